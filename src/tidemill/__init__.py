@@ -1,0 +1,1 @@
+"""Tidemill: a document database whose data does work."""

@@ -1,0 +1,1 @@
+"""JSON values: their text, their order, and paths into them."""
