@@ -1,0 +1,157 @@
+"""Comparison, logic, membership and navigation: the operators, each callable as a function too."""
+
+from collections.abc import Iterator
+
+from tidemill.query.functions.table import Anything, Array, Present, Valued, scalar
+from tidemill.values.collation import MISSING, Missing, compare, equal, group_key, truth
+from tidemill.values.json import Json
+
+
+@scalar("eq")
+def equals(left: Valued, right: Valued) -> bool | Missing | None:
+    """Arrays and objects are equal when all their members are, so a null inside leaves that unknown."""
+    if type(left) is list and type(right) is list and len(left) == len(right):
+        pairs = zip(left, right, strict=True)
+    elif type(left) is dict and type(right) is dict and left.keys() == right.keys():
+        pairs = zip(left.values(), map(right.get, left), strict=True)
+    else:
+        return equal(left, right)
+    return all_of(*(_unknown(a, b) if _is_unknown(a) or _is_unknown(b) else equals(a, b) for a, b in pairs))
+
+
+def _is_unknown(value: Json) -> bool:
+    return value is None or value is MISSING
+
+
+def _unknown(*values: Json) -> Missing | None:
+    return MISSING if any(value is MISSING for value in values) else None
+
+
+@scalar("lt")
+def less(left: Valued, right: Valued) -> bool:
+    return compare(left, right) < 0
+
+
+@scalar("le")
+def less_or_equal(left: Valued, right: Valued) -> bool:
+    return compare(left, right) <= 0
+
+
+@scalar("between")
+def between(value: Present, low: Present, high: Present) -> bool | None:
+    if value is None:
+        return None
+    if (low is not None and less(value, low)) or (high is not None and less(high, value)):
+        return False
+    return None if low is None or high is None else True
+
+
+@scalar("and")
+def all_of(*conditions: Anything) -> bool | Missing | None:
+    unknown = [condition for condition in conditions if not truth(condition)]
+    if not all(map(_is_unknown, unknown)):
+        return False
+    return _unknown(*unknown) if unknown else True
+
+
+@scalar("or")
+def any_of(*conditions: Anything) -> bool | Missing | None:
+    if any(map(truth, conditions)):
+        return True
+    return None if None in conditions else MISSING if MISSING in conditions else False
+
+
+@scalar("not")
+def negation(condition: Valued) -> bool:
+    return not truth(condition)
+
+
+@scalar("in")
+def member(value: Present, array: Array) -> bool | Missing | None:
+    if value is None:
+        return None if array else False
+    if value in array and group_key(value) in map(group_key, array):  # The first test is quick but lax.
+        return True
+    return None if None in array else MISSING if MISSING in array else False
+
+
+def descendants(value: Json) -> Iterator[Json]:
+    """Every value nested in an array or object, parents first, fields by name."""
+    if type(value) is dict:
+        value = [value[name] for name in sorted(value)]
+    if type(value) is list:
+        for child in value:
+            yield child
+            yield from descendants(child)
+
+
+@scalar("within")
+def within(value: Valued, container: Valued) -> bool | None:
+    if type(container) not in (list, dict):
+        return None
+    return group_key(value) in map(group_key, descendants(container))
+
+
+@scalar("exists")
+def exists(array: Array) -> bool:
+    return bool(array)
+
+
+@scalar("element")
+def element(array: Present, index: Present) -> Anything:
+    if type(index) not in (int, float) or index % 1:
+        return None
+    return array[int(index)] if type(array) is list and -len(array) <= index < len(array) else MISSING
+
+
+@scalar("field")
+def field(source: Present, name: Present) -> Anything:
+    if type(name) is not str:
+        return None
+    return source.get(name, MISSING) if type(source) is dict else MISSING
+
+
+@scalar("slice")
+def array_slice(array: Array, start: int = 0, end: int | None = None) -> Array | Missing:
+    first, last = (n + len(array) if n < 0 else n for n in (start, len(array) if end is None else end))
+    return array[first:last] if 0 <= first <= last <= len(array) else MISSING
+
+
+@scalar("array")
+def array_of(*values: Anything) -> Array:
+    return list(values)
+
+
+@scalar("concat")
+def concat(first: str, second: str, *more: str) -> str:
+    return "".join((first, second, *more))
+
+
+@scalar("is_missing", "ismissing")
+def is_missing(value: Anything) -> bool:
+    return value is MISSING
+
+
+@scalar("is_not_missing", "isnotmissing")
+def is_not_missing(value: Anything) -> bool:
+    return value is not MISSING
+
+
+@scalar("is_null", "isnull")
+def is_null(value: Present) -> bool:
+    return value is None
+
+
+@scalar("is_not_null", "isnotnull")
+def is_not_null(value: Present) -> bool:
+    return value is not None
+
+
+@scalar("is_valued", "isvalued", "is_known", "isknown", "is_not_unknown", "isnotunknown")
+def is_valued(value: Anything) -> bool:
+    return not _is_unknown(value)
+
+
+@scalar("is_not_valued", "isnotvalued", "is_not_known", "isnotknown", "is_unknown", "isunknown")
+def is_not_valued(value: Anything) -> bool:
+    return _is_unknown(value)
