@@ -1,0 +1,77 @@
+"""What can go wrong in a statement, under the codes that Couchbase's clients classify errors by."""
+
+from enum import IntEnum
+
+from tidemill.values.json import Json
+
+
+class Code(IntEnum):
+    READ_ONLY = 1000
+    UNKNOWN_VALUE = 1030
+    BAD_VALUE = 1040
+    MISSING_VALUE = 1050
+    REPEATED_VALUE = 1060
+    WRONG_TYPE = 1070
+    UNKNOWN_PARAMETER = 1065
+    TIMEOUT = 1080
+    BAD_CLIENT_ID = 1110
+    STOPPED = 1085
+    SYNTAX = 3000
+    SEMANTICS = 3100
+    PLAN = 4000
+    DUPLICATE_ALIAS = 4020
+    NO_SUCH_PREPARED = 4040
+    PREPARED_NAME_TAKEN = 4060
+    NOT_GROUPED = 4210
+    INDEX_EXISTS = 4300
+    INTERNAL = 5000
+    EVALUATION = 5010
+    INVALID_VALUE = 5030
+    BAD_KEY = 5070
+    MERGE_UPDATED_TWICE = 5320
+    MERGE_INSERTED_TWICE = 5330
+    MEMORY_QUOTA = 5500
+    KEY_NOT_FOUND = 5503
+    NO_SUCH_FUNCTION = 10101
+    FUNCTION_EXISTS = 10102
+    ARGUMENT_COUNT = 10104
+    TOO_MANY_NESTED_CALLS = 10112
+    NO_SUCH_KEYSPACE = 12003
+    NO_PRIMARY_INDEX = 12004
+    DML_FAILED = 12009
+    NO_SUCH_INDEX = 12016
+    NO_SUCH_SCOPE = 12021
+    SCOPE_EXISTS = 12025
+    COLLECTION_EXISTS = 12027
+    CAS_MISMATCH = 12033
+    ACCESS_DENIED = 13014
+    DUPLICATE_KEY = 17012
+
+
+class QueryError(Exception):
+    def __init__(self, code: Code, message: str, reason: Json = None) -> None:
+        super().__init__(message)
+        self.code = code
+        self.message = message
+        self.reason = reason
+
+    def describe(self) -> dict[str, Json]:
+        """The entry for a response's `errors` list."""
+        entry: dict[str, Json] = {"code": int(self.code), "msg": self.message}
+        return entry if self.reason is None else entry | {"reason": self.reason}
+
+
+class ParseError(QueryError):
+    """A syntax error. Lines and columns count from 1."""
+
+    def __init__(self, problem: str, text: str, offset: int) -> None:
+        self.line = text.count("\n", 0, offset) + 1
+        self.column = offset - text.rfind("\n", 0, offset)
+        super().__init__(Code.SYNTAX, f"syntax error - line {self.line}, column {self.column}: {problem}")
+
+    def describe(self) -> dict[str, Json]:
+        return super().describe() | {"line": self.line, "column": self.column}
+
+
+def unsupported(what: str) -> QueryError:
+    return QueryError(Code.SEMANTICS, f"{what} is not supported.")

@@ -1,0 +1,361 @@
+"""Parses whole statements. `parse` is the way in."""
+
+from collections.abc import Callable
+from typing import TypeVar
+
+from msgspec.structs import replace
+
+from tidemill.query.errors import unsupported
+from tidemill.query.syntax import statements as s
+from tidemill.query.syntax.select_parser import SelectParser
+from tidemill.query.syntax.tokens import unquote
+from tidemill.query.syntax.tree import (
+    Block,
+    Each,
+    Expr,
+    Identifier,
+    Keyspace,
+    Literal,
+    Loop,
+    Projection,
+    ResultTerm,
+    Select,
+    Source,
+    Statement,
+    UserCall,
+    Var,
+)
+
+T = TypeVar("T")
+
+_UNSUPPORTED = {
+    "ADVISE": "ADVISE",
+    "ALTER": "ALTER",
+    "GRANT": "GRANT",
+    "REVOKE": "REVOKE",
+    **dict.fromkeys(
+        ("BEGIN", "START", "COMMIT", "ROLLBACK", "SAVEPOINT", "SET"), "A multi-statement transaction"
+    ),
+}
+
+
+def parse(text: str) -> Statement:
+    """Parse one statement, or raise `QueryError`."""
+    parser = Parser(text)
+    return parser.whole(parser.statement)
+
+
+def parse_expression(text: str) -> Expr:
+    parser = Parser(text)
+    return parser.whole(parser.expression)
+
+
+def parse_index_key(text: str) -> s.IndexKey:
+    parser = Parser(text)
+    return parser.whole(parser.index_key)
+
+
+class Parser(SelectParser):
+    def whole(self, rule: Callable[[], T]) -> T:
+        result = rule()
+        while self.accept(";"):
+            pass
+        if self.token.kind != "end":
+            raise self.expected("the end of the statement")
+        return result
+
+    def statement(self) -> Statement:
+        if self.accept("EXPLAIN"):
+            return s.Explain(*self._quoted_statement())
+        if self.accept("PREPARE"):
+            return self._prepare()
+        if self.at("EXECUTE") and self.peek().key != "FUNCTION":
+            self.advance()
+            return s.Execute(self._prepared_name(), self.clause("USING"))
+        return self._plain_statement()
+
+    def _plain_statement(self) -> Statement:
+        if self.at("SELECT", "WITH", "FROM", "("):
+            return self.select()
+        if self.token.key in _UNSUPPORTED:
+            raise unsupported(_UNSUPPORTED[self.token.key])
+        rules: dict[str, Callable[[], Statement]] = {
+            "INSERT": lambda: self._insert(upsert=False),
+            "UPSERT": lambda: self._insert(upsert=True),
+            "UPDATE": self._update,
+            "DELETE": self._delete,
+            "MERGE": self._merge,
+            "CREATE": self._create,
+            "DROP": self._drop,
+            "BUILD": self._build,
+            "INFER": self._infer,
+            "EXECUTE": self._execute_function,
+        }
+        if self.token.key not in rules:
+            raise self.expected("a statement, such as SELECT")
+        return rules[self.advance().key]()
+
+    def _quoted_statement(self) -> tuple[Statement, str]:
+        start = self.token.start
+        return self._plain_statement(), self.text[start : self.previous_end]
+
+    def _prepared_name(self) -> str:
+        return (
+            unquote(self.advance().text) if self.token.kind == "string" else self.name("a statement's name")
+        )
+
+    def _prepare(self) -> Statement:
+        force = bool(self.accept("FORCE"))
+        name = None
+        if (self.at_name() or self.token.kind == "string") and self.peek().key in ("FROM", "AS"):
+            name = self._prepared_name()
+            self.advance()
+        return s.Prepare(name, force, *self._quoted_statement())
+
+    def _target(self) -> Source:
+        return self.named(self.path() if self.token.kind == "parameter" else self.keyspace())
+
+    def _returning(self) -> Projection | None:
+        return self.projection() if self.accept("RETURNING") else None
+
+    def _insert(self, upsert: bool) -> Statement:
+        self.expect("INTO")
+        target = self._target()
+        if self.at("(") and self.peek(3 if self.peek().key == "PRIMARY" else 2).key != ",":
+            document = self._labelled_document()
+            select = self.select()
+            return s.Insert(target, self._returning(), upsert, (document,), select)
+        if self.at("("):
+            self.enclosed(
+                lambda: self.accept_phrase("PRIMARY", "KEY") or self.expect("KEY", "VALUE", "OPTIONS")
+            )
+        self.expect("VALUES")
+        documents = self.separated(self._listed_document)
+        return s.Insert(target, self._returning(), upsert, documents, None)
+
+    def _listed_document(self) -> s.NewDocument:
+        self.accept("VALUES")
+        self.expect("(")
+        key = self.expression()
+        self.expect(",")
+        document = s.NewDocument(key, self.expression(), self.clause(","))
+        self.expect(")")
+        return document
+
+    def _labelled_document(self) -> s.NewDocument:
+        self.expect("(")
+        self.accept("PRIMARY")
+        self.expect("KEY")
+        key = self.expression()
+        value = self.expression() if self.accept_phrase(",", "VALUE") else None
+        options = self.expression() if self.accept_phrase(",", "OPTIONS") else None
+        self.expect(")")
+        return s.NewDocument(key, value, options)
+
+    def _update(self) -> Statement:
+        if self.at("STATISTICS") and self.peek().key not in ("SET", "UNSET", "AS", "USE", "."):
+            return self._update_statistics()
+        target = self.with_hints(self._target())
+        let = self.bindings("LET")
+        assignments, where = self._assignments(), self.clause("WHERE")
+        limit, offset = self.limit_and_offset()
+        return s.Change(target, self._returning(), assignments, let, where, limit, offset)
+
+    def _update_statistics(self) -> Statement:
+        self.advance()
+        self.accept("FOR")
+        keyspace = self.keyspace()
+        if not self.accept_phrase("INDEX", "ALL"):
+            self.accept("INDEX")
+            self.enclosed(self.index_key)
+        self._index_options()
+        return s.UpdateStatistics(keyspace, False)
+
+    def _assignments(self) -> tuple[s.Assignment, ...]:
+        if not self.at("SET", "UNSET"):
+            raise self.expected("SET or UNSET")
+        sets = self.separated(lambda: self._assignment(True)) if self.accept("SET") else ()
+        return sets + (self.separated(lambda: self._assignment(False)) if self.accept("UNSET") else ())
+
+    def _assignment(self, has_value: bool) -> s.Assignment:
+        path = self.path()
+        value = self.expression() if has_value and self.expect("=") else None
+        loops: list[tuple[Loop, ...]] = []
+        while self.accept("FOR"):
+            loops.append(self.separated(self.loop))
+        if not loops:
+            return s.Assignment(path, value)
+        condition = self.clause("WHEN")
+        self.expect("END")
+        return s.Assignment(path, value, tuple(loops), condition)
+
+    def _delete(self) -> Statement:
+        self.expect("FROM")
+        target = self.with_hints(self._target())
+        let, where = self.bindings("LET"), self.clause("WHERE")
+        limit, offset = self.limit_and_offset()
+        return s.Change(target, self._returning(), (), let, where, limit, offset)
+
+    def _merge(self) -> Statement:
+        self.expect("INTO")
+        target = self.with_hints(self._target())
+        self.expect("USING")
+        source = self.source()
+        self.expect("ON")
+        on = None
+        if self.accept_key_words():
+            target = replace(target, keys=self.expression())
+        else:
+            on = self.expression()
+        let = self.bindings("LET")
+        actions: list[s.MergeAction] = []
+        while not actions or self.at("WHEN"):
+            self.expect("WHEN")
+            actions.append(self._merge_action(target.keys))
+        limit = self.clause("LIMIT")
+        return s.Merge(target, self._returning(), source, on, let, tuple(actions), limit)
+
+    def _merge_action(self, key: Expr | None) -> s.MergeAction:
+        matched = not self.accept("NOT")
+        self.expect("MATCHED")
+        self.expect("THEN")
+        if matched:
+            assignments = self._assignments() if self.expect("UPDATE", "DELETE") == "UPDATE" else ()
+            return s.MergeAction(self.clause("WHERE"), assignments)
+        self.expect("INSERT")
+        if key is not None:
+            document = s.NewDocument(key, self.expression(), None)
+        else:
+            labelled = self.peek().key in ("KEY", "PRIMARY")
+            document = self._labelled_document() if labelled else self._listed_document()
+        return s.MergeAction(self.clause("WHERE"), document=document)
+
+    def _if_absent(self) -> bool:
+        return self.accept_phrase("IF", "NOT", "EXISTS")
+
+    def _if_present(self) -> bool:
+        return self.accept_phrase("IF", "EXISTS")
+
+    def _guarded_name(self, guard: Callable[[], bool]) -> tuple[Keyspace, bool]:
+        """A name with IF [NOT] EXISTS before or after it."""
+        optional = guard()
+        return self.keyspace(), guard() or optional
+
+    def _create(self) -> Statement:
+        if self.accept_phrase("OR", "REPLACE", "FUNCTION"):
+            return self._create_function(replace=True)
+        match self.expect("INDEX", "PRIMARY", "SCOPE", "COLLECTION", "FUNCTION"):
+            case "SCOPE":
+                return s.CreateScope(*self._guarded_name(self._if_absent))
+            case "COLLECTION":
+                return s.CreateCollection(*self._guarded_name(self._if_absent), self.clause("WITH"))
+            case "FUNCTION":
+                return self._create_function(replace=False)
+            case word:
+                return self._create_index(primary=word == "PRIMARY")
+
+    def _create_index(self, primary: bool) -> Statement:
+        if primary:
+            self.expect("INDEX")
+        optional = self._if_absent()
+        name = s.PRIMARY_INDEX if primary and self.at("ON") else self.name("an index name")
+        optional |= self._if_absent()
+        self.expect("ON")
+        keyspace = self.keyspace()
+        keys = () if primary else self.enclosed(self.index_key)
+        if not primary and not keys:
+            raise self.error("an index needs at least one key")
+        if self.accept_phrase("PARTITION", "BY", "HASH"):
+            self.enclosed(self.expression)
+        where = None if primary else self.clause("WHERE")
+        return s.CreateIndex(keyspace, optional, name, keys, where, self._index_options())
+
+    def _index_options(self) -> Expr | None:
+        if self.accept("USING"):
+            self.expect("GSI")
+        return self.clause("WITH")
+
+    def index_key(self) -> s.IndexKey:
+        key = s.IndexKey(self._key_expression())
+        while True:
+            if self.accept_phrase("INCLUDE", "MISSING"):
+                key = replace(key, include_missing=True)
+            elif direction := self.accept("ASC", "DESC"):
+                key = replace(key, descending=direction == "DESC")
+            else:
+                return key
+
+    def _key_expression(self) -> Expr:
+        self.descend()
+        key: Expr
+        if quantifier := self.accept("ALL", "DISTINCT"):
+            array = self.comprehension_of("ARRAY", self._key_expression()) if self.accept("ARRAY") else None
+            key = Each(array or self.expression(), quantifier == "DISTINCT")
+        elif self.at("(") and self.peek().key in ("ALL", "DISTINCT"):
+            self.advance()
+            key = self._key_expression()
+            self.expect(")")
+        elif self.accept("FLATTEN_KEYS"):
+            key = s.FlattenKeys(self.enclosed(self.index_key))
+        else:
+            key = self.expression()
+        self.depth -= 1
+        return key
+
+    def _create_function(self, replace: bool) -> Statement:
+        name, optional = self._guarded_name(self._if_absent)
+        parameters = None if self.accept_phrase("(", "...", ")") else self.enclosed(self.name)
+        optional |= self._if_absent()
+        braced = self.expect("{", "LANGUAGE") == "{"
+        if not braced:
+            if not self.accept("INLINE"):
+                raise unsupported("A function in a language other than INLINE")
+            self.expect("AS")
+        start = self.token.start
+        self.expression()
+        body = self.text[start : self.previous_end]
+        if braced:
+            self.expect("}")
+        return s.CreateFunction(name, optional, replace, parameters, body)
+
+    def _execute_function(self) -> Statement:
+        self.expect("FUNCTION")
+        name = self.keyspace()
+        path = ("", *name.path) if name.namespace and len(name.path) == 1 else name.path
+        return Select(
+            Block(Projection((ResultTerm(UserCall(path, self.enclosed(self.expression))),), raw=True))
+        )
+
+    def _drop(self) -> Statement:
+        match self.expect("INDEX", "PRIMARY", "SCOPE", "COLLECTION", "FUNCTION"):
+            case "SCOPE":
+                return s.DropScope(*self._guarded_name(self._if_present))
+            case "COLLECTION":
+                return s.DropCollection(*self._guarded_name(self._if_present))
+            case "FUNCTION":
+                return s.DropFunction(*self._guarded_name(self._if_present))
+            case "PRIMARY":
+                self.expect("INDEX")
+        optional = self._if_present()
+        name = Keyspace((s.PRIMARY_INDEX,)) if self.at("ON") else self.keyspace()
+        optional |= self._if_present()
+        if len(name.path) == 1:
+            self.expect("ON")
+            keyspace = self.keyspace()
+        else:
+            keyspace = replace(name, path=name.path[:-1])
+        self._index_options()
+        return s.DropIndex(keyspace, optional, name.path[-1])
+
+    def _build(self) -> Statement:
+        self.expect("INDEX")
+        self.expect("ON")
+        keyspace = self.keyspace()
+        names = self.enclosed(self.expression)
+        self._index_options()
+        spelled = (Literal(name.name) if isinstance(name, Identifier) else name for name in names)
+        return s.BuildIndexes(keyspace, False, tuple(spelled))
+
+    def _infer(self) -> Statement:
+        self.accept("KEYSPACE", "COLLECTION")
+        return s.Infer(Source(self.keyspace(), Var("sample")), self.clause("WITH"))
