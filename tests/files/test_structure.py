@@ -17,8 +17,16 @@ def test_a_table_gets_mappings_statistics_and_a_pipeline():
         {},
     )
     assert types(reply) == {
-        **{"@timestamp": "date", "at": "date", "addr": "ip", "code": "keyword", "depth": "double"},
-        **{"gate_name": "keyword", "note": "text", "open": "boolean", "spot": "geo_point", "width": "long"},
+        "@timestamp": "date",
+        "at": "date",
+        "addr": "ip",
+        "code": "keyword",
+        "depth": "double",
+        "gate_name": "keyword",
+        "note": "text",
+        "open": "boolean",
+        "spot": "geo_point",
+        "width": "long",
     }
     assert (reply["num_lines_analyzed"], reply["num_messages_analyzed"]) == (3, 2)
     assert reply["java_timestamp_formats"] == ["yyyy-MM-dd HH:mm:ss"]
