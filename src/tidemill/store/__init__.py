@@ -1,0 +1,35 @@
+"""Durable storage: collections of documents with their feeds, and spaces of ordered entries."""
+
+from tidemill.store.clock import Clock
+from tidemill.store.interface import (
+    Claims,
+    CollectionGone,
+    Reader,
+    Store,
+    StoreError,
+    StoreUnavailable,
+    Transaction,
+    after_prefix,
+)
+from tidemill.store.records import BINARY, DELETED, EXPIRED, JSON, Document, Page, Writes
+from tidemill.store.registry import Registry
+
+__all__ = [
+    "BINARY",
+    "DELETED",
+    "EXPIRED",
+    "JSON",
+    "Claims",
+    "Clock",
+    "CollectionGone",
+    "Document",
+    "Page",
+    "Reader",
+    "Registry",
+    "Store",
+    "StoreError",
+    "StoreUnavailable",
+    "Transaction",
+    "Writes",
+    "after_prefix",
+]

@@ -1,0 +1,165 @@
+"""Documents one at a time, and in the column form in which batches of them travel."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Final, Self
+
+import msgspec
+
+# What a document's row holds. The last two are tombstones.
+JSON: Final = 0
+BINARY: Final = 1
+DELETED: Final = 2
+EXPIRED: Final = 3
+
+# JSON text cannot contain this byte, so it can separate bodies.
+SEPARATOR: Final = b"\x1e"
+
+_decode_texts = msgspec.json.Decoder(list[str]).decode
+_decode_integers = msgspec.json.Decoder(list[int]).decode
+
+
+class Document(msgspec.Struct, gc=False):
+    """The latest version of a key. `seq` is its place in its partition's feed, and is never reused."""
+
+    key: str
+    seq: int
+    cas: int
+    revision: int
+    expiry: int  # Unix seconds, 0 for never
+    flags: int
+    kind: int
+    origin: int  # the follower that is not told of this change, or 0
+    xattrs: bytes  # a JSON object, or empty for none
+    body: bytes
+
+    def is_live(self, now: float) -> bool:
+        return self.kind < DELETED and not 0 < self.expiry <= now
+
+
+@dataclass(frozen=True)
+class Page:
+    """Documents as the database joined them, so that a batch reaches V8 with no work per row in Python.
+
+    `key_column` is a JSON array and the number columns are comma-separated. Bodies and xattrs are joined
+    by SEPARATOR; a binary body is in hex, and a tombstone's is empty.
+    """
+
+    count: int = 0
+    key_column: bytes = b"[]"
+    seq_column: bytes = b""
+    cas_column: bytes = b""
+    revision_column: bytes = b""
+    expiry_column: bytes = b""
+    flags_column: bytes = b""
+    kind_column: bytes = b""
+    origin_column: bytes = b""
+    xattrs_column: bytes = b""
+    body_column: bytes = b""
+
+    @classmethod
+    def of(cls, documents: Sequence[Document]) -> Self:
+        if not documents:
+            return cls()
+        keys, *numbers, xattrs, _ = zip(*map(msgspec.structs.astuple, documents), strict=True)
+        columns = [
+            msgspec.json.encode(keys),
+            *(msgspec.json.encode(column)[1:-1] for column in numbers),
+            SEPARATOR.join(xattrs),
+            SEPARATOR.join(d.body.hex().encode() if d.kind == BINARY else d.body for d in documents),
+        ]
+        return cls(len(documents), *columns)
+
+    def __len__(self) -> int:
+        return self.count
+
+    @cached_property
+    def keys(self) -> list[str]:
+        return _decode_texts(self.key_column)
+
+    @cached_property
+    def seqs(self) -> list[int]:
+        return _numbers(self.seq_column)
+
+    @cached_property
+    def kinds(self) -> list[int]:
+        return _numbers(self.kind_column)
+
+    @cached_property
+    def origins(self) -> list[int]:
+        return _numbers(self.origin_column)
+
+    @cached_property
+    def all_json(self) -> bool:
+        return not self.kind_column.translate(None, b"0,")
+
+    @cached_property
+    def bodies(self) -> list[bytes]:
+        bodies = self.body_column.split(SEPARATOR) if self.count else []
+        if self.all_json:
+            return bodies
+        return [
+            bytes.fromhex(body.decode()) if kind == BINARY else body
+            for kind, body in zip(self.kinds, bodies, strict=True)
+        ]
+
+    @cached_property
+    def documents(self) -> list[Document]:
+        return list(
+            map(
+                Document,
+                self.keys,
+                self.seqs,
+                _numbers(self.cas_column),
+                _numbers(self.revision_column),
+                _numbers(self.expiry_column),
+                _numbers(self.flags_column),
+                self.kinds,
+                self.origins,
+                self.xattrs_column.split(SEPARATOR),
+                self.bodies,
+            )
+        )
+
+    def columns(self) -> list[bytes]:
+        """The columns in the order of a Document's fields."""
+        return [
+            self.key_column,
+            self.seq_column,
+            self.cas_column,
+            self.revision_column,
+            self.expiry_column,
+            self.flags_column,
+            self.kind_column,
+            self.origin_column,
+            self.xattrs_column,
+            self.body_column,
+        ]
+
+
+def _numbers(column: bytes) -> list[int]:
+    return _decode_integers(b"[%b]" % column)
+
+
+@dataclass
+class Writes:
+    """New versions of documents, by column. Of two with one key, the later stays."""
+
+    keys: Sequence[str]
+    cas: Sequence[int]
+    revisions: Sequence[int]  # 0 for one more than the stored one
+    expiries: Sequence[int]
+    flags: Sequence[int]
+    kinds: Sequence[int]
+    origins: Sequence[int]
+    xattrs: Sequence[bytes | None]  # None keeps the stored system xattrs, whose names start with "_"
+    bodies: Sequence[bytes]
+
+    @classmethod
+    def of(cls, documents: Sequence[Document]) -> Self:
+        keys, _, *rest = zip(*map(msgspec.structs.astuple, documents), strict=True)
+        return cls(keys, *rest)
+
+    def __len__(self) -> int:
+        return len(self.keys)

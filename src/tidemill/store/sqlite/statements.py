@@ -1,0 +1,271 @@
+"""The store's operations as SQLite statements.
+
+Each collection is a table `documents_ID` whose rowid is the seq, so a feed is a plain scan. Each space is
+a table too. Every statement handles a whole batch in one step: SQLite gives up the GIL at each step, and
+winning it back from a busy thread for every row would cost far more than the row.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import lru_cache
+from itertools import accumulate, chain, pairwise
+from typing import Any
+
+import apsw
+import msgspec
+
+from tidemill.store.interface import PAGE_BYTES, PAGE_ROWS, CollectionGone, Entry, Topic, Transaction
+from tidemill.store.records import BINARY, DELETED, Page, Writes
+
+SCHEMA = """
+CREATE TABLE heads (collection INTEGER PRIMARY KEY, seq INTEGER NOT NULL);
+INSERT INTO heads VALUES (0, 0);  -- not a collection: the highest CAS handed out
+"""
+_COLLECTION_SCHEMA = f"""
+CREATE TABLE documents_{{0}} (
+    seq INTEGER PRIMARY KEY, key TEXT NOT NULL UNIQUE, cas INTEGER, revision INTEGER, expiry INTEGER,
+    flags INTEGER, kind INTEGER, origin INTEGER, xattrs BLOB, body BLOB);
+CREATE INDEX expiring_{{0}} ON documents_{{0}} (expiry) WHERE expiry > 0;
+CREATE INDEX tombstones_{{0}} ON documents_{{0}} (seq, cas) WHERE kind >= {DELETED};
+INSERT INTO heads VALUES ({{0}}, 0);
+"""
+_SPACE_PREFIX = "space:"
+
+_LIVE = f"kind < {DELETED} AND (expiry = 0 OR expiry > :now)"
+_BODY = f"iif(kind = {BINARY}, hex(body), body)"
+_SYSTEM_XATTRS = """iif(coalesce(length(xattrs), 0) = 0, NULL, (
+    SELECT CAST(nullif(json_group_object(x.key, CAST(xattrs AS TEXT) -> x.fullkey), '{}') AS BLOB)
+    FROM json_each(CAST(xattrs AS TEXT)) x WHERE x.key GLOB '_*'))"""
+_ENTRY_COLUMNS = """json_group_array(length(key)), CAST(group_concat(key, '') AS BLOB),
+    json_group_array(length(value)), CAST(group_concat(value, '') AS BLOB)"""
+
+# Statements take rows in these numbers only, so that few of them need preparing.
+_ROWS_PER_STATEMENT = (1024, 256, 64, 16, 8, 4, 2, 1)
+
+
+def _page_columns(*, metadata: bool = True, bodies: bool = True) -> str:
+    def numbers(name: str) -> str:
+        return f"group_concat({name})" if metadata or name == "kind" else "''"
+
+    columns = [
+        "json_group_array(key)",
+        *map(numbers, ["seq", "cas", "max(revision, 1)", "expiry", "flags", "kind", "origin"]),
+        "group_concat(coalesce(xattrs, ''), char(30))" if metadata else "''",
+        f"group_concat({_BODY if bodies else repr('')}, char(30))",
+    ]
+    return ", ".join(["count(*)", *(f"CAST(coalesce({column}, '') AS BLOB)" for column in columns)])
+
+
+_PAGE = {True: _page_columns(), False: _page_columns(bodies=False)}
+_BARE_PAGE = _page_columns(metadata=False)
+
+
+class SqliteTransaction(Transaction):
+    """The statements, on one connection. Readers get this class too, on a read-only connection."""
+
+    def __init__(self, connection: apsw.Connection) -> None:
+        self.connection = connection
+        self.touched: set[Topic] = set()
+
+    def heads(self, collection: int) -> list[int]:
+        rows = self._run("SELECT seq FROM heads WHERE collection = ?", (collection,))
+        if not rows:
+            raise CollectionGone("The collection was dropped or flushed")
+        return [rows[0][0]]
+
+    def changes(self, collection: int, partition: int, after: int, limit: int, skip_origin: int = 0) -> Page:
+        rows = f"SELECT * FROM documents_{collection:d} WHERE seq > :after AND origin != :skip ORDER BY seq"
+        return Page(
+            *self._join(_PAGE[True], rows, "body", {"after": after, "skip": skip_origin or -1}, limit)
+        )
+
+    def fetch(self, collection: int, keys: Sequence[str], *, bodies: bool = True) -> Iterator[Page]:
+        rows = f"SELECT d.* FROM json_each(?) k CROSS JOIN documents_{collection:d} d ON d.key = k.value"
+        done = 0
+        while done < len(keys):
+
+            def wanted(count: int, done: int = done) -> tuple[str]:
+                return (msgspec.json.encode(keys[done : done + count]).decode(),)
+
+            count = min(len(keys) - done, PAGE_ROWS)
+            count = self._fit(rows, "body", wanted, count) if bodies else count
+            if page := Page(*self._run(f"SELECT {_PAGE[bodies]} FROM ({rows})", wanted(count))[0]):
+                yield page
+            done += count
+
+    def scan(self, collection: int, now: float, *, metadata: bool = True) -> Iterator[Page]:
+        rows = f"SELECT * FROM documents_{collection:d} WHERE seq > :after AND {_LIVE} ORDER BY seq"
+        columns = f"max(seq), {_PAGE[True] if metadata else _BARE_PAGE}"
+        after, limit = 0, 64
+        while True:
+            after, *page = self._join(columns, rows, "body", {"after": after, "now": now}, limit)
+            if after is None:
+                return
+            yield Page(*page)
+            limit = min(page[0] * 4, PAGE_ROWS)
+
+    def key_range(
+        self, collection: int, now: float, start: str, stop: str | None, limit: int, *, bodies: bool = True
+    ) -> Page:
+        rows = f"SELECT * FROM documents_{collection:d} WHERE {_between(stop)} AND {_LIVE} ORDER BY key"
+        bounds = {"start": start, "stop": stop, "now": now}
+        return Page(*self._join(_PAGE[bodies], rows, "body" if bodies else "key", bounds, limit))
+
+    def count(self, collection: int, now: float) -> int:
+        rows = f"SELECT count(*) FROM documents_{collection:d}"
+        absent = f"({rows} WHERE kind >= {DELETED}) - ({rows} WHERE expiry > 0 AND expiry <= ?)"
+        return int(self._run(f"SELECT ({rows}) - {absent}", (now,))[0][0])
+
+    def expiring(self, collection: int, limit: int) -> list[tuple[int, str]]:
+        rows = f"SELECT expiry, key FROM documents_{collection:d} WHERE expiry > 0 ORDER BY expiry LIMIT ?"
+        [(text,)] = self._run(f"SELECT json_group_array(json_array(expiry, key)) FROM ({rows})", (limit,))
+        return msgspec.json.decode(text, type=list[tuple[int, str]])
+
+    def get_entries(self, space: str, keys: Sequence[bytes]) -> dict[bytes, bytes]:
+        found: dict[bytes, bytes] = {}
+        for count, chunk in _chunks(keys, 1):
+            sql = f"SELECT {_ENTRY_COLUMNS} FROM {_table(space)} WHERE key IN ({_marks(count, '?')})"
+            for row in self._run(sql, chunk):
+                found.update(_split_entries(*row))
+        return found
+
+    def entry_page(
+        self, space: str, start: bytes, stop: bytes | None, limit: int, *, reverse: bool = False
+    ) -> list[Entry]:
+        rows = f"SELECT * FROM {_table(space)} WHERE {_between(stop)} ORDER BY key {'DESC' * reverse}"
+        row = self._join(_ENTRY_COLUMNS, rows, "value", {"start": start, "stop": stop}, limit)
+        return list(_split_entries(*row)) if row else []
+
+    def count_entries(self, space: str, start: bytes = b"", stop: bytes | None = None) -> int:
+        where = f"WHERE {_between(stop)}" if start or stop is not None else ""
+        rows = self._run(f"SELECT count(*) FROM {_table(space)} {where}", {"start": start, "stop": stop})
+        return int(rows[0][0]) if rows else 0
+
+    def spaces(self) -> list[str]:
+        rows = self._run("SELECT name FROM sqlite_schema WHERE name GLOB ?", (_SPACE_PREFIX + "*",))
+        return [bytes.fromhex(name.removeprefix(_SPACE_PREFIX)).decode() for (name,) in rows]
+
+    def create_collection(self, collection: int) -> None:
+        self._run(_COLLECTION_SCHEMA.format(int(collection)))
+
+    def drop_collection(self, collection: int) -> None:
+        self._run(f"DROP TABLE documents_{collection:d}; DELETE FROM heads WHERE collection = {collection:d}")
+        self.touched.add(collection)
+
+    def put_documents(self, collection: int, writes: Writes) -> Sequence[int]:
+        [head] = self.heads(collection)
+        seqs = range(head + 1, head + 1 + len(writes))
+        columns: list[Sequence[object]] = [seqs, *vars(writes).values()]
+        values: list[object] = [None] * (len(columns) * len(writes))
+        for position, column in enumerate(columns):
+            values[position :: len(columns)] = column
+        for count, chunk in _chunks(values, len(columns)):
+            self._run(_upsert_documents(collection, count), chunk)
+        self._run("UPDATE heads SET seq = ? WHERE collection = ?", (head + len(writes), collection))
+        self.touched.add(collection)
+        return seqs
+
+    def purge_tombstones(
+        self, collection: int, partition: int, up_to: int, below_cas: int, limit: int
+    ) -> int:
+        table = f"documents_{collection:d}"
+        old = f"SELECT seq FROM {table} INDEXED BY tombstones_{collection:d} WHERE kind >= {DELETED}"
+        self._run(
+            f"DELETE FROM {table} WHERE seq IN ({old} AND seq <= ? AND cas < ? LIMIT ?)",
+            (up_to, below_cas, limit),
+        )
+        return self.connection.changes()
+
+    def put_entries(self, space: str, entries: Iterable[Entry]) -> None:
+        if values := list(chain.from_iterable(entries)):
+            table = _table(space)
+            self._run(f"CREATE TABLE IF NOT EXISTS {table} (key BLOB PRIMARY KEY, value BLOB) WITHOUT ROWID")
+            for count, chunk in _chunks(values, 2):
+                self._run(f"INSERT OR REPLACE INTO {table} VALUES {_marks(count, '(?,?)')}", chunk)
+            self.touched.add(space)
+
+    def delete_entries(self, space: str, keys: Sequence[bytes]) -> None:
+        for count, chunk in _chunks(keys, 1):
+            self._run(f"DELETE FROM {_table(space)} WHERE key IN ({_marks(count, '?')})", chunk)
+            self.touched.add(space)
+
+    def delete_range(self, space: str, start: bytes, stop: bytes | None) -> None:
+        self._run(f"DELETE FROM {_table(space)} WHERE {_between(stop)}", {"start": start, "stop": stop})
+        self.touched.add(space)
+
+    def drop_space(self, space: str) -> None:
+        self._run(f"DROP TABLE IF EXISTS {_table(space)}")
+        self.touched.add(space)
+
+    def _run(self, sql: str, parameters: Any = None) -> list[Any]:
+        """All the rows of a statement; none at all if it names a space that has no table yet."""
+        try:
+            return self.connection.execute(sql, parameters).fetchall()
+        except apsw.SQLError as error:
+            if "no such table" not in str(error):
+                raise
+            if _SPACE_PREFIX in str(error):
+                return []
+            raise CollectionGone("The collection was dropped or flushed") from None
+
+    def _fit(self, rows: str, column: str, parameters: Callable[[int], Any], count: int) -> int:
+        """Lower a count until that many rows fit in a page. Lengths are read without the values."""
+        while count > 1:
+            found = self._run(f"SELECT count(*), total(length({column})) FROM ({rows})", parameters(count))
+            if not found or found[0][1] <= PAGE_BYTES:
+                break
+            count = max(1, int(0.9 * found[0][0] * PAGE_BYTES / found[0][1]))
+        return count
+
+    def _join(self, columns: str, rows: str, large: str, parameters: dict[str, Any], limit: int) -> Any:
+        """The aggregate `columns` over the first of the `rows`."""
+        # Without the plus, SQLite plans the statement anew for every value of the limit.
+        rows += " LIMIT +:limit"
+        limit = self._fit(rows, large, lambda count: parameters | {"limit": count}, min(limit, PAGE_ROWS))
+        found = self._run(f"SELECT {columns} FROM ({rows})", parameters | {"limit": limit})
+        return found[0] if found else None
+
+
+def _table(space: str) -> str:
+    # In hex, because SQLite's names ignore case.
+    return f'"{_SPACE_PREFIX}{space.encode().hex()}"'
+
+
+def _between(stop: object) -> str:
+    return "key >= :start" if stop is None else "key >= :start AND key < :stop"
+
+
+@lru_cache
+def _marks(count: int, row: str) -> str:
+    return ",".join([row] * count)
+
+
+@lru_cache(256)
+def _upsert_documents(collection: int, count: int) -> str:
+    # A row that was first written without a revision or xattrs stores 0 and NULL; they read as 1 and empty.
+    return f"""
+        INSERT INTO documents_{collection:d} VALUES {_marks(count, "(?,?,?,?,?,?,?,?,?,?)")}
+        ON CONFLICT (key) DO UPDATE SET
+            seq = excluded.seq, cas = excluded.cas, expiry = excluded.expiry, flags = excluded.flags,
+            kind = excluded.kind, origin = excluded.origin, body = excluded.body,
+            revision = iif(excluded.revision = 0, max(revision, 1) + 1, excluded.revision),
+            xattrs = coalesce(excluded.xattrs, {_SYSTEM_XATTRS})"""
+
+
+def _chunks(values: Sequence[Any], width: int) -> Iterator[tuple[int, Sequence[Any]]]:
+    """Cut rows that lie end to end, `width` values each, into the sizes that statements take."""
+    done = 0
+    for count in _ROWS_PER_STATEMENT:
+        while len(values) - done >= count * width:
+            yield count, values[done : done + count * width]
+            done += count * width
+
+
+def _split_entries(
+    key_sizes: str, keys: bytes | None, value_sizes: str, values: bytes | None
+) -> Iterable[Entry]:
+    def split(sizes: str, joined: bytes) -> list[bytes]:
+        return [
+            joined[start:end] for start, end in pairwise(accumulate(msgspec.json.decode(sizes), initial=0))
+        ]
+
+    return zip(split(key_sizes, keys or b""), split(value_sizes, values or b""), strict=True)

@@ -1,0 +1,123 @@
+"""Opening the data folder, and the connections to its database."""
+
+import fcntl
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import TypeVar
+
+import apsw
+
+from tidemill.store.clock import Clock
+from tidemill.store.interface import (
+    FORMAT_VERSION,
+    Claims,
+    Reader,
+    Store,
+    StoreError,
+    StoreUnavailable,
+    Transaction,
+)
+from tidemill.store.sqlite.statements import SCHEMA, SqliteTransaction
+from tidemill.store.sqlite.writer import Writer
+
+T = TypeVar("T")
+
+DATABASE_NAME = "tidemill.db"
+APPLICATION_ID = int.from_bytes(b"Tide")
+IDLE_READERS = 12
+CONTENDED_SECONDS = 0.25
+
+_WRITER_PRAGMAS = """
+PRAGMA page_size = 8192; PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;
+PRAGMA cache_size = -49152; PRAGMA temp_store = MEMORY; PRAGMA wal_autocheckpoint = 2000;
+PRAGMA journal_size_limit = 67108864;
+"""
+
+
+class SqliteStore(Store):
+    partitions = 1
+
+    def __init__(self, folder: Path, clock: Clock) -> None:
+        super().__init__(clock)
+        self.path = folder / DATABASE_NAME
+        self._readers: list[SqliteTransaction] = []
+        self._last_foreground = 0.0
+        with ExitStack() as resources:
+            try:
+                folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+                fcntl.flock(
+                    resources.enter_context((folder / "lock").open("w")), fcntl.LOCK_EX | fcntl.LOCK_NB
+                )
+                self.path.touch(mode=0o600)
+                connection = self._connect(apsw.SQLITE_OPEN_READWRITE)
+                resources.callback(connection.close)
+                self._prepare(connection)
+            except BlockingIOError:
+                raise StoreError(f"Another Tidemill server is using the data folder {folder}") from None
+            except (OSError, apsw.Error) as error:
+                raise StoreError(f"Cannot open the data folder {folder}: {error}") from error
+            self._writer = Writer(connection, clock, self.announce)
+            self._resources = resources.pop_all()
+
+    def _connect(self, flags: int) -> apsw.Connection:
+        connection = apsw.Connection(str(self.path), flags, statementcachesize=256)
+        connection.set_busy_timeout(5000)
+        # With it off, SQLite plans a statement again whenever a bound on an indexed column changes.
+        connection.config(apsw.SQLITE_DBCONFIG_ENABLE_QPSG, 1)
+        return connection
+
+    def _prepare(self, connection: apsw.Connection) -> None:
+        version = connection.pragma("user_version")
+        if connection.pragma("schema_version") and connection.pragma("application_id") != APPLICATION_ID:
+            raise StoreError(f"{self.path} is not a Tidemill store")
+        if version > FORMAT_VERSION:
+            raise StoreError(
+                f"{self.path} has format version {version}, and this release reads up to {FORMAT_VERSION}. "
+                "Upgrade Tidemill to open it."
+            )
+        connection.execute(_WRITER_PRAGMAS).fetchall()
+        if version == 0:
+            with connection:
+                connection.execute(SCHEMA)
+                connection.pragma("application_id", APPLICATION_ID)
+                connection.pragma("user_version", FORMAT_VERSION)
+
+    @contextmanager
+    def snapshot(self) -> Iterator[Reader]:
+        try:
+            try:
+                reader = self._readers.pop()
+            except IndexError:
+                reader = SqliteTransaction(self._connect(apsw.SQLITE_OPEN_READONLY))
+            try:
+                reader.connection.execute("BEGIN")
+                yield reader
+            finally:
+                if reader.connection.in_transaction:
+                    reader.connection.execute("ROLLBACK")
+                if len(self._readers) < IDLE_READERS:
+                    self._readers.append(reader)
+                else:
+                    reader.connection.close()
+        except apsw.Error as error:
+            raise StoreUnavailable(f"The store could not be read: {error}") from error
+
+    async def transact(
+        self, claims: Claims, work: Callable[[Transaction], T], *, background: bool = False
+    ) -> T:
+        if not background:
+            self._last_foreground = time.monotonic()
+        return await self._writer.submit(work, background)
+
+    @property
+    def contended(self) -> bool:
+        return time.monotonic() - self._last_foreground < CONTENDED_SECONDS
+
+    async def close(self) -> None:
+        await self._writer.close()
+        await super().close()
+        while self._readers:
+            self._readers.pop().connection.close()
+        self._resources.close()

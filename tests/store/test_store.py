@@ -1,0 +1,170 @@
+"""The store's contract, checked against plain dictionaries."""
+
+import asyncio
+import random
+
+import pytest
+
+from tidemill.store import BINARY, DELETED, JSON, Claims, CollectionGone, Document, Page, Writes
+from tidemill.store.interface import PAGE_BYTES
+
+C = 8
+NOW = 1000
+
+
+def document(key, body=b"{}", kind=JSON, expiry=0, origin=0, xattrs=b""):
+    return Document(key, 0, 2**62 + len(key), 0, expiry, 7, kind, origin, xattrs, body)
+
+
+async def write(store, *documents):
+    claims = Claims({C: [d.key for d in documents]})
+    return await store.transact(claims, lambda t: t.put_documents(C, Writes.of(documents)))
+
+
+def feed(store, reader, limit=7, skip_origin=0):
+    for partition in range(store.partitions):
+        after = 0
+        while page := reader.changes(C, partition, after, limit, skip_origin):
+            assert page.seqs == sorted(page.seqs) and page.seqs[0] > after
+            after = page.seqs[-1]
+            yield from page.documents
+
+
+@pytest.fixture(autouse=True)
+async def collection(store):
+    await store.transact(Claims(), lambda t: t.create_collection(C))
+
+
+async def test_every_way_of_reading_agrees_with_a_model(store):
+    rng = random.Random(1)
+    keys = ["a", "A", "é", "😀", 'q"\\', "x\x1ey", "1", "1.0", *(f"k{n}" for n in range(60))]
+    bodies = [
+        (JSON, b' {"a" : 1.0}\n'),
+        (JSON, '"é"'.encode()),
+        (BINARY, b""),
+        (BINARY, b"\0\x1e\xff"),
+        (DELETED, b""),
+    ]
+    model, revisions = {}, {}
+    for _ in range(30):
+        batch = []
+        for key in rng.sample(keys, rng.randrange(1, 40)):
+            kind, body = rng.choice(bodies)
+            batch.append(document(key, body, kind, 0 if kind == DELETED else rng.choice([0, 0, 500, 2000])))
+        for written, seq in zip(batch, await write(store, *batch), strict=True):
+            written.seq = seq
+            written.revision = revisions[written.key] = revisions.get(written.key, 0) + 1
+            model[written.key] = written
+    live = {key: d for key, d in model.items() if d.is_live(NOW)}
+
+    def check(reader):
+        assert reader.get(C, [*keys, "absent"]) == model
+        assert {d.key: d for d in feed(store, reader)} == model
+        assert {d.key: d for page in reader.scan(C, NOW) for d in page.documents} == live
+        bare = [
+            pair for p in reader.scan(C, NOW, metadata=False) for pair in zip(p.keys, p.bodies, strict=True)
+        ]
+        assert dict(bare) == {key: d.body for key, d in live.items()}
+        assert reader.key_range(C, NOW, "", None, 1000).keys == sorted(live, key=str.encode)
+        assert reader.key_range(C, NOW, "k1", "k2", 1000).keys == sorted(k for k in live if "k1" <= k < "k2")
+        assert reader.count(C, NOW) == len(live)
+        assert sorted(reader.expiring(C, 1000)) == sorted((d.expiry, k) for k, d in model.items() if d.expiry)
+        assert Page.of(list(model.values())).documents == list(model.values())
+
+    await store.read(check)
+
+
+async def test_entries_agree_with_a_model(store):
+    rng = random.Random(2)
+    model = {}
+
+    def blob():
+        return bytes(rng.choices(b"\0\x01a\xff", k=rng.randrange(5)))
+
+    def change(transaction):
+        added = {blob(): blob() for _ in range(40)}
+        removed = [blob() for _ in range(10)]
+        start, stop = sorted([blob(), blob()])
+        transaction.delete_range("s", start, stop)
+        transaction.put_entries("s", added.items())
+        transaction.delete_entries("s", removed)
+        for key in [key for key in model if start <= key < stop]:
+            del model[key]
+        model.update(added)
+        for key in removed:
+            model.pop(key, None)
+
+    def check(reader):
+        start, stop = sorted([blob(), blob()])
+        expected = sorted(entry for entry in model.items() if start <= entry[0] < stop)
+        assert list(reader.entries("s")) == sorted(model.items())
+        assert list(reader.entries("s", start, stop, reverse=True)) == expected[::-1]
+        assert reader.count_entries("s", start, stop) == len(expected)
+        assert reader.get_entries("s", [*model, b"absent"]) == model
+        assert list(reader.entries("S")) == []
+
+    for _ in range(25):
+        await store.transact(Claims(names=["s"]), change)
+        await store.read(check)
+    assert "s" in await store.read(lambda reader: reader.spaces())
+    await store.transact(Claims(), lambda t: t.drop_space("s"))
+    assert await store.read(lambda reader: reader.count_entries("s")) == 0
+
+
+async def test_a_failed_transaction_leaves_nothing_and_spares_its_neighbours(store):
+    def work(number, transaction):
+        transaction.put_entries("s", [(bytes([number]), b"")])
+        if number % 3 == 0:
+            raise KeyError(number)
+
+    jobs = [store.transact(Claims(), lambda t, n=n: work(n, t)) for n in range(30)]
+    results = await asyncio.gather(*jobs, return_exceptions=True)
+    assert [isinstance(result, KeyError) for result in results] == [n % 3 == 0 for n in range(30)]
+    stored = await store.read(lambda reader: [key[0] for key, _ in reader.entries("s")])
+    assert stored == [n for n in range(30) if n % 3]
+
+
+async def test_a_seq_is_not_reused_after_a_purge(store):
+    [first] = await write(store, document("k", b"", DELETED))
+    partition = store.partition_of("k")
+    assert (
+        await store.transact(Claims(), lambda t: t.purge_tombstones(C, partition, first, 2**63 - 1, 10)) == 1
+    )
+    [second] = await write(store, document("k"))
+    assert second > first
+
+
+async def test_a_feed_can_leave_out_an_origin(store):
+    await write(store, document("mine", origin=5), document("theirs", origin=6), document("plain"))
+    keys = await store.read(lambda reader: {d.key for d in feed(store, reader, skip_origin=5)})
+    assert keys == {"theirs", "plain"}
+
+
+async def test_a_blind_write_keeps_only_system_xattrs(store):
+    await write(
+        store, document("k", xattrs=b'{"user":1,"_sys":{"n":[1.0,"x"]}}'), document("u", xattrs=b'{"a":1}')
+    )
+    await write(store, document("k", xattrs=None), document("u", xattrs=None), document("new", xattrs=None))
+    found = await store.read(lambda reader: reader.get(C, ["k", "u", "new"]))
+    assert {key: d.xattrs for key, d in found.items()} == {
+        "k": b'{"_sys":{"n":[1.0,"x"]}}',
+        "u": b"",
+        "new": b"",
+    }
+
+
+async def test_pages_of_large_documents_stay_small(store):
+    body = b'"%b"' % (b"x" * (PAGE_BYTES // 3))
+    keys = [f"k{n}" for n in range(12)]
+    await write(store, *(document(key, body) for key in keys))
+    for pages in await store.read(lambda reader: [list(reader.scan(C, NOW)), list(reader.fetch(C, keys))]):
+        assert sum(map(len, pages)) == 12
+        assert max(len(page.body_column) for page in pages) <= PAGE_BYTES
+
+
+async def test_a_dropped_collection_says_so(store):
+    await store.transact(Claims(), lambda t: t.drop_collection(C))
+    with pytest.raises(CollectionGone):
+        await write(store, document("k"))
+    with pytest.raises(CollectionGone):
+        await store.read(lambda reader: reader.get(C, ["k"]))
