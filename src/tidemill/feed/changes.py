@@ -1,0 +1,81 @@
+"""The changes of some collections, as a follower's source."""
+
+import asyncio
+from collections.abc import AsyncGenerator, Callable, Collection
+from functools import partial
+
+from tidemill.feed import checkpoints
+from tidemill.feed.checkpoints import Checkpoints, Lane
+from tidemill.feed.follower import Batch, Conflict
+from tidemill.store import Page, Reader, Store, Transaction
+
+
+class Changes(Batch):
+    """The next versions in one lane. The page is empty when all of them were the follower's own writes."""
+
+    def __init__(self, positions: Checkpoints, lane: Lane, start: int, end: int, page: Page) -> None:
+        super().__init__(len(page), f"{positions.follower}/{lane.collection}/{lane.partition}")
+        self.lane, self.start, self.end, self.page = lane, start, end, page
+        self._positions = positions
+
+    def finish(self, transaction: Transaction, handled: int) -> None:
+        # This check is the fence: of two that computed the same changes, only one commits.
+        if self._positions.get(transaction, self.lane) != self.start:
+            raise Conflict(retry_after=0.01)
+        end = self.end if handled == self.size else self.page.seqs[handled - 1]
+        self._positions.save(transaction, {self.lane: end})
+
+
+class ChangeFeed:
+    """Lanes take turns. A lane is followed once `checkpoints.begin` has been committed for its collection."""
+
+    def __init__(
+        self, store: Store, follower: str, collections: Collection[int], skip_origin: int = 0
+    ) -> None:
+        self.checkpoints = Checkpoints(follower)
+        self.collections = collections
+        self._store = store
+        self._skip_origin = skip_origin
+        self._turn = 0
+
+    async def batches(self, size: Callable[[], int]) -> AsyncGenerator[Changes, None]:
+        with self._store.watch(self.collections) as written:
+            cursors = await self._store.read(self.checkpoints.load)
+            while True:
+                written.clear()
+                batch, more = await self._store.read(partial(self._next, cursors, size()))
+                if batch is not None:
+                    cursors[batch.lane] = batch.end
+                    yield batch
+                if not more:
+                    await written.wait()
+
+    def _next(self, cursors: dict[Lane, int], size: int, reader: Reader) -> tuple[Changes | None, bool]:
+        heads = checkpoints.heads(reader, self.collections)
+        behind = [lane for lane, head in heads.items() if head > cursors.get(lane, head)]
+        if not behind:
+            return None, False
+        self._turn += 1
+        lane = behind[self._turn % len(behind)]
+        page = reader.changes(*lane, cursors[lane], size, self._skip_origin)
+        end = int(page.seq_column.rpartition(b",")[2]) if page else heads[lane]
+        return Changes(self.checkpoints, lane, cursors[lane], end, page), len(behind) > 1 or end < heads[lane]
+
+    def is_current(self, reader: Reader) -> bool:
+        """Whether the follower's output, as this reader sees it, reflects every change that it sees."""
+        return self.checkpoints.backlog(reader, self.collections) == 0
+
+    async def catch_up(self) -> None:
+        """Wait until every change acknowledged before this call has been followed."""
+
+        def behind(goal: dict[Lane, int] | None, reader: Reader) -> dict[Lane, int]:
+            heads = checkpoints.heads(reader, self.collections)  # raises if one is gone
+            done = self.checkpoints.load(reader)
+            return {lane: seq for lane, seq in (goal or heads).items() if seq > done.get(lane, 0)}
+
+        goal: dict[Lane, int] | None = None
+        moved = asyncio.Event()
+        with self._store.watch([checkpoints.SPACE], moved):
+            while goal := await self._store.read(partial(behind, goal)):
+                await self._store.clock.wait(moved, self._store.clock.now() + 1)
+                moved.clear()

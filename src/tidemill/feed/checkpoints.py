@@ -1,0 +1,77 @@
+"""How far each follower has come.
+
+The space `checkpoints` maps a follower's name, a zero byte, a collection and a partition to a seq.
+"""
+
+import struct
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from tidemill.store import Reader, Transaction, after_prefix
+
+SPACE = "checkpoints"
+_LANE = struct.Struct(">QH")
+
+
+class Lane(NamedTuple):
+    """One ordered feed."""
+
+    collection: int
+    partition: int
+
+
+def heads(reader: Reader, collections: Iterable[int]) -> dict[Lane, int]:
+    return {
+        Lane(collection, partition): head
+        for collection in collections
+        for partition, head in enumerate(reader.heads(collection))
+    }
+
+
+def slowest(reader: Reader) -> dict[Lane, int]:
+    """The lowest checkpoint on each lane that has a follower, running or not."""
+    lowest: dict[Lane, int] = {}
+    for key, value in reader.entries(SPACE):
+        lane = Lane(*_LANE.unpack(key[-_LANE.size :]))
+        lowest[lane] = min(int(value), lowest.get(lane, int(value)))
+    return lowest
+
+
+@dataclass(frozen=True)
+class Checkpoints:
+    """One follower's checkpoints. They exist from `begin` to `forget`, and it commits only while they do."""
+
+    follower: str
+
+    def begin(self, transaction: Transaction, collections: Iterable[int], *, from_now: bool = False) -> None:
+        """Start following those of the collections that are not followed yet."""
+        known = self.load(transaction)
+        fresh = {lane: head for lane, head in heads(transaction, collections).items() if lane not in known}
+        self.save(transaction, fresh if from_now else dict.fromkeys(fresh, 0))
+
+    def forget(self, transaction: Transaction) -> None:
+        transaction.delete_range(SPACE, self._prefix, after_prefix(self._prefix))
+
+    def load(self, reader: Reader) -> dict[Lane, int]:
+        return {
+            Lane(*_LANE.unpack(key[-_LANE.size :])): int(value)
+            for key, value in reader.entries(SPACE, self._prefix, after_prefix(self._prefix))
+        }
+
+    def get(self, reader: Reader, lane: Lane) -> int | None:
+        value = reader.get_entry(SPACE, self._prefix + _LANE.pack(*lane))
+        return None if value is None else int(value)
+
+    def save(self, transaction: Transaction, positions: dict[Lane, int]) -> None:
+        entries = [(self._prefix + _LANE.pack(*lane), b"%d" % seq) for lane, seq in positions.items()]
+        transaction.put_entries(SPACE, entries)
+
+    def backlog(self, reader: Reader, collections: Iterable[int]) -> int:
+        """At most this many changes are waiting: versions that were since replaced count too."""
+        done = self.load(reader)
+        return sum(head - done.get(lane, 0) for lane, head in heads(reader, collections).items())
+
+    @property
+    def _prefix(self) -> bytes:
+        return self.follower.encode() + b"\0"

@@ -1,0 +1,223 @@
+"""The follower loop, which everything derived from documents runs on.
+
+A source hands out batches and `compute` turns each into an output. The output commits in one transaction
+with the source's note that the batch is done, so it takes effect exactly once. Later batches are read and
+computed while earlier ones commit. Whenever that guess turns out wrong, the *round* ends: what was
+computed ahead is dropped, and the next round starts from what is stored.
+"""
+
+import asyncio
+import logging
+import time
+from collections import deque
+from collections.abc import AsyncGenerator, Awaitable, Callable
+from contextlib import aclosing, suppress
+from dataclasses import dataclass, field
+from typing import Generic, Protocol, TypeVar
+
+from tidemill.store import Claims, CollectionGone, Store, StoreUnavailable, Transaction
+
+log = logging.getLogger(__name__)
+
+LARGEST_BATCH = 5000
+# While applications write, so that one of their commits never waits long behind one of ours.
+LARGEST_CONTENDED_BATCH = 1024
+FIRST_BATCH = 16
+# A batch that computes for longer than this makes the next one smaller.
+BATCH_SECONDS = 0.1
+LONGEST_BACKOFF_SECONDS = 5.0
+LONGEST_SERIAL_RUN = 256
+
+
+class Conflict(Exception):
+    """What a batch was computed from has changed. It is read and computed again."""
+
+    def __init__(self, retry_after: float = 0) -> None:
+        self.retry_after = retry_after
+
+
+class OneByOne(Exception):
+    """Some item of the batch cannot be handled. The items are tried singly, to find out which."""
+
+
+@dataclass
+class Output:
+    """What a batch came to. `apply` runs in the commit, and may raise Conflict."""
+
+    apply: Callable[[Transaction], None]
+    claims: Claims = field(default_factory=Claims)
+    handled: int | None = None  # how many items it covers, if not all; at least one
+    ends_round: bool = False  # it outdates what was read ahead; `apply` may set this
+    committed: Callable[[], None] | None = None
+
+
+class Batch:
+    """Items from a source, and the way to note that they are done."""
+
+    def __init__(self, size: int, claim: str) -> None:
+        self.size = size
+        self.claim = claim
+        self.earlier: list[Batch] = []
+        self.output: Output | None = None
+        self.settled = asyncio.Event()
+
+    def finish(self, transaction: Transaction, handled: int) -> None:
+        """Note that the first items are done, or raise Conflict if they are no longer to do."""
+        raise NotImplementedError
+
+    async def wait_for_earlier_writes(self, collection: int) -> None:
+        """Wait until no batch computed before this one still has uncommitted work on the collection."""
+        for batch in self.earlier:
+            if batch.output is not None and collection in batch.output.claims.documents:
+                await batch.settled.wait()
+
+
+B = TypeVar("B", bound=Batch)
+B_co = TypeVar("B_co", bound=Batch, covariant=True)
+
+
+class Source(Protocol[B_co]):
+    def batches(self, size: Callable[[], int]) -> AsyncGenerator[B_co, None]:
+        """Yield what is not done yet, in order, and wait for more. Returning ends the round."""
+
+
+class Follower(Generic[B]):
+    """Runs from `start` to `stop`. Up to `ahead` batches are computed beyond the one being committed."""
+
+    def __init__(
+        self,
+        store: Store,
+        name: str,
+        source: Source[B],
+        compute: Callable[[B], Awaitable[Output]],
+        ahead: int = 1,
+    ) -> None:
+        self.name = name
+        self.error: str | None = None  # why it is not making progress
+        self._store, self._source, self._compute, self._ahead = store, source, compute, ahead
+        self._size = FIRST_BATCH
+        self._singly = 0  # items still to be tried one by one
+        self._serially = 0  # batches still to be run without computing ahead
+        self._conflicts = 0
+        self._flights: deque[tuple[B, asyncio.Task[Output]]] = deque()
+        self._room, self._arrived = asyncio.Event(), asyncio.Event()
+        self._stopping = False
+        self._task: asyncio.Task[None] | None = None
+
+    def start(self) -> None:
+        self._task = asyncio.create_task(self._run(), name=self.name)
+
+    async def stop(self, grace_seconds: float = 0) -> None:
+        """Stop, giving the batches under way that long to commit."""
+        self._stopping = True
+        self._arrived.set()
+        if self._task is not None:
+            await asyncio.wait([self._task], timeout=grace_seconds)
+            self._task.cancel()
+            await asyncio.wait([self._task])
+
+    async def _run(self) -> None:
+        backoff = 0.05
+        while not self._stopping:
+            try:
+                await self._round()
+            except Conflict as conflict:
+                self._size = max(1, self._size // 2)
+                self._conflicts += 1
+                self._serially = min(2**self._conflicts, LONGEST_SERIAL_RUN)
+                await asyncio.sleep(conflict.retry_after)
+            except Exception as error:
+                if self.error is None:
+                    backoff = 0.05
+                    if not isinstance(error, CollectionGone):
+                        expected = isinstance(error, StoreUnavailable)
+                        log.error("%s is retrying after: %s", self.name, error, exc_info=not expected)
+                self.error = str(error) or type(error).__name__
+                await asyncio.sleep(backoff := min(backoff * 2, LONGEST_BACKOFF_SECONDS))
+
+    async def _round(self) -> None:
+        reading = asyncio.create_task(self._read())
+        reading.add_done_callback(lambda _: self._arrived.set())
+        try:
+            while self._flights or not (reading.done() or self._stopping):
+                if not self._flights:
+                    self._arrived.clear()
+                    await self._arrived.wait()
+                elif not await self._commit(*self._flights[0]):
+                    return
+            if reading.done():
+                reading.result()
+        finally:
+            tasks = [reading, *(task for _, task in self._flights)]
+            for task in tasks:
+                task.cancel()
+            while self._flights:
+                self._settle()
+            await asyncio.gather(*tasks, return_exceptions=True)
+
+    async def _read(self) -> None:
+        async with aclosing(self._source.batches(self._next_size)) as batches:
+            async for batch in batches:
+                if self._stopping:
+                    return
+                batch.earlier = [earlier for earlier, _ in self._flights]
+                self._flights.append((batch, asyncio.create_task(self._timed_compute(batch))))
+                self._arrived.set()
+                while len(self._flights) > (0 if self._serially or self._singly else self._ahead):
+                    self._room.clear()
+                    await self._room.wait()
+
+    def _next_size(self) -> int:
+        if self._singly:
+            return 1
+        return min(self._size, LARGEST_CONTENDED_BATCH) if self._store.contended else self._size
+
+    async def _timed_compute(self, batch: B) -> Output:
+        started = time.monotonic()
+        batch.output = output = await self._compute(batch)
+        if output.handled is not None and output.handled < batch.size:
+            self._size = output.handled
+        elif time.monotonic() - started > BATCH_SECONDS * (1 + len(batch.earlier)):
+            self._size = max(1, min(self._size, batch.size) // 2)
+        elif batch.size >= self._size and not self._serially:
+            self._size = min(batch.size * 2, LARGEST_BATCH)
+        return output
+
+    async def _commit(self, batch: B, computing: asyncio.Task[Output]) -> bool:
+        """Commit the oldest batch, and say whether the round can go on."""
+        try:
+            output = await computing
+        except OneByOne:
+            self._singly = batch.size
+            return False
+        handled = batch.size if output.handled is None else output.handled
+
+        def work(transaction: Transaction) -> None:
+            batch.finish(transaction, handled)
+            output.apply(transaction)
+
+        claims = Claims(output.claims.documents, [batch.claim, *output.claims.names])
+        committing = asyncio.ensure_future(self._store.transact(claims, work, background=True))
+        try:
+            await asyncio.shield(committing)
+        except asyncio.CancelledError:
+            # A commit cannot be called back, and whoever stopped us expects none after that.
+            with suppress(Exception):
+                await committing
+            raise
+        if output.committed is not None:
+            output.committed()
+        self.error = None
+        self._singly = max(0, self._singly - 1)
+        if self._serially:
+            self._serially -= 1
+        else:
+            self._conflicts = max(0, self._conflicts - 1)
+        self._settle()
+        return handled == batch.size and not output.ends_round
+
+    def _settle(self) -> None:
+        batch, _ = self._flights.popleft()
+        batch.earlier = []
+        batch.settled.set()
+        self._room.set()
