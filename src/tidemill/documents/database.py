@@ -1,0 +1,185 @@
+"""Reading and writing documents. Every API comes through here, so its rules hold for all of them."""
+
+import asyncio
+from collections.abc import Sequence
+from typing import Protocol, Self
+
+import msgspec
+
+from tidemill.documents import locks
+from tidemill.documents.catalog import Catalog, Collection
+from tidemill.documents.errors import (
+    CasMismatch,
+    DocumentError,
+    KeyspaceNotFound,
+    Locked,
+    NotFound,
+    NotLocked,
+)
+from tidemill.documents.mutations import Edit, Mutation, Put
+from tidemill.documents.rules import MAX_KEY_BYTES
+from tidemill.documents.write_queue import HELD_RETRY_SECONDS, Outcome, WriteQueue
+from tidemill.store import JSON, Claims, CollectionGone, Document, Reader, Store, Transaction
+
+DEFAULT_LOCK_SECONDS = 15
+MAX_LOCK_SECONDS = 30
+
+
+class Pipelines(Protocol):
+    """What JSON passes through on its way into a collection."""
+
+    def apply_to(self, collection: Collection) -> bool: ...
+
+    async def run(
+        self, collection: Collection, keys: Sequence[str], bodies: Sequence[bytes]
+    ) -> Sequence[bytes | DocumentError | None]:
+        """For each document: the body to store, why it is refused, or None if it is dropped."""
+
+
+class _Overtaken(DocumentError):
+    """The document changed while its pipeline ran."""
+
+
+class Database:
+    def __init__(self, store: Store, catalog: Catalog) -> None:
+        self.store = store
+        self.clock = store.clock
+        self.catalog = catalog
+        self.pipelines: Pipelines | None = None
+        self._writes = WriteQueue(store)
+
+    @classmethod
+    async def open(cls, store: Store) -> Self:
+        return cls(store, await Catalog.open(store))
+
+    async def get_many(self, collection: Collection, keys: Sequence[str]) -> dict[str, Document]:
+        """The live documents among those keys."""
+        return await self.store.read(lambda reader: self.live(reader, collection, keys))
+
+    async def get(self, collection: Collection, key: str) -> Document:
+        document = (await self.get_many(collection, [key])).get(key)
+        if document is None:
+            raise NotFound(key)
+        return document
+
+    def live(self, reader: Reader, collection: Collection, keys: Sequence[str]) -> dict[str, Document]:
+        now = self.clock.now()
+        try:
+            stored = reader.get(collection.id, keys)
+        except CollectionGone:
+            raise KeyspaceNotFound("Collection", collection.keyspace.collection) from None
+        return {key: document for key, document in stored.items() if document.is_live(now)}
+
+    async def mutate(
+        self,
+        collection: Collection,
+        mutations: Sequence[Mutation],
+        *,
+        key_limit: int = MAX_KEY_BYTES,
+        pipelines: bool = True,
+    ) -> list[Outcome]:
+        """Apply the mutations in order, each succeeding or failing alone. Returns once they are on disk."""
+        if pipelines and self.pipelines is not None and self.pipelines.apply_to(collection):
+            return await self._mutate_through(self.pipelines, collection, mutations, key_limit)
+        return await self._writes.submit(collection, mutations, key_limit)
+
+    async def mutate_one(self, collection: Collection, mutation: Mutation) -> Document | None:
+        [outcome] = await self.mutate(collection, [mutation])
+        if isinstance(outcome, DocumentError):
+            raise outcome
+        return outcome
+
+    async def _mutate_through(
+        self, pipelines: Pipelines, collection: Collection, mutations: Sequence[Mutation], key_limit: int
+    ) -> list[Outcome]:
+        if len(mutations) > 1 and any(mutation.reads_body for mutation in mutations):
+            # An edit's new body is known only once all before it are applied.
+            return [
+                outcome
+                for mutation in mutations
+                for outcome in await self._mutate_through(pipelines, collection, [mutation], key_limit)
+            ]
+        if mutations and isinstance(mutations[0], Edit):
+            return [await self._edit_through(pipelines, collection, mutations[0], key_limit)]
+        puts = {n: put for n, put in enumerate(mutations) if isinstance(put, Put) and put.kind == JSON}
+        results = await pipelines.run(
+            collection, [p.key for p in puts.values()], [p.body for p in puts.values()]
+        )
+        outcomes: list[Outcome] = [None] * len(mutations)
+        remaining = dict(enumerate(mutations))
+        for (position, put), result in zip(puts.items(), results, strict=True):
+            if isinstance(result, bytes):
+                remaining[position] = msgspec.structs.replace(put, body=result)
+            else:
+                outcomes[position] = result
+                del remaining[position]
+        applied = await self._writes.submit(collection, list(remaining.values()), key_limit)
+        for position, outcome in zip(remaining, applied, strict=True):
+            outcomes[position] = outcome
+        return outcomes
+
+    async def _edit_through(
+        self, pipelines: Pipelines, collection: Collection, edit: Edit, key_limit: int
+    ) -> Outcome:
+        """A pipeline cannot run inside a commit, so edit a copy and store it if the original still stands."""
+        while True:
+            before = (await self.get_many(collection, [edit.key])).get(edit.key)
+            try:
+                after = edit.apply(before, before)
+            except DocumentError as error:
+                return error
+            if after is not None and after.kind == JSON and (before is None or after.body != before.body):
+                [result] = await pipelines.run(collection, [edit.key], [after.body])
+                if not isinstance(result, bytes):
+                    return result
+                after.body = result
+
+            def swap(
+                current: Document | None, before: Document | None = before, after: Document | None = after
+            ) -> Document | None:
+                if (current and current.cas) != (before and before.cas):
+                    raise _Overtaken
+                return after
+
+            [outcome] = await self._writes.submit(collection, [Edit(edit.key, swap, edit.cas)], key_limit)
+            if not isinstance(outcome, _Overtaken):
+                return outcome
+
+    async def lock(self, collection: Collection, key: str, seconds: int) -> Document:
+        """Lock a document, and return it with the CAS that writes to it or unlocks it."""
+        seconds = seconds if 0 < seconds <= MAX_LOCK_SECONDS else DEFAULT_LOCK_SECONDS
+
+        def work(transaction: Transaction) -> Document | None:
+            document, lock = self._with_lock(transaction, collection, key)
+            if lock is not None:
+                if lock.cas:
+                    raise Locked(key)
+                return None
+            document.cas = self.clock.reserve_cas()
+            locks.place(
+                transaction, collection.id, {key: locks.Lock(self.clock.now() + seconds, document.cas)}
+            )
+            return document
+
+        while (document := await self.store.transact(Claims({collection.id: [key]}), work)) is None:  # noqa: ASYNC110
+            await asyncio.sleep(HELD_RETRY_SECONDS)
+        return document
+
+    async def unlock(self, collection: Collection, key: str, cas: int) -> None:
+        def work(transaction: Transaction) -> None:
+            _, lock = self._with_lock(transaction, collection, key)
+            if lock is None or not lock.cas:
+                raise NotLocked(key)
+            if lock.cas != cas:
+                raise CasMismatch(key)
+            locks.release(transaction, collection.id, [key])
+
+        await self.store.transact(Claims({collection.id: [key]}), work)
+
+    def _with_lock(
+        self, reader: Reader, collection: Collection, key: str
+    ) -> tuple[Document, locks.Lock | None]:
+        document = self.live(reader, collection, [key]).get(key)
+        if document is None:
+            raise NotFound(key)
+        return document, locks.active(reader, collection.id, [key], self.clock.now()).get(key)

@@ -1,0 +1,111 @@
+"""The ways to change a document. Each is a pure function from the stored version to the next."""
+
+from collections.abc import Callable
+from typing import ClassVar, Literal
+
+import msgspec
+
+from tidemill.documents.errors import CasMismatch, Exists, NotFound
+from tidemill.documents.rules import JSON_FLAGS
+from tidemill.store import DELETED, JSON, Document
+from tidemill.values.json import dumps, loads
+
+
+class Mutation(msgspec.Struct, gc=False):
+    """A `cas` other than 0 must be the document's, or its lock's."""
+
+    key: str
+    reads_body: ClassVar[bool] = False
+
+    def expected_cas(self) -> int:
+        return 0
+
+    def apply(self, current: Document | None, stored: Document | None) -> Document | None:
+        """The next version, or None to leave things as they are; raise a DocumentError to refuse.
+
+        `current` is None unless the document is live; `stored` may also be a tombstone or have expired.
+        The write path fills in seq and cas, and the revision if it is left at 0.
+        """
+        raise NotImplementedError
+
+
+class Put(Mutation):
+    """Store a whole body. The caller vouches for `kind`; `rules.kind_of` tells it."""
+
+    body: bytes
+    kind: int = JSON
+    flags: int = JSON_FLAGS
+    expiry: int = 0  # Unix seconds
+    cas: int = 0
+    mode: Literal["upsert", "insert", "replace"] = "upsert"
+    preserve_expiry: bool = False
+
+    def expected_cas(self) -> int:
+        return self.cas
+
+    def apply(self, current: Document | None, stored: Document | None) -> Document:
+        expiry, xattrs = self.expiry, b""
+        if current is None:
+            if self.mode == "replace":
+                raise NotFound(self.key)
+        elif self.mode == "insert":
+            raise Exists(self.key)
+        else:
+            expiry = current.expiry if self.preserve_expiry else expiry
+            xattrs = system_xattrs(current.xattrs)
+        return Document(self.key, 0, 0, 0, expiry, self.flags, self.kind, 0, xattrs, self.body)
+
+
+class Remove(Mutation):
+    cas: int = 0
+
+    def expected_cas(self) -> int:
+        return self.cas
+
+    def apply(self, current: Document | None, stored: Document | None) -> Document:
+        if current is None:
+            raise NotFound(self.key)
+        return tombstone(self.key)
+
+
+class Edit(Mutation):
+    """Any atomic read-modify-write. `change` is as `Mutation.apply`, given a copy of the live document.
+
+    It runs inside the commit, and again if a pipeline's run is overtaken, so it must be quick and repeatable.
+    """
+
+    change: Callable[[Document | None], Document | None]
+    cas: int = 0
+    reads_body: ClassVar[bool] = True
+
+    def expected_cas(self) -> int:
+        return self.cas
+
+    def apply(self, current: Document | None, stored: Document | None) -> Document | None:
+        return self.change(current and msgspec.structs.replace(current, revision=0, origin=0))
+
+
+def touch(key: str, expiry: int) -> Edit:
+    def change(document: Document | None) -> Document | None:
+        if document is None:
+            raise NotFound(key)
+        return None if document.expiry == expiry != 0 else msgspec.structs.replace(document, expiry=expiry)
+
+    return Edit(key, change)
+
+
+def check_cas(key: str, cas: int, current: Document | None) -> None:
+    if current is None:
+        raise NotFound(key)
+    if cas != current.cas:
+        raise CasMismatch(key)
+
+
+def tombstone(key: str, kind: int = DELETED) -> Document:
+    return Document(key, 0, 0, 0, 0, 0, kind, 0, b"", b"")
+
+
+def system_xattrs(xattrs: bytes) -> bytes:
+    """Those that outlive a replacement of the body."""
+    kept = {name: value for name, value in loads(xattrs).items() if name.startswith("_")} if xattrs else None
+    return dumps(kept) if kept else b""
