@@ -1,0 +1,1 @@
+"""Protocols. Each translates requests to calls on the floors below, and errors back."""

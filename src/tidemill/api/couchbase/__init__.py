@@ -1,0 +1,1 @@
+"""The HTTP APIs that are compatible with Couchbase's."""

@@ -1,0 +1,141 @@
+"""Single documents, and lists of them, over REST."""
+
+import base64
+from typing import Any
+
+from aiohttp import web
+
+from tidemill.api.couchbase.management import BUCKET, COLLECTION, keyspace_of
+from tidemill.api.web import boolean, integer, json_reply, principal, read_form
+from tidemill.auth.access import Action
+from tidemill.documents.catalog import Collection
+from tidemill.documents.database import Database
+from tidemill.documents.errors import Invalid
+from tidemill.documents.mutations import Put, Remove
+from tidemill.documents.rules import (
+    BINARY_FLAGS,
+    JSON_FLAGS,
+    MAX_EXPIRY,
+    absolute_expiry,
+    check_body,
+    kind_of,
+)
+from tidemill.store import BINARY, JSON, Document, Reader
+from tidemill.values.json import JsonError, loads
+
+MAX_LISTED = 1000
+MAX_LISTED_BYTES = 64 << 20
+
+
+class DocumentApi:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def routes(self) -> list[web.RouteDef]:
+        return [
+            route
+            for docs in (BUCKET + "/docs", COLLECTION + "/docs")
+            for route in (
+                web.get(docs, self.list_documents),
+                web.get(docs + "/{key:(?s:.+)}", self.get),
+                web.post(docs + "/{key:(?s:.+)}", self.put),
+                web.delete(docs + "/{key:(?s:.+)}", self.delete),
+            )
+        ]
+
+    async def get(self, request: web.Request) -> web.Response:
+        document = await self._database.get(self._collection(request, "read"), request.match_info["key"])
+        return json_reply(_describe(document))
+
+    async def put(self, request: web.Request) -> web.Response:
+        """The body is a form with `value`, or else JSON itself with the other fields in the query string."""
+        collection = self._collection(request, "write")
+        fields = {name: value.encode() for name, value in request.query.items()}
+        sent_as_json = request.content_type == "application/json"
+        fields |= {"value": await request.read()} if sent_as_json else await read_form(request)
+        if "value" not in fields:
+            raise Invalid(
+                "The form has no `value`; to send JSON as the body, use Content-Type: application/json"
+            )
+        body = fields["value"]
+        check_body(body, BINARY)
+        kind = kind_of(body)
+        if sent_as_json and kind != JSON:
+            _parse(body, "The document")
+        put = Put(
+            request.match_info["key"],
+            body,
+            kind,
+            flags=integer(fields, "flags", JSON_FLAGS if kind == JSON else BINARY_FLAGS, 0, 2**32 - 1),
+            expiry=absolute_expiry(integer(fields, "expiry", 0, 0, MAX_EXPIRY), self._database.clock.now()),
+            cas=integer(fields, "cas", 0, 0, 2**64 - 1),
+            mode="insert" if boolean(fields, "insert") else "upsert",
+            preserve_expiry=boolean(fields, "preserveTTL"),
+        )
+        document = await self._database.mutate_one(collection, put)
+        return json_reply({"cas": str(document.cas)} if document else {"dropped": True})
+
+    async def delete(self, request: web.Request) -> web.Response:
+        remove = Remove(request.match_info["key"], integer(request.query, "cas", 0, 0, 2**64 - 1))
+        await self._database.mutate_one(self._collection(request, "write"), remove)
+        return json_reply({})
+
+    async def list_documents(self, request: web.Request) -> web.Response:
+        collection, query = self._collection(request, "read"), request.query
+        skip = integer(query, "skip", 0, 0, MAX_LISTED)
+        limit = integer(query, "limit", MAX_LISTED, 0, MAX_LISTED)
+        bodies = boolean(query, "include_docs")
+        first, stop = _key(request, "startkey") or "", _key(request, "endkey")
+        if stop is not None and boolean(query, "inclusive_end", True):
+            stop += "\x01"
+        now = self._database.clock.now()
+
+        def read(reader: Reader) -> list[Document]:
+            found: list[Document] = []
+            start, size = first, 0
+            while (wanted := skip + limit - len(found)) and (
+                page := reader.key_range(collection.id, now, start, stop, wanted, bodies=bodies)
+            ):
+                if (size := size + len(page.body_column)) > MAX_LISTED_BYTES:
+                    raise Invalid(f"These documents exceed {MAX_LISTED_BYTES:,} bytes: ask for fewer")
+                found += page.documents
+                start = page.keys[-1] + "\x01"
+            return found[skip:]
+
+        found = await self._database.store.read(read)
+        return json_reply(
+            {"rows": [{"id": d.key} | ({"doc": _describe(d)} if bodies else {}) for d in found]}
+        )
+
+    def _collection(self, request: web.Request, action: Action) -> Collection:
+        principal(request).require(action, request.match_info["bucket"])
+        return self._database.catalog.collection(keyspace_of(request))
+
+
+def _describe(document: Document) -> dict[str, Any]:
+    meta = {
+        "id": document.key,
+        "rev": f"{document.revision}-{document.cas:016x}{document.expiry:08x}{document.flags:08x}",
+        "expiration": document.expiry,
+        "flags": document.flags,
+        "cas": str(document.cas),
+    }
+    if document.kind == JSON:
+        body = {"json": document.body.decode()}
+    else:
+        body = {"base64": base64.b64encode(document.body).decode()}
+    return {"meta": meta, **body, "xattrs": loads(document.xattrs or b"{}")}
+
+
+def _parse(text: bytes, what: str) -> Any:
+    try:
+        return loads(text)
+    except (JsonError, RecursionError) as error:
+        raise Invalid(f"{what} is not valid JSON: {error}") from None
+
+
+def _key(request: web.Request, name: str) -> str | None:
+    key = _parse(request.query.get(name, "null").encode(), name)
+    if key is not None and not isinstance(key, str):
+        raise Invalid(f"{name} must be a JSON string")
+    return key

@@ -1,0 +1,136 @@
+"""What every HTTP API shares: the login, error replies, and reading of bodies."""
+
+import logging
+from collections.abc import Callable, Mapping
+from typing import Any
+from urllib.parse import parse_qsl, urlsplit
+
+from aiohttp import BasicAuth, web
+from aiohttp.typedefs import Handler
+
+from tidemill.auth.access import Forbidden, Principal, Unauthenticated
+from tidemill.auth.users import Users
+from tidemill.documents import errors
+from tidemill.store import CollectionGone, StoreUnavailable
+from tidemill.values.json import JsonError, dumps, loads
+
+log = logging.getLogger(__name__)
+
+MAX_REQUEST_BYTES = 100 << 20
+MAX_FORM_FIELDS = 1000
+
+PRINCIPAL = web.RequestKey("principal", Principal)
+
+# Turns a failure into the API's own error reply, given the HTTP status that usually fits it.
+ErrorReply = Callable[[Exception, int], web.StreamResponse]
+
+_STATUSES: Mapping[type[Exception], int] = {
+    Unauthenticated: 401,
+    Forbidden: 403,
+    errors.NotFound: 404,
+    errors.KeyspaceNotFound: 404,
+    CollectionGone: 404,
+    errors.CasMismatch: 409,
+    errors.Exists: 409,
+    errors.Locked: 423,
+    errors.TooLarge: 413,
+    errors.DocumentError: 400,
+    UnicodeError: 400,
+    StoreUnavailable: 503,
+}
+
+
+def status_of(error: Exception) -> int:
+    """An exception of an API's own names its status in an `http_status` attribute."""
+    if isinstance(error, web.HTTPException):
+        return error.status
+    usual = next((status for kind, status in _STATUSES.items() if isinstance(error, kind)), 500)
+    return getattr(error, "http_status", usual)
+
+
+def message_of(error: Exception) -> str:
+    return (error.text or error.reason) if isinstance(error, web.HTTPException) else str(error)
+
+
+def application(users: Users, error_reply: ErrorReply) -> web.Application:
+    """An application in which every route needs a login. Handlers check rights with `principal(request)`."""
+
+    @web.middleware
+    async def guard(request: web.Request, handler: Handler) -> web.StreamResponse:
+        try:
+            if PRINCIPAL not in request:
+                request[PRINCIPAL] = await _log_in(users, request)
+            return await handler(request)
+        except ConnectionError:
+            raise
+        except Exception as error:
+            status = status_of(error)
+            if status == 500 and not hasattr(error, "http_status"):
+                log.exception("%s %s failed", request.method, request.path)
+            if request.writer.output_size:
+                raise
+            reply = error_reply(error, status)
+            if isinstance(error, web.HTTPMethodNotAllowed):
+                reply.headers["Allow"] = error.headers["Allow"]
+            if status == 401:
+                reply.headers["WWW-Authenticate"] = 'Basic realm="Tidemill"'
+            return reply
+
+    return web.Application(middlewares=[guard], client_max_size=MAX_REQUEST_BYTES)
+
+
+async def _log_in(users: Users, request: web.Request) -> Principal:
+    # A browser repeats a remembered login even on requests that another site's page makes.
+    if (origin := request.headers.get("Origin")) and urlsplit(origin).netloc != request.host:
+        raise Forbidden("Requests from other web sites are refused")
+    try:
+        login = BasicAuth.decode(request.headers.get("Authorization", ""), encoding="utf-8")
+    except ValueError:
+        raise Unauthenticated("This request needs a user name and password") from None
+    return await users.log_in(login.login, login.password)
+
+
+def principal(request: web.Request) -> Principal:
+    return request[PRINCIPAL]
+
+
+def json_reply(value: Any, status: int = 200) -> web.Response:
+    return web.Response(body=dumps(value), status=status, content_type="application/json")
+
+
+async def read_json(request: web.Request) -> Any:
+    """The body as JSON, whatever its Content-Type."""
+    try:
+        return loads(await request.read())
+    except (JsonError, RecursionError) as error:
+        raise errors.Invalid(f"The request's body is not valid JSON: {error}") from None
+
+
+async def read_form(request: web.Request) -> dict[str, bytes]:
+    """The fields of a URL-encoded body. Values stay bytes, as a document's body may be binary."""
+    try:
+        text = (await request.read()).decode("latin-1")
+        fields = parse_qsl(text, keep_blank_values=True, encoding="latin-1", max_num_fields=MAX_FORM_FIELDS)
+    except ValueError as error:
+        raise errors.Invalid(f"The request's form is not valid: {error}") from None
+    return {name: value.encode("latin-1") for name, value in fields}
+
+
+def integer(
+    fields: Mapping[str, str] | Mapping[str, bytes], name: str, default: int, low: int, high: int
+) -> int:
+    try:
+        number = int(fields.get(name, default))
+        if low <= number <= high:
+            return number
+    except ValueError:
+        pass
+    raise errors.Invalid(f"{name} must be a whole number from {low} to {high}")
+
+
+def boolean(fields: Mapping[str, str] | Mapping[str, bytes], name: str, default: bool = False) -> bool:
+    value = fields.get(name, str(default))
+    text = (value.decode() if isinstance(value, bytes) else value).lower()
+    if text not in ("true", "false", "1", "0"):
+        raise errors.Invalid(f"{name} must be true or false")
+    return text in ("true", "1")

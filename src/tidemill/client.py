@@ -1,0 +1,154 @@
+"""A blocking HTTP client for a server's management port, behind which every API can be reached.
+
+A running server leaves a login in a file that only its owner can read, so that the same user's
+commands on that machine need no password.
+"""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+import httpx
+import msgspec
+import platformdirs
+import psutil
+
+from tidemill.documents.catalog import Keyspace
+
+
+class ClientError(Exception):
+    """The server could not be reached, or refused. `body` is its reply, parsed if it was JSON."""
+
+    def __init__(self, message: str, status: int = 0, body: Any = None) -> None:
+        super().__init__(message)
+        self.status, self.body = status, body
+
+
+class LocalLogin(msgspec.Struct):
+    url: str
+    user: str
+    password: str
+    pid: int = msgspec.field(default_factory=os.getpid)
+
+
+def _logins_folder() -> Path:
+    return platformdirs.user_state_path("tidemill") / "servers"
+
+
+@contextmanager
+def published(login: LocalLogin) -> Iterator[None]:
+    _logins_folder().mkdir(mode=0o700, parents=True, exist_ok=True)
+    path = _logins_folder() / f"{httpx.URL(login.url).port}.json"
+    draft = path.with_suffix(".draft")
+    draft.write_bytes(msgspec.json.encode(login))
+    draft.replace(path)
+    try:
+        yield
+    finally:
+        path.unlink(missing_ok=True)
+
+
+def local_logins() -> list[LocalLogin]:
+    """The logins of this user's running servers."""
+    found = [
+        msgspec.json.decode(path.read_bytes(), type=LocalLogin) for path in _logins_folder().glob("*.json")
+    ]
+    return [login for login in found if psutil.pid_exists(login.pid)]
+
+
+def collection_path(keyspace: Keyspace | str) -> str:
+    names = Keyspace.parse(keyspace) if isinstance(keyspace, str) else keyspace
+    return "/pools/default/buckets/{}/scopes/{}/collections/{}".format(
+        *(quote(name, safe="") for name in names)
+    )
+
+
+def document_path(keyspace: Keyspace | str, key: str) -> str:
+    # Dots are escaped too, or a key of ".." would climb out of the path.
+    return f"{collection_path(keyspace)}/docs/{quote(key, safe='').replace('.', '%2E')}"
+
+
+class Client:
+    def __init__(self, url: str, user: str, password: str) -> None:
+        self.url, self.user, self.password = url, user, password
+        self.http = httpx.Client(
+            base_url=url,
+            auth=(user, password),
+            timeout=None,
+            trust_env=False,
+            verify=url.startswith("https:"),
+        )
+
+    def close(self) -> None:
+        self.http.close()
+
+    @contextmanager
+    def stream(self, method: str, path: str, **options: Any) -> Iterator[httpx.Response]:
+        """A successful reply, with its body still to be read. The options are httpx's."""
+        try:
+            with self.http.stream(method, path, **options) as reply:
+                if reply.is_error:
+                    reply.read()
+                    body = _body(reply)
+                    raise ClientError(_reason(body) or reply.reason_phrase, reply.status_code, body)
+                yield reply
+        except httpx.TransportError as error:
+            raise ClientError(f"No answer from {self.url} ({error}). Is `tidemill serve` running?") from None
+
+    def call(self, method: str, path: str, **options: Any) -> Any:
+        """The body of a successful reply, parsed if it is JSON."""
+        with self.stream(method, path, **options) as reply:
+            reply.read()
+            return _body(reply)
+
+    def ensure(self, keyspace: Keyspace | str) -> None:
+        """Create whatever is missing of a collection, its scope and its bucket."""
+        bucket, scope, collection = Keyspace.parse(keyspace) if isinstance(keyspace, str) else keyspace
+        path = "/pools/default/buckets"
+        if bucket not in [known["name"] for known in self.call("GET", path)]:
+            self.call("POST", path, data={"name": bucket})
+        path += f"/{quote(bucket, safe='')}/scopes"
+        scopes = {known["name"]: known["collections"] for known in self.call("GET", path)["scopes"]}
+        if scope not in scopes:
+            self.call("POST", path, data={"name": scope})
+        if collection not in [known["name"] for known in scopes.get(scope, [])]:
+            self.call("POST", f"{path}/{quote(scope, safe='')}/collections", data={"name": collection})
+
+    def put(self, keyspace: Keyspace | str, key: str, value: Any, *, expiry: int = 0) -> None:
+        """Store bytes as they are, and any other value as JSON."""
+        body = value if isinstance(value, bytes) else msgspec.json.encode(value)
+        form = f"expiry={expiry:d}&value={quote(body, safe='')}"
+        self.call("POST", document_path(keyspace, key), content=form)
+
+    def get(self, keyspace: Keyspace | str, key: str) -> Any:
+        """The document's value (bytes if it is not JSON), or None if there is no such document."""
+        try:
+            found = self.call("GET", document_path(keyspace, key))
+        except ClientError as error:
+            if error.status == 404 and str(error).startswith("Document"):
+                return None
+            raise
+        return (
+            msgspec.json.decode(found["json"]) if "json" in found else msgspec.convert(found["base64"], bytes)
+        )
+
+    def delete(self, keyspace: Keyspace | str, key: str) -> None:
+        self.call("DELETE", document_path(keyspace, key))
+
+
+def _body(reply: httpx.Response) -> Any:
+    is_json = "json" in reply.headers.get("Content-Type", "")
+    return msgspec.json.decode(reply.content) if is_json and reply.content else reply.text
+
+
+def _reason(body: Any) -> str:
+    """The cause, from any of the APIs' error replies."""
+    if isinstance(body, list):
+        return "; ".join(map(_reason, body))
+    if not isinstance(body, dict):
+        return str(body)
+    field = next((name for name in ("msg", "reason", "description", "errors", "error") if name in body), None)
+    return _reason(body[field] if field else list(body.values()))

@@ -1,0 +1,113 @@
+"""The one function that wires a server together. The command line, tests and embedders all call it."""
+
+import asyncio
+import secrets
+from collections.abc import AsyncIterator, Callable, Coroutine
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from aiohttp import web
+
+from tidemill.api.couchbase import management
+from tidemill.api.couchbase.documents import DocumentApi
+from tidemill.api.web import application
+from tidemill.auth.users import Users
+from tidemill.documents.database import Database
+from tidemill.documents.sweeper import Sweeper
+from tidemill.ports import Ports
+from tidemill.store import Clock
+from tidemill.store.sqlite import SqliteStore
+
+SHUTDOWN_GRACE_SECONDS = 2
+
+
+class StartupError(Exception):
+    """The server cannot start, for the reason in the message."""
+
+
+@dataclass(frozen=True)
+class Options:
+    data: Path
+    host: str = "127.0.0.1"
+    port_offset: int = 0
+    password: str | None = None  # for a new store; without it one is generated
+
+
+@dataclass(frozen=True)
+class Server:
+    ports: Ports
+    generated_password: str | None
+    users: Users
+    database: Database
+    sweeper: Sweeper
+
+
+@asynccontextmanager
+async def serve(options: Options) -> AsyncIterator[Server]:
+    """Run a server for as long as the block does. Parts stop in the reverse of the order they start in."""
+    ports = Ports.with_offset(options.port_offset)
+    async with AsyncExitStack() as parts:
+        store = SqliteStore(options.data, Clock())
+        parts.push_async_callback(store.close)
+        users = await Users.open(store)
+        database = await Database.open(store)
+        sweeper = Sweeper(database)
+        await parts.enter_async_context(_running(sweeper.run()))
+
+        # Each of these has a port of its own, and is also served under /_p/NAME/ on the management port.
+        services: dict[str, tuple[int, Callable[[], web.Application]]] = {}
+
+        admin = application(users, management.error_reply)
+        admin.add_routes(management.ManagementApi(database, ports).routes())
+        admin.add_routes(DocumentApi(database).routes())
+        listeners: dict[int, Callable[[], asyncio.BaseProtocol]] = {}
+        for name, (port, build) in services.items():
+            admin.add_subapp(f"/_p/{name}/", build())
+            listeners[port] = await parts.enter_async_context(_http(build()))
+        listeners[ports.management] = await parts.enter_async_context(_http(admin))
+
+        # Every port is bound before a password is made, so that a start that fails cannot lose one.
+        sockets = [await _bind(parts, options.host, port, protocol) for port, protocol in listeners.items()]
+        password = options.password or secrets.token_urlsafe(12)
+        generated = await users.create_first(password) and not options.password
+        for socket in sockets:
+            await socket.start_serving()
+        yield Server(ports, password if generated else None, users, database, sweeper)
+
+
+@asynccontextmanager
+async def _running(work: Coroutine[Any, Any, None]) -> AsyncIterator[None]:
+    task = asyncio.create_task(work)
+    try:
+        yield
+    finally:
+        task.cancel()
+        await asyncio.wait([task])
+
+
+@asynccontextmanager
+async def _http(app: web.Application) -> AsyncIterator[Callable[[], asyncio.BaseProtocol]]:
+    runner = web.AppRunner(app, access_log=None, shutdown_timeout=SHUTDOWN_GRACE_SECONDS)
+    await runner.setup()
+    try:
+        assert runner.server is not None
+        yield runner.server
+    finally:
+        await runner.cleanup()
+
+
+async def _bind(
+    parts: AsyncExitStack, host: str, port: int, protocol: Callable[[], asyncio.BaseProtocol]
+) -> asyncio.Server:
+    try:
+        socket = await asyncio.get_running_loop().create_server(
+            protocol, host, port, backlog=1024, start_serving=False
+        )
+    except (OSError, OverflowError) as error:
+        raise StartupError(
+            f"Cannot listen on {host} port {port}: {error}. Free the port, or move all with --port-offset."
+        ) from None
+    parts.callback(socket.close)
+    return socket

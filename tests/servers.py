@@ -1,0 +1,86 @@
+"""Real servers in processes of their own, for tests and benchmarks."""
+
+import os
+import random
+import signal
+import socket
+import subprocess
+import sys
+import time
+from contextlib import ExitStack
+
+from tidemill.client import Client
+from tidemill.ports import Ports
+
+USER, PASSWORD = "Administrator", "password"
+
+
+def free_port_offset():
+    """An offset whose ports are all free, and below those that the system hands to outgoing connections."""
+    while True:
+        offset = random.SystemRandom().randrange(4000, 21000)
+        try:
+            with ExitStack() as sockets:
+                for port in Ports.with_offset(offset):
+                    sockets.enter_context(socket.create_server(("127.0.0.1", port)))
+        except OSError:
+            continue
+        return offset
+
+
+def eventually(read, expected=True, seconds=30):
+    """Wait until `read()` equals the expected value."""
+    deadline = time.monotonic() + seconds
+    while (found := read()) != expected and time.monotonic() < deadline:
+        time.sleep(0.02)
+    assert found == expected
+
+
+class ServerProcess:
+    """`tidemill serve` on a data folder. It can be stopped, killed and started again."""
+
+    def __init__(self, folder, *arguments, env=None):
+        self.folder, self.data, self.arguments = folder, folder / "data", arguments
+        self.offset = free_port_offset()
+        self.ports = Ports.with_offset(self.offset)
+        self.url = f"http://127.0.0.1:{self.ports.management}"
+        self.env = os.environ | {
+            "TIDEMILL_PASSWORD": PASSWORD,
+            "TIDEMILL_PORT_OFFSET": str(self.offset),
+            "XDG_STATE_HOME": str(folder / "state"),
+            **(env or {}),
+        }
+        self.client = Client(self.url, USER, PASSWORD)
+        self.log = folder / "server.log"
+        self.process = None
+
+    def start(self):
+        self.folder.mkdir(parents=True, exist_ok=True)
+        command = [sys.executable, "-m", "tidemill", "serve", "--data", str(self.data), *self.arguments]
+        with self.log.open("a") as log:
+            self.process = subprocess.Popen(
+                command, env=self.env, stdout=subprocess.PIPE, stderr=log, text=True
+            )
+        assert "ready" in self.process.stdout.readline(), self.log.read_text()
+        return self
+
+    def stop(self, how=signal.SIGTERM):
+        self.process.send_signal(how)
+        self.process.communicate(timeout=60)
+        return self.process.returncode
+
+    def kill(self):
+        self.stop(signal.SIGKILL)
+
+    def run(self, *arguments, **options):
+        """Run a `tidemill` command against this server."""
+        command = [sys.executable, "-m", "tidemill", *map(str, arguments)]
+        return subprocess.run(command, env=self.env, capture_output=True, text=True, **options)
+
+    def __enter__(self):
+        return self.start()
+
+    def __exit__(self, *_):
+        self.client.close()
+        if self.process.poll() is None:
+            self.stop()
