@@ -26,7 +26,7 @@ class JsonFile:
         for name in _TABLE_OPTIONS:
             if getattr(options, name) is not None:
                 raise FileError(f"--{name} is for delimited files, and this file is JSON")
-        self._key = KeyTemplate(options.key) if options.key is not None else None
+        self.key = KeyTemplate(options.key) if options.key is not None else None
         self.rows = sum(1 for _ in self._values())
         sample = self._sample()
         self.notes = _wrapper_notes(sample[0][1]) if self.rows == len(sample) == 1 else []
@@ -79,7 +79,7 @@ class JsonFile:
         if "\n" in text:
             body = msgspec.json.format(body, indent=-1)
             fields = split_object(body)
-        key = self._key.render(lambda path: _plain_text(_find(fields, path))) if self._key else None
+        key = self.key.render(lambda path: _plain_text(_find(fields, path))) if self.key else None
         rewrite = bool(self.columns) or EXTRAS_FIELD in fields
         if key is None and (key := _plain_text(fields.get(KEY_FIELD))):
             del fields[KEY_FIELD]

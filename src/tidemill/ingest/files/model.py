@@ -6,6 +6,7 @@ from typing import Annotated, Literal, TypeAlias
 
 import msgspec
 
+from tidemill.documents.errors import Invalid
 from tidemill.values.json import Json
 
 Format: TypeAlias = Literal["csv", "json", "jsonl"]
@@ -15,7 +16,7 @@ Character: TypeAlias = Annotated[str, msgspec.Meta(min_length=1, max_length=1)]
 QUOTED_VALUE_CHARS = 60
 
 
-class FileError(ValueError):
+class FileError(Invalid):
     """The file as a whole cannot be read as asked. The message names the cause."""
 
 

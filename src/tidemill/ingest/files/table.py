@@ -41,8 +41,8 @@ class Table:
             raise FileError(
                 "This file is an export, which fixes its keys and types: leave out --key and --type"
             )
-        self._key = KeyTemplate(options.key) if options.key is not None else None
-        fields = self._key.fields if self._key else []
+        self.key = KeyTemplate(options.key) if options.key is not None else None
+        fields = self.key.fields if self.key else []
         self._key_columns = {field: names.index(find_column(field, names)) for field in fields}
         declared = {find_column(name, names): kind for name, kind in options.types.items()}
 
@@ -154,12 +154,12 @@ class Table:
 
     def _keys(self, by_column: list[Sequence[str]], faults: dict[int, str]) -> list[str | None]:
         keys: list[str | None] = [None] * len(by_column[0])
-        if self._key is None:
+        if self.key is None:
             return keys
         needed = [by_column[index] for index in self._key_columns.values()]
         for index, cells in enumerate(zip(*needed, strict=True)):
             try:
-                keys[index] = self._key.render(dict(zip(self._key_columns, cells, strict=True)).get)
+                keys[index] = self.key.render(dict(zip(self._key_columns, cells, strict=True)).get)
             except ValueError as error:
                 faults.setdefault(index, str(error))
         return keys
