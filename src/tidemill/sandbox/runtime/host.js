@@ -1,0 +1,43 @@
+// The sandbox's side of its border. Programs import this module as "./host.js".
+// Only strings and numbers cross: any object from outside would lead to the outside's globals.
+
+const { parse, stringify } = JSON;
+let askOutside, program, next;
+
+// A stack trace's call sites are objects from outside, so nothing here may ask for them.
+Object.defineProperty(Error, "prepareStackTrace", { value: undefined, writable: false, configurable: false });
+Object.defineProperty(globalThis, "Error", { value: Error, writable: false, configurable: false });
+delete globalThis.WebAssembly;
+delete globalThis.SharedArrayBuffer;
+
+// A time limit applies only to a script, and a script can reach only globals.
+Object.defineProperty(globalThis, "__tidemill", {
+  value() {
+    const step = next;
+    next = undefined;
+    const result = step();
+    return typeof result === "number" ? result : [stringify({ reply: result[0] }), ...result.slice(1)];
+  },
+});
+
+export function connect(outside, methods) {
+  askOutside = outside;
+  program = methods;
+}
+
+export function prepare(method, header, ...parts) {
+  next = () => program[method](parse(header).request, parts);
+}
+
+/** Ask the server, and wait for its answer: the header, then the other parts. */
+export function ask(name, request, ...parts) {
+  const answer = [];
+  try {
+    askOutside((part) => answer.push(part), stringify({ ask: name, request }), ...parts);
+  } catch {
+    // What was thrown comes from outside. Only a full stack makes it throw.
+    throw new RangeError("Maximum call stack size exceeded");
+  }
+  answer[0] = parse(answer[0]);
+  return answer;
+}

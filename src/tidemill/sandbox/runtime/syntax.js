@@ -1,0 +1,38 @@
+// Compiles scripts without running them. Only V8's inspector tells where a syntax error is.
+
+import { Session } from "node:inspector/promises";
+import { stripTypeScriptTypes } from "node:module";
+
+function withoutTypes(source) {
+  try {
+    return { source: stripTypeScriptTypes(source) };
+  } catch (stripping) {
+    let message = stripping.message;
+    try {
+      stripTypeScriptTypes(source, { mode: "transform" });
+    } catch (transforming) {
+      message = transforming.message; // this one says where
+    }
+    const [, line = 1, column = 1] = /\.ts:(\d+):(\d+)\s*$/.exec(message) ?? [];
+    return { error: [message.split(/\n| at file:/)[0], Number(line), Number(column)] };
+  }
+}
+
+const session = new Session();
+session.connect();
+await session.post("Runtime.enable");
+
+async function check(text, prefix, typescript) {
+  const { source, error } = typescript ? withoutTypes(text) : { source: text };
+  if (error) return { error };
+  const request = { expression: prefix + source, sourceURL: "", persistScript: false };
+  const { exceptionDetails: fault } = await session.post("Runtime.compileScript", request);
+  if (!fault) return { source };
+  const column = fault.columnNumber + 1 - (fault.lineNumber === 0 ? prefix.length : 0);
+  return { error: [fault.exception.description.split("\n")[0], fault.lineNumber + 1, column] };
+}
+
+const { source, prefix, typescript } = await new Response(Deno.stdin.readable).json();
+const answer = new Blob([JSON.stringify(await check(source, prefix, typescript))]);
+await answer.stream().pipeTo(Deno.stdout.writable);
+Deno.exit(0);
