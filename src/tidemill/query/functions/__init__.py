@@ -8,7 +8,24 @@ from tidemill.query.functions.table import FUNCTIONS, Context, Function, Functio
 
 __all__ = ["Context", "Function", "FunctionError", "functions", "lookup"]
 
-FAMILIES = ("operators", "arithmetic", "patterns")
+FAMILIES = (
+    "operators",
+    "arithmetic",
+    "numbers",
+    "strings",
+    "patterns",
+    "tokens",
+    "dates",
+    "durations",
+    "arrays",
+    "objects",
+    "object_paths",
+    "conditionals",
+    "conversions",
+    "codecs",
+    "vectors",
+    "system",
+)
 
 
 @cache

@@ -2,7 +2,15 @@
 
 from collections.abc import Iterator
 
-from tidemill.query.functions.table import Anything, Array, Present, Valued, scalar
+from tidemill.query.functions.table import (
+    MAX_CHARACTERS,
+    Anything,
+    Array,
+    Present,
+    Valued,
+    check_size,
+    scalar,
+)
 from tidemill.values.collation import MISSING, Missing, compare, equal, group_key, truth
 from tidemill.values.json import Json
 
@@ -70,7 +78,7 @@ def negation(condition: Valued) -> bool:
 def member(value: Present, array: Array) -> bool | Missing | None:
     if value is None:
         return None if array else False
-    if value in array and group_key(value) in map(group_key, array):  # The first test is quick but lax.
+    if value in array if type(value) is str else group_key(value) in map(group_key, array):
         return True
     return None if None in array else MISSING if MISSING in array else False
 
@@ -124,7 +132,19 @@ def array_of(*values: Anything) -> Array:
 
 @scalar("concat")
 def concat(first: str, second: str, *more: str) -> str:
-    return "".join((first, second, *more))
+    text = "".join((first, second, *more))
+    check_size(len(text), MAX_CHARACTERS, "CONCAT")
+    return text
+
+
+@scalar("is_distinct_from", "isdistinctfrom")
+def is_distinct_from(left: Anything, right: Anything) -> bool:
+    return not equal(left, right)
+
+
+@scalar("is_not_distinct_from", "isnotdistinctfrom")
+def is_not_distinct_from(left: Anything, right: Anything) -> bool:
+    return equal(left, right)
 
 
 @scalar("is_missing", "ismissing")

@@ -11,6 +11,7 @@ such an argument is MISSING, and otherwise NULL.
 """
 
 import inspect
+import random
 import time
 import types
 import typing
@@ -40,6 +41,7 @@ Valued: TypeAlias = Annotated[Any, _VALUED]
 Present: TypeAlias = Annotated[Any, _VALUED | {types.NoneType}]
 Anything: TypeAlias = Annotated[Any, _VALUED | {types.NoneType, Missing}]
 
+Option = TypeVar("Option", str, bool)
 Body = TypeVar("Body", bound=Callable[..., Any])
 
 
@@ -59,6 +61,7 @@ class Context:
     user: str = ""
     warnings: dict[int, str] = field(default_factory=dict)
     """The first message for each warning code."""
+    seeded: dict[int, random.Random] = field(default_factory=dict)
 
     def warn(self, code: int, message: str) -> None:
         self.warnings.setdefault(code, message)
@@ -113,6 +116,12 @@ def check_size(size: float, limit: int, name: str) -> None:
     """Refuse a result before it is built."""
     if size > limit:
         raise FunctionError(f"Out of range evaluating {name}(): the limit is {limit:,}.", RANGE_ERROR)
+
+
+def option(options: Object | None, name: str, default: Option) -> Option:
+    """A field of a function's options. One of another type than its default counts as absent."""
+    value = options.get(name) if options else None
+    return value if isinstance(value, type(default)) else default
 
 
 def _types(annotation: Any) -> frozenset[type]:

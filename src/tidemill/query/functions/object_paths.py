@@ -1,0 +1,192 @@
+"""Functions that name the nested parts of an object by paths such as `a.b[2].c`."""
+
+import re
+from collections.abc import Callable, Iterator
+from typing import NamedTuple, TypeAlias
+
+from tidemill.query.functions.objects import pair
+from tidemill.query.functions.operators import array_slice, element, field
+from tidemill.query.functions.patterns import literal_pattern, regex
+from tidemill.query.functions.table import Anything, Array, FunctionError, Object, option, scalar
+from tidemill.values.collation import MISSING
+from tidemill.values.json import Json
+
+_NEEDS_QUOTES = re.compile(r"[ \t.`]")
+_SEGMENT = re.compile(r"(?:`[^`]*+`|[^.])++")
+_STEP = re.compile(
+    r"""(?:^|\.) \s*+ (?: (?P<name>[^\W\d][\w$]*+) | `(?P<quoted>[^`]*+)`(?P<any_case>i)? ) \s*+
+      | \[ (?: (?P<index>-?\d{1,18}) | (?P<start>\d{0,18}):(?P<end>\d{0,18}) | \* ) \]""",
+    re.VERBOSE,
+)
+
+
+class _Place(NamedTuple):
+    path: str
+    name: str
+    value: Json
+    is_field: bool
+    separator: str = "."
+    """What comes between this path and the name of a field below it."""
+
+
+def _is_composite(value: Json) -> bool:
+    return type(value) in (dict, list)
+
+
+def _children(place: _Place, subscript: str, quote_all: bool = False) -> Iterator[_Place]:
+    """The places one step down. An element is written `[n]`, `[]` or, before a name, `[*]`."""
+    if type(place.value) is dict:
+        for name, value in place.value.items():
+            step = (
+                "`" + name.replace("`", r"\u0060") + "`" if quote_all or _NEEDS_QUOTES.search(name) else name
+            )
+            path = place.path + place.separator + step if place.path else step
+            yield _Place(path, name, value, True, place.separator)
+    elif type(place.value) is list:
+        for index, value in enumerate(place.value):
+            step = {"number": f"[{index}]", "empty": "[]"}.get(subscript, "")
+            separator = "." if step else "[]." if quote_all else "[*]."
+            yield _Place(place.path + step, place.name + step, value, False, separator)
+
+
+def _places(place: _Place, subscript: str, quote_all: bool) -> Iterator[_Place]:
+    for child in _children(place, subscript, quote_all):
+        yield child
+        yield from _places(child, subscript, quote_all)
+
+
+def _path_test(options: Object | None) -> Callable[[str], bool]:
+    pattern = option(options, "pattern", "")
+    if not pattern:
+        return lambda path: True
+    pattern = pattern if option(options, "regex", True) else literal_pattern(pattern)
+    compiled = regex("(?i)" + pattern if option(options, "ignorecase", False) else pattern)
+    matches = compiled.fullmatch if option(options, "exact", False) else compiled.search
+    if option(options, "patternspace", "path") == "field":
+        return lambda path: any(map(matches, _SEGMENT.findall(path)))
+    return lambda path: matches(path) is not None
+
+
+@scalar("object_paths")
+def paths(source: Object | Array, options: Object | None = None) -> Array:
+    for_index = option(options, "index", False)
+    composites = option(options, "composites", True) and not for_index
+    subscript = "number" if option(options, "arraysubscript", True) and not for_index else "star"
+    matches = _path_test(options)
+    found = [
+        place.path
+        for place in _places(_Place("", "", source, False), subscript, for_index)
+        if (place.is_field if composites else not _is_composite(place.value)) and matches(place.path)
+    ]
+    return sorted(set(found) if option(options, "unique", True) else found)
+
+
+@scalar("object_pairs_nested")
+def nested_pairs(source: Object | Array, options: Object | None = None) -> Array:
+    for_index = option(options, "index", False)
+    composites = option(options, "composites", False) and not for_index
+    by_name = option(options, "report", "path") == "field"
+    matches = _path_test(options)
+    found = [
+        pair(place.name if by_name else place.path, place.value, None if for_index else options)
+        for place in _places(_Place("", "", source, False), "empty" if for_index else "number", for_index)
+        if (composites or not _is_composite(place.value)) and matches(place.path)
+    ]
+    return sorted(found, key=lambda entry: entry["name"])
+
+
+@scalar("object_filter")
+def filtered(source: Object | Array, options: Object | None = None) -> Anything:
+    composites = option(options, "composites", True)
+    subscript = "number" if option(options, "arraysubscript", True) else "star"
+    matches = _path_test(options)
+
+    def kept(place: _Place) -> Json:
+        if (place.is_field if composites else not _is_composite(place.value)) and matches(place.path):
+            return place.value
+        found = [
+            (child.name, v) for child in _children(place, subscript) if (v := kept(child)) is not MISSING
+        ]
+        return (dict(found) if type(place.value) is dict else [value for _, value in found]) or MISSING
+
+    return kept(_Place("", "", source, False)) or None
+
+
+class _AnyCase(str):
+    """A field name that matches in any letter case."""
+
+
+_Step: TypeAlias = str | int | slice
+
+
+def _steps(path: str) -> list[_Step] | None:
+    steps: list[_Step] = []
+    position = 0
+    while position < len(path):
+        if (found := _STEP.match(path, position)) is None:
+            return None
+        position = found.end()
+        if (name := found["name"] or found["quoted"]) is not None:
+            steps.append(_AnyCase(name) if found["any_case"] else name)
+        elif found["index"]:
+            steps.append(int(found["index"]))
+        else:
+            steps.append(slice(int(found["start"] or 0), int(found["end"]) if found["end"] else None))
+    return steps
+
+
+def _spelt(source: Json, name: str) -> str:
+    if type(name) is _AnyCase and type(source) is dict:
+        return next((found for found in sorted(source) if found.lower() == name.lower()), str(name))
+    return str(name)
+
+
+def _follow(value: Json, steps: list[_Step]) -> Json:
+    for position, step in enumerate(steps):
+        if isinstance(step, str):
+            value = field(value, _spelt(value, step))
+        elif isinstance(step, int):
+            value = element(value, step)
+        elif type(value) is not list:
+            return MISSING
+        elif step == slice(0, None):
+            return [_follow(each, steps[position + 1 :]) for each in value]
+        else:
+            value = array_slice(value, step.start, step.stop)
+    return value
+
+
+@scalar("object_field")
+def field_at(source: Object, path: str) -> Anything:
+    steps = _steps(path)
+    return _follow(source, steps) if steps else None
+
+
+def _without(value: Json, steps: list[_Step]) -> Json:
+    step, *rest = steps
+    if isinstance(step, str):
+        name = _spelt(value, step)
+        if type(value) is not dict or name not in value:
+            return value
+        return (
+            value | {name: _without(value[name], rest)}
+            if rest
+            else {n: v for n, v in value.items() if n != name}
+        )
+    if type(value) is not list:
+        return value
+    chosen = range(len(value))[step if isinstance(step, slice) else slice(step, step + 1 or None)]
+    if rest:
+        return [_without(each, rest) if index in chosen else each for index, each in enumerate(value)]
+    return [each for index, each in enumerate(value) if index not in chosen]
+
+
+@scalar("object_remove_fields")
+def remove_fields(source: Object, path: str | Array, *more: str | Array) -> Object | None:
+    for each in (p for given in (path, *more) for p in (given if isinstance(given, list) else [given])):
+        if type(each) is not str:
+            return None
+        if (steps := _steps(each)) is None:
+            raise FunctionError(f"Invalid field path {each!r} in OBJECT_REMOVE_FIELDS().")
+        source = _without(source, steps) if steps else source
+    return source
