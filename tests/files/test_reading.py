@@ -121,7 +121,7 @@ def test_a_file_without_a_header():
     assert Read(ranges).documents[0] == {"column1": "1.0.0.0", "column2": "1.0.0.255", "column3": "AU"}
     read = Read(ranges, columns=["first", "last", "country"], key="{country}::{first}")
     assert [record.key for record in read.records] == ["AU::1.0.0.0", "CN::1.0.1.0"]
-    assert len(Read("ann,red\nbob,blue\n", columns=["name", "colour"]).documents) == 2
+    assert len(Read("ann,\nbob,blue\ncy,red\n", columns=["name", "colour"]).documents) == 3
 
 
 @pytest.mark.parametrize(
@@ -134,6 +134,8 @@ def test_a_file_without_a_header():
         ("name\nann\nbob; jr\ncy\n", {"name": "ann"}),
         ("a;b\n1,5;2,5\n3,5;4,5\n", {"a": 1.5, "b": 2.5}),
         ('size\tnote\n1\t"big" one\n2\t"tall\n', {"size": 1, "note": '"big" one'}),
+        ("My list,\nname,city\nann,Rome\nbob,Oslo\n", {"name": "ann", "city": "Rome"}),
+        pytest.param("\n" * 400 + "a;b\n1;2\n", {"a": 1, "b": 2}, id="far down"),
         ("a,b,c\nx,,\ny,1,2\nz,3,4\n", {"a": "x"}),
     ],
 )

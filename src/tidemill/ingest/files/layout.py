@@ -38,22 +38,25 @@ class Layout:
 
 def find_layout(text: Text, options: Options, notes: list[str]) -> Layout:
     skip = options.skip or 0
-    lines = list(islice(chain.from_iterable(text.lines()), skip, skip + SAMPLE_LINES))
+    remaining = islice(chain.from_iterable(text.lines()), skip, None)
+    lines = list(islice(filter(str.strip, remaining), SAMPLE_LINES))
     delimiter = options.delimiter
     if lines and lines[0].startswith(f"{exported.KEY_FIELD},"):
         delimiter = delimiter or ","
     if lines and (hint := _excel_hint(lines[0])):
         delimiter, skip, lines = delimiter or hint[1], skip + 1, lines[1:]
     dialect = _find_dialect(lines, delimiter, options)
-    sample = islice(chain.from_iterable(split_rows(text.lines(), dialect, skip=skip)), SAMPLE_LINES)
-    rows = [row for row in sample if row.broken or any(map(str.strip, row.cells))]
+    split = chain.from_iterable(split_rows(text.lines(), dialect, skip=skip))
+    rows = list(islice((row for row in split if row.broken or _filled(row)), SAMPLE_LINES))
     if not rows:
         raise FileError("The file has no rows")
     if exported.is_export_header(rows[0].cells) and options.header is not False and not options.columns:
         names = [exported.unguard(name) for name in rows[0].cells]
         return Layout(Dialect(dialect.delimiter, '"', False), names, rows[0], _last_line(rows[0]), None, True)
 
-    titles = _count_titles(rows) if options.skip is None else 0
+    titles = (
+        _count_titles(rows, bool(options.columns) or options.header is False) if options.skip is None else 0
+    )
     if titles:
         shown = ", ".join(quoted(row.text.strip()) for row in rows[:titles])
         notes.append(f"Skipped as a title above the table: {shown} (--skip 0 reads from the first line).")
@@ -118,7 +121,7 @@ def _votes(row: Row, below: list[Row]) -> tuple[int, int]:
     return words, values
 
 
-def _count_titles(rows: list[Row]) -> int:
+def _count_titles(rows: list[Row], headerless: bool) -> int:
     """How many of the first rows are a title, export details or group names, and not the table."""
     width = median_high(len(row.cells) for row in rows)
     filled = median_high(map(_filled, rows))
@@ -131,7 +134,8 @@ def _count_titles(rows: list[Row]) -> int:
         header_follows = not values and len(set(names)) == len(names) >= filled
         if row.broken and not set_apart:
             break
-        if len(row.cells) < width and (_filled(row) == 1 or set_apart or (words and header_follows)):
+        lone = _filled(row) == 1 and bool(row.cells[0].strip())
+        if len(row.cells) < width and (set_apart or (lone and not values) or (words and header_follows)):
             titles = index + 1
         elif header_follows and (
             (
@@ -139,7 +143,7 @@ def _count_titles(rows: list[Row]) -> int:
                 and len(set(_cells(row)) - {""}) < len(names)
                 and not _is_units(following, rows[index + 2 :])
             )
-            or (sparse and (set_apart or (_filled(row) == 1 and filled > 2)))
+            or (sparse and not headerless and (set_apart or lone))
         ):
             return index + 1
         elif not sparse and row.text[0] != "#" and len(row.cells) >= width:

@@ -42,9 +42,14 @@ def split_rows(
 ) -> Iterator[list[Row]]:
     """Rows from chunks of lines, after the first `skip` lines. With `partial`, a cut last row is dropped."""
     pending: list[str] = []
-    first_line, unclosed = 1, 0
+    first_line, unclosed, open_chars, added = 1, 0, 0, 0
     for chunk in chain(chunks, [None]):
-        lines = pending + (chunk or [])
+        lines = pending
+        lines += chunk or []
+        # An open quote is parsed again only once its text has doubled, so the work stays linear.
+        added += sum(map(len, chunk or []))
+        if chunk is not None and added < open_chars:
+            continue
         start = min(max(skip + 1 - first_line, 0), len(lines))
         rows: list[Row] = []
         while start < len(lines):
@@ -63,6 +68,7 @@ def split_rows(
             rows.append(Row(first_line + start, [], lines[start], broken=True))
             start += 1
         pending, first_line = lines[start:], first_line + start
+        open_chars, added = sum(map(len, pending)), 0
         if rows:
             yield rows
 
