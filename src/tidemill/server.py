@@ -12,6 +12,7 @@ from aiohttp import web
 
 from tidemill.api.couchbase import management
 from tidemill.api.couchbase.documents import DocumentApi
+from tidemill.api.couchbase.imports import ImportApi
 from tidemill.api.web import application
 from tidemill.auth.users import Users
 from tidemill.documents.database import Database
@@ -62,6 +63,7 @@ async def serve(options: Options) -> AsyncIterator[Server]:
         admin = application(users, management.error_reply)
         admin.add_routes(management.ManagementApi(database, ports).routes())
         admin.add_routes(DocumentApi(database).routes())
+        admin.add_routes(ImportApi(database).routes())
         listeners: dict[int, Callable[[], asyncio.BaseProtocol]] = {}
         for name, (port, build) in services.items():
             admin.add_subapp(f"/_p/{name}/", build())

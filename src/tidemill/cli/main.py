@@ -6,13 +6,18 @@ from typing import Annotated
 
 import typer
 
-from tidemill.cli import serve
+from tidemill.cli import documents, importing, serve
 from tidemill.cli.connection import Target
 from tidemill.client import ClientError
 from tidemill.documents.errors import DocumentError
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False)
 app.command()(serve.serve)
+app.command("import")(importing.import_file)
+app.command()(documents.export)
+app.command()(documents.get)
+app.command()(documents.put)
+app.command()(documents.delete)
 
 
 def _show_version(asked: bool) -> None:
@@ -44,5 +49,5 @@ def options(
 def main() -> None:
     try:
         app(prog_name="tidemill")
-    except (ClientError, DocumentError) as error:
+    except (ClientError, DocumentError, OSError, UnicodeError) as error:
         sys.exit(f"Error: {error}")
