@@ -20,7 +20,9 @@ LAST = -1
 
 Path = tuple[str | int, ...]
 
-_STEP = re.compile(r"\[(-1|[0-9]{1,18})\]|(?:^(?!\.)|(?<=.)\.)((?:`(?:[^`]|``)*+`|[^.`\[\]])++)", re.DOTALL)
+_STEP = re.compile(
+    r"\.?\[(-1|[0-9]{1,18})\]|(?:^(?!\.)|(?<=.)\.)((?:`(?:[^`]|``)*+`|[^.`\[\]])++)", re.DOTALL
+)
 _QUOTED = re.compile(r"`((?:[^`]|``)*+)`")
 _OPENERS = {
     ord("{"): msgspec.json.Decoder(dict[str, Raw]).decode,

@@ -1,20 +1,21 @@
-"""Buckets, scopes and collections over REST."""
+"""The cluster, its buckets, scopes and collections over REST."""
 
+import sys
 from typing import Any
 
 from aiohttp import web
 
+from tidemill.api.couchbase.bucket_settings import bucket_options, describe
+from tidemill.api.topology import COMPATIBLE_VERSION, bucket_config, manifest, services
 from tidemill.api.web import boolean, integer, json_reply, message_of, principal, read_form
 from tidemill.documents.catalog import DEFAULT, MAX_TTL_SECONDS, Bucket, Keyspace
 from tidemill.documents.database import Database
-from tidemill.documents.errors import Invalid, KeyspaceExists
+from tidemill.documents.errors import KeyspaceExists
 from tidemill.ports import Ports
 
 BUCKETS = "/pools/default/buckets"
 BUCKET = BUCKETS + "/{bucket}"
 COLLECTION = BUCKET + "/scopes/{scope}/collections/{collection}"
-
-COMPATIBLE_VERSION = "7.6.0-0000-enterprise"
 
 
 def error_reply(error: Exception, status: int) -> web.Response:
@@ -24,34 +25,16 @@ def error_reply(error: Exception, status: int) -> web.Response:
     name = {401: "unauthorized", 403: "forbidden", 404: "not_found", 409: "conflict"}.get(
         status, "bad_request"
     )
-    return json_reply({"error": "server_error" if status >= 500 else name, "reason": reason}, status)
+    # The SDKs take the message of a 400 from `errors`.
+    details = {"errors": {"_": reason}} if status == 400 else {}
+    return json_reply(
+        {"error": "server_error" if status >= 500 else name, "reason": reason} | details, status
+    )
 
 
 def keyspace_of(request: web.Request) -> Keyspace:
     names = request.match_info
     return Keyspace(names["bucket"], names.get("scope", DEFAULT), names.get("collection", DEFAULT))
-
-
-def manifest(bucket: Bucket) -> dict[str, Any]:
-    return {
-        "uid": f"{bucket.manifest_uid:x}",
-        "scopes": [
-            {
-                "name": scope_name,
-                "uid": f"{scope.uid:x}",
-                "collections": [
-                    {
-                        "name": name,
-                        "uid": "0" if name == DEFAULT else f"{record.uid:x}",
-                        "maxTTL": record.max_ttl,
-                        "history": record.history,
-                    }
-                    for name, record in scope.collections.items()
-                ],
-            }
-            for scope_name, scope in bucket.scopes.items()
-        ],
-    }
 
 
 class ManagementApi:
@@ -62,6 +45,8 @@ class ManagementApi:
         return [
             web.get("/pools", self.pools),
             web.get("/pools/default", self.cluster),
+            web.get("/pools/nodes", self.cluster),
+            web.get("/pools/default/b/{bucket}", self.get_config),
             web.get(BUCKETS, self.list_buckets),
             web.post(BUCKETS, self.create_bucket),
             web.get(BUCKET, self.get_bucket),
@@ -82,11 +67,21 @@ class ManagementApi:
         return json_reply({"isEnterprise": True, "implementationVersion": COMPATIBLE_VERSION, "pools": pools})
 
     async def cluster(self, request: web.Request) -> web.Response:
-        return json_reply({"name": "default", "clusterName": "Tidemill", "nodes": [self._node(request)]})
+        names = [{"bucketName": bucket.name, "uuid": bucket.uuid} for bucket in self._visible(request)]
+        return json_reply(
+            {
+                "name": "default",
+                "clusterName": "Tidemill",
+                "nodes": [self._node(request)],
+                "bucketNames": names,
+            }
+        )
+
+    async def get_config(self, request: web.Request) -> web.Response:
+        return json_reply(bucket_config(self._catalog, services(self._ports), self._readable(request)))
 
     async def list_buckets(self, request: web.Request) -> web.Response:
-        visible = [b for b in self._catalog.buckets.values() if principal(request).may("read", b.name)]
-        return json_reply([self._describe(request, bucket) for bucket in visible])
+        return json_reply([self._describe(request, bucket) for bucket in self._visible(request)])
 
     async def get_bucket(self, request: web.Request) -> web.Response:
         return json_reply(self._describe(request, self._readable(request)))
@@ -94,12 +89,13 @@ class ManagementApi:
     async def create_bucket(self, request: web.Request) -> web.Response:
         principal(request).require("manage")
         form = await read_form(request)
-        await self._catalog.create_bucket(form.get("name", b"").decode(), **_bucket_options(form))
+        await self._catalog.create_bucket(form.get("name", b"").decode(), **bucket_options(form, {}))
         return web.Response(status=202)
 
     async def update_bucket(self, request: web.Request) -> web.Response:
+        bucket = self._catalog.bucket(_managed(request).bucket)
         await self._catalog.update_bucket(
-            _managed(request).bucket, **_bucket_options(await read_form(request))
+            bucket.name, **bucket_options(await read_form(request), bucket.settings)
         )
         return web.Response()
 
@@ -159,38 +155,28 @@ class ManagementApi:
     def _node(self, request: web.Request) -> dict[str, Any]:
         return {
             "hostname": request.host,
+            "configuredHostname": request.host,
+            "otpNode": f"tidemill@{request.url.host}",
+            "thisNode": True,
             "version": COMPATIBLE_VERSION,
+            "os": sys.platform,
             "status": "healthy",
+            "clusterMembership": "active",
             "services": ["eventing", "index", "kv", "n1ql"],
             "ports": {"direct": self._ports.kv},
         }
 
+    def _visible(self, request: web.Request) -> list[Bucket]:
+        return [b for b in self._catalog.buckets.values() if principal(request).may("read", b.name)]
+
     def _describe(self, request: web.Request, bucket: Bucket) -> dict[str, Any]:
         flush = {"flush": f"{BUCKETS}/{bucket.name}/controller/doFlush"} if bucket.flush_enabled else {}
-        return {
-            "name": bucket.name,
-            "uuid": bucket.uuid,
-            "bucketType": "membase",
-            "maxTTL": bucket.max_ttl,
-            "controllers": flush,
-            "nodes": [self._node(request)],
-        }
+        return describe(bucket) | {"controllers": flush, "nodes": [self._node(request)]}
 
 
 def _managed(request: web.Request) -> Keyspace:
     principal(request).require("manage", request.match_info["bucket"])
     return keyspace_of(request)
-
-
-def _bucket_options(form: dict[str, bytes]) -> dict[str, Any]:
-    if form.get("bucketType") == b"memcached":
-        raise Invalid("Buckets of type memcached are not supported")
-    options: dict[str, Any] = {}
-    if "maxTTL" in form:
-        options["max_ttl"] = integer(form, "maxTTL", 0, 0, MAX_TTL_SECONDS)
-    if "flushEnabled" in form:
-        options["flush_enabled"] = boolean(form, "flushEnabled")
-    return options
 
 
 def _collection_options(form: dict[str, bytes]) -> dict[str, Any]:

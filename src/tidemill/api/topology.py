@@ -1,0 +1,98 @@
+"""How Tidemill describes itself to Couchbase's SDKs: as one node, whose buckets have one vbucket each.
+
+Any node serves any key, so a client has nothing to route, and a range scan is one ordered pass.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+from tidemill.documents.catalog import DEFAULT, Bucket, Catalog
+from tidemill.ports import Ports
+
+COMPATIBLE_VERSION = "7.6.0-0000-enterprise"
+VBUCKETS = 1
+
+_HOST = "$HOST"  # the SDK puts the address that it dialled in its place
+_BUCKET_CAPABILITIES = (
+    "cbhello",
+    "cccp",
+    "collections",
+    "couchapi",
+    "durableWrite",
+    "nodesExt",
+    "preserve_expiry",
+    "rangeScan",
+    "subdoc.ReplicaRead",
+    "touch",
+    "xattr",
+)
+
+
+def services(ports: Ports) -> dict[str, int]:
+    return {
+        "kv": ports.kv,
+        "mgmt": ports.management,
+        "capi": ports.views,
+        "n1ql": ports.query,
+        "eventingAdminPort": ports.eventing,
+    }
+
+
+def cluster_config(catalog: Catalog, ports: Mapping[str, int]) -> dict[str, Any]:
+    return {
+        "rev": catalog.buckets.version + 1,
+        "revEpoch": 1,
+        "clusterCapabilitiesVer": [1, 0],
+        "clusterCapabilities": {"n1ql": ["enhancedPreparedStatements", "readFromReplica"]},
+        "nodesExt": [{"hostname": _HOST, "thisNode": True, "services": ports}],
+    }
+
+
+def bucket_config(catalog: Catalog, ports: Mapping[str, int], bucket: Bucket) -> dict[str, Any]:
+    return cluster_config(catalog, ports) | {
+        "name": bucket.name,
+        "uuid": bucket.uuid,
+        "nodeLocator": "vbucket",
+        "nodes": [{"hostname": f"{_HOST}:{ports['mgmt']}", "ports": {"direct": ports["kv"]}}],
+        "collectionsManifestUid": f"{bucket.manifest_uid:x}",
+        "bucketCapabilities": capabilities(bucket),
+        # An SDK refuses `PersistTo.ONE` unless the map has a place for a replica, even an empty one.
+        "vBucketServerMap": {
+            "hashAlgorithm": "CRC",
+            "numReplicas": 1,
+            "serverList": [f"{_HOST}:{ports['kv']}"],
+            "vBucketMap": [[0, -1]] * VBUCKETS,
+        },
+    }
+
+
+def capabilities(bucket: Bucket) -> list[str]:
+    history = ["nonDedupedHistory"] if bucket.settings.get("storageBackend") == "magma" else []
+    return [*_BUCKET_CAPABILITIES, *history]
+
+
+def collection_number(name: str, uid: int) -> int:
+    """The number by which clients name a collection."""
+    return 0 if name == DEFAULT else uid
+
+
+def manifest(bucket: Bucket) -> dict[str, Any]:
+    return {
+        "uid": f"{bucket.manifest_uid:x}",
+        "scopes": [
+            {
+                "name": scope_name,
+                "uid": f"{scope.uid:x}",
+                "collections": [
+                    {
+                        "name": name,
+                        "uid": f"{collection_number(name, record.uid):x}",
+                        "maxTTL": record.max_ttl,
+                        "history": record.history,
+                    }
+                    for name, record in scope.collections.items()
+                ],
+            }
+            for scope_name, scope in bucket.scopes.items()
+        ],
+    }
