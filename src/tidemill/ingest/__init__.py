@@ -1,0 +1,1 @@
+"""Getting documents in: pipelines and their processors, Painless, enrichment and file import."""

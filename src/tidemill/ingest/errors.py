@@ -1,0 +1,51 @@
+"""Errors that carry the `type`, HTTP status and reason that Elasticsearch clients expect."""
+
+from tidemill.values.json import Json
+
+
+class IngestError(Exception):
+    """Subclasses fix `type` and `status`; a one-off error may pass its own."""
+
+    type = "exception"
+    status = 500
+
+    def __init__(self, reason: str, *, type: str | None = None, status: int | None = None) -> None:
+        super().__init__(reason)
+        self.reason = reason
+        self.type = type or self.type
+        self.status = status or self.status
+        self.details: dict[str, Json] = {}
+        """Further members of the error object, such as `processor_type` or `caused_by`."""
+
+    def to_json(self) -> dict[str, Json]:
+        """The `error` object of a response."""
+        cause = {"type": self.type, "reason": self.reason}
+        return {"root_cause": [cause], **cause, **self.details}
+
+
+class IllegalArgumentError(IngestError):
+    type = "illegal_argument_exception"
+    status = 400
+
+
+class ParseError(IngestError):
+    """A definition that is malformed."""
+
+    type = "parse_exception"
+    status = 400
+
+
+class ScriptError(IngestError):
+    """A script that does not compile, or that throws."""
+
+    type = "script_exception"
+    status = 400
+
+
+class ResourceNotFoundError(IngestError):
+    type = "resource_not_found_exception"
+    status = 404
+
+
+class LimitError(IllegalArgumentError):
+    """A document used more time or memory than it may. Scripts cannot catch this."""

@@ -1,0 +1,106 @@
+"""Writes dates. The text of each hour is laid out once, with gaps for the minute, second and fraction."""
+
+from collections.abc import Callable
+from functools import lru_cache
+from typing import TypeAlias
+
+from tidemill.ingest.java.date_parser import REMEMBERED_HOURS
+from tidemill.ingest.java.date_patterns import ISO_NAMES, NAMED_PATTERNS, Token, is_worded, tokenize, words
+from tidemill.ingest.java.time import NANOS, Civil, Zone, civil, offset_text
+
+DEFAULT_PATTERN = "yyyy-MM-dd'T'HH:mm:ss.SSSXXX"
+
+DatePrinter: TypeAlias = Callable[[int, int, Zone], str]
+"""Takes the three parts of a `Moment`."""
+
+_TWO_DIGITS = [f"{number:02}" for number in range(60)]
+_GAPS = {("m", 2): "{0}", ("s", 2): "{1}", ("m", 1): "{3}", ("s", 1): "{4}"}
+
+
+@lru_cache(maxsize=512)
+def date_printer(format: str, locale: str = "") -> DatePrinter:
+    """Compile a Java pattern or a named format. Raises ValueError."""
+    format = format.split("||")[0]
+    name = format.removeprefix("strict_")
+    if name in ("epoch_second", "epoch_millis"):
+        digits = 9 if name == "epoch_second" else 6
+        return lambda seconds, nanos, _: _decimal(seconds * NANOS + nanos, digits)
+    if name == "date_optional_time_nanos":
+        return lambda seconds, nanos, zone: iso_text(seconds, nanos, zone, least_digits=3)
+    tokens = tokenize(DEFAULT_PATTERN if name in ISO_NAMES else NAMED_PATTERNS.get(name, format))
+    for token in filter(is_worded, tokens):
+        words(token, locale)  # an unknown locale fails now
+    names_zone = any(token.letter in ("z", "V") for token in tokens)
+
+    @lru_cache(maxsize=REMEMBERED_HOURS)
+    def layout(local_hour: int, offset: int, zone_names: tuple[str, str] | None) -> Callable[..., str]:
+        day, hour = civil(local_hour // 24), local_hour % 24
+        text, pad = "", 0
+        for token in tokens:
+            if zone_names and token.letter in ("z", "V"):
+                text += zone_names[token.letter == "z"]
+            elif token.letter != "p":
+                text += _piece(token, day, hour, offset, locale).rjust(pad)
+            pad = token.width if token.letter == "p" else 0
+        return text.format
+
+    def print_date(seconds: int, nanos: int, zone: Zone) -> str:
+        offset = zone.fixed if zone.rules is None else zone.offset_at(seconds)
+        local = seconds + offset
+        minute, second = local // 60 % 60, local % 60
+        fill = layout(local // 3600, offset, (zone.id, zone.abbreviation_at(seconds)) if names_zone else None)
+        fraction = str(nanos).zfill(9) if nanos else "000000000"
+        return fill(_TWO_DIGITS[minute], _TWO_DIGITS[second], fraction, minute, second, nanos)
+
+    return print_date
+
+
+def iso_text(seconds: int, nanos: int, zone: Zone, least_digits: int = 0) -> str:
+    """ISO 8601 with as many groups of three fraction digits as it takes."""
+    digits = max(least_digits, next(n for n in (0, 3, 6, 9) if nanos % 10 ** (9 - n) == 0))
+    return date_printer(f"uuuu-MM-dd'T'HH:mm:ss{'.' * bool(digits)}{'S' * digits}XXX")(seconds, nanos, zone)
+
+
+def _decimal(nanos: int, digits: int) -> str:
+    whole, fraction = divmod(abs(nanos), 10**digits)
+    return f"{'-' * (nanos < 0)}{whole}" + f".{fraction:0{digits}}".rstrip("0").rstrip(".")
+
+
+def _piece(token: Token, day: Civil, hour: int, offset: int, locale: str) -> str:
+    letter, width, text = token
+    if letter in ("", "[", "]"):
+        return text.replace("{", "{{").replace("}", "}}")
+    if letter in "msSn":
+        return _GAPS.get((letter, width)) or (f"{{2:.{width}}}" if letter == "S" else f"{{5:0{width}}}")
+    if letter in "XxZO":
+        return _offset(letter, width, offset)
+    if letter in "yuY":
+        year = day.week_year if letter == "Y" else day.year
+        sign = "-" if year < 0 else "+" if width >= 4 and year >= 10**width else ""
+        return f"{year % 100:02}" if width == 2 else f"{sign}{abs(year):0{width}}"
+    number = {
+        **dict.fromkeys("ML", day.month),
+        **dict.fromkeys("Eec", day.weekday),
+        "d": day.day,
+        "D": day.day_of_year,
+        "w": day.week,
+        "G": 1 + (day.year > 0),
+        "a": 1 + hour // 12,
+        "H": hour,
+        "k": hour or 24,
+        "K": hour % 12,
+        "h": hour % 12 or 12,
+    }[letter]
+    return words(token, locale)[number - 1] if is_worded(token) else f"{number:0{width}}"
+
+
+def _offset(letter: str, width: int, offset: int) -> str:
+    if letter == "O" or (letter, width) == ("Z", 4):
+        text = offset_text(offset) if offset else ""
+        return "GMT" + (text if width == 4 else text[:1] + text[1:].removeprefix("0").removesuffix(":00"))
+    if letter == "Z":
+        letter, width = ("X", 5) if width == 5 else ("x", 2)
+    if letter == "X" and not offset:
+        return "Z"
+    text = offset_text(offset, ":" if width in (3, 5) else "")
+    return text[:5].removesuffix("00") if width == 1 else text[: {2: 5, 3: 6}.get(width)]

@@ -1,0 +1,27 @@
+"""Everything that a script can name or call. What is not listed here does not compile."""
+
+from tidemill.ingest.painless.library import casts, collections, maps, numbers, streams, text, time
+from tidemill.ingest.painless.library.registry import (
+    CONSTANTS,
+    TYPES,
+    dispatch,
+    find_method,
+    find_static,
+    reference,
+)
+
+__all__ = [
+    "CONSTANTS",
+    "TYPES",
+    "casts",
+    "collections",
+    "dispatch",
+    "find_method",
+    "find_static",
+    "maps",
+    "numbers",
+    "reference",
+    "streams",
+    "text",
+    "time",
+]

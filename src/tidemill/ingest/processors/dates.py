@@ -1,0 +1,73 @@
+"""Processors that read a date from a field."""
+
+from collections.abc import Callable
+from functools import lru_cache
+
+from tidemill.ingest.errors import IllegalArgumentError
+from tidemill.ingest.java.date_parser import DateParser, date_parser, first_of
+from tidemill.ingest.java.date_printer import DEFAULT_PATTERN, DatePrinter, date_printer
+from tidemill.ingest.java.time import Zone, zone_named
+from tidemill.ingest.java.values import to_text
+from tidemill.ingest.pipeline.document import Document, Step
+from tidemill.ingest.pipeline.options import Options
+from tidemill.ingest.pipeline.templates import compile_template, is_template
+from tidemill.values.missing import MISSING
+
+
+def _rewriting_date(
+    options: Options, formats: list[str], timezone: str, output: str, store: Callable[[Document, str], object]
+) -> Step:
+    """A step that parses `field` and hands `store` the date as `output` prints it, in `timezone`."""
+    field = options.field()
+    settings = (timezone, options.text("locale", ""), output)
+
+    @lru_cache(maxsize=256)
+    def prepare(zone_name: str, locale: str, output: str) -> tuple[DateParser, DatePrinter, Zone]:
+        zone = zone_named(zone_name)
+        return first_of([date_parser(format, zone, locale) for format in formats]), date_printer(output), zone
+
+    # Stand-ins for the templates let a bad format be refused now.
+    stand_ins = [
+        default if is_template(s) else s for s, default in zip(settings, ("Z", "", "y"), strict=True)
+    ]
+    options.checked("timezone", zone_named, stand_ins[0])
+    prepared = options.checked("formats", prepare, *stand_ins)
+    templates = [compile_template(text) for text in settings] if any(map(is_template, settings)) else None
+    get = field.get
+
+    def step(document: Document) -> None:
+        parse, print_date, zone = prepare(*[t(document) for t in templates]) if templates else prepared
+        value = get(document)
+        moment = parse(value if type(value) is str else to_text(value))
+        if moment is not None:
+            store(document, print_date(moment[0], moment[1], zone))
+        elif value is MISSING:
+            field.require(document)
+        else:
+            raise IllegalArgumentError(f"unable to parse date [{to_text(value)}] as [{', '.join(formats)}]")
+
+    return step
+
+
+def build_date(options: Options) -> Step:
+    target, output = (
+        options.field("target_field", "@timestamp"),
+        options.text("output_format", DEFAULT_PATTERN),
+    )
+    options.checked("output_format", date_printer, output)
+    return _rewriting_date(
+        options, options.texts("formats"), options.text("timezone", "UTC"), output, target.set
+    )
+
+
+def build_date_index_name(options: Options) -> Step:
+    prefix, rounding = options.template("index_name_prefix", ""), options.template("date_rounding")
+    output, timezone = options.text("index_name_format", "yyyy-MM-dd"), options.text("timezone", "UTC")
+    name_format, zone = compile_template(output), compile_template(timezone)
+
+    def store(document: Document, date: str) -> None:
+        expression = f"{date}||/{rounding(document)}{{{name_format(document)}|{zone(document)}}}"
+        document.meta["_index"] = f"<{prefix(document)}{{{expression}}}>"
+
+    formats = options.texts("date_formats", ["yyyy-MM-dd'T'HH:mm:ss.SSSXX", "ISO8601"])
+    return _rewriting_date(options, formats, timezone, output, store)

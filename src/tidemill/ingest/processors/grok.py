@@ -1,0 +1,51 @@
+"""The grok processor: stores what the named parts of a pattern match."""
+
+from tidemill.ingest.errors import IllegalArgumentError
+from tidemill.ingest.grok import Grok
+from tidemill.ingest.pipeline.document import Document, Step
+from tidemill.ingest.pipeline.options import Options
+from tidemill.ingest.pipeline.paths import Path
+from tidemill.ingest.processors.conversions import CONVERTERS
+from tidemill.ingest.watchdog import runs_regex
+
+_CONVERTERS = {"int": CONVERTERS["integer"]} | {k: CONVERTERS[k] for k in ("long", "float", "double")}
+_CONVERTERS["boolean"] = lambda text, typed: text.lower() == "true"
+
+
+def build_grok(options: Options) -> Step:
+    definitions = options.of_type("pattern_definitions", dict, {})
+    if not all(isinstance(definition, str) for definition in definitions.values()):
+        raise options.error("pattern_definitions", "must map names to strings")
+    ecs = options.choice("ecs_compatibility", ("disabled", "v1"), "disabled") == "v1"
+    trace = options.flag("trace_match")
+    grok = options.checked("patterns", Grok, options.texts("patterns"), definitions, ecs, trace)
+    search = grok.regex.compiled.search
+
+    # Of several captures with one name the first wins, so it is stored last.
+    first_seen = {capture.name: capture.group for capture in reversed(grok.captures)}
+    stores = []
+    for name, kind, group in sorted(grok.captures, key=lambda c: (first_seen[c.name], -c.group)):
+        field = options.field_at(name)
+        stores.append(
+            (group, field.top_key if isinstance(field, Path) else None, field.set, _CONVERTERS.get(kind))
+        )
+
+    @runs_regex
+    def extract(document: Document, text: str) -> None:
+        match = search(text)
+        if match is None:
+            raise IllegalArgumentError(f"Provided Grok expressions do not match field value: [{text}]")
+        source = document.source
+        for group, top_key, put, convert in stores:
+            value = match[group]
+            if value is not None:
+                if convert:
+                    value = convert(value, document.typed)
+                if top_key:
+                    source[top_key] = value
+                else:
+                    put(document, value)
+        if trace:
+            document.ingest["_grok_match_index"] = str(grok.pattern_index(match))
+
+    return options.reading(str, extract, options.field())
