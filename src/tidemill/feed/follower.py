@@ -10,7 +10,7 @@ import asyncio
 import logging
 import time
 from collections import deque
-from collections.abc import AsyncGenerator, Awaitable, Callable
+from collections.abc import AsyncGenerator, Awaitable, Callable, Collection
 from contextlib import aclosing, suppress
 from dataclasses import dataclass, field
 from typing import Generic, Protocol, TypeVar
@@ -23,8 +23,8 @@ LARGEST_BATCH = 5000
 # While applications write, so that one of their commits never waits long behind one of ours.
 LARGEST_CONTENDED_BATCH = 1024
 FIRST_BATCH = 16
-# A batch that computes for longer than this makes the next one smaller.
-BATCH_SECONDS = 0.1
+# Batches grow and shrink to take about this long to compute.
+BATCH_SECONDS = 0.08
 LONGEST_BACKOFF_SECONDS = 5.0
 LONGEST_SERIAL_RUN = 256
 
@@ -46,6 +46,8 @@ class Output:
 
     apply: Callable[[Transaction], None]
     claims: Claims = field(default_factory=Claims)
+    writes: Collection[int] = ()  # the collections that it changes, for later batches that read them
+    seconds: float | None = None  # how long computing took, if known without the waiting for a turn
     handled: int | None = None  # how many items it covers, if not all; at least one
     ends_round: bool = False  # it outdates what was read ahead; `apply` may set this
     committed: Callable[[], None] | None = None
@@ -66,9 +68,9 @@ class Batch:
         raise NotImplementedError
 
     async def wait_for_earlier_writes(self, collection: int) -> None:
-        """Wait until no batch computed before this one still has uncommitted work on the collection."""
+        """Wait until no batch computed before this one has uncommitted writes to the collection."""
         for batch in self.earlier:
-            if batch.output is not None and collection in batch.output.claims.documents:
+            if batch.output is not None and collection in batch.output.writes:
                 await batch.settled.wait()
 
 
@@ -175,11 +177,11 @@ class Follower(Generic[B]):
     async def _timed_compute(self, batch: B) -> Output:
         started = time.monotonic()
         batch.output = output = await self._compute(batch)
-        if output.handled is not None and output.handled < batch.size:
-            self._size = output.handled
-        elif time.monotonic() - started > BATCH_SECONDS * (1 + len(batch.earlier)):
-            self._size = max(1, min(self._size, batch.size) // 2)
-        elif batch.size >= self._size and not self._serially:
+        handled = batch.size if output.handled is None else output.handled
+        seconds = output.seconds or (time.monotonic() - started) / (1 + len(batch.earlier))
+        if seconds > BATCH_SECONDS or handled < batch.size:
+            self._size = max(1, int(handled * min(1, BATCH_SECONDS / seconds)))
+        elif seconds < BATCH_SECONDS / 2 and batch.size >= self._size:
             self._size = min(batch.size * 2, LARGEST_BATCH)
         return output
 

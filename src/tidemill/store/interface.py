@@ -149,7 +149,8 @@ class Transaction(Reader):
     def put_entries(self, space: str, entries: Iterable[Entry]) -> None: ...
 
     @abstractmethod
-    def delete_entries(self, space: str, keys: Sequence[bytes]) -> None: ...
+    def delete_entries(self, space: str, keys: Sequence[bytes]) -> int:
+        """Returns how many there were."""
 
     @abstractmethod
     def delete_range(self, space: str, start: bytes, stop: bytes | None) -> None: ...

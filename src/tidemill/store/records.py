@@ -163,3 +163,6 @@ class Writes:
 
     def __len__(self) -> int:
         return len(self.keys)
+
+    def only(self, positions: Sequence[int]) -> Self:
+        return type(self)(*([column[position] for position in positions] for column in vars(self).values()))

@@ -183,10 +183,12 @@ class SqliteTransaction(Transaction):
                 self._run(f"INSERT OR REPLACE INTO {table} VALUES {_marks(count, '(?,?)')}", chunk)
             self.touched.add(space)
 
-    def delete_entries(self, space: str, keys: Sequence[bytes]) -> None:
+    def delete_entries(self, space: str, keys: Sequence[bytes]) -> int:
+        before = self.connection.total_changes()
         for count, chunk in _chunks(keys, 1):
             self._run(f"DELETE FROM {_table(space)} WHERE key IN ({_marks(count, '?')})", chunk)
             self.touched.add(space)
+        return self.connection.total_changes() - before
 
     def delete_range(self, space: str, start: bytes, stop: bytes | None) -> None:
         self._run(f"DELETE FROM {_table(space)} WHERE {_between(stop)}", {"start": start, "stop": stop})
