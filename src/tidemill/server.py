@@ -10,9 +10,11 @@ from typing import Any
 
 from aiohttp import web
 
+from tidemill.api import topology
 from tidemill.api.couchbase import management
 from tidemill.api.couchbase.documents import DocumentApi
 from tidemill.api.couchbase.imports import ImportApi
+from tidemill.api.kv.connection import KvService
 from tidemill.api.web import application
 from tidemill.auth.users import Users
 from tidemill.documents.database import Database
@@ -68,7 +70,9 @@ async def serve(options: Options) -> AsyncIterator[Server]:
         for name, (port, build) in services.items():
             admin.add_subapp(f"/_p/{name}/", build())
             listeners[port] = await parts.enter_async_context(_http(build()))
-        listeners[ports.management] = await parts.enter_async_context(_http(admin))
+        kv = await parts.enter_async_context(KvService(users, database, topology.services(ports)))
+        listeners[ports.kv] = kv
+        listeners[ports.management] = kv.sharing_port_with(await parts.enter_async_context(_http(admin)))
 
         # Every port is bound before a password is made, so that a start that fails cannot lose one.
         sockets = [await _bind(parts, options.host, port, protocol) for port, protocol in listeners.items()]

@@ -141,7 +141,8 @@ class Database:
                     raise _Overtaken
                 return after
 
-            [outcome] = await self._writes.submit(collection, [Edit(edit.key, swap, edit.cas)], key_limit)
+            swapping = msgspec.structs.replace(edit, change=swap)
+            [outcome] = await self._writes.submit(collection, [swapping], key_limit)
             if not isinstance(outcome, _Overtaken):
                 return outcome
 

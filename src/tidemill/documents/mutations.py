@@ -76,6 +76,7 @@ class Edit(Mutation):
 
     change: Callable[[Document | None], Document | None]
     cas: int = 0
+    stamp: Callable[[Document], None] | None = None  # may amend the new version once it has its CAS and seq
     reads_body: ClassVar[bool] = True
 
     def expected_cas(self) -> int:

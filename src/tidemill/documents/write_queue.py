@@ -9,7 +9,7 @@ from functools import partial
 from tidemill.documents import locks
 from tidemill.documents.catalog import Collection
 from tidemill.documents.errors import DocumentError, KeyspaceNotFound, Locked
-from tidemill.documents.mutations import Mutation, check_cas
+from tidemill.documents.mutations import Edit, Mutation, check_cas
 from tidemill.documents.rules import check_body, check_key
 from tidemill.store import DELETED, Claims, CollectionGone, Document, Store, Transaction, Writes
 
@@ -94,6 +94,8 @@ class WriteQueue:
         bodies = any(mutation.reads_body for request in requests for mutation in request.mutations)
         stored = transaction.get(collection, keys, bodies=bodies)
         locked = locks.active(transaction, collection, keys, now)
+        stamped = bodies and any(isinstance(m, Edit) and m.stamp for r in requests for m in r.mutations)
+        heads = transaction.heads(collection) if stamped else []
         unlocked: list[str] = []
         written: list[Document] = []
         for request in requests:
@@ -124,6 +126,8 @@ class WriteQueue:
                     document.revision = document.revision or (previous.revision + 1 if previous else 1)
                     if request.collection.max_ttl and document.kind < DELETED:
                         document.expiry = request.collection.limit_expiry(document.expiry, now)
+                    if stamped:
+                        self._stamp(mutation, document, heads)
                     written.append(document)
                     stored[key] = document
                     if lock is not None:
@@ -136,6 +140,13 @@ class WriteQueue:
             seqs = transaction.put_documents(collection, Writes.of(written))
             for document, seq in zip(written, seqs, strict=True):
                 document.seq = seq
+
+    def _stamp(self, mutation: Mutation, document: Document, heads: list[int]) -> None:
+        """Work out the seq that the store is about to give, for an edit that writes it down."""
+        partition = self._store.partition_of(document.key)
+        document.seq = heads[partition] = heads[partition] + 1
+        if isinstance(mutation, Edit) and mutation.stamp:
+            mutation.stamp(document)
 
 
 def _valid_keys(request: _Request) -> list[str]:
