@@ -2,6 +2,7 @@
 
 from tidemill.store.clock import Clock
 from tidemill.store.interface import (
+    SEQ_BITS,
     Claims,
     CollectionGone,
     Reader,
@@ -19,6 +20,7 @@ __all__ = [
     "DELETED",
     "EXPIRED",
     "JSON",
+    "SEQ_BITS",
     "Claims",
     "Clock",
     "CollectionGone",

@@ -26,6 +26,7 @@ FORMAT_VERSION = 1
 PAGE_ROWS = 5000
 PAGE_BYTES = 4 << 20  # a page is larger only when one row is
 READER_THREADS = 8
+SEQ_BITS = 48  # the *place* of a version is `partition << SEQ_BITS | seq`
 
 
 class StoreError(Exception):
@@ -70,6 +71,12 @@ class Reader(ABC):
     @abstractmethod
     def fetch(self, collection: int, keys: Sequence[str], *, bodies: bool = True) -> Iterator[Page]:
         """The stored versions of those keys that have one, in no set order."""
+
+    @abstractmethod
+    def versions(
+        self, collection: int, now: float, places: Sequence[int], *, bodies: bool = True
+    ) -> Iterator[Page]:
+        """The live documents at those places in the feeds, in the order asked. Replaced ones are left out."""
 
     @abstractmethod
     def scan(self, collection: int, now: float, *, metadata: bool = True) -> Iterator[Page]:

@@ -79,14 +79,24 @@ class SqliteTransaction(Transaction):
         )
 
     def fetch(self, collection: int, keys: Sequence[str], *, bodies: bool = True) -> Iterator[Page]:
-        rows = f"SELECT d.* FROM json_each(?) k CROSS JOIN documents_{collection:d} d ON d.key = k.value"
+        return self._look_up(collection, "d.key = k.value", keys, {}, bodies)
+
+    def versions(
+        self, collection: int, now: float, places: Sequence[int], *, bodies: bool = True
+    ) -> Iterator[Page]:
+        return self._look_up(collection, f"d.seq = k.value AND {_LIVE}", places, {"now": now}, bodies)
+
+    def _look_up(
+        self, collection: int, match: str, items: Sequence[object], parameters: dict[str, Any], bodies: bool
+    ) -> Iterator[Page]:
+        rows = f"SELECT d.* FROM json_each(:items) k CROSS JOIN documents_{collection:d} d ON {match}"
         done = 0
-        while done < len(keys):
+        while done < len(items):
 
-            def wanted(count: int, done: int = done) -> tuple[str]:
-                return (msgspec.json.encode(keys[done : done + count]).decode(),)
+            def wanted(count: int, done: int = done) -> dict[str, Any]:
+                return parameters | {"items": msgspec.json.encode(items[done : done + count]).decode()}
 
-            count = min(len(keys) - done, PAGE_ROWS)
+            count = min(len(items) - done, PAGE_ROWS)
             count = self._fit(rows, "body", wanted, count) if bodies else count
             if page := Page(*self._run(f"SELECT {_PAGE[bodies]} FROM ({rows})", wanted(count))[0]):
                 yield page
