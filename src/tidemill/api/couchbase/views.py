@@ -1,0 +1,130 @@
+"""Design documents and view queries over REST."""
+
+import asyncio
+import json
+from typing import Any
+
+import msgspec
+from aiohttp import web
+
+from tidemill.api import web as api
+from tidemill.api.couchbase import management
+from tidemill.api.couchbase.management import keyspace_of
+from tidemill.api.web import json_reply, principal
+from tidemill.auth.access import Action
+from tidemill.auth.users import Users
+from tidemill.documents.catalog import Catalog, Keyspace
+from tidemill.views import BadQuery, InvalidDesign, Views
+from tidemill.views.designs import Design
+
+# An answer is read from one snapshot, so a client that stops reading is cut off.
+STALL_SECONDS = 30
+
+_KEYSPACES = ("/{bucket}", "/{bucket}/scopes/{scope}/collections/{collection}")
+
+
+def error_reply(error: Exception, status: int) -> web.Response:
+    if isinstance(error, InvalidDesign):
+        return json_reply({"error": "invalid_design_document", "reason": str(error), **error.where}, status)
+    if isinstance(error, BadQuery):
+        return json_reply({"error": "query_parse_error", "reason": str(error)}, status)
+    return management.error_reply(error, status)
+
+
+class ViewApi:
+    def __init__(self, users: Users, catalog: Catalog, views: Views) -> None:
+        self._users, self._catalog, self._views = users, catalog, views
+
+    def application(self) -> web.Application:
+        app = api.application(self._users, error_reply)
+        app.router.add_get("/_designs", self.list_all)
+        for keyspace in _KEYSPACES:
+            design = keyspace + "/_design/{design:[^/]+}"
+            app.add_routes(
+                [
+                    web.get(design + "/_view/{view:[^/]+}", self.query),
+                    web.post(design + "/_view/{view:[^/]+}", self.query),
+                    web.get(design, self.get),
+                    web.put(design, self.put),
+                    web.delete(design, self.delete),
+                    web.get(design + "/_info", self.status),
+                    web.post(keyspace + "/_preview", self.preview),
+                ]
+            )
+        return app
+
+    def management_routes(self) -> list[web.RouteDef]:
+        return [
+            web.get(path + "/ddocs", self.list_one) for path in (management.BUCKET, management.COLLECTION)
+        ]
+
+    async def list_all(self, request: web.Request) -> web.Response:
+        listed = [
+            {**keyspace._asdict(), "name": design.name, "rev": design.rev, "json": msgspec.Raw(design.body)}
+            for keyspace, design in self._views.designs()
+            if principal(request).may("read", keyspace.bucket)
+        ]
+        return json_reply({"designs": listed})
+
+    async def list_one(self, request: web.Request) -> web.Response:
+        wanted = self._catalog.collection(_keyspace(request, "read")).keyspace
+        rows = [
+            {"doc": {"meta": _meta(design), "json": msgspec.Raw(design.body)}}
+            for keyspace, design in self._views.designs()
+            if keyspace == wanted
+        ]
+        return json_reply({"rows": rows})
+
+    async def get(self, request: web.Request) -> web.Response:
+        design = self._views.design(_keyspace(request, "read"), request.match_info["design"])
+        headers = {"X-Couchbase-Meta": json.dumps(_meta(design), separators=(",", ":"))}
+        return web.Response(text=design.body, content_type="application/json", headers=headers)
+
+    async def put(self, request: web.Request) -> web.Response:
+        name = request.match_info["design"]
+        await self._views.put(_keyspace(request, "manage"), name, await request.read())
+        return json_reply({"ok": True, "id": f"_design/{name}"}, 201)
+
+    async def delete(self, request: web.Request) -> web.Response:
+        name = request.match_info["design"]
+        await self._views.delete(_keyspace(request, "manage"), name)
+        return json_reply({"ok": True, "id": f"_design/{name}"})
+
+    async def status(self, request: web.Request) -> web.Response:
+        name = request.match_info["design"]
+        return json_reply({"name": name, "views": await self._views.status(_keyspace(request, "read"), name)})
+
+    async def preview(self, request: web.Request) -> web.Response:
+        keyspace = _keyspace(request, "manage")
+        return json_reply(await self._views.preview(keyspace, request.query.items(), await request.read()))
+
+    async def query(self, request: web.Request) -> web.StreamResponse:
+        keyspace, names = _keyspace(request, "read"), request.match_info
+        stream = web.StreamResponse(headers={"Content-Type": "application/json"})
+
+        async def send(text: bytes) -> None:
+            await stream.prepare(request)
+            try:
+                async with asyncio.timeout(STALL_SECONDS):
+                    await stream.write(text)
+            except TimeoutError:
+                raise ConnectionAbortedError("The client stopped reading") from None
+
+        body = await request.read()
+        end = await self._views.query(
+            keyspace, names["design"], names["view"], request.query.items(), body, send
+        )
+        if not stream.prepared:
+            return web.Response(body=end, content_type="application/json")
+        await stream.write_eof(end)
+        return stream
+
+
+def _keyspace(request: web.Request, action: Action) -> Keyspace:
+    keyspace = keyspace_of(request)
+    principal(request).require(action, keyspace.bucket)
+    return keyspace
+
+
+def _meta(design: Design) -> dict[str, Any]:
+    return {"id": f"_design/{design.name}", "rev": design.rev}

@@ -1,0 +1,65 @@
+"""Reading a collection's changes up to one instant, without holding a snapshot while they are mapped."""
+
+import tempfile
+from collections.abc import Iterator
+
+import msgspec
+
+from tidemill.feed import Lane, checkpoints
+from tidemill.store import Page, Reader, Store
+
+PAGE_ROWS = 4096
+SPOOL_BYTES = 8 << 20
+
+
+class Backlog:
+    """A document that is rewritten moves to the end of its feed, and a reader that stopped at a set point
+    would miss it. So the last stretch is copied from a single snapshot: then the pages together are the
+    collection just as it was in that snapshot, and `cursors` are its heads.
+    """
+
+    def __init__(
+        self, store: Store, collection: int, cursors: dict[Lane, int], goal: dict[Lane, int]
+    ) -> None:
+        self.cursors = dict(cursors)
+        self.pages_read = 0
+        self._store, self._collection, self._goal = store, collection, goal
+        self._total = self._remaining()
+
+    @property
+    def fraction_read(self) -> float:
+        return 1 - self._remaining() / max(self._total, 1)
+
+    def _remaining(self) -> int:
+        return sum(max(head - self.cursors[lane], 0) for lane, head in self._goal.items())
+
+    def pages(self) -> Iterator[tuple[int, Page]]:
+        """Each with its partition."""
+        for lane, head in self._goal.items():
+            while head - self.cursors[lane] > PAGE_ROWS // len(self._goal):
+                with self._store.snapshot() as reader:
+                    page = self._next(reader, lane)
+                if not page:
+                    break
+                yield lane.partition, page
+        with tempfile.SpooledTemporaryFile(SPOOL_BYTES, prefix="tidemill-view-") as spool:
+            sizes: list[tuple[int, int]] = []
+            with self._store.snapshot() as reader:
+                for lane, head in checkpoints.heads(reader, [self._collection]).items():
+                    while self.cursors[lane] < head and (page := self._next(reader, lane)):
+                        sizes.append(
+                            (
+                                lane.partition,
+                                spool.write(msgspec.msgpack.encode([page.count, *page.columns()])),
+                            )
+                        )
+                    self.cursors[lane] = head
+            spool.seek(0)
+            for partition, size in sizes:
+                yield partition, Page(*msgspec.msgpack.decode(spool.read(size)))
+
+    def _next(self, reader: Reader, lane: Lane) -> Page:
+        if page := reader.changes(*lane, self.cursors[lane], PAGE_ROWS):
+            self.cursors[lane] = int(page.seq_column.rpartition(b",")[2])
+            self.pages_read += 1
+        return page

@@ -1,0 +1,108 @@
+"""A view's map or reduce function, loaded in workers of its own."""
+
+import asyncio
+from pathlib import Path
+from typing import Literal
+
+from tidemill.sandbox import Message, ScriptError, Worker, WorkerDied, WorkerPool, check_syntax
+from tidemill.views.errors import InvalidDesign
+
+PROGRAM = Path(__file__).with_name("runtime")
+
+# For one document or one reduction.
+CALL_SECONDS = 10.0
+# A call starts no further document or reduction after this long, so each has all of its own time.
+SLICE_SECONDS = 0.25
+IDLE_SECONDS = 60
+WORKERS = 2
+
+Role = Literal["map", "reduce"]
+
+# As the start of a statement, this lets the source end in a semicolon or a comment.
+_PREFIX = "__function = "
+
+
+async def _load(worker: Worker, role: Role, source: str, seconds: float) -> str | None:
+    """Returns what is wrong with the source, if anything."""
+    try:
+        thrown = await worker.evaluate(role, _PREFIX + source, seconds)
+        return thrown or (await worker.call("adopt", Message(None), seconds)).header
+    except WorkerDied as death:
+        return str(death)
+
+
+async def check(functions: list[tuple[str, Role, str]], seconds: float) -> None:
+    """Raise InvalidDesign unless each source, given after its view's name, is a function."""
+    if not functions:
+        return
+    worker = await Worker.start(PROGRAM)
+    try:
+        for view, role, source in functions:
+            if fault := await _load(worker, role, source, seconds):
+                subject = f"The {role} function of view {view!r}"
+                try:
+                    await check_syntax(source, prefix=_PREFIX)
+                except ScriptError as error:
+                    raise InvalidDesign(
+                        f"{subject} does not compile: {error}",
+                        view=view,
+                        function=role,
+                        line=error.line,
+                        column=error.column,
+                    ) from None
+                raise InvalidDesign(f"{subject} cannot be loaded: {fault}", view=view, function=role)
+    finally:
+        await worker.close()
+
+
+class ScriptUnavailable(Exception):
+    """No worker could load the function, though one did when it was saved."""
+
+
+class Script:
+    """Its workers start when needed, and end when they have been idle for a while."""
+
+    def __init__(self, role: Role, source: str, seconds: float) -> None:
+        self._role, self._source, self._seconds = role, source, seconds
+        self._pool = WorkerPool(WORKERS, self._start)
+        self._calls = 0
+        self._used = False
+        self._retiring: asyncio.Task[None] | None = None
+
+    async def _start(self) -> Worker:
+        worker = await Worker.start(PROGRAM)
+        try:
+            if fault := await _load(worker, self._role, self._source, self._seconds):
+                raise ScriptUnavailable(f"The {self._role} function cannot be loaded: {fault}")
+        except BaseException:
+            await worker.close()
+            raise
+        if self._retiring is None or self._retiring.done():
+            self._retiring = asyncio.create_task(self._retire_when_idle())
+        return worker
+
+    async def call(self, request: dict[str, object], parts: list[bytes]) -> Message:
+        message = Message({"slice": SLICE_SECONDS * 1000, "seconds": self._seconds, **request}, parts)
+        self._calls += 1
+        try:
+            return await self._pool.run(
+                lambda worker: worker.call(self._role, message, self._seconds + SLICE_SECONDS)
+            )
+        finally:
+            self._calls -= 1
+            self._used = True
+
+    async def _retire_when_idle(self) -> None:
+        while True:
+            self._used = False
+            await asyncio.sleep(IDLE_SECONDS)
+            if not (self._used or self._calls):
+                idle, self._pool = self._pool, WorkerPool(WORKERS, self._start)
+                self._retiring = None
+                await idle.close()
+                return
+
+    async def close(self) -> None:
+        if self._retiring is not None:
+            self._retiring.cancel()
+        await self._pool.close()

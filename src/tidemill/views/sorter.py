@@ -1,0 +1,74 @@
+"""Sorting more rows than fit in memory.
+
+Rows are sorted in runs, and each run goes to a temporary file in blocks. Reading all blocks in the order of
+their first rows then gives rows that are nearly sorted: those before the next unread block are final.
+"""
+
+import os
+import tempfile
+from bisect import bisect_left
+from collections.abc import Iterator
+from contextlib import ExitStack
+from functools import cached_property
+from typing import IO
+
+import msgspec
+
+from tidemill.views.rows import blocks, head
+
+RUN_BYTES = 2 << 20
+FEWEST_BLOCKS_PER_STEP = 64
+
+_decode = msgspec.msgpack.Decoder(list[bytes]).decode
+
+
+class Sorter(ExitStack):
+    def __init__(self) -> None:
+        super().__init__()
+        self.count = 0
+        self._run: list[bytes] = []
+        self._run_bytes = 0
+        self._runs = 0
+        self._blocks: list[tuple[bytes, int, int]] = []  # the first row's head, an offset and a size
+
+    @cached_property
+    def _file(self) -> IO[bytes]:
+        return self.enter_context(tempfile.TemporaryFile(prefix="tidemill-view-"))
+
+    def add(self, rows: list[bytes]) -> None:
+        self.count += len(rows)
+        self._run += rows
+        self._run_bytes += sum(map(len, rows))
+        if self._run_bytes > RUN_BYTES:
+            self._spill()
+
+    def _spill(self) -> None:
+        self._run.sort()
+        offset = self._file.tell()
+        for block in blocks(self._run):
+            size = self._file.write(msgspec.msgpack.encode(block))
+            self._blocks.append((head(block[0]), offset, size))
+            offset += size
+        self._run, self._run_bytes = [], 0
+        self._runs += 1
+
+    def batches(self) -> Iterator[list[bytes]]:
+        """All the rows in order. Rows with one head are in one batch."""
+        if not self._runs:
+            if self._run:
+                yield sorted(self._run)
+            return
+        self._spill()
+        self._file.flush()
+        self._blocks.sort()
+        # About half a block of each run is left over by each step, so a step must read more than that.
+        step = max(FEWEST_BLOCKS_PER_STEP, 2 * self._runs)
+        rows: list[bytes] = []
+        for end in range(step, len(self._blocks) + step, step):
+            for _, offset, size in sorted(self._blocks[end - step : end], key=lambda block: block[1]):
+                rows += _decode(os.pread(self._file.fileno(), size, offset))
+            rows.sort()
+            final = bisect_left(rows, self._blocks[end][0]) if end < len(self._blocks) else len(rows)
+            if final:
+                yield rows[:final]
+                del rows[:final]

@@ -1,0 +1,112 @@
+"""One pass: from the changes since the last to the next state of an index.
+
+The same steps serve one changed document and a first build. Only the amount that spills to temporary files,
+and that is written ahead of the commit, differs.
+"""
+
+import logging
+import time
+from collections.abc import Iterator
+
+from tidemill.views import rows
+from tidemill.views.bridge import Bridge
+from tidemill.views.changes import Backlog
+from tidemill.views.definition import Code
+from tidemill.views.mapping import map_pages
+from tidemill.views.reducers import Custom
+from tidemill.views.sorter import Sorter
+from tidemill.views.storage import Draft
+from tidemill.views.tree import Tree, TreeWriter
+
+log = logging.getLogger(__name__)
+
+REPORT_SECONDS = 0.5
+# Roughly how a long pass's time divides among mapping, back-references and emitted rows.
+_STAGES = (0.0, 0.6, 0.75, 1.0)
+# Rows from this many places are reduced together, as a reducer's fault may show only on unlike rows.
+SAMPLED_PLACES = 8
+SAMPLED_ROWS = 16
+
+
+class Update:
+    """Runs on the bridge's thread."""
+
+    def __init__(self, bridge: Bridge, code: Code, draft: Draft) -> None:
+        self._bridge, self._code, self._draft, self._state = bridge, code, draft, draft.state
+        self._emitted, self._back_references, self._failures = Sorter(), Sorter(), Sorter()
+        self._reported = time.monotonic()
+
+    def run(self, backlog: Backlog) -> None:
+        with self._emitted, self._back_references, self._failures:
+            self._map(backlog)
+            additions = self._emitted.count
+            self._merge_back_references()
+            self._merge_failures()
+            self._merge_emitted(with_removals=self._emitted.count > additions)
+
+    def _map(self, backlog: Backlog) -> None:
+        for mapped in map_pages(self._bridge, self._code.map, backlog.pages(), self._state.next_batch):
+            self._emitted.add(mapped.emitted)
+            self._back_references.add(mapped.back_references)
+            self._failures.add(mapped.failures)
+            for line in mapped.log:
+                log.info("A map function logged %r", line)
+            self._report(0, backlog.fraction_read)
+        self._state.next_batch += backlog.pages_read
+
+    def _merge_back_references(self) -> None:
+        def settle(merged: list[bytes]) -> list[bytes]:
+            kept, outdated = rows.settle(merged)
+            for row in outdated:
+                if row.endswith(rows.FAILED):
+                    self._failures.add([row.removesuffix(rows.FAILED)])
+                else:
+                    self._emitted.add(rows.removals(row))
+            return kept
+
+        writer = TreeWriter(self._state.back_references, self._draft, settle)
+        for batch in self._batches(1, self._back_references):
+            writer.merge(batch)
+        self._state.back_references = writer.root
+
+    def _merge_failures(self) -> None:
+        writer = TreeWriter(self._state.failures, self._draft, _survivors)
+        for batch in self._failures.batches():
+            writer.merge(batch)
+        self._state.failures = writer.root
+
+    def _merge_emitted(self, with_removals: bool) -> None:
+        reducer = self._code.reducer(self._bridge, self._state.one_pass)
+        settle = _survivors if with_removals else lambda merged: merged
+        writer = TreeWriter(self._state.emitted, self._draft, settle, reducer)
+        for batch in self._batches(2, self._emitted):
+            writer.merge(batch)
+        self._state.emitted = writer.root
+        if isinstance(reducer, Custom):
+            if self._emitted.count and writer.root and writer.root.height and not reducer.one_pass:
+                tree = Tree(writer.root, lambda node: self._draft.read([node])[0])
+                reducer.summarise([[_sample(tree)]])
+            self._state.one_pass = reducer.one_pass
+
+    def _batches(self, stage: int, sorter: Sorter) -> Iterator[list[bytes]]:
+        done = 0
+        for batch in sorter.batches():
+            yield batch
+            done += len(batch)
+            self._report(stage, done / sorter.count)
+
+    def _report(self, stage: int, fraction: float) -> None:
+        if time.monotonic() - self._reported >= REPORT_SECONDS:
+            self._reported = time.monotonic()
+            start, end = _STAGES[stage : stage + 2]
+            self._draft.report(start + (end - start) * fraction)
+
+
+def _survivors(merged: list[bytes]) -> list[bytes]:
+    return rows.settle(merged)[0]
+
+
+def _sample(tree: Tree) -> list[bytes]:
+    places = {(tree.count - 1) * place // (SAMPLED_PLACES - 1) for place in range(SAMPLED_PLACES)}
+    leaves = dict(map(tree.leaf_at, places))
+    return [row for start in sorted(leaves) for row in leaves[start][:SAMPLED_ROWS]]
