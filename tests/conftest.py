@@ -1,12 +1,12 @@
 import secrets
 
+import postgres
 import pytest
 from hypothesis import HealthCheck, settings
 from servers import ServerProcess
 
 from tidemill.documents.database import Database
-from tidemill.store import Clock
-from tidemill.store.sqlite import SqliteStore
+from tidemill.store.opening import open_store
 
 settings.register_profile("seeded", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
 settings.load_profile("seeded")
@@ -42,8 +42,21 @@ def bucket(client):
 
 
 @pytest.fixture
-async def store(tmp_path):
-    opened = SqliteStore(tmp_path / "store", Clock())
+def postgres_url():
+    """The URL of a new, empty database."""
+    if not postgres.programs():
+        pytest.skip(postgres.MISSING)
+    return postgres.shared().new_database()
+
+
+@pytest.fixture
+def store_url(request):
+    return request.getfixturevalue("postgres_url") if postgres.EVERYWHERE else None
+
+
+@pytest.fixture
+async def store(tmp_path, store_url):
+    opened = await open_store(tmp_path / "store", store_url)
     yield opened
     await opened.close()
 

@@ -1,15 +1,19 @@
 """A real PostgreSQL server on loopback, for tests and benchmarks."""
 
+import atexit
 import os
 import secrets
 import shutil
 import socket
 import subprocess
 import tempfile
+from functools import cache
 from pathlib import Path
 
 import psycopg
 
+# With TIDEMILL_TEST_STORE=postgresql, every store and server of the tests is on PostgreSQL.
+EVERYWHERE = os.environ.get("TIDEMILL_TEST_STORE") == "postgresql"
 MISSING = "PostgreSQL is not installed (on Debian or Ubuntu: apt install postgresql)"
 
 
@@ -77,3 +81,11 @@ class Postgres:
         if (self.folder / "data" / "postmaster.pid").exists():
             self.stop("immediate")
         shutil.rmtree(self.folder)
+
+
+@cache
+def shared():
+    """One server for all tests that leave it running. Each takes a database of its own."""
+    postgres = Postgres(durable=False).__enter__()
+    atexit.register(postgres.__exit__)
+    return postgres

@@ -9,6 +9,8 @@ import sys
 import time
 from contextlib import ExitStack
 
+import postgres
+
 from tidemill.client import Client
 from tidemill.ports import Ports
 
@@ -50,6 +52,8 @@ class ServerProcess:
             "XDG_STATE_HOME": str(folder / "state"),
             **(env or {}),
         }
+        if postgres.EVERYWHERE:
+            self.env.setdefault("TIDEMILL_STORE", postgres.shared().new_database())
         self.client = Client(self.url, USER, PASSWORD)
         self.log = folder / "server.log"
         self.process = None

@@ -168,3 +168,37 @@ async def test_a_dropped_collection_says_so(store):
         await write(store, document("k"))
     with pytest.raises(CollectionGone):
         await store.read(lambda reader: reader.get(C, ["k"]))
+
+
+async def test_long_entry_keys_keep_their_order(store):
+    rng = random.Random(3)
+    stems = [rng.randbytes(9000) for _ in range(3)]
+
+    def key():
+        return rng.choice(stems)[: rng.choice([5, 1023, 1024, 1025, 9000])] + rng.randbytes(rng.randrange(3))
+
+    model = {key(): rng.randbytes(4) for _ in range(200)}
+    await store.transact(Claims(names=["s"]), lambda t: t.put_entries("s", model.items()))
+
+    def check(reader):
+        assert reader.get_entries("s", list(model)) == model
+        for _ in range(40):
+            start, stop = sorted([key(), key()])
+            expected = sorted(entry for entry in model.items() if start <= entry[0] < stop)
+            assert list(reader.entries("s", start, stop)) == expected
+            assert list(reader.entries("s", start, stop, reverse=True)) == expected[::-1]
+            assert reader.count_entries("s", start, stop) == len(expected)
+
+    await store.read(check)
+
+
+async def test_of_two_writes_of_a_key_the_later_stays_and_both_count(store):
+    await write(store, document("old"))
+    batch = [document(key, b"%d" % n, xattrs=None) for n in range(3) for key in ("old", "new")]
+    batch[1].xattrs = b'{"_kept":1,"lost":2}'
+    seqs = await write(store, *batch)
+    found = await store.read(lambda reader: reader.get(C, ["old", "new"]))
+    assert {key: (d.body, d.revision, d.seq, d.xattrs) for key, d in found.items()} == {
+        "old": (b"2", 4, seqs[-2], b""),
+        "new": (b"2", 3, seqs[-1], b'{"_kept":1}'),
+    }

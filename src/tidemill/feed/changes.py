@@ -14,7 +14,9 @@ class Changes(Batch):
     """The next versions in one lane. The page is empty when all of them were the follower's own writes."""
 
     def __init__(self, positions: Checkpoints, lane: Lane, start: int, end: int, page: Page) -> None:
-        super().__init__(len(page), f"{positions.follower}/{lane.collection}/{lane.partition}")
+        super().__init__(
+            len(page), f"{positions.follower}/{lane.collection}/{lane.partition}", lane.partition
+        )
         self.lane, self.start, self.end, self.page = lane, start, end, page
         self._positions = positions
 
@@ -27,13 +29,23 @@ class Changes(Batch):
 
 
 class ChangeFeed:
-    """Lanes take turns. A lane is followed once `checkpoints.begin` has been committed for its collection."""
+    """Lanes take turns. A lane is followed once `checkpoints.begin` has been committed for its collection.
+
+    One node follows all the lanes, unless the feed is `shared`: then each follows those of its partitions.
+    """
 
     def __init__(
-        self, store: Store, follower: str, collections: Collection[int], skip_origin: int = 0
+        self,
+        store: Store,
+        follower: str,
+        collections: Collection[int],
+        skip_origin: int = 0,
+        *,
+        shared: bool = False,
     ) -> None:
         self.checkpoints = Checkpoints(follower)
         self.collections = collections
+        self.shared = shared
         self._store = store
         self._skip_origin = skip_origin
         self._turn = 0
@@ -41,6 +53,10 @@ class ChangeFeed:
     async def batches(self, size: Callable[[], int]) -> AsyncGenerator[Changes, None]:
         with self._store.watch(self.collections) as written:
             cursors = await self._store.read(self.checkpoints.load)
+            if self.shared:
+                cursors = {
+                    lane: seq for lane, seq in cursors.items() if lane.partition in self._store.leases.held
+                }
             while True:
                 written.clear()
                 batch, more = await self._store.read(partial(self._next, cursors, size()))

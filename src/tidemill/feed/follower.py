@@ -4,6 +4,9 @@ A source hands out batches and `compute` turns each into an output. The output c
 with the source's note that the batch is done, so it takes effect exactly once. Later batches are read and
 computed while earlier ones commit. Whenever that guess turns out wrong, the *round* ends: what was
 computed ahead is dropped, and the next round starts from what is stored.
+
+Every node runs every follower. It works on the one that holds the lease for its name, or on all if its
+source is shared. When a node's leases change, the round commits what it has begun and ends.
 """
 
 import asyncio
@@ -15,7 +18,7 @@ from contextlib import aclosing, suppress
 from dataclasses import dataclass, field
 from typing import Generic, Protocol, TypeVar
 
-from tidemill.store import Claims, CollectionGone, Store, StoreUnavailable, Transaction
+from tidemill.store import Claims, CollectionGone, LeaseLost, Store, StoreUnavailable, Term, Transaction
 
 log = logging.getLogger(__name__)
 
@@ -27,6 +30,10 @@ FIRST_BATCH = 16
 BATCH_SECONDS = 0.08
 LONGEST_BACKOFF_SECONDS = 5.0
 LONGEST_SERIAL_RUN = 256
+# Time for the node to learn which leases it has now.
+LEASE_LOST_SECONDS = 0.5
+# A follower that waits this long for work, and does not fail, is over its last error.
+RECOVERED_SECONDS = 3.0
 
 
 class Conflict(Exception):
@@ -56,9 +63,10 @@ class Output:
 class Batch:
     """Items from a source, and the way to note that they are done."""
 
-    def __init__(self, size: int, claim: str) -> None:
+    def __init__(self, size: int, claim: str, partition: int = 0) -> None:
         self.size = size
         self.claim = claim
+        self.partition = partition  # where it comes from, if its source is shared
         self.earlier: list[Batch] = []
         self.output: Output | None = None
         self.settled = asyncio.Event()
@@ -67,18 +75,14 @@ class Batch:
         """Note that the first items are done, or raise Conflict if they are no longer to do."""
         raise NotImplementedError
 
-    async def wait_for_earlier_writes(self, collection: int) -> None:
-        """Wait until no batch computed before this one has uncommitted writes to the collection."""
-        for batch in self.earlier:
-            if batch.output is not None and collection in batch.output.writes:
-                await batch.settled.wait()
-
 
 B = TypeVar("B", bound=Batch)
 B_co = TypeVar("B_co", bound=Batch, covariant=True)
 
 
 class Source(Protocol[B_co]):
+    """One with a true attribute `shared` hands out the work of the partitions in `store.leases.held`."""
+
     def batches(self, size: Callable[[], int]) -> AsyncGenerator[B_co, None]:
         """Yield what is not done yet, in order, and wait for more. Returning ends the round."""
 
@@ -97,6 +101,7 @@ class Follower(Generic[B]):
         self.name = name
         self.error: str | None = None  # why it is not making progress
         self._store, self._source, self._compute, self._ahead = store, source, compute, ahead
+        self._home = None if getattr(source, "shared", False) else store.partition_of(name)
         self._size = FIRST_BATCH
         self._singly = 0  # items still to be tried one by one
         self._serially = 0  # batches still to be run without computing ahead
@@ -122,7 +127,10 @@ class Follower(Generic[B]):
         backoff = 0.05
         while not self._stopping:
             try:
-                await self._round()
+                with self._store.leases.term(self._arrived) as term:
+                    await self._round(term)
+            except LeaseLost:
+                await asyncio.sleep(LEASE_LOST_SECONDS)
             except Conflict as conflict:
                 self._size = max(1, self._size // 2)
                 self._conflicts += 1
@@ -137,15 +145,14 @@ class Follower(Generic[B]):
                 self.error = str(error) or type(error).__name__
                 await asyncio.sleep(backoff := min(backoff * 2, LONGEST_BACKOFF_SECONDS))
 
-    async def _round(self) -> None:
-        reading = asyncio.create_task(self._read())
+    async def _round(self, term: Term) -> None:
+        reading = asyncio.create_task(self._read(term))
         reading.add_done_callback(lambda _: self._arrived.set())
         try:
-            while self._flights or not (reading.done() or self._stopping):
+            while self._flights or not (reading.done() or self._stopping or term.ending):
                 if not self._flights:
-                    self._arrived.clear()
-                    await self._arrived.wait()
-                elif not await self._commit(*self._flights[0]):
+                    await self._idle()
+                elif not await self._commit(term, *self._flights[0]):
                     return
             if reading.done():
                 reading.result()
@@ -157,10 +164,20 @@ class Follower(Generic[B]):
                 self._settle()
             await asyncio.gather(*tasks, return_exceptions=True)
 
-    async def _read(self) -> None:
+    async def _idle(self) -> None:
+        self._arrived.clear()
+        try:
+            async with asyncio.timeout(None if self.error is None else RECOVERED_SECONDS):
+                await self._arrived.wait()
+        except TimeoutError:
+            self.error = None
+
+    async def _read(self, term: Term) -> None:
+        if self._home is not None and self._home not in term.held:
+            await asyncio.Event().wait()  # until the round ends
         async with aclosing(self._source.batches(self._next_size)) as batches:
             async for batch in batches:
-                if self._stopping:
+                if self._stopping or term.ending:
                     return
                 batch.earlier = [earlier for earlier, _ in self._flights]
                 self._flights.append((batch, asyncio.create_task(self._timed_compute(batch))))
@@ -185,7 +202,7 @@ class Follower(Generic[B]):
             self._size = min(batch.size * 2, LARGEST_BATCH)
         return output
 
-    async def _commit(self, batch: B, computing: asyncio.Task[Output]) -> bool:
+    async def _commit(self, term: Term, batch: B, computing: asyncio.Task[Output]) -> bool:
         """Commit the oldest batch, and say whether the round can go on."""
         try:
             output = await computing
@@ -198,7 +215,8 @@ class Follower(Generic[B]):
             batch.finish(transaction, handled)
             output.apply(transaction)
 
-        claims = Claims(output.claims.documents, [batch.claim, *output.claims.names])
+        lease = term.held[batch.partition if self._home is None else self._home]
+        claims = Claims(output.claims.documents, [batch.claim, *output.claims.names], lease=lease)
         committing = asyncio.ensure_future(self._store.transact(claims, work, background=True))
         try:
             await asyncio.shield(committing)

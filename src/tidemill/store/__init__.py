@@ -5,6 +5,8 @@ from tidemill.store.interface import (
     SEQ_BITS,
     Claims,
     CollectionGone,
+    LeaseLost,
+    OutcomeUnknown,
     Reader,
     Store,
     StoreError,
@@ -12,6 +14,7 @@ from tidemill.store.interface import (
     Transaction,
     after_prefix,
 )
+from tidemill.store.leases import Node, Term
 from tidemill.store.records import BINARY, DELETED, EXPIRED, JSON, Document, Page, Writes
 from tidemill.store.registry import Registry
 
@@ -25,12 +28,16 @@ __all__ = [
     "Clock",
     "CollectionGone",
     "Document",
+    "LeaseLost",
+    "Node",
+    "OutcomeUnknown",
     "Page",
     "Reader",
     "Registry",
     "Store",
     "StoreError",
     "StoreUnavailable",
+    "Term",
     "Transaction",
     "Writes",
     "after_prefix",

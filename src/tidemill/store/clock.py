@@ -42,3 +42,8 @@ class Clock:
             first = max(self.last_cas + 1, int(self.now() * 1e9))
             self.last_cas = first + count - 1
             return first
+
+    def pass_cas(self, cas: int) -> None:
+        """Hand out only higher values from now on."""
+        with self._cas_lock:
+            self.last_cas = max(self.last_cas, cas)

@@ -6,6 +6,7 @@ key's bytes; it exists once something is put in it. Readers and transactions blo
 """
 
 import asyncio
+import time
 import zlib
 from abc import ABC, abstractmethod
 from collections import defaultdict
@@ -16,17 +17,22 @@ from dataclasses import dataclass, field
 from typing import TypeVar
 
 from tidemill.store.clock import Clock
+from tidemill.store.leases import Lease, Leases, Node
 from tidemill.store.records import Document, Page, Writes
 
 T = TypeVar("T")
 Entry = tuple[bytes, bytes]
 Topic = int | str  # a collection or a space
+# Reads definitions on a thread, and returns the step that puts them to use on the event loop.
+Mirror = Callable[["Reader"], Callable[[], None]]
 
 FORMAT_VERSION = 1
 PAGE_ROWS = 5000
 PAGE_BYTES = 4 << 20  # a page is larger only when one row is
 READER_THREADS = 8
 SEQ_BITS = 48  # the *place* of a version is `partition << SEQ_BITS | seq`
+CONTENDED_SECONDS = 0.25
+DEFINITIONS_PREFIX = "registry/"  # of the spaces that nodes mirror
 
 
 class StoreError(Exception):
@@ -35,6 +41,14 @@ class StoreError(Exception):
 
 class StoreUnavailable(StoreError):
     """A passing failure, such as a full disk. The caller may try again."""
+
+
+class OutcomeUnknown(StoreUnavailable):
+    """The store was lost during a commit, which may have taken effect. Clients must not repeat it blindly."""
+
+
+class LeaseLost(StoreError):
+    """The lease that a transaction claimed has passed to another node."""
 
 
 class CollectionGone(StoreError):
@@ -49,6 +63,10 @@ class Claims:
     documents: Mapping[int, Iterable[str] | None] = field(default_factory=dict)
     # Names that guard entries: transactions that share a name run one after the other.
     names: Collection[str] = ()
+    # It runs with no other beside it, and returns once every node has mirrored what it defined.
+    exclusive: bool = False
+    # It commits only if this node still has the lease.
+    lease: Lease | None = None
 
 
 def after_prefix(prefix: bytes) -> bytes | None:
@@ -167,10 +185,14 @@ class Transaction(Reader):
 
 
 class Store(ABC):
+    name: str
     partitions: int
 
     def __init__(self, clock: Clock) -> None:
         self.clock = clock
+        self.leases = Leases()
+        self.mirrors: list[Mirror] = []  # run whenever another node has changed definitions
+        self._last_foreground = 0.0
         self._watchers: defaultdict[Topic, set[asyncio.Event]] = defaultdict(set)
         self._reader_threads = ThreadPoolExecutor(READER_THREADS, "tidemill-read")
 
@@ -179,6 +201,16 @@ class Store(ABC):
         """A reader for a thread of the caller's own. Keep it briefly: it holds back reclaiming of space."""
 
     @abstractmethod
+    async def _transact(self, claims: Claims, work: Callable[[Transaction], T], background: bool) -> T: ...
+
+    @abstractmethod
+    async def advertise(self, port: int) -> None:
+        """Say which management port this node has bound."""
+
+    @abstractmethod
+    async def nodes(self) -> list[Node]:
+        """The servers that share the store."""
+
     async def transact(
         self, claims: Claims, work: Callable[[Transaction], T], *, background: bool = False
     ) -> T:
@@ -186,11 +218,14 @@ class Store(ABC):
 
         Work must be quick, since other writes wait for it. Background work gives way to the rest.
         """
+        if not background:
+            self._last_foreground = time.monotonic()
+        return await self._transact(claims, work, background)
 
     @property
-    @abstractmethod
     def contended(self) -> bool:
         """Whether applications wrote just now, so that background work should come in small pieces."""
+        return time.monotonic() - self._last_foreground < CONTENDED_SECONDS
 
     async def close(self) -> None:
         await asyncio.to_thread(self._reader_threads.shutdown)
@@ -209,7 +244,10 @@ class Store(ABC):
 
     @contextmanager
     def watch(self, topics: Iterable[Topic], event: asyncio.Event | None = None) -> Iterator[asyncio.Event]:
-        """An event that is set after each commit to the topics. Clear it before reading."""
+        """An event that is set after each commit to the topics. Clear it before reading.
+
+        It can be set with no commit, and is set a moment late for a commit by another node.
+        """
         event, topics = event or asyncio.Event(), set(topics)
         for topic in topics:
             self._watchers[topic].add(event)

@@ -4,11 +4,12 @@ The space `registry/NAME` holds one JSON entry for each definition, and a change
 """
 
 from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from typing import Self, TypeVar
 
 import msgspec
 
-from tidemill.store.interface import Claims, Reader, Store, Transaction
+from tidemill.store.interface import DEFINITIONS_PREFIX, Claims, Reader, Store, Transaction
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -21,7 +22,7 @@ class Registry(Mapping[str, T]):
 
     def __init__(self, store: Store, name: str, kind: type[T]) -> None:
         self._store = store
-        self._space = f"registry/{name}"
+        self._space = DEFINITIONS_PREFIX + name
         self._decode = msgspec.json.Decoder(kind).decode
         self._items: dict[str, T] = {}
         self._listeners: list[Callable[[], None]] = []
@@ -30,6 +31,7 @@ class Registry(Mapping[str, T]):
     @classmethod
     async def open(cls, store: Store, name: str, kind: type[T]) -> Self:
         registry = cls(store, name, kind)
+        store.mirrors.append(registry._mirror)
         await registry.refresh()
         return registry
 
@@ -47,10 +49,13 @@ class Registry(Mapping[str, T]):
         self._listeners.append(listener)
 
     async def refresh(self) -> None:
-        self._install(*await self._store.read(self._load))
+        (await self._store.read(self._mirror))()
 
     async def update(self, change: Callable[[dict[str, T], Transaction], R]) -> R:
-        """Let `change` edit the current definitions in a transaction. If it raises, nothing changes."""
+        """Let `change` edit the current definitions in a transaction. If it raises, nothing changes.
+
+        No other transaction runs beside it, and every node has the new definitions when this returns.
+        """
 
         def work(transaction: Transaction) -> tuple[R, int, dict[bytes, bytes]]:
             version, before = self._load(transaction)
@@ -64,7 +69,7 @@ class Registry(Mapping[str, T]):
                 transaction.put_entries(self._space, [(_VERSION, b"%d" % version), *changed])
             return result, version, after
 
-        result, version, entries = await self._store.transact(Claims(names=[self._space]), work)
+        result, version, entries = await self._store.transact(Claims(exclusive=True), work)
         self._install(version, entries)
         return result
 
@@ -73,6 +78,11 @@ class Registry(Mapping[str, T]):
 
     async def remove(self, name: str) -> T | None:
         return await self.update(lambda items, _: items.pop(name, None))
+
+    def _mirror(self, reader: Reader) -> Callable[[], None]:
+        if int(reader.get_entry(self._space, _VERSION) or 0) <= self.version:
+            return lambda: None
+        return partial(self._install, *self._load(reader))
 
     def _load(self, reader: Reader) -> tuple[int, dict[bytes, bytes]]:
         entries = dict(reader.entries(self._space))

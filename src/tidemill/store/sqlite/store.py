@@ -1,7 +1,7 @@
 """Opening the data folder, and the connections to its database."""
 
 import fcntl
-import time
+import socket
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -19,6 +19,7 @@ from tidemill.store.interface import (
     StoreUnavailable,
     Transaction,
 )
+from tidemill.store.leases import Lease, Node
 from tidemill.store.sqlite.statements import SCHEMA, SqliteTransaction
 from tidemill.store.sqlite.writer import Writer
 
@@ -27,7 +28,6 @@ T = TypeVar("T")
 DATABASE_NAME = "tidemill.db"
 APPLICATION_ID = int.from_bytes(b"Tide")
 IDLE_READERS = 12
-CONTENDED_SECONDS = 0.25
 
 _WRITER_PRAGMAS = """
 PRAGMA page_size = 8192; PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;
@@ -37,13 +37,15 @@ PRAGMA journal_size_limit = 67108864;
 
 
 class SqliteStore(Store):
+    name = "embedded"
     partitions = 1
 
     def __init__(self, folder: Path, clock: Clock) -> None:
         super().__init__(clock)
         self.path = folder / DATABASE_NAME
         self._readers: list[SqliteTransaction] = []
-        self._last_foreground = 0.0
+        self._port = 0
+        self.leases.change({0: Lease(0, 0)})
         with ExitStack() as resources:
             try:
                 folder.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -104,16 +106,14 @@ class SqliteStore(Store):
         except apsw.Error as error:
             raise StoreUnavailable(f"The store could not be read: {error}") from error
 
-    async def transact(
-        self, claims: Claims, work: Callable[[Transaction], T], *, background: bool = False
-    ) -> T:
-        if not background:
-            self._last_foreground = time.monotonic()
+    async def _transact(self, claims: Claims, work: Callable[[Transaction], T], background: bool) -> T:
         return await self._writer.submit(work, background)
 
-    @property
-    def contended(self) -> bool:
-        return time.monotonic() - self._last_foreground < CONTENDED_SECONDS
+    async def advertise(self, port: int) -> None:
+        self._port = port
+
+    async def nodes(self) -> list[Node]:
+        return [Node(socket.gethostname(), self._port, list(self.leases.held))]
 
     async def close(self) -> None:
         await self._writer.close()

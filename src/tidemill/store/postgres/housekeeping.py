@@ -1,0 +1,31 @@
+"""Deleting what nobody can read any more, a little at a time."""
+
+from tidemill.store.postgres.connections import Blobs, Pool
+from tidemill.store.postgres.writer import RECEIPT_KEPT_SECONDS
+
+RECLAIM_ROWS = 5000
+
+
+def reclaim(pool: Pool, reached: dict[int, bytes]) -> bool:
+    """Delete some documents of a dropped collection, and say whether there may be more.
+
+    `reached` has the last key deleted from each, so that dead rows are not stepped over again.
+    """
+    with pool.begin("SELECT collection FROM dropped ORDER BY 1 LIMIT 1") as cursor:
+        if not cursor.rowcount:
+            cursor.execute(
+                f"DELETE FROM receipts WHERE written < now() - interval '{RECEIPT_KEPT_SECONDS} s'"
+            )
+            return False
+        [(collection,)] = cursor
+        rows = "documents WHERE collection = %s AND key"
+        bounds = [collection, reached.pop(collection, b""), RECLAIM_ROWS]
+        keys = [
+            key for (key,) in cursor.execute(f"SELECT key FROM {rows} >= %s ORDER BY key LIMIT %s", bounds)
+        ]
+        if keys:
+            cursor.execute(f"DELETE FROM {rows} = ANY(%s)", [collection, Blobs(keys)])
+            reached[collection] = keys[-1]
+        else:
+            cursor.execute("DELETE FROM dropped WHERE collection = %s", [collection])
+        return True

@@ -1,0 +1,239 @@
+"""The store's reads as PostgreSQL statements."""
+
+import hashlib
+import zlib
+from collections.abc import Callable, Iterator, Sequence
+from itertools import accumulate, takewhile
+from typing import Any, TypeVar
+
+from tidemill.store.interface import (
+    DEFINITIONS_PREFIX,
+    PAGE_BYTES,
+    PAGE_ROWS,
+    SEQ_BITS,
+    CollectionGone,
+    Entry,
+    Reader,
+)
+from tidemill.store.postgres.connections import Blobs, Connection, numbers
+from tidemill.store.records import DELETED, Document, Page
+
+# PostgreSQL indexes rows of up to about 2,700 bytes, and the space's name is part of the row.
+INDEXED_KEY_BYTES = 1024
+_DIGEST_BYTES = 32
+_SEQ_MASK = (1 << SEQ_BITS) - 1
+
+_LIVE = f"kind < {DELETED} AND (expiry = 0 OR expiry > %(now)s::bigint)"
+_DOCUMENT = "key, place, cas, abs(revision), expiry, flags, kind, origin, xattrs"
+_WHOLE_KEY = f"(CASE WHEN tail IS NULL THEN key ELSE substr(key, 1, {INDEXED_KEY_BYTES}) || tail END)"
+
+T = TypeVar("T")
+Parameters = dict[str, Any]
+
+
+def indexed(key: bytes) -> bytes:
+    """An entry's key as the index holds it."""
+    return key if len(key) <= INDEXED_KEY_BYTES else key[:INDEXED_KEY_BYTES] + hashlib.sha256(key).digest()
+
+
+def _last_indexed(key: bytes) -> bytes:
+    """No key up to this one is indexed beyond the result."""
+    return key if len(key) <= INDEXED_KEY_BYTES else key[:INDEXED_KEY_BYTES] + b"\xff" * _DIGEST_BYTES
+
+
+def _page(rows: list[Any]) -> Page:
+    return Page.of([Document(row[0].decode(), row[1] & _SEQ_MASK, *row[2:]) for row in rows])
+
+
+class PostgresReader(Reader):
+    def __init__(self, connection: Connection, partitions: int) -> None:
+        self._cursor = connection.cursor(binary=True)
+        self._partitions = partitions
+        self._present: set[int] = set()
+
+    def heads(self, collection: int) -> list[int]:
+        rows = self._rows("SELECT seq FROM heads WHERE collection = %s ORDER BY partition", [collection])
+        if not rows:
+            raise CollectionGone("The collection was dropped or flushed")
+        self._present.add(collection)
+        return [seq for (seq,) in rows]
+
+    def changes(self, collection: int, partition: int, after: int, limit: int, skip_origin: int = 0) -> Page:
+        where = (
+            "partition = %(partition)s AND place > 0 AND place > %(after)s::bigint "
+            "AND place < %(end)s::bigint AND origin <> %(skip)s ORDER BY place"
+        )
+        first = partition << SEQ_BITS
+        bounds = {"partition": partition, "after": first + after, "end": first + (1 << SEQ_BITS)}
+        return _page(self._documents(collection, where, bounds | {"skip": skip_origin or -1}, limit)[0])
+
+    def fetch(self, collection: int, keys: Sequence[str], *, bodies: bool = True) -> Iterator[Page]:
+        wanted = list(map(str.encode, keys))
+        for _, rows in self._look_up(collection, "key = ANY(%(items)s)", wanted, Blobs, {}, bodies):
+            yield _page(rows)
+
+    def versions(
+        self, collection: int, now: float, places: Sequence[int], *, bodies: bool = True
+    ) -> Iterator[Page]:
+        where = f"place > 0 AND place = ANY(%(items)s::bigint[]) AND {_LIVE}"
+        for asked, rows in self._look_up(collection, where, places, numbers, {"now": int(now)}, bodies):
+            found = {row[1]: row for row in rows}
+            yield _page([found[place] for place in asked if place in found])
+
+    def scan(self, collection: int, now: float, *, metadata: bool = True) -> Iterator[Page]:
+        start, limit, more = "", 64, True
+        while more:
+            page, more = self._key_range(collection, now, start, None, limit, True)
+            if page:
+                yield page
+                start, limit = page.keys[-1] + "\0", min(len(page) * 4, PAGE_ROWS)
+
+    def key_range(
+        self, collection: int, now: float, start: str, stop: str | None, limit: int, *, bodies: bool = True
+    ) -> Page:
+        return self._key_range(collection, now, start, stop, limit, bodies)[0]
+
+    def count(self, collection: int, now: float) -> int:
+        parameters = {"collection": self._existing(collection), "now": int(now)}
+        sql = f"SELECT count(*) FROM documents WHERE collection = %(collection)s AND {_LIVE}"
+        return int(self._rows(sql, parameters)[0][0])
+
+    def expiring(self, collection: int, limit: int) -> list[tuple[int, str]]:
+        sql = (
+            "SELECT expiry, key FROM documents WHERE collection = %s AND expiry > 0 ORDER BY expiry LIMIT %s"
+        )
+        return [
+            (expiry, key.decode()) for expiry, key in self._rows(sql, [self._existing(collection), limit])
+        ]
+
+    def get_entries(self, space: str, keys: Sequence[bytes]) -> dict[bytes, bytes]:
+        if not keys:
+            return {}
+        rows, parameters = self._keyed(space, keys)
+        return dict(self._rows(f"SELECT {_WHOLE_KEY}, value FROM {rows}", parameters))
+
+    def entry_page(
+        self, space: str, start: bytes, stop: bytes | None, limit: int, *, reverse: bool = False
+    ) -> list[Entry]:
+        rows, parameters = self._between(space, start, stop)
+        direction = "DESC" if reverse else "ASC"
+        page, _ = self._fitted(_WHOLE_KEY, "value", f"{rows} ORDER BY key {direction}", parameters, limit)
+        if any(len(key) > INDEXED_KEY_BYTES for key, _ in page):
+            # Long keys that start alike are indexed in no useful order, so this stretch is sorted.
+            last = page[-1][0]
+            parameters["last"] = last[:INDEXED_KEY_BYTES] if reverse else _last_indexed(last)
+            rows += f" AND key {'>=' if reverse else '<='} %(last)s ORDER BY {_WHOLE_KEY} {direction}"
+            page, _ = self._fitted(_WHOLE_KEY, "value", rows, parameters, len(page))
+        return page
+
+    def count_entries(self, space: str, start: bytes = b"", stop: bytes | None = None) -> int:
+        rows, parameters = self._between(space, start, stop)
+        return int(self._rows(f"SELECT count(*) FROM {rows}", parameters)[0][0])
+
+    def spaces(self) -> list[str]:
+        names = []
+        for table in ("catalog", "entries"):
+            name = b""
+            while rows := self._rows(
+                f"SELECT space FROM {table} WHERE space > %s ORDER BY 1 LIMIT 1", [name]
+            ):
+                [(name,)] = rows
+                names.append(name.decode())
+        return names
+
+    def _rows(self, sql: str, parameters: Parameters | Sequence[Any]) -> list[Any]:
+        return self._cursor.execute(sql, parameters).fetchall()
+
+    def _existing(self, collection: int) -> int:
+        """A dropped collection's documents stay for a while, so only its heads tell."""
+        if collection not in self._present:
+            self.heads(collection)
+        return collection
+
+    def _key_range(
+        self, collection: int, now: float, start: str, stop: str | None, limit: int, bodies: bool
+    ) -> tuple[Page, bool]:
+        where = f"key >= %(start)s {'' if stop is None else 'AND key < %(stop)s'} AND {_LIVE} ORDER BY key"
+        parameters = {"start": start.encode(), "stop": (stop or "").encode(), "now": int(now)}
+        rows, more = self._documents(collection, where, parameters, limit, bodies)
+        return _page(rows), more
+
+    def _look_up(
+        self,
+        collection: int,
+        where: str,
+        items: Sequence[T],
+        array: Callable[[Sequence[T]], object],
+        parameters: Parameters,
+        bodies: bool,
+    ) -> Iterator[tuple[Sequence[T], list[Any]]]:
+        """Runs of the items, each with all of its rows, which fit in a page."""
+        done, count = 0, PAGE_ROWS
+        while asked := items[done : done + count]:
+            parameters["items"] = array(asked)
+            rows, more = self._documents(collection, where, parameters, len(asked), bodies)
+            if more and len(rows) < len(asked):
+                count = len(rows)
+                continue
+            if rows:
+                yield asked, rows
+            done += len(asked)
+            if 2 * sum(len(row[-1]) for row in rows) < PAGE_BYTES:
+                count = min(count * 2, PAGE_ROWS)
+
+    def _documents(
+        self, collection: int, where: str, parameters: Parameters, limit: int, bodies: bool = True
+    ) -> tuple[list[Any], bool]:
+        parameters["collection"] = self._existing(collection)
+        source = f"documents WHERE collection = %(collection)s AND {where}"
+        return self._fitted(_DOCUMENT, "body" if bodies else "''::bytea", source, parameters, limit)
+
+    def _fitted(
+        self, columns: str, large: str, source: str, parameters: Parameters, limit: int
+    ) -> tuple[list[Any], bool]:
+        """The first rows that fit in a page, with `large` as their last column, and whether more may follow.
+
+        Values small enough for a full page of them come at once. If there are others, a second statement
+        fetches as many rows as their lengths allow.
+        """
+        limit = min(limit, PAGE_ROWS)
+        source = f"FROM {source} LIMIT %(limit)s::int"
+        parameters = parameters | {"limit": limit, "small": PAGE_BYTES // max(limit, 1)}
+        small = f"CASE WHEN length({large}) <= %(small)s::int THEN {large} END"
+        rows = self._rows(f"SELECT {columns}, {small} {source}", parameters)
+        if all(row[-1] is not None for row in rows):
+            return rows, len(rows) == limit
+        # A byte is added for what separates them in a page.
+        totals = accumulate(
+            size + 1 for (size,) in self._rows(f"SELECT length({large}) {source}", parameters)
+        )
+        parameters["limit"] = max(1, len(list(takewhile(PAGE_BYTES.__ge__, totals))))
+        rows = self._rows(f"SELECT {columns}, {large} {source}", parameters)
+        return rows, len(rows) == parameters["limit"]
+
+    def _space(self, space: str) -> tuple[str, Parameters]:
+        """Its table, and where it is there. A whole space lies in one partition."""
+        name = space.encode()
+        table = "catalog" if space.startswith(DEFINITIONS_PREFIX) else "entries"
+        return table, {"space": name, "partition": zlib.crc32(name) % self._partitions}
+
+    def _keyed(self, space: str, keys: Sequence[bytes]) -> tuple[str, Parameters]:
+        table, parameters = self._space(space)
+        parameters["keys"] = Blobs(list(map(indexed, keys)))
+        return (
+            f"{table} WHERE space = %(space)s AND partition = %(partition)s AND key = ANY(%(keys)s)",
+            parameters,
+        )
+
+    def _between(self, space: str, start: bytes, stop: bytes | None) -> tuple[str, Parameters]:
+        table, parameters = self._space(space)
+        rows = f"{table} WHERE space = %(space)s AND partition = %(partition)s AND key >= %(low)s"
+        parameters |= {"start": start, "stop": stop, "low": start[:INDEXED_KEY_BYTES]}
+        if len(start) > INDEXED_KEY_BYTES:
+            rows += f" AND {_WHOLE_KEY} >= %(start)s"
+        if stop is not None and len(stop) > INDEXED_KEY_BYTES:
+            rows += f" AND key <= %(high)s AND {_WHOLE_KEY} < %(stop)s"
+            parameters["high"] = _last_indexed(stop)
+        elif stop is not None:
+            rows += " AND key < %(stop)s"
+        return rows, parameters

@@ -1,0 +1,171 @@
+"""Opening the database, and the threads and tasks that make this process one of its nodes."""
+
+import asyncio
+import secrets
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from typing import Self, TypeVar
+
+import psycopg
+
+from tidemill.store.clock import Clock
+from tidemill.store.interface import Claims, Reader, Store, StoreError, StoreUnavailable, Topic, Transaction
+from tidemill.store.leases import Node
+from tidemill.store.postgres import connections, housekeeping, schema
+from tidemill.store.postgres.connections import Pool
+from tidemill.store.postgres.membership import Membership, application_name
+from tidemill.store.postgres.notices import MEMBERSHIP, Notices
+from tidemill.store.postgres.reading import PostgresReader
+from tidemill.store.postgres.writer import Writer
+from tidemill.store.postgres.writing import PostgresTransaction
+
+T = TypeVar("T")
+
+READ_CONNECTIONS = 16
+WRITER_THREADS = 4  # for applications, and as many again for background work
+HOUSEKEEPING_SECONDS = 5
+
+_SNAPSHOT = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"
+
+
+class PostgresStore(Store):
+    name = "postgresql"
+
+    def __init__(self, node: str, conninfo: str, partitions: int, clock: Clock) -> None:
+        super().__init__(clock)
+        self.partitions = partitions
+        self._loop = asyncio.get_running_loop()
+        self._reading = Pool(conninfo, READ_CONNECTIONS)
+        self._writing = Pool(conninfo, 2 * WRITER_THREADS)
+        # The heartbeat waits for mirroring, which must not queue behind long queries.
+        self._upkeep = Pool(conninfo, 2)
+        self._upkeep_threads = ThreadPoolExecutor(2, "tidemill-upkeep")
+        self._foreground = ThreadPoolExecutor(WRITER_THREADS, "tidemill-write")
+        self._background = ThreadPoolExecutor(WRITER_THREADS, "tidemill-write-behind")
+        self._writer = Writer(self, self._writing, self._committed)
+        self._membership = Membership(node, conninfo, self.leases, self._mirror, self._tell_of_membership)
+        self._notices = Notices(node, conninfo, self._membership, self._announce_or_all)
+        self._tasks: list[asyncio.Task[None]] = []
+        self._closing = False
+
+    @classmethod
+    async def open(cls, url: str, clock: Clock, partitions: int | None = None, filling: bool = False) -> Self:
+        """Join the store, creating it if need be. One opened for `filling` is new, and is closed to other
+        nodes until `filled` is called."""
+        node = "migration " * filling + secrets.token_hex(8)
+        conninfo = connections.address(url, application_name(node))
+
+        def prepare() -> int:
+            with psycopg.connect(conninfo, autocommit=True) as connection:
+                connections.configure(connection)
+                return schema.prepare(connection, partitions, filling)
+
+        store = None
+        try:
+            store = cls(node, conninfo, await asyncio.to_thread(prepare), clock)
+            await store._join()
+        except psycopg.Error as error:
+            if store is not None:
+                await store.close()
+            raise StoreError(f"Cannot open the PostgreSQL store: {connections.reason(error)}") from error
+        return store
+
+    async def _join(self) -> None:
+        await self._membership.beat()
+        self._tell_of_membership()
+        notices = self._notices
+        duties = [
+            self._membership.run(),
+            notices.send(),
+            notices.listen(),
+            notices.poll(),
+            self._keep_house(),
+        ]
+        self._tasks = list(map(asyncio.create_task, duties))
+
+    async def filled(self) -> None:
+        def finish() -> None:
+            with self._upkeep.begin("ANALYZE documents; ANALYZE entries; UPDATE store SET filling = false"):
+                pass
+
+        await asyncio.to_thread(finish)
+
+    @contextmanager
+    def snapshot(self) -> Iterator[Reader]:
+        with self._reading.begin(_SNAPSHOT) as opened:
+            yield PostgresReader(opened.connection, self.partitions)
+
+    async def read(self, work: Callable[[Reader], T]) -> T:
+        await self._membership.in_touch()
+        return await super().read(work)
+
+    async def _transact(self, claims: Claims, work: Callable[[Transaction], T], background: bool) -> T:
+        await self._membership.in_touch()
+        if self._closing:
+            raise StoreUnavailable("The server is shutting down")
+        threads = self._background if background else self._foreground
+        result, transaction = await self._loop.run_in_executor(threads, self._writer.run, claims, work)
+        if transaction.defines:
+            await self._membership.spread()
+        return result
+
+    async def advertise(self, port: int) -> None:
+        await self._membership.advertise(port)
+
+    async def nodes(self) -> list[Node]:
+        return await self._membership.nodes()
+
+    async def close(self) -> None:
+        self._closing = True
+        for threads in (self._foreground, self._background):
+            await asyncio.to_thread(threads.shutdown)
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+        await self._membership.resign()
+        self._tell_of_membership()
+        await self._notices.flush()
+        await self._membership.disconnect()
+        await super().close()
+        for close in (
+            self._upkeep_threads.shutdown,
+            self._reading.close,
+            self._writing.close,
+            self._upkeep.close,
+        ):
+            await asyncio.to_thread(close)
+
+    def _committed(self, transaction: PostgresTransaction) -> None:
+        self._loop.call_soon_threadsafe(self._publish, transaction.touched)
+
+    def _publish(self, topics: set[Topic]) -> None:
+        self.announce(topics)
+        if not self._membership.alone:
+            self._notices.tell(topics)
+
+    def _tell_of_membership(self) -> None:
+        self._notices.tell([MEMBERSHIP])
+
+    def _announce_or_all(self, topics: set[Topic] | None) -> None:
+        self.announce(self._watchers if topics is None else topics)
+
+    async def _mirror(self) -> None:
+        def load() -> list[Callable[[], None]]:
+            with self._upkeep.begin(_SNAPSHOT) as opened:
+                reader = PostgresReader(opened.connection, self.partitions)
+                return [mirror(reader) for mirror in list(self.mirrors)]
+
+        for install in await self._loop.run_in_executor(self._upkeep_threads, load):
+            install()
+
+    async def _keep_house(self) -> None:
+        reached: dict[int, bytes] = {}
+        while True:
+            await asyncio.sleep(HOUSEKEEPING_SECONDS)
+            with suppress(StoreUnavailable):
+                await self._membership.in_touch()
+                while 0 in self.leases.held and await self._loop.run_in_executor(
+                    self._upkeep_threads, housekeeping.reclaim, self._upkeep, reached
+                ):
+                    pass
