@@ -1,0 +1,120 @@
+"""One index: its definition, the follower that feeds it, and the way to read it."""
+
+import asyncio
+from functools import partial
+
+import msgspec
+
+from tidemill.feed import ChangeFeed, Changes, Checkpoints, Conflict, Follower, Output
+from tidemill.indexes.manifest import BLOCK_BYTES, Manifest, run_key
+from tidemill.indexes.merger import Merger
+from tidemill.indexes.runs import read_values
+from tidemill.indexes.view import EntryKeys, View, entries_of
+from tidemill.store import Claims, Reader, Store, Transaction
+from tidemill.values.json import Json
+
+# A read works out the entries of unfollowed changes in memory. Beyond this many it should scan instead.
+LONGEST_TAIL = 100_000
+TAIL_PAGE_ROWS = 5000
+LARGEST_FRESH_WEIGHT = 1024
+
+
+class IndexRecord(msgspec.Struct):
+    """An index as it is stored in the registry `indexes`."""
+
+    id: str
+    name: str
+    collection_uid: int
+    collection: int
+    """The id that its entries are for. It is replaced when the collection is flushed."""
+    definition: Json
+    deferred: bool
+
+    @property
+    def space(self) -> str:
+        """The name of its space, its follower and its claim."""
+        return f"index/{self.id}/{self.collection}"
+
+    def begin(self, transaction: Transaction) -> None:
+        heads = transaction.heads(self.collection)
+        Manifest(goal=heads, followed=[0] * len(heads)).save(transaction, self.space)
+        Checkpoints(self.space).begin(transaction, [self.collection])
+
+    def erase(self, transaction: Transaction) -> None:
+        Checkpoints(self.space).forget(transaction)
+        transaction.drop_space(self.space)
+
+
+class Index:
+    def __init__(self, store: Store, record: IndexRecord, entry_keys: EntryKeys | None) -> None:
+        self.record = record
+        self.name, self.collection_uid = record.name, record.collection_uid
+        self.definition, self.deferred = record.definition, record.deferred
+        self._store, self._space, self._collection = store, record.space, record.collection
+        self._entry_keys = None if record.deferred else entry_keys
+        self._merger = Merger(store, self._space, self._collection)
+        self._fences: dict[int, list[bytes]] = {}  # by run; a run never changes
+        feed = ChangeFeed(store, self._space, [self._collection])
+        self.follower = Follower(store, self._space, feed, self._compute)
+
+    async def run(self) -> None:
+        """Keep the index current until cancelled."""
+        if self._entry_keys is None:
+            return
+        self.follower.start()
+        try:
+            await self._merger.run()
+        finally:
+            await self.follower.stop()
+
+    def progress(self, reader: Reader) -> float:
+        """How much of its first build is done, from 0 to 1."""
+        if self._entry_keys is None:
+            return float(not self.deferred)
+        manifest = Manifest.load(reader, self._space)
+        if manifest is None:
+            return 0.0
+        goal = sum(manifest.goal)
+        return sum(map(min, manifest.followed, manifest.goal)) / goal if goal else 1.0
+
+    def view(self, reader: Reader) -> View | None:
+        """The index as of the reader's snapshot, or None if it is of no use there."""
+        if self._entry_keys is None or (manifest := Manifest.load(reader, self._space)) is None:
+            return None
+        heads = reader.heads(self._collection)
+        if sum(heads) - sum(manifest.followed) > LONGEST_TAIL:
+            return None
+        recent = manifest.fresh
+        for partition, (seq, head) in enumerate(zip(manifest.followed, heads, strict=True)):
+            while seq < head and (page := reader.changes(self._collection, partition, seq, TAIL_PAGE_ROWS)):
+                recent += entries_of(page, partition, self._entry_keys)
+                seq = page.seqs[-1]
+        if heads != manifest.followed:
+            recent.sort()
+        fences = self._fences_of([run.number for run in manifest.runs], reader)
+        on_dead_entries = self._merger.note_dead_entries
+        return View(reader, self._space, self._collection, manifest.runs, fences, recent, on_dead_entries)
+
+    def _fences_of(self, runs: list[int], reader: Reader) -> dict[int, list[bytes]]:
+        known = self._fences
+        if new := [run for run in runs if run not in known]:
+            read = read_values(partial(reader.get_entries, self._space), list(map(run_key, new)))
+            known = {run: known[run] for run in runs if run in known} | dict(zip(new, read, strict=True))
+            self._fences = known
+        return known
+
+    async def _compute(self, changes: Changes) -> Output:
+        assert self._entry_keys is not None
+        entries = await asyncio.to_thread(entries_of, changes.page, changes.lane.partition, self._entry_keys)
+        return Output(partial(self._append, changes, entries), Claims(names=[self._space]))
+
+    def _append(self, changes: Changes, entries: list[bytes], transaction: Transaction) -> None:
+        manifest = Manifest.load(transaction, self._space)
+        if manifest is None:
+            raise Conflict(retry_after=1)
+        manifest.followed[changes.lane.partition] = changes.end
+        fresh = manifest.fresh = sorted(manifest.fresh + entries) if manifest.fresh else entries
+        manifest.fresh_weight += max(changes.size, len(entries))
+        if manifest.fresh_weight >= LARGEST_FRESH_WEIGHT or sum(map(len, fresh)) >= BLOCK_BYTES:
+            manifest.seal_fresh(transaction, self._space)
+        manifest.save(transaction, self._space)

@@ -1,0 +1,179 @@
+"""Folding an index's runs together, so that a read visits few of them and dead entries go.
+
+A merge writes its run over many small commits and swaps it in with the last. The manifest notes who is
+merging what, so several merges can be under way, on one node or many, and one cut short is cleared away.
+"""
+
+import asyncio
+import logging
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import TypeVar
+
+from tidemill.indexes.manifest import Manifest, Merge, Run, RunWriter, delete_run, places_of, run_key
+from tidemill.indexes.runs import EVERYTHING, Chunk, chunks, merged, read_values
+from tidemill.store import SEQ_BITS, Claims, CollectionGone, Reader, Store, StoreUnavailable, Transaction
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+# A run is merged with the lighter ones once they weigh this share of it. Runs then grow fivefold.
+MERGE_SHARE = 0.25
+MOST_RUNS_PER_MERGE = 256
+# While its follower is this far behind, an index merges only to keep the number of its runs bounded.
+BUSY_BACKLOG = 20_000
+MERGE_OVERHEAD = 2000  # what the smallest merge costs, counted in entries
+LEASE_SECONDS = 30
+PAUSE_SECONDS = 0.05
+# Every so many entries, one is looked up to see whether its neighbours are worth looking up.
+SAMPLE_STRIDE = 32
+
+
+class _Abandoned(Exception):
+    """The index was dropped, or the merge's lease lapsed."""
+
+
+def due(runs: list[Run], backlog: int) -> list[Run]:
+    """The runs to merge now, if any."""
+    runs = sorted(runs, key=lambda run: run.weight)[:MOST_RUNS_PER_MERGE]
+    if backlog > BUSY_BACKLOG and len(runs) < MOST_RUNS_PER_MERGE:
+        return []
+    lighter = count = 0
+    for position, run in enumerate(runs):
+        if position and lighter >= run.weight * MERGE_SHARE:
+            count = position + 1
+        lighter += run.weight
+    return runs[:count]
+
+
+class Merger:
+    def __init__(self, store: Store, space: str, collection: int) -> None:
+        self._store, self._space, self._collection = store, space, collection
+        self._loop = asyncio.get_running_loop()
+        self._wake = asyncio.Event()
+        self._dead_entries_read = 0
+
+    def note_dead_entries(self, count: int) -> None:
+        """Any thread may call this."""
+        self._dead_entries_read += count
+        if not self._wake.is_set():
+            self._loop.call_soon_threadsafe(self._wake.set)
+
+    async def run(self) -> None:
+        clock = self._store.clock
+        async with asyncio.TaskGroup() as merges:
+            with self._store.watch([self._space], self._wake):
+                while True:
+                    self._wake.clear()
+                    try:
+                        if await self._store.read(self._has_work) and (
+                            merge := await self._edit(self._claim)
+                        ):
+                            merges.create_task(self._merge(merge))
+                    except (_Abandoned, CollectionGone, StoreUnavailable) as error:
+                        log.debug("%s is not merging: %r", self._space, error)
+                    await asyncio.sleep(PAUSE_SECONDS)
+                    await clock.wait(self._wake, clock.now() + LEASE_SECONDS)
+
+    def _due(self, manifest: Manifest, reader: Reader) -> list[Run]:
+        taken = {number for merge in manifest.merges for number in merge.inputs}
+        free = [run for run in manifest.runs if run.number not in taken]
+        backlog = sum(reader.heads(self._collection)) - sum(manifest.followed)
+        return due(free, backlog)
+
+    def _is_cluttered(self, manifest: Manifest) -> bool:
+        """Whether reads have lost as much time to dead entries as it takes to be rid of them all."""
+        cost = MERGE_OVERHEAD + sum(run.entries for run in manifest.runs)
+        return self._dead_entries_read > cost and not manifest.merges
+
+    def _lapsed(self, manifest: Manifest) -> list[Merge]:
+        return [merge for merge in manifest.merges if merge.lapses_at <= self._store.clock.now()]
+
+    def _has_work(self, reader: Reader) -> bool:
+        manifest = Manifest.load(reader, self._space)
+        if manifest is None:
+            return False
+        return bool(self._lapsed(manifest) or self._is_cluttered(manifest) or self._due(manifest, reader))
+
+    def _claim(self, manifest: Manifest, transaction: Transaction) -> Merge | None:
+        for lapsed in self._lapsed(manifest):
+            manifest.merges.remove(lapsed)
+            delete_run(transaction, self._space, lapsed.number)
+        if thorough := self._is_cluttered(manifest):
+            self._dead_entries_read = 0
+            manifest.seal_fresh(transaction, self._space)
+        inputs = [run.number for run in (manifest.runs if thorough else self._due(manifest, transaction))]
+        if not inputs:
+            return None
+        merge = Merge(manifest.next_number(), inputs, self._store.clock.now() + LEASE_SECONDS, thorough)
+        manifest.merges.append(merge)
+        return merge
+
+    async def _merge(self, merge: Merge) -> None:
+        writer = RunWriter(merge.number)
+        output = (writer.blocks(self._living(chunk, merge.thorough)) for chunk in self._read(merge.inputs))
+        try:
+            while (blocks := await asyncio.to_thread(next, output, None)) is not None:
+                await self._edit(partial(self._extend, merge.number, blocks))
+            await self._edit(partial(self._swap, writer))
+        except (_Abandoned, CollectionGone, StoreUnavailable) as error:
+            log.debug("%s gave up a merge: %r", self._space, error)
+
+    def _read(self, runs: list[int]) -> Iterator[Chunk]:
+        # Runs never change, so each read can take a brief snapshot of its own.
+        def fetch(keys: Sequence[bytes]) -> dict[bytes, bytes]:
+            with self._store.snapshot() as reader:
+                return reader.get_entries(self._space, keys)
+
+        fences = read_values(fetch, list(map(run_key, runs)))
+        yield from merged(chunks(fetch, *run, [EVERYTHING]) for run in zip(runs, fences, strict=True))
+
+    def _living(self, entries: Chunk, thorough: bool) -> Chunk:
+        """Leave out dead entries, unless a sample shows none. One that stays costs time, not correctness."""
+        with self._store.snapshot() as reader:
+            look_up = partial(reader.versions, self._collection, 0, bodies=False)
+            sample = places_of(entries[::SAMPLE_STRIDE])
+            if not thorough and sum(map(len, look_up(sample))) == len(sample):
+                return entries
+            places = places_of(entries)
+            alive = {
+                self._store.partition_of(key) << SEQ_BITS | seq
+                for page in look_up(places)
+                for key, seq in zip(page.keys, page.seqs, strict=True)
+            }
+        return [entry for entry, place in zip(entries, places, strict=True) if place in alive]
+
+    def _extend(
+        self, number: int, blocks: list[tuple[bytes, bytes]], manifest: Manifest, transaction: Transaction
+    ) -> None:
+        _own(manifest, number).lapses_at = self._store.clock.now() + LEASE_SECONDS
+        transaction.put_entries(self._space, blocks)
+
+    def _swap(self, writer: RunWriter, manifest: Manifest, transaction: Transaction) -> None:
+        merge = _own(manifest, writer.number)
+        manifest.merges.remove(merge)
+        manifest.runs = [run for run in manifest.runs if run.number not in merge.inputs]
+        for number in merge.inputs:
+            delete_run(transaction, self._space, number)
+        if writer.entries:
+            manifest.runs.append(Run(writer.number, writer.entries, writer.entries))
+            transaction.put_entries(self._space, [writer.fences()])
+
+    async def _edit(self, change: Callable[[Manifest, Transaction], T]) -> T:
+        def work(transaction: Transaction) -> T:
+            manifest = Manifest.load(transaction, self._space)
+            if manifest is None:
+                raise _Abandoned
+            result = change(manifest, transaction)
+            manifest.save(transaction, self._space)
+            return result
+
+        return await self._store.transact(Claims(names=[self._space]), work, background=True)
+
+
+def _own(manifest: Manifest, number: int) -> Merge:
+    for merge in manifest.merges:
+        if merge.number == number:
+            return merge
+    raise _Abandoned

@@ -1,0 +1,100 @@
+"""Reading ranges of sorted runs as one sorted stream.
+
+Entries travel in *chunks*, sorted lists, so that the work for each entry is done by `bisect` and `sort`.
+In reverse the chunks come last first, but each still ascends.
+"""
+
+from bisect import bisect_left, bisect_right
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import chain, islice
+from operator import itemgetter
+
+from tidemill.indexes.manifest import block_key, unpack
+from tidemill.store import StoreUnavailable
+
+Range = tuple[bytes, bytes]
+"""The entries from the first bound up to, but without, the second."""
+Chunk = list[bytes]
+Fetch = Callable[[Sequence[bytes]], dict[bytes, bytes]]
+
+EVERYTHING: Range = (b"", b"\xff")
+MOST_BLOCKS_PER_READ = 16
+# One sort holds the interpreter, so it must stay short.
+MOST_ENTRIES_PER_SORT = 16_384
+
+
+def disjoint(ranges: Iterable[Range]) -> list[Range]:
+    """The same entries as ascending ranges that do not overlap."""
+    joined: list[Range] = []
+    for low, high in sorted(ranges):
+        if joined and low <= joined[-1][1]:
+            joined[-1] = (joined[-1][0], max(high, joined[-1][1]))
+        elif low < high:
+            joined.append((low, high))
+    return joined
+
+
+def within(entries: Chunk, ranges: list[Range]) -> Chunk:
+    if not entries:
+        return entries
+    first = bisect_right(ranges, entries[0], key=itemgetter(1))
+    last = bisect_right(ranges, entries[-1], key=itemgetter(0))
+    found: Chunk = []
+    for low, high in ranges[first:last]:
+        found += entries[bisect_left(entries, low) : bisect_left(entries, high)]
+    return found
+
+
+def _blocks_holding(fences: list[bytes], ranges: list[Range]) -> list[range]:
+    """The numbers of the blocks that may hold entries of the ranges, each once."""
+    spans, done = [], 0
+    for low, high in ranges:
+        span = range(bisect_left(fences, low, done), min(bisect_left(fences, high) + 1, len(fences)))
+        if span:
+            spans.append(span)
+            done = span.stop
+    return spans
+
+
+def read_values(fetch: Fetch, keys: Sequence[bytes]) -> list[list[bytes]]:
+    stored = fetch(keys)
+    if len(stored) < len(keys):
+        raise StoreUnavailable("The index changed while it was being read")
+    return [unpack(stored[key]) for key in keys]
+
+
+def chunks(
+    fetch: Fetch, run: int, fences: list[bytes], ranges: list[Range], reverse: bool = False
+) -> Iterator[Chunk]:
+    """One run's entries in the ranges. Reads start small, so that a caller who wants a few pays for a few."""
+    spans = _blocks_holding(fences, ranges)
+    numbers = chain.from_iterable([span[::-1] for span in reversed(spans)] if reverse else spans)
+    count = min(len(spans), MOST_BLOCKS_PER_READ)
+    while batch := sorted(islice(numbers, count)):
+        blocks = read_values(fetch, [block_key(run, number) for number in batch])
+        yield within(list(chain.from_iterable(blocks)), ranges)
+        count = min(count * 4, MOST_BLOCKS_PER_READ)
+
+
+def merged(sources: Iterable[Iterable[Chunk]], reverse: bool = False) -> Iterator[Chunk]:
+    """Several streams of chunks as one."""
+    streams: list[Iterator[Chunk]] = [filter(None, source) for source in sources]
+    held = {stream: chunk for stream in streams if (chunk := next(stream, None))}
+    while len(held) > 1:
+        # No stream can still bring anything on the near side of the cut.
+        share = MOST_ENTRIES_PER_SORT // len(held) + 1
+        if reverse:
+            cut = max(chunk[-min(share, len(chunk))] for chunk in held.values())
+        else:
+            cut = min(chunk[min(share, len(chunk)) - 1] for chunk in held.values())
+        taken: Chunk = []
+        for chunk in held.values():
+            near = slice(bisect_left(chunk, cut), None) if reverse else slice(bisect_right(chunk, cut))
+            taken += chunk[near]
+            del chunk[near]
+        taken.sort()
+        yield taken
+        held = {stream: rest for stream, chunk in held.items() if (rest := chunk or next(stream, []))}
+    for stream, chunk in held.items():
+        yield chunk
+        yield from stream
