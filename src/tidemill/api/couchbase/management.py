@@ -10,26 +10,30 @@ from tidemill.api.topology import COMPATIBLE_VERSION, bucket_config, manifest, s
 from tidemill.api.web import boolean, integer, json_reply, message_of, principal, read_form
 from tidemill.documents.catalog import DEFAULT, MAX_TTL_SECONDS, Bucket, Keyspace
 from tidemill.documents.database import Database
-from tidemill.documents.errors import KeyspaceExists
+from tidemill.documents.errors import KeyspaceExists, KeyspaceNotFound
 from tidemill.ports import Ports
 
 BUCKETS = "/pools/default/buckets"
 BUCKET = BUCKETS + "/{bucket}"
 COLLECTION = BUCKET + "/scopes/{scope}/collections/{collection}"
 
+_ERROR_NAMES = {401: "unauthorized", 403: "forbidden", 404: "not_found", 409: "conflict"}
+
 
 def error_reply(error: Exception, status: int) -> web.Response:
     reason = message_of(error)
+    reply: dict[str, Any] = {
+        "error": "server_error" if status >= 500 else _ERROR_NAMES.get(status, "bad_request"),
+        "reason": reason,
+    }
+    # The SDKs look in `errors`, and choose an exception by its words.
     if isinstance(error, KeyspaceExists) and error.level == "Bucket":
-        return json_reply({"errors": {"name": "Bucket with given name already exists"}}, status)
-    name = {401: "unauthorized", 403: "forbidden", 404: "not_found", 409: "conflict"}.get(
-        status, "bad_request"
-    )
-    # The SDKs take the message of a 400 from `errors`.
-    details = {"errors": {"_": reason}} if status == 400 else {}
-    return json_reply(
-        {"error": "server_error" if status >= 500 else name, "reason": reason} | details, status
-    )
+        reply["errors"] = {"name": "Bucket with given name already exists"}
+    elif isinstance(error, KeyspaceNotFound) and error.level == "Bucket":
+        reply["errors"] = {"name": "Requested resource not found"}
+    elif status == 400:
+        reply["errors"] = {"_": reason}
+    return json_reply(reply, status)
 
 
 def keyspace_of(request: web.Request) -> Keyspace:
