@@ -14,6 +14,7 @@ from tidemill.api import topology
 from tidemill.api.couchbase import management
 from tidemill.api.couchbase.documents import DocumentApi
 from tidemill.api.couchbase.imports import ImportApi
+from tidemill.api.couchbase.views import ViewApi
 from tidemill.api.kv.connection import KvService
 from tidemill.api.web import application
 from tidemill.auth.users import Users
@@ -22,6 +23,7 @@ from tidemill.documents.sweeper import Sweeper
 from tidemill.ports import Ports
 from tidemill.store import Clock
 from tidemill.store.sqlite import SqliteStore
+from tidemill.views import Views
 
 SHUTDOWN_GRACE_SECONDS = 2
 
@@ -58,14 +60,18 @@ async def serve(options: Options) -> AsyncIterator[Server]:
         database = await Database.open(store)
         sweeper = Sweeper(database)
         await parts.enter_async_context(_running(sweeper.run()))
+        views = await parts.enter_async_context(Views.running(database))
+        view_api = ViewApi(users, database.catalog, views)
 
         # Each of these has a port of its own, and is also served under /_p/NAME/ on the management port.
         services: dict[str, tuple[int, Callable[[], web.Application]]] = {}
+        services["views"] = (ports.views, view_api.application)
 
         admin = application(users, management.error_reply)
         admin.add_routes(management.ManagementApi(database, ports).routes())
         admin.add_routes(DocumentApi(database).routes())
         admin.add_routes(ImportApi(database).routes())
+        admin.add_routes(view_api.management_routes())
         listeners: dict[int, Callable[[], asyncio.BaseProtocol]] = {}
         for name, (port, build) in services.items():
             admin.add_subapp(f"/_p/{name}/", build())

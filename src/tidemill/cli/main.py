@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from tidemill.cli import documents, importing, serve
+from tidemill.cli import documents, importing, serve, views
 from tidemill.cli.connection import Target
 from tidemill.client import ClientError
 from tidemill.documents.errors import DocumentError
@@ -18,6 +18,7 @@ app.command()(documents.export)
 app.command()(documents.get)
 app.command()(documents.put)
 app.command()(documents.delete)
+app.add_typer(views.app, name="view")
 
 
 def _show_version(asked: bool) -> None:
