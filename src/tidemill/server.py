@@ -14,6 +14,7 @@ from tidemill.api import topology
 from tidemill.api.couchbase import management
 from tidemill.api.couchbase.documents import DocumentApi
 from tidemill.api.couchbase.imports import ImportApi
+from tidemill.api.couchbase.nodes import NodeApi
 from tidemill.api.couchbase.views import ViewApi
 from tidemill.api.kv.connection import KvService
 from tidemill.api.web import application
@@ -21,8 +22,7 @@ from tidemill.auth.users import Users
 from tidemill.documents.database import Database
 from tidemill.documents.sweeper import Sweeper
 from tidemill.ports import Ports
-from tidemill.store import Clock
-from tidemill.store.sqlite import SqliteStore
+from tidemill.store.opening import open_store
 from tidemill.views import Views
 
 SHUTDOWN_GRACE_SECONDS = 2
@@ -38,6 +38,8 @@ class Options:
     host: str = "127.0.0.1"
     port_offset: int = 0
     password: str | None = None  # for a new store; without it one is generated
+    store: str | None = None  # a PostgreSQL URL, in place of the data folder
+    partitions: int | None = None  # for a new PostgreSQL store
 
 
 @dataclass(frozen=True)
@@ -54,7 +56,7 @@ async def serve(options: Options) -> AsyncIterator[Server]:
     """Run a server for as long as the block does. Parts stop in the reverse of the order they start in."""
     ports = Ports.with_offset(options.port_offset)
     async with AsyncExitStack() as parts:
-        store = SqliteStore(options.data, Clock())
+        store = await open_store(options.data, options.store, options.partitions)
         parts.push_async_callback(store.close)
         users = await Users.open(store)
         database = await Database.open(store)
@@ -72,6 +74,7 @@ async def serve(options: Options) -> AsyncIterator[Server]:
         admin.add_routes(DocumentApi(database).routes())
         admin.add_routes(ImportApi(database).routes())
         admin.add_routes(view_api.management_routes())
+        admin.add_routes(NodeApi(store).routes())
         listeners: dict[int, Callable[[], asyncio.BaseProtocol]] = {}
         for name, (port, build) in services.items():
             admin.add_subapp(f"/_p/{name}/", build())
@@ -82,6 +85,7 @@ async def serve(options: Options) -> AsyncIterator[Server]:
 
         # Every port is bound before a password is made, so that a start that fails cannot lose one.
         sockets = [await _bind(parts, options.host, port, protocol) for port, protocol in listeners.items()]
+        await store.advertise(ports.management)
         password = options.password or secrets.token_urlsafe(12)
         generated = await users.create_first(password) and not options.password
         for socket in sockets:

@@ -11,7 +11,7 @@ from aiohttp.typedefs import Handler
 from tidemill.auth.access import Forbidden, Principal, Unauthenticated
 from tidemill.auth.users import Users
 from tidemill.documents import errors
-from tidemill.store import CollectionGone, StoreUnavailable
+from tidemill.store import CollectionGone, OutcomeUnknown, StoreUnavailable
 from tidemill.values.json import JsonError, dumps, loads
 
 log = logging.getLogger(__name__)
@@ -36,6 +36,7 @@ _STATUSES: Mapping[type[Exception], int] = {
     errors.TooLarge: 413,
     errors.DocumentError: 400,
     UnicodeError: 400,
+    OutcomeUnknown: 500,  # clients repeat a request after a 503
     StoreUnavailable: 503,
 }
 

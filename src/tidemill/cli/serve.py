@@ -28,6 +28,15 @@ def serve(
     port_offset: Annotated[
         int, typer.Option(min=-8000, max=54000, envvar="TIDEMILL_PORT_OFFSET", help="Added to every port.")
     ] = 0,
+    store: Annotated[
+        str | None,
+        typer.Option(
+            envvar="TIDEMILL_STORE", help="A postgresql:// URL, to keep the data there and share it."
+        ),
+    ] = None,
+    partitions: Annotated[
+        int | None, typer.Option(help="How many partitions a new PostgreSQL store gets; 16 unless given.")
+    ] = None,
 ) -> None:
     """Run the server. TIDEMILL_PASSWORD sets a new store's password; without it one is generated."""
     import uvloop
@@ -39,7 +48,9 @@ def serve(
     sys.setswitchinterval(GIL_SWITCH_SECONDS)
     gc.set_threshold(GC_THRESHOLD)
     try:
-        uvloop.run(_run(Options(data, host, port_offset, os.environ.get("TIDEMILL_PASSWORD"))))
+        uvloop.run(
+            _run(Options(data, host, port_offset, os.environ.get("TIDEMILL_PASSWORD"), store, partitions))
+        )
     except (StartupError, StoreError) as error:
         sys.exit(f"Error: {error}")
 
@@ -55,7 +66,8 @@ async def _run(options: "Options") -> None:
         host = "127.0.0.1" if options.host in ("0.0.0.0", "localhost") else options.host
         url = f"http://{f'[{host}]' if ':' in host else host}:{server.ports.management}"
         with published(LocalLogin(url, LOCAL_USER, server.users.local_token)):
-            print(f"Tidemill is ready at {url}, with its data in {options.data}", flush=True)
+            place = "PostgreSQL" if options.store else options.data
+            print(f"Tidemill is ready at {url}, with its data in {place}", flush=True)
             if server.generated_password:
                 print(
                     f"User: {FIRST_USER}\nPassword: {server.generated_password}  (shown only once)",

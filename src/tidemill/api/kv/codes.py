@@ -4,7 +4,7 @@ from enum import IntEnum
 
 from tidemill.auth.access import Forbidden, Unauthenticated
 from tidemill.documents import counters, errors, paths, subdoc
-from tidemill.store import CollectionGone, StoreUnavailable
+from tidemill.store import CollectionGone, OutcomeUnknown, StoreUnavailable
 
 
 class Op(IntEnum):
@@ -133,6 +133,7 @@ _STATUSES: dict[type, Status] = {
     Unauthenticated: Status.NO_ACCESS,
     Forbidden: Status.NO_ACCESS,
     CollectionGone: Status.UNKNOWN_COLLECTION,
+    OutcomeUnknown: Status.INTERNAL,  # an SDK repeats a request after a temporary failure
     StoreUnavailable: Status.TEMPORARY_FAILURE,
 }
 
