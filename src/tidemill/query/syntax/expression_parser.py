@@ -177,6 +177,8 @@ class ExpressionParser(Tokens, ABC):
     def _subscript(self, base: Expr) -> Expr:
         if self.accept_phrase("*", "]"):
             return operation("[*]", base)
+        if self.accept("]") or self.accept_phrase(":", "]"):
+            return operation("[:]", base)
         start = Literal(0) if self.at(":") else self.expression()
         if not self.accept(":"):
             step = operation("[]", base, start)
@@ -208,10 +210,12 @@ class ExpressionParser(Tokens, ABC):
             case "[":
                 return self.accept_json() or _array(self.enclosed(self.expression, "[", "]"))
             case "{":
-                return self.accept_json() or ObjectOf(self.enclosed(self._member, "{", "}"))
+                return self.accept_json() or _object(self.enclosed(self._member, "{", "}"))
             case "SELF":
                 self.advance()
                 return Self()
+            case "CURRENT" if self.accept_phrase("CURRENT", "USER"):
+                return Call("current_user")
             case "CASE":
                 return self._case()
             case "ANY" | "SOME" | "EVERY":
@@ -245,11 +249,14 @@ class ExpressionParser(Tokens, ABC):
         self.expect(")")
         return items
 
+    def alias(self) -> str | None:
+        return self.name("an alias") if self.accept("AS") or self.at_name() else None
+
     def _member(self) -> tuple[Expr, Expr]:
         first = self.expression()
         if self.accept(":"):
             return first, self.expression()
-        if (name := implied_name(first)) is None:
+        if (name := self.alias() or implied_name(first)) is None:
             raise self.expected("':'")
         return Literal(name), first
 
@@ -297,7 +304,7 @@ class ExpressionParser(Tokens, ABC):
         return comprehension
 
     def _at_qualified_call(self) -> bool:
-        return self.peek().key == ":" and (self.peek(3).key == "(" or self.peek(7).key == "(")
+        return self.peek().key == ":" and self.peek(7 if self.peek(3).key == "." else 3).key == "("
 
     def _qualified_call(self) -> Expr:
         self.accept_phrase("DEFAULT", ":")
@@ -378,3 +385,14 @@ class ExpressionParser(Tokens, ABC):
 def _array(elements: tuple[Expr, ...]) -> Expr:
     values = [each.value for each in elements if isinstance(each, Literal) and each.value is not MISSING]
     return Literal(values) if len(values) == len(elements) else ArrayOf(elements)
+
+
+def _object(members: tuple[tuple[Expr, Expr], ...]) -> Expr:
+    constant = {}
+    for member in members:
+        match member:
+            case Literal(str(name)), Literal(value) if value is not MISSING:
+                constant[name] = value
+            case _:
+                return ObjectOf(members)
+    return Literal(constant)

@@ -50,6 +50,11 @@ def parse_expression(text: str) -> Expr:
     return parser.whole(parser.expression)
 
 
+def parse_keyspace(text: str) -> Keyspace:
+    parser = Parser(text)
+    return parser.whole(parser.keyspace)
+
+
 def parse_index_key(text: str) -> s.IndexKey:
     parser = Parser(text)
     return parser.whole(parser.index_key)
@@ -289,9 +294,10 @@ class Parser(SelectParser):
         self.descend()
         key: Expr
         if quantifier := self.accept("ALL", "DISTINCT"):
-            array = self.comprehension_of("ARRAY", self._key_expression()) if self.accept("ARRAY") else None
-            key = Each(array or self.expression(), quantifier == "DISTINCT")
-        elif self.at("(") and self.peek().key in ("ALL", "DISTINCT"):
+            key = Each(self._key_expression(), quantifier == "DISTINCT")
+        elif self.accept("ARRAY"):
+            key = self.comprehension_of("ARRAY", self._key_expression())
+        elif self.at("(") and self.peek().key in ("ALL", "DISTINCT", "ARRAY"):
             self.advance()
             key = self._key_expression()
             self.expect(")")

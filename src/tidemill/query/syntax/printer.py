@@ -30,7 +30,7 @@ def show(node: t.Node) -> str:
         case t.Operation(operator, operands):
             return _operation(operator, [show(operand) for operand in operands])
         case t.Call(name, arguments):
-            return f"{name.lower()}({_listed(arguments)})"
+            return f"{name}({_listed(arguments)})"
         case t.UserCall(path, arguments):
             return f"{'.'.join(quote(part) for part in path if part)}({_listed(arguments)})"
         case t.ArrayOf(elements):
@@ -83,6 +83,8 @@ def _operation(operator: str, operands: list[str]) -> str:
             return f"({first} LIKE {' ESCAPE '.join(rest)})"
         case "[]" | "[*]":
             return f"{first}[{rest[0] if rest else '*'}]"
+        case "[:]" if not rest:
+            return f"{first}[]"
         case "[:]":
             return f"{first}[{rest[0]}:{''.join(rest[1:])}]"
         case ".[]" | ".[]i":

@@ -11,7 +11,8 @@ from tidemill.query.syntax.tree import (
     Grouping,
     Join,
     Keyspace,
-    Meta,
+    Call,
+    Identifier,
     Projection,
     ResultTerm,
     Select,
@@ -108,9 +109,6 @@ class SelectParser(ExpressionParser):
     def _aliased(self) -> ResultTerm:
         return ResultTerm(self.expression(), self.alias())
 
-    def alias(self) -> str | None:
-        return self.name("an alias") if self.accept("AS") or self.at_name() else None
-
     def bindings(self, keyword: str) -> tuple[Binding, ...]:
         return self.separated(self._binding) if self.accept(keyword) else ()
 
@@ -169,7 +167,7 @@ class SelectParser(ExpressionParser):
         validate = bool(self.accept("VALIDATE"))
         keys = self.expression()
         if self.accept("FOR"):
-            return Join(kind, source, outer, operation("=", keys, Field(Meta(Var(self.name())), "id")))
+            return Join(kind, source, outer, operation("=", keys, Field(Call("meta", (Identifier(self.name()),)), "id")))
         return Join(kind, replace(source, keys=keys, validate_keys=validate), outer)
 
     def accept_key_words(self) -> bool:

@@ -15,8 +15,8 @@ RESERVED = frozenset(
     """ALL AND ANY ARRAY AS ASC BETWEEN BY CASE DELETE DESC DISTINCT ELEMENT ELSE END EVERY EXCEPT EXCLUDE
     EXISTS FALSE FIRST FLATTEN FOR FROM GROUP HAVING IN INNER INSERT INTERSECT INTO IS JOIN LATERAL LEFT LET
     LETTING LIKE LIMIT MERGE MISSING NEST NOT NULL OBJECT OFFSET ON OR ORDER OUTER RAW RETURNING RIGHT
-    SATISFIES SELECT SELF SET SOME THEN TRUE UNION UNNEST UNSET UPDATE UPSERT USE USING VALUE VALUES WHEN WHERE
-    WINDOW WITH WITHIN""".split()  # noqa: SIM905
+    SATISFIES SELECT SELF SET SOME THEN TRUE UNION UNNEST UNSET UPDATE UPSERT USE USING VALUE VALUES WHEN
+    WHERE WINDOW WITH WITHIN""".split()  # noqa: SIM905
 )
 
 _TOKEN = re.compile(
@@ -139,7 +139,7 @@ class Tokens:
         return items
 
     def accept_json(self) -> Literal | None:
-        """Take an array or object that is plain JSON in one step, as the documents of an INSERT usually are."""
+        """Take an array or object in one step if it is plain JSON, as inserted documents usually are."""
         if self._json_misses == MAX_JSON_MISSES:  # A miss costs time in proportion to the text before it.
             return None
         try:

@@ -81,8 +81,8 @@ class Operation(Expr, frozen=True):
       and `a != b` is written `NOT a = b`.
     - `LIKE` takes a value, a pattern and perhaps an escape; `BETWEEN` a value and two bounds.
     - `IS NULL`, `IS MISSING` and `IS VALUED` take one; `IS DISTINCT FROM` takes two.
-    - `[]` is an element, `[:]` a slice, `[*]` the starred array, `.[]` a computed field and `.[]i` one that
-      ignores case.
+    - `[]` is an element, `[:]` a slice with up to two bounds, `[*]` the starred array, `.[]` a computed field
+      and `.[]i` one that ignores case.
     """
 
     operator: str
@@ -315,14 +315,12 @@ def operation(operator: str, *operands: Expr) -> Operation:
     return Operation(operator, operands)
 
 
-def children(parent: object) -> Iterator[Node]:
+def children(parent: Node | tuple[object, ...]) -> Iterator[Node]:
     """The nodes directly below a node, or in a (nested) tuple."""
-    if isinstance(parent, Literal):
-        return
-    for part in astuple(parent) if isinstance(parent, Node) else parent if isinstance(parent, tuple) else ():
+    for part in astuple(parent) if isinstance(parent, Node) else parent:
         if isinstance(part, Node):
             yield part
-        elif isinstance(part, tuple):
+        elif type(part) is tuple:
             yield from children(part)
 
 
@@ -332,8 +330,8 @@ def walk(*roots: object, subqueries: bool = False) -> Iterator[Node]:
     while stack:
         node = stack.pop()
         yield node
-        closed = isinstance(node, Subquery) and not subqueries
-        stack.extend(node.captures if closed else list(children(node))[::-1])  # type: ignore[attr-defined]
+        below = node.captures if isinstance(node, Subquery) and not subqueries else node
+        stack += list(children(below))[::-1]
 
 
 def map_children(node: T, change: Callable[[Any], Any]) -> T:
@@ -352,7 +350,20 @@ def substitute(node: T, replacements: dict[Expr, Expr]) -> T:
 
 
 def variables(*roots: object) -> set[Var]:
-    return {node for node in walk(*roots) if isinstance(node, Var)}
+    return {variable for _, variable in references(*roots)}
+
+
+def references(*roots: object) -> Iterator[tuple[Expr, Var]]:
+    """Each use of a variable, as `v`, `v.field`, `META(v)` or `META(v).field`, with that variable."""
+    stack = list(children(roots))
+    while stack:
+        match node := stack.pop():
+            case (Var() as variable) | Meta(variable) | Field((Var() as variable) | Meta(variable)):
+                yield node, variable
+            case Subquery(_, captures):
+                stack += captures
+            case _:
+                stack += children(node)
 
 
 def conjuncts(condition: Expr | None) -> list[Expr]:

@@ -1,0 +1,59 @@
+"""How rows are laid out.
+
+A row is a tuple, and its layout names the expression whose value stands at each position: a variable, a
+document's key, an aggregate that has been computed. The compiler reads such an expression from the row
+instead of evaluating it.
+"""
+
+from typing import Any, TypeAlias
+
+from tidemill.query.syntax.tree import Expr, Field, Meta, Var, references
+from tidemill.values.collation import MISSING
+
+Row: TypeAlias = tuple[Any, ...]
+Batch: TypeAlias = list[Row]
+Layout: TypeAlias = tuple[Expr, ...]
+
+
+class Fields(Expr, frozen=True):
+    """Some fields of a document, which is far cheaper to read than all of it. They are attributes f0, f1..."""
+
+    variable: Var
+    names: tuple[str, ...]
+
+
+class _NoFields:
+    def __getattr__(self, name: str) -> Any:
+        return MISSING
+
+
+NO_FIELDS = _NoFields()
+
+
+def blank_row(layout: Layout) -> Row:
+    """The row of an outer join's side that has no match."""
+    return tuple(NO_FIELDS if isinstance(column, Fields) else MISSING for column in layout)
+
+
+def key_of(variable: Var) -> Expr:
+    return Field(Meta(variable), "id")
+
+
+def document_layout(variable: Var, *users: object) -> Layout:
+    """The cheapest columns that give these nodes all they use of a document."""
+    used = {reference for reference, owner in references(*users) if owner == variable}
+    of_meta = {each for each in used if isinstance(each.base if isinstance(each, Field) else each, Meta)}
+    names = sorted(each.name for each in used - of_meta if isinstance(each, Field))
+    columns: list[Expr] = []
+    if variable in used or not all(map(_is_plain_name, names)):
+        columns.append(variable)
+    elif names:
+        columns.append(Fields(variable, tuple(names)))
+    if of_meta:
+        columns.append(key_of(variable) if of_meta == {key_of(variable)} else Meta(variable))
+    return tuple(columns)
+
+
+def _is_plain_name(name: str) -> bool:
+    """Whether the decoder can pick this field out; it cannot when the name needs an escape."""
+    return name.isprintable() and '"' not in name and "\\" not in name

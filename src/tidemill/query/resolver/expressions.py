@@ -1,0 +1,173 @@
+"""Resolves the names in expressions, and checks calls against the tables of functions."""
+
+from abc import ABC, abstractmethod
+from dataclasses import replace
+from itertools import count
+from typing import TypeVar
+
+from msgspec import structs
+
+from tidemill.query.errors import Code, QueryError
+from tidemill.query.functions import lookup
+from tidemill.query.functions.aggregates import AGGREGATES
+from tidemill.query.resolver.scope import Names, Scope
+from tidemill.query.syntax import tree as t
+from tidemill.values.collation import MISSING
+
+WINDOW_FUNCTIONS = {
+    **dict.fromkeys(("row_number", "rank", "dense_rank", "percent_rank", "cume_dist"), (0, 0)),
+    **dict.fromkeys(("ntile", "ratio_to_report", "first_value", "last_value"), (1, 1)),
+    **dict.fromkeys(("lag", "lead"), (1, 3)),
+    "nth_value": (2, 2),
+}
+"""The least and most arguments of the functions that exist only with OVER."""
+
+T = TypeVar("T")
+
+
+def invalid(message: str) -> QueryError:
+    return QueryError(Code.SYNTAX, message)
+
+
+def loop_variable(depth: int) -> t.Var:
+    """Loop variables are named by depth, so that two loops that differ only in those names are equal."""
+    return t.Var(f"v{depth}", -2)
+
+
+class ExpressionResolver(ABC):
+    def __init__(self, names: Names) -> None:
+        self.names = names
+        self.documents: set[t.Var] = set()
+        self.unnested: set[t.Var] = set()
+        self._serials = count(1)
+
+    @abstractmethod
+    def select(self, select: t.Select, scope: Scope) -> t.Select: ...
+
+    def fresh(self, name: str) -> t.Var:
+        return t.Var(name, next(self._serials))
+
+    def parts(self, node: T, scope: Scope) -> T:
+        """Resolve the expressions below a node, or in a tuple."""
+        return t.map_children(
+            node, lambda part: self.resolve(part, scope) if isinstance(part, t.Expr) else self.parts(part, scope)
+        )
+
+    def optional(self, expression: t.Expr | None, scope: Scope) -> t.Expr | None:
+        return expression and self.resolve(expression, scope)
+
+    def resolve(self, expression: t.Expr, scope: Scope) -> t.Expr:
+        match expression:
+            case t.Literal() | t.Parameter():
+                return expression
+            case t.Identifier(name) if name in scope.meanings:
+                return scope.meanings[name]
+            case t.Identifier(name, ignore_case):
+                owner = _default(scope, f"field '{name}'")
+                return t.operation(".[]i", owner, t.Literal(name)) if ignore_case else t.Field(owner, name)
+            case t.Field(base, name):
+                return t.Field(self.resolve(base, scope), name)
+            case t.Self():
+                return _default(scope, "SELF")
+            case t.Call():
+                return self._call(expression, scope)
+            case t.UserCall(path, arguments):
+                if (full_name := self.names.function(path)) is None:
+                    raise invalid(f"Invalid function {'.'.join(filter(None, path))}: there is none by that name.")
+                return t.UserCall(full_name, self.parts(arguments, scope))
+            case t.Aggregate():
+                return self._aggregate(expression, scope)
+            case t.Quantified() | t.Comprehension():
+                loops, inner = self.loops(expression.loops, scope)
+                return structs.replace(self.parts(structs.replace(expression, loops=()), inner), loops=loops)
+            case t.Operation("EXISTS", (t.Subquery(select),)) if select.limit is None:
+                return t.operation("EXISTS", self.subquery(structs.replace(select, limit=t.Literal(1)), scope))
+            case t.Subquery(select):
+                return self.subquery(select, scope)
+        return self.parts(expression, scope)
+
+    def subquery(self, select: t.Select, scope: Scope) -> t.Subquery:
+        resolved = self.select(select, scope.nested())
+        used = (reference for reference, variable in t.references(resolved) if variable in scope.variables)
+        return t.Subquery(resolved, tuple(dict.fromkeys(used)))
+
+    def loops(self, loops: tuple[t.Loop, ...], scope: Scope) -> tuple[tuple[t.Loop, ...], Scope]:
+        inner = scope
+
+        def declare(written: t.Var) -> t.Var:
+            nonlocal inner
+            variable = loop_variable(inner.loop_depth)
+            inner = replace(inner.with_variable(written.name, variable), loop_depth=inner.loop_depth + 1)
+            return variable
+
+        resolved = tuple(
+            t.Loop(
+                declare(loop.variable),
+                self.resolve(loop.collection, scope),
+                loop.position and declare(loop.position),
+                loop.within,
+            )
+            for loop in loops
+        )
+        return resolved, inner
+
+    def _call(self, call: t.Call, scope: Scope) -> t.Expr:
+        name = call.name.lower()
+        if name in AGGREGATES or name in WINDOW_FUNCTIONS:
+            return self._aggregate(t.Aggregate(name, call.arguments), scope)
+        if name in ("meta", "unnest_position"):
+            _check_count(name, call.arguments, int(name != "meta"), 1)
+            subject = self.resolve(call.arguments[0], scope) if call.arguments else _default(scope, "META()")
+            if not isinstance(subject, t.Var) or subject not in (self.documents if name == "meta" else self.unnested):
+                return t.Literal(MISSING)
+            return t.Meta(subject) if name == "meta" else t.Field(t.Meta(subject), "position")
+        if (function := lookup(name)) is None:
+            return self.resolve(t.UserCall((call.name,), call.arguments), scope)
+        _check_count(name, call.arguments, function.min_args, function.max_args)
+        occurrence = 0 if function.deterministic else next(self._serials)
+        return t.Call(function.name, self.parts(call.arguments, scope), occurrence)
+
+    def _aggregate(self, call: t.Aggregate, scope: Scope) -> t.Expr:
+        name = call.name.upper()
+        if call.name in AGGREGATES:
+            _check_count(name, call.arguments, int(call.name != "count"), 1)
+        elif call.name not in WINDOW_FUNCTIONS:
+            raise invalid(f"{name} is neither an aggregate nor a window function.")
+        elif call.over is None or call.distinct or call.filter:
+            raise invalid(f"{name} needs an OVER clause, and takes neither DISTINCT nor FILTER.")
+        else:
+            _check_count(name, call.arguments, *WINDOW_FUNCTIONS[call.name])
+        if call.over is None:
+            if scope.aggregate_scope is None:
+                raise invalid(f"The aggregate {name} is not allowed here.")
+            return self.parts(call, scope.aggregate_scope)
+        if not scope.allows_windows:
+            raise invalid(f"The window function {name} is not allowed here.")
+        call = structs.replace(call, over=complete_window(call.over, scope.windows))
+        return self.parts(call, replace(scope, allows_windows=False))
+
+
+def complete_window(window: t.Window, named: dict[str, t.Window]) -> t.Window:
+    """Fill in what a window takes from the named window that it builds on."""
+    if window.base is not None:
+        if (base := named.get(window.base)) is None:
+            raise invalid(f"There is no window named {window.base}.")
+        if window.partition or (window.order and base.order) or (window.frame and base.frame):
+            raise invalid(f"A window that builds on {window.base} cannot replace its clauses.")
+        window = t.Window(None, base.partition, window.order or base.order, window.frame or base.frame)
+    frame = window.frame
+    if frame and frame.unit == "RANGE" and (frame.start.distance or frame.end.distance) and len(window.order) != 1:
+        raise invalid("A RANGE frame with a distance needs exactly one ORDER BY term.")
+    return window
+
+
+def _default(scope: Scope, what: str) -> t.Var:
+    if scope.default is None:
+        raise invalid(f"Ambiguous reference to {what}: put the alias of its FROM term before it.")
+    return scope.default
+
+
+def _check_count(name: str, arguments: tuple[t.Expr, ...], least: int, most: int | None) -> None:
+    if len(arguments) < least or (most is not None and len(arguments) > most):
+        allowed = f"at least {least}" if most is None else least if least == most else f"{least} to {most}"
+        raise invalid(f"Number of arguments to function {name.upper()} must be {allowed}.")

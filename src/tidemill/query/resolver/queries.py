@@ -1,0 +1,215 @@
+"""Resolves the names in queries, clause by clause in the order in which they take effect."""
+
+from dataclasses import replace
+from itertools import count
+
+from msgspec import structs
+
+from tidemill.query.errors import Code, ParseError, QueryError
+from tidemill.query.resolver.expressions import ExpressionResolver, complete_window, invalid
+from tidemill.query.resolver.grouping import check_grouping
+from tidemill.query.resolver.scope import Names, Scope
+from tidemill.query.syntax import tree as t
+from tidemill.query.syntax.parser import parse_keyspace
+from tidemill.query.syntax.printer import show
+
+
+class QueryResolver(ExpressionResolver):
+    def __init__(self, names: Names) -> None:
+        super().__init__(names)
+        self._named_after_keyspace: set[t.Expr] = set()
+
+    def select(self, select: t.Select, scope: Scope) -> t.Select:
+        withs = []
+        _refuse_duplicates([term.variable.name for term in select.withs], "WITH alias")
+        for term in select.withs:
+            withs.append(self._with(term, scope))
+            scope = scope.with_variable(term.variable.name, withs[-1].variable)
+        body: t.Block | t.SetOperation | t.Select
+        match select.body:
+            case t.Block() as block:
+                body, order = self._block(block, select.order, scope)
+            case t.SetOperation(operator, distinct, left, right):
+                body = t.SetOperation(operator, distinct, self.select(left, scope), self.select(right, scope))
+                order = self.parts(select.order, result_scope(left, scope))
+            case t.Select() as inner:
+                body, order = self.select(inner, scope), self.parts(select.order, result_scope(inner, scope))
+        limit, offset = self.optional(select.limit, scope), self.optional(select.offset, scope)
+        return t.Select(body, order, limit, offset, tuple(withs))
+
+    def _with(self, term: t.With, scope: Scope) -> t.With:
+        variable = self.fresh(term.variable.name)
+        match term.expression:
+            case t.Subquery(t.Select(t.SetOperation("UNION", distinct, anchor, step)) as whole) if term.recursive:
+                repeated = self.subquery(structs.replace(whole, body=step), scope.with_variable(variable.name, variable))
+                if variable in t.variables(repeated):
+                    if whole.order or whole.limit or whole.offset:
+                        raise invalid("A recursive WITH cannot have ORDER BY, LIMIT or OFFSET.")
+                    first = self.subquery(structs.replace(whole, body=anchor), scope)
+                    cycle = self.parts(term.cycle, Scope(default=t.RESULT))
+                    return t.With(variable, first, True, repeated, distinct, cycle, self.optional(term.options, scope))
+        return t.With(variable, self.resolve(term.expression, scope))
+
+    def _block(
+        self, block: t.Block, order: tuple[t.SortTerm, ...], scope: Scope
+    ) -> tuple[t.Block, tuple[t.SortTerm, ...]]:
+        source, joins, scope = self.from_clause(block.source, block.joins, scope)
+        terms = [each.variable for each in (source, *(join.source for join in joins)) if each]
+        let, scope = self.bindings(block.let, scope, terms)
+        where = self.optional(block.where, scope)
+        row = [*terms, *(binding.variable for binding in let)]
+        grouping, scope = self._grouping(block.grouping, scope, row)
+        windows: dict[str, t.Window] = {}
+        for name, window in block.windows:
+            windows[name] = complete_window(window, windows)
+        scope = replace(scope, windows=windows, allows_windows=True)
+        projection = self.projection(block.projection, scope, terms)
+        aliases = {
+            term.alias: term.expression
+            for written, term in zip(block.projection.terms, projection.terms, strict=True)
+            if term.alias and term.expression
+            if written.alias or (scope.default is None and term.alias not in scope.meanings)
+        }
+        order = self.parts(order, scope.with_aliases(aliases))
+        resolved = t.Block(projection, source, joins, let, where, grouping)
+        return check_grouping(resolved, order, set(row)), order
+
+    def from_clause(
+        self, first: t.Source | None, joins: tuple[t.Join, ...], scope: Scope
+    ) -> tuple[t.Source | None, tuple[t.Join, ...], Scope]:
+        if first is None:
+            return None, (), scope
+        _refuse_duplicates([first.variable.name, *(join.source.variable.name for join in joins)], "alias")
+        first = self.source(first, scope)
+        scope = scope.with_variable(first.variable.name, first.variable).with_default(first.variable)
+        resolved = []
+        for join in joins:
+            if join.kind == "UNNEST":
+                source = t.Source(self.resolve(join.source.expression, scope), self.fresh(join.source.variable.name))
+                self.unnested.add(source.variable)
+            else:
+                source = self.source(join.source, scope)
+            scope = scope.with_variable(source.variable.name, source.variable).with_default(None)
+            resolved.append(t.Join(join.kind, source, join.outer, self.optional(join.on, scope)))
+            if join.kind == "NEST":
+                self.documents.discard(source.variable)
+        return first, tuple(resolved), scope
+
+    def source(self, source: t.Source, scope: Scope) -> t.Source:
+        variable = self.fresh(source.variable.name)
+        keyspace = self._keyspace_named_by(source, scope)
+        expression: t.Expr
+        if keyspace is None:
+            expression = self.resolve(source.expression, scope)
+        elif keyspace.namespace == "system":
+            expression = keyspace
+        else:
+            expression = self.names.keyspace(keyspace)
+            self.documents.add(variable)
+            if not source.explicit_alias:
+                self._named_after_keyspace.add(variable)
+        if source.keys and not isinstance(expression, t.Stored):
+            raise invalid(f"USE KEYS and ON KEYS need a keyspace, and {variable.name} is not one.")
+        return structs.replace(source, expression=expression, variable=variable, keys=self.optional(source.keys, scope))
+
+    def keyspace_in(self, parameter: t.Parameter) -> t.Keyspace:
+        text = self.names.parameter(parameter.name)
+        problem = f"${parameter.name} must be the name of a keyspace, with backticks if it needs them."
+        try:
+            return parse_keyspace(text if isinstance(text, str) else "")
+        except ParseError:
+            raise QueryError(Code.INVALID_VALUE, problem) from None
+
+    def _keyspace_named_by(self, source: t.Source, scope: Scope) -> t.Keyspace | None:
+        match source.expression:
+            case t.Keyspace() as keyspace:
+                return keyspace
+            case t.Parameter(name) as parameter if source.keys or isinstance(self.names.parameter(name), str):
+                return self.keyspace_in(parameter)
+            case t.Identifier(name):
+                path: tuple[str, ...] = (name,)
+            case t.Field(t.Field(t.Identifier(name), scope_name), collection):
+                path = (name, scope_name, collection)
+            case t.Field(t.Identifier(name), collection) if name not in scope.meanings:
+                return t.Keyspace((name, collection))
+            case _:
+                return None
+        if name not in scope.meanings:
+            return t.Keyspace(path)
+        # `FROM orders` inside `FROM orders` names the keyspace again, and not the outer document.
+        if scope.meanings[name] in self._named_after_keyspace and (len(path) == 1 or self._exists(path)):
+            return t.Keyspace(path)
+        return None
+
+    def _exists(self, path: tuple[str, ...]) -> bool:
+        try:
+            self.names.keyspace(t.Keyspace(path))
+        except QueryError:
+            return False
+        return True
+
+    def bindings(
+        self, bindings: tuple[t.Binding, ...], scope: Scope, taken: list[t.Var]
+    ) -> tuple[tuple[t.Binding, ...], Scope]:
+        _refuse_duplicates([each.name for each in (*taken, *(b.variable for b in bindings))], "variable")
+        resolved = []
+        for binding in bindings:
+            resolved.append(t.Binding(self.fresh(binding.variable.name), self.resolve(binding.expression, scope)))
+            scope = scope.with_variable(binding.variable.name, resolved[-1].variable)
+        return tuple(resolved), scope
+
+    def _grouping(self, grouping: t.Grouping | None, scope: Scope, row: list[t.Var]) -> tuple[t.Grouping | None, Scope]:
+        grouped = replace(scope, aggregate_scope=scope)
+        if grouping is None:
+            return None, grouped
+        keys = self.parts(grouping.keys, scope)
+        grouped = grouped.with_aliases({key.alias: key.expression for key in keys if key.alias and key.expression})
+        members: tuple[t.Binding, ...] = ()
+        if grouping.group_as:
+            variable = self.fresh(grouping.group_as.name)
+            members = (t.Binding(variable, t.Aggregate("array_agg", (_object_of(row),))),)
+            grouped = replace(grouped.with_variable(variable.name, variable), aggregate_scope=scope)
+        letting, grouped = self.bindings(grouping.letting, grouped, [])
+        having = self.optional(grouping.having, grouped)
+        return t.Grouping(keys, None, members + letting, having), replace(grouped, aggregate_scope=scope)
+
+    def projection(self, projection: t.Projection, scope: Scope, starred: list[t.Var]) -> t.Projection:
+        unnamed = (f"${number}" for number in count(1))
+        terms = []
+        for term in projection.terms:
+            if term.expression is None:
+                terms.append(t.ResultTerm(_object_of(starred), star=True))
+            else:
+                name = None if term.star else term.alias or t.implied_name(term.expression) or next(unnamed)
+                terms.append(t.ResultTerm(self.resolve(term.expression, scope), name, term.star))
+        _refuse_duplicates([term.alias for term in terms if term.alias], "result alias", Code.SYNTAX)
+        exclude = (t.Literal(show(each)) if _is_path(each) else self.resolve(each, scope) for each in projection.exclude)
+        return t.Projection(tuple(terms), projection.raw, projection.distinct, tuple(exclude))
+
+
+def _object_of(variables: list[t.Var]) -> t.Expr:
+    return t.ObjectOf(tuple((t.Literal(variable.name), variable) for variable in variables))
+
+
+def _is_path(expression: t.Expr) -> bool:
+    steps = ("[]", "[*]", "[:]", ".[]i")
+    is_step = isinstance(expression, t.Operation) and expression.operator in steps
+    return is_step or isinstance(expression, t.Identifier | t.Field)
+
+
+def result_scope(select: t.Select, scope: Scope) -> Scope:
+    """The scope of an ORDER BY that sees finished rows. A RAW row goes by the name of its term."""
+    body = select.body
+    while not isinstance(body, t.Block):
+        body = body.left.body if isinstance(body, t.SetOperation) else body.body
+    first = body.projection.terms[0]
+    name = first.alias or t.implied_name(first.expression) if body.projection.raw and first.expression else None
+    return scope.with_variable(name or "", t.RESULT).with_default(t.RESULT)
+
+
+def _refuse_duplicates(names: list[str], what: str, code: Code = Code.DUPLICATE_ALIAS) -> None:
+    seen = set()
+    for name in names:
+        if name in seen:
+            raise QueryError(code, f"Duplicate {what} '{name}': give one of them another name with AS.")
+        seen.add(name)

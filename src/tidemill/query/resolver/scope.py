@@ -1,0 +1,49 @@
+"""What names mean at one place in a statement."""
+
+from dataclasses import dataclass, field, replace
+from typing import Protocol, Self
+
+from tidemill.query.syntax.tree import Expr, Keyspace, Stored, Var, Window
+from tidemill.values.json import Json
+
+
+class Names(Protocol):
+    """The names that come from outside a statement."""
+
+    def keyspace(self, keyspace: Keyspace) -> Stored:
+        """Raises `QueryError` if there is none."""
+
+    def function(self, path: tuple[str, ...]) -> tuple[str, ...] | None:
+        """The full name of a user function, if it exists."""
+
+    def parameter(self, name: str) -> Json:
+        """Asked only where a parameter stands for a keyspace."""
+
+
+@dataclass(frozen=True, slots=True)
+class Scope:
+    meanings: dict[str, Expr] = field(default_factory=dict)
+    variables: frozenset[Var] = frozenset()
+    """Every variable in reach, even those whose names are hidden."""
+    default: Var | None = None
+    """The variable whose fields may be named alone."""
+    loop_depth: int = 0
+    windows: dict[str, Window] = field(default_factory=dict)
+    aggregate_scope: "Scope | None" = None
+    """The scope of an aggregate's arguments, where aggregates are allowed."""
+    allows_windows: bool = False
+
+    def with_variable(self, name: str, variable: Var) -> Self:
+        inner = self.aggregate_scope and self.aggregate_scope.with_variable(name, variable)
+        meanings = self.meanings | {name: variable}
+        return replace(self, meanings=meanings, variables=self.variables | {variable}, aggregate_scope=inner)
+
+    def with_aliases(self, aliases: dict[str, Expr]) -> Self:
+        return replace(self, meanings=self.meanings | aliases)
+
+    def with_default(self, default: Var | None) -> Self:
+        return replace(self, default=default)
+
+    def nested(self) -> "Scope":
+        """The scope in which a subquery starts."""
+        return Scope(self.meanings, self.variables, loop_depth=self.loop_depth)
