@@ -46,14 +46,18 @@ class Code(IntEnum):
     CAS_MISMATCH = 12033
     ACCESS_DENIED = 13014
     DUPLICATE_KEY = 17012
+    NO_SUCH_KEY = 17014
 
 
 class QueryError(Exception):
-    def __init__(self, code: Code, message: str, reason: Json = None) -> None:
+    def __init__(self, code: int, message: str, reason: Json = None) -> None:
+        message = message.encode(errors="replace").decode()  # It may quote half of a surrogate pair.
         super().__init__(message)
         self.code = code
         self.message = message
         self.reason = reason
+        self.others: list[QueryError] = []
+        """Further documents that the same statement failed on."""
 
     def describe(self) -> dict[str, Json]:
         """The entry for a response's `errors` list."""

@@ -71,7 +71,7 @@ class Translator:
             case t.Parameter(name):
                 return lambda frame: frame.run.parameter(name)
             case t.Keyspace(path):
-                return lambda frame: frame.run.system_rows(path)
+                return lambda frame: frame.run.host.system_rows(path, frame.run)
             case t.Var() | t.Meta():
                 return lambda frame: frame.value(expression)
             case t.Field(t.Var() | t.Meta() as base) if base not in self._known:
@@ -107,8 +107,10 @@ class Translator:
                 return self._operation(expression)
             case t.Call(name, arguments):
                 return self._call(name, *map(self.value, arguments))
+            case t.Native(function, arguments):
+                return call(self._constant(function), *map(self.value, arguments))
             case t.UserCall(path, arguments):
-                return call(self._input(lambda frame: frame.run.function(path)), *map(self.value, arguments))
+                return call(self._input(lambda frame: frame.run.host.function(path, frame.run)), *map(self.value, arguments))
             case t.ArrayOf(elements):
                 return joined(", ", [self.value(element) for element in elements], "[{}]")
             case t.ObjectOf(members):

@@ -22,6 +22,12 @@ class Fields(Expr, frozen=True):
     names: tuple[str, ...]
 
 
+class Version(Expr, frozen=True):
+    """The stored `Document`, which a statement that changes it needs."""
+
+    variable: Var
+
+
 class _NoFields:
     def __getattr__(self, name: str) -> Any:
         return MISSING

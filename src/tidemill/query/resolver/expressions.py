@@ -10,7 +10,7 @@ from msgspec import structs
 from tidemill.query.errors import Code, QueryError
 from tidemill.query.functions import lookup
 from tidemill.query.functions.aggregates import AGGREGATES
-from tidemill.query.resolver.scope import Names, Scope
+from tidemill.query.resolver.scope import OUT_OF_REACH, Names, Scope
 from tidemill.query.syntax import tree as t
 from tidemill.values.collation import MISSING
 
@@ -61,6 +61,8 @@ class ExpressionResolver(ABC):
             case t.Literal() | t.Parameter():
                 return expression
             case t.Identifier(name) if name in scope.meanings:
+                if scope.meanings[name] is OUT_OF_REACH:
+                    raise invalid(f"A subquery cannot use {name}, which is an aggregate: define it in LETTING.")
                 return scope.meanings[name]
             case t.Identifier(name, ignore_case):
                 owner = _default(scope, f"field '{name}'")
@@ -124,7 +126,8 @@ class ExpressionResolver(ABC):
         if (function := lookup(name)) is None:
             return self.resolve(t.UserCall((call.name,), call.arguments), scope)
         _check_count(name, call.arguments, function.min_args, function.max_args)
-        occurrence = 0 if function.deterministic else next(self._serials)
+        # The NOW functions are not deterministic, but keep one value for a whole statement.
+        occurrence = 0 if function.deterministic or name.startswith("now_") else next(self._serials)
         return t.Call(function.name, self.parts(call.arguments, scope), occurrence)
 
     def _aggregate(self, call: t.Aggregate, scope: Scope) -> t.Expr:

@@ -199,9 +199,7 @@ def _is_path(expression: t.Expr) -> bool:
 
 def result_scope(select: t.Select, scope: Scope) -> Scope:
     """The scope of an ORDER BY that sees finished rows. A RAW row goes by the name of its term."""
-    body = select.body
-    while not isinstance(body, t.Block):
-        body = body.left.body if isinstance(body, t.SetOperation) else body.body
+    body = t.first_block(select)
     first = body.projection.terms[0]
     name = first.alias or t.implied_name(first.expression) if body.projection.raw and first.expression else None
     return scope.with_variable(name or "", t.RESULT).with_default(t.RESULT)

@@ -3,8 +3,12 @@
 from dataclasses import dataclass, field, replace
 from typing import Protocol, Self
 
+from tidemill.query.resolver.grouping import aggregates_in
 from tidemill.query.syntax.tree import Expr, Keyspace, Stored, Var, Window
 from tidemill.values.json import Json
+
+
+OUT_OF_REACH = Expr()
 
 
 class Names(Protocol):
@@ -46,4 +50,6 @@ class Scope:
 
     def nested(self) -> "Scope":
         """The scope in which a subquery starts."""
-        return Scope(self.meanings, self.variables, loop_depth=self.loop_depth)
+        aliases = ((name, meaning) for name, meaning in self.meanings.items() if not isinstance(meaning, Var))
+        hidden = {name: OUT_OF_REACH for name, meaning in aliases if aggregates_in(meaning)}
+        return Scope(self.meanings | hidden, self.variables, loop_depth=self.loop_depth)

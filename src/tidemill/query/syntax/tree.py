@@ -104,6 +104,13 @@ class UserCall(Expr, frozen=True):
     arguments: tuple[Expr, ...]
 
 
+class Native(Expr, frozen=True):
+    """A deterministic Python function of its arguments' values. Only other front ends make these."""
+
+    function: Callable[..., Json]
+    arguments: tuple[Expr, ...]
+
+
 class ArrayOf(Expr, frozen=True):
     elements: tuple[Expr, ...]
 
@@ -374,6 +381,12 @@ def conjuncts(condition: Expr | None) -> list[Expr]:
 
 def conjunction(conditions: list[Expr]) -> Expr | None:
     return Operation("AND", tuple(conditions)) if len(conditions) > 1 else next(iter(conditions), None)
+
+
+def first_block(select: Select) -> Block:
+    """The block that gives a query's results their names."""
+    body = select.body
+    return body if isinstance(body, Block) else first_block(body.left if isinstance(body, SetOperation) else body)
 
 
 def implied_name(expression: Expr) -> str | None:

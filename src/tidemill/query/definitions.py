@@ -1,0 +1,191 @@
+"""The statements that create and drop indexes, scopes, collections and functions."""
+
+from collections.abc import Callable, Coroutine, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any, Protocol
+
+from tidemill.documents import errors
+from tidemill.documents.catalog import Collection, Keyspace
+from tidemill.indexes.service import Definition, IndexExists, IndexNotFound
+from tidemill.query.environment import StatementNames, UserFunction, function_key, locate, not_found
+from tidemill.query.errors import Code, QueryError, unsupported
+from tidemill.query.functions import lookup
+from tidemill.query.functions.aggregates import AGGREGATES
+from tidemill.query.index_keys import check_indexable, index_keys
+from tidemill.query.operators.rows import elements_of
+from tidemill.query.plans import plan_function
+from tidemill.query.resolver.expressions import WINDOW_FUNCTIONS
+from tidemill.query.syntax import statements as s
+from tidemill.query.syntax import tree as t
+from tidemill.query.syntax.printer import show
+from tidemill.store import Transaction
+from tidemill.values.json import Json
+
+MAX_NAME_CHARACTERS = 250
+
+# These place an index among Couchbase's index nodes, and mean nothing here.
+_PLACEMENT_OPTIONS = {"nodes", "num_replica", "num_partition", "secKeySize", "docKeySize", "arrSize", "numDoc", "residentRatio"}
+
+
+class Wait(Protocol):
+    def __call__(self, work: Coroutine[Any, Any, Any], *, stoppable: bool = False) -> Any: ...
+
+
+class Definitions:
+    def __init__(self, names: StatementNames, wait: Wait, evaluate: Callable[[t.Expr | None], Json]) -> None:
+        self._names, self._wait, self._evaluate = names, wait, evaluate
+        self._environment = names.environment
+        self._catalog = names.environment.database.catalog
+
+    def apply(self, statement: s.Definition) -> None:
+        match statement:
+            case s.CreateIndex():
+                with _excusing(statement, Code.INDEX_EXISTS):
+                    self._create_index(statement)
+            case s.DropIndex(keyspace, name=name):
+                with _excusing(statement, Code.NO_SUCH_INDEX, Code.NO_PRIMARY_INDEX):
+                    self._wait(self._environment.indexes.drop(self._collection(keyspace), name))
+            case s.BuildIndexes():
+                with _excusing(statement):
+                    self._build(statement)
+            case s.CreateScope(keyspace):
+                with _excusing(statement, Code.SCOPE_EXISTS):
+                    self._wait(self._catalog.create_scope(*self._scope(keyspace)))
+            case s.DropScope(keyspace):
+                with _excusing(statement, Code.NO_SUCH_SCOPE):
+                    self._wait(self._catalog.drop_scope(*self._scope(keyspace)))
+            case s.CreateCollection():
+                with _excusing(statement, Code.COLLECTION_EXISTS):
+                    self._create_collection(statement)
+            case s.DropCollection(keyspace):
+                with _excusing(statement, Code.NO_SUCH_KEYSPACE):
+                    self._wait(self._catalog.drop_collection(self._collection_name(keyspace)))
+            case s.CreateFunction():
+                with _excusing(statement, Code.FUNCTION_EXISTS):
+                    self._create_function(statement)
+            case s.DropFunction(keyspace):
+                with _excusing(statement, Code.NO_SUCH_FUNCTION):
+                    self._drop_function(self._function_path(keyspace))
+            case s.UpdateStatistics(keyspace):
+                self._collection(keyspace)  # The planner keeps no statistics, so there are none to update.
+
+    def _collection(self, keyspace: t.Keyspace) -> Collection:
+        name = locate(keyspace, self._names.context)
+        self._names.need("manage", name.bucket)
+        return self._environment.collection(name)
+
+    def _collection_name(self, keyspace: t.Keyspace) -> Keyspace:
+        name = locate(keyspace, self._names.context)
+        if len(keyspace.path) == 1 and (keyspace.namespace or not self._names.context):
+            raise QueryError(Code.SYNTAX, "Name the collection as BUCKET.SCOPE.COLLECTION, or set query_context.")
+        self._names.need("manage", name.bucket)
+        return name
+
+    def _scope(self, keyspace: t.Keyspace) -> tuple[str, ...]:
+        if len(keyspace.path) != 2:
+            raise QueryError(Code.SYNTAX, "Name the scope as BUCKET.SCOPE.")
+        self._names.need("manage", keyspace.path[0])
+        return keyspace.path
+
+    def _options(self, expression: t.Expr | None, allowed: set[str]) -> dict[str, Json]:
+        options = self._evaluate(expression) if expression else {}
+        if type(options) is not dict:
+            raise QueryError(Code.INVALID_VALUE, "WITH takes an object of options.")
+        for name in options.keys() - allowed:
+            raise unsupported(f"The option {name!r}")
+        return options
+
+    def _create_collection(self, create: s.CreateCollection) -> None:
+        name = self._collection_name(create.keyspace)
+        max_ttl = self._options(create.options, {"maxTTL"}).get("maxTTL", 0)
+        if type(max_ttl) is not int:
+            raise QueryError(Code.INVALID_VALUE, "maxTTL must be a whole number of seconds.")
+        self._wait(self._catalog.create_collection(name, max_ttl=max_ttl))
+
+    def _create_index(self, create: s.CreateIndex) -> None:
+        collection, indexes = self._collection(create.keyspace), self._environment.indexes
+        _check_name(create.name)
+        check_indexable(*create.keys, create.where)
+        deferred = self._options(create.options, {"defer_build", *_PLACEMENT_OPTIONS}).get("defer_build", False)
+        keys, condition = tuple(map(show, create.keys)), create.where and show(create.where)
+        definition = Definition(create.name, collection.uid, keys, condition, bool(deferred))
+        index_keys(definition)
+        self._wait(indexes.create(definition))
+        if not deferred:
+            self._wait(indexes.wait_built(collection, create.name), stoppable=True)
+
+    def _build(self, build: s.BuildIndexes) -> None:
+        collection = self._collection(build.keyspace)
+        names = [name for expression in build.names for name in elements_of(self._evaluate(expression))]
+        if any(type(name) is not str for name in names):
+            raise QueryError(Code.INVALID_VALUE, "BUILD INDEX takes index names, or arrays of them.")
+        self._wait(self._environment.indexes.build(collection, names))
+
+    def _function_path(self, name: t.Keyspace) -> tuple[str, ...]:
+        context = self._names.context
+        path = (*context, *name.path) if context and len(name.path) == 1 and not name.namespace else name.path
+        if len(path) not in (1, 3):
+            raise QueryError(Code.SYNTAX, "Name the function as NAME or BUCKET.SCOPE.NAME.")
+        self._names.need("manage", path[0] if len(path) > 1 else "*")
+        return path
+
+    def _create_function(self, create: s.CreateFunction) -> None:
+        path = self._function_path(create.keyspace)
+        name = path[-1].lower()
+        _check_name(name)
+        if lookup(name) or name in {*AGGREGATES, *WINDOW_FUNCTIONS, "meta", "unnest_position"}:
+            raise QueryError(Code.SYNTAX, f"{name.upper()} is a built-in function; choose another name.")
+        if (owner := self._environment.owner_of(path)) is None:
+            raise QueryError(Code.NO_SUCH_SCOPE, f"Scope not found: default:{'.'.join(path[:2])}")
+        if create.parameters and len(set(create.parameters)) < len(create.parameters):
+            raise QueryError(Code.SYNTAX, "A function's parameters must have different names.")
+        function = UserFunction(path, create.parameters, create.body, owner)
+        plan_function(function, replace(self._names, context=function.context, defining=path))
+
+        def store(functions: dict[str, UserFunction], _: Transaction) -> None:
+            for key in [key for key, each in functions.items() if each.owner != self._environment.owner_of(each.path)]:
+                del functions[key]
+            if function_key(path) in functions and not create.replace:
+                raise QueryError(Code.FUNCTION_EXISTS, f"Function {path[-1]} already exists.")
+            functions[function_key(path)] = function
+
+        self._wait(self._environment.functions.update(store))
+
+    def _drop_function(self, path: tuple[str, ...]) -> None:
+        if self._environment.function(path) is None:
+            raise QueryError(Code.NO_SUCH_FUNCTION, f"Function not found: {'.'.join(path)}")
+        self._wait(self._environment.functions.remove(function_key(path)))
+
+
+def _check_name(name: str) -> None:
+    if not 0 < len(name) <= MAX_NAME_CHARACTERS or not name.isprintable():
+        raise QueryError(Code.SYNTAX, f"A name must have 1 to {MAX_NAME_CHARACTERS} printable characters.")
+
+
+@contextmanager
+def _excusing(statement: s.Definition, *excused: Code) -> Iterator[None]:
+    """Give failures their codes, and drop those that IF EXISTS or IF NOT EXISTS allows for."""
+    try:
+        yield
+    except (QueryError, errors.DocumentError, IndexExists, IndexNotFound) as error:
+        coded = _coded(error, statement)
+        if not (statement.optional and coded.code in excused):
+            raise coded from None
+
+
+def _coded(error: Exception, statement: s.Definition) -> QueryError:
+    match error, statement:
+        case QueryError(), _:
+            return error
+        case IndexExists(), s.CreateIndex(name=name):
+            return QueryError(Code.INDEX_EXISTS, f"The index {name} already exists.")
+        case IndexNotFound(), s.DropIndex(name=s.PRIMARY_INDEX):
+            return QueryError(Code.NO_PRIMARY_INDEX, "Primary index not found.")
+        case IndexNotFound(), _:
+            return QueryError(Code.NO_SUCH_INDEX, f"Index not found: {error}")
+        case errors.KeyspaceNotFound(), _:
+            return not_found(error, ".".join(statement.keyspace.path))
+        case errors.KeyspaceExists(level=level), _:
+            return QueryError(Code.SCOPE_EXISTS if level == "Scope" else Code.COLLECTION_EXISTS, f"{error}.")
+    return QueryError(Code.INVALID_VALUE, f"{error}.")

@@ -1,0 +1,123 @@
+"""The query engine's front door. Statements run on worker threads, so a long one holds up nothing else."""
+
+import asyncio
+import threading
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import Self, TypeVar
+from weakref import WeakSet
+
+from tidemill.documents.database import Database
+from tidemill.indexes.service import Indexes
+from tidemill.query.environment import Environment, UserFunction
+from tidemill.query.execution import Execution, as_query_errors
+from tidemill.query.index_keys import index_keys
+from tidemill.query.plans import Plans
+from tidemill.query.prepared import Prepared, PreparedStatements
+from tidemill.query.request import Request
+from tidemill.store import Reader, Registry
+from tidemill.values.json import Json
+
+QUERY_THREADS = 64
+CHUNK_ROWS = 1000
+CHUNK_SECONDS = 0.05
+
+T = TypeVar("T")
+
+
+class Cursor:
+    """A statement's rows, a chunk at a time. It holds a snapshot until it is `done`, so close it."""
+
+    def __init__(self, execution: Execution, threads: ThreadPoolExecutor) -> None:
+        self.outcome = execution
+        self.done = False
+        self._threads = threads
+        self._batches = execution.batches()
+        self._turn = threading.Lock()
+        self._failure: Exception | None = None
+
+    async def next(self) -> list[Json]:
+        """More rows; none only when there are no more. Raises `QueryError`, after the rows that came before it."""
+        return await self.next_as(list)
+
+    async def next_as(self, convert: Callable[[list[Json]], T]) -> T:
+        """The same, passed through a function on the worker thread."""
+        return await asyncio.get_running_loop().run_in_executor(self._threads, self._pull, convert)
+
+    def _pull(self, convert: Callable[[list[Json]], T]) -> T:
+        rows: list[Json] = []
+        due = time.monotonic() + CHUNK_SECONDS
+        with self._turn, as_query_errors():
+            try:
+                for batch in self._batches:
+                    rows += batch
+                    if len(rows) >= CHUNK_ROWS or (rows and time.monotonic() > due):
+                        return convert(rows)
+            except Exception as error:
+                self._failure = error
+            if self._failure and rows:
+                return convert(rows)
+            self.done = True
+            if self._failure:
+                raise self._failure
+            return convert(rows)
+
+    def stop(self) -> None:
+        """Make the statement fail at its next step."""
+        self.outcome.stop.requested = True
+
+    def close(self) -> None:
+        if not self.done:
+            self.done = True
+            self.stop()
+            self._threads.submit(self._release)
+
+    def _release(self) -> None:
+        with self._turn:
+            self._batches.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+class Engine:
+    def __init__(self, environment: Environment) -> None:
+        self._environment = environment
+        self._plans = Plans(environment)
+        self._loop = asyncio.get_running_loop()
+        self._threads = ThreadPoolExecutor(QUERY_THREADS, "tidemill-query")
+        self._cursors: WeakSet[Cursor] = WeakSet()
+
+    @classmethod
+    async def open(cls, database: Database) -> Self:
+        functions = await Registry.open(database.store, "query_functions", UserFunction)
+        prepared = PreparedStatements(await Registry.open(database.store, "query_prepared", Prepared))
+        return cls(Environment(database, await Indexes.open(database, index_keys), functions, prepared))
+
+    async def close(self) -> None:
+        for cursor in list(self._cursors):
+            cursor.close()
+        await asyncio.to_thread(self._threads.shutdown)
+        await self._environment.indexes.close()
+
+    def start(self, request: Request) -> Cursor:
+        """Nothing happens until the first rows are asked for."""
+        cursor = Cursor(Execution(self._environment, self._plans, self._loop, request), self._threads)
+        self._cursors.add(cursor)
+        return cursor
+
+    async def rows(self, request: Request) -> list[Json]:
+        rows = []
+        with self.start(request) as cursor:
+            while not cursor.done:
+                rows += await cursor.next()
+        return rows
+
+    def rows_in(self, reader: Reader, request: Request) -> Iterator[Json]:
+        """Run a query on the caller's own thread and snapshot."""
+        for batch in Execution(self._environment, self._plans, self._loop, request, reader).batches():
+            yield from batch

@@ -1,0 +1,123 @@
+"""What exists outside a statement, and how a statement's names find it."""
+
+from dataclasses import dataclass, field
+
+import msgspec
+
+from tidemill.auth.access import Action
+from tidemill.documents import catalog
+from tidemill.documents.database import Database
+from tidemill.documents.errors import KeyspaceNotFound
+from tidemill.indexes.service import Index, Indexes
+from tidemill.query.errors import Code, QueryError
+from tidemill.query.prepared import PreparedStatements
+from tidemill.query.request import QueryContext, Request
+from tidemill.query.run import parameter_value
+from tidemill.query.syntax.tree import Keyspace, Stored
+from tidemill.store import Registry
+from tidemill.values.json import Json, dumps
+
+
+class UserFunction(msgspec.Struct, frozen=True):
+    """Stored in the registry `query_functions`, under its path as a JSON array."""
+
+    path: tuple[str, ...]  # the name, after its bucket and scope if it is not global
+    parameters: tuple[str, ...] | None  # None takes any number, as `args`
+    body: str
+    owner: str  # identifies its scope, so that it does not outlive that
+
+    @property
+    def context(self) -> QueryContext | None:
+        return (self.path[0], self.path[1]) if len(self.path) > 1 else None
+
+
+def function_key(path: tuple[str, ...]) -> str:
+    return dumps(path).decode()
+
+
+@dataclass(frozen=True)
+class Environment:
+    database: Database
+    indexes: Indexes
+    functions: Registry[UserFunction]
+    prepared: PreparedStatements
+
+    def collection(self, keyspace: catalog.Keyspace) -> catalog.Collection:
+        try:
+            return self.database.catalog.collection(keyspace)
+        except KeyspaceNotFound as error:
+            raise not_found(error, str(keyspace)) from None
+
+    def collection_of(self, stored: Stored) -> catalog.Collection:
+        if (collection := self.database.catalog.by_id.get(stored.collection_id)) is None:
+            raise QueryError(Code.NO_SUCH_KEYSPACE, f"Keyspace not found: {stored.collection} was dropped or flushed.")
+        return collection
+
+    def indexes_of(self, stored: Stored) -> list[Index]:
+        return self.indexes.of(self.collection_of(stored))
+
+    def owner_of(self, path: tuple[str, ...]) -> str | None:
+        """What a function with this path belongs to, or None if its scope does not exist."""
+        if len(path) == 1:
+            return ""
+        bucket = self.database.catalog.buckets.get(path[0])
+        scope = bucket.scopes.get(path[1]) if bucket else None
+        return f"{bucket.uuid}/{scope.uid}" if bucket and scope else None
+
+    def function(self, path: tuple[str, ...]) -> UserFunction | None:
+        found = self.functions.get(function_key(path))
+        return found if found and found.owner == self.owner_of(path) else None
+
+
+def not_found(error: KeyspaceNotFound, name: str) -> QueryError:
+    if error.level == "Scope":
+        return QueryError(Code.NO_SUCH_SCOPE, f"Scope not found: default:{name}. {error}.")
+    return QueryError(Code.NO_SUCH_KEYSPACE, f"Keyspace not found: default:{name}. {error}.")
+
+
+def locate(keyspace: Keyspace, context: QueryContext | None) -> catalog.Keyspace:
+    """The full name of a keyspace as a statement wrote it."""
+    path = keyspace.path
+    if context and keyspace.namespace is None:
+        path = (*context[: max(3 - len(path), 0)], *path)
+    if keyspace.namespace not in (None, "default") or len(path) not in (1, 3):
+        written = f"{keyspace.namespace}:" * bool(keyspace.namespace) + ".".join(keyspace.path)
+        raise QueryError(
+            Code.NO_SUCH_KEYSPACE, f"Keyspace not found: {written}. Write BUCKET or BUCKET.SCOPE.COLLECTION."
+        )
+    return catalog.Keyspace(*path)
+
+
+@dataclass
+class StatementNames:
+    """Answers name resolution for one statement, and notes what its plan then depends on."""
+
+    environment: Environment
+    request: Request
+    context: QueryContext | None
+    defining: tuple[str, ...] | None = None
+    """The function being created, which may call itself."""
+    needs: set[tuple[Action, str]] = field(default_factory=set)
+    depends_on_parameters: bool = False
+
+    def need(self, action: Action, bucket: str) -> None:
+        self.request.require(action, bucket)
+        self.needs.add((action, bucket))
+
+    def keyspace(self, keyspace: Keyspace) -> Stored:
+        name = locate(keyspace, self.context)
+        self.need("read", name.bucket)
+        return Stored(self.environment.collection(name).id, *name)
+
+    def function(self, path: tuple[str, ...]) -> tuple[str, ...] | None:
+        scoped = [(*self.context, *path)] if self.context and len(path) == 1 else []
+        for candidate in (*scoped, tuple(filter(None, path))):
+            if candidate == self.defining or self.environment.function(candidate):
+                if len(candidate) > 1:
+                    self.need("read", candidate[0])
+                return candidate
+        return None
+
+    def parameter(self, name: str) -> Json:
+        self.depends_on_parameters = True
+        return parameter_value(self.request.parameters, name)

@@ -1,0 +1,63 @@
+"""What all operators have in common."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from typing import Any, TypeVar
+
+from tidemill.query.compiler.layout import Batch, Layout
+from tidemill.query.run import Frame
+from tidemill.values.json import Json
+
+BATCH_ROWS = 2000
+TABLE_ENTRY_BYTES = 100
+"""What a row costs in a hash table, besides itself."""
+
+T = TypeVar("T")
+
+
+class Step:
+    def explain(self) -> Json:
+        """Its name, and each attribute that can explain itself."""
+        parts = {name: _explained(part) for name, part in vars(self).items()}
+        return {"#operator": type(self).__name__} | {name: part for name, part in parts.items() if part}
+
+
+def _explained(part: Any) -> Json:
+    if isinstance(part, list):
+        return [explained for each in part if (explained := _explained(each))]
+    return part.explain() if hasattr(part, "explain") else None
+
+
+class Rows(Step, ABC):
+    """A step before the projection: it yields tuples."""
+
+    layout: Layout
+
+    @abstractmethod
+    def rows(self, frame: Frame) -> Iterator[Batch]: ...
+
+
+class Results(Step, ABC):
+    """A step from the projection on: it yields finished values."""
+
+    @abstractmethod
+    def results(self, frame: Frame) -> Iterator[list[Json]]: ...
+
+
+def batched(items: Iterable[T], frame: Frame, size: int = BATCH_ROWS) -> Iterator[list[T]]:
+    remaining = iter(items)
+    while batch := list(islice(remaining, size)):
+        frame.run.check()
+        yield batch
+
+
+def collect(batches: Iterable[list[T]], frame: Frame) -> list[T]:
+    """All the batches in one list, unless that is more than the memory quota."""
+    items: list[T] = []
+    with frame.run.holding() as holding:
+        for batch in batches:
+            items += batch
+            if len(items) > 16:
+                holding.add(batch)
+    return items

@@ -1,0 +1,202 @@
+"""Reading a keyspace: by scan, by keys, or by a range of keys. Secondary indexes are in `index_scan`."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from tidemill.query.compiler.kernels import Kernel, Scalar
+from tidemill.query.compiler.layout import Batch, Layout
+from tidemill.query.errors import Code
+from tidemill.query.operators.base import BATCH_ROWS, TABLE_ENTRY_BYTES, Rows, Step
+from tidemill.query.operators.decoding import decode, needs_metadata
+from tidemill.query.operators.rows import elements_of
+from tidemill.query.run import Frame, Holding
+from tidemill.query.syntax.tree import Stored
+from tidemill.store import Page
+from tidemill.store.interface import PAGE_BYTES
+from tidemill.values.json import Json
+
+FIRST_FETCH = 16
+
+
+@dataclass(eq=False)
+class Access(Step, ABC):
+    """A way to find documents. It may find more than its conditions admit, but never fewer."""
+
+    keyspace: Stored
+
+    def is_ready(self, frame: Frame) -> bool:
+        """Whether it can be used in this snapshot. A scan always can."""
+        return True
+
+    @abstractmethod
+    def pages(self, frame: Frame, metadata: bool) -> Iterator[Page]: ...
+
+    def explain(self) -> Json:
+        where = self.keyspace
+        return super().explain() | {"bucket": where.bucket, "scope": where.scope, "keyspace": where.collection}
+
+    def fetch(self, keys: Iterable[str], frame: Frame, *, named: bool, first: int = FIRST_FETCH) -> Iterator[Page]:
+        """Documents in the order of their keys. Pages grow, so that a LIMIT pays for little more than it takes."""
+        remaining, size = iter(keys), first
+        while wanted := [key for _, key in zip(range(size), remaining, strict=False)]:
+            size_read = 1
+            for page in frame.run.snapshot.fetch(self.keyspace.collection_id, wanted, named=named):
+                size_read += len(page.body_column)
+                yield page
+            size = max(1, min(size * 8, BATCH_ROWS, PAGE_BYTES * size // size_read))
+
+
+class Scan(Access):
+    def pages(self, frame: Frame, metadata: bool) -> Iterator[Page]:
+        return frame.run.snapshot.scan(self.keyspace.collection_id, metadata)
+
+
+def keys_in(value: Json) -> list[str]:
+    """The keys that a USE KEYS or ON KEYS value names."""
+    return [key for key in elements_of(value) if type(key) is str and "\0" not in key]
+
+
+def warn_of_absent(keys: Iterable[str], frame: Frame) -> None:
+    for key in keys:
+        frame.run.context.warn(Code.KEY_NOT_FOUND, f"Key not found: {key}")
+
+
+@dataclass(eq=False)
+class KeyFetch(Access):
+    keys: list[Scalar]
+    validate: bool = False
+    repeats: bool = False
+    """Whether a key that is given twice gives two rows."""
+
+    def pages(self, frame: Frame, metadata: bool) -> Iterator[Page]:
+        given = [key for each in self.keys for key in keys_in(each.evaluate(frame))]
+        wanted = given if self.repeats else list(dict.fromkeys(given))
+        absent = set(wanted) if self.validate else set()
+        for page in self.fetch(wanted, frame, named=True):
+            if absent:
+                absent.difference_update(page.keys)
+            yield page
+        warn_of_absent(sorted(absent), frame)
+
+
+@dataclass(eq=False)
+class KeyRange(Access):
+    """Documents in key order, between bounds that are all inclusive."""
+
+    low: list[Scalar]
+    high: list[Scalar]
+    prefixes: list[Scalar]
+
+    def is_ready(self, frame: Frame) -> bool:
+        return not frame.run.snapshot.pending(self.keyspace.collection_id)
+
+    def pages(self, frame: Frame, metadata: bool) -> Iterator[Page]:
+        low, high, prefixes = (
+            [text for bound in bounds if type(text := bound.evaluate(frame)) is str]
+            for bounds in (self.low, self.high, self.prefixes)
+        )
+        start = max([*low, *prefixes], default="")
+        # No key is longer than this, so it is above every key that has the prefix.
+        stop = min([*(text + "\0" for text in high), *(text + "\U0010ffff" * 256 for text in prefixes)], default=None)
+        snapshot, limit = frame.run.snapshot, FIRST_FETCH
+        while page := snapshot.reader.key_range(self.keyspace.collection_id, snapshot.now, start, stop, limit):
+            yield page
+            start, limit = page.keys[-1] + "\0", min(limit * 8, BATCH_ROWS)
+
+
+@dataclass(eq=False)
+class Read(Rows):
+    """Decodes the documents that meet a condition.
+
+    With a `screen`, the condition is tried on those few columns, and only the documents that pass are
+    decoded in full.
+    """
+
+    layout: Layout
+    access: Access
+    condition: Kernel | None
+    screen: Layout | None
+
+    def rows(self, frame: Frame) -> Iterator[Batch]:
+        access = self.access if self.access.is_ready(frame) else Scan(self.access.keyspace)
+        condition = self.condition and self.condition.bind(frame)
+        for page in access.pages(frame, needs_metadata(self.layout + (self.screen or ()))):
+            frame.run.check()
+            if condition is None:
+                batch = decode(page, self.layout)
+            elif self.screen is None:
+                batch = condition(decode(page, self.layout))
+            else:
+                batch = decode(page, self.layout, condition(decode(page, self.screen)))
+            if batch:
+                yield batch
+
+
+@dataclass(eq=False)
+class InOrder(Rows):
+    """Rows in the order of their access path, or sorted when that path cannot be used just now."""
+
+    layout: Layout
+    ordered: Read
+    otherwise: Rows
+
+    def rows(self, frame: Frame) -> Iterator[Batch]:
+        return (self.ordered if self.ordered.access.is_ready(frame) else self.otherwise).rows(frame)
+
+    def explain(self) -> Json:
+        return self.ordered.explain() | {"ordered": True}
+
+
+@dataclass(eq=False)
+class Remembered(Rows):
+    """A scan in a subquery that is run for row after row. From the second time, a hash table answers."""
+
+    layout: Layout
+    scan: Read
+    whole: Read
+    """The same scan, without the conditions that depend on the outer row."""
+    own_keys: Kernel
+    outer_keys: Kernel
+    condition: Kernel
+
+    def rows(self, frame: Frame) -> Iterator[Batch]:
+        memo = frame.run.memo
+        if self not in memo:
+            memo[self] = None
+            return self.scan.rows(frame)
+        if memo[self] is None:
+            memo[self] = self._table(frame)
+        (key,) = self.outer_keys.bind(frame)([()])
+        return filter(None, [self.condition.bind(frame)(memo[self].get(key, ()))])
+
+    def _table(self, frame: Frame) -> dict[object, Batch]:
+        table: dict[object, Batch] = {}
+        keys, until_the_end = self.own_keys.bind(frame), Holding(frame.run)
+        for batch in self.whole.rows(frame):
+            until_the_end.add(batch, TABLE_ENTRY_BYTES)
+            for key, row in zip(keys(batch), batch, strict=True):
+                table.setdefault(key, []).append(row)
+        return table
+
+    def explain(self) -> Json:
+        return self.scan.explain() | {"hashed_by": self.own_keys.explain()}
+
+
+@dataclass(eq=False)
+class CountDocuments(Rows):
+    """COUNT(*) of a whole keyspace, which the store knows without reading it."""
+
+    layout: Layout
+    keyspace: Stored
+    otherwise: Rows
+
+    def rows(self, frame: Frame) -> Iterator[Batch]:
+        snapshot, collection = frame.run.snapshot, self.keyspace.collection_id
+        if snapshot.pending(collection):
+            yield from self.otherwise.rows(frame)
+        else:
+            yield [(snapshot.reader.count(collection, snapshot.now),)]
+
+    def explain(self) -> Json:
+        return Scan(self.keyspace).explain() | {"#operator": "CountDocuments"}

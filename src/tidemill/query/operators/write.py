@@ -1,0 +1,179 @@
+"""INSERT, UPSERT, UPDATE, DELETE and MERGE: rows become mutations, which are sent a batch at a time.
+
+A change carries the CAS of the version that it was made from, so it never overwrites a concurrent write.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from tidemill.documents import errors
+from tidemill.documents.mutations import Mutation, Put, Remove
+from tidemill.documents.rules import BINARY_FLAGS, JSON_FLAGS, MAX_EXPIRY, absolute_expiry
+from tidemill.query.compiler.kernels import Kernel, Scalar
+from tidemill.query.compiler.layout import Batch, Layout
+from tidemill.query.compiler.support import NUMBERS
+from tidemill.query.errors import Code, QueryError, unsupported
+from tidemill.query.functions.encoding import encode
+from tidemill.query.operators.base import Results, Rows, Step, batched
+from tidemill.query.operators.decoding import decode
+from tidemill.query.operators.edit import Assign, edited
+from tidemill.query.operators.results import Projector
+from tidemill.query.run import Frame
+from tidemill.query.syntax.tree import Stored
+from tidemill.store import BINARY, DELETED, JSON, Document, Page
+from tidemill.values.collation import MISSING, Binary, type_name
+from tidemill.values.json import Json
+
+MAX_ERRORS = 15
+"""A statement goes on past documents that are refused, until this many have been."""
+
+_REASONS: dict[type[Exception], tuple[Code, str]] = {
+    errors.Exists: (Code.DUPLICATE_KEY, "Duplicate Key"),
+    errors.CasMismatch: (Code.CAS_MISMATCH, "CAS mismatch"),
+    errors.NotFound: (Code.NO_SUCH_KEY, "Key not found"),
+}
+
+
+@dataclass(eq=False)
+class Values(Rows):
+    """The key, value and options of each document of a VALUES clause."""
+
+    layout: Layout
+    documents: list[tuple[Scalar, ...]]
+
+    def rows(self, frame: Frame) -> Iterator[Batch]:
+        return batched((tuple(part.evaluate(frame) for part in parts) for parts in self.documents), frame)
+
+
+class Action(Step, ABC):
+    @abstractmethod
+    def mutations(self, rows: Batch, frame: Frame) -> list[Mutation]: ...
+
+
+@dataclass(eq=False)
+class Insert(Action):
+    """`document` gives [key, value, options]."""
+
+    document: Kernel
+    upsert: bool = False
+
+    def mutations(self, rows: Batch, frame: Frame) -> list[Mutation]:
+        puts: list[Mutation] = []
+        for key, value, options in self.document.bind(frame)(rows):
+            if type(key) is not str:
+                raise QueryError(Code.BAD_KEY, f"Cannot INSERT a key of type {type_name(key)}: it must be a string.")
+            put = _put(key, value, _expiration_in(options), frame)
+            put.mode = "upsert" if self.upsert else "insert"
+            puts.append(put)
+        return puts
+
+
+@dataclass(eq=False)
+class Update(Action):
+    version: Kernel
+    value: Kernel
+    assignments: list[Assign]
+
+    def mutations(self, rows: Batch, frame: Frame) -> list[Mutation]:
+        drafts = edited(rows, self.value.bind(frame)(rows), self.assignments, frame)
+        puts: list[Mutation] = []
+        for version, draft in zip(self.version.bind(frame)(rows), drafts, strict=True):
+            put = _put(version.key, draft.value, draft.expiration, frame)
+            put.mode, put.cas = "replace", version.cas
+            put.flags = version.flags if put.kind == version.kind else put.flags
+            puts.append(put)
+        return puts
+
+
+@dataclass(eq=False)
+class Delete(Action):
+    version: Kernel
+
+    def mutations(self, rows: Batch, frame: Frame) -> list[Mutation]:
+        return [Remove(version.key, version.cas) for version in self.version.bind(frame)(rows)]
+
+
+def _expiration_in(options: Json) -> Json:
+    if options is None or options is MISSING:
+        return MISSING
+    if type(options) is not dict:
+        raise QueryError(Code.INVALID_VALUE, 'OPTIONS must be an object, such as {"expiration": 60}.')
+    for name in options.keys() - {"expiration"}:
+        raise unsupported(f"The option {name!r}")
+    return options.get("expiration", MISSING)
+
+
+def _put(key: str, value: Json, expiration: Json, frame: Frame) -> Put:
+    if value is MISSING:
+        raise QueryError(Code.INVALID_VALUE, f"The value for key {key!r} is MISSING.")
+    put = Put(key, bytes(value), BINARY, BINARY_FLAGS) if type(value) is Binary else Put(key, encode(value), JSON, JSON_FLAGS)
+    if expiration is None or expiration is MISSING:
+        put.preserve_expiry = frame.run.preserve_expiry
+    elif type(expiration) in NUMBERS and 0 <= expiration <= MAX_EXPIRY:
+        put.expiry = absolute_expiry(int(expiration), frame.run.snapshot.now)
+    else:
+        raise QueryError(Code.INVALID_VALUE, f"An expiration must be a number from 0 to {MAX_EXPIRY}.")
+    return put
+
+
+@dataclass(eq=False)
+class Send(Results):
+    """Applies an action to each row. With several, the row's last column is the number of its action.
+
+    For RETURNING, the `written` columns are added to the row, or for a deletion taken from `deleted`.
+    """
+
+    target: Stored
+    actions: list[Action]
+    is_merge: bool
+    written: Layout
+    deleted: Kernel | None
+    returning: Projector | None
+    child: Rows
+
+    def results(self, frame: Frame) -> Iterator[list[Json]]:
+        run = frame.run
+        failures: list[QueryError] = []
+        touched: set[str] = set()
+        for batch in self.child.rows(frame):
+            for number, action in enumerate(self.actions):
+                rows = [row for row in batch if row[-1] == number] if self.is_merge else batch
+                if not rows:
+                    continue
+                mutations = action.mutations(rows, frame)
+                if self.is_merge:
+                    _refuse_repeats(mutations, touched, action)
+                run.check()
+                outcomes = list(zip(rows, mutations, run.host.write(self.target, mutations, run), strict=True))
+                failures += [_failure(each.key, error) for _, each, error in outcomes if isinstance(error, Exception)]
+                done = [(row, outcome) for row, _, outcome in outcomes if isinstance(outcome, Document)]
+                run.mutation_count += len(done)
+                if self.returning and done:
+                    yield from self.returning.apply([self._returned(done, frame)], frame)
+            if len(failures) >= MAX_ERRORS:
+                break
+        if failures:
+            failures[0].others = failures[1:MAX_ERRORS]
+            raise failures[0]
+
+    def _returned(self, done: list[tuple[tuple[Json, ...], Document]], frame: Frame) -> Batch:
+        rows, versions = [row for row, _ in done], [version for _, version in done]
+        if self.deleted and versions[0].kind >= DELETED:
+            versions = self.deleted.bind(frame)(rows)
+        return [row + columns for row, columns in zip(rows, decode(Page.of(versions), self.written), strict=True)]
+
+
+def _refuse_repeats(mutations: list[Mutation], touched: set[str], action: Action) -> None:
+    for mutation in mutations:
+        if mutation.key in touched:
+            code, verb = (Code.MERGE_INSERTED_TWICE, "INSERT") if isinstance(action, Insert) else (Code.MERGE_UPDATED_TWICE, "UPDATE/DELETE")
+            raise QueryError(code, f"Multiple {verb} of the same document (key {mutation.key!r}) in a MERGE statement.")
+        touched.add(mutation.key)
+
+
+def _failure(key: str, error: Exception) -> QueryError:
+    if type(error) not in _REASONS:
+        return QueryError(Code.DML_FAILED, f"DML Error on key {key[:300]!r}: {error}")
+    code, words = _REASONS[type(error)]
+    return QueryError(Code.DML_FAILED, f"DML Error, {words}: {error}", {"code": int(code), "message": f"{words}: {key}"})

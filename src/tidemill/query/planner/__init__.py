@@ -1,0 +1,1 @@
+"""Turns a resolved statement into operators."""

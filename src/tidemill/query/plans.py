@@ -1,0 +1,122 @@
+"""Makes plans for queries, writes and user functions, and keeps them while what they name stays the same."""
+
+import threading
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+
+from tidemill.auth.access import Action
+from tidemill.query.compiler.expressions import OPERATOR_FUNCTIONS
+from tidemill.query.environment import Environment, StatementNames, UserFunction
+from tidemill.query.functions import functions
+from tidemill.query.functions.aggregates import AGGREGATES
+from tidemill.query.operators.base import Results
+from tidemill.query.operators.rows import Elements
+from tidemill.query.planner.writes import Planner
+from tidemill.query.request import Request
+from tidemill.query.resolver.scope import Scope
+from tidemill.query.resolver.writes import Resolver
+from tidemill.query.syntax import tree as t
+from tidemill.query.syntax.parser import parse_expression
+from tidemill.query.syntax.statements import Write
+from tidemill.values.collation import type_name
+from tidemill.values.json import Json
+
+CACHED_PLANS = 1000
+MAX_CACHED_CHARACTERS = 8000
+
+
+@dataclass(frozen=True, slots=True)
+class Plan:
+    root: Results
+    subqueries: list[Results]
+    signature: Json
+    needs: set[tuple[Action, str]]
+    is_write: bool = False
+    parameters: tuple[t.Var, ...] = ()
+    """For a user function: the variables that its arguments go in."""
+
+    def explain(self) -> Json:
+        subqueries = [each.explain() for each in self.subqueries]
+        return {"plan": self.root.explain()} | ({"~subqueries": subqueries} if subqueries else {})
+
+
+def plan_statement(statement: t.Statement, names: StatementNames) -> Plan:
+    resolver, planner = Resolver(names), Planner(names.environment.indexes_of)
+    if isinstance(statement, Write):
+        write = resolver.write(statement)
+        assert isinstance(write.target.expression, t.Stored)
+        names.need("write", write.target.expression.bucket)
+        root, projection = planner.write(write), write.returning
+    else:
+        assert isinstance(statement, t.Select)
+        select = resolver.select(statement, Scope())
+        root, projection = planner.select(select), t.first_block(select).projection
+    signature = projection and _signature(projection)
+    return Plan(root, list(planner.subqueries.values()), signature, names.needs, isinstance(statement, Write))
+
+
+def plan_function(function: UserFunction, names: StatementNames) -> Plan:
+    """A plan whose one result is the function's value."""
+    resolver, planner, scope = Resolver(names), Planner(names.environment.indexes_of), Scope()
+    parameters = tuple(map(resolver.fresh, ("args",) if function.parameters is None else function.parameters))
+    for variable in parameters:
+        scope = scope.with_variable(variable.name, variable)
+    body = resolver.resolve(parse_expression(function.body), scope)
+    root = Elements(planner.compiler.scalar(t.ArrayOf((body,))))
+    return Plan(root, [], "json", names.needs, parameters=parameters)
+
+
+def _signature(projection: t.Projection) -> Json:
+    if projection.raw:
+        return _type_of(projection.terms[0].expression)
+    return {term.alias or "*": "*" if term.star else _type_of(term.expression) for term in projection.terms}
+
+
+def _type_of(expression: t.Expr | None) -> str:
+    match expression:
+        case t.Literal(value):
+            return type_name(value)
+        case t.Call(name):
+            return functions()[name].result_type
+        case t.Operation(operator) if operator in OPERATOR_FUNCTIONS:
+            return functions()[OPERATOR_FUNCTIONS[operator]].result_type
+        case t.Operation(operator) if operator != ".[]i":
+            return "boolean"
+        case t.Quantified():
+            return "boolean"
+        case t.Aggregate(name) if name in AGGREGATES:
+            return AGGREGATES[name].result_type
+        case t.ArrayOf() | t.Subquery() | t.Comprehension("ARRAY"):
+            return "array"
+        case t.ObjectOf() | t.Meta() | t.Comprehension("OBJECT"):
+            return "object"
+    return "json"
+
+
+class Plans:
+    def __init__(self, environment: Environment) -> None:
+        self._plans: dict[Hashable, Plan] = {}
+        self._lock = threading.Lock()
+        for source in (environment.database.catalog, environment.indexes, environment.functions):
+            source.on_change(self._forget)
+
+    def _forget(self) -> None:
+        self._plans = {}
+
+    def find(self, key: Hashable, request: Request) -> Plan | None:
+        """A kept plan, once the request is found to have the rights that it needs."""
+        if plan := self._plans.get(key):
+            for action, bucket in plan.needs:
+                request.require(action, bucket)
+        return plan
+
+    def make(self, key: Hashable | None, names: StatementNames, make: Callable[[StatementNames], Plan]) -> Plan:
+        # Taken first, so that a plan made from definitions that change meanwhile is forgotten with them.
+        plans = self._plans
+        plan = make(names)
+        if key is not None and not names.depends_on_parameters:
+            with self._lock:
+                plans[key] = plan
+                if len(plans) > CACHED_PLANS:
+                    del plans[next(iter(plans))]
+        return plan

@@ -1,0 +1,37 @@
+"""What a caller asks of the engine."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+
+from tidemill.auth.access import Action
+from tidemill.query.errors import Code, QueryError
+from tidemill.query.run import MEMORY_QUOTA_BYTES
+from tidemill.query.snapshot import Pending
+from tidemill.query.syntax.tree import Statement
+from tidemill.values.json import Json
+
+QueryContext = tuple[str, str]
+"""The bucket and scope in which a bare name is a collection."""
+
+
+@dataclass(frozen=True, slots=True)
+class Request:
+    statement: str | Statement
+    may: Callable[[Action, str], bool]
+    """Whether the caller may do this to a bucket, or with "*" to the server. Called on worker threads."""
+    parameters: Mapping[str, Json] = field(default_factory=dict)
+    """By name without the dollar sign; positional ones are "1", "2" and so on."""
+    user: str = ""
+    context: QueryContext | None = None
+    timeout_seconds: float | None = None
+    read_only: bool = False
+    preserve_expiry: bool = False
+    auto_execute: bool = False
+    memory_quota: int = MEMORY_QUOTA_BYTES
+    pending: Pending | None = None
+    """The caller's uncommitted writes. When given, even empty, changes are handed back and not committed."""
+
+    def require(self, action: Action, bucket: str) -> None:
+        if not self.may(action, bucket):
+            where = "this server" if bucket == "*" else f"bucket {bucket}"
+            raise QueryError(Code.ACCESS_DENIED, f"User does not have credentials to {action} {where}.")

@@ -1,0 +1,143 @@
+"""The state of one execution of a statement, and the limits that it runs under."""
+
+import sys
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any, Protocol, cast
+
+import msgspec
+
+from tidemill.documents.mutations import Mutation
+from tidemill.documents.write_queue import Outcome
+from tidemill.query.errors import Code, QueryError
+from tidemill.query.functions import Context
+from tidemill.query.snapshot import Snapshot
+from tidemill.query.syntax.tree import Expr, Field, Stored
+from tidemill.values.collation import MISSING
+from tidemill.values.json import Json
+
+MEMORY_QUOTA_BYTES = 1 << 30
+"""What one statement may keep for sorts, groups, joins and subquery results."""
+
+_SIZE_SAMPLE = 4
+
+
+class Host(Protocol):
+    """What a running statement asks of the engine."""
+
+    def system_rows(self, path: tuple[str, ...], run: "Run") -> list[Json]: ...
+
+    def function(self, path: tuple[str, ...], run: "Run") -> Callable[..., Json]: ...
+
+    def write(self, target: Stored, mutations: Sequence[Mutation], run: "Run") -> Sequence[Outcome]: ...
+
+
+@dataclass(slots=True)
+class Stop:
+    """How another thread, or the clock, ends a statement."""
+
+    deadline: float
+    requested: bool = False
+
+    def check(self) -> None:
+        if self.requested:
+            raise QueryError(Code.STOPPED, "The request was stopped.")
+        if time.monotonic() > self.deadline:
+            raise QueryError(Code.TIMEOUT, "Timeout exceeded.")
+
+
+@dataclass(slots=True)
+class Run:
+    host: Host
+    snapshot: Snapshot
+    parameters: Mapping[str, Json]
+    context: Context
+    check: Callable[[], None]
+    """Raises if the statement should stop. Whatever can take long calls it now and then."""
+    memory_quota: int = MEMORY_QUOTA_BYTES
+    preserve_expiry: bool = False
+    memory_used: int = 0
+    mutation_count: int = 0
+    call_depth: int = 0
+    memo: dict[object, Any] = field(default_factory=dict)
+    """What parts of the plan worked out once, keyed by that part."""
+
+    @classmethod
+    def detached(cls) -> "Run":
+        """A run for expressions that depend on their row alone, and so ask nothing of a host or snapshot."""
+        return cls(cast(Host, None), cast(Snapshot, None), {}, Context(), lambda: None)
+
+    def parameter(self, name: str) -> Json:
+        return parameter_value(self.parameters, name)
+
+    @contextmanager
+    def holding(self) -> Iterator["Holding"]:
+        """Charge to the quota what an operator keeps, until the block ends."""
+        holding = Holding(self)
+        try:
+            yield holding
+        finally:
+            holding.release()
+
+
+def parameter_value(parameters: Mapping[str, Json], name: str) -> Json:
+    if name not in parameters:
+        kind = "positional" if name.isdigit() else "named"
+        raise QueryError(Code.EVALUATION, f"No value for {kind} parameter ${name}.")
+    return parameters[name]
+
+
+@dataclass(slots=True)
+class Holding:
+    run: Run
+    size: int = 0
+
+    def add(self, items: Sequence[Any], overhead: int = 0) -> None:
+        """Sizes are estimated from a few of the items. `overhead` is what each costs besides itself."""
+        if not items:
+            return
+        sample = items[:: len(items) // _SIZE_SAMPLE + 1]
+        size = (sum(map(_size_of, sample)) // len(sample) + overhead + 8) * len(items)
+        self.size += size
+        self.run.memory_used += size
+        if self.run.memory_used > self.run.memory_quota:
+            raise QueryError(
+                Code.MEMORY_QUOTA,
+                f"Request has exceeded memory quota ({self.run.memory_quota >> 20} MiB). Select fewer fields, "
+                "add a LIMIT, or create an index for the ORDER BY or join.",
+            )
+
+    def release(self) -> None:
+        self.run.memory_used -= self.size
+        self.size = 0
+
+
+def _size_of(value: Any) -> int:
+    if isinstance(value, dict):
+        parts: Sequence[Any] = list(value.values())
+    elif isinstance(value, msgspec.Struct):
+        parts = msgspec.structs.astuple(value)
+    else:
+        parts = value if isinstance(value, list | tuple) else ()
+    sample = parts[:: len(parts) // 32 + 1]
+    return sys.getsizeof(value) + (sum(map(_size_of, sample)) * len(parts) // len(sample) if parts else 0)
+
+
+@dataclass(frozen=True, slots=True)
+class Frame:
+    """A run, and the values that a query takes from the scopes around it."""
+
+    run: Run
+    outer: Mapping[Expr, Json]
+
+    def extended(self, references: Sequence[Expr], values: Sequence[Json]) -> "Frame":
+        return Frame(self.run, {**self.outer, **dict(zip(references, values, strict=True))})
+
+    def value(self, reference: Expr) -> Json:
+        if reference in self.outer:
+            return self.outer[reference]
+        assert isinstance(reference, Field), reference
+        owner = self.outer[reference.base]
+        return owner.get(reference.name, MISSING) if type(owner) is dict else MISSING

@@ -1,0 +1,79 @@
+"""The documents that one statement sees: a state of the store, under the caller's uncommitted writes."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TypeAlias
+
+from tidemill.documents.catalog import Collection
+from tidemill.documents.errors import DocumentError
+from tidemill.documents.mutations import Mutation
+from tidemill.documents.rules import check_body, check_key
+from tidemill.documents.write_queue import Outcome
+from tidemill.store import DELETED, Document, Page, Reader
+
+Pending: TypeAlias = Mapping[int, Mapping[str, Document]]
+"""Uncommitted versions by collection id and key. A deletion is a tombstone."""
+
+
+class Snapshot:
+    def __init__(self, reader: Reader, now: float, pending: Pending | None) -> None:
+        self.reader = reader
+        self.now = now
+        self._pending = pending
+        self.reads: dict[tuple[int, str], int] = {}
+        """With pending writes: the seq of each key that was asked for by name, or 0 if it had none."""
+
+    def pending(self, collection: int) -> Mapping[str, Document]:
+        return self._pending.get(collection, {}) if self._pending else {}
+
+    def size_estimate(self, collection: int) -> int:
+        """No less than the number of documents, and found at once."""
+        return sum(self.reader.heads(collection))
+
+    def scan(self, collection: int, metadata: bool) -> Iterator[Page]:
+        pending = self.pending(collection)
+        for page in self.reader.scan(collection, self.now, metadata=metadata or bool(pending)):
+            if pending and not pending.keys().isdisjoint(page.keys):
+                page = Page.of([document for document in page.documents if document.key not in pending])
+            yield page
+        if pending:
+            yield Page.of([document for document in pending.values() if document.is_live(self.now)])
+
+    def fetch(self, collection: int, keys: Sequence[str], *, named: bool) -> Iterator[Page]:
+        """The live documents with these keys, in their order. `named` says that the statement chose them."""
+        pending = self.pending(collection)
+        pages = list(self.reader.fetch(collection, keys))
+        if named and self._pending is not None:
+            seqs = {key: seq for page in pages for key, seq in zip(page.keys, page.seqs, strict=True)}
+            self.reads.update({(collection, key): seqs.get(key, 0) for key in keys if key not in pending})
+        if not pending and [key for page in pages for key in page.keys] == keys and all(map(_all_lasting, pages)):
+            yield from pages
+            return
+        stored = {document.key: document for page in pages for document in page.documents}
+        versions = (pending.get(key) or stored.get(key) for key in keys)
+        yield Page.of([version for version in versions if version and version.is_live(self.now)])
+
+    def hold_back(
+        self, collection: Collection, mutations: Sequence[Mutation], writes: dict[str, Document]
+    ) -> list[Outcome]:
+        """Apply mutations to `writes` and not to the store. This snapshot does not see them."""
+        pages = self.fetch(collection.id, list({mutation.key for mutation in mutations}), named=True)
+        stored = {document.key: document for page in pages for document in page.documents}
+        outcomes: list[Outcome] = []
+        for mutation in mutations:
+            latest = writes.get(mutation.key) or stored.get(mutation.key)
+            try:
+                check_key(mutation.key)
+                version = mutation.apply(latest if latest and latest.is_live(self.now) else None, latest)
+                assert version
+                check_body(version.body, version.kind)
+            except DocumentError as error:
+                outcomes.append(error)
+            else:
+                version.expiry = collection.limit_expiry(version.expiry, self.now) if version.kind < DELETED else 0
+                writes[mutation.key] = version
+                outcomes.append(version)
+        return outcomes
+
+
+def _all_lasting(page: Page) -> bool:
+    return page.all_json and not page.expiry_column.translate(None, b"0,")

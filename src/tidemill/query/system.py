@@ -1,0 +1,107 @@
+"""The `system` namespace: definitions as rows. A caller sees only the buckets that they may read."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+from tidemill.documents.catalog import DEFAULT, Bucket, Collection
+from tidemill.query.environment import Environment
+from tidemill.query.errors import Code, QueryError
+from tidemill.query.request import Request
+from tidemill.store import Reader
+from tidemill.values.json import Json
+
+_DATASTORE = "tidemill"
+_NAMESPACE = {"datastore_id": _DATASTORE, "namespace": "default", "namespace_id": "default"}
+
+
+@dataclass
+class _Catalogue:
+    environment: Environment
+    request: Request
+    reader: Reader
+
+    def _buckets(self) -> list[Bucket]:
+        buckets = list(self.environment.database.catalog.buckets.values())
+        return [bucket for bucket in buckets if self.request.may("read", bucket.name)]
+
+    def _collections(self) -> list[Collection]:
+        collections = self.environment.database.catalog.collections.values()
+        return [each for each in collections if self.request.may("read", each.keyspace.bucket)]
+
+    def buckets(self) -> Iterator[Json]:
+        for bucket in self._buckets():
+            yield _NAMESPACE | {"name": bucket.name, "path": f"default:{bucket.name}"}
+
+    def scopes(self) -> Iterator[Json]:
+        return (row for row in self.all_scopes() if row["name"] != DEFAULT)
+
+    def all_scopes(self) -> Iterator[Json]:
+        for bucket in self._buckets():
+            for name in bucket.scopes:
+                yield _NAMESPACE | {"bucket": bucket.name, "name": name, "path": f"default:{bucket.name}.{name}"}
+
+    def keyspaces(self) -> Iterator[Json]:
+        for collection in self._collections():
+            bucket, scope, name = collection.keyspace
+            if name == DEFAULT:
+                yield _NAMESPACE | {"id": bucket, "name": bucket, "path": f"default:{bucket}"}
+            else:
+                path = f"default:{bucket}.{scope}.{name}"
+                yield _NAMESPACE | {"bucket": bucket, "scope": scope, "id": name, "name": name, "path": path}
+
+    def indexes(self) -> Iterator[Json]:
+        for collection in self._collections():
+            bucket, scope, name = collection.keyspace
+            where = {"keyspace_id": bucket} if name == DEFAULT else {"bucket_id": bucket, "scope_id": scope, "keyspace_id": name}
+            for index in self.environment.indexes.of(collection):
+                definition = index.definition
+                state, progress = index.status(self.reader)
+                yield {
+                    "datastore_id": _DATASTORE,
+                    "namespace_id": "default",
+                    **where,
+                    "id": f"{collection.uid}/{definition.name}",
+                    "name": definition.name,
+                    "index_key": list(definition.keys),
+                    **({} if definition.keys else {"is_primary": True}),
+                    **({"condition": definition.condition} if definition.condition else {}),
+                    "state": state,
+                    "progress": progress,
+                    "using": "gsi",
+                }
+
+    def functions(self) -> Iterator[Json]:
+        for function in list(self.environment.functions.values()):
+            context = function.context
+            if self.environment.function(function.path) and (not context or self.request.may("read", context[0])):
+                place = {"type": "scope", "bucket": context[0], "scope": context[1]} if context else {"type": "global"}
+                parameters = {} if function.parameters is None else {"parameters": list(function.parameters)}
+                yield {
+                    "identity": {"name": function.path[-1], "namespace": "default", **place},
+                    "definition": {"#language": "inline", "expression": function.body, "text": function.body, **parameters},
+                }
+
+    def prepareds(self) -> Iterator[Json]:
+        for prepared in self.environment.prepared.of(self.request.user):
+            yield {"name": prepared.name, "namespace": "default", "statement": prepared.text}
+
+
+_KEYSPACES: dict[str, Callable[[_Catalogue], Iterator[Json]]] = {
+    "all_indexes": _Catalogue.indexes,
+    "all_keyspaces": _Catalogue.keyspaces,
+    "all_scopes": _Catalogue.all_scopes,
+    "buckets": _Catalogue.buckets,
+    "dual": lambda _: iter([None]),
+    "functions": _Catalogue.functions,
+    "indexes": _Catalogue.indexes,
+    "keyspaces": _Catalogue.keyspaces,
+    "namespaces": lambda _: iter([{"datastore_id": _DATASTORE, "id": "default", "name": "default"}]),
+    "prepareds": _Catalogue.prepareds,
+    "scopes": _Catalogue.scopes,
+}
+
+
+def rows(name: str, environment: Environment, request: Request, reader: Reader) -> list[Json]:
+    if (source := _KEYSPACES.get(name.lower())) is None:
+        raise QueryError(Code.NO_SUCH_KEYSPACE, f"Keyspace not found: system:{name}. There are {', '.join(_KEYSPACES)}.")
+    return list(source(_Catalogue(environment, request, reader)))
