@@ -7,7 +7,7 @@ from typing import Any, Protocol
 
 from tidemill.documents import errors
 from tidemill.documents.catalog import Collection, Keyspace
-from tidemill.indexes.service import Definition, IndexExists, IndexNotFound
+from tidemill.indexes.indexes import IndexExists, IndexNotFound
 from tidemill.query.environment import StatementNames, UserFunction, function_key, locate, not_found
 from tidemill.query.errors import Code, QueryError, unsupported
 from tidemill.query.functions import lookup
@@ -15,7 +15,7 @@ from tidemill.query.functions.aggregates import AGGREGATES
 from tidemill.query.index_keys import check_indexable, index_keys
 from tidemill.query.operators.rows import elements_of
 from tidemill.query.plans import plan_function
-from tidemill.query.resolver.expressions import WINDOW_FUNCTIONS
+from tidemill.query.resolver.expressions import LANGUAGE_FUNCTIONS, WINDOW_FUNCTIONS
 from tidemill.query.syntax import statements as s
 from tidemill.query.syntax import tree as t
 from tidemill.query.syntax.printer import show
@@ -45,7 +45,7 @@ class Definitions:
                     self._create_index(statement)
             case s.DropIndex(keyspace, name=name):
                 with _excusing(statement, Code.NO_SUCH_INDEX, Code.NO_PRIMARY_INDEX):
-                    self._wait(self._environment.indexes.drop(self._collection(keyspace), name))
+                    self._wait(self._environment.indexes.drop(self._collection(keyspace).uid, name))
             case s.BuildIndexes():
                 with _excusing(statement):
                     self._build(statement)
@@ -108,19 +108,17 @@ class Definitions:
         _check_name(create.name)
         check_indexable(*create.keys, create.where)
         deferred = self._options(create.options, {"defer_build", *_PLACEMENT_OPTIONS}).get("defer_build", False)
-        keys, condition = tuple(map(show, create.keys)), create.where and show(create.where)
-        definition = Definition(create.name, collection.uid, keys, condition, bool(deferred))
+        definition = {"keys": list(map(show, create.keys)), "condition": create.where and show(create.where)}
         index_keys(definition)
-        self._wait(indexes.create(definition))
-        if not deferred:
-            self._wait(indexes.wait_built(collection, create.name), stoppable=True)
+        self._wait(indexes.create(collection.uid, create.name, definition, deferred=bool(deferred)))
+        self._wait(indexes.wait_until_built(collection.uid, create.name), stoppable=True)
 
     def _build(self, build: s.BuildIndexes) -> None:
         collection = self._collection(build.keyspace)
         names = [name for expression in build.names for name in elements_of(self._evaluate(expression))]
         if any(type(name) is not str for name in names):
             raise QueryError(Code.INVALID_VALUE, "BUILD INDEX takes index names, or arrays of them.")
-        self._wait(self._environment.indexes.build(collection, names))
+        self._wait(self._environment.indexes.build(collection.uid, names))
 
     def _function_path(self, name: t.Keyspace) -> tuple[str, ...]:
         context = self._names.context
@@ -134,7 +132,7 @@ class Definitions:
         path = self._function_path(create.keyspace)
         name = path[-1].lower()
         _check_name(name)
-        if lookup(name) or name in {*AGGREGATES, *WINDOW_FUNCTIONS, "meta", "unnest_position"}:
+        if lookup(name) or name in {*AGGREGATES, *WINDOW_FUNCTIONS, *LANGUAGE_FUNCTIONS}:
             raise QueryError(Code.SYNTAX, f"{name.upper()} is a built-in function; choose another name.")
         if (owner := self._environment.owner_of(path)) is None:
             raise QueryError(Code.NO_SUCH_SCOPE, f"Scope not found: default:{'.'.join(path[:2])}")

@@ -9,7 +9,7 @@ from typing import Self, TypeVar
 from weakref import WeakSet
 
 from tidemill.documents.database import Database
-from tidemill.indexes.service import Indexes
+from tidemill.indexes.indexes import Indexes
 from tidemill.query.environment import Environment, UserFunction
 from tidemill.query.execution import Execution, as_query_errors
 from tidemill.query.index_keys import index_keys
@@ -86,6 +86,8 @@ class Cursor:
 
 class Engine:
     def __init__(self, environment: Environment) -> None:
+        self.indexes = environment.indexes
+        """Whoever opens the engine keeps `indexes.run()` going."""
         self._environment = environment
         self._plans = Plans(environment)
         self._loop = asyncio.get_running_loop()
@@ -96,13 +98,13 @@ class Engine:
     async def open(cls, database: Database) -> Self:
         functions = await Registry.open(database.store, "query_functions", UserFunction)
         prepared = PreparedStatements(await Registry.open(database.store, "query_prepared", Prepared))
-        return cls(Environment(database, await Indexes.open(database, index_keys), functions, prepared))
+        indexes = await Indexes.open(database.store, database.catalog, index_keys)
+        return cls(Environment(database, indexes, functions, prepared))
 
     async def close(self) -> None:
         for cursor in list(self._cursors):
             cursor.close()
         await asyncio.to_thread(self._threads.shutdown)
-        await self._environment.indexes.close()
 
     def start(self, request: Request) -> Cursor:
         """Nothing happens until the first rows are asked for."""

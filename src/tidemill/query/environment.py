@@ -8,7 +8,8 @@ from tidemill.auth.access import Action
 from tidemill.documents import catalog
 from tidemill.documents.database import Database
 from tidemill.documents.errors import KeyspaceNotFound
-from tidemill.indexes.service import Index, Indexes
+from tidemill.indexes.index import Index
+from tidemill.indexes.indexes import Indexes
 from tidemill.query.errors import Code, QueryError
 from tidemill.query.prepared import PreparedStatements
 from tidemill.query.request import QueryContext, Request
@@ -54,7 +55,7 @@ class Environment:
         return collection
 
     def indexes_of(self, stored: Stored) -> list[Index]:
-        return self.indexes.of(self.collection_of(stored))
+        return self.indexes.of(self.collection_of(stored).uid)
 
     def owner_of(self, path: tuple[str, ...]) -> str | None:
         """What a function with this path belongs to, or None if its scope does not exist."""

@@ -17,6 +17,7 @@ from tidemill.documents.errors import DocumentError
 from tidemill.documents.mutations import Mutation
 from tidemill.documents.write_queue import Outcome
 from tidemill.query import system
+from tidemill.query.compiler.support import unknown
 from tidemill.query.definitions import Definitions
 from tidemill.query.environment import Environment, StatementNames
 from tidemill.query.errors import Code, QueryError, unsupported
@@ -115,8 +116,10 @@ class Execution:
                     self.signature = "json"
                     yield [description]
             case s.Execute(name, using):
+                if using and request.parameters:
+                    raise QueryError(Code.INVALID_VALUE, "Give parameters with USING or in the request, not both.")
                 if using:
-                    self._request = replace(request, parameters=_parameters_from(self._constant(using), request))
+                    self._request = replace(request, parameters=_parameters_from(self._constant(using)))
                 prepared = self._environment.prepared.find(request.user, name)
                 yield from self._statement(prepared.text, prepared.context)
             case s.Infer(sampled, options):
@@ -203,14 +206,22 @@ class Execution:
             values = [list(arguments)] if function.parameters is None else arguments
             if len(values) != len(plan.parameters):
                 raise QueryError(Code.ARGUMENT_COUNT, f"Function {path[-1]} takes {len(plan.parameters)} arguments, not {len(values)}.")
-            if run.call_depth == MAX_CALL_DEPTH:
-                raise QueryError(Code.TOO_MANY_NESTED_CALLS, f"Function {path[-1]} is nested more than {MAX_CALL_DEPTH} calls deep.")
-            run.call_depth += 1
-            [[value]] = plan.root.results(Frame(run, dict(zip(plan.parameters, values, strict=True))))
-            run.call_depth -= 1
+            with _nested_call(run, path[-1]):
+                [[value]] = plan.root.results(Frame(run, dict(zip(plan.parameters, values, strict=True))))
             return value
 
         return call
+
+    def evaluate(self, run: Run, text: Json, parameters: Json = None) -> Json:
+        if type(text) is not str:
+            return unknown(text)
+        if not isinstance(select := parse(text), t.Select):
+            raise QueryError(Code.READ_ONLY, "EVALUATE runs only SELECT statements.")
+        request = replace(self._request, parameters=_parameters_from(parameters or []))
+        plan = plan_statement(select, StatementNames(self._environment, request, request.context))
+        with _nested_call(run, "EVALUATE"):
+            frame = Frame(replace(run, parameters=request.parameters, memo={}), {})
+            return collect(plan.root.results(frame), frame)
 
     def write(self, target: t.Stored, mutations: Sequence[Mutation], run: Run) -> Sequence[Outcome]:
         collection = self._environment.collection_of(target)
@@ -219,11 +230,18 @@ class Execution:
         return run.snapshot.hold_back(collection, mutations, self.writes.setdefault(collection.id, {}))
 
 
-def _parameters_from(values: Json, request: Request) -> dict[str, Json]:
-    if request.parameters:
-        raise QueryError(Code.INVALID_VALUE, "Give parameters either with USING or in the request, not both.")
+@contextmanager
+def _nested_call(run: Run, name: str) -> Iterator[None]:
+    if run.call_depth == MAX_CALL_DEPTH:
+        raise QueryError(Code.TOO_MANY_NESTED_CALLS, f"{name} is nested more than {MAX_CALL_DEPTH} calls deep.")
+    run.call_depth += 1
+    yield
+    run.call_depth -= 1
+
+
+def _parameters_from(values: Json) -> dict[str, Json]:
     if type(values) is list:
         return {str(number): value for number, value in enumerate(values, 1)}
     if type(values) is dict:
         return {name.lstrip("$@"): value for name, value in values.items()}
-    raise QueryError(Code.INVALID_VALUE, "USING takes an array or an object of parameters.")
+    raise QueryError(Code.INVALID_VALUE, "Parameters must be given as an array or an object.")

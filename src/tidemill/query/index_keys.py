@@ -1,13 +1,17 @@
-"""What an index's definition means: its columns, and the keys that it gives a document."""
+"""What an index's definition means: its columns, and the keys that it gives a document.
+
+A definition is stored as {"keys": [...], "condition": ...}, in SQL++ text. A primary index has no keys.
+"""
 
 from dataclasses import dataclass
+from collections.abc import Sequence
 from functools import lru_cache
-from itertools import product
-from typing import Any, NoReturn
+from itertools import compress
+from operator import add
+from typing import NoReturn
 
-from tidemill.indexes.service import Definition
 from tidemill.query.compiler.kernels import Compiler
-from tidemill.query.compiler.layout import Batch, document_layout
+from tidemill.query.compiler.layout import Batch, Row, document_layout
 from tidemill.query.errors import Code, QueryError
 from tidemill.query.functions import FunctionError, functions
 from tidemill.query.operators.decoding import decode
@@ -18,13 +22,16 @@ from tidemill.query.run import Frame, Run
 from tidemill.query.syntax import tree as t
 from tidemill.query.syntax.parser import parse_expression, parse_index_key
 from tidemill.query.syntax.statements import FlattenKeys, IndexKey
-from tidemill.store import DELETED, Page
+from tidemill.store import Page
 from tidemill.values import sortable
 from tidemill.values.collation import MISSING
 from tidemill.values.json import Json
 
 DOCUMENT = t.Var("document", -3)
 """What an index's expressions call the document."""
+
+Entries = tuple[Sequence[int], list[bytes]]
+"""Rows of a page, and a key for each. A row may have many keys, or none."""
 
 
 @dataclass(frozen=True)
@@ -54,6 +61,8 @@ def check_indexable(*roots: t.Node | None) -> None:
         match node:
             case t.Subquery() | t.Parameter() | t.UserCall():
                 _not_indexable("A subquery, parameter or user function")
+            case t.Call(name) if name.lower() == "evaluate":
+                _not_indexable("EVALUATE()")
             case t.Call(name) if name.lower() in functions() and not functions()[name.lower()].deterministic:
                 _not_indexable(f"{name.upper()}()")
 
@@ -80,12 +89,12 @@ class DocumentExpressions:
 
 
 class IndexKeys:
-    def __init__(self, definition: Definition) -> None:
+    def __init__(self, keys: tuple[str, ...], condition: str | None) -> None:
         expressions = DocumentExpressions()
         self._resolver, scope, compiler = expressions.resolver, expressions.scope, expressions.compiler
-        written = [parse_index_key(text) for text in definition.keys]
+        written = [parse_index_key(text) for text in keys]
         self.keys = [self._key(key, scope, leading=not number) for number, key in enumerate(written)]
-        self.condition = self._resolver.resolve(parse_expression(definition.condition), scope) if definition.condition else None
+        self.condition = self._resolver.resolve(parse_expression(condition), scope) if condition else None
         self.has_array = any(key.levels for key in self.keys)
         if sum(bool(key.levels) for key in self.keys) > 1:
             raise QueryError(Code.SEMANTICS, "An index can have only one array key.")
@@ -117,37 +126,41 @@ class IndexKeys:
             raise QueryError(Code.SEMANTICS, "ALL, DISTINCT and FLATTEN_KEYS go only in ARRAY ... FOR one variable IN ... END.")
         return self._resolver.resolve(expression, scope)
 
-    def __call__(self, page: Page) -> list[list[bytes]]:
-        """The keys of each document in a page."""
+    def __call__(self, page: Page) -> Entries:
         rows = decode(page, self._layout)
         try:
-            keys = self._keys_of(rows)
+            return self._entries(rows)
         except (FunctionError, ArithmeticError):
-            keys = [self._keys_unless_failing(row) for row in rows]
-        return keys if page.all_json else [each if kind < DELETED else [] for kind, each in zip(page.kinds, keys, strict=True)]
+            # A document on which an expression fails is left out; a query that scans it fails.
+            each = [(number, key) for number, row in enumerate(rows) for key in self._keys_unless_failing(row)]
+            return [number for number, _ in each], [key for _, key in each]
 
-    def _keys_unless_failing(self, row: tuple[Any, ...]) -> list[bytes]:
+    def _keys_unless_failing(self, row: Row) -> list[bytes]:
         try:
-            return self._keys_of([row])[0]
+            return self._entries([row])[1]
         except (FunctionError, ArithmeticError):
             return []
 
-    def _keys_of(self, rows: Batch) -> list[list[bytes]]:
+    def _entries(self, rows: Batch) -> Entries:
+        """Keys grow a column at a time, while the rows that they belong to are dropped or repeated."""
         frame = Frame(Run.detached(), {})
-        if self._admitted is None:
-            return self._encoded(rows, frame)
-        positions = self._admitted.bind(frame)(rows)
-        keys: list[list[bytes]] = [[]] * len(rows)
-        for position, each in zip(positions, self._encoded([rows[p] for p in positions], frame), strict=True):
-            keys[position] = each
-        return keys
-
-    def _encoded(self, rows: Batch, frame: Frame) -> list[list[bytes]]:
-        parts = [
-            _choices(key, kernel.bind(frame)(rows), leading=not number)
-            for number, (key, kernel) in enumerate(zip(self.keys, self._values, strict=True))
-        ]
-        return parts[0] if len(parts) == 1 else [list(map(b"".join, product(*each))) for each in zip(*parts, strict=True)]
+        numbers = self._admitted.bind(frame)(rows) if self._admitted else range(len(rows))
+        encoded: list[bytes] = []
+        for key, kernel in zip(self.keys, self._values, strict=True):
+            values, is_leading = kernel.bind(frame)(map(rows.__getitem__, numbers)), key is self.keys[0]
+            if key.levels:
+                parts = [_elements(key, value, is_leading) for value in values]
+                numbers = [number for number, each in zip(numbers, parts, strict=True) for _ in each]
+                starts = [b""] * len(parts) if is_leading else encoded
+                encoded = [start + part for start, each in zip(starts, parts, strict=True) for part in each]
+                continue
+            if not key.columns[0].holds_missing:
+                present = [value is not MISSING for value in values]
+                numbers, values = list(compress(numbers, present)), list(compress(values, present))
+            column = map(sortable.encode, values)
+            column = map(sortable.invert, column) if key.columns[0].descending else column
+            encoded = list(column if is_leading else map(add, encoded, column))
+        return numbers, encoded
 
 
 def _values_of(key: Key) -> t.Expr:
@@ -160,23 +173,18 @@ def _values_of(key: Key) -> t.Expr:
     return value
 
 
-def _choices(key: Key, values: list[Json], leading: bool) -> list[list[bytes]]:
-    """What each document may have in one key's place. A document with no leading key is left out."""
-    first, descending = key.columns[0], [column.descending for column in key.columns]
-    if not key.levels:
-        encoded = map(sortable.encode, values)
-        pairs = zip(values, map(sortable.invert, encoded) if first.descending else encoded, strict=True)
-        return [[each] if first.holds_missing or value is not MISSING else [] for value, each in pairs]
-    none = [] if leading else [sortable.composite([MISSING] * len(descending), descending)]
-    choices = []
-    for value in values:
-        elements = [value]
-        for _ in key.levels:
-            elements = [element for array in elements if type(array) is list for element in array]
-        choices.append(list({sortable.composite(element, descending) for element in elements}) or none)
-    return choices
+def _elements(key: Key, value: Json, is_leading: bool) -> set[bytes]:
+    """With no elements, a document is left out if the array key leads, and has MISSING there if not."""
+    elements, descending = [value], [column.descending for column in key.columns]
+    for _ in key.levels:
+        elements = [element for array in elements if type(array) is list for element in array]
+    if not elements and not is_leading:
+        elements = [[MISSING] * len(descending)]
+    return {sortable.composite(element, descending) for element in elements}
 
 
-@lru_cache(1024)
-def index_keys(definition: Definition) -> IndexKeys:
-    return IndexKeys(definition)
+_compiled = lru_cache(1024)(IndexKeys)
+
+
+def index_keys(definition: Json) -> IndexKeys | None:
+    return _compiled(tuple(definition["keys"]), definition["condition"]) if definition["keys"] else None

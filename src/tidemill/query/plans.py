@@ -95,24 +95,28 @@ def _type_of(expression: t.Expr | None) -> str:
 
 class Plans:
     def __init__(self, environment: Environment) -> None:
+        self._indexes, self._functions = environment.indexes, environment.functions
         self._plans: dict[Hashable, Plan] = {}
+        self._version = (0, 0)
         self._lock = threading.Lock()
-        for source in (environment.database.catalog, environment.indexes, environment.functions):
-            source.on_change(self._forget)
 
-    def _forget(self) -> None:
-        self._plans = {}
+    def _current(self) -> dict[Hashable, Plan]:
+        # The version of the indexes also rises with each change of the catalog.
+        with self._lock:
+            if self._version != (version := (self._indexes.version, self._functions.version)):
+                self._version, self._plans = version, {}
+            return self._plans
 
     def find(self, key: Hashable, request: Request) -> Plan | None:
         """A kept plan, once the request is found to have the rights that it needs."""
-        if plan := self._plans.get(key):
+        if plan := self._current().get(key):
             for action, bucket in plan.needs:
                 request.require(action, bucket)
         return plan
 
     def make(self, key: Hashable | None, names: StatementNames, make: Callable[[StatementNames], Plan]) -> Plan:
         # Taken first, so that a plan made from definitions that change meanwhile is forgotten with them.
-        plans = self._plans
+        plans = self._current()
         plan = make(names)
         if key is not None and not names.depends_on_parameters:
             with self._lock:

@@ -1,6 +1,6 @@
 """The documents that one statement sees: a state of the store, under the caller's uncommitted writes."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from typing import TypeAlias
 
 from tidemill.documents.catalog import Collection
@@ -30,11 +30,14 @@ class Snapshot:
         return sum(self.reader.heads(collection))
 
     def scan(self, collection: int, metadata: bool) -> Iterator[Page]:
+        pages = self.reader.scan(collection, self.now, metadata=metadata or bool(self.pending(collection)))
+        return self.under_pending(collection, pages)
+
+    def under_pending(self, collection: int, stored: Iterable[Page]) -> Iterator[Page]:
+        """The stored documents that no pending write replaces, and then all the pending ones."""
         pending = self.pending(collection)
-        for page in self.reader.scan(collection, self.now, metadata=metadata or bool(pending)):
-            if pending and not pending.keys().isdisjoint(page.keys):
-                page = Page.of([document for document in page.documents if document.key not in pending])
-            yield page
+        for page in stored:
+            yield without_keys(page, pending.keys())
         if pending:
             yield Page.of([document for document in pending.values() if document.is_live(self.now)])
 
@@ -73,6 +76,12 @@ class Snapshot:
                 writes[mutation.key] = version
                 outcomes.append(version)
         return outcomes
+
+
+def without_keys(page: Page, keys: Set[str]) -> Page:
+    if not keys or keys.isdisjoint(page.keys):
+        return page
+    return Page.of([document for document in page.documents if document.key not in keys])
 
 
 def _all_lasting(page: Page) -> bool:

@@ -53,20 +53,20 @@ class _Catalogue:
         for collection in self._collections():
             bucket, scope, name = collection.keyspace
             where = {"keyspace_id": bucket} if name == DEFAULT else {"bucket_id": bucket, "scope_id": scope, "keyspace_id": name}
-            for index in self.environment.indexes.of(collection):
-                definition = index.definition
-                state, progress = index.status(self.reader)
+            for index in self.environment.indexes.of(collection.uid):
+                keys, condition = index.definition["keys"], index.definition["condition"]
+                progress = index.progress(self.reader)
                 yield {
                     "datastore_id": _DATASTORE,
                     "namespace_id": "default",
                     **where,
-                    "id": f"{collection.uid}/{definition.name}",
-                    "name": definition.name,
-                    "index_key": list(definition.keys),
-                    **({} if definition.keys else {"is_primary": True}),
-                    **({"condition": definition.condition} if definition.condition else {}),
-                    "state": state,
-                    "progress": progress,
+                    "id": index.record.id,
+                    "name": index.name,
+                    "index_key": keys,
+                    **({} if keys else {"is_primary": True}),
+                    **({"condition": condition} if condition else {}),
+                    "state": "deferred" if index.deferred else "online" if progress == 1 else "building",
+                    "progress": int(100 * progress),
                     "using": "gsi",
                 }
 

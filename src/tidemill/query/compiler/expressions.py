@@ -5,6 +5,7 @@ defines them.
 """
 
 from collections.abc import Callable
+from functools import partial
 from itertools import count
 
 from tidemill.query.compiler import support
@@ -22,7 +23,7 @@ OPERATOR_FUNCTIONS = {
     **{"=": "eq", "<": "lt", "<=": "le", "BETWEEN": "between", "LIKE": "like", "IN": "in", "WITHIN": "within"},
     **{"+": "add", "-": "sub", "*": "mult", "/": "div", "%": "mod", "^": "power", "NEGATE": "neg"},
     **{"[]": "element", "[:]": "slice", "[*]": "array_star", ".[]": "field"},
-    **{"NOT": "not", "EXISTS": "exists", "||": "concat", "IS NULL": "is_null"},
+    **{"NOT": "not", "EXISTS": "exists", "||": "concat", "IS NULL": "is_null", "IS DISTINCT FROM": "is_distinct_from"},
 }
 _LOGICAL = {"=", "<", "<=", "LIKE", "IN", "NOT", "EXISTS", "IS NULL", "IS MISSING", "IS VALUED"}
 # NaN is the least number, and these spellings keep it so when it stands on the left.
@@ -109,6 +110,9 @@ class Translator:
                 return self._call(name, *map(self.value, arguments))
             case t.Native(function, arguments):
                 return call(self._constant(function), *map(self.value, arguments))
+            case t.Evaluate(arguments):
+                evaluate = self._input(lambda frame: partial(frame.run.host.evaluate, frame.run))
+                return call(evaluate, *map(self.value, arguments))
             case t.UserCall(path, arguments):
                 return call(self._input(lambda frame: frame.run.host.function(path, frame.run)), *map(self.value, arguments))
             case t.ArrayOf(elements):
@@ -149,8 +153,6 @@ class Translator:
                 return ("_0 is MISSING", self.value(operand))
             case "IS VALUED", (operand,):
                 return (f"({a} := _0) is not None and {a} is not MISSING", self.value(operand))
-            case "IS DISTINCT FROM", operands:
-                return call("is_distinct", *map(self.value, operands))
             case ".[]i", operands:
                 return call("field_ignoring_case", *map(self.value, operands))
             case "[:]", (t.Operation("[:]", (_,)) as inner,):

@@ -3,9 +3,8 @@
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import Any
 
-from tidemill.query.functions import operators
-from tidemill.query.functions.table import FUNCTIONS
-from tidemill.values.collation import MISSING, equal, group_key, truth
+from tidemill.query.functions import functions, operators
+from tidemill.values.collation import MISSING, group_key, truth
 from tidemill.values.json import Json
 
 NUMBERS = frozenset({int, float})
@@ -27,10 +26,6 @@ def natively_comparable(value: Json) -> frozenset[type]:
     return frozenset({str} if type(value) is str else ())
 
 
-def is_distinct(left: Json, right: Json) -> bool:
-    return not equal(left, right)
-
-
 def probe_key(value: Json) -> Hashable:
     """A key to look up in a table of `group_key`s. Null and MISSING match nothing."""
     return None if value is None or value is MISSING else group_key(value)
@@ -38,7 +33,7 @@ def probe_key(value: Json) -> Hashable:
 
 def membership() -> Callable[[Json, Json], Json]:
     """IN, for an array that stays the same from row to row: it is hashed once."""
-    member = FUNCTIONS["in"].call
+    member = functions()["in"].call
     hashed: Json = None
     keys: set[Hashable] = set()
     unknowns: list[Json] = []
@@ -76,7 +71,7 @@ def matching_name(source: dict[str, Json], name: str) -> str:
 
 def field_ignoring_case(source: Json, name: Json) -> Json:
     fits = type(source) is dict and type(name) is str
-    return FUNCTIONS["field"].call(source, matching_name(source, name) if fits else name)
+    return functions()["field"].call(source, matching_name(source, name) if fits else name)
 
 
 def field_of_each(array: Json, name: str) -> Json:
@@ -126,7 +121,6 @@ GLOBALS: dict[str, Any] = {
             field_ignoring_case,
             field_of_each,
             group_key,
-            is_distinct,
             is_false,
             loop_values,
             object_from,

@@ -14,10 +14,6 @@ from tidemill.values.collation import MISSING, Binary
 from tidemill.values.json import Json, loads
 
 
-def needs_metadata(layout: Layout) -> bool:
-    return any(isinstance(column, Meta | Version) for column in layout)
-
-
 def decode(page: Page, layout: Layout, positions: Sequence[int] | None = None) -> Batch:
     """The rows of a page's documents, or of those at the positions."""
     count = len(page) if positions is None else len(positions)

@@ -1,56 +1,22 @@
-"""Reading a keyspace through secondary indexes, without ever being stale.
+"""Reading a keyspace through secondary indexes. An index's view of a snapshot is never stale."""
 
-An index is behind the snapshot by the changes after its checkpoint, and knows nothing of uncommitted writes.
-Those few documents are its *tail*: their stored entries are passed over, and their true entries are worked
-out here and merged in. An index whose tail is long is not used at all.
-"""
-
-import heapq
-from bisect import bisect_left
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import chain, islice
 
-from tidemill.indexes.service import Index
+from tidemill.indexes.index import Index
+from tidemill.indexes.view import View
 from tidemill.query.compiler.kernels import Scalar
-from tidemill.query.index_keys import IndexKeys
 from tidemill.query.operators.base import BATCH_ROWS, Step
-from tidemill.query.operators.read import FIRST_FETCH, Access, Scan
-from tidemill.query.operators.rows import Slice
+from tidemill.query.operators.read import Access, Scan
 from tidemill.query.ranges import Bounds, Range, spans
-from tidemill.query.run import Frame
-from tidemill.query.snapshot import Snapshot
+from tidemill.query.run import Frame, Run
+from tidemill.query.snapshot import without_keys
 from tidemill.query.syntax.printer import show
 from tidemill.store import Page
 from tidemill.values.json import Json
 
-MAX_TAIL = 2000
-FETCH_COST = 6
-"""How many documents a scan reads in the time that it takes to fetch one by key."""
-
-Entry = tuple[bytes, str]
-
-
-@dataclass(frozen=True)
-class Tail:
-    keys: frozenset[str]
-    entries: list[Entry]
-
-
-def read_tail(index: Index, keys: IndexKeys, collection: int, snapshot: Snapshot) -> Tail | None:
-    reader, pending = snapshot.reader, snapshot.pending(collection)
-    positions, heads = index.positions(reader), reader.heads(collection)
-    if positions is None or sum(heads) - sum(positions) > MAX_TAIL:
-        return None
-    latest: dict[str, list[bytes]] = {}
-    for partition, (position, head) in enumerate(zip(positions, heads, strict=True)):
-        while position < head and (page := reader.changes(collection, partition, position, MAX_TAIL)):
-            latest.update(zip(page.keys, keys(page), strict=True))
-            position = page.seqs[-1]
-    if pending:
-        latest.update(zip(pending, keys(Page.of(list(pending.values()))), strict=True))
-    entries = [(each + key.encode(), key) for key, encoded in latest.items() for each in encoded]
-    return Tail(frozenset(latest), sorted(entries))
+FETCH_COST = 5
+"""How many documents a scan reads in the time that it takes to fetch one."""
 
 
 @dataclass(eq=False)
@@ -58,39 +24,21 @@ class Search(Step):
     """The parts of one index that some conditions admit. There are bounds for its leading columns."""
 
     index: Index
-    keys: IndexKeys
+    has_array: bool
     bounds: list[Bounds]
     values: list[Scalar]
 
-    def tail(self, collection: int, frame: Frame) -> Tail | None:
-        run, name = frame.run, (Tail, collection, self.index.definition.name)
-        if name not in run.memo:
-            run.memo[name] = read_tail(self.index, self.keys, collection, run.snapshot)
-        tail: Tail | None = run.memo[name]
-        return tail
+    def view(self, run: Run) -> View | None:
+        if self.index not in run.memo:
+            run.memo[self.index] = self.index.view(run.snapshot.reader)
+        view: View | None = run.memo[self.index]
+        return view
 
     def spans(self, frame: Frame) -> list[Range]:
         return spans(self.bounds, {each.source: each.evaluate(frame) for each in self.values})
 
-    def entries(self, span: Range, tail: Tail, reverse: bool, first: int, frame: Frame) -> Iterator[Entry]:
-        stored = chain.from_iterable(self._pages(span, reverse, first, frame))
-        if not tail.keys:
-            return stored
-        recent = tail.entries[bisect_left(tail.entries, span[:1]) : bisect_left(tail.entries, span[1:])]
-        lasting = (entry for entry in stored if entry[1] not in tail.keys)
-        return heapq.merge(lasting, recent[::-1] if reverse else recent, reverse=reverse)
-
-    def _pages(self, span: Range, reverse: bool, limit: int, frame: Frame) -> Iterator[list[Entry]]:
-        start, stop = span
-        while page := self.index.page(frame.run.snapshot.reader, start, stop, limit, reverse):
-            frame.run.check()
-            yield page
-            start, stop = (start, page[-1][0]) if reverse else (page[-1][0] + b"\0", stop)
-            limit = min(limit * 8, BATCH_ROWS)
-
     def explain(self) -> Json:
-        spans = [" AND ".join(map(show, each.conditions)) for each in self.bounds]
-        return {"index": self.index.definition.name, "spans": spans}
+        return {"index": self.index.name, "spans": [" AND ".join(map(show, b.conditions)) for b in self.bounds]}
 
 
 @dataclass(eq=False)
@@ -99,39 +47,40 @@ class IndexScan(Access):
 
     searches: list[Search]
     reverse: bool = False
-    wanted: Slice | None = None
-    """The LIMIT above, if any. Without one, a search that finds much of the keyspace gives way to a scan."""
+    limited: bool = False
+    """Whether a LIMIT will stop it early. If not, a search that finds much of the keyspace gives way to a scan."""
 
     def is_ready(self, frame: Frame) -> bool:
-        return all(search.tail(self.keyspace.collection_id, frame) for search in self.searches)
+        return all(search.view(frame.run) for search in self.searches)
 
     def pages(self, frame: Frame, metadata: bool) -> Iterator[Page]:
-        spans = [(search, span) for search in self.searches for span in search.spans(frame)]
-        if self.wanted:
-            first = min(self.wanted.bounds(frame)[1] or 1, BATCH_ROWS)
-            return self.fetch(self._keys(spans, first, frame), frame, named=False, first=min(first, FIRST_FETCH))
-        keys = self._keys(spans, BATCH_ROWS, frame)
-        head = list(islice(keys, BATCH_ROWS))
-        if len(head) == BATCH_ROWS and self._is_wide(spans, frame.run.snapshot):
-            return Scan(self.keyspace).pages(frame, metadata)
-        return self.fetch(chain(head, keys), frame, named=False)
+        return self.pages_for([frame], metadata)
 
-    def _keys(self, spans: list[tuple[Search, Range]], first: int, frame: Frame) -> Iterator[str]:
-        seen: set[str] = set()
-        may_repeat = len(self.searches) > 1 or self.searches[0].keys.has_array
-        for search, span in reversed(spans) if self.reverse else spans:
-            tail = search.tail(self.keyspace.collection_id, frame)
-            assert tail
-            for _, key in search.entries(span, tail, self.reverse, first, frame):
-                if key not in seen:
-                    yield key
-                    if may_repeat:
-                        seen.add(key)
-
-    def _is_wide(self, spans: list[tuple[Search, Range]], snapshot: Snapshot) -> bool:
-        found = sum(search.index.count(snapshot.reader, *span) for search, span in spans)
-        return found * FETCH_COST > snapshot.reader.count(self.keyspace.collection_id, snapshot.now)
+    def pages_for(self, frames: Sequence[Frame], metadata: bool) -> Iterator[Page]:
+        """What the searches find for any of the frames."""
+        run, collection = frames[0].run, self.keyspace.collection_id
+        wanted = [
+            (search, view, [span for frame in frames for span in search.spans(frame)])
+            for search in self.searches
+            if (view := search.view(run))
+        ]
+        if not self.limited:
+            found = sum(view.estimate(ranges) for _, view, ranges in wanted)
+            if found > BATCH_ROWS and found * FETCH_COST > run.snapshot.reader.count(collection, run.snapshot.now):
+                return Scan(self.keyspace).pages(frames[0], metadata)
+        pages = (
+            page
+            for search, view, ranges in wanted
+            for page in view.pages(ranges, run.snapshot.now, reverse=self.reverse, distinct=search.has_array)
+        )
+        return run.snapshot.under_pending(collection, _once_each(pages) if len(wanted) > 1 else pages)
 
     def explain(self) -> Json:
-        plain = {name: part for name, part in super().explain().items() if name != "wanted"}
-        return plain | {"reverse": True} if self.reverse else plain
+        return super().explain() | ({"reverse": True} if self.reverse else {})
+
+
+def _once_each(pages: Iterable[Page]) -> Iterator[Page]:
+    seen: set[str] = set()
+    for page in pages:
+        yield without_keys(page, seen)
+        seen.update(page.keys)

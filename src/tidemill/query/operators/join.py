@@ -8,11 +8,13 @@ from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass
-from itertools import chain
+from itertools import chain, repeat
 
 from tidemill.query.compiler.kernels import Kernel
 from tidemill.query.compiler.layout import Batch, Layout, Row, blank_row
-from tidemill.query.operators.base import TABLE_ENTRY_BYTES, Rows, Step, batched, collect
+from tidemill.query.operators.base import BATCH_ROWS, TABLE_ENTRY_BYTES, Rows, Step, batched
+from tidemill.query.operators.index_scan import IndexScan
+from tidemill.values.json import Json
 from tidemill.query.operators.decoding import decode
 from tidemill.query.operators.read import Access, Read, keys_in, warn_of_absent
 from tidemill.query.operators.rows import elements_of
@@ -23,7 +25,7 @@ Matches = Iterator[tuple[Batch, Iterable[Batch]]]
 """Batches from the left, each with the candidates for each of its rows."""
 
 SMALL_LEFT_ROWS = 20_000
-"""Up to this many rows on the left, a hash table takes only the keys that they ask for."""
+"""How many left rows a hash join reads ahead, in the hope that they are all."""
 _DERIVED_AT_ONCE = 64
 
 
@@ -59,24 +61,26 @@ class HashTable(Matcher):
     right: Rows
 
     def match(self, left: Iterator[Batch], frame: Frame) -> Matches:
-        left_keys, right_keys = self.left_keys.bind(frame), self.right_keys.bind(frame)
         head: Batch = []
         while len(head) <= SMALL_LEFT_ROWS and (batch := next(left, None)) is not None:
             head += batch
-        if not head:
-            return
-        wanted = set(left_keys(head)) if len(head) <= SMALL_LEFT_ROWS else None
+        if head:
+            yield from self.match_in(self.right.rows(frame), head, left if len(head) > SMALL_LEFT_ROWS else None, frame)
+
+    def match_in(self, right: Iterable[Batch], head: Batch, rest: Iterator[Batch] | None, frame: Frame) -> Matches:
+        """When no left rows follow the `head`, the table takes only the keys that it asks for."""
+        left_keys, right_keys = self.left_keys.bind(frame), self.right_keys.bind(frame)
+        wanted = set(left_keys(head)) if rest is None else None
         table: defaultdict[Hashable, Batch] = defaultdict(list)
         with frame.run.holding() as holding:
-            for batch in self.right.rows(frame):
+            for batch in right:
                 keyed = zip(right_keys(batch), batch, strict=True)
                 kept = list(keyed) if wanted is None else [pair for pair in keyed if pair[0] in wanted]
                 holding.add(kept, TABLE_ENTRY_BYTES)
                 for key, row in kept:
                     table[key].append(row)
-            nothing: Batch = []
-            for batch in chain([head], left):
-                yield batch, [table.get(key, nothing) for key in left_keys(batch)]
+            for batch in chain([head], rest or ()):
+                yield batch, map(table.get, left_keys(batch), repeat([]))
 
 
 @dataclass(eq=False)
@@ -109,17 +113,26 @@ class KeyLookup(Matcher):
 
 @dataclass(eq=False)
 class IndexLookup(Matcher):
-    """Searches an index for each left row. `captures` are the values of that row which the search uses."""
+    """Searches an index for some left rows at once, and has the hash table sort out what it finds.
+
+    `captures` are the values of a left row which the search uses.
+    """
 
     captures: tuple[Expr, ...]
     values: Kernel
+    scan: IndexScan
     right: Read
+    table: HashTable
 
     def match(self, left: Iterator[Batch], frame: Frame) -> Matches:
         values = self.values.bind(frame)
-        for batch in left:
-            frames = (frame.extended(self.captures, each) for each in values(batch))
-            yield batch, (collect(self.right.rows(inner), frame) for inner in frames)
+        for batch in batched(chain.from_iterable(left), frame, BATCH_ROWS if self.table.left_keys.source else 1):
+            frames = [frame.extended(self.captures, each) for each in values(batch)]
+            found = self.right.rows_of(self.scan.pages_for(frames, self.right.needs_metadata), frame)
+            yield from self.table.match_in(found, batch, None, frame)
+
+    def explain(self) -> Json:
+        return {"#operator": "IndexLookup", "access": self.scan.explain()}
 
 
 @dataclass(eq=False)
@@ -143,7 +156,7 @@ class Adaptive(Matcher):
                 yield from self.first.match(iter([batch]), frame)
         yield from self.then.match(left, frame)
 
-    def explain(self) -> object:
+    def explain(self) -> Json:
         return {"#operator": "Adaptive", "first": self.first.explain(), "then": self.then.explain()}
 
 

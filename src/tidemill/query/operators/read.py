@@ -3,15 +3,16 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import islice
 
 from tidemill.query.compiler.kernels import Kernel, Scalar
-from tidemill.query.compiler.layout import Batch, Layout
+from tidemill.query.compiler.layout import Batch, Layout, Version
 from tidemill.query.errors import Code
 from tidemill.query.operators.base import BATCH_ROWS, TABLE_ENTRY_BYTES, Rows, Step
-from tidemill.query.operators.decoding import decode, needs_metadata
+from tidemill.query.operators.decoding import decode
 from tidemill.query.operators.rows import elements_of
 from tidemill.query.run import Frame, Holding
-from tidemill.query.syntax.tree import Stored
+from tidemill.query.syntax.tree import Meta, Stored
 from tidemill.store import Page
 from tidemill.store.interface import PAGE_BYTES
 from tidemill.values.json import Json
@@ -36,10 +37,10 @@ class Access(Step, ABC):
         where = self.keyspace
         return super().explain() | {"bucket": where.bucket, "scope": where.scope, "keyspace": where.collection}
 
-    def fetch(self, keys: Iterable[str], frame: Frame, *, named: bool, first: int = FIRST_FETCH) -> Iterator[Page]:
+    def fetch(self, keys: Iterable[str], frame: Frame, *, named: bool) -> Iterator[Page]:
         """Documents in the order of their keys. Pages grow, so that a LIMIT pays for little more than it takes."""
-        remaining, size = iter(keys), first
-        while wanted := [key for _, key in zip(range(size), remaining, strict=False)]:
+        remaining, size = iter(keys), FIRST_FETCH
+        while wanted := list(islice(remaining, size)):
             size_read = 1
             for page in frame.run.snapshot.fetch(self.keyspace.collection_id, wanted, named=named):
                 size_read += len(page.body_column)
@@ -120,8 +121,15 @@ class Read(Rows):
 
     def rows(self, frame: Frame) -> Iterator[Batch]:
         access = self.access if self.access.is_ready(frame) else Scan(self.access.keyspace)
+        return self.rows_of(access.pages(frame, self.needs_metadata), frame)
+
+    @property
+    def needs_metadata(self) -> bool:
+        return any(isinstance(column, Meta | Version) for column in self.layout)
+
+    def rows_of(self, pages: Iterable[Page], frame: Frame) -> Iterator[Batch]:
         condition = self.condition and self.condition.bind(frame)
-        for page in access.pages(frame, needs_metadata(self.layout + (self.screen or ()))):
+        for page in pages:
             frame.run.check()
             if condition is None:
                 batch = decode(page, self.layout)
@@ -142,7 +150,9 @@ class InOrder(Rows):
     otherwise: Rows
 
     def rows(self, frame: Frame) -> Iterator[Batch]:
-        return (self.ordered if self.ordered.access.is_ready(frame) else self.otherwise).rows(frame)
+        access = self.ordered.access
+        is_usable = not frame.run.snapshot.pending(access.keyspace.collection_id) and access.is_ready(frame)
+        return (self.ordered if is_usable else self.otherwise).rows(frame)
 
     def explain(self) -> Json:
         return self.ordered.explain() | {"ordered": True}

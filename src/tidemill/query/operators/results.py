@@ -1,5 +1,6 @@
 """The projection, and the operators that work on finished values."""
 
+import re
 from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass
@@ -8,14 +9,15 @@ from tidemill.query.compiler.kernels import Kernel, Scalar
 from tidemill.query.compiler.layout import Batch
 from tidemill.query.errors import Code, QueryError
 from tidemill.query.operators.base import TABLE_ENTRY_BYTES, Results, Rows, Step
-from tidemill.query.operators.exclude import without
+from tidemill.query.functions import functions
 from tidemill.query.operators.rows import Slice, elements_of
 from tidemill.query.run import Frame, Holding
 from tidemill.query.syntax.tree import Var
-from tidemill.values.collation import group_key
+from tidemill.values.collation import MISSING, group_key
 from tidemill.values.json import Json
 
 MAX_RECURSION_LEVELS = 10_000
+_LISTED_PATH = re.compile(r"(?:`[^`]*+`|[^,\s])++")
 
 
 @dataclass(eq=False)
@@ -30,8 +32,20 @@ class Projector(Step):
             results = terms(batch)
             if exclude:
                 pairs = zip(results, exclude(batch), strict=True)
-                results = [without(result, paths, self.star_only) for result, paths in pairs]
+                results = [self._without(result, paths) for result, paths in pairs]
             yield results
+
+    def _without(self, result: Json, texts: list[Json]) -> Json:
+        """Each text lists paths. After a lone `*`, a path need not start with the only alias."""
+        remove = functions()["object_remove_fields"].call
+        for text in texts:
+            if type(text) is not str and text is not None and text is not MISSING:
+                raise QueryError(Code.EVALUATION, "EXCLUDE takes paths, or strings that list paths.")
+            for path in _LISTED_PATH.findall(text or ""):
+                before, result = result, remove(result, path)
+                if self.star_only and len(result) == 1 and result == before:
+                    result = {alias: remove(value, path) if type(value) is dict else value for alias, value in result.items()}
+        return result
 
 
 @dataclass(eq=False)

@@ -4,13 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from tidemill.indexes.service import Index
+from tidemill.indexes.index import Index
 from tidemill.query.compiler.kernels import Compiler
 from tidemill.query.compiler.layout import key_of
 from tidemill.query.index_keys import index_keys
 from tidemill.query.operators.index_scan import IndexScan, Search
 from tidemill.query.operators.read import Access, KeyFetch, KeyRange, Scan
-from tidemill.query.operators.rows import Slice
 from tidemill.query.planner.searches import Fit, direction, fit, is_nearest_last
 from tidemill.query.ranges import Tightness, comparisons
 from tidemill.query.syntax import tree as t
@@ -34,22 +33,22 @@ class AccessPlanner:
     conditions: list[t.Expr]
     is_changed: bool
 
-    def best(self, wanted: Slice | None = None) -> Access:
+    def best(self, limited: bool = False) -> Access:
         if self.source.keys:
             return KeyFetch(self.keyspace, [self.compiler.scalar(self.source.keys)], self.source.validate_keys, not self.is_changed)
         if keys := self.named_keys():
             return KeyFetch(self.keyspace, [self.compiler.scalar(each) for each in keys])
         found = self._best_of(self._fits)
         if found and _is_narrow(found):
-            return self._scan([found], wanted, bool(wanted) and is_nearest_last(found, self.source.variable, self.conditions))
+            return self._scan([found], limited, limited and is_nearest_last(found, self.source.variable, self.conditions))
         if branches := self._union():
-            return self._scan(branches, wanted)
+            return self._scan(branches, limited)
         key_range = self._key_range()
-        if key_range.prefixes or (key_range.low and key_range.high) or (wanted and key_range.low):
+        if key_range.prefixes or (key_range.low and key_range.high) or (limited and key_range.low):
             return key_range
-        return self._scan([found], wanted) if found and (found.bounds or found.keys.condition) else Scan(self.keyspace)
+        return self._scan([found], limited) if found and (found.bounds or found.keys.condition) else Scan(self.keyspace)
 
-    def in_order(self, order: tuple[t.SortTerm, ...], wanted: Slice) -> Access | None:
+    def in_order(self, order: tuple[t.SortTerm, ...]) -> Access | None:
         """A way that finds the documents already sorted, unless another is sure to read fewer."""
         if self.source.keys or self.named_keys():
             return None
@@ -57,16 +56,16 @@ class AccessPlanner:
         points = best.selectivity[0] if best else 0
         sorting = [each for each in self._fits if direction(each, variable, order) is not None]
         if (found := self._best_of(sorting)) and found.selectivity[0] >= points:
-            return self._scan([found], wanted, bool(direction(found, variable, order)))
+            return self._scan([found], True, bool(direction(found, variable, order)))
         if order[0].expression == key_of(variable) and not order[0].descending and not points:
             return self._key_range()
         return None
 
-    def driven_by(self, variables: set[t.Var]) -> Access | None:
+    def driven_by(self, variables: set[t.Var]) -> IndexScan | None:
         """An index search that uses these variables, for the right side of a join."""
         found = self._best_of([each for each in self._fits if t.variables(*each.needs) & variables])
         fits = [found] if found else self._union()
-        return self._scan(fits, None) if any(t.variables(*each.needs) & variables for each in fits) else None
+        return self._scan(fits, False) if any(t.variables(*each.needs) & variables for each in fits) else None
 
     def named_keys(self) -> list[t.Expr]:
         """Expressions that each give a key or an array of keys, if the conditions allow no others."""
@@ -93,8 +92,8 @@ class AccessPlanner:
         return self.source.variable not in t.variables(value) and not is_volatile(value)
 
     def _fits_for(self, conditions: list[t.Expr]) -> list[Fit]:
-        secondary = (index for index in self.indexes if index.definition.keys and not index.definition.deferred)
-        fits = (fit(each, index_keys(each.definition), self.source.variable, conditions, self._is_known) for each in secondary)
+        built = ((index, index_keys(index.definition)) for index in self.indexes if not index.deferred)
+        fits = (fit(index, keys, self.source.variable, conditions, self._is_known) for index, keys in built if keys)
         return [each for each in fits if each]
 
     @cached_property
@@ -103,7 +102,7 @@ class AccessPlanner:
 
     def _best_of(self, fits: list[Fit]) -> Fit | None:
         def merit(found: Fit) -> tuple[object, ...]:
-            return found.index.definition.name in self.source.index_hints, found.selectivity, -len(found.keys.keys)
+            return found.index.name in self.source.index_hints, found.selectivity, -len(found.keys.keys)
 
         return max(fits, key=merit, default=None)
 
@@ -117,9 +116,9 @@ class AccessPlanner:
                         return narrow
         return []
 
-    def _scan(self, fits: list[Fit], wanted: Slice | None, reverse: bool = False) -> Access:
-        searches = [Search(f.index, f.keys, f.bounds, [self.compiler.scalar(each) for each in f.needs]) for f in fits]
-        return IndexScan(self.keyspace, searches, reverse, wanted)
+    def _scan(self, fits: list[Fit], limited: bool, reverse: bool = False) -> IndexScan:
+        searches = [Search(f.index, f.keys.has_array, f.bounds, [self.compiler.scalar(each) for each in f.needs]) for f in fits]
+        return IndexScan(self.keyspace, searches, reverse, limited)
 
 
 def _is_narrow(found: Fit) -> bool:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from operator import is_
 
-from tidemill.indexes.service import Index
+from tidemill.indexes.index import Index
 from tidemill.query.compiler.expressions import Input
 from tidemill.query.compiler.kernels import Compiler, Scalar
 from tidemill.query.compiler.layout import Layout

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
 
-from tidemill.indexes.service import Index
+from tidemill.indexes.index import Index
 from tidemill.query.compiler.layout import key_of
 from tidemill.query.index_keys import DOCUMENT, IndexKeys, Key, Level
 from tidemill.query.ranges import Bounds, Column, Tightness, comparisons, intersection

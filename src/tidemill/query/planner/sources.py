@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
-from tidemill.indexes.service import Index
+from tidemill.indexes.index import Index
 from tidemill.query.compiler.kernels import Compiler
 from tidemill.query.compiler.layout import Layout, Version, document_layout
 from tidemill.query.operators import join as joins
@@ -15,7 +15,7 @@ from tidemill.query.operators.rows import Alias, Elements, OneRow, Slice
 from tidemill.query.planner.access import AccessPlanner, is_volatile
 from tidemill.query.syntax import tree as t
 
-SEARCH_COST = 150
+SEARCH_COST = 40
 """How many documents a scan reads in the time of one index search."""
 
 
@@ -78,13 +78,13 @@ class SourcePlanner:
         if not isinstance(source.expression, t.Stored):
             return self._values(source, conditions)
         paths = self._paths(source, conditions + self._unnested_from(source.variable))
-        if order and wanted and not t.variables(order) & self._unbound and (access := paths.in_order(order, wanted)):
+        if order and wanted and not t.variables(order) & self._unbound and (access := paths.in_order(order)):
             self.is_sorted = True
             is_last_step = not (self.block.joins or self._waiting or self.block.projection.distinct)
             unsorted = self._read(source, paths.best(), conditions)
             fallback = self.queries.sorted(unsorted, order, wanted if is_last_step else None)
             return InOrder(unsorted.layout, self._read(source, access, conditions), fallback)
-        read = self._read(source, paths.best(None if order else wanted), conditions)
+        read = self._read(source, paths.best(limited=bool(wanted) and not order), conditions)
         return self._remembered(read, source, conditions) if isinstance(read.access, Scan) else read
 
     def _unnested_from(self, variable: t.Var) -> list[t.Expr]:
@@ -168,7 +168,7 @@ class SourcePlanner:
         own, others = _equalities(steady, variable, earlier)
         table = joins.HashTable(compiler.keys(left, others, probing=True), compiler.keys(right.layout, own), right)
         remaining = [each for each in conditions if each not in local]
-        if not is_stored or source.keys:
+        if not isinstance(right, Read) or not is_stored or source.keys:
             return table, right.layout, remaining
         paths = self._paths(source, steady)
         if (keys := paths.named_keys()) and t.variables(*keys) & earlier:
@@ -178,7 +178,7 @@ class SourcePlanner:
         if access := paths.driven_by(earlier):
             captures = tuple({reference: 1 for reference, owner in t.references(*steady) if owner in earlier})
             values = compiler.values(left, t.ArrayOf(captures))
-            search = joins.IndexLookup(captures, values, self._read(source, access, steady))
+            search = joins.IndexLookup(captures, values, access, right, table)
             return joins.Adaptive(access, SEARCH_COST if own else 0, search, table), right.layout, remaining
         return table, right.layout, remaining
 

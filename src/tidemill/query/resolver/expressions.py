@@ -22,6 +22,9 @@ WINDOW_FUNCTIONS = {
 }
 """The least and most arguments of the functions that exist only with OVER."""
 
+LANGUAGE_FUNCTIONS = ("meta", "unnest_position", "evaluate")
+"""Functions that need more than the values of their arguments."""
+
 T = TypeVar("T")
 
 
@@ -123,6 +126,9 @@ class ExpressionResolver(ABC):
             if not isinstance(subject, t.Var) or subject not in (self.documents if name == "meta" else self.unnested):
                 return t.Literal(MISSING)
             return t.Meta(subject) if name == "meta" else t.Field(t.Meta(subject), "position")
+        if name == "evaluate":
+            _check_count(name, call.arguments, 1, 2)
+            return t.Evaluate(self.parts(call.arguments, scope))
         if (function := lookup(name)) is None:
             return self.resolve(t.UserCall((call.name,), call.arguments), scope)
         _check_count(name, call.arguments, function.min_args, function.max_args)

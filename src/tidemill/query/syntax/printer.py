@@ -27,10 +27,18 @@ def show(node: t.Node) -> str:
             return f"${name}"
         case t.Field(base, name):
             return f"{show(base)}.{quote(name)}"
+        case t.Operation(".[]i", (base, t.Literal(str(name)))):
+            return f"{show(base)}.{quote(name)}i"
+        case t.Operation("[:]", (base,)):
+            return f"{show(base)}[:]"
         case t.Operation(operator, operands):
             return _operation(operator, [show(operand) for operand in operands])
         case t.Call(name, arguments):
             return f"{name}({_listed(arguments)})"
+        case t.Native(function, arguments):
+            return f"{getattr(function, '__name__', 'native')}({_listed(arguments)})"
+        case t.Evaluate(arguments):
+            return f"evaluate({_listed(arguments)})"
         case t.UserCall(path, arguments):
             return f"{'.'.join(quote(part) for part in path if part)}({_listed(arguments)})"
         case t.ArrayOf(elements):
@@ -83,8 +91,6 @@ def _operation(operator: str, operands: list[str]) -> str:
             return f"({first} LIKE {' ESCAPE '.join(rest)})"
         case "[]" | "[*]":
             return f"{first}[{rest[0] if rest else '*'}]"
-        case "[:]" if not rest:
-            return f"{first}[]"
         case "[:]":
             return f"{first}[{rest[0]}:{''.join(rest[1:])}]"
         case ".[]" | ".[]i":

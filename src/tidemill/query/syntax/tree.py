@@ -104,6 +104,12 @@ class UserCall(Expr, frozen=True):
     arguments: tuple[Expr, ...]
 
 
+class Evaluate(Expr, frozen=True):
+    """EVALUATE(text, parameters): the results of a query that is known only as it runs."""
+
+    arguments: tuple[Expr, ...]
+
+
 class Native(Expr, frozen=True):
     """A deterministic Python function of its arguments' values. Only other front ends make these."""
 
