@@ -25,7 +25,16 @@ from tidemill.values.json import Json
 MAX_NAME_CHARACTERS = 250
 
 # These place an index among Couchbase's index nodes, and mean nothing here.
-_PLACEMENT_OPTIONS = {"nodes", "num_replica", "num_partition", "secKeySize", "docKeySize", "arrSize", "numDoc", "residentRatio"}
+_PLACEMENT_OPTIONS = {
+    "nodes",
+    "num_replica",
+    "num_partition",
+    "secKeySize",
+    "docKeySize",
+    "arrSize",
+    "numDoc",
+    "residentRatio",
+}
 
 
 class Wait(Protocol):
@@ -78,7 +87,9 @@ class Definitions:
     def _collection_name(self, keyspace: t.Keyspace) -> Keyspace:
         name = locate(keyspace, self._names.context)
         if len(keyspace.path) == 1 and (keyspace.namespace or not self._names.context):
-            raise QueryError(Code.SYNTAX, "Name the collection as BUCKET.SCOPE.COLLECTION, or set query_context.")
+            raise QueryError(
+                Code.SYNTAX, "Name the collection as BUCKET.SCOPE.COLLECTION, or set query_context."
+            )
         self._names.need("manage", name.bucket)
         return name
 
@@ -107,7 +118,9 @@ class Definitions:
         collection, indexes = self._collection(create.keyspace), self._environment.indexes
         _check_name(create.name)
         check_indexable(*create.keys, create.where)
-        deferred = self._options(create.options, {"defer_build", *_PLACEMENT_OPTIONS}).get("defer_build", False)
+        deferred = self._options(create.options, {"defer_build", *_PLACEMENT_OPTIONS}).get(
+            "defer_build", False
+        )
         definition = {"keys": list(map(show, create.keys)), "condition": create.where and show(create.where)}
         index_keys(definition)
         self._wait(indexes.create(collection.uid, create.name, definition, deferred=bool(deferred)))
@@ -142,7 +155,9 @@ class Definitions:
         plan_function(function, replace(self._names, context=function.context, defining=path))
 
         def store(functions: dict[str, UserFunction], _: Transaction) -> None:
-            for key in [key for key, each in functions.items() if each.owner != self._environment.owner_of(each.path)]:
+            for key in [
+                key for key, each in functions.items() if each.owner != self._environment.owner_of(each.path)
+            ]:
                 del functions[key]
             if function_key(path) in functions and not create.replace:
                 raise QueryError(Code.FUNCTION_EXISTS, f"Function {path[-1]} already exists.")

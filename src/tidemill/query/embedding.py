@@ -26,19 +26,29 @@ class Summary:
 
 
 def summarize(text: str, context: QueryContext | None = None) -> Summary:
-    """Raises `ParseError` if the text is not one statement, and `QueryError` if it is one that is not supported."""
+    """Raises `ParseError` if the text is not one statement, and `QueryError` for one that cannot run."""
     statement = parse(text)
     nodes = list(t.walk(statement, subqueries=True))
     names = (node.name for node in nodes if isinstance(node, t.Parameter) and not node.name.isdigit())
-    fields = [(node.base.name, node.name) for node in nodes if isinstance(node, t.Field) and isinstance(node.base, t.Parameter)]
+    fields = [
+        (node.base.name, node.name)
+        for node in nodes
+        if isinstance(node, t.Field) and isinstance(node.base, t.Parameter)
+    ]
     inner = statement.statement if isinstance(statement, Prepare) else statement
     target = inner.target.expression if isinstance(inner, Write) else None
-    return Summary(list(dict.fromkeys(names)), fields, locate(target, context) if isinstance(target, t.Keyspace) else None)
+    return Summary(
+        list(dict.fromkeys(names)),
+        fields,
+        locate(target, context) if isinstance(target, t.Keyspace) else None,
+    )
 
 
 def document_test(condition: t.Expr, alias: str) -> Callable[[str, Json], bool]:
     """A condition on one document, which it calls `alias`, as a function of the document's key and value."""
     expressions = DocumentExpressions()
     resolved = expressions.resolver.resolve(condition, expressions.scope.with_variable(alias, DOCUMENT))
-    passing = expressions.compiler.rows_where((DOCUMENT, key_of(DOCUMENT)), resolved).bind(Frame(Run.detached(), {}))
+    passing = expressions.compiler.rows_where((DOCUMENT, key_of(DOCUMENT)), resolved).bind(
+        Frame(Run.detached(), {})
+    )
     return lambda key, value: bool(passing([(value, key)]))

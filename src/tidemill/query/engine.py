@@ -38,7 +38,7 @@ class Cursor:
         self._failure: Exception | None = None
 
     async def next(self) -> list[Json]:
-        """More rows; none only when there are no more. Raises `QueryError`, after the rows that came before it."""
+        """More rows, and none only at the end. A `QueryError` comes after the rows that preceded it."""
         return await self.next_as(list)
 
     async def next_as(self, convert: Callable[[list[Json]], T]) -> T:

@@ -51,7 +51,9 @@ class Environment:
 
     def collection_of(self, stored: Stored) -> catalog.Collection:
         if (collection := self.database.catalog.by_id.get(stored.collection_id)) is None:
-            raise QueryError(Code.NO_SUCH_KEYSPACE, f"Keyspace not found: {stored.collection} was dropped or flushed.")
+            raise QueryError(
+                Code.NO_SUCH_KEYSPACE, f"Keyspace not found: {stored.collection} was dropped or flushed."
+            )
         return collection
 
     def indexes_of(self, stored: Stored) -> list[Index]:

@@ -10,10 +10,6 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, TypeVar
 
-import msgspec
-
-from tidemill.documents import rules
-from tidemill.documents.errors import DocumentError
 from tidemill.documents.mutations import Mutation
 from tidemill.documents.write_queue import Outcome
 from tidemill.query import system
@@ -32,7 +28,7 @@ from tidemill.query.snapshot import Snapshot
 from tidemill.query.syntax import statements as s
 from tidemill.query.syntax import tree as t
 from tidemill.query.syntax.parser import parse
-from tidemill.store import DELETED, CollectionGone, Document, Reader, StoreUnavailable
+from tidemill.store import CollectionGone, Document, Reader, StoreUnavailable
 from tidemill.values.json import Json
 
 MAX_CALL_DEPTH = 40
@@ -54,9 +50,13 @@ def as_query_errors() -> Iterator[None]:
     except StoreUnavailable as error:
         raise QueryError(Code.INTERNAL, str(error)) from None
     except RecursionError:
-        raise QueryError(Code.EVALUATION, "The statement, or one of its values, is nested too deeply.") from None
+        raise QueryError(
+            Code.EVALUATION, "The statement, or one of its values, is nested too deeply."
+        ) from None
     except UnicodeEncodeError:
-        raise QueryError(Code.EVALUATION, "A string holds half of a surrogate pair, which is not text.") from None
+        raise QueryError(
+            Code.EVALUATION, "A string holds half of a surrogate pair, which is not text."
+        ) from None
     except OverflowError:
         raise QueryError(Code.EVALUATION, "A number is too large to compute with.") from None
 
@@ -65,9 +65,16 @@ class Execution:
     """Its attributes describe the outcome. They are final once the batches have run out."""
 
     def __init__(
-        self, environment: Environment, plans: Plans, loop: asyncio.AbstractEventLoop, request: Request, reader: Reader | None = None
+        self,
+        environment: Environment,
+        plans: Plans,
+        loop: asyncio.AbstractEventLoop,
+        request: Request,
+        reader: Reader | None = None,
     ) -> None:
-        self._snapshot: Callable[[], AbstractContextManager[Reader]] = partial(nullcontext, reader) if reader else environment.database.store.snapshot
+        self._snapshot: Callable[[], AbstractContextManager[Reader]] = (
+            (lambda: nullcontext(reader)) if reader else environment.database.store.snapshot
+        )
         self._environment, self._plans, self._loop, self._request = environment, plans, loop, request
         self._now = environment.database.clock.now()
         self._context = Context(now_millis=round(self._now * 1000, 3), user=request.user)
@@ -85,16 +92,14 @@ class Execution:
 
     @property
     def reads(self) -> dict[tuple[int, str], int]:
-        """With pending writes: the seq, or 0, of each (collection id, key) that was fetched by key or changed."""
+        """With pending writes: the seq, or 0, of each (collection id, key) fetched by key or changed."""
         return self._run.snapshot.reads if self._run else {}
 
     def batches(self) -> Batches:
         with as_query_errors():
             yield from self._statement(self._request.statement, self._request.context)
 
-    def _statement(
-        self, source: str | t.Statement, context: QueryContext | None
-    ) -> Batches:
+    def _statement(self, source: str | t.Statement, context: QueryContext | None) -> Batches:
         request = self._request
         key = (source, context) if isinstance(source, str) and len(source) <= MAX_CACHED_CHARACTERS else None
         if plan := self._plans.find(key, request):
@@ -117,7 +122,9 @@ class Execution:
                     yield [description]
             case s.Execute(name, using):
                 if using and request.parameters:
-                    raise QueryError(Code.INVALID_VALUE, "Give parameters with USING or in the request, not both.")
+                    raise QueryError(
+                        Code.INVALID_VALUE, "Give parameters with USING or in the request, not both."
+                    )
                 if using:
                     self._request = replace(request, parameters=_parameters_from(self._constant(using)))
                 prepared = self._environment.prepared.find(request.user, name)
@@ -135,7 +142,9 @@ class Execution:
 
     def _refuse_if_read_only(self) -> None:
         if self._request.read_only:
-            raise QueryError(Code.READ_ONLY, "The request is read-only and cannot accept this write statement.")
+            raise QueryError(
+                Code.READ_ONLY, "The request is read-only and cannot accept this write statement."
+            )
 
     def _results(self, plan: Plan) -> Batches:
         request = self._request
@@ -145,11 +154,18 @@ class Execution:
         with self._snapshot() as reader:
             snapshot = Snapshot(reader, self._now, request.pending)
             self._run = Run(
-                self, snapshot, request.parameters, self._context, self.stop.check, request.memory_quota, request.preserve_expiry
+                self,
+                snapshot,
+                request.parameters,
+                self._context,
+                self.stop.check,
+                request.memory_quota,
+                request.preserve_expiry,
             )
             frame = Frame(self._run, {})
             if plan.is_write and request.pending is not None:
-                yield collect(plan.root.results(frame), frame)  # A handler's write happens whether or not it reads the rows.
+                # A handler's write happens whether or not it reads the rows.
+                yield collect(plan.root.results(frame), frame)
             else:
                 yield from plan.root.results(frame)
 
@@ -178,7 +194,13 @@ class Execution:
             prepared = Prepared(user, prepare.name, prepare.text, names.context, self._now)
             self._wait(statements.store(prepared, prepare.force))
         operator, signature = (plan.root.explain(), plan.signature) if plan else (None, None)
-        return prepared, {"name": prepared.name, "encoded_plan": "", "operator": operator, "signature": signature, "text": prepare.text}
+        return prepared, {
+            "name": prepared.name,
+            "encoded_plan": "",
+            "operator": operator,
+            "signature": signature,
+            "text": prepare.text,
+        }
 
     def _wait(self, work: Coroutine[Any, Any, T], *, stoppable: bool = False) -> T:
         """Have the event loop do something. A commit is waited for to its end, so that its outcome is known."""
@@ -192,7 +214,9 @@ class Execution:
 
     def system_rows(self, path: tuple[str, ...], run: Run) -> list[Json]:
         if path not in run.memo:
-            run.memo[path] = system.rows(".".join(path), self._environment, self._request, run.snapshot.reader)
+            run.memo[path] = system.rows(
+                ".".join(path), self._environment, self._request, run.snapshot.reader
+            )
         rows: list[Json] = run.memo[path]
         return rows
 
@@ -200,12 +224,17 @@ class Execution:
         if (function := self._environment.function(path)) is None:
             raise QueryError(Code.NO_SUCH_FUNCTION, f"Function not found: {'.'.join(path)}")
         names = StatementNames(self._environment, self._request, function.context)
-        plan = self._plans.find(function, self._request) or self._plans.make(function, names, partial(plan_function, function))
+        plan = self._plans.find(function, self._request) or self._plans.make(
+            function, names, partial(plan_function, function)
+        )
 
         def call(*arguments: Json) -> Json:
             values = [list(arguments)] if function.parameters is None else arguments
             if len(values) != len(plan.parameters):
-                raise QueryError(Code.ARGUMENT_COUNT, f"Function {path[-1]} takes {len(plan.parameters)} arguments, not {len(values)}.")
+                raise QueryError(
+                    Code.ARGUMENT_COUNT,
+                    f"{path[-1]} takes {len(plan.parameters)} arguments, not {len(values)}.",
+                )
             with _nested_call(run, path[-1]):
                 [[value]] = plan.root.results(Frame(run, dict(zip(plan.parameters, values, strict=True))))
             return value
@@ -233,7 +262,9 @@ class Execution:
 @contextmanager
 def _nested_call(run: Run, name: str) -> Iterator[None]:
     if run.call_depth == MAX_CALL_DEPTH:
-        raise QueryError(Code.TOO_MANY_NESTED_CALLS, f"{name} is nested more than {MAX_CALL_DEPTH} calls deep.")
+        raise QueryError(
+            Code.TOO_MANY_NESTED_CALLS, f"{name} is nested more than {MAX_CALL_DEPTH} calls deep."
+        )
     run.call_depth += 1
     yield
     run.call_depth -= 1

@@ -3,8 +3,8 @@
 A definition is stored as {"keys": [...], "condition": ...}, in SQL++ text. A primary index has no keys.
 """
 
-from dataclasses import dataclass
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import lru_cache
 from itertools import compress
 from operator import add
@@ -110,20 +110,32 @@ class IndexKeys:
             element = t.Var(f"element{len(levels)}", DOCUMENT.serial)
             match expression.array:
                 case t.Comprehension("ARRAY", value, (t.Loop(variable, collection, None, False),), condition):
-                    array, scope = self._resolver.resolve(collection, scope), scope.with_variable(variable.name, element)
+                    array, scope = (
+                        self._resolver.resolve(collection, scope),
+                        scope.with_variable(variable.name, element),
+                    )
                     levels.append(Level(element, array, self._resolver.optional(condition, scope)))
                     expression = value
                 case whole:
                     levels.append(Level(element, self._resolve(whole, scope), None))
                     expression, scope = t.Identifier(""), scope.with_variable("", element)
-        parts = expression.keys if levels and isinstance(expression, FlattenKeys) else [IndexKey(expression, key.descending)]
+        parts = (
+            expression.keys
+            if levels and isinstance(expression, FlattenKeys)
+            else [IndexKey(expression, key.descending)]
+        )
         holds_missing = not levels and (key.include_missing or not leading)
-        columns = (Column(self._resolve(part.expression, scope), part.descending, holds_missing) for part in parts)
+        columns = (
+            Column(self._resolve(part.expression, scope), part.descending, holds_missing) for part in parts
+        )
         return Key(tuple(columns), tuple(levels))
 
     def _resolve(self, expression: t.Expr, scope: Scope) -> t.Expr:
         if any(isinstance(node, t.Each | FlattenKeys) for node in t.walk(expression)):
-            raise QueryError(Code.SEMANTICS, "ALL, DISTINCT and FLATTEN_KEYS go only in ARRAY ... FOR one variable IN ... END.")
+            raise QueryError(
+                Code.SEMANTICS,
+                "ALL, DISTINCT and FLATTEN_KEYS go only in ARRAY ... FOR one variable IN ... END.",
+            )
         return self._resolver.resolve(expression, scope)
 
     def __call__(self, page: Page) -> Entries:
@@ -132,7 +144,9 @@ class IndexKeys:
             return self._entries(rows)
         except (FunctionError, ArithmeticError):
             # A document on which an expression fails is left out; a query that scans it fails.
-            each = [(number, key) for number, row in enumerate(rows) for key in self._keys_unless_failing(row)]
+            each = [
+                (number, key) for number, row in enumerate(rows) for key in self._keys_unless_failing(row)
+            ]
             return [number for number, _ in each], [key for _, key in each]
 
     def _keys_unless_failing(self, row: Row) -> list[bytes]:

@@ -34,16 +34,20 @@ def _options(given: Json) -> dict[str, float]:
     options = _DEFAULTS | given if type(given) is dict else _DEFAULTS
     fitting = all(type(value) in (int, float) and 0 <= value <= MAX_SAMPLE for value in options.values())
     if (given is not None and type(given) is not dict) or options.keys() != _DEFAULTS.keys() or not fitting:
-        raise QueryError(Code.INVALID_VALUE, f"INFER takes {', '.join(_DEFAULTS)}: numbers from 0 to {MAX_SAMPLE:,}.")
+        raise QueryError(
+            Code.INVALID_VALUE, f"INFER takes {', '.join(_DEFAULTS)}: numbers from 0 to {MAX_SAMPLE:,}."
+        )
     return options
 
 
 def _flavors(documents: list[Document], similarity: float) -> list[list[Document]]:
-    """A document joins the flavor whose first member has the most alike field names, if they are alike enough."""
+    """A document joins the flavor that began with the most similar field names, if they are close enough."""
     flavors: dict[frozenset[str], list[Document]] = {}
     for document in documents:
         names = frozenset(document)
-        likeness = {other: len(names & other) / len(names | other) if names != other else 1 for other in flavors}
+        likeness = {
+            other: len(names & other) / len(names | other) if names != other else 1 for other in flavors
+        }
         nearest = max(likeness, key=likeness.__getitem__, default=names)
         is_new = likeness.get(nearest, 0) < similarity and len(flavors) < MAX_FLAVORS
         flavors.setdefault(names if is_new else nearest, []).append(document)
@@ -57,7 +61,11 @@ def _flavor_schema(documents: list[Document], samples: int) -> Json:
         for name, value in sorted(first.items())
         if others and type(value) is str and all(other.get(name) == value for other in others)
     ]
-    about = {"#docs": len(documents), "$schema": "http://json-schema.org/draft-06/schema", "Flavor": ", ".join(constant)}
+    about = {
+        "#docs": len(documents),
+        "$schema": "http://json-schema.org/draft-06/schema",
+        "Flavor": ", ".join(constant),
+    }
     return about | _schema(documents, samples)
 
 
@@ -74,7 +82,11 @@ def _schema(values: list[Json], samples: int) -> dict[str, Json]:
             for name, value in each.items():
                 members[name].append(value)
         schema["properties"] = {
-            name: {"#docs": len(found), "%docs": round(100 * len(found) / len(objects), 2), "samples": _distinct(found, samples)}
+            name: {
+                "#docs": len(found),
+                "%docs": round(100 * len(found) / len(objects), 2),
+                "samples": _distinct(found, samples),
+            }
             | _schema(found, samples)
             for name, found in sorted(members.items())
         }

@@ -114,7 +114,9 @@ class Plans:
                 request.require(action, bucket)
         return plan
 
-    def make(self, key: Hashable | None, names: StatementNames, make: Callable[[StatementNames], Plan]) -> Plan:
+    def make(
+        self, key: Hashable | None, names: StatementNames, make: Callable[[StatementNames], Plan]
+    ) -> Plan:
         # Taken first, so that a plan made from definitions that change meanwhile is forgotten with them.
         plans = self._current()
         plan = make(names)

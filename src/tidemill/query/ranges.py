@@ -82,10 +82,14 @@ class Column:
         subject, valued = self.expression, self._beyond(None, upwards=True, inclusive=False)
         match condition:
             case t.Operation("OR", operands):
-                parts = [self.exact_bounds(each) or self.bounds(t.conjuncts(each), is_known) for each in operands]
+                parts = [
+                    self.exact_bounds(each) or self.bounds(t.conjuncts(each), is_known) for each in operands
+                ]
                 if len(found := [part for part in parts if part]) < len(parts):
                     return []
-                either = _combined(found, union, min(each.tightness for each in found), all(f.exact for f in found))
+                either = _combined(
+                    found, union, min(each.tightness for each in found), all(f.exact for f in found)
+                )
                 return [replace(either, conditions=(condition,))]
             case t.Operation("IS NULL", (operand,)) if operand == subject:
                 return fixed(Tightness.POINTS, self._point(None), True)
@@ -93,7 +97,9 @@ class Column:
                 return fixed(Tightness.POINTS, self._point(MISSING), True)
             case t.Operation("NOT", (t.Operation("IS MISSING", (operand,)),)) if operand == subject:
                 return fixed(Tightness.PRESENT, self._beyond(None, upwards=True, inclusive=True), True)
-            case t.Operation("IS VALUED", (operand,)) | t.Operation("NOT", (t.Operation("IS NULL", (operand,)),)):
+            case t.Operation("IS VALUED", (operand,)) | t.Operation(
+                "NOT", (t.Operation("IS NULL", (operand,)),)
+            ):
                 return fixed(Tightness.PRESENT, valued, True) if operand == subject else []
             case t.Operation("NOT", (t.Operation("=" | "LIKE", operands),)) if subject in operands:
                 return fixed(Tightness.PRESENT, valued, False)
@@ -111,7 +117,9 @@ class Column:
                 return [self._point(value)]
             if operator == "IN":
                 elements = value if type(value) is list else []
-                return sorted({self._point(each) for each in elements if each is not None and each is not MISSING})
+                return sorted(
+                    {self._point(each) for each in elements if each is not None and each is not MISSING}
+                )
             if operator == "PREFIX":
                 return [self._starting_with(sortable.string_prefix(value))]
             side = self._beyond(value, upwards=">" in operator, inclusive="=" in operator)
@@ -139,11 +147,16 @@ class Column:
 
 
 def _combined(
-    parts: list[Bounds], combine: Callable[[list[list[Range]]], list[Range]], tightness: Tightness, exact: bool
+    parts: list[Bounds],
+    combine: Callable[[list[list[Range]]], list[Range]],
+    tightness: Tightness,
+    exact: bool,
 ) -> Bounds:
     conditions = tuple(dict.fromkeys(condition for part in parts for condition in part.conditions))
     needs = tuple(value for part in parts for value in part.needs)
-    return Bounds(conditions, tightness, needs, lambda values: combine([p.ranges(values) for p in parts]), exact)
+    return Bounds(
+        conditions, tightness, needs, lambda values: combine([p.ranges(values) for p in parts]), exact
+    )
 
 
 def intersection(left: list[Range], right: list[Range]) -> list[Range]:

@@ -107,8 +107,8 @@ class Holding:
         if self.run.memory_used > self.run.memory_quota:
             raise QueryError(
                 Code.MEMORY_QUOTA,
-                f"Request has exceeded memory quota ({self.run.memory_quota >> 20} MiB). Select fewer fields, "
-                "add a LIMIT, or create an index for the ORDER BY or join.",
+                f"Request has exceeded memory quota ({self.run.memory_quota >> 20} MiB). Select fewer "
+                "fields, add a LIMIT, or create an index for the ORDER BY or join.",
             )
 
     def release(self) -> None:

@@ -48,7 +48,11 @@ class Snapshot:
         if named and self._pending is not None:
             seqs = {key: seq for page in pages for key, seq in zip(page.keys, page.seqs, strict=True)}
             self.reads.update({(collection, key): seqs.get(key, 0) for key in keys if key not in pending})
-        if not pending and [key for page in pages for key in page.keys] == keys and all(map(_all_lasting, pages)):
+        if (
+            not pending
+            and [key for page in pages for key in page.keys] == keys
+            and all(map(_all_lasting, pages))
+        ):
             yield from pages
             return
         stored = {document.key: document for page in pages for document in page.documents}
@@ -72,7 +76,9 @@ class Snapshot:
             except DocumentError as error:
                 outcomes.append(error)
             else:
-                version.expiry = collection.limit_expiry(version.expiry, self.now) if version.kind < DELETED else 0
+                version.expiry = (
+                    collection.limit_expiry(version.expiry, self.now) if version.kind < DELETED else 0
+                )
                 writes[mutation.key] = version
                 outcomes.append(version)
         return outcomes

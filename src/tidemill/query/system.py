@@ -38,7 +38,11 @@ class _Catalogue:
     def all_scopes(self) -> Iterator[Json]:
         for bucket in self._buckets():
             for name in bucket.scopes:
-                yield _NAMESPACE | {"bucket": bucket.name, "name": name, "path": f"default:{bucket.name}.{name}"}
+                yield _NAMESPACE | {
+                    "bucket": bucket.name,
+                    "name": name,
+                    "path": f"default:{bucket.name}.{name}",
+                }
 
     def keyspaces(self) -> Iterator[Json]:
         for collection in self._collections():
@@ -52,7 +56,11 @@ class _Catalogue:
     def indexes(self) -> Iterator[Json]:
         for collection in self._collections():
             bucket, scope, name = collection.keyspace
-            where = {"keyspace_id": bucket} if name == DEFAULT else {"bucket_id": bucket, "scope_id": scope, "keyspace_id": name}
+            where = (
+                {"keyspace_id": bucket}
+                if name == DEFAULT
+                else {"bucket_id": bucket, "scope_id": scope, "keyspace_id": name}
+            )
             for index in self.environment.indexes.of(collection.uid):
                 keys, condition = index.definition["keys"], index.definition["condition"]
                 progress = index.progress(self.reader)
@@ -73,12 +81,23 @@ class _Catalogue:
     def functions(self) -> Iterator[Json]:
         for function in list(self.environment.functions.values()):
             context = function.context
-            if self.environment.function(function.path) and (not context or self.request.may("read", context[0])):
-                place = {"type": "scope", "bucket": context[0], "scope": context[1]} if context else {"type": "global"}
+            if self.environment.function(function.path) and (
+                not context or self.request.may("read", context[0])
+            ):
+                place = (
+                    {"type": "scope", "bucket": context[0], "scope": context[1]}
+                    if context
+                    else {"type": "global"}
+                )
                 parameters = {} if function.parameters is None else {"parameters": list(function.parameters)}
                 yield {
                     "identity": {"name": function.path[-1], "namespace": "default", **place},
-                    "definition": {"#language": "inline", "expression": function.body, "text": function.body, **parameters},
+                    "definition": {
+                        "#language": "inline",
+                        "expression": function.body,
+                        "text": function.body,
+                        **parameters,
+                    },
                 }
 
     def prepareds(self) -> Iterator[Json]:
@@ -103,5 +122,7 @@ _KEYSPACES: dict[str, Callable[[_Catalogue], Iterator[Json]]] = {
 
 def rows(name: str, environment: Environment, request: Request, reader: Reader) -> list[Json]:
     if (source := _KEYSPACES.get(name.lower())) is None:
-        raise QueryError(Code.NO_SUCH_KEYSPACE, f"Keyspace not found: system:{name}. There are {', '.join(_KEYSPACES)}.")
+        raise QueryError(
+            Code.NO_SUCH_KEYSPACE, f"Keyspace not found: system:{name}. There are {', '.join(_KEYSPACES)}."
+        )
     return list(source(_Catalogue(environment, request, reader)))

@@ -27,7 +27,9 @@ _HTTP_STATUSES: dict[int, int] = {
     Code.READ_ONLY: 403,
     **dict.fromkeys((Code.NO_SUCH_PREPARED, Code.NO_SUCH_KEYSPACE, Code.NO_SUCH_SCOPE), 404),
     **dict.fromkeys((Code.NO_SUCH_INDEX, Code.NO_PRIMARY_INDEX, Code.NO_SUCH_FUNCTION), 404),
-    **dict.fromkeys((Code.INDEX_EXISTS, Code.SCOPE_EXISTS, Code.COLLECTION_EXISTS, Code.FUNCTION_EXISTS), 409),
+    **dict.fromkeys(
+        (Code.INDEX_EXISTS, Code.SCOPE_EXISTS, Code.COLLECTION_EXISTS, Code.FUNCTION_EXISTS), 409
+    ),
     **dict.fromkeys((Code.INTERNAL, Code.MEMORY_QUOTA), 500),
 }
 _STATUS_WORDS: dict[int, str] = {Code.TIMEOUT: "timeout", Code.STOPPED: "stopped", Code.DML_FAILED: "errors"}
@@ -64,6 +66,8 @@ def _error_reply(error: Exception, status: int) -> web.Response:
 @contextmanager
 def _stopped_if_client_leaves(cursor: Cursor, http: web.Request) -> Iterator[None]:
     loop = asyncio.get_running_loop()
+
+    timer: asyncio.TimerHandle
 
     def look() -> None:
         nonlocal timer
@@ -138,12 +142,20 @@ class Reply:
     def _tail(self, error: QueryError | None) -> bytes:
         outcome = self._cursor and self._cursor.outcome
         errors = [each.describe() for each in (error, *error.others)] if error else []
-        warnings = [{"code": int(code), "msg": text} for code, text in outcome.warnings.items()] if outcome else []
-        tail: dict[str, Json] = {name: each for name, each in (("errors", errors), ("warnings", warnings)) if each}
+        warnings = (
+            [{"code": int(code), "msg": text} for code, text in outcome.warnings.items()] if outcome else []
+        )
+        tail: dict[str, Json] = {
+            name: each for name, each in (("errors", errors), ("warnings", warnings)) if each
+        }
         tail["status"] = _STATUS_WORDS.get(error.code, "fatal") if error else "success"
         elapsed = f"{(time.perf_counter() - self._started) * 1000:.3f}ms"
         if self.envelope.metrics:
-            counts = {"mutationCount": outcome and outcome.mutation_count, "errorCount": len(errors), "warningCount": len(warnings)}
+            counts = {
+                "mutationCount": outcome and outcome.mutation_count,
+                "errorCount": len(errors),
+                "warningCount": len(warnings),
+            }
             tail["metrics"] = {
                 "elapsedTime": elapsed,
                 "executionTime": elapsed,

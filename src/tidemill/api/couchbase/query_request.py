@@ -8,11 +8,10 @@ from typing import TypeVar
 from aiohttp import web
 
 from tidemill.api.web import principal, read_form, read_json
-from tidemill.query.errors import Code, ParseError, QueryError, unsupported
+from tidemill.query.errors import Code, QueryError, unsupported
 from tidemill.query.functions import functions
 from tidemill.query.request import QueryContext, Request
 from tidemill.query.run import MEMORY_QUOTA_BYTES
-from tidemill.query.syntax.parser import parse_keyspace
 from tidemill.query.syntax.statements import Execute
 from tidemill.values.json import Json, JsonError, loads
 
@@ -70,7 +69,9 @@ class Fields:
         try:
             return loads(value) if self._are_text else value
         except (JsonError, RecursionError):
-            raise QueryError(Code.BAD_VALUE, f"{name} must be JSON; a string goes in double quotes.") from None
+            raise QueryError(
+                Code.BAD_VALUE, f"{name} must be JSON; a string goes in double quotes."
+            ) from None
 
     def has(self, name: str) -> bool:
         return self._values.get(name) not in (None, False, "false", "")
@@ -128,7 +129,9 @@ def envelope_from(fields: Fields) -> Envelope:
 def request_from(fields: Fields, http: web.Request) -> Request:
     for name, choices in _CHOICES.items():
         if (value := fields.text(name)) and value.lower() not in choices:
-            raise QueryError(Code.UNKNOWN_VALUE, f"Unknown {name} value: it must be one of {', '.join(choices)}.")
+            raise QueryError(
+                Code.UNKNOWN_VALUE, f"Unknown {name} value: it must be one of {', '.join(choices)}."
+            )
     if any(map(fields.has, _TRANSACTIONAL)):
         raise unsupported("A multi-statement transaction")
     statement, prepared = fields.text("statement"), fields.text("prepared")
@@ -166,4 +169,6 @@ def _context(text: str | None) -> QueryContext | None:
         return None
     if match := re.fullmatch(r"(?:(?:default|`default`):)?(`[^`]+`|[^.`:]+)\.(`[^`]+`|[^.`]+)", text):
         return match[1].strip("`"), match[2].strip("`")
-    raise QueryError(Code.BAD_VALUE, "query_context must be BUCKET.SCOPE, with backticks round a name that has a dot.")
+    raise QueryError(
+        Code.BAD_VALUE, "query_context must be BUCKET.SCOPE, with backticks round a name that has a dot."
+    )

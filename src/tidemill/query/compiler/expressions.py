@@ -20,10 +20,29 @@ from tidemill.values.json import Json
 Input = Callable[[Frame], object]
 
 OPERATOR_FUNCTIONS = {
-    **{"=": "eq", "<": "lt", "<=": "le", "BETWEEN": "between", "LIKE": "like", "IN": "in", "WITHIN": "within"},
-    **{"+": "add", "-": "sub", "*": "mult", "/": "div", "%": "mod", "^": "power", "NEGATE": "neg"},
-    **{"[]": "element", "[:]": "slice", "[*]": "array_star", ".[]": "field"},
-    **{"NOT": "not", "EXISTS": "exists", "||": "concat", "IS NULL": "is_null", "IS DISTINCT FROM": "is_distinct_from"},
+    "=": "eq",
+    "<": "lt",
+    "<=": "le",
+    "BETWEEN": "between",
+    "LIKE": "like",
+    "IN": "in",
+    "WITHIN": "within",
+    "+": "add",
+    "-": "sub",
+    "*": "mult",
+    "/": "div",
+    "%": "mod",
+    "^": "power",
+    "NEGATE": "neg",
+    "[]": "element",
+    "[:]": "slice",
+    "[*]": "array_star",
+    ".[]": "field",
+    "NOT": "not",
+    "EXISTS": "exists",
+    "||": "concat",
+    "IS NULL": "is_null",
+    "IS DISTINCT FROM": "is_distinct_from",
 }
 _LOGICAL = {"=", "<", "<=", "LIKE", "IN", "NOT", "EXISTS", "IS NULL", "IS MISSING", "IS VALUED"}
 # NaN is the least number, and these spellings keep it so when it stands on the left.
@@ -85,7 +104,9 @@ class Translator:
             case t.Operation("AND" | "OR" as operator, operands):
                 return joined(f" {operator.lower()} ", [self.test(operand) for operand in operands])
             case t.Operation("BETWEEN", (t.Field() as value, low, high)):
-                return self.test(t.operation("AND", t.operation("<=", low, value), t.operation("<=", value, high)))
+                return self.test(
+                    t.operation("AND", t.operation("<=", low, value), t.operation("<=", value, high))
+                )
             case t.Operation(operator) if operator in _LOGICAL:
                 return self.value(condition)
         return call("truth", self.value(condition))
@@ -114,7 +135,10 @@ class Translator:
                 evaluate = self._input(lambda frame: partial(frame.run.host.evaluate, frame.run))
                 return call(evaluate, *map(self.value, arguments))
             case t.UserCall(path, arguments):
-                return call(self._input(lambda frame: frame.run.host.function(path, frame.run)), *map(self.value, arguments))
+                return call(
+                    self._input(lambda frame: frame.run.host.function(path, frame.run)),
+                    *map(self.value, arguments),
+                )
             case t.ArrayOf(elements):
                 return joined(", ", [self.value(element) for element in elements], "[{}]")
             case t.ObjectOf(members):
@@ -142,12 +166,24 @@ class Translator:
             case "+" | "-" | "*", (left, right):
                 b, result = self.temporary(), self.temporary()
                 numbers = f"(type({a} := _0) in NUMBERS) & (type({b} := _1) in NUMBERS)"
-                template = f"{result} if {numbers} and -9e18 < ({result} := {a} {operator} {b}) < 9e18 else _2"
-                return (template, self.value(left), self.value(right), self._call(OPERATOR_FUNCTIONS[operator], a, b))
+                template = (
+                    f"{result} if {numbers} and -9e18 < ({result} := {a} {operator} {b}) < 9e18 else _2"
+                )
+                return (
+                    template,
+                    self.value(left),
+                    self.value(right),
+                    self._call(OPERATOR_FUNCTIONS[operator], a, b),
+                )
             case "AND" | "OR", operands:
                 names = [self.temporary() for _ in operands]
-                decisive, decided, rest = ("is_false", False, "all_of") if operator == "AND" else ("truth", True, "any_of")
-                steps = [(f"{decisive}({name} := _0)", self.value(each)) for name, each in zip(names, operands, strict=True)]
+                decisive, decided, rest = (
+                    ("is_false", False, "all_of") if operator == "AND" else ("truth", True, "any_of")
+                )
+                steps = [
+                    (f"{decisive}({name} := _0)", self.value(each))
+                    for name, each in zip(names, operands, strict=True)
+                ]
                 return (f"{decided} if _0 else _1", joined(" or ", steps), call(rest, *names))
             case "IS MISSING", (operand,):
                 return ("_0 is MISSING", self.value(operand))
@@ -161,7 +197,9 @@ class Translator:
                 template = f"_1({a}) if type({a} := _0) is str else unknown({a})"
                 return (template, self.value(text), self._constant(like_matcher(pattern)))
             case "IN", (element, array) if self._is_steady(array):
-                return call(self._input(lambda frame: support.membership()), self.value(element), self.value(array))
+                return call(
+                    self._input(lambda frame: support.membership()), self.value(element), self.value(array)
+                )
         return self._call(OPERATOR_FUNCTIONS[operator], *map(self.value, operation.operands))
 
     def _is_steady(self, array: t.Expr) -> bool:
@@ -171,12 +209,17 @@ class Translator:
         name, a, b = OPERATOR_FUNCTIONS[operator], self.temporary(), self.temporary()
         source = self.fixed(right) or self.fixed(left)
         if source is None:
-            template = f"{_COMPARISONS[operator].format(a, b)} if type({a} := _0) is type({b} := _1) in PLAIN else _2"
+            native = _COMPARISONS[operator].format(a, b)
+            template = f"{native} if type({a} := _0) is type({b} := _1) in PLAIN else _2"
             return (template, self.value(left), self.value(right), self._call(name, a, b))
         steady = self._input(source)
         kinds = self._input(lambda frame: support.natively_comparable(source(frame)))
         if self.fixed(right):
-            varying, native, general = left, _COMPARISONS[operator].format(a, steady), self._call(name, a, steady)
+            varying, native, general = (
+                left,
+                _COMPARISONS[operator].format(a, steady),
+                self._call(name, a, steady),
+            )
         else:
             varying, general = right, self._call(name, steady, a)
             native = f"{steady} {'==' if operator == '=' else operator} {a}"
@@ -227,7 +270,10 @@ class Translator:
         if isinstance(expression, t.Quantified):
             template = _QUANTIFIERS[expression.quantifier].format(f"_0 {turns}", items=items)
             return (template, self.test(expression.condition))
-        pieces = self.value(expression.value), self.test(expression.condition) if expression.condition else "True"
+        pieces = (
+            self.value(expression.value),
+            self.test(expression.condition) if expression.condition else "True",
+        )
         if expression.name:
             return (f"object_from(((_2, _0) {turns} if _1), False)", *pieces, self.value(expression.name))
         if expression.kind == "FIRST":

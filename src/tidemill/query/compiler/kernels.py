@@ -57,7 +57,9 @@ class Compiler:
         return self._kernel(layout, (expression,), "[_0 for {row} in rows]", lambda to: to.value(expression))
 
     def rows_where(self, layout: Layout, condition: t.Expr) -> Kernel:
-        return self._kernel(layout, (condition,), "[{row} for {row} in rows if _0]", lambda to: to.test(condition))
+        return self._kernel(
+            layout, (condition,), "[{row} for {row} in rows if _0]", lambda to: to.test(condition)
+        )
 
     def positions_where(self, layout: Layout, condition: t.Expr) -> Kernel:
         template = "[position for position, {row} in enumerate(rows) if _0]"
@@ -89,7 +91,11 @@ class Compiler:
         return self._kernel(layout, source, "[_0 for {row} in rows]", lambda to: to.merged(members))
 
     def _kernel(
-        self, layout: Layout, source: tuple[t.Node, ...], template: str, translate: Callable[[Translator], Code]
+        self,
+        layout: Layout,
+        source: tuple[t.Node, ...],
+        template: str,
+        translate: Callable[[Translator], Code],
     ) -> Kernel:
         translator = Translator(layout, self.subquery)
         body = translate(translator)

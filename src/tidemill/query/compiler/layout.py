@@ -16,7 +16,7 @@ Layout: TypeAlias = tuple[Expr, ...]
 
 
 class Fields(Expr, frozen=True):
-    """Some fields of a document, which is far cheaper to read than all of it. They are attributes f0, f1..."""
+    """Some fields of a document, as attributes f0, f1... They are far cheaper to read than all of it."""
 
     variable: Var
     names: tuple[str, ...]

@@ -34,7 +34,9 @@ def _column(page: Page, column: Expr, positions: Sequence[int] | None) -> list[A
         return list(map(meta_of, chosen(page.documents)))
     decode_array = _fields_decoder(column.names) if isinstance(column, Fields) else loads
     if page.all_json:
-        joined = page.body_column.replace(SEPARATOR, b",") if positions is None else b",".join(chosen(page.bodies))
+        joined = (
+            page.body_column.replace(SEPARATOR, b",") if positions is None else b",".join(chosen(page.bodies))
+        )
         try:
             values: list[Any] = decode_array(b"[%b]" % joined)
         except msgspec.ValidationError:
@@ -53,7 +55,9 @@ def _column(page: Page, column: Expr, positions: Sequence[int] | None) -> list[A
 @lru_cache(512)
 def _fields_decoder(names: tuple[str, ...]) -> Callable[[bytes], Any]:
     attributes = {f"f{number}": name for number, name in enumerate(names)}
-    fields = msgspec.defstruct("Fields", [(each, Any, MISSING) for each in attributes], rename=attributes, gc=False)
+    fields = msgspec.defstruct(
+        "Fields", [(each, Any, MISSING) for each in attributes], rename=attributes, gc=False
+    )
     return msgspec.json.Decoder(list[fields]).decode  # type: ignore[valid-type]
 
 

@@ -25,7 +25,7 @@ Kind = Literal["member", "member in any case", "document", "expiration"]
 
 @dataclass(eq=False)
 class Assign(Step):
-    """`places` takes a row with the copy at its end, and gives [owner, step, value] in arrays `depth` deep."""
+    """From a row that ends with the copy, `places` gives [owner, step, value] in arrays `depth` deep."""
 
     kind: Kind
     places: Kernel
@@ -81,7 +81,9 @@ class Draft:
 def edited(rows: Batch, values: list[Json], assignments: list[Assign], frame: Frame) -> list[Draft]:
     drafts = list(map(Draft, values))
     for assign in assignments:
-        found = assign.places.bind(frame)([(*row, draft.value) for row, draft in zip(rows, drafts, strict=True)])
+        found = assign.places.bind(frame)(
+            [(*row, draft.value) for row, draft in zip(rows, drafts, strict=True)]
+        )
         for draft, nested in zip(drafts, found, strict=True):
             places = list(_flattened(nested, assign.depth))
             # Removing from the end first leaves the other positions as they were.

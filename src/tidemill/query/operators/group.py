@@ -78,7 +78,8 @@ class Group(Rows):
 
     def _gathered(self, frame: Frame) -> Iterator[dict[Hashable, Batch]]:
         if self.keys is None:
-            yield from ({(): batch} for batch in self.child.rows(frame))
+            for batch in self.child.rows(frame):
+                yield {(): batch}
             return
         keys = self.keys.bind(frame)
         gathered: defaultdict[Hashable, Batch] = defaultdict(list)

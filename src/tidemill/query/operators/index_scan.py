@@ -38,7 +38,10 @@ class Search(Step):
         return spans(self.bounds, {each.source: each.evaluate(frame) for each in self.values})
 
     def explain(self) -> Json:
-        return {"index": self.index.name, "spans": [" AND ".join(map(show, b.conditions)) for b in self.bounds]}
+        return {
+            "index": self.index.name,
+            "spans": [" AND ".join(map(show, b.conditions)) for b in self.bounds],
+        }
 
 
 @dataclass(eq=False)
@@ -48,7 +51,7 @@ class IndexScan(Access):
     searches: list[Search]
     reverse: bool = False
     limited: bool = False
-    """Whether a LIMIT will stop it early. If not, a search that finds much of the keyspace gives way to a scan."""
+    """Whether a LIMIT will stop it early. If not, a wide search gives way to a scan."""
 
     def is_ready(self, frame: Frame) -> bool:
         return all(search.view(frame.run) for search in self.searches)
@@ -66,7 +69,9 @@ class IndexScan(Access):
         ]
         if not self.limited:
             found = sum(view.estimate(ranges) for _, view, ranges in wanted)
-            if found > BATCH_ROWS and found * FETCH_COST > run.snapshot.reader.count(collection, run.snapshot.now):
+            if found > BATCH_ROWS and found * FETCH_COST > run.snapshot.reader.count(
+                collection, run.snapshot.now
+            ):
                 return Scan(self.keyspace).pages(frames[0], metadata)
         pages = (
             page

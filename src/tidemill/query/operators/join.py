@@ -13,13 +13,13 @@ from itertools import chain, repeat
 from tidemill.query.compiler.kernels import Kernel
 from tidemill.query.compiler.layout import Batch, Layout, Row, blank_row
 from tidemill.query.operators.base import BATCH_ROWS, TABLE_ENTRY_BYTES, Rows, Step, batched
-from tidemill.query.operators.index_scan import IndexScan
-from tidemill.values.json import Json
 from tidemill.query.operators.decoding import decode
+from tidemill.query.operators.index_scan import IndexScan
 from tidemill.query.operators.read import Access, Read, keys_in, warn_of_absent
 from tidemill.query.operators.rows import elements_of
 from tidemill.query.run import Frame
 from tidemill.query.syntax.tree import Expr
+from tidemill.values.json import Json
 
 Matches = Iterator[tuple[Batch, Iterable[Batch]]]
 """Batches from the left, each with the candidates for each of its rows."""
@@ -49,7 +49,10 @@ class Derived(Matcher):
                 value if type(value) is list else [] if self.arrays_only else elements_of(value)
                 for value in expression(batch)
             )
-            yield batch, (list(zip(a, range(len(a)), strict=True) if self.numbered else zip(a)) for a in arrays)
+            yield (
+                batch,
+                (list(zip(a, range(len(a)), strict=True) if self.numbered else zip(a)) for a in arrays),
+            )
 
 
 @dataclass(eq=False)
@@ -65,9 +68,13 @@ class HashTable(Matcher):
         while len(head) <= SMALL_LEFT_ROWS and (batch := next(left, None)) is not None:
             head += batch
         if head:
-            yield from self.match_in(self.right.rows(frame), head, left if len(head) > SMALL_LEFT_ROWS else None, frame)
+            yield from self.match_in(
+                self.right.rows(frame), head, left if len(head) > SMALL_LEFT_ROWS else None, frame
+            )
 
-    def match_in(self, right: Iterable[Batch], head: Batch, rest: Iterator[Batch] | None, frame: Frame) -> Matches:
+    def match_in(
+        self, right: Iterable[Batch], head: Batch, rest: Iterator[Batch] | None, frame: Frame
+    ) -> Matches:
         """When no left rows follow the `head`, the table takes only the keys that it asks for."""
         left_keys, right_keys = self.left_keys.bind(frame), self.right_keys.bind(frame)
         wanted = set(left_keys(head)) if rest is None else None
@@ -126,7 +133,9 @@ class IndexLookup(Matcher):
 
     def match(self, left: Iterator[Batch], frame: Frame) -> Matches:
         values = self.values.bind(frame)
-        for batch in batched(chain.from_iterable(left), frame, BATCH_ROWS if self.table.left_keys.source else 1):
+        for batch in batched(
+            chain.from_iterable(left), frame, BATCH_ROWS if self.table.left_keys.source else 1
+        ):
             frames = [frame.extended(self.captures, each) for each in values(batch)]
             found = self.right.rows_of(self.scan.pages_for(frames, self.right.needs_metadata), frame)
             yield from self.table.match_in(found, batch, None, frame)

@@ -35,10 +35,14 @@ class Access(Step, ABC):
 
     def explain(self) -> Json:
         where = self.keyspace
-        return super().explain() | {"bucket": where.bucket, "scope": where.scope, "keyspace": where.collection}
+        return super().explain() | {
+            "bucket": where.bucket,
+            "scope": where.scope,
+            "keyspace": where.collection,
+        }
 
     def fetch(self, keys: Iterable[str], frame: Frame, *, named: bool) -> Iterator[Page]:
-        """Documents in the order of their keys. Pages grow, so that a LIMIT pays for little more than it takes."""
+        """Documents in the order asked for. Pages grow, so that a LIMIT pays for little more than it takes."""
         remaining, size = iter(keys), FIRST_FETCH
         while wanted := list(islice(remaining, size)):
             size_read = 1
@@ -99,9 +103,13 @@ class KeyRange(Access):
         )
         start = max([*low, *prefixes], default="")
         # No key is longer than this, so it is above every key that has the prefix.
-        stop = min([*(text + "\0" for text in high), *(text + "\U0010ffff" * 256 for text in prefixes)], default=None)
+        stop = min(
+            [*(text + "\0" for text in high), *(text + "\U0010ffff" * 256 for text in prefixes)], default=None
+        )
         snapshot, limit = frame.run.snapshot, FIRST_FETCH
-        while page := snapshot.reader.key_range(self.keyspace.collection_id, snapshot.now, start, stop, limit):
+        while page := snapshot.reader.key_range(
+            self.keyspace.collection_id, snapshot.now, start, stop, limit
+        ):
             yield page
             start, limit = page.keys[-1] + "\0", min(limit * 8, BATCH_ROWS)
 
@@ -128,7 +136,7 @@ class Read(Rows):
         return any(isinstance(column, Meta | Version) for column in self.layout)
 
     def rows_of(self, pages: Iterable[Page], frame: Frame) -> Iterator[Batch]:
-        condition = self.condition and self.condition.bind(frame)
+        condition = self.condition.bind(frame) if self.condition else None
         for page in pages:
             frame.run.check()
             if condition is None:

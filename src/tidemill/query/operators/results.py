@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from tidemill.query.compiler.kernels import Kernel, Scalar
 from tidemill.query.compiler.layout import Batch
 from tidemill.query.errors import Code, QueryError
-from tidemill.query.operators.base import TABLE_ENTRY_BYTES, Results, Rows, Step
 from tidemill.query.functions import functions
+from tidemill.query.operators.base import TABLE_ENTRY_BYTES, Results, Rows, Step
 from tidemill.query.operators.rows import Slice, elements_of
 from tidemill.query.run import Frame, Holding
 from tidemill.query.syntax.tree import Var
@@ -41,10 +41,13 @@ class Projector(Step):
         for text in texts:
             if type(text) is not str and text is not None and text is not MISSING:
                 raise QueryError(Code.EVALUATION, "EXCLUDE takes paths, or strings that list paths.")
-            for path in _LISTED_PATH.findall(text or ""):
+            for path in _LISTED_PATH.findall(text) if type(text) is str else ():
                 before, result = result, remove(result, path)
                 if self.star_only and len(result) == 1 and result == before:
-                    result = {alias: remove(value, path) if type(value) is dict else value for alias, value in result.items()}
+                    result = {
+                        alias: remove(value, path) if type(value) is dict else value
+                        for alias, value in result.items()
+                    }
         return result
 
 

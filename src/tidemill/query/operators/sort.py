@@ -15,7 +15,7 @@ from tidemill.values.collation import MISSING, sort_key
 from tidemill.values.json import Json
 
 SPARE_ROWS = 2000
-"""How many rows beyond twice its LIMIT a sort gathers before it drops those that cannot be among the first."""
+"""How many rows beyond twice its LIMIT a sort gathers before it drops all but the first."""
 
 
 def sort_keys(values: list[Json], term: SortTerm) -> list[Any]:
@@ -28,7 +28,9 @@ def sort_keys(values: list[Json], term: SortTerm) -> list[Any]:
     return [b"\xff" + sort_key(v) if v is None or v is MISSING else sort_key(v) for v in values]
 
 
-def sorted_positions(columns: Sequence[list[Json]], terms: Sequence[SortTerm], first: int | None = None) -> list[int]:
+def sorted_positions(
+    columns: Sequence[list[Json]], terms: Sequence[SortTerm], first: int | None = None
+) -> list[int]:
     """The positions of the rows in order, or of the first ones. There is a column of values for each term."""
     leading = sort_keys(columns[0], terms[0])
     positions = list(range(len(leading)))

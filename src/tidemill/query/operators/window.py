@@ -37,7 +37,9 @@ class Window(Rows):
     def rows(self, frame: Frame) -> Iterator[Batch]:
         partitions: dict[object, Batch] = {}
         keys = self.partition_by.bind(frame)
-        order_by, arguments = ([kernel.bind(frame) for kernel in each] for each in (self.order_by, self.arguments))
+        order_by, arguments = (
+            [kernel.bind(frame) for kernel in each] for each in (self.order_by, self.arguments)
+        )
         distances = self.distances.bind(frame)
 
         def extended(rows: Batch) -> Iterator[tuple[Any, ...]]:
@@ -47,7 +49,9 @@ class Window(Rows):
                 positions = sorted_positions(columns, self.call.over.order)
                 rows, *columns = ([each[position] for position in positions] for each in (rows, *columns))
             values = [argument(rows) for argument in arguments]
-            partition = Partition(self.call, len(rows), columns, values, distances(rows[:1])[0], frame.run.check)
+            partition = Partition(
+                self.call, len(rows), columns, values, distances(rows[:1])[0], frame.run.check
+            )
             return ((*row, value) for row, value in zip(rows, partition.values(), strict=True))
 
         with frame.run.holding() as holding:
@@ -124,7 +128,9 @@ class Partition:
         if bound.direction and bound.distance is None:
             return 0 if bound.direction < 0 else self.size
         if type(distance) not in NUMBERS or not distance >= 0 or (unit != "RANGE" and distance % 1 != 0):
-            raise QueryError(Code.EVALUATION, "A window frame's distance must be a number that is not negative.")
+            raise QueryError(
+                Code.EVALUATION, "A window frame's distance must be a number that is not negative."
+            )
         if unit == "ROWS":
             return row + bound.direction * int(distance) + after
         if unit == "RANGE" and bound.direction:
@@ -163,7 +169,11 @@ class Partition:
             return [extent]
         gap = range(row, row + 1) if exclude == "CURRENT ROW" else self._peers(row)
         own = [range(row, row + 1)] if exclude == "TIES" and row in extent else []
-        return [range(extent.start, min(extent.stop, gap.start)), *own, range(max(extent.start, gap.stop), extent.stop)]
+        return [
+            range(extent.start, min(extent.stop, gap.start)),
+            *own,
+            range(max(extent.start, gap.stop), extent.stop),
+        ]
 
     def _aggregated(self, name: str) -> list[Json]:
         """Rows are visited in the direction in which their frames grow, so that an aggregate can go on."""
@@ -205,24 +215,31 @@ class Partition:
             yield values[counted[place]] if 0 <= place < len(counted) else default
 
     def _nth_values(self) -> Iterator[Json]:
-        """Unless the frame counts ROWS, peers are taken in the order of their values, so that ties decide nothing."""
+        """Unless the frame counts ROWS, peers are taken by value, so that ties decide nothing."""
         values, backwards = self.arguments[0], self.call.name == "last_value" or self.call.from_last
         order = list(range(self.size))
         if self._frame.unit != "ROWS" and self.order_values:
-            order = [row for group in self._groups for row in sorted(group, key=lambda row: sort_key(values[row]))]
+            order = [
+                row for group in self._groups for row in sorted(group, key=lambda row: sort_key(values[row]))
+            ]
         places = {row: place for place, row in enumerate(order)}
         values = [values[row] for row in order]
         counted = self._counted_rows(values)
         for row in range(self.size):
             skip = self._whole_argument(1, row, least=1) - 1 if self.call.name == "nth_value" else 0
-            parts = [range(bisect_left(counted, p.start), bisect_left(counted, p.stop)) for p in self._members(places[row])]
+            parts = [
+                range(bisect_left(counted, p.start), bisect_left(counted, p.stop))
+                for p in self._members(places[row])
+            ]
             inside = chain(*map(reversed, reversed(parts))) if backwards else chain(*parts)
             yield next((values[counted[place]] for place in islice(inside, min(skip, self.size), None)), None)
 
     def _whole_argument(self, number: int, row: int, least: int) -> int:
         value = self.arguments[number][row]
         if type(value) not in NUMBERS or value % 1 != 0 or value < least:
-            raise QueryError(Code.EVALUATION, f"{self.call.name.upper()} needs a whole number from {least} up.")
+            raise QueryError(
+                Code.EVALUATION, f"{self.call.name.upper()} needs a whole number from {least} up."
+            )
         return int(value)
 
 

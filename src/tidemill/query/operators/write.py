@@ -62,7 +62,9 @@ class Insert(Action):
         puts: list[Mutation] = []
         for key, value, options in self.document.bind(frame)(rows):
             if type(key) is not str:
-                raise QueryError(Code.BAD_KEY, f"Cannot INSERT a key of type {type_name(key)}: it must be a string.")
+                raise QueryError(
+                    Code.BAD_KEY, f"Cannot INSERT a key of type {type_name(key)}: it must be a string."
+                )
             put = _put(key, value, _expiration_in(options), frame)
             put.mode = "upsert" if self.upsert else "insert"
             puts.append(put)
@@ -107,7 +109,11 @@ def _expiration_in(options: Json) -> Json:
 def _put(key: str, value: Json, expiration: Json, frame: Frame) -> Put:
     if value is MISSING:
         raise QueryError(Code.INVALID_VALUE, f"The value for key {key!r} is MISSING.")
-    put = Put(key, bytes(value), BINARY, BINARY_FLAGS) if type(value) is Binary else Put(key, encode(value), JSON, JSON_FLAGS)
+    put = (
+        Put(key, bytes(value), BINARY, BINARY_FLAGS)
+        if type(value) is Binary
+        else Put(key, encode(value), JSON, JSON_FLAGS)
+    )
     if expiration is None or expiration is MISSING:
         put.preserve_expiry = frame.run.preserve_expiry
     elif type(expiration) in NUMBERS and 0 <= expiration <= MAX_EXPIRY:
@@ -145,8 +151,12 @@ class Send(Results):
                 if self.is_merge:
                     _refuse_repeats(mutations, touched, action)
                 run.check()
-                outcomes = list(zip(rows, mutations, run.host.write(self.target, mutations, run), strict=True))
-                failures += [_failure(each.key, error) for _, each, error in outcomes if isinstance(error, Exception)]
+                outcomes = list(
+                    zip(rows, mutations, run.host.write(self.target, mutations, run), strict=True)
+                )
+                failures += [
+                    _failure(each.key, error) for _, each, error in outcomes if isinstance(error, Exception)
+                ]
                 done = [(row, outcome) for row, _, outcome in outcomes if isinstance(outcome, Document)]
                 run.mutation_count += len(done)
                 if self.returning and done:
@@ -161,14 +171,22 @@ class Send(Results):
         rows, versions = [row for row, _ in done], [version for _, version in done]
         if self.deleted and versions[0].kind >= DELETED:
             versions = self.deleted.bind(frame)(rows)
-        return [row + columns for row, columns in zip(rows, decode(Page.of(versions), self.written), strict=True)]
+        return [
+            row + columns for row, columns in zip(rows, decode(Page.of(versions), self.written), strict=True)
+        ]
 
 
 def _refuse_repeats(mutations: list[Mutation], touched: set[str], action: Action) -> None:
     for mutation in mutations:
         if mutation.key in touched:
-            code, verb = (Code.MERGE_INSERTED_TWICE, "INSERT") if isinstance(action, Insert) else (Code.MERGE_UPDATED_TWICE, "UPDATE/DELETE")
-            raise QueryError(code, f"Multiple {verb} of the same document (key {mutation.key!r}) in a MERGE statement.")
+            code, verb = (
+                (Code.MERGE_INSERTED_TWICE, "INSERT")
+                if isinstance(action, Insert)
+                else (Code.MERGE_UPDATED_TWICE, "UPDATE/DELETE")
+            )
+            raise QueryError(
+                code, f"Multiple {verb} of the same document (key {mutation.key!r}) in a MERGE statement."
+            )
         touched.add(mutation.key)
 
 
@@ -176,4 +194,6 @@ def _failure(key: str, error: Exception) -> QueryError:
     if type(error) not in _REASONS:
         return QueryError(Code.DML_FAILED, f"DML Error on key {key[:300]!r}: {error}")
     code, words = _REASONS[type(error)]
-    return QueryError(Code.DML_FAILED, f"DML Error, {words}: {error}", {"code": int(code), "message": f"{words}: {key}"})
+    return QueryError(
+        Code.DML_FAILED, f"DML Error, {words}: {error}", {"code": int(code), "message": f"{words}: {key}"}
+    )

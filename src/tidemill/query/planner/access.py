@@ -35,18 +35,29 @@ class AccessPlanner:
 
     def best(self, limited: bool = False) -> Access:
         if self.source.keys:
-            return KeyFetch(self.keyspace, [self.compiler.scalar(self.source.keys)], self.source.validate_keys, not self.is_changed)
+            return KeyFetch(
+                self.keyspace,
+                [self.compiler.scalar(self.source.keys)],
+                self.source.validate_keys,
+                not self.is_changed,
+            )
         if keys := self.named_keys():
             return KeyFetch(self.keyspace, [self.compiler.scalar(each) for each in keys])
         found = self._best_of(self._fits)
         if found and _is_narrow(found):
-            return self._scan([found], limited, limited and is_nearest_last(found, self.source.variable, self.conditions))
+            return self._scan(
+                [found], limited, limited and is_nearest_last(found, self.source.variable, self.conditions)
+            )
         if branches := self._union():
             return self._scan(branches, limited)
         key_range = self._key_range()
         if key_range.prefixes or (key_range.low and key_range.high) or (limited and key_range.low):
             return key_range
-        return self._scan([found], limited) if found and (found.bounds or found.keys.condition) else Scan(self.keyspace)
+        return (
+            self._scan([found], limited)
+            if found and (found.bounds or found.keys.condition)
+            else Scan(self.keyspace)
+        )
 
     def in_order(self, order: tuple[t.SortTerm, ...]) -> Access | None:
         """A way that finds the documents already sorted, unless another is sure to read fewer."""
@@ -83,7 +94,11 @@ class AccessPlanner:
 
     def _key_range(self) -> KeyRange:
         low, high, prefixes = (
-            [self.compiler.scalar(bound) for each in self.conditions for bound in self._key_compared(each, *operators)]
+            [
+                self.compiler.scalar(bound)
+                for each in self.conditions
+                for bound in self._key_compared(each, *operators)
+            ]
             for operators in ((">", ">="), ("<", "<="), ("PREFIX",))
         )
         return KeyRange(self.keyspace, low, high, prefixes)
@@ -93,7 +108,11 @@ class AccessPlanner:
 
     def _fits_for(self, conditions: list[t.Expr]) -> list[Fit]:
         built = ((index, index_keys(index.definition)) for index in self.indexes if not index.deferred)
-        fits = (fit(index, keys, self.source.variable, conditions, self._is_known) for index, keys in built if keys)
+        fits = (
+            fit(index, keys, self.source.variable, conditions, self._is_known)
+            for index, keys in built
+            if keys
+        )
         return [each for each in fits if each]
 
     @cached_property
@@ -111,13 +130,19 @@ class AccessPlanner:
         for condition in self.conditions:
             match condition:
                 case t.Operation("OR", operands) if len(operands) <= MAX_UNION_BRANCHES:
-                    fits = (self._best_of(self._fits_for(self.conditions + t.conjuncts(each))) for each in operands)
+                    fits = (
+                        self._best_of(self._fits_for(self.conditions + t.conjuncts(each)))
+                        for each in operands
+                    )
                     if len(narrow := [each for each in fits if each and _is_narrow(each)]) == len(operands):
                         return narrow
         return []
 
     def _scan(self, fits: list[Fit], limited: bool, reverse: bool = False) -> IndexScan:
-        searches = [Search(f.index, f.keys.has_array, f.bounds, [self.compiler.scalar(each) for each in f.needs]) for f in fits]
+        searches = [
+            Search(f.index, f.keys.has_array, f.bounds, [self.compiler.scalar(each) for each in f.needs])
+            for f in fits
+        ]
         return IndexScan(self.keyspace, searches, reverse, limited)
 
 

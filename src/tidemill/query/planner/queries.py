@@ -35,22 +35,30 @@ class QueryPlanner:
         if isinstance(select.body, t.Block):
             results = self._block(select.body, select.order, wanted)
         else:
-            results = self.select(select.body) if isinstance(select.body, t.Select) else self._set(select.body)
+            results = (
+                self.select(select.body) if isinstance(select.body, t.Select) else self._set(select.body)
+            )
             if select.order:
                 rows = self.sorted(Alias((t.RESULT,), results), select.order, wanted)
-                results = finished.Project(finished.Projector(self.compiler.values(rows.layout, t.RESULT)), rows)
+                results = finished.Project(
+                    finished.Projector(self.compiler.values(rows.layout, t.RESULT)), rows
+                )
             results = finished.LimitResults(wanted, results) if wanted else results
         for term in reversed(select.withs):
             results = finished.With(term.variable, self._with(term), results)
         return results
 
     def slice(self, offset: t.Expr | None, limit: t.Expr | None) -> Slice | None:
-        scalar = self.compiler.scalar
-        return Slice(offset and scalar(offset), limit and scalar(limit)) if offset or limit else None
+        return Slice(self._scalar(offset), self._scalar(limit)) if offset or limit else None
+
+    def _scalar(self, expression: t.Expr | None) -> Scalar | None:
+        return self.compiler.scalar(expression) if expression else None
 
     def filtered(self, rows: Rows, conditions: list[t.Expr]) -> Rows:
         condition = t.conjunction(conditions)
-        return Filter(rows.layout, self.compiler.rows_where(rows.layout, condition), rows) if condition else rows
+        return (
+            Filter(rows.layout, self.compiler.rows_where(rows.layout, condition), rows) if condition else rows
+        )
 
     def extended(self, rows: Rows, column: t.Expr, expression: t.Expr) -> Rows:
         return Let((*rows.layout, column), self.compiler.values(rows.layout, expression), rows)
@@ -97,7 +105,9 @@ class QueryPlanner:
         by = self.compiler.keys(rows.layout, keys) if keys else None
         grouped: Rows = Group((*rows.layout, *calls), by, aggregators, rows)
         match rows, calls:
-            case Read((), Scan(keyspace), None), [t.Aggregate("count", () | (t.Literal(1),), False, None)] if not keys:
+            case Read((), Scan(keyspace), None), [
+                t.Aggregate("count", () | (t.Literal(1),), False, None)
+            ] if not keys:
                 grouped = CountDocuments(grouped.layout, keyspace, grouped)
         for binding in grouping.letting:
             grouped = self.extended(grouped, binding.variable, binding.expression)
@@ -130,9 +140,13 @@ class QueryPlanner:
         if term.step is None:
             return scalar(term.expression)
         cycle = self.compiler.keys((t.RESULT,), term.cycle) if term.cycle else None
-        options = term.options and scalar(term.options)
-        recursion = finished.Recursion(term.variable, scalar(term.expression), scalar(term.step), term.distinct, cycle, options)
-        return Scalar(term.expression, lambda frame: [row for rows in recursion.results(frame) for row in rows])
+        options = self._scalar(term.options)
+        recursion = finished.Recursion(
+            term.variable, scalar(term.expression), scalar(term.step), term.distinct, cycle, options
+        )
+        return Scalar(
+            term.expression, lambda frame: [row for rows in recursion.results(frame) for row in rows]
+        )
 
     def _subquery(self, subquery: t.Subquery) -> Input:
         if subquery not in self.subqueries:

@@ -7,7 +7,7 @@ from itertools import chain
 from tidemill.indexes.index import Index
 from tidemill.query.compiler.layout import key_of
 from tidemill.query.index_keys import DOCUMENT, IndexKeys, Key, Level
-from tidemill.query.ranges import Bounds, Column, Tightness, comparisons, intersection
+from tidemill.query.ranges import Bounds, Column, Tightness, Values, comparisons, intersection
 from tidemill.query.syntax import tree as t
 
 IsKnown = Callable[[t.Expr], bool]
@@ -32,7 +32,9 @@ class Fit:
         return points, last, self.keys.condition is not None
 
 
-def fit(index: Index, keys: IndexKeys, variable: t.Var, conditions: list[t.Expr], is_known: IsKnown) -> Fit | None:
+def fit(
+    index: Index, keys: IndexKeys, variable: t.Var, conditions: list[t.Expr], is_known: IsKnown
+) -> Fit | None:
     """None if a document that meets the conditions might not be in the index."""
     renaming: dict[t.Expr, t.Expr] = {DOCUMENT: variable}
     if not implies(conditions, t.substitute(keys.condition, renaming)):
@@ -97,13 +99,15 @@ def _follows(facts: list[t.Expr], condition: t.Expr) -> bool:
         case t.Operation("OR", operands) if any(implies(facts, operand) for operand in operands):
             return True
         case t.Operation("BETWEEN", (value, low, high)):
-            return implies(facts, t.operation("AND", t.operation("<=", low, value), t.operation("<=", value, high)))
+            return implies(
+                facts, t.operation("AND", t.operation("<=", low, value), t.operation("<=", value, high))
+            )
     for subject in _subjects(condition):
         column = Column(subject)
         allowed = column.exact_bounds(condition)
         known = allowed and column.bounds(facts, lambda value: isinstance(value, t.Literal))
         if allowed and known:
-            values = {each: each.value for each in allowed.needs + known.needs if isinstance(each, t.Literal)}
+            values: Values = {each: each.value for each in allowed.needs + known.needs if isinstance(each, t.Literal)}
             if intersection(known.ranges(values), allowed.ranges(values)) == known.ranges(values):
                 return True
     return False
@@ -137,10 +141,14 @@ def direction(found: Fit, variable: t.Var, order: tuple[t.SortTerm, ...]) -> boo
 
 
 def is_nearest_last(found: Fit, variable: t.Var, conditions: list[t.Expr]) -> bool:
-    """For `low <= x AND x <= high` on an index of `low`: the likeliest match is the last entry that qualifies."""
+    """For `low <= x AND x <= high` on an index of `low`, the likeliest match is the last in range."""
     if len(found.bounds) != 1 or found.bounds[0].tightness != Tightness.OPEN_RANGE or found.keys.has_array:
         return False
     column, point = found.keys.keys[0].columns[0], found.bounds[0].needs[:1]
     sides = [side for each in conditions for value in point for side in comparisons(value, each)]
-    own = [operator for operator, other in sides if other == t.substitute(column.expression, {DOCUMENT: variable})]
+    own = [
+        operator
+        for operator, other in sides
+        if other == t.substitute(column.expression, {DOCUMENT: variable})
+    ]
     return len(sides) > len(own) == 1 and (">" in own[0]) != column.descending

@@ -34,7 +34,7 @@ class Queries(Protocol):
 
 @dataclass
 class SourcePlanner:
-    """`users` are the clauses that will read the rows. `changed` is a variable whose documents get written."""
+    """`users` are the clauses that will read the rows. The documents in `changed` will be written."""
 
     queries: Queries
     block: t.Block
@@ -56,7 +56,7 @@ class SourcePlanner:
             *((join.on, join.source.variable if join.kind == "NEST" else None) for join in block.joins),
         )
         self._waiting = t.conjuncts(block.where)
-        self._unbound = {each.variable for each in (*sources, *block.let)}
+        self._unbound = {each.variable for each in sources} | {each.variable for each in block.let}
         rows = self._first(block.source, order, wanted) if block.source else OneRow()
         for join in block.joins:
             rows = self._join(rows, join)
@@ -69,7 +69,9 @@ class SourcePlanner:
         """Takes the conditions that can be tried once this variable has its value."""
         self._unbound.discard(variable)
         self._bound.add(variable)
-        ready = [each for each in self._waiting if not t.variables(each) & self._unbound and not is_volatile(each)]
+        ready = [
+            each for each in self._waiting if not t.variables(each) & self._unbound and not is_volatile(each)
+        ]
         self._waiting = [each for each in self._waiting if each not in ready]
         return ready
 
@@ -104,19 +106,38 @@ class SourcePlanner:
         own, others = _equalities(conditions, source.variable, outer)
         if not own:
             return read
-        compiler, everything = self.queries.compiler, [each for each in conditions if not t.variables(each) & outer]
+        compiler, everything = (
+            self.queries.compiler,
+            [each for each in conditions if not t.variables(each) & outer],
+        )
         recheck = compiler.rows_where(read.layout, t.Operation("AND", tuple(conditions)))
         whole = self._read(source, read.access, everything)
-        return Remembered(read.layout, read, whole, compiler.keys(read.layout, own), compiler.keys((), others, True), recheck)
+        return Remembered(
+            read.layout,
+            read,
+            whole,
+            compiler.keys(read.layout, own),
+            compiler.keys((), others, True),
+            recheck,
+        )
 
     def _paths(self, source: t.Source, conditions: list[t.Expr]) -> AccessPlanner:
         keyspace = source.expression
         assert isinstance(keyspace, t.Stored)
-        return AccessPlanner(self.queries.compiler, source, keyspace, self.queries.indexes_of(keyspace), conditions, source.variable == self.changed)
+        return AccessPlanner(
+            self.queries.compiler,
+            source,
+            keyspace,
+            self.queries.indexes_of(keyspace),
+            conditions,
+            source.variable == self.changed,
+        )
 
     def _layout(self, source: t.Source) -> Layout:
         variable = source.variable
-        return document_layout(variable, *self.users) + ((Version(variable),) if variable == self.changed else ())
+        return document_layout(variable, *self.users) + (
+            (Version(variable),) if variable == self.changed else ()
+        )
 
     def _read(self, source: t.Source, access: Access, conditions: list[t.Expr]) -> Read:
         layout, condition, compiler = self._layout(source), t.conjunction(conditions), self.queries.compiler
@@ -142,10 +163,14 @@ class SourcePlanner:
             after, conditions = [], conditions + after
         matcher, right, remaining = self._matcher(left.layout, join, conditions, earlier)
         condition = t.conjunction(remaining)
-        kernel = condition and self.queries.compiler.rows_where(left.layout + right, condition)
+        kernel = self.queries.compiler.rows_where(left.layout + right, condition) if condition else None
         if join.kind == "NEST":
-            return self.queries.filtered(joins.Nest((*left.layout, variable), join.outer, kernel, left, matcher), after)
-        return self.queries.filtered(joins.Join(left.layout + right, join.outer, kernel, left, matcher), after)
+            return self.queries.filtered(
+                joins.Nest((*left.layout, variable), join.outer, kernel, left, matcher), after
+            )
+        return self.queries.filtered(
+            joins.Join(left.layout + right, join.outer, kernel, left, matcher), after
+        )
 
     def _matcher(
         self, left: Layout, join: t.Join, conditions: list[t.Expr], earlier: set[t.Var]
@@ -159,22 +184,40 @@ class SourcePlanner:
             derived = joins.Derived(compiler.values(left, source.expression), join.kind == "UNNEST", numbered)
             return derived, (variable, position) if numbered else (variable,), conditions
         if isinstance(keyspace, t.Stored) and source.keys and t.variables(source.keys) & earlier:
-            layout, keys = self._layout(source), compiler.values(left, source.keys)
-            return joins.KeyLookup(layout, keys, Scan(keyspace), source.validate_keys, True), layout, conditions
+            layout, given = self._layout(source), compiler.values(left, source.keys)
+            return (
+                joins.KeyLookup(layout, given, Scan(keyspace), source.validate_keys, True),
+                layout,
+                conditions,
+            )
         steady = [each for each in conditions if not is_volatile(each)]
         local = [each for each in steady if not t.variables(each) & earlier]
         is_stored = isinstance(keyspace, t.Stored)
-        right = self._read(source, self._paths(source, local).best(), local) if is_stored else self._values(source, local)
+        right = (
+            self._read(source, self._paths(source, local).best(), local)
+            if is_stored
+            else self._values(source, local)
+        )
         own, others = _equalities(steady, variable, earlier)
-        table = joins.HashTable(compiler.keys(left, others, probing=True), compiler.keys(right.layout, own), right)
+        table = joins.HashTable(
+            compiler.keys(left, others, probing=True), compiler.keys(right.layout, own), right
+        )
         remaining = [each for each in conditions if each not in local]
         if not isinstance(right, Read) or not is_stored or source.keys:
             return table, right.layout, remaining
         paths = self._paths(source, steady)
         if (keys := paths.named_keys()) and t.variables(*keys) & earlier:
-            flat = keys[0] if len(keys) == 1 else t.Call("array_flatten", (t.ArrayOf(tuple(keys)), t.Literal(1)))
-            fetch = joins.KeyLookup(right.layout, compiler.values(left, flat), Scan(paths.keyspace), False, False)
-            return joins.Adaptive(fetch.access, FETCH_COST if own else 0, fetch, table), right.layout, conditions
+            flat = (
+                keys[0] if len(keys) == 1 else t.Call("array_flatten", (t.ArrayOf(tuple(keys)), t.Literal(1)))
+            )
+            fetch = joins.KeyLookup(
+                right.layout, compiler.values(left, flat), Scan(paths.keyspace), False, False
+            )
+            return (
+                joins.Adaptive(fetch.access, FETCH_COST if own else 0, fetch, table),
+                right.layout,
+                conditions,
+            )
         if access := paths.driven_by(earlier):
             captures = tuple({reference: 1 for reference, owner in t.references(*steady) if owner in earlier})
             values = compiler.values(left, t.ArrayOf(captures))
@@ -183,7 +226,9 @@ class SourcePlanner:
         return table, right.layout, remaining
 
 
-def _equalities(conditions: list[t.Expr], variable: t.Var, others: set[t.Var]) -> tuple[list[t.Expr], list[t.Expr]]:
+def _equalities(
+    conditions: list[t.Expr], variable: t.Var, others: set[t.Var]
+) -> tuple[list[t.Expr], list[t.Expr]]:
     """The two sides of each `=` that has this variable on one side only, and the others on the other only."""
     own, theirs = [], []
     for condition in conditions:

@@ -2,7 +2,7 @@
 
 from tidemill.query.compiler.layout import Layout, Version, document_layout
 from tidemill.query.errors import Code, QueryError
-from tidemill.query.operators import write
+from tidemill.query.operators.write import Action, Delete, Insert, Send, Update, Values
 from tidemill.query.operators.base import Results, Rows
 from tidemill.query.operators.edit import Assign, Kind
 from tidemill.query.operators.rows import Alias, Limit
@@ -33,19 +33,24 @@ class Planner(QueryPlanner):
         returning = t.substitute(statement.returning, {statement.target.variable: _WRITTEN})
         written = document_layout(_WRITTEN, returning)
         deleted = self.compiler.values(rows.layout, version) if version in rows.layout else None
-        projector = returning and self.projector(rows.layout + written, returning)
-        return write.Send(target, actions, isinstance(statement, s.Merge), written, deleted, projector, rows)
+        projector = self.projector(rows.layout + written, returning) if returning else None
+        return Send(target, actions, isinstance(statement, s.Merge), written, deleted, projector, rows)
 
-    def _insert(self, insert: s.Insert) -> tuple[Rows, list[write.Action]]:
+    def _insert(self, insert: s.Insert) -> tuple[Rows, list[Action]]:
         rows: Rows
         if insert.select:
-            rows, document = Alias((t.RESULT,), self.select(insert.select)), _parts(insert.documents[0], t.RESULT)
+            rows, document = (
+                Alias((t.RESULT,), self.select(insert.select)),
+                _parts(insert.documents[0], t.RESULT),
+            )
         else:
-            documents = [tuple(map(self.compiler.scalar, _parts(each, _NOTHING))) for each in insert.documents]
-            rows, document = write.Values(_DOCUMENT_PARTS, documents), _DOCUMENT_PARTS
-        return rows, [write.Insert(self.compiler.values(rows.layout, t.ArrayOf(document)), insert.upsert)]
+            documents = [
+                tuple(map(self.compiler.scalar, _parts(each, _NOTHING))) for each in insert.documents
+            ]
+            rows, document = Values(_DOCUMENT_PARTS, documents), _DOCUMENT_PARTS
+        return rows, [Insert(self.compiler.values(rows.layout, t.ArrayOf(document)), insert.upsert)]
 
-    def _change(self, change: s.Change) -> tuple[Rows, list[write.Action]]:
+    def _change(self, change: s.Change) -> tuple[Rows, list[Action]]:
         target, wanted = change.target.variable, self.slice(change.offset, change.limit)
         block = t.Block(_NO_PROJECTION, change.target, (), change.let, change.where)
         users = (change.assignments, target if change.assignments else None)
@@ -53,8 +58,8 @@ class Planner(QueryPlanner):
         rows = Limit(rows.layout, wanted, rows) if wanted else rows
         return rows, [self._alter(rows.layout, target, change.assignments)]
 
-    def _merge(self, merge: s.Merge) -> tuple[Rows, list[write.Action]]:
-        """A left join of the source with the target. Each row takes the first action whose condition holds."""
+    def _merge(self, merge: s.Merge) -> tuple[Rows, list[Action]]:
+        """A left join of source and target. Each row takes the first action whose condition holds."""
         target = merge.target.variable
         join = t.Join("JOIN", merge.target, any(action.document for action in merge.actions), merge.on)
         block = t.Block(_NO_PROJECTION, merge.source, (join,), merge.let)
@@ -70,34 +75,44 @@ class Planner(QueryPlanner):
         if wanted := self.slice(None, merge.limit):
             rows = Limit(rows.layout, wanted, rows)
         return rows, [
-            write.Insert(self.compiler.values(rows.layout, t.ArrayOf(_parts(action.document, merge.source.variable))))
+            Insert(
+                self.compiler.values(rows.layout, t.ArrayOf(_parts(action.document, merge.source.variable)))
+            )
             if action.document
             else self._alter(rows.layout, target, action.assignments)
             for action in merge.actions
         ]
 
-    def _alter(self, layout: Layout, target: t.Var, assignments: tuple[s.Assignment, ...]) -> write.Action:
+    def _alter(self, layout: Layout, target: t.Var, assignments: tuple[s.Assignment, ...]) -> Action:
         version = self.compiler.values(layout, Version(target))
         if not assignments:
-            return write.Delete(version)
+            return Delete(version)
         assigns = [self._assign((*layout, _COPY), target, each) for each in assignments]
-        return write.Update(version, self.compiler.values(layout, target), assigns)
+        return Update(version, self.compiler.values(layout, target), assigns)
 
     def _assign(self, layout: Layout, target: t.Var, assignment: s.Assignment) -> Assign:
         """Each loop variable gets a twin, which walks the copy in step with it."""
         loops = [loop for dimension in assignment.loops for loop in dimension]
         twins = {loop.variable: t.Var(loop.variable.name, _COPY.serial) for loop in loops}
-        in_copy: dict[t.Expr, t.Expr] = {t.Meta(target): t.Meta(target), target: _COPY, **twins}
+        in_copy: dict[t.Expr, t.Expr] = {t.Meta(target): t.Meta(target), target: _COPY}
+        in_copy.update(twins.items())
         kind, owner, step = _place(assignment, target)
         places: t.Expr = t.ArrayOf((t.substitute(owner, in_copy), step, assignment.value or _NOTHING))
         condition = assignment.condition
         for dimension in reversed(assignment.loops):
             doubled = (
-                t.Loop(twins[loop.variable], t.substitute(loop.collection, in_copy), loop.position and _UNUSED, loop.within)
+                t.Loop(
+                    twins[loop.variable],
+                    t.substitute(loop.collection, in_copy),
+                    loop.position and _UNUSED,
+                    loop.within,
+                )
                 for loop in dimension
             )
             places, condition = t.Comprehension("ARRAY", places, (*dimension, *doubled), condition), None
-        return Assign(kind, self.compiler.values(layout, places), len(assignment.loops), assignment.value is None)
+        return Assign(
+            kind, self.compiler.values(layout, places), len(assignment.loops), assignment.value is None
+        )
 
 
 def _place(assignment: s.Assignment, target: t.Var) -> tuple[Kind, t.Expr, t.Expr]:
@@ -123,7 +138,9 @@ def _place(assignment: s.Assignment, target: t.Var) -> tuple[Kind, t.Expr, t.Exp
 def _starts_in(path: t.Expr, target: t.Var, assignment: s.Assignment) -> bool:
     while isinstance(path, t.Field | t.Operation):
         path = path.base if isinstance(path, t.Field) else path.operands[0]
-    return path == target or any(path == loop.variable for dimension in assignment.loops for loop in dimension)
+    return path == target or any(
+        path == loop.variable for dimension in assignment.loops for loop in dimension
+    )
 
 
 def _parts(document: s.NewDocument, row: t.Expr) -> tuple[t.Expr, ...]:

@@ -53,7 +53,8 @@ class ExpressionResolver(ABC):
     def parts(self, node: T, scope: Scope) -> T:
         """Resolve the expressions below a node, or in a tuple."""
         return t.map_children(
-            node, lambda part: self.resolve(part, scope) if isinstance(part, t.Expr) else self.parts(part, scope)
+            node,
+            lambda part: self.resolve(part, scope) if isinstance(part, t.Expr) else self.parts(part, scope),
         )
 
     def optional(self, expression: t.Expr | None, scope: Scope) -> t.Expr | None:
@@ -65,7 +66,9 @@ class ExpressionResolver(ABC):
                 return expression
             case t.Identifier(name) if name in scope.meanings:
                 if scope.meanings[name] is OUT_OF_REACH:
-                    raise invalid(f"A subquery cannot use {name}, which is an aggregate: define it in LETTING.")
+                    raise invalid(
+                        f"A subquery cannot use {name}, which is an aggregate: define it in LETTING."
+                    )
                 return scope.meanings[name]
             case t.Identifier(name, ignore_case):
                 owner = _default(scope, f"field '{name}'")
@@ -78,7 +81,9 @@ class ExpressionResolver(ABC):
                 return self._call(expression, scope)
             case t.UserCall(path, arguments):
                 if (full_name := self.names.function(path)) is None:
-                    raise invalid(f"Invalid function {'.'.join(filter(None, path))}: there is none by that name.")
+                    raise invalid(
+                        f"Invalid function {'.'.join(filter(None, path))}: there is none by that name."
+                    )
                 return t.UserCall(full_name, self.parts(arguments, scope))
             case t.Aggregate():
                 return self._aggregate(expression, scope)
@@ -86,7 +91,9 @@ class ExpressionResolver(ABC):
                 loops, inner = self.loops(expression.loops, scope)
                 return structs.replace(self.parts(structs.replace(expression, loops=()), inner), loops=loops)
             case t.Operation("EXISTS", (t.Subquery(select),)) if select.limit is None:
-                return t.operation("EXISTS", self.subquery(structs.replace(select, limit=t.Literal(1)), scope))
+                return t.operation(
+                    "EXISTS", self.subquery(structs.replace(select, limit=t.Literal(1)), scope)
+                )
             case t.Subquery(select):
                 return self.subquery(select, scope)
         return self.parts(expression, scope)
@@ -123,7 +130,9 @@ class ExpressionResolver(ABC):
         if name in ("meta", "unnest_position"):
             _check_count(name, call.arguments, int(name != "meta"), 1)
             subject = self.resolve(call.arguments[0], scope) if call.arguments else _default(scope, "META()")
-            if not isinstance(subject, t.Var) or subject not in (self.documents if name == "meta" else self.unnested):
+            if not isinstance(subject, t.Var) or subject not in (
+                self.documents if name == "meta" else self.unnested
+            ):
                 return t.Literal(MISSING)
             return t.Meta(subject) if name == "meta" else t.Field(t.Meta(subject), "position")
         if name == "evaluate":
@@ -165,7 +174,12 @@ def complete_window(window: t.Window, named: dict[str, t.Window]) -> t.Window:
             raise invalid(f"A window that builds on {window.base} cannot replace its clauses.")
         window = t.Window(None, base.partition, window.order or base.order, window.frame or base.frame)
     frame = window.frame
-    if frame and frame.unit == "RANGE" and (frame.start.distance or frame.end.distance) and len(window.order) != 1:
+    if (
+        frame
+        and frame.unit == "RANGE"
+        and (frame.start.distance or frame.end.distance)
+        and len(window.order) != 1
+    ):
         raise invalid("A RANGE frame with a distance needs exactly one ORDER BY term.")
     return window
 

@@ -47,4 +47,6 @@ def check_grouping(block: t.Block, order: tuple[t.SortTerm, ...], row: set[t.Var
 
 
 def _not_grouped(expression: t.Node) -> QueryError:
-    return QueryError(Code.NOT_GROUPED, f"Expression {show(expression)} must depend only on group keys or aggregates.")
+    return QueryError(
+        Code.NOT_GROUPED, f"Expression {show(expression)} must depend only on group keys or aggregates."
+    )

@@ -40,14 +40,20 @@ class QueryResolver(ExpressionResolver):
     def _with(self, term: t.With, scope: Scope) -> t.With:
         variable = self.fresh(term.variable.name)
         match term.expression:
-            case t.Subquery(t.Select(t.SetOperation("UNION", distinct, anchor, step)) as whole) if term.recursive:
-                repeated = self.subquery(structs.replace(whole, body=step), scope.with_variable(variable.name, variable))
+            case t.Subquery(t.Select(t.SetOperation("UNION", distinct, anchor, step)) as whole) if (
+                term.recursive
+            ):
+                repeated = self.subquery(
+                    structs.replace(whole, body=step), scope.with_variable(variable.name, variable)
+                )
                 if variable in t.variables(repeated):
                     if whole.order or whole.limit or whole.offset:
                         raise invalid("A recursive WITH cannot have ORDER BY, LIMIT or OFFSET.")
                     first = self.subquery(structs.replace(whole, body=anchor), scope)
                     cycle = self.parts(term.cycle, Scope(default=t.RESULT))
-                    return t.With(variable, first, True, repeated, distinct, cycle, self.optional(term.options, scope))
+                    return t.With(
+                        variable, first, True, repeated, distinct, cycle, self.optional(term.options, scope)
+                    )
         return t.With(variable, self.resolve(term.expression, scope))
 
     def _block(
@@ -85,7 +91,9 @@ class QueryResolver(ExpressionResolver):
         resolved = []
         for join in joins:
             if join.kind == "UNNEST":
-                source = t.Source(self.resolve(join.source.expression, scope), self.fresh(join.source.variable.name))
+                source = t.Source(
+                    self.resolve(join.source.expression, scope), self.fresh(join.source.variable.name)
+                )
                 self.unnested.add(source.variable)
             else:
                 source = self.source(join.source, scope)
@@ -110,7 +118,9 @@ class QueryResolver(ExpressionResolver):
                 self._named_after_keyspace.add(variable)
         if source.keys and not isinstance(expression, t.Stored):
             raise invalid(f"USE KEYS and ON KEYS need a keyspace, and {variable.name} is not one.")
-        return structs.replace(source, expression=expression, variable=variable, keys=self.optional(source.keys, scope))
+        return structs.replace(
+            source, expression=expression, variable=variable, keys=self.optional(source.keys, scope)
+        )
 
     def keyspace_in(self, parameter: t.Parameter) -> t.Keyspace:
         text = self.names.parameter(parameter.name)
@@ -154,16 +164,22 @@ class QueryResolver(ExpressionResolver):
         _refuse_duplicates([each.name for each in (*taken, *(b.variable for b in bindings))], "variable")
         resolved = []
         for binding in bindings:
-            resolved.append(t.Binding(self.fresh(binding.variable.name), self.resolve(binding.expression, scope)))
+            resolved.append(
+                t.Binding(self.fresh(binding.variable.name), self.resolve(binding.expression, scope))
+            )
             scope = scope.with_variable(binding.variable.name, resolved[-1].variable)
         return tuple(resolved), scope
 
-    def _grouping(self, grouping: t.Grouping | None, scope: Scope, row: list[t.Var]) -> tuple[t.Grouping | None, Scope]:
+    def _grouping(
+        self, grouping: t.Grouping | None, scope: Scope, row: list[t.Var]
+    ) -> tuple[t.Grouping | None, Scope]:
         grouped = replace(scope, aggregate_scope=scope)
         if grouping is None:
             return None, grouped
         keys = self.parts(grouping.keys, scope)
-        grouped = grouped.with_aliases({key.alias: key.expression for key in keys if key.alias and key.expression})
+        grouped = grouped.with_aliases(
+            {key.alias: key.expression for key in keys if key.alias and key.expression}
+        )
         members: tuple[t.Binding, ...] = ()
         if grouping.group_as:
             variable = self.fresh(grouping.group_as.name)
@@ -183,7 +199,10 @@ class QueryResolver(ExpressionResolver):
                 name = None if term.star else term.alias or t.implied_name(term.expression) or next(unnamed)
                 terms.append(t.ResultTerm(self.resolve(term.expression, scope), name, term.star))
         _refuse_duplicates([term.alias for term in terms if term.alias], "result alias", Code.SYNTAX)
-        exclude = (t.Literal(show(each)) if _is_path(each) else self.resolve(each, scope) for each in projection.exclude)
+        exclude = (
+            t.Literal(show(each)) if _is_path(each) else self.resolve(each, scope)
+            for each in projection.exclude
+        )
         return t.Projection(tuple(terms), projection.raw, projection.distinct, tuple(exclude))
 
 
@@ -201,7 +220,9 @@ def result_scope(select: t.Select, scope: Scope) -> Scope:
     """The scope of an ORDER BY that sees finished rows. A RAW row goes by the name of its term."""
     body = t.first_block(select)
     first = body.projection.terms[0]
-    name = first.alias or t.implied_name(first.expression) if body.projection.raw and first.expression else None
+    name = (
+        first.alias or t.implied_name(first.expression) if body.projection.raw and first.expression else None
+    )
     return scope.with_variable(name or "", t.RESULT).with_default(t.RESULT)
 
 

@@ -7,7 +7,6 @@ from tidemill.query.resolver.grouping import aggregates_in
 from tidemill.query.syntax.tree import Expr, Keyspace, Stored, Var, Window
 from tidemill.values.json import Json
 
-
 OUT_OF_REACH = Expr()
 
 

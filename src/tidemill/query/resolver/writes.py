@@ -12,7 +12,9 @@ from tidemill.query.syntax import tree as t
 class Resolver(QueryResolver):
     def write(self, statement: s.Write) -> s.Write:
         if isinstance(parameter := statement.target.expression, t.Parameter):
-            statement = replace(statement, target=replace(statement.target, expression=self.keyspace_in(parameter)))
+            statement = replace(
+                statement, target=replace(statement.target, expression=self.keyspace_in(parameter))
+            )
         resolved: s.Write
         if isinstance(statement, s.Insert):
             resolved = self._insert(statement)
@@ -36,8 +38,12 @@ class Resolver(QueryResolver):
     def _insert(self, insert: s.Insert) -> s.Insert:
         target, scope = self._target(insert.target)
         select = insert.select and self.select(insert.select, Scope())
-        documents = self.parts(insert.documents, result_scope(insert.select, Scope()) if insert.select else Scope())
-        return s.Insert(target, self._returning(insert, scope, target.variable), insert.upsert, documents, select)
+        documents = self.parts(
+            insert.documents, result_scope(insert.select, Scope()) if insert.select else Scope()
+        )
+        return s.Insert(
+            target, self._returning(insert, scope, target.variable), insert.upsert, documents, select
+        )
 
     def _change(self, change: s.Change) -> s.Change:
         target, scope = self._target(change.target)
@@ -53,7 +59,9 @@ class Resolver(QueryResolver):
         )
 
     def _merge(self, merge: s.Merge) -> s.Merge:
-        source, (join,), scope = self.from_clause(merge.source, (t.Join("JOIN", merge.target, on=merge.on),), Scope())
+        source, (join,), scope = self.from_clause(
+            merge.source, (t.Join("JOIN", merge.target, on=merge.on),), Scope()
+        )
         assert source
         target = join.source
         let, scope = self.bindings(merge.let, scope, [source.variable, target.variable])
@@ -61,7 +69,9 @@ class Resolver(QueryResolver):
         actions = tuple(
             self.parts(action, unmatched)
             if action.document
-            else s.MergeAction(self.optional(action.where, matched), self._assignments(action.assignments, matched))
+            else s.MergeAction(
+                self.optional(action.where, matched), self._assignments(action.assignments, matched)
+            )
             for action in merge.actions
         )
         returning = self._returning(merge, matched, source.variable, target.variable)

@@ -6,13 +6,13 @@ from tidemill.query.syntax.expression_parser import SET_OPERATORS, ExpressionPar
 from tidemill.query.syntax.tree import (
     Binding,
     Block,
+    Call,
     Expr,
     Field,
     Grouping,
+    Identifier,
     Join,
     Keyspace,
-    Call,
-    Identifier,
     Projection,
     ResultTerm,
     Select,
@@ -167,7 +167,12 @@ class SelectParser(ExpressionParser):
         validate = bool(self.accept("VALIDATE"))
         keys = self.expression()
         if self.accept("FOR"):
-            return Join(kind, source, outer, operation("=", keys, Field(Call("meta", (Identifier(self.name()),)), "id")))
+            return Join(
+                kind,
+                source,
+                outer,
+                operation("=", keys, Field(Call("meta", (Identifier(self.name()),)), "id")),
+            )
         return Join(kind, replace(source, keys=keys, validate_keys=validate), outer)
 
     def accept_key_words(self) -> bool:

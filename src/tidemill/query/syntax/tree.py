@@ -392,7 +392,11 @@ def conjunction(conditions: list[Expr]) -> Expr | None:
 def first_block(select: Select) -> Block:
     """The block that gives a query's results their names."""
     body = select.body
-    return body if isinstance(body, Block) else first_block(body.left if isinstance(body, SetOperation) else body)
+    return (
+        body
+        if isinstance(body, Block)
+        else first_block(body.left if isinstance(body, SetOperation) else body)
+    )
 
 
 def implied_name(expression: Expr) -> str | None:
