@@ -203,7 +203,7 @@ class Execution:
         }
 
     def _wait(self, work: Coroutine[Any, Any, T], *, stoppable: bool = False) -> T:
-        """Have the event loop do something. A commit is waited for to its end, so that its outcome is known."""
+        """Have the event loop do something. A commit is not `stoppable`: its outcome must be known."""
         future = asyncio.run_coroutine_threadsafe(work, self._loop)
         try:
             while stoppable and not concurrent.futures.wait([future], _STOP_POLL_SECONDS).done:

@@ -27,6 +27,7 @@ Matches = Iterator[tuple[Batch, Iterable[Batch]]]
 SMALL_LEFT_ROWS = 20_000
 """How many left rows a hash join reads ahead, in the hope that they are all."""
 _DERIVED_AT_ONCE = 64
+_ALWAYS_AFFORDABLE = 2000
 
 
 class Matcher(Step, ABC):
@@ -155,7 +156,7 @@ class Adaptive(Matcher):
     then: Matcher
 
     def match(self, left: Iterator[Batch], frame: Frame) -> Matches:
-        budget = frame.run.snapshot.size_estimate(self.access.keyspace.collection_id) + self.lookup_cost
+        budget = frame.run.snapshot.size_estimate(self.access.keyspace.collection_id) + _ALWAYS_AFFORDABLE
         if self.access.is_ready(frame):
             for batch in left:
                 budget -= len(batch) * self.lookup_cost

@@ -42,7 +42,7 @@ class Access(Step, ABC):
         }
 
     def fetch(self, keys: Iterable[str], frame: Frame, *, named: bool) -> Iterator[Page]:
-        """Documents in the order asked for. Pages grow, so that a LIMIT pays for little more than it takes."""
+        """Documents in the order asked for. Pages start small, for the sake of a LIMIT."""
         remaining, size = iter(keys), FIRST_FETCH
         while wanted := list(islice(remaining, size)):
             size_read = 1

@@ -11,7 +11,7 @@ from tidemill.documents import errors
 from tidemill.documents.mutations import Mutation, Put, Remove
 from tidemill.documents.rules import BINARY_FLAGS, JSON_FLAGS, MAX_EXPIRY, absolute_expiry
 from tidemill.query.compiler.kernels import Kernel, Scalar
-from tidemill.query.compiler.layout import Batch, Layout
+from tidemill.query.compiler.layout import Batch, Layout, blank_row
 from tidemill.query.compiler.support import NUMBERS
 from tidemill.query.errors import Code, QueryError, unsupported
 from tidemill.query.functions.encoding import encode
@@ -21,7 +21,7 @@ from tidemill.query.operators.edit import Assign, edited
 from tidemill.query.operators.results import Projector
 from tidemill.query.run import Frame
 from tidemill.query.syntax.tree import Stored
-from tidemill.store import BINARY, DELETED, JSON, Document, Page
+from tidemill.store import BINARY, JSON, Document, Page
 from tidemill.values.collation import MISSING, Binary, type_name
 from tidemill.values.json import Json
 
@@ -127,14 +127,13 @@ def _put(key: str, value: Json, expiration: Json, frame: Frame) -> Put:
 class Send(Results):
     """Applies an action to each row. With several, the row's last column is the number of its action.
 
-    For RETURNING, the `written` columns are added to the row, or for a deletion taken from `deleted`.
+    For RETURNING, the `written` columns are added to the row. An inserted document comes alone.
     """
 
     target: Stored
     actions: list[Action]
     is_merge: bool
     written: Layout
-    deleted: Kernel | None
     returning: Projector | None
     child: Rows
 
@@ -160,17 +159,19 @@ class Send(Results):
                 done = [(row, outcome) for row, _, outcome in outcomes if isinstance(outcome, Document)]
                 run.mutation_count += len(done)
                 if self.returning and done:
-                    yield from self.returning.apply([self._returned(done, frame)], frame)
+                    yield from self.returning.apply([self._returned(done, action, frame)], frame)
             if len(failures) >= MAX_ERRORS:
                 break
         if failures:
             failures[0].others = failures[1:MAX_ERRORS]
             raise failures[0]
 
-    def _returned(self, done: list[tuple[tuple[Json, ...], Document]], frame: Frame) -> Batch:
+    def _returned(self, done: list[tuple[tuple[Json, ...], Document]], action: Action, frame: Frame) -> Batch:
         rows, versions = [row for row, _ in done], [version for _, version in done]
-        if self.deleted and versions[0].kind >= DELETED:
-            versions = self.deleted.bind(frame)(rows)
+        if isinstance(action, Delete):
+            versions = action.version.bind(frame)(rows)
+        elif isinstance(action, Insert):
+            rows = [blank_row(self.child.layout)] * len(rows)
         return [
             row + columns for row, columns in zip(rows, decode(Page.of(versions), self.written), strict=True)
         ]

@@ -107,7 +107,9 @@ def _follows(facts: list[t.Expr], condition: t.Expr) -> bool:
         allowed = column.exact_bounds(condition)
         known = allowed and column.bounds(facts, lambda value: isinstance(value, t.Literal))
         if allowed and known:
-            values: Values = {each: each.value for each in allowed.needs + known.needs if isinstance(each, t.Literal)}
+            values: Values = {
+                each: each.value for each in allowed.needs + known.needs if isinstance(each, t.Literal)
+            }
             if intersection(known.ranges(values), allowed.ranges(values)) == known.ranges(values):
                 return True
     return False

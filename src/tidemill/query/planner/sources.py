@@ -1,8 +1,10 @@
-"""Plans FROM, LET and WHERE. Joins run in the order written, and each condition as early as it can."""
+"""Plans FROM, LET and WHERE. Joins mostly run as written, and each condition as early as it can."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
+
+from msgspec.structs import replace
 
 from tidemill.indexes.index import Index
 from tidemill.query.compiler.kernels import Compiler
@@ -47,7 +49,7 @@ class SourcePlanner:
 
     def plan(self, order: tuple[t.SortTerm, ...] = (), wanted: Slice | None = None) -> Rows:
         """The order and the slice are only what would help. `is_sorted` tells whether the order was met."""
-        block = self.block
+        block = self.block = self._better_way_round(self.block)
         sources = [each for each in (block.source, *(join.source for join in block.joins)) if each]
         self.users += (
             block.where,
@@ -64,6 +66,40 @@ class SourcePlanner:
             rows = self.queries.extended(rows, binding.variable, binding.expression)
             rows = self.queries.filtered(rows, self._bind(binding.variable))
         return self.queries.filtered(rows, self._waiting)
+
+    def _better_way_round(self, block: t.Block) -> t.Block:
+        """Start from the second term, if the first would be scanned and can be looked up from there."""
+        first, join = block.source, next(iter(block.joins), None)
+        if not (
+            first
+            and join
+            and join.kind == "JOIN"
+            and not join.outer
+            and isinstance(first.expression, t.Stored)
+        ):
+            return block
+        second = join.source
+        if first.keys or first.variable in t.variables(second.expression, second.keys):
+            return block
+        later = {each.source.variable for each in block.joins[1:]} | {each.variable for each in block.let}
+        both = [
+            each for each in t.conjuncts(join.on) + t.conjuncts(block.where) if not t.variables(each) & later
+        ]
+
+        def is_scanned(source: t.Source, other: t.Source) -> bool:
+            alone = [each for each in both if other.variable not in t.variables(each)]
+            return isinstance(source.expression, t.Stored) and isinstance(
+                self._paths(source, alone).best(), Scan
+            )
+
+        paths = self._paths(first, both)
+        if (
+            is_scanned(first, second)
+            and not is_scanned(second, first)
+            and (paths.named_keys() or paths.driven_by({second.variable}))
+        ):
+            return replace(block, source=second, joins=(replace(join, source=first), *block.joins[1:]))
+        return block
 
     def _bind(self, variable: t.Var) -> list[t.Expr]:
         """Takes the conditions that can be tried once this variable has its value."""

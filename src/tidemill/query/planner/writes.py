@@ -2,10 +2,10 @@
 
 from tidemill.query.compiler.layout import Layout, Version, document_layout
 from tidemill.query.errors import Code, QueryError
-from tidemill.query.operators.write import Action, Delete, Insert, Send, Update, Values
 from tidemill.query.operators.base import Results, Rows
 from tidemill.query.operators.edit import Assign, Kind
 from tidemill.query.operators.rows import Alias, Limit
+from tidemill.query.operators.write import Action, Delete, Insert, Send, Update, Values
 from tidemill.query.planner.queries import QueryPlanner
 from tidemill.query.planner.sources import SourcePlanner
 from tidemill.query.syntax import statements as s
@@ -28,13 +28,12 @@ class Planner(QueryPlanner):
         else:
             assert isinstance(statement, s.Merge)
             rows, actions = self._merge(statement)
-        target, version = statement.target.expression, Version(statement.target.variable)
+        target = statement.target.expression
         assert isinstance(target, t.Stored)
         returning = t.substitute(statement.returning, {statement.target.variable: _WRITTEN})
         written = document_layout(_WRITTEN, returning)
-        deleted = self.compiler.values(rows.layout, version) if version in rows.layout else None
         projector = self.projector(rows.layout + written, returning) if returning else None
-        return Send(target, actions, isinstance(statement, s.Merge), written, deleted, projector, rows)
+        return Send(target, actions, isinstance(statement, s.Merge), written, projector, rows)
 
     def _insert(self, insert: s.Insert) -> tuple[Rows, list[Action]]:
         rows: Rows
