@@ -75,7 +75,7 @@ def from_fields(line: int, key: str | None, fields: dict[str, Raw]) -> Record:
     return Record(line, key, body, extras.expiry, extras.flags, extras.xattrs, binary)
 
 
-def _guard(text: str) -> str:
+def guard(text: str) -> str:
     return "'" + text if _needs_guard(text) else text
 
 
@@ -91,7 +91,7 @@ def write_csv(json_lines: Callable[[], Iterable[bytes]], output: TextIO) -> None
     """Writes the lines of a JSON export as CSV. They are read twice, first to learn the columns."""
     fields = dict.fromkeys(name for line in json_lines() for name in split_object(line))
     names = [KEY_FIELD, *(name for name in fields if name not in (KEY_FIELD, EXTRAS_FIELD)), EXTRAS_FIELD]
-    csv.writer(output).writerow(map(_guard, names))
+    csv.writer(output).writerow(map(guard, names))
     csv.DictWriter(output, names).writerows(map(_to_cells, json_lines()))
 
 
@@ -99,12 +99,12 @@ def _to_cells(json_line: bytes) -> dict[str, str]:
     """The CSV cells, by column, for one line of a JSON export."""
     fields = split_object(json_line)
     extras = _decode_extras(fields.pop(EXTRAS_FIELD, b"{}"))
-    cells = {KEY_FIELD: _guard(loads(fields.pop(KEY_FIELD)))}
+    cells = {KEY_FIELD: guard(loads(fields.pop(KEY_FIELD)))}
     for name, raw in fields.items():
         value = bytes(raw).decode()
         if value.startswith('"'):
             text = loads(value)
-            value = _guard(text)
+            value = guard(text)
             if not text or JSON.fits(value):
                 extras.text.append(name)
         cells[name] = value
