@@ -16,6 +16,7 @@ from tidemill.api.couchbase.documents import DocumentApi
 from tidemill.api.couchbase.imports import ImportApi
 from tidemill.api.couchbase.nodes import NodeApi
 from tidemill.api.couchbase.views import ViewApi
+from tidemill.api.couchbase.query import query_service
 from tidemill.api.kv.connection import KvService
 from tidemill.api.web import application
 from tidemill.auth.users import Users
@@ -24,6 +25,9 @@ from tidemill.documents.sweeper import Sweeper
 from tidemill.ports import Ports
 from tidemill.store.opening import open_store
 from tidemill.views import Views
+from tidemill.query.engine import Engine
+from tidemill.store import Clock
+from tidemill.store.sqlite import SqliteStore
 
 SHUTDOWN_GRACE_SECONDS = 2
 
@@ -68,6 +72,14 @@ async def serve(options: Options) -> AsyncIterator[Server]:
         # Each of these has a port of its own, and is also served under /_p/NAME/ on the management port.
         services: dict[str, tuple[int, Callable[[], web.Application]]] = {}
         services["views"] = (ports.views, view_api.application)
+        engine = await Engine.open(database)
+        await parts.enter_async_context(_running(engine.indexes.run()))
+        parts.push_async_callback(engine.close)
+
+        # Each of these has a port of its own, and is also served under /_p/NAME/ on the management port.
+        services: dict[str, tuple[int, Callable[[], web.Application]]] = {
+            "query": (ports.query, lambda: query_service(users, engine)),
+        }
 
         admin = application(users, management.error_reply)
         admin.add_routes(management.ManagementApi(database, ports).routes())
