@@ -12,7 +12,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tidemill.documents.catalog import Keyspace
+from tidemill.documents.catalog import Bucket, Keyspace
 from tidemill.documents.database import Database
 from tidemill.documents.errors import Locked
 from tidemill.documents.mutations import Put
@@ -169,6 +169,27 @@ async def test_definitions_locks_and_cas_hold_across_nodes(join):
     await one.lock(collection, "k", 30)
     with pytest.raises(Locked):
         await other.mutate_one(collection, Put("k", b"3"))
+
+
+async def test_a_change_of_definitions_starts_from_current_mirrors(join):
+    catalogs = [(await Database.open(await join())).catalog for _ in range(3)]
+
+    def add(catalog, name):
+        def change(buckets, _):
+            assert buckets.keys() == catalog.buckets.keys()
+            buckets[name] = Bucket(name, "", {})
+
+        return catalog.buckets.update(change)
+
+    await asyncio.gather(*(add(catalogs[n % 3], f"b{n}") for n in range(30)))
+    assert [len(catalog.buckets) for catalog in catalogs] == [30] * 3
+
+
+async def test_a_node_keeps_the_time_of_the_database(join, monkeypatch):
+    true_time = time.time
+    monkeypatch.setattr(time, "time", lambda: true_time() - 3600)
+    store = await join()
+    assert abs(store.clock.now() - true_time()) < 60
 
 
 async def test_a_dropped_collection_is_deleted_in_the_background(join, postgres_url, monkeypatch):

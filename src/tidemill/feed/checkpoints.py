@@ -4,7 +4,7 @@ The space `checkpoints` maps a follower's name, a zero byte, a collection and a 
 """
 
 import struct
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -29,12 +29,17 @@ def heads(reader: Reader, collections: Iterable[int]) -> dict[Lane, int]:
     }
 
 
-def slowest(reader: Reader) -> dict[Lane, int]:
-    """The lowest checkpoint on each lane that has a follower, running or not."""
-    lowest: dict[Lane, int] = {}
+def everyone(reader: Reader) -> Iterator[tuple[str, Lane, int]]:
+    """Every checkpoint of every follower, running or not."""
     for key, value in reader.entries(SPACE):
-        lane = Lane(*_LANE.unpack(key[-_LANE.size :]))
-        lowest[lane] = min(int(value), lowest.get(lane, int(value)))
+        yield key[: -_LANE.size - 1].decode(), Lane(*_LANE.unpack(key[-_LANE.size :])), int(value)
+
+
+def slowest(reader: Reader) -> dict[Lane, int]:
+    """The lowest checkpoint on each lane that has a follower."""
+    lowest: dict[Lane, int] = {}
+    for _, lane, seq in everyone(reader):
+        lowest[lane] = min(seq, lowest.get(lane, seq))
     return lowest
 
 

@@ -13,17 +13,22 @@ class Clock:
     def __init__(self) -> None:
         self.offset = 0.0
         self.last_cas = 0
+        self._correction = 0.0
         self._cas_lock = threading.Lock()
         self._waiting: set[asyncio.Event] = set()
 
     def now(self) -> float:
         """Unix time in seconds."""
-        return time.time() + self.offset
+        return time.time() + self._correction + self.offset
 
     def advance(self, seconds: float) -> None:
         self.offset += seconds
         for event in self._waiting:
             event.set()
+
+    def align(self, told: float, asked_at: float) -> None:
+        """Agree with another clock, which told its time between the system time `asked_at` and now."""
+        self._correction = min(max(self._correction, told - time.time()), told - asked_at)
 
     async def wait(self, event: asyncio.Event, until: float | None = None) -> None:
         """Wait for the event or the moment. This can return early, so the caller looks again."""

@@ -63,7 +63,7 @@ class Claims:
     documents: Mapping[int, Iterable[str] | None] = field(default_factory=dict)
     # Names that guard entries: transactions that share a name run one after the other.
     names: Collection[str] = ()
-    # It runs with no other beside it, and returns once every node has mirrored what it defined.
+    # It runs with no other beside it and this node's mirrors current, and returns once all nodes' are.
     exclusive: bool = False
     # It commits only if this node still has the lease.
     lease: Lease | None = None

@@ -2,7 +2,7 @@
 
 There is no leader. Every node works out the same quotas from the `nodes` table, gives up what it holds
 beyond its own, and takes free leases up to it. Each step is one statement that commits by itself, so a
-node that freezes here holds no lock. All times are the database's.
+node that freezes here holds no lock. All nodes keep the database's time.
 """
 
 import asyncio
@@ -15,8 +15,8 @@ from typing import Any
 
 import psycopg
 
-from tidemill.store.interface import StoreUnavailable
-from tidemill.store.leases import Lease, Leases, Node
+from tidemill.store.interface import Store, StoreUnavailable
+from tidemill.store.leases import Lease, Node
 from tidemill.store.postgres.connections import SESSION, reason
 
 log = logging.getLogger(__name__)
@@ -58,17 +58,18 @@ class Membership:
         self,
         node: str,
         conninfo: str,
-        leases: Leases,
+        store: Store,
         mirror: Callable[[], Awaitable[None]],
         tell_others: Callable[[], None],
     ) -> None:
         self.wake = asyncio.Event()
         self.alone = False
         self._id, self._host, self._port = node, socket.gethostname(), 0
-        self._conninfo, self._leases, self._mirror, self._tell_others = conninfo, leases, mirror, tell_others
+        self._leases, self._clock = store.leases, store.clock
+        self._conninfo, self._mirror, self._tell_others = conninfo, mirror, tell_others
         self._connection: psycopg.AsyncConnection[Any] | None = None
         self._connected_at = 0.0
-        self._definitions = -1  # the version that is mirrored
+        self.definitions = -1  # the version that is mirrored
         self._giving_up: dict[int, float] = {}  # by partition: until when its work is waited for
         self._trusted_until = 0.0
         self._renewed = asyncio.Event()
@@ -91,11 +92,16 @@ class Membership:
 
     async def in_touch(self) -> None:
         """Hold a request back while this node may have missed a change of definitions."""
+        if time.monotonic() >= self._trusted_until:
+            await self.next_beat()
+
+    async def next_beat(self) -> None:
+        if not self._trouble:
+            self.wake.set()
+        self._renewed.clear()
         try:
-            if time.monotonic() >= self._trusted_until:
-                async with asyncio.timeout(PATIENCE_SECONDS):
-                    self._renewed.clear()
-                    await self._renewed.wait()
+            async with asyncio.timeout(PATIENCE_SECONDS):
+                await self._renewed.wait()
         except TimeoutError:
             raise StoreUnavailable(f"PostgreSQL is unreachable: {self._trouble or 'no answer'}") from None
 
@@ -108,10 +114,12 @@ class Membership:
         started = time.monotonic()
         await self._heartbeat()
         # In this order, whoever changes definitions either waits for this node or is seen by it.
-        [(version,)] = await self._rows("SELECT definitions FROM store")
-        if version != self._definitions:
+        asked_at = time.time()
+        [(version, now)] = await self._rows("SELECT definitions, extract(epoch FROM now())::float FROM store")
+        self._clock.align(now, asked_at)
+        if version != self.definitions:
             await self._mirror()
-            self._definitions = version
+            self.definitions = version
             await self._heartbeat()
         await self._balance()
         if self._trouble:
@@ -162,7 +170,7 @@ class Membership:
             await connection.close()
 
     async def _heartbeat(self) -> None:
-        await self._rows(_HEARTBEAT, self._id, self._host, self._port, self._definitions)
+        await self._rows(_HEARTBEAT, self._id, self._host, self._port, self.definitions)
 
     async def _balance(self) -> None:
         alive = dict(await self._rows(f"SELECT id, {_ALIVE} FROM nodes"))

@@ -4,7 +4,8 @@ import asyncio
 import secrets
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
+from functools import partial
 from typing import Self, TypeVar
 
 import psycopg
@@ -18,7 +19,7 @@ from tidemill.store.postgres.membership import Membership, application_name
 from tidemill.store.postgres.notices import MEMBERSHIP, Notices
 from tidemill.store.postgres.reading import PostgresReader
 from tidemill.store.postgres.writer import Writer
-from tidemill.store.postgres.writing import PostgresTransaction
+from tidemill.store.postgres.writing import MirrorsBehind, PostgresTransaction
 
 T = TypeVar("T")
 
@@ -44,9 +45,10 @@ class PostgresStore(Store):
         self._foreground = ThreadPoolExecutor(WRITER_THREADS, "tidemill-write")
         self._background = ThreadPoolExecutor(WRITER_THREADS, "tidemill-write-behind")
         self._writer = Writer(self, self._writing, self._committed)
-        self._membership = Membership(node, conninfo, self.leases, self._mirror, self._tell_of_membership)
+        self._membership = Membership(node, conninfo, self, self._mirror, self._tell_of_membership)
         self._notices = Notices(node, conninfo, self._membership, self._announce_or_all)
         self._tasks: list[asyncio.Task[None]] = []
+        self._defining = asyncio.Lock()
         self._closing = False
 
     @classmethod
@@ -102,10 +104,17 @@ class PostgresStore(Store):
 
     async def _transact(self, claims: Claims, work: Callable[[Transaction], T], background: bool) -> T:
         await self._membership.in_touch()
-        if self._closing:
-            raise StoreUnavailable("The server is shutting down")
         threads = self._background if background else self._foreground
-        result, transaction = await self._loop.run_in_executor(threads, self._writer.run, claims, work)
+        async with self._defining if claims.exclusive else nullcontext():
+            while True:
+                if self._closing:
+                    raise StoreUnavailable("The server is shutting down")
+                run = partial(self._writer.run, claims, work, self._membership.definitions)
+                try:
+                    result, transaction = await self._loop.run_in_executor(threads, run)
+                    break
+                except MirrorsBehind:
+                    await self._membership.next_beat()
         if transaction.defines:
             await self._membership.spread()
         return result

@@ -45,12 +45,14 @@ class Writer:
         self._store, self._pool, self._committed = store, pool, committed
         self._receipts = _Receipts()
 
-    def run(self, claims: Claims, work: Callable[[Transaction], T]) -> tuple[T, PostgresTransaction]:
+    def run(
+        self, claims: Claims, work: Callable[[Transaction], T], mirrored: int
+    ) -> tuple[T, PostgresTransaction]:
         self._receipts.serial += 1
         opening = [
             f"BEGIN; SET LOCAL idle_in_transaction_session_timeout = '{STALLED_SECONDS}s'",
             self._receipts.upsert(self._receipts.serial, "excluded.serial"),
-            *locking(self._store, claims),
+            *locking(self._store, claims, mirrored),
         ]
         failure = None
         with self._pool.begin("; ".join(opening)) as opened:

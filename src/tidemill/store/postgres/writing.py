@@ -56,7 +56,11 @@ ON CONFLICT (space, key, partition) DO UPDATE SET value = excluded.value
 _decode_xattrs = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 
 
-def locking(store: Store, claims: Claims) -> list[str]:
+class MirrorsBehind(Exception):
+    """An exclusive transaction did not start, as its work may rely on definitions held in memory."""
+
+
+def locking(store: Store, claims: Claims, mirrored: int) -> list[str]:
     """The statements that take the claims. A PostgresTransaction starts from their results."""
     statements = [f"LOCK gate IN {'EXCLUSIVE' if claims.exclusive else 'ROW SHARE'} MODE"]
     for name in sorted({zlib.crc32(name.encode()) % GUARDS for name in claims.names}):
@@ -69,7 +73,11 @@ def locking(store: Store, claims: Claims) -> list[str]:
         statements += (_lock_head(collection, partition) for partition in partitions)
     if claims.lease is not None:
         partition, epoch = claims.lease
-        statements.append(f"SELECT epoch = {epoch:d} AS stands FROM leases WHERE partition = {partition:d}")
+        statements.append(
+            f"SELECT 'moved' FROM leases WHERE partition = {partition:d} AND epoch <> {epoch:d}"
+        )
+    if claims.exclusive:
+        statements.append(f"SELECT 'behind' FROM store WHERE definitions <> {mirrored:d}")
     return statements
 
 
@@ -204,7 +212,9 @@ class PostgresTransaction(PostgresReader, Transaction):
                     self._present.add(collection)
                     # However the nodes' clocks differ, a key's next CAS is higher than its last.
                     self._store.clock.pass_cas(cas)
-                case (False,):
+                case ("behind",):
+                    raise MirrorsBehind
+                case ("moved",):
                     raise LeaseLost("Another node has taken over the partition")
             if not cursor.nextset():
                 return
