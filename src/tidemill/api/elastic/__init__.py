@@ -1,0 +1,1 @@
+"""The API of Elasticsearch: documents, indices, pipelines, enrichment and filtering queries."""

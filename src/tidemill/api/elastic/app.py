@@ -1,0 +1,55 @@
+"""The routes, put together."""
+
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+
+from aiohttp import web
+
+from tidemill.api.elastic.by_query import ByQueryRoutes
+from tidemill.api.elastic.documents import DocumentRoutes
+from tidemill.api.elastic.indices import IndexRoutes
+from tidemill.api.elastic.node import NodeRoutes
+from tidemill.api.elastic.pipelines import PipelineRoutes
+from tidemill.api.elastic.protocol import error_reply
+from tidemill.api.elastic.search.routes import SearchRoutes
+from tidemill.api.elastic.search.scrolls import Scrolls
+from tidemill.api.elastic.search.selection import Selector
+from tidemill.api.elastic.tasks import Tasks
+from tidemill.api.web import application
+from tidemill.auth.users import Users
+from tidemill.ingest.service import Ingest
+from tidemill.query.engine import Engine
+
+
+@asynccontextmanager
+async def elastic_api(
+    users: Users, ingest: Ingest, engine: Engine
+) -> AsyncIterator[Callable[[], web.Application]]:
+    """Gives a function that builds the application. All that it builds share their tasks and scrolls."""
+    tasks, scrolls, selector = Tasks(), Scrolls(), Selector(ingest.store, engine)
+    table = [
+        *NodeRoutes(ingest, tasks.node).routes(),
+        *tasks.routes(),
+        *PipelineRoutes(ingest, tasks).routes(),
+        *SearchRoutes(ingest.directory, selector, scrolls).routes(),
+        *ByQueryRoutes(ingest, selector, tasks).routes(),
+        *DocumentRoutes(ingest).routes(),
+        *IndexRoutes(ingest.directory).routes(),
+    ]
+
+    def build() -> web.Application:
+        app = application(users, error_reply)
+        app.add_routes(table)
+        app.on_response_prepare.append(_name_product)
+        return app
+
+    try:
+        yield build
+    finally:
+        await tasks.close()
+        await selector.close()
+        scrolls.close()
+
+
+async def _name_product(request: web.Request, response: web.StreamResponse) -> None:
+    response.headers["X-Elastic-Product"] = "Elasticsearch"  # the official clients refuse to work without it

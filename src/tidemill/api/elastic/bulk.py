@@ -1,0 +1,75 @@
+"""The body of a bulk request: lines that each name an action, most of them followed by a document."""
+
+import msgspec
+
+from tidemill.ingest.errors import IllegalArgumentError
+from tidemill.ingest.refusals import invalid_request
+from tidemill.ingest.wildcards import SourceFilter, source_filter
+from tidemill.ingest.writes.model import Action, Condition, Write
+from tidemill.ingest.writes.update_request import UpdateRequest
+from tidemill.values.json import Json
+
+
+class _Target(msgspec.Struct, forbid_unknown_fields=True, gc=False):
+    index: str | None = msgspec.field(default=None, name="_index")
+    id: str | int | None = msgspec.field(default=None, name="_id")
+    source: Json = msgspec.field(default=None, name="_source")
+    pipeline: str | None = None
+    routing: str | int | None = None
+    if_seq_no: int | None = None
+    if_primary_term: int | None = None
+    version: int | None = None
+    version_type: str | None = None
+    retry_on_conflict: int = 0
+
+
+_decode_action = msgspec.json.Decoder(dict[Action, _Target], strict=False).decode
+_NO_CONDITION = Condition()
+
+
+def parse_bulk(body: bytes, defaults: Write) -> tuple[list[Write], dict[int, SourceFilter]]:
+    """The writes, and by position the updates that want their result sent back. Any fault refuses all."""
+    if not body.endswith(b"\n"):
+        raise IllegalArgumentError("The bulk request must be terminated by a newline [\\n]")
+    lines = iter(body.split(b"\n")[:-1])
+    writes: list[Write] = []
+    echoes: dict[int, SourceFilter] = {}
+    previous, write, target = None, defaults, _Target()
+    for line in lines:
+        if line == previous:  # as it is whenever ids are generated
+            write = Write(
+                write.action, write.index, write.id, b"", write.pipeline, write.routing, write.condition
+            )
+        elif not line.strip():
+            continue
+        else:
+            write, target = _parse_action(line, defaults, len(writes) + 1)
+            previous = line
+        if write.action != "delete":
+            if (document := next(lines, None)) is None:
+                raise IllegalArgumentError(f"the last action, number [{len(writes) + 1}], has no document")
+            write.body = document
+            if write.action == "update":
+                option = UpdateRequest.parse(document).source_option
+                if echo := source_filter(option if target.source is None else target.source):
+                    echoes[len(writes)] = echo
+        writes.append(write)
+    return writes, echoes
+
+
+def _parse_action(line: bytes, defaults: Write, number: int) -> tuple[Write, _Target]:
+    try:
+        [(action, target)] = _decode_action(line).items()
+    except (ValueError, msgspec.DecodeError) as error:
+        fault = error if isinstance(error, msgspec.DecodeError) else "it must be one action, in UTF-8"
+        raise IllegalArgumentError(f"Malformed action/metadata line of item [{number}]: {fault}") from None
+    write = Write(action, target.index or defaults.index, None if target.id is None else str(target.id))
+    write.pipeline = target.pipeline or defaults.pipeline
+    write.routing = defaults.routing if target.routing is None else str(target.routing)
+    condition = Condition(target.if_seq_no, target.if_primary_term, target.version, target.version_type)
+    if condition != _NO_CONDITION:
+        write.condition = condition
+    if not write.index:
+        raise invalid_request("index is missing")
+    write.validate()
+    return write, target

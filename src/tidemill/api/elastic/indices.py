@@ -1,0 +1,142 @@
+"""Routes for indices, their settings and mappings, and their templates."""
+
+from functools import partial
+
+from aiohttp import web
+
+from tidemill.api.elastic.protocol import ACKNOWLEDGED, INDEX, INDEX_PARAMETERS, Call, Reply, routes
+from tidemill.ingest.errors import IllegalArgumentError, ResourceNotFoundError
+from tidemill.ingest.index_names import resolve_index_name
+from tidemill.ingest.indices import mappings, settings
+from tidemill.ingest.indices.directory import Directory, Index
+from tidemill.ingest.indices.templates import Kind, Shape, Template
+from tidemill.ingest.refusals import invalid_request, members, no_index
+from tidemill.ingest.wildcards import matches, matching
+from tidemill.values.json import Json
+
+# The APIs' own names start with an underscore, and a wrong method on one must not be taken for an index.
+_BARE_INDEX = "/{index:[^_/][^/]*|_all}"
+_NAME = "/{name:[^/]+}"
+
+
+def chosen_indices(directory: Directory, call: Call) -> list[Index]:
+    patterns = call.index_patterns()
+    found = directory.expand(patterns, call.principal, ignore_missing=call.flag("ignore_unavailable"))
+    if not found and not call.flag("allow_no_indices", True):
+        raise no_index(",".join(patterns))
+    return found
+
+
+def shards(count: int) -> dict[str, int]:
+    return {"total": count, "successful": count, "skipped": 0, "failed": 0}
+
+
+class IndexRoutes:
+    def __init__(self, directory: Directory) -> None:
+        self._directory = directory
+
+    def routes(self) -> list[web.RouteDef]:
+        reading = f"{INDEX_PARAMETERS} flat_settings local"
+        setting_paths = ["/_settings", f"{INDEX}/_settings"]
+        refresh_paths = [f"{index}/{name}" for index in ("", INDEX) for name in ("_refresh", "_flush")]
+        table = [
+            *routes("PUT", INDEX, self.create, manage=True),
+            *routes("DELETE", _BARE_INDEX, self.delete, INDEX_PARAMETERS, manage=True),
+            *routes("GET", _BARE_INDEX, self.describe, reading),
+            *routes("HEAD", _BARE_INDEX, self.exists, reading),
+            *routes("GET", [*setting_paths, f"{INDEX}/_settings{_NAME}"], self.get_settings, reading),
+            *routes("PUT", setting_paths, self.put_settings, INDEX_PARAMETERS, manage=True),
+            *routes("GET", ["/_mapping", f"{INDEX}/_mapping"], self.get_mapping, reading),
+            *routes("PUT POST", f"{INDEX}/_mapping", self.put_mapping, INDEX_PARAMETERS, manage=True),
+            *routes("GET POST", refresh_paths, self.refresh, INDEX_PARAMETERS),
+        ]
+        for kind in self._directory.templates.registries:
+            one = f"/_{kind}{_NAME}"
+            table += routes("PUT POST", one, partial(self.put_template, kind), "create cause", manage=True)
+            table += routes(
+                "GET HEAD", [f"/_{kind}", one], partial(self.get_templates, kind), "local", manage=True
+            )
+            table += routes("DELETE", one, partial(self.delete_template, kind), manage=True)
+        return table
+
+    async def create(self, call: Call) -> Json:
+        shape = Shape.parse(await call.json(required=False))
+        index = await self._directory.create(resolve_index_name(call.path["index"]), shape)
+        return {"acknowledged": True, "shards_acknowledged": True, "index": index.name}
+
+    async def delete(self, call: Call) -> Json:
+        if any("*" in pattern or pattern == "_all" for pattern in call.index_patterns()):
+            raise IllegalArgumentError("Wildcard expressions or all indices are not allowed")
+        for index in chosen_indices(self._directory, call):
+            await self._directory.drop(index)
+        return ACKNOWLEDGED
+
+    async def exists(self, call: Call) -> Reply:
+        return Reply(200 if chosen_indices(self._directory, call) else 404, {})
+
+    async def describe(self, call: Call) -> Json:
+        return {
+            index.name: {"aliases": {}, "mappings": index.shape.mapping, "settings": _shown(index, call)}
+            for index in chosen_indices(self._directory, call)
+        }
+
+    async def get_settings(self, call: Call) -> Json:
+        return {
+            index.name: {"settings": _shown(index, call)} for index in chosen_indices(self._directory, call)
+        }
+
+    async def put_settings(self, call: Call) -> Json:
+        body = members(await call.json(), "settings")
+        changes = settings.flattened(body["settings"] if body.keys() == {"settings"} else body)
+        if not changes:
+            raise invalid_request("no settings to update")
+        for index in chosen_indices(self._directory, call):
+            await self._directory.change_settings(index, changes)
+        return ACKNOWLEDGED
+
+    async def get_mapping(self, call: Call) -> Json:
+        return {
+            index.name: {"mappings": index.shape.mapping} for index in chosen_indices(self._directory, call)
+        }
+
+    async def put_mapping(self, call: Call) -> Json:
+        mapping = mappings.normalized(await call.json())
+        for index in chosen_indices(self._directory, call):
+            await self._directory.extend_mapping(index, mapping)
+        return ACKNOWLEDGED
+
+    async def refresh(self, call: Call) -> Json:
+        """There is nothing to do: an acknowledged write is on disk, and queries see it."""
+        return {"_shards": shards(len(chosen_indices(self._directory, call)))}
+
+    async def put_template(self, kind: Kind, call: Call) -> Json:
+        await self._directory.templates.put(
+            kind, call.path["name"], await call.json(), create=call.flag("create")
+        )
+        return ACKNOWLEDGED
+
+    async def get_templates(self, kind: Kind, call: Call) -> Reply:
+        templates, pattern = self._directory.templates.registries[kind], call.path.get("name", "*")
+        found = [
+            {"name": name, kind: _template_json(templates[name])} for name in matching(templates, pattern)
+        ]
+        if not found and "*" not in pattern:
+            raise ResourceNotFoundError(f"{kind.replace('_', ' ')} matching [{pattern}] not found")
+        return Reply(200 if found or "name" not in call.path else 404, {f"{kind}s": found})
+
+    async def delete_template(self, kind: Kind, call: Call) -> Json:
+        await self._directory.templates.remove(kind, call.path["name"])
+        return ACKNOWLEDGED
+
+
+def _shown(index: Index, call: Call) -> Json:
+    usual = {"number_of_shards": "1", "number_of_replicas": "0", "provided_name": index.name}
+    everything = {f"index.{name}": value for name, value in usual.items()} | index.shape.settings
+    wanted = call.path.get("name", "*").split(",")
+    flat = {name: value for name, value in everything.items() if matches(name, wanted)}
+    return flat if call.flag("flat_settings") else settings.nested(flat)
+
+
+def _template_json(template: Template) -> Json:
+    parts = {"settings": settings.nested(template.shape.settings), "mappings": template.shape.mapping}
+    return template.body | {"template": {name: part for name, part in parts.items() if part}}

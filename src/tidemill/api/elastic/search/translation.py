@@ -1,0 +1,327 @@
+"""From the query language to a condition in the SQL++ tree.
+
+A query on a field tests the values that Elasticsearch would have indexed, which a function works out from
+the document. Beside that test stands a looser one on the plain field, for which the planner can use an index.
+"""
+
+import re
+from collections.abc import Callable
+from functools import partial
+
+from tidemill.api.elastic.search.dates import date_bound
+from tidemill.api.elastic.search.fields import DOCUMENT, Field, words
+from tidemill.ingest.errors import IngestError
+from tidemill.ingest.indices import field_types
+from tidemill.ingest.indices.directory import Index
+from tidemill.ingest.indices.field_types import DATE_UNIT_NANOS, FRACTIONS, INTEGERS, KEYWORDS, TEXTS
+from tidemill.ingest.java.time import now
+from tidemill.ingest.refusals import flag, members, unsupported
+from tidemill.ingest.wildcards import matches
+from tidemill.query.functions.patterns import like_matcher
+from tidemill.query.syntax import tree as t
+from tidemill.query.syntax.tree import Expr, Literal, operation
+from tidemill.values.json import Json
+
+MAX_NESTING = 30
+MAX_CLAUSES = 1024
+MAX_TERMS = 65_536
+MAX_INDEX_RANGES = 32
+
+KEY = t.Field(t.Call("meta", (DOCUMENT,)), "id")
+TRUE, FALSE = Literal(True), Literal(False)
+
+_VALUE = t.Identifier("value")
+_BOUNDS = ("gt", "gte", "lt", "lte")
+_MINIMUM = re.compile(r"(-?)([0-9]{1,9})(%?)")
+_MAY_BE_SCALAR = re.compile(r"true|false|-?[0-9][-0-9.E]*")
+_WILDCARDS_IN_LIKE = {"*": "%", "?": "_", "%": r"\%", "_": r"\_"}
+
+
+def bad_query(reason: str) -> IngestError:
+    return IngestError(reason, type="parsing_exception", status=400)
+
+
+class Translation:
+    """One query, for one index. `ranks` says whether Elasticsearch would order its hits by relevance."""
+
+    def __init__(self, query: Json, index: Index) -> None:
+        self.ranks = False
+        self._index, self._now = index, now()
+        self._clauses = self._depth = 0
+        self._scoring = True
+        self.condition = TRUE if query is None else self._translate(query)
+
+    def _translate(self, query: Json) -> Expr:
+        if not isinstance(query, dict) or len(query) != 1:
+            raise bad_query("a query must be an object with exactly one member")
+        [(kind, body)] = query.items()
+        if kind not in _QUERIES:
+            raise bad_query(f"unknown or unsupported query [{kind}]; Tidemill has {sorted(_QUERIES)}")
+        self._clauses += 1
+        self._depth += 1
+        if self._depth > MAX_NESTING or self._clauses > MAX_CLAUSES:
+            raise bad_query(f"a query may have {MAX_CLAUSES} clauses, nested {MAX_NESTING} deep, at most")
+        try:
+            return _QUERIES[kind](self, _without_boost(members(body, kind)))
+        except ValueError as error:
+            reason = f"failed to create the [{kind}] query: {error}"
+            raise IngestError(reason, type="query_shard_exception", status=400) from None
+        finally:
+            self._depth -= 1
+
+    def _bool(self, body: dict[str, Json]) -> Expr:
+        members(body, "bool", ("must", "filter", "should", "must_not", "minimum_should_match"))
+        must, should = self._each(body.get("must"), True), self._each(body.get("should"), True)
+        required = must + self._each(body.get("filter"), False)
+        least = _minimum(body.get("minimum_should_match", 0), len(should))
+        if should and (least or not required):
+            required.append(_at_least(max(least, 1), should))
+        elif least:
+            return FALSE
+        self.ranks |= self._scoring and len(should) > 1
+        excluded = [operation("NOT", condition) for condition in self._each(body.get("must_not"), False)]
+        return t.conjunction(required + excluded) or TRUE
+
+    def _each(self, queries: Json, scoring: bool) -> list[Expr]:
+        outer, self._scoring = self._scoring, self._scoring and scoring
+        listed = queries if isinstance(queries, list) else [] if queries is None else [queries]
+        conditions = [self._translate(query) for query in listed]
+        self._scoring = outer
+        return conditions
+
+    def _constant_score(self, body: dict[str, Json]) -> Expr:
+        return self._bool({"filter": [members(body, "constant_score", ["filter"]).get("filter")]})
+
+    def _ids(self, body: dict[str, Json]) -> Expr:
+        keys = members(body, "ids", ["values"]).get("values", [])
+        return self._any_of("_id", keys if isinstance(keys, list) else [keys])
+
+    def _exists(self, body: dict[str, Json]) -> Expr:
+        name = members(body, "exists", ["field"]).get("field")
+        if not isinstance(name, str) or "*" in name:
+            raise bad_query("[exists] needs the name of one [field]")
+        return (
+            TRUE if name in ("_id", "_index") else t.Native(Field.find(self._index, name).exists, (DOCUMENT,))
+        )
+
+    def _term(self, body: dict[str, Json]) -> Expr:
+        name, value, options = _on_field(body, "term", "value", ["case_insensitive"])
+        if flag(options.get("case_insensitive", False), "case_insensitive"):
+            return self._text_test(name, options, lambda wanted: wanted.__eq__, value)
+        return self._any_of(name, [value])
+
+    def _terms(self, body: dict[str, Json]) -> Expr:
+        if len(body) != 1 or not isinstance(values := next(iter(body.values())), list):
+            raise bad_query("[terms] needs one field, with a list of values")
+        return self._any_of(next(iter(body)), values)
+
+    def _any_of(self, name: str, values: list[Json]) -> Expr:
+        if len(values) > MAX_TERMS:
+            raise ValueError(f"it has more than {MAX_TERMS} terms")
+        if any(value is None or isinstance(value, dict | list) for value in values):
+            raise bad_query(f"the values for [{name}] must be strings, numbers or booleans")
+        if name == "_id":
+            return operation("IN", KEY, Literal(list(dict.fromkeys(map(field_types.read_text, values)))))
+        if name == "_index":
+            return Literal(matches(self._index.name, map(field_types.read_text, values)))
+        field = self._field(name, next(iter(values), ""), "term queries")
+        if field.kind in DATE_UNIT_NANOS:
+            return _either([self._between(field, {"gte": value, "lte": value}) for value in values])
+        if field.kind == "ip":
+            spans = [field_types.read_network(field_types.read_text(value)) for value in values]
+            return field.applying(lambda d: any(a <= v <= b for v in field.values(d) for a, b in spans))
+        wanted = list(map(_comparand(field), values))
+        exact = _some(field, operation("IN", _VALUE, Literal(wanted)))
+        if field.kind in INTEGERS and wanted:  # a stored 5.5 counts as 5
+            return _indexable(field, exact, lambda plain: _near(plain, wanted))
+        only_text = field.kind in KEYWORDS and not any(map(_MAY_BE_SCALAR.fullmatch, wanted))
+        return _indexable(field, exact, lambda plain: operation("IN", plain, Literal(wanted)), only_text)
+
+    def _range(self, body: dict[str, Json]) -> Expr:
+        if len(body) != 1:
+            raise bad_query("[range] needs exactly one field")
+        [(name, options)] = body.items()
+        options = members(_without_boost(members(options, name)), "range", (*_BOUNDS, "format", "time_zone"))
+        bounds = {bound: value for bound, value in options.items() if value is not None}
+        example = next((bounds[bound] for bound in _BOUNDS if bound in bounds), None)
+        if isinstance(example, str) and (
+            "||" in example or re.match(r"now\b", example) or "format" in bounds
+        ):
+            example = "1970-01-01"
+        return self._between(self._field(name, example, "range queries"), bounds)
+
+    def _between(self, field: Field, options: dict[str, Json]) -> Expr:
+        given = {name: options[name] for name in _BOUNDS if name in options}
+        if field.kind in DATE_UNIT_NANOS:
+            bound = date_bound(field.definition, options, self._now)
+            limits = {name: bound(value, name in ("gt", "lte")) for name, value in given.items()}
+        else:
+            limits = dict(zip(given, map(_comparand(field), given.values()), strict=True))
+        exact, loose = _some(field, _within(_VALUE, limits)), limits
+        if field.kind in INTEGERS:
+            loose = {name: limit - 1 if "g" in name else limit + 1 for name, limit in limits.items()}
+        return _indexable(field, exact, partial(_within, limits=loose)) if limits else exact
+
+    def _match(self, body: dict[str, Json]) -> Expr:
+        name, value, options = _on_field(body, "match", "query", ["operator", "minimum_should_match"])
+        operator = str(options.get("operator", "or")).lower()
+        if operator not in ("and", "or"):
+            raise bad_query(f"[match] has no operator [{operator}]")
+        if (
+            name in ("_id", "_index")
+            or (field := self._field(name, value, "match queries")).kind not in TEXTS
+        ):
+            return self._any_of(name, [value])
+        self.ranks |= self._scoring
+        wanted = words(field_types.read_text(value))
+        least = (
+            len(wanted)
+            if operator == "and"
+            else _minimum(options.get("minimum_should_match", 1), len(wanted))
+        )
+        least = max(least, 1) if len(wanted) > 1 else 1
+        return field.applying(lambda d: sum(map(set(field.terms(d)).__contains__, wanted)) >= least)
+
+    def _match_phrase(self, body: dict[str, Json]) -> Expr:
+        name, value, _ = _on_field(body, "match_phrase", "query", [])
+        field = self._field(name, value, "phrase queries")
+        if field.kind not in TEXTS:
+            return self._any_of(name, [value])
+        self.ranks |= self._scoring
+        phrase = _spaced(field_types.read_text(value))
+        test = field.applying(lambda d: any(phrase in _spaced(text) for text in field.values(d)))
+        return test if phrase.strip() else FALSE
+
+    def _prefix(self, body: dict[str, Json]) -> Expr:
+        name, value, options = _on_field(body, "prefix", "value", ["case_insensitive"])
+        exact = self._text_test(name, options, lambda prefix: lambda term: term.startswith(prefix), value)
+        if options.get("case_insensitive"):
+            return exact
+        pattern = Literal(re.sub(r"[\\%_]", r"\\\g<0>", field_types.read_text(value)) + "%")
+        return _indexable(
+            self._field(name, "", "prefixes"), exact, lambda plain: operation("LIKE", plain, pattern)
+        )
+
+    def _wildcard(self, body: dict[str, Json]) -> Expr:
+        def tester(pattern: str) -> Callable[[str], bool]:
+            return like_matcher(re.sub(r"\\.|[*?%_]", lambda m: _WILDCARDS_IN_LIKE.get(m[0], m[0]), pattern))
+
+        name, value, options = _on_field(body, "wildcard", "value", ["case_insensitive"])
+        return self._text_test(name, options, tester, value)
+
+    def _text_test(
+        self, name: str, options: dict[str, Json], tester: Callable[[str], Callable[[str], bool]], value: Json
+    ) -> Expr:
+        field = self._field(name, "", "this query")
+        if field.kind not in KEYWORDS | TEXTS:
+            raise ValueError(f"it works on keyword and text fields, and [{name}] is of type [{field.kind}]")
+        fold = str.lower if flag(options.get("case_insensitive", False), "case_insensitive") else str
+        test = tester(fold(field_types.read_text(value)))
+        return field.applying(lambda source: any(test(fold(term)) for term in field.terms(source)))
+
+    def _field(self, name: str, example: Json, use: str) -> Field:
+        if name in ("_id", "_index", "_routing", "_seq_no", "_version"):
+            raise unsupported(f"this query on [{name}]")
+        field = Field.find(self._index, name, example)
+        field.require_comparable(use)
+        return field
+
+
+_QUERIES: dict[str, Callable[[Translation, dict[str, Json]], Expr]] = {
+    "match_all": lambda _, body: Literal(not members(body, "match_all", ())),
+    "match_none": lambda _, body: FALSE,
+    "bool": Translation._bool,
+    "constant_score": Translation._constant_score,
+    "ids": Translation._ids,
+    "exists": Translation._exists,
+    "term": Translation._term,
+    "terms": Translation._terms,
+    "range": Translation._range,
+    "match": Translation._match,
+    "match_phrase": Translation._match_phrase,
+    "prefix": Translation._prefix,
+    "wildcard": Translation._wildcard,
+}
+
+
+def _without_boost(options: dict[str, Json]) -> dict[str, Json]:
+    if type(options.get("boost")) not in (int, float):
+        return options
+    if options["boost"] != 1:
+        raise unsupported("relevance scoring, and with it [boost],")
+    return {name: value for name, value in options.items() if name != "boost"}
+
+
+def _on_field(
+    body: dict[str, Json], kind: str, main: str, more: list[str]
+) -> tuple[str, Json, dict[str, Json]]:
+    """The field, value and options of `{field: value}` or `{field: {main: value, ...}}`."""
+    if len(body) != 1:
+        raise bad_query(f"[{kind}] needs exactly one field")
+    [(name, options)] = body.items()
+    options = _without_boost(options) if isinstance(options, dict) else {main: options}
+    if members(options, kind, [main, *more]).get(main) is None:
+        raise bad_query(f"[{kind}] needs a [{main}] for [{name}]")
+    return name, options[main], options
+
+
+def _comparand(field: Field) -> Callable[[Json], Json]:
+    """A value in a query keeps its fraction, where a stored one would lose it."""
+    return field_types.read_number if field.kind in INTEGERS or field.kind in FRACTIONS else field.read
+
+
+def _spaced(text: str) -> str:
+    return f" {' '.join(words(text))} "
+
+
+def _minimum(written: Json, count: int) -> int:
+    match = _MINIMUM.fullmatch(str(written))
+    if match is None:
+        raise unsupported(f"a [minimum_should_match] of [{written}]")
+    number = int(match[2]) * count // 100 if match[3] else int(match[2])
+    return max(count - number, 0) if match[1] else number
+
+
+def _either(conditions: list[Expr]) -> Expr:
+    return operation("OR", *conditions) if len(conditions) > 1 else next(iter(conditions), FALSE)
+
+
+def _at_least(least: int, conditions: list[Expr]) -> Expr:
+    if least == 1:
+        return _either(conditions)
+    return t.Native(lambda *results: results.count(True) >= least, tuple(conditions))
+
+
+def _some(field: Field, condition: Expr) -> Expr:
+    return t.Quantified("ANY", (t.Loop(t.Var(_VALUE.name), field.applying(field.terms)),), condition)
+
+
+def _within(subject: Expr, limits: dict[str, Json]) -> Expr:
+    conditions: list[Expr] = []
+    for name, limit in limits.items():
+        sides = (Literal(limit), subject) if name.startswith("g") else (subject, Literal(limit))
+        conditions.append(operation("<=" if name.endswith("e") else "<", *sides))
+    return t.conjunction(conditions) or TRUE
+
+
+def _near(subject: Expr, numbers: list[float]) -> Expr:
+    groups = [[number] for number in numbers] if len(numbers) <= MAX_INDEX_RANGES else [numbers]
+    return _either([_within(subject, {"gt": min(group) - 1, "lt": max(group) + 1}) for group in groups])
+
+
+def _indexable(field: Field, exact: Expr, usual: Callable[[Expr], Expr], only_text: bool = False) -> Expr:
+    """Add a condition that holds wherever the exact one does, and that an index on the field can serve.
+
+    `usual` speaks for values of the field's own JSON type. All others, arrays among them, are let through.
+    A field inside an object gets none, as an index cannot see through arrays of objects or dotted keys.
+    """
+    textual = field.kind in KEYWORDS
+    if not (textual or field.kind in INTEGERS or field.kind in ("number", "boolean", *FRACTIONS)):
+        return exact
+    if field.path is None or "." in field.path or field.definition.keys() & {"null_value", "value"}:
+        return exact
+    plain = t.Field(DOCUMENT, field.path)
+    others = [operation("<=", Literal([] if textual else ""), plain)]  # SQL++ orders numbers, strings, arrays
+    if textual and not only_text:
+        others.append(operation("<", plain, Literal("")))
+    return operation("AND", operation("OR", usual(plain), *others), exact)

@@ -1,0 +1,1 @@
+"""Collections as Elasticsearch indices: their names, settings, mappings and templates."""

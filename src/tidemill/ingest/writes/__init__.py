@@ -1,0 +1,1 @@
+"""Writing documents as Elasticsearch does: through pipelines and mappings, under its version rules."""

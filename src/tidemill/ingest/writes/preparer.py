@@ -1,0 +1,108 @@
+"""Hands batches to the workers, in pieces so that every core helps, and takes in what they found."""
+
+import asyncio
+from collections.abc import Iterator
+
+import msgspec
+
+from tidemill.auth.access import Forbidden, Principal
+from tidemill.documents.errors import DocumentError
+from tidemill.ingest.errors import IngestError
+from tidemill.ingest.indices.directory import Directory
+from tidemill.ingest.refusals import translated
+from tidemill.ingest.workers.pool import CORES, Pool, WorkerLost
+from tidemill.ingest.workers.protocol import Mode, Prepare, Prepared, Stored
+from tidemill.ingest.writes.model import Write
+from tidemill.ingest.writes.tally import Tally
+
+SMALLEST_PIECE = 500
+LARGEST_PIECE = 2000
+PIECE_BYTES = 8 << 20
+MAPPING_ATTEMPTS = 5
+
+# The writes that go no further, by position: with why, or with None if they are dropped or change nothing.
+Stopped = dict[int, IngestError | None]
+
+_encode = msgspec.msgpack.Encoder().encode
+_decode = msgspec.msgpack.Decoder(dict[int, Write]).decode
+
+
+class Preparer:
+    def __init__(self, pool: Pool, directory: Directory, tally: Tally) -> None:
+        self._pool, self._directory, self._tally = pool, directory, tally
+
+    async def prepare(
+        self,
+        writes: list[Write],
+        mode: Mode,
+        principal: Principal | None = None,
+        stored: list[Stored | None] | None = None,
+    ) -> Stopped:
+        """Change each write to what is to be stored. With `stored`, the writes are updates of those."""
+        stopped: Stopped = {}
+
+        async def run(piece: slice) -> Prepared:
+            job = Prepare(_encode(writes[piece]), mode, stored and stored[piece])
+            try:
+                return await self._pool.run(job)
+            except WorkerLost as error:
+                return Prepared.failure(len(writes[piece]), error)
+
+        async def settle(piece: slice, prepared: Prepared) -> None:
+            for attempt in range(1, MAPPING_ATTEMPTS + 1):
+                if prepared.lost and len(prepared.bodies) > 1:  # find the document that did it
+                    middle = piece.start + len(prepared.bodies) // 2
+                    for half in (slice(piece.start, middle), slice(middle, piece.stop)):
+                        await settle(half, await run(half))
+                    return
+                refused = await self._extend_mappings(prepared, principal)
+                if not refused or prepared.version == self._directory.version or attempt == MAPPING_ATTEMPTS:
+                    break
+                prepared = await run(piece)
+            for write, body in zip(writes[piece], prepared.bodies, strict=True):
+                write.body = body
+            for n, changed in _decode(prepared.changed).items():
+                writes[piece.start + n].assume(changed)
+            for n, write in enumerate(writes[piece] if refused else ()):
+                if write.index in refused:
+                    stopped[piece.start + n] = refused[write.index]
+            stopped.update({piece.start + n: error for n, error in prepared.stopped.items()})
+            self._tally.add(prepared.total, prepared.stats)
+
+        pieces = list(_pieces(writes))
+        for start in range(0, len(pieces), CORES):
+            group = pieces[start : start + CORES]
+            # In order, so that the first document with a field is the one that decides its type.
+            for piece, prepared in zip(group, await asyncio.gather(*map(run, group)), strict=True):
+                await settle(piece, prepared)
+        return stopped
+
+    async def _extend_mappings(
+        self, prepared: Prepared, principal: Principal | None
+    ) -> dict[str, IngestError]:
+        """Store the new fields. An index refuses them if another batch has just mapped one differently."""
+        refused = {}
+        for name, mapping in prepared.mappings.items():
+            try:
+                if principal:
+                    self._directory.require(principal, "write", name)
+                await self._directory.extend_mapping(
+                    await self._directory.create(name, exist_ok=True), mapping
+                )
+            except IngestError as error:
+                refused[name] = error
+                await self._directory.refresh()
+            except (DocumentError, Forbidden) as error:
+                refused[name] = translated(error, name)
+        return refused
+
+
+def _pieces(writes: list[Write]) -> Iterator[slice]:
+    size = min(max(SMALLEST_PIECE, -(-len(writes) // CORES)), LARGEST_PIECE)
+    start = 0
+    while start < len(writes):
+        stop = min(start + size, len(writes))
+        while stop - start > 1 and sum([len(write.body) for write in writes[start:stop]]) > PIECE_BYTES:
+            stop = (start + stop) // 2
+        yield slice(start, stop)
+        start = stop
