@@ -28,7 +28,7 @@ def builtin_patterns(ecs: bool) -> dict[str, str]:
     ours, theirs = ("ecs ", "legacy ") if ecs else ("legacy ", "ecs ")
     patterns = {}
     for file in sorted(files(__name__).joinpath("patterns").iterdir(), key=str):
-        for line in file.read_text("utf-8").splitlines():
+        for line in () if ecs and file.name == "legacy.grok" else file.read_text("utf-8").splitlines():
             if line and not line.startswith(("#", theirs)):
                 name, _, expression = line.removeprefix(ours).partition(" ")
                 patterns[name] = _TWO_NAMES.sub(one_name, expression)

@@ -45,7 +45,8 @@ def date_parser(format: str, zone: Zone = UTC, locale: str = "", *, this_year: b
         return first_of([date_parser(f, zone, locale, this_year=this_year) for f in format.split("||")])
     name = format.removeprefix("strict_")
     if name in ISO_NAMES:
-        return _field_parser(_ISO, _ISO_FIELDS, zone, this_year=False)
+        source = _ISO.replace(r"(\d\d)", r"(\d\d?)") if format == "date_optional_time" else _ISO
+        return _field_parser(source, _ISO_FIELDS, zone, this_year=False)
     if name in ("UNIX", "epoch_second"):
         return lambda text: _parse_epoch(text, 9, zone)
     if name == "epoch_millis":
@@ -191,10 +192,9 @@ def _resolve_day(found: dict[str, int], default_year: int) -> int:
         day = epoch_day(year, 1, 1) + found["D"] - 1
         valid = civil(day).year == year
     else:
-        day = epoch_day(year, found.get("M", 1), found.get("d", 1))
-        valid = not {"E", "y", "d"} <= found.keys() or civil(day).weekday == found["E"]
+        return epoch_day(year, found.get("M", 1), found.get("d", 1))
     if not valid:
-        raise ValueError("the fields of the date disagree")
+        raise ValueError("the year has no such day")
     return day
 
 

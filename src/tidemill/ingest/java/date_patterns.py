@@ -39,7 +39,7 @@ _EXTENDED = {
 }
 NAMED_PATTERNS = {
     **_EXTENDED,
-    **{f"basic_{name}": re.sub("[-:]", "", text).replace("XXX", "XX") for name, text in _EXTENDED.items()},
+    **{f"basic_{name}": re.sub("[-:]", "", text) for name, text in _EXTENDED.items()},
     **_CLOCKS,
     **{f"date_{name}": f"yyyy-MM-dd'T'{clock}" for name, clock in _CLOCKS.items()},
     "year": "yyyy",

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import lru_cache
+from operator import itemgetter
 from typing import TypeAlias
 
 from tidemill.ingest.java.date_parser import REMEMBERED_HOURS
@@ -13,8 +14,8 @@ DEFAULT_PATTERN = "yyyy-MM-dd'T'HH:mm:ss.SSSXXX"
 DatePrinter: TypeAlias = Callable[[int, int, Zone], str]
 """Takes the three parts of a `Moment`."""
 
-_TWO_DIGITS = [f"{number:02}" for number in range(60)]
-_GAPS = {("m", 2): "{0}", ("s", 2): "{1}", ("m", 1): "{3}", ("s", 1): "{4}"}
+_ISO_PATTERNS = {n: f"uuuu-MM-dd'T'HH:mm:ss{'.' * bool(n)}{'S' * n}XXX" for n in (0, 3, 6, 9)}
+_FINE_LETTERS = ("m", "s", "S", "n")
 
 
 @lru_cache(maxsize=512)
@@ -30,10 +31,13 @@ def date_printer(format: str, locale: str = "") -> DatePrinter:
     tokens = tokenize(DEFAULT_PATTERN if name in ISO_NAMES else NAMED_PATTERNS.get(name, format))
     for token in filter(is_worded, tokens):
         words(token, locale)  # an unknown locale fails now
+    # `%` is far quicker than `format`, but takes its values in the order of the gaps.
+    gaps = [_FINE_LETTERS.index(token.letter) for token in tokens if token.letter in _FINE_LETTERS]
+    in_gap_order = itemgetter(*gaps) if gaps else lambda _: ()
     names_zone = any(token.letter in ("z", "V") for token in tokens)
 
     @lru_cache(maxsize=REMEMBERED_HOURS)
-    def layout(local_hour: int, offset: int, zone_names: tuple[str, str] | None) -> Callable[..., str]:
+    def layout(local_hour: int, offset: int, zone_names: tuple[str, str] | None) -> str:
         day, hour = civil(local_hour // 24), local_hour % 24
         text, pad = "", 0
         for token in tokens:
@@ -42,23 +46,22 @@ def date_printer(format: str, locale: str = "") -> DatePrinter:
             elif token.letter != "p":
                 text += _piece(token, day, hour, offset, locale).rjust(pad)
             pad = token.width if token.letter == "p" else 0
-        return text.format
+        return text
 
     def print_date(seconds: int, nanos: int, zone: Zone) -> str:
         offset = zone.fixed if zone.rules is None else zone.offset_at(seconds)
         local = seconds + offset
-        minute, second = local // 60 % 60, local % 60
-        fill = layout(local // 3600, offset, (zone.id, zone.abbreviation_at(seconds)) if names_zone else None)
+        text = layout(local // 3600, offset, (zone.id, zone.abbreviation_at(seconds)) if names_zone else None)
         fraction = str(nanos).zfill(9) if nanos else "000000000"
-        return fill(_TWO_DIGITS[minute], _TWO_DIGITS[second], fraction, minute, second, nanos)
+        return text % in_gap_order((local // 60 % 60, local % 60, fraction, nanos))
 
     return print_date
 
 
 def iso_text(seconds: int, nanos: int, zone: Zone, least_digits: int = 0) -> str:
     """ISO 8601 with as many groups of three fraction digits as it takes."""
-    digits = max(least_digits, next(n for n in (0, 3, 6, 9) if nanos % 10 ** (9 - n) == 0))
-    return date_printer(f"uuuu-MM-dd'T'HH:mm:ss{'.' * bool(digits)}{'S' * digits}XXX")(seconds, nanos, zone)
+    digits = 9 if nanos % 1000 else 6 if nanos % 1_000_000 else 3 if nanos else least_digits
+    return date_printer(_ISO_PATTERNS[digits])(seconds, nanos, zone)
 
 
 def _decimal(nanos: int, digits: int) -> str:
@@ -69,9 +72,9 @@ def _decimal(nanos: int, digits: int) -> str:
 def _piece(token: Token, day: Civil, hour: int, offset: int, locale: str) -> str:
     letter, width, text = token
     if letter in ("", "[", "]"):
-        return text.replace("{", "{{").replace("}", "}}")
-    if letter in "msSn":
-        return _GAPS.get((letter, width)) or (f"{{2:.{width}}}" if letter == "S" else f"{{5:0{width}}}")
+        return text.replace("%", "%%")
+    if letter in _FINE_LETTERS:
+        return f"%.{width}s" if letter == "S" else f"%0{width}d"
     if letter in "XxZO":
         return _offset(letter, width, offset)
     if letter in "yuY":

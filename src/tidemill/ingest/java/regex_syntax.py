@@ -24,6 +24,7 @@ _OTHER_ESCAPE = re.compile(r"c(.)|N\{([^}]+)\}")
 _REFERENCE = re.compile(r"k<([^>]+)>|([1-9])")
 _CONTROLS = {"t": "\t", "n": "\n", "r": "\r", "f": "\f", "a": "\a", "e": "\x1b"}
 _SHORTHANDS = {"d": "digit", "w": "word", "s": "space"}
+_LAZY_RUN = re.compile(r"\*\?(?=(\)*)(?:\\([^0-9A-Za-z])|([^\\.^$*+?{\[()|]))(?![*+?{]|\(\?#))")
 _LINE_END = r"\n\r\x85\u2028\u2029"
 
 
@@ -39,6 +40,9 @@ class Translation:
         self._at = self._groups = self._depth = 0
         self._ruby = ruby
         self._flags = set(flags)
+        self._has_flags = re.search(r"\(\?[a-z-]", pattern) is not None
+        self._is_special: list[bool] = []
+        """For each open group, whether it is atomic or a look-around."""
         self._keeps_unnamed_groups = not ruby or re.search(r"\\[1-9]", pattern) is not None
         self.names: list[tuple[str, int]] = []
         self.source = "|".join(self._alternatives())
@@ -100,11 +104,24 @@ class Translation:
             return self._cased(charsets.class_source(self._class_body(), negated=negated))
         if char == "\\":
             return self._escape()
+        if char == "." and (run := self._lazy_run()):
+            return run
         if char in ".^$":
             return self._line_sensitive(char)
         if char in "*+?" or (char == "{" and not self._ruby):
             raise ValueError(f"dangling [{char}]")
         return self._cased(re.escape(char))
+
+    def _lazy_run(self) -> str | None:
+        """`.*?` before a literal, as jumps from one of its occurrences to the next: `re` steps slowly."""
+        ahead = _LAZY_RUN.match(self._text, self._at)
+        if not ahead or self._has_flags or not self._ruby or any(self._is_special[::-1][: len(ahead[1])]):
+            return None
+        stop = re.escape(ahead[2] or ahead[3])
+        if stop == "\\\n":
+            return None
+        self._at = ahead.end()
+        return rf"[^{stop}\n]*+(?:{stop}[^{stop}\n]*+)*?"
 
     def _cased(self, atom: str) -> str:
         if "i" not in self._flags:
@@ -147,7 +164,9 @@ class Translation:
         else:
             opening = "?:"
         self._descend()
+        self._is_special.append(_GROUP_KIND.fullmatch(opening) is not None)
         branches = self._alternatives()
+        self._is_special.pop()
         self._depth -= 1
         self._flags = outer_flags
         if not self._skip(")"):
@@ -160,10 +179,9 @@ class Translation:
         if reference := self._take(_REFERENCE):
             return self._cased(f"(?P=g{self._referenced_group(reference)})")
         letter = self._text[self._at : self._at + 1]
-        unicode_aware = self._ruby or "U" in self._flags
-        if letter in ("b", "B") or (letter in ("w", "W") and unicode_aware):
+        if letter in ("b", "B"):
             self._at += 1
-            return f"(?u:\\{letter})" if unicode_aware else f"\\{letter}"
+            return f"(?u:\\{letter})" if self._ruby or "U" in self._flags else f"\\{letter}"
         fixed = {"A": r"\A", "z": r"\Z", "Z": self._end_of_last_line(), "R": rf"(?>\r\n|[\v\f{_LINE_END}])"}
         if letter in fixed:
             self._at += 1
@@ -187,7 +205,7 @@ class Translation:
         if name.lower() not in POSIX:
             return charsets.unicode_property(name)
         name = name.lower()
-        if "U" in self._flags or (self._ruby and name in ("word", "alpha", "alnum", "upper", "lower")):
+        if "U" in self._flags or (self._ruby and name in ("alpha", "alnum", "upper", "lower")):
             return charsets.unicode_property(name) if name != "word" else charsets.unicode_word()
         return POSIX[name]
 

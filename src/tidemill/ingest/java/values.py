@@ -7,7 +7,6 @@ The subclasses here mark the other cases. They live only while a pipeline runs: 
 import math
 import re
 import struct
-from abc import ABC, abstractmethod
 from decimal import Decimal
 from typing import Any
 
@@ -41,13 +40,10 @@ class Char(str):
     __slots__ = ()
 
 
-class JavaObject(ABC):
-    """Something other than JSON that a script can make, such as a set or a date."""
+class JavaObject:
+    """Something other than JSON that a script can make, such as a set or a date. Each defines `__str__`."""
 
     __slots__ = ()
-
-    @abstractmethod
-    def __str__(self) -> str: ...
 
     def to_json(self) -> Json:
         """What a document stores for it."""
@@ -80,7 +76,7 @@ def code_units(text: str) -> bytes:
 
 
 def parse_integer(text: str, bits: int, radix: int = 10) -> int:
-    if _DIGITS.fullmatch(text) and (radix == 10 or all(int(c, 36) < radix for c in text.lstrip("+-"))):
+    if _DIGITS.fullmatch(text) and int(max(text.lower()), 36) < radix:
         number = int(text, radix)
         if -(1 << bits - 1) <= number < 1 << bits - 1:
             return number
@@ -146,12 +142,12 @@ def type_name(value: Any) -> str:
 def equals(left: Any, right: Any) -> bool:
     """Equality by value. Unlike Python's, `true` is not 1."""
     if isinstance(left, list):
-        return isinstance(right, list) and len(left) == len(right) and all(map(equals, left, right))
+        return isinstance(right, list) and len(left) == len(right) and all(map(same_element, left, right))
     if isinstance(left, dict):
         return (
             isinstance(right, dict)
             and left.keys() == right.keys()
-            and all(equals(value, right[key]) for key, value in left.items())
+            and all(same_element(value, right[key]) for key, value in left.items())
         )
     return bool(left == right) and isinstance(left, bool) == isinstance(right, bool)
 

@@ -17,6 +17,17 @@ _TESTS = ("&&", "||", "==", "!=", *operators.COMPARISONS)
 _WIDTH_BLIND_METHODS = frozenset(
     {"contains", "containsKey", "equals", "equalsIgnoreCase", "startsWith", "endsWith", "indexOf", "get"}
     | {"isEmpty", "length", "size", "toLowerCase", "toUpperCase", "toString", "trim", "substring"}
+    | {
+        "splitOnToken",
+        "lastIndexOf",
+        "charAt",
+        "matcher",
+        "matches",
+        "keySet",
+        "values",
+        "stream",
+        "anyMatch",
+    }
 )
 """These neither write nor tell number types apart. A script that calls any other is assumed to do both."""
 
@@ -29,6 +40,8 @@ class Local:
 
 
 def _equal(left: Any, right: Any) -> bool:
+    if type(left) is type(right) and type(left) in (int, str):
+        return bool(left == right)
     if Char in (type(left), type(right)) and operators.rank(left) is not None is not operators.rank(right):
         return bool(operators.number(left) == operators.number(right))
     return equals(left, right)
@@ -124,6 +137,8 @@ class ExpressionCompiler(ABC):
                 return self.converted(operand, kind, explicit=True)
             case tree.InstanceOf(_, operand, kind):
                 self.sees_number_types |= kind not in ("String", "List", "Map", "Number", "Boolean")
+                if kind in library.CLASSES:
+                    return call(isinstance, self.expression(operand), constant(library.CLASSES[kind]))
                 return call(casts.instance_test(kind), self.expression(operand))
             case tree.Assign():
                 return self._assign(node)

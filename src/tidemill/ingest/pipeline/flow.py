@@ -18,6 +18,7 @@ from tidemill.values.json import Json
 
 TIMED_EVERY = 64
 MAX_PIPELINE_NESTING = 100
+UNSTORED_PIPELINE = "_simulate_pipeline"
 
 _FAILURE_DETAILS = {
     "on_failure_processor_type": "processor_type",
@@ -88,7 +89,7 @@ class Processor:
             failure.details["processor_type"] = kind or ("conditional" if self.condition else self.type)
             if self.tag is not None:
                 failure.details["processor_tag"] = self.tag
-            if document.pipeline is not None:
+            if document.pipeline not in (None, UNSTORED_PIPELINE):
                 failure.details["pipeline_origin"] = document.pipeline
         return failure
 
@@ -112,9 +113,11 @@ class Processor:
             raise
         except Exception as error:
             report = {"error": _as_ingest_error(error).to_json()}
-            if started and self.ignore_failure:
+            if trace[-1] is not result:
+                pass  # a processor of a nested pipeline has reported it
+            elif started and self.ignore_failure:
                 result |= {"status": "error_ignored", "ignored_error": report, "doc": document.to_json()}
-            elif trace[-1] is result:  # otherwise a processor of a nested pipeline has reported it
+            else:
                 result |= {"status": "error", **report}
             if not started:
                 raise
@@ -208,7 +211,7 @@ class Pipeline:
         """Run as a step of the document's current pipeline."""
         callers, caller = document.callers, document.pipeline
         if self.name == caller or self.name in callers:
-            raise IllegalArgumentError(f"Cycle detected for pipeline: {self.name}")
+            raise IngestError(f"Cycle detected for pipeline: {self.name}", type="illegal_state_exception")
         if len(callers) >= MAX_PIPELINE_NESTING:
             raise IllegalArgumentError(f"pipelines nest deeper than [{MAX_PIPELINE_NESTING}]")
         document.callers, document.pipeline = (*callers, caller), self.name

@@ -126,7 +126,7 @@ class Options:
         flexible = self.compilation.flexible_paths
         if templated and is_template(text):
             return TemplatedField(compile_template(text), flexible)
-        if not all(text.rstrip(".").split(".")):  # such a path fails each document, not the definition
+        if not text:  # fails each document that reaches it, not the definition
             return TemplatedField(lambda _: text, flexible)
         return Path(text, flexible)
 

@@ -43,7 +43,7 @@ class Path(Field):
     def __init__(self, text: str, flexible: bool = False) -> None:
         self.text = text
         self.keys = text.removeprefix("_source.").removeprefix("_ingest.").rstrip(".").split(".")
-        if not all(self.keys) or len(self.keys) > MAX_NESTING:
+        if self.keys == [""] or len(self.keys) > MAX_NESTING:
             raise IllegalArgumentError(f"path [{text}] is not valid" if text else "path cannot be empty")
         self._flexible = flexible and len(self.keys) > 1
         in_metadata = self.keys[0] in METADATA_FIELDS and not text.startswith("_source.")

@@ -5,7 +5,7 @@ from tidemill.ingest.java.values import deep_copy
 from tidemill.ingest.pipeline.compiler import compile_pipeline
 from tidemill.ingest.pipeline.document import METADATA_FIELDS, Document
 from tidemill.ingest.pipeline.environment import Environment
-from tidemill.ingest.pipeline.flow import Pipeline
+from tidemill.ingest.pipeline.flow import UNSTORED_PIPELINE, Pipeline
 from tidemill.values.json import Json
 
 _DEFAULT_METADATA = {"_index": "_index", "_id": "_id", "_version": -3}
@@ -20,7 +20,7 @@ def simulate(
     if name is None:
         if "pipeline" not in request:
             raise ParseError("[pipeline] required property is missing")
-        pipeline = compile_pipeline(request["pipeline"], environment, "_simulate_pipeline")
+        pipeline = compile_pipeline(request["pipeline"], environment, UNSTORED_PIPELINE)
     elif stored := environment.pipeline(name):
         pipeline = stored
     else:

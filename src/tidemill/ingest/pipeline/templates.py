@@ -2,11 +2,11 @@
 
 import re
 from collections.abc import Callable, Iterator
-from typing import Any, TypeAlias
+from typing import Any, Protocol, TypeAlias
 from urllib.parse import quote_plus
 
 from tidemill.ingest.errors import ScriptError
-from tidemill.ingest.java.values import deep_copy, join_text, settle, to_text
+from tidemill.ingest.java.values import check_text_length, deep_copy, join_text, settle, to_text
 from tidemill.ingest.pipeline.document import METADATA_FIELDS, Document
 from tidemill.values.json import Json, dumps
 
@@ -18,23 +18,27 @@ _NEEDS_ESCAPE = re.compile(r'["\\\x00-\x1f]').search
 
 _Scopes: TypeAlias = tuple[Any, ...]
 """The values of the enclosing sections, innermost first."""
-_Part: TypeAlias = str | Callable[[Document, _Scopes], str]
+
+
+class _Render(Protocol):
+    def __call__(self, document: Document, scopes: _Scopes = ()) -> str: ...
+
+
+_Part: TypeAlias = str | _Render
 
 
 def is_template(text: str) -> bool:
     return "{{" in text
 
 
-def compile_template(text: str) -> Callable[[Document], str]:
-    render = _sequence(_parse(_tokens(text), None, 0))
-    return lambda document: render(document, ())
+def compile_template(text: str, *, escape: bool = True) -> Callable[[Document], str]:
+    return _sequence(_parse(_tokens(text, escape), None, 0))
 
 
 def compile_value(value: Json, *, escape: bool = True) -> Callable[[Document], Any]:
     """A function that gives a fresh copy of `value`, with the templates in its strings and keys filled in."""
     if isinstance(value, str) and is_template(value):
-        render = _sequence(_parse(_tokens(value, escape), None, 0))
-        return lambda document: render(document, ())
+        return compile_template(value, escape=escape)
     if not isinstance(value, dict | list):
         return lambda _: value
     if b"{{" not in dumps(value):
@@ -46,7 +50,7 @@ def compile_value(value: Json, *, escape: bool = True) -> Callable[[Document], A
     return lambda document: {key(document): item(document) for key, item in pairs}
 
 
-def _tokens(text: str, escape: bool = True) -> Iterator[tuple[str, str]]:
+def _tokens(text: str, escape: bool) -> Iterator[tuple[str, str]]:
     """Pairs of a kind (`text`, or a tag's sigil) and its content."""
     at = 0
     for tag in _TAG.finditer(text):
@@ -84,14 +88,15 @@ def _parse(tokens: Iterator[tuple[str, str]], section: str | None, depth: int) -
     return parts
 
 
-def _sequence(parts: list[_Part]) -> Callable[[Document, _Scopes], str]:
+def _sequence(parts: list[_Part]) -> _Render:
     if len(parts) == 1 and not isinstance(parts[0], str):
         return parts[0]
 
-    def render(document: Document, scopes: _Scopes) -> str:
+    def render(document: Document, scopes: _Scopes = ()) -> str:
         text = ""
         for part in parts:
             text += part if isinstance(part, str) else part(document, scopes)
+        check_text_length(len(text))
         return text
 
     return render
@@ -136,10 +141,12 @@ def _lookup(name: str) -> Callable[[Document, _Scopes], Any]:
 def _variable(name: str, *, escape: bool) -> _Part:
     find = _lookup(name)
 
-    def render(document: Document, scopes: _Scopes) -> str:
+    def render(document: Document, scopes: _Scopes = ()) -> str:
         value = find(document, scopes)
         if value is None:
             return ""
+        if type(value) is int:
+            return str(value)
         if type(value) is not str:
             value = to_text(dict(enumerate(value)) if isinstance(value, list) else value)
         return dumps(value).decode()[1:-1] if escape and _NEEDS_ESCAPE(value) else value
@@ -150,7 +157,7 @@ def _variable(name: str, *, escape: bool) -> _Part:
 def _section(name: str, body: list[_Part], *, inverted: bool) -> _Part:
     find, render_body = _lookup(name), _sequence(body)
 
-    def render(document: Document, scopes: _Scopes) -> str:
+    def render(document: Document, scopes: _Scopes = ()) -> str:
         value = find(document, scopes)
         is_false = value is None or value is False or value in ("", "false")
         items = value if isinstance(value, list) else [] if is_false else [value]
@@ -165,7 +172,7 @@ def _function(name: str, body: list[_Part]) -> _Part | None:
     """The built-in sections `url`, `toJson` and `join`."""
     if name.lower() == "url":
         render_body = _sequence(body)
-        return lambda document, scopes: quote_plus(render_body(document, scopes), "*").replace("~", "%7E")
+        return lambda document, scopes=(): quote_plus(render_body(document, scopes), "*").replace("~", "%7E")
     join = _JOIN.fullmatch(name)
     if not join and name.lower() != "tojson":
         return None
@@ -173,7 +180,7 @@ def _function(name: str, body: list[_Part]) -> _Part | None:
         raise ScriptError(f"the template function [{name}] takes exactly one field name")
     find = _lookup(body[0].strip())
 
-    def render(document: Document, scopes: _Scopes) -> str:
+    def render(document: Document, scopes: _Scopes = ()) -> str:
         value = find(document, scopes)
         if join and isinstance(value, list):
             return join_text("," if join[1] is None else join[1], [to_text(item) for item in value])

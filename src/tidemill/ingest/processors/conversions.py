@@ -36,7 +36,7 @@ def _whole_number(bits: int) -> Converter:
         text = value if type(value) is str else to_text(value)
         if text.isdecimal() and len(text) <= _ALWAYS_FITS_DIGITS:
             number = int(text)
-        elif text.startswith(("0x", "-0x")):
+        elif text.startswith(("0x", "-0x")) and text.partition("x")[2].isalnum():
             number = parse_integer(text.replace("0x", "", 1), bits, 16)
         else:
             number = parse_integer(text, bits)

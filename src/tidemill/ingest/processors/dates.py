@@ -1,6 +1,7 @@
 """Processors that read a date from a field."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from functools import lru_cache
 
 from tidemill.ingest.errors import IllegalArgumentError
@@ -22,21 +23,24 @@ def _rewriting_date(
     settings = (timezone, options.text("locale", ""), output)
 
     @lru_cache(maxsize=256)
-    def prepare(zone_name: str, locale: str, output: str) -> tuple[DateParser, DatePrinter, Zone]:
-        zone = zone_named(zone_name)
-        return first_of([date_parser(format, zone, locale) for format in formats]), date_printer(output), zone
+    def prepare(zone_name: str, locale: str, output: str) -> tuple[DateParser, DatePrinter, Zone, str]:
+        """As in Elasticsearch, an unusable format matters only to a document that no other format fits."""
+        zone, parsers, problems = zone_named(zone_name), [], ""
+        for format in formats:
+            try:
+                parsers.append(date_parser(format, zone, locale))
+            except ValueError as error:
+                problems += f"; {error}"
+        return first_of(parsers), date_printer(output), zone, problems
 
-    # Stand-ins for the templates let a bad format be refused now.
-    stand_ins = [
-        default if is_template(s) else s for s, default in zip(settings, ("Z", "", "y"), strict=True)
-    ]
-    options.checked("timezone", zone_named, stand_ins[0])
-    prepared = options.checked("formats", prepare, *stand_ins)
-    templates = [compile_template(text) for text in settings] if any(map(is_template, settings)) else None
-    get = field.get
+    prepared = None
+    if not any(map(is_template, settings)):
+        with suppress(ValueError):  # each document that gets this far reports it
+            prepared = prepare(*settings)
+    templates, get = [compile_template(text) for text in settings], field.get
 
     def step(document: Document) -> None:
-        parse, print_date, zone = prepare(*[t(document) for t in templates]) if templates else prepared
+        parse, print_date, zone, problems = prepared or prepare(*[render(document) for render in templates])
         value = get(document)
         moment = parse(value if type(value) is str else to_text(value))
         if moment is not None:
@@ -44,7 +48,8 @@ def _rewriting_date(
         elif value is MISSING:
             field.require(document)
         else:
-            raise IllegalArgumentError(f"unable to parse date [{to_text(value)}] as [{', '.join(formats)}]")
+            tried = ", ".join(formats)
+            raise IllegalArgumentError(f"unable to parse date [{to_text(value)}] as [{tried}]{problems}")
 
     return step
 

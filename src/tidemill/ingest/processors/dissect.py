@@ -25,13 +25,21 @@ def _cut(text: str, prefix: str, keys: list[tuple[str, bool]], ending: str) -> l
         return None
     values = []
     rest = text[len(prefix) :]
+    previous = None
     for delimiter, skips_repeats in keys:
-        value, found, rest = rest.partition(delimiter)
-        if not found:
-            return None
+        if previous and rest.startswith(previous):  # a repeated delimiter leaves this key empty
+            value, rest = "", rest[len(previous) :]
+        else:
+            value, found, rest = rest.partition(delimiter)
+            if not found:
+                return None
+            previous = delimiter
         values.append(value)
-        while skips_repeats and rest.startswith(delimiter):
-            rest = rest[len(delimiter) :]
+        if skips_repeats:
+            at = 0
+            while rest.startswith(previous, at):
+                at += len(previous)
+            rest = rest[at:]
     if ending:
         rest, found, _ = rest.partition(ending)
         if not found:

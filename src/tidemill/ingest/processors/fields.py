@@ -8,18 +8,20 @@ from tidemill.ingest.java.values import contains, deep_copy
 from tidemill.ingest.pipeline.document import Document, Step
 from tidemill.ingest.pipeline.options import Options
 from tidemill.ingest.pipeline.paths import Field, Path, path_of
-from tidemill.ingest.pipeline.templates import compile_value
+from tidemill.ingest.pipeline.templates import compile_value, is_template
 from tidemill.values.missing import MISSING
 
 _MEDIA_TYPES = ("application/json", "text/plain")
 
 
-def _new_value(options: Options, *, may_be_absent: bool) -> Callable[[Document], Any]:
-    """The `value` or `copy_from` of a processor."""
+def _new_value(options: Options, literal: Any, *, may_be_absent: bool) -> Callable[[Document], Any]:
+    """The `value` of a processor, which is `literal`, or else its `copy_from`."""
     escape = options.choice("media_type", _MEDIA_TYPES, "application/json") == "application/json"
     if "copy_from" not in options:
-        return compile_value(options.value("value"), escape=escape)
-    if "value" in options:
+        if literal is None:
+            raise options.error("value", "required property is missing")
+        return compile_value(literal, escape=escape)
+    if literal is not None:
         raise options.error("copy_from", "cannot set both `copy_from` and `value` in the same processor")
     origin = options.field("copy_from")
     read = origin.get if may_be_absent else origin.require
@@ -33,7 +35,12 @@ def _is_empty(value: Any) -> bool:
 def build_set(options: Options) -> Step:
     field = options.field(templated=True)
     override, ignore_empty = options.flag("override", True), options.flag("ignore_empty_value")
-    make, get, put = _new_value(options, may_be_absent=ignore_empty), field.get, field.set
+    literal = options.value("value", None)
+    make, get, put = _new_value(options, literal, may_be_absent=ignore_empty), field.get, field.set
+    is_constant = isinstance(literal, int | float) or (isinstance(literal, str) and not is_template(literal))
+    ignore_empty = ignore_empty and not is_constant
+    if override and is_constant:
+        return lambda document: put(document, literal)
     if override and not ignore_empty:
         return lambda document: put(document, make(document))
 
@@ -60,7 +67,7 @@ def append_to(field: Field, document: Document, values: list[Any], *, allow_dupl
 def build_append(options: Options) -> Step:
     field = options.field(templated=True)
     duplicates, ignore_empty = options.flag("allow_duplicates", True), options.flag("ignore_empty_values")
-    make = _new_value(options, may_be_absent=ignore_empty)
+    make = _new_value(options, options.value("value", None), may_be_absent=ignore_empty)
 
     def step(document: Document) -> None:
         value = make(document)
@@ -80,7 +87,12 @@ def build_remove(options: Options) -> Step:
     texts = options.texts("keep" if keeps else "field", or_one=True)
     fields = [options.field_at(text, templated=True) for text in texts]
     if keeps:
-        return lambda document: _keep_only(document.source, [f.path(document).keys for f in fields])
+
+        def keep(document: Document) -> None:
+            paths = [field.path(document) for field in fields]
+            _keep_only(document.source, [path.keys for path in paths if path.area == "source"])
+
+        return keep
     removals = [(field.pop, field) for field in fields]
 
     def step(document: Document) -> None:
@@ -137,8 +149,6 @@ def build_dot_expander(options: Options) -> Step:
 
     def step(document: Document) -> None:
         node = holder.get(document) if holder else document.source
-        if node is MISSING or node is None:
-            return
         if holder and not isinstance(node, dict):
             raise holder.reject(document, node, "Map")
         for key in [key for key in node if "." in key] if name == "*" else [name] if name in node else []:

@@ -70,6 +70,7 @@ class _Database:
         self._version: tuple[int, int] | None = None
         self.reader: maxminddb.Reader | None = None
         self.default_properties: list[str] = []
+        self.ip_version = 4
 
     def refresh(self) -> None:
         if self._path is None or time.monotonic() < self._next_check:
@@ -86,7 +87,7 @@ class _Database:
             reader = maxminddb.open_database(path)
         except (maxminddb.InvalidDatabaseError, OSError, ValueError):
             raise IllegalArgumentError(f"[{path.name}] is not a readable MMDB file") from None
-        kind = reader.metadata().database_type
+        kind, self.ip_version = reader.metadata().database_type, reader.metadata().ip_version
         for word, properties in _DEFAULTS.items():
             if word in kind.lower():
                 self.default_properties = properties
@@ -134,7 +135,7 @@ def _build(options: Options, default_target: str) -> Step:
 
     def locate(reader: maxminddb.Reader, value: Any) -> dict[str, Any] | None:
         address = parse_ip(value)
-        if address.version > reader.metadata().ip_version:
+        if address.version > database.ip_version:
             return None
         record, prefix_length = reader.get_with_prefix_len(address)
         names = (wanted or database.default_properties) if record else []
@@ -149,7 +150,7 @@ def _build(options: Options, default_target: str) -> Step:
             raise source.reject(document, value, "String")
         database.refresh()
         if database.reader is None:
-            append_to(tags, document, [f"_geoip_database_unavailable_{name}"], allow_duplicates=False)
+            append_to(tags, document, [f"_geoip_database_unavailable_{name}"])
             return
         places = [locate(database.reader, item) for item in (value if isinstance(value, list) else [value])]
         if any(places):

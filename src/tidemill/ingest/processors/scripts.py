@@ -31,6 +31,8 @@ def _runner(options: Options, bind: Callable[[Script, Parameters, bool], _Runner
         source = options.text("inline" if "inline" in options else "source")
         options.compilation.typed |= compile_script(source).sees_number_types
         return runner_for(source), source
+    if "source" in options:
+        raise options.error("id", "cannot be set together with [source]")
     name, find = options.text("id"), options.compilation.environment.stored_script
     options.compilation.typed = True
 

@@ -134,25 +134,25 @@ def build_csv(options: Options) -> Step:
     spaces = " \t".replace(separator, "")
     blanks = spaces if options.flag("trim") else ""
     empty_value = options.value("empty_value", None)
-    padding, q, s = f"[{blanks}]*+" if blanks else "", re.escape(quote), re.escape(separator)
-    quoted = rf"{padding}{q}((?:[^{q}]++|{q}{q})*+){q}[{spaces}]*+"
-    match_cell = re.compile(rf"(?:{quoted}|([^{q}{s}\r\n]*+))({s}|\Z)").match
+    padding, q, s = f"[{spaces}]*+", re.escape(quote), re.escape(separator)
+    quoted = rf"{padding}{q}((?:[^{q}]++|{q}{q})*+){q}{padding}"
+    match_cell = re.compile(rf"(?:{quoted}|([^{q}{s}\r\n]*+))(?:{s}|\Z)").match
 
     def split(document: Document, line: str) -> None:
         at = 0
-        for put in setters if line else ():
+        for put in setters:
+            if at == len(line):
+                return
             cell = match_cell(line, at)
             if cell is None:
                 raise IllegalArgumentError(
                     f"unmatched quote or illegal character in the cell at offset [{at}]"
                 )
-            inside, bare, ending = cell.groups()
+            inside, bare = cell.groups()
             if value := bare.strip(blanks) if inside is None else inside.replace(quote * 2, quote):
                 put(document, value)
             elif empty_value is not None:
                 put(document, deep_copy(empty_value))
-            if not ending:
-                return
             at = cell.end()
 
     return options.reading(str, split, source)

@@ -86,12 +86,15 @@ def _public_suffix() -> Callable[[str], str | None]:
 
 def build_registered_domain(options: Options) -> Step:
     parent, public_suffix = options.text("target_field", ""), _public_suffix()
+    ignore_missing = options.flag("ignore_missing", True)
     setters = [options.field_at(f"{parent}.{part}" if parent else part).set for part in _DOMAIN_PARTS]
 
     def split(document: Document, domain: str) -> None:
         suffix = public_suffix(domain)
         if suffix is None:
-            return
+            if ignore_missing:
+                return
+            raise IllegalArgumentError(f"[{domain}] does not end in a public suffix")
         labels, size = domain.rstrip(".").split("."), suffix.count(".") + 1
         registered = labels[-size - 1 :] if len(labels) > size else []
         for put, part in zip(
@@ -100,7 +103,7 @@ def build_registered_domain(options: Options) -> Step:
             if part:
                 put(document, ".".join(part))
 
-    return options.reading(str, split, options.field(), ignore_missing=True)
+    return options.reading(str, split, options.field(), ignore_missing=ignore_missing)
 
 
 @cache

@@ -2,6 +2,7 @@
 
 from tidemill.ingest.painless.library import casts, collections, maps, numbers, streams, text, time
 from tidemill.ingest.painless.library.registry import (
+    CLASSES,
     CONSTANTS,
     TYPES,
     dispatch,
@@ -11,6 +12,7 @@ from tidemill.ingest.painless.library.registry import (
 )
 
 __all__ = [
+    "CLASSES",
     "CONSTANTS",
     "TYPES",
     "casts",

@@ -36,7 +36,7 @@ class Collection(JavaObject):
         return contains(list(self), value)
 
     def __iter__(self) -> Iterator[Any]:
-        return map(self.item, self.keys())
+        return iter(self.members.values()) if type(self) is Collection else map(self.item, self.keys())
 
     def __len__(self) -> int:
         return len(self.members)
@@ -136,15 +136,16 @@ def position(index: Any, size: int) -> int:
 
 
 def items_of(collection: Any) -> list[Any]:
-    if not isinstance(collection, list | Collection):
+    if not isinstance(collection, (list, Collection)):
         raise cannot("iterate over {}", collection)
     return list(collection)
 
 
 def iterate(collection: Any) -> Iterator[Any]:
     items = items_of(collection)
+    size, current = len(items), collection if isinstance(collection, list) else collection.members
     for item in items:
-        if len(collection) != len(items):
+        if len(current) != size:
             raise Thrown("ConcurrentModificationException", "the collection changed size during the loop")
         yield item
 
@@ -174,7 +175,8 @@ def _remove_if(collection: Any, test: Function) -> bool:
     if isinstance(collection, list):
         collection[:] = [item for item in iterate(collection) if not truth(test(item))]
     else:
-        for key in [key for key in collection.members if truth(test(collection.item(key)))]:
+        pairs = zip(collection.keys(), collection, strict=True)
+        for key in [key for key, item in pairs if truth(test(item))]:
             del collection.members[key]
     return len(collection) < size
 

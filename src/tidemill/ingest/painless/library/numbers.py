@@ -23,7 +23,7 @@ from tidemill.ingest.painless.operators import DOUBLE, INT, LONG, TO_RANK, numbe
 
 _ENCODED = re.compile(r"([+-]?)(0[xX]|#|0(?=.)|)(.*)", re.DOTALL)
 _DIGITS = "0123456789abcdefghijklmnopqrstuvwxyz"
-_SAME_IN_PYTHON = ("floor", "ceil", "sqrt", "cbrt", "exp", "sin", "cos", "tan", "asin", "acos", "atan")
+_SAME_IN_PYTHON = ("floor", "sqrt", "cbrt", "exp", "sin", "cos", "tan", "asin", "acos", "atan")
 _as_double = TO_RANK[DOUBLE]
 
 
@@ -100,6 +100,7 @@ def _define_real(name: str, box: Function, smallest: float, largest: float) -> N
         name,
         MIN_VALUE=box(smallest),
         MAX_VALUE=box(largest),
+        NaN=box(math.nan),
         POSITIVE_INFINITY=box(math.inf),
         NEGATIVE_INFINITY=box(-math.inf),
         **{f"parse{name}": parse},
@@ -163,6 +164,7 @@ define_type(
     PI=math.pi,
     E=math.e,
     **{name: _real_function(getattr(math, name)) for name in _SAME_IN_PYTHON},
+    ceil=_real_function(lambda value: math.copysign(math.ceil(value), value)),
     abs=_real_function(abs),
     rint=_real_function(round),
     log=_real_function(math.log, -math.inf),

@@ -11,6 +11,8 @@ Function: TypeAlias = Callable[..., Any]
 
 TYPES: dict[str, Callable[[Any], bool]] = {}
 """The test of `instanceof` for each type."""
+CLASSES: dict[str, type | tuple[type, ...]] = {}
+"""The types for which that test is a plain `isinstance`."""
 CONSTANTS: dict[tuple[str, str], Any] = {}
 _STATICS: dict[tuple[str, str], Function] = {}
 _METHODS: dict[str, dict[type, Function]] = {}
@@ -20,11 +22,12 @@ ABSENT: Any = object()
 
 
 def define_type(names: str, kind: type | tuple[type, ...] = (), /, **members: Any) -> None:
-    """Types whose values are instances of `kind`, with their static methods and (in capitals) constants."""
+    """Types whose values are instances of `kind`, with their static methods and constants."""
     for name in names.split():
-        TYPES.setdefault(name, lambda value: isinstance(value, kind))
+        if name not in TYPES:
+            TYPES[name], CLASSES[name] = lambda value: isinstance(value, kind), kind
         for member, value in members.items():
-            (CONSTANTS if member.isupper() else _STATICS)[name, member] = value
+            (_STATICS if callable(value) else CONSTANTS)[name, member] = value
 
 
 def define_methods(*kinds: type, **methods: Function) -> None:

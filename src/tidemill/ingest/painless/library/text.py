@@ -236,7 +236,6 @@ define_methods(
     replaceAll=_replacing(0),
     replaceFirst=_replacing(1),
     splitOnToken=lambda s, token, limit=0: s.split(_text(token), max(limit, 0) - 1) if token != "" else [s],
-    split=lambda s, pattern, limit=0: Regex(_text(pattern)).split(s, limit),
     toCharArray=_characters,
     chars=lambda s: Stream(map(ord, _characters(s))),
     hashCode=_hash_code,

@@ -1,6 +1,7 @@
 """The common part of `java.time`. Local dates and times are held as if they were in UTC."""
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
@@ -31,6 +32,7 @@ from tidemill.ingest.painless.operators import INT, LONG, rank
 _MAX_EPOCH_SECONDS = 31_556_889_864_403_199
 _REGION_SUFFIX = re.compile(r"(.*)\[([^\[\]]+)\]")
 _ZERO_SECONDS = re.compile(r"(T\d\d:\d\d):00(?![.\d])")
+_RFC_1123 = "EEE, d MMM yyyy HH:mm:ss z"
 _NO_ZONE = Zone("no zone")
 _CLOCK_FIELDS = ("Year", "Month", "DayOfMonth", "Hour", "Minute", "Second", "Nano")
 
@@ -120,6 +122,8 @@ class Formatter(JavaObject):
             raise Thrown("DateTimeException", "an Instant needs a formatter with a zone")
         if self.zone and type(time) in (Instant, ZonedDateTime):
             zone = self.zone
+        if self.pattern == _RFC_1123:
+            return date_printer(_RFC_1123[:-1] + "Z")(seconds, nanos, zone).replace("+0000", "GMT")
         if self.pattern != "ISO8601":
             return date_printer(self.pattern, self.locale)(seconds, nanos, zone)
         fraction = f".{nanos:09}".rstrip("0").rstrip(".")
@@ -141,6 +145,19 @@ class Formatter(JavaObject):
         )
 
 
+_CHRONO_FIELDS: dict[str, Callable[[Instant], int]] = {
+    "YEAR": lambda time: time.date.year,
+    "MONTH_OF_YEAR": lambda time: time.date.month,
+    "DAY_OF_MONTH": lambda time: time.date.day,
+    "DAY_OF_WEEK": lambda time: time.date.weekday,
+    "DAY_OF_YEAR": lambda time: time.date.day_of_year,
+    "HOUR_OF_DAY": lambda time: time.clock[3],
+    "MINUTE_OF_HOUR": lambda time: time.clock[4],
+    "SECOND_OF_MINUTE": lambda time: time.clock[5],
+    "MILLI_OF_SECOND": lambda time: time.moment[1] // 10**6,
+    "NANO_OF_SECOND": lambda time: time.moment[1],
+    "INSTANT_SECONDS": lambda time: time.moment[0],
+}
 _Time = TypeVar("_Time", bound=Instant)
 _ISO = Formatter("ISO8601", iso_parts="region")
 
@@ -289,6 +306,7 @@ define_type(
     ofTotalSeconds=lambda seconds: offset_zone(_whole(seconds)),
 )
 define_type("ChronoUnit", str, **{unit: unit for unit in (*UNIT_NANOS, *UNIT_MONTHS)})
+define_type("ChronoField", str, **{name: name for name in _CHRONO_FIELDS})
 define_type("Duration", Duration, between=lambda start, end: Duration(_nanos(end) - _nanos(start)))
 define_type("DayOfWeek", Named, **{str(_named("E", n)): _named("E", n) for n in range(1, 8)})
 define_type("Month", Named, **{str(_named("M", n)): _named("M", n) for n in range(1, 13)})
@@ -302,7 +320,7 @@ define_type(
     ISO_LOCAL_DATE_TIME=Formatter("ISO8601"),
     ISO_INSTANT=Formatter("ISO8601", iso_parts="instant"),
     ISO_LOCAL_DATE=Formatter("uuuu-MM-dd"),
-    RFC_1123_DATE_TIME=Formatter("EEE, d MMM yyyy HH:mm:ss z"),
+    RFC_1123_DATE_TIME=Formatter(_RFC_1123),
 )
 for _unit in (*UNIT_NANOS, *UNIT_MONTHS):
     define_methods(Instant, **_unit_methods(_unit))
@@ -331,6 +349,8 @@ define_methods(
     atStartOfDay=lambda date, zone=None: _in_zone(date, zone) if zone else _local(date.moment),
     toLocalDateTime=lambda time: _local(time.moment),
     toLocalDate=lambda time: _local_date(time.moment),
+    get=lambda time, field: _CHRONO_FIELDS[field](time),
+    getLong=lambda time, field: Long(_CHRONO_FIELDS[field](time)),
     getZone=lambda time: time.moment[2],
     getOffset=lambda time: offset_zone(time.moment[2].offset_at(time.moment[0])),
     getDayOfYear=lambda time: time.date.day_of_year,
