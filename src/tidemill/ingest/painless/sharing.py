@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+from tidemill.ingest.java.values import deep_copy
 from tidemill.ingest.painless.exceptions import Thrown
 from tidemill.values.json import Json
 
@@ -54,17 +55,35 @@ def read_only(value: Any) -> Any:
     return _watched(value, _refuse)
 
 
+def _detach(container: dict[Any, Any] | list[Any]) -> None:
+    """Replace what is lent inside `container` by copies."""
+    for slot, item in container.items() if isinstance(container, dict) else enumerate(container):
+        kind = type(item)
+        if kind is dict or kind is list:
+            _detach(item)
+        elif kind is _WatchedMap or kind is _WatchedList:
+            container[slot] = deep_copy(item)
+
+
 class Parameters:
-    """A script's `params`. Documents share one copy, however large, until something writes to it."""
+    """A script's `params`. Documents share one copy of nested ones, however large, until it is written to."""
 
     def __init__(self, values: dict[str, Json]) -> None:
-        self._original = values
-        self._copy: dict[str, Json] | None = None
+        self.values = values
+        self._is_flat = not any(isinstance(value, dict | list) for value in values.values())
+        self._shared: dict[str, Json] | None = None
 
-    def fresh(self) -> dict[str, Json]:
-        if self._copy is None:
-            self._copy = _watched(self._original, self._discard)
-        return self._copy
+    def lend(self, run: Callable[[dict[str, Any], dict[str, Any]], object], ctx: dict[str, Any]) -> None:
+        """Run a script, and leave `ctx` holding nothing that another document can reach."""
+        if self._is_flat:
+            run(ctx, self.values.copy())
+            return
+        if self._shared is None:
+            self._shared = _watched(self.values, self._discard)
+        try:
+            run(ctx, self._shared)
+        finally:
+            _detach(ctx)
 
     def _discard(self) -> None:
-        self._copy = None
+        self._shared = None

@@ -71,13 +71,18 @@ class Path(Field):
     def _specialise_nested(self, parents: list[str], leaf: str) -> None:
         """Walk plain objects directly, and leave anything else to the general rules."""
 
-        def get_nested(document: Document) -> Any:
-            node: Any = document.source
-            for key in parents:
-                node = node.get(key)
-                if type(node) is not dict:
-                    return MISSING if node is None else self._get(document)
-            return node.get(leaf, MISSING)
+        def reading(
+            take: Callable[..., Any], general: Callable[[Document], Any]
+        ) -> Callable[[Document], Any]:
+            def read(document: Document) -> Any:
+                node: Any = document.source
+                for key in parents:
+                    node = node.get(key)
+                    if type(node) is not dict:
+                        return MISSING if node is None else general(document)
+                return take(node, leaf, MISSING)
+
+            return read
 
         def set_nested(document: Document, value: Any) -> None:
             node = document.source
@@ -89,15 +94,7 @@ class Path(Field):
             node[leaf] = value
             return None
 
-        def pop_nested(document: Document) -> Any:
-            node: Any = document.source
-            for key in parents:
-                node = node.get(key)
-                if type(node) is not dict:
-                    return MISSING if node is None else self._pop(document)
-            return node.pop(leaf, MISSING)
-
-        self.get, self.set, self.pop = get_nested, set_nested, pop_nested
+        self.get, self.set, self.pop = reading(dict.get, self._get), set_nested, reading(dict.pop, self._pop)
 
     def _walk(self, document: Document) -> tuple[Any, Any, int]:
         """Go as far as the path exists: the last container, the slot in it or MISSING, and the keys used."""

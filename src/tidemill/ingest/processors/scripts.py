@@ -56,7 +56,7 @@ def _bind_script(script: Script, parameters: Parameters, with_metadata: bool) ->
         shadowed = {name: ctx.pop(name) for name in METADATA_FIELDS & ctx.keys()}
         ctx.update(meta)
         try:
-            script.run(ctx, parameters.fresh())
+            parameters.lend(script.run, ctx)
         finally:
             changed = {name: ctx.pop(name, None) for name in METADATA_FIELDS if name in ctx or name in meta}
             ctx.update(shadowed)
@@ -64,9 +64,7 @@ def _bind_script(script: Script, parameters: Parameters, with_metadata: bool) ->
             document.set_metadata(name, value)
 
     return (
-        run_with_metadata
-        if with_metadata
-        else lambda document: script.run(document.source, parameters.fresh())
+        run_with_metadata if with_metadata else lambda document: parameters.lend(script.run, document.source)
     )
 
 
@@ -76,7 +74,7 @@ def build_script(options: Options) -> Step:
 
 
 def _bind_condition(script: Script, parameters: Parameters, with_metadata: bool) -> _Runner:
-    run, may_write, params = script.run, script.may_write, read_only(parameters.fresh())
+    run, may_write, params = script.run, script.may_write, read_only(parameters.values)
 
     def test(document: Document) -> bool:
         ctx = document.source | document.meta if with_metadata else document.source

@@ -6,7 +6,7 @@ from functools import cmp_to_key
 from typing import Any
 
 from tidemill.ingest.errors import LimitError
-from tidemill.ingest.java.values import JavaObject, contains, deep_copy, same_element, to_text
+from tidemill.ingest.java.values import JavaObject, contains, same_element, to_text
 from tidemill.ingest.painless.exceptions import Thrown, cannot
 from tidemill.ingest.painless.library.registry import (
     ABSENT,
@@ -251,14 +251,11 @@ define_type(
     "Collections",
     sort=_sort,
     reverse=lambda items: items.reverse(),
-    emptyList=list,
-    emptyMap=dict,
+    emptyList=lambda: items_of([]),
     emptySet=lambda: new_set(),
     singleton=lambda item: new_set([item]),
     singletonList=lambda item: [item],
-    singletonMap=lambda key, value: {key: value},
     unmodifiableList=items_of,
-    unmodifiableMap=lambda members: deep_copy(members),
     max=lambda items, comparator=None: max(items_of(items), key=order_key(comparator)),
     min=lambda items, comparator=None: min(items_of(items), key=order_key(comparator)),
     frequency=lambda items, value: sum(same_element(item, value) for item in items_of(items)),

@@ -68,6 +68,7 @@ def _replace_all(members: _Map, change: Function) -> None:
 
 define_type("Map", dict, of=lambda *pairs: dict(zip(pairs[::2], pairs[1::2], strict=True)), copyOf=_copy)
 define_type("HashMap LinkedHashMap", dict, new=_copy)
+define_type("Collections", emptyMap=lambda: _copy(), singletonMap=lambda k, v: {k: v}, unmodifiableMap=_copy)
 define_type("Map.Entry", Entry)
 define_methods(
     dict,

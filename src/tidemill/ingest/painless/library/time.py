@@ -23,7 +23,7 @@ from tidemill.ingest.java.time import (
     offset_zone,
     zone_named,
 )
-from tidemill.ingest.java.values import JavaObject, Long
+from tidemill.ingest.java.values import JavaObject, Long, to_text
 from tidemill.ingest.painless.exceptions import Thrown, cannot
 from tidemill.ingest.painless.library.numbers import sign_of_difference
 from tidemill.ingest.painless.library.registry import Function, define_methods, define_type
@@ -257,8 +257,9 @@ def _named(letter: str, value: int) -> Named:
 
 
 def _formatter(pattern: str, locale: str = "") -> Formatter:
-    date_printer(pattern, locale)
-    return Formatter(pattern, locale)
+    formatter = Formatter(to_text(pattern), locale)
+    date_printer(formatter.pattern, locale)
+    return formatter
 
 
 def _between(unit: str, start: Instant, end: Instant) -> Long:
