@@ -11,8 +11,6 @@ from contextlib import contextmanager
 from types import CodeType, FrameType
 from typing import TypeVar
 
-import psutil
-
 from tidemill.ingest.errors import LimitError
 
 TICK_SECONDS = 0.02
@@ -40,6 +38,8 @@ class Abort(BaseException):
 
 
 class Watchdog:
+    _memory_in_use: Callable[[], int]
+
     def __init__(self) -> None:
         self.subject: object = None
         """The document in hand. Whoever runs one sets this, and clears it afterwards."""
@@ -48,6 +48,10 @@ class Watchdog:
     @contextmanager
     def enforcing(self) -> Iterator[None]:
         """Enforce the limits inside this block. Only the main thread of a process can."""
+        import psutil  # slow to load, and only workers need it
+
+        process = psutil.Process()
+        self._memory_in_use = lambda: process.memory_info().rss
         previous = signal.signal(signal.SIGVTALRM, self._tick)
         signal.setitimer(signal.ITIMER_VIRTUAL, TICK_SECONDS, TICK_SECONDS)
         try:
@@ -95,7 +99,7 @@ class Watchdog:
             return f"regular expression matching was interrupted after [{MAX_REGEX_SECONDS * 1000}] ms"
         if self._seconds >= MAX_DOCUMENT_SECONDS:
             return f"processing the document was interrupted after [{MAX_DOCUMENT_SECONDS}] seconds"
-        memory = psutil.Process().memory_info().rss
+        memory = self._memory_in_use()
         self._first_memory = self._first_memory or memory
         if memory - self._first_memory > MAX_MEMORY_GROWTH_MB << 20:
             return f"processing the document took more than [{MAX_MEMORY_GROWTH_MB}] MB of memory"
