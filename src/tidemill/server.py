@@ -13,21 +13,21 @@ from aiohttp import web
 from tidemill.api import topology
 from tidemill.api.couchbase import management
 from tidemill.api.couchbase.documents import DocumentApi
+from tidemill.api.couchbase.eventing import eventing_application
 from tidemill.api.couchbase.imports import ImportApi
 from tidemill.api.couchbase.nodes import NodeApi
-from tidemill.api.couchbase.views import ViewApi
 from tidemill.api.couchbase.query import query_service
+from tidemill.api.couchbase.views import ViewApi
 from tidemill.api.kv.connection import KvService
 from tidemill.api.web import application
 from tidemill.auth.users import Users
 from tidemill.documents.database import Database
 from tidemill.documents.sweeper import Sweeper
+from tidemill.functions.service import Functions
 from tidemill.ports import Ports
+from tidemill.query.engine import Engine
 from tidemill.store.opening import open_store
 from tidemill.views import Views
-from tidemill.query.engine import Engine
-from tidemill.store import Clock
-from tidemill.store.sqlite import SqliteStore
 
 SHUTDOWN_GRACE_SECONDS = 2
 
@@ -53,6 +53,7 @@ class Server:
     users: Users
     database: Database
     sweeper: Sweeper
+    functions: Functions
 
 
 @asynccontextmanager
@@ -68,17 +69,16 @@ async def serve(options: Options) -> AsyncIterator[Server]:
         await parts.enter_async_context(_running(sweeper.run()))
         views = await parts.enter_async_context(Views.running(database))
         view_api = ViewApi(users, database.catalog, views)
-
-        # Each of these has a port of its own, and is also served under /_p/NAME/ on the management port.
-        services: dict[str, tuple[int, Callable[[], web.Application]]] = {}
-        services["views"] = (ports.views, view_api.application)
         engine = await Engine.open(database)
         await parts.enter_async_context(_running(engine.indexes.run()))
         parts.push_async_callback(engine.close)
+        functions = await parts.enter_async_context(Functions.open(database, engine))
 
         # Each of these has a port of its own, and is also served under /_p/NAME/ on the management port.
         services: dict[str, tuple[int, Callable[[], web.Application]]] = {
+            "views": (ports.views, view_api.application),
             "query": (ports.query, lambda: query_service(users, engine)),
+            "event": (ports.eventing, lambda: eventing_application(users, functions)),
         }
 
         admin = application(users, management.error_reply)
@@ -102,7 +102,7 @@ async def serve(options: Options) -> AsyncIterator[Server]:
         generated = await users.create_first(password) and not options.password
         for socket in sockets:
             await socket.start_serving()
-        yield Server(ports, password if generated else None, users, database, sweeper)
+        yield Server(ports, password if generated else None, users, database, sweeper, functions)
 
 
 @asynccontextmanager

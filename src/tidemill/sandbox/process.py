@@ -16,7 +16,7 @@ HEAP_MEGABYTES = 512
 
 _PR_SET_PDEATHSIG = 1
 _FLAGS = (
-    *("--quiet", "--no-prompt", "--no-config", "--no-lock", "--no-remote", "--no-npm"),
+    *("--no-prompt", "--no-config", "--no-lock", "--no-remote", "--no-npm"),
     # The second flag applies outside the users' context only: there, no string can become code.
     f"--v8-flags=--max-old-space-size={HEAP_MEGABYTES},--disallow-code-generation-from-strings",
 )

@@ -1,0 +1,237 @@
+"""The Eventing REST API: status, logs, timers, dead letters, dry runs and the debugger."""
+
+from typing import Any
+
+import msgspec
+from aiohttp import web
+
+from tidemill.api.web import integer, json_reply, read_json
+from tidemill.functions import dead_letters, monitor
+from tidemill.functions.debugger import Debugger
+from tidemill.functions.definition import ANY, Definition, Identity
+from tidemill.functions.deployment import Deployment
+from tidemill.functions.dry_run import Trial, dry_run
+from tidemill.functions.errors import FunctionError, Refusal, invalid
+from tidemill.functions.lifecycle import Function
+from tidemill.functions.presentation import letter_fields, timer_fields
+from tidemill.functions.records import Records
+from tidemill.functions.service import Functions
+from tidemill.store import Claims
+
+FUNCTION = "/api/v1/functions/{name}"
+LETTERS = FUNCTION + "/dead-letters"
+
+DEFAULT_LOG_BYTES = 40_960
+MAX_LOG_BYTES = 64 << 20
+MAX_LISTED = 1000
+
+
+def identity_of(request: web.Request) -> Identity:
+    query = request.query
+    name = request.match_info.get("name") or query.get("name") or query.get("appName", "")
+    return Identity(name, query.get("bucket") or ANY, query.get("scope") or ANY)
+
+
+def acknowledge(info: str, **more: Any) -> web.Response:
+    return json_reply({"code": 0, "info": info, **more})
+
+
+class OperationsApi:
+    def __init__(self, functions: Functions) -> None:
+        self._functions, self._store = functions, functions.database.store
+
+    def routes(self) -> list[web.RouteDef]:
+        return [
+            web.get("/api/v1/status", self.all_statuses),
+            web.get("/api/v1/status/{name}", self.one_status),
+            web.get("/api/v1/stats", self.all_stats),
+            web.get("/api/v1/stats/{name}", self.one_stats),
+            web.get("/resetStatsCounters", self.reset_stats),
+            web.get("/getAppLog", self.log_text),
+            web.get(FUNCTION + "/log", self.log_lines),
+            web.get(FUNCTION + "/timers", self.timers),
+            web.get(LETTERS, self.list_letters),
+            web.post(LETTERS + "/replay", self.replay),
+            web.delete(LETTERS, self.discard),
+            web.get(LETTERS + "/{id:[0-9a-f]+}", self.get_letter),
+            web.post(LETTERS + "/{id}/replay", self.replay),
+            web.delete(LETTERS + "/{id:[0-9a-f]+}", self.discard),
+            web.post("/api/v1/try", self.try_function),
+            web.route("*", "/startDebugger", self.start_debugger),
+            web.route("*", "/getDebuggerUrl", self.debugger_url),
+            web.route("*", "/stopDebugger", self.stop_debugger),
+        ]
+
+    async def all_statuses(self, request: web.Request) -> web.Response:
+        return json_reply(
+            {"apps": list(map(self._status, self._functions.stored.values())), "num_eventing_nodes": 1}
+        )
+
+    async def one_status(self, request: web.Request) -> web.Response:
+        return json_reply({"app": self._status(self._function(request)), "num_eventing_nodes": 1})
+
+    async def all_stats(self, request: web.Request) -> web.Response:
+        return json_reply([await self._stats(function) for function in list(self._functions.stored.values())])
+
+    async def one_stats(self, request: web.Request) -> web.Response:
+        return json_reply(await self._stats(self._function(request)))
+
+    async def reset_stats(self, request: web.Request) -> web.Response:
+        records = Records(self._function(request).uid)
+        claims = Claims(names=list(map(records.claim, range(self._store.partitions))))
+        await self._store.transact(claims, records.reset_counters)
+        return acknowledge("Reset the counters")
+
+    async def log_text(self, request: web.Request) -> web.Response:
+        lines, _ = await self._log(request)
+        return web.Response(
+            body=b"".join(line + b"\n" for line in reversed(lines)),
+            content_type="text/plain",
+            charset="utf-8",
+        )
+
+    async def log_lines(self, request: web.Request) -> web.Response:
+        lines, cursor = await self._log(request)
+        return json_reply({"lines": [line.decode() for line in lines], "cursor": str(cursor)})
+
+    async def timers(self, request: web.Request) -> web.Response:
+        limit = integer(request.query, "limit", 100, 0, MAX_LISTED)
+        total, soonest = await monitor.pending_timers(self._functions, self._function(request), limit)
+        return json_reply({"total": total, "timers": list(map(timer_fields, soonest))})
+
+    async def list_letters(self, request: web.Request) -> web.Response:
+        records, limit = (
+            Records(self._function(request).uid),
+            integer(request.query, "limit", 100, 0, MAX_LISTED),
+        )
+        total, letters = await self._store.read(
+            lambda reader: (
+                reader.count_entries(records.letter_space),
+                [
+                    letter_fields(it, whole=False)
+                    for it in records.letters(reader, request.query.get("after", ""), limit)
+                ],
+            )
+        )
+        return json_reply({"total": total, "dead_letters": letters})
+
+    async def get_letter(self, request: web.Request) -> web.Response:
+        letter = await dead_letters.get(self._functions, self._function(request), request.match_info["id"])
+        return json_reply(letter_fields(letter, whole=True))
+
+    async def replay(self, request: web.Request) -> web.Response:
+        count = await dead_letters.replay(
+            self._functions, self._function(request), request.match_info.get("id")
+        )
+        return acknowledge(f"Queued {count} for replay", count=count)
+
+    async def discard(self, request: web.Request) -> web.Response:
+        count = await dead_letters.discard(
+            self._functions, self._function(request), request.match_info.get("id")
+        )
+        return acknowledge(f"Discarded {count}", count=count)
+
+    async def try_function(self, request: web.Request) -> web.Response:
+        body = await read_json(request)
+        if not isinstance(body, dict):
+            raise invalid("A dry run takes a JSON object with the definition in `function`")
+        definition = Definition.parse(body.pop("function", None))
+        try:
+            trial = msgspec.convert(body, Trial)
+        except msgspec.ValidationError as error:
+            raise invalid(f"The dry run is not valid: {error}") from None
+        return json_reply(await dry_run(self._functions, definition, trial))
+
+    async def start_debugger(self, request: web.Request) -> web.Response:
+        running = self._debuggable(request)
+        await running.stop_debugger()
+        running.debugger = debugger = await Debugger.start()
+        return acknowledge(
+            "The next invocation waits for DevTools", url=debugger.devtools_url, websocket=debugger.address
+        )
+
+    async def debugger_url(self, request: web.Request) -> web.Response:
+        debugger = self._debuggable(request).debugger
+        return web.Response(text=debugger.devtools_url if debugger and debugger.active else "")
+
+    async def stop_debugger(self, request: web.Request) -> web.Response:
+        if running := self._functions.running.get(self._function(request).uid):
+            await running.stop_debugger()
+        return acknowledge("Stopped the debugger")
+
+    def _function(self, request: web.Request) -> Function:
+        return self._functions.get(identity_of(request))
+
+    def _debuggable(self, request: web.Request) -> Deployment:
+        if not self._functions.config.enable_debugger:
+            raise FunctionError(
+                Refusal.ERR_DEBUGGER_DISABLED, "The debugger is off: set enable_debugger in /api/v1/config"
+            )
+        function = self._function(request)
+        if function.uid not in self._functions.running:
+            raise FunctionError(
+                Refusal.ERR_APP_NOT_DEPLOYED, f"Function: {function.definition.identity} is not deployed"
+            )
+        return self._functions.running[function.uid]
+
+    async def _log(self, request: web.Request) -> tuple[list[bytes], int]:
+        records = Records(self._function(request).uid)
+        if "after" in request.query:
+            after = integer(request.query, "after", 0, 0, 2**63)
+            return await self._store.read(lambda reader: records.log_after(reader, after))
+        size = integer(request.query, "size", DEFAULT_LOG_BYTES, 0, MAX_LOG_BYTES)
+        return await self._store.read(lambda reader: records.log_tail(reader, size))
+
+    def _status(self, function: Function) -> dict[str, Any]:
+        identity, status = function.definition.identity, monitor.status(self._functions, function)
+        problem = monitor.problem(self._functions, function)
+        return {
+            "name": identity.name,
+            "composite_status": status,
+            "function_scope": {"bucket": identity.bucket, "scope": identity.scope},
+            **function.flags,
+            "num_deployed_nodes": int(status == "deployed"),
+            "num_bootstrapping_nodes": int(status == "deploying"),
+            "redeploy_required": False,
+            **({"error": problem} if problem else {}),
+        }
+
+    async def _stats(self, function: Function) -> dict[str, Any]:
+        found, identity = await monitor.statistics(self._functions, function), function.definition.identity
+        counts = found.counters
+        handlers = ("on_update", "on_delete", "timer_callback")
+        outcomes = [f"{handler}_{outcome}" for handler in handlers for outcome in ("success", "failure")]
+        updates, deletes, timers = (
+            counts[f"{name}_success"] + counts[f"{name}_failure"] for name in handlers
+        )
+        others = ("timer_create_counter", "timer_cancel_counter", "documents_written")
+        return {
+            "function_name": identity.name,
+            "function_scope": {"bucket": identity.bucket, "scope": identity.scope},
+            "function_id": function.uid % 2**32,
+            "dcp_feed_boundary": function.definition.settings.dcp_stream_boundary,
+            "events_remaining": {
+                "dcp_backlog": found.backlog,
+                "timers": found.timers,
+                "retries": found.retries,
+            },
+            "execution_stats": {
+                **{name: counts[name] for name in (*outcomes, *others)},
+                "dcp_mutation_msg_counter": updates,
+                "dcp_delete_msg_counter": deletes,
+                "timer_msg_counter": timers,
+                "timer_lateness_ms": round(found.timer_lateness * 1000),
+            },
+            "failure_stats": {
+                "dead_letters": found.dead_letters,
+                **{
+                    name: counts[name]
+                    for name in ("timeout_count", "retries_scheduled", "retries_superseded")
+                },
+            },
+            "event_processing_stats": {
+                "dcp_mutation_sent_to_worker": updates,
+                "dcp_deletion_sent_to_worker": deletes,
+                "dcp_mutation_suppressed_counter": counts["suppressed"],
+            },
+        }

@@ -1,0 +1,1 @@
+"""JavaScript functions that run on changes and timers: their definitions, lifecycle and execution."""

@@ -1,0 +1,144 @@
+"""Durable items that fall due at a time, as a follower's source. Timers and retries are such items.
+
+Each partition has a space with three kinds of entry. A *slot* is the due time in milliseconds and a number
+that is never reused, eight bytes each, so an item that was replaced is never taken for its successor.
+
+    "k" key    → slot
+    "t" slot   → the key's length in two bytes, the key, the payload
+    "n"        → the number of items
+"""
+
+import heapq
+import struct
+from collections.abc import AsyncGenerator, Callable, Iterable, Iterator, Sequence
+from functools import partial
+from itertools import count
+from typing import NamedTuple
+
+from tidemill.feed import Batch, Conflict
+from tidemill.store import Reader, Store, Transaction
+
+_SLOT = struct.Struct(">QQ")
+_SIZE = b"n"
+
+
+class Item(NamedTuple):
+    key: str
+    due: int | None  # Unix milliseconds; None cancels the item with this key
+    payload: bytes = b""
+
+
+class Due(Batch):
+    def __init__(self, space: str, partition: int, entries: list[tuple[bytes, bytes]]) -> None:
+        super().__init__(len(entries), claim=space)
+        self.partition = partition
+        self.slots = [slot for slot, _ in entries]
+        self.keys = [value[2 : 2 + int.from_bytes(value[:2])] for _, value in entries]
+        self.payloads = [value[2 + len(key) :] for key, (_, value) in zip(self.keys, entries, strict=True)]
+
+    def due(self, index: int) -> int:
+        return int.from_bytes(self.slots[index][1:9])
+
+    def finish(self, transaction: Transaction, handled: int) -> None:
+        if transaction.delete_entries(self.claim, self.slots[:handled]) != handled:
+            raise Conflict
+        transaction.delete_entries(self.claim, [b"k" + key for key in self.keys[:handled]])
+        _resize(transaction, self.claim, -handled)
+
+
+class Agenda:
+    def __init__(self, store: Store, name: str) -> None:
+        self.name = name
+        self._store = store
+        self._spaces = [f"{name}/{partition}" for partition in range(store.partitions)]
+        self._turn = 0
+
+    def claims(self, keys: Iterable[str]) -> list[str]:
+        return list(self._by_space(keys))
+
+    @property
+    def all_claims(self) -> list[str]:
+        return self._spaces
+
+    def schedule(self, transaction: Transaction, items: Sequence[Item]) -> None:
+        """Add, replace and cancel items, whose keys must differ."""
+        now = int(self._store.clock.now() * 1000)
+        numbers = count(self._store.clock.reserve_cas(len(items)))
+        by_key = {item.key: item for item in items}
+        for space, keys in self._by_space(by_key).items():
+            replaced = transaction.get_entries(space, [b"k" + key.encode() for key in keys])
+            transaction.delete_entries(space, [*replaced, *(b"t" + slot for slot in replaced.values())])
+            by_name, by_time = [], []
+            for key, due, payload in map(by_key.__getitem__, keys):
+                if due is not None:
+                    name, slot = key.encode(), _SLOT.pack(max(due, now), next(numbers))
+                    by_name.append((b"k" + name, slot))
+                    by_time.append((b"t" + slot, len(name).to_bytes(2) + name + payload))
+            transaction.put_entries(space, by_name + by_time)
+            _resize(transaction, space, len(by_name) - len(replaced))
+
+    def versions(self, reader: Reader, keys: Iterable[str]) -> dict[str, int]:
+        """For each of the keys that is pending, a number that changes when its item is replaced."""
+        return {
+            key[1:].decode(): _SLOT.unpack(slot)[1]
+            for space, its_keys in self._by_space(keys).items()
+            for key, slot in reader.get_entries(space, [b"k" + key.encode() for key in its_keys]).items()
+        }
+
+    def size(self, reader: Reader) -> int:
+        return sum(int(reader.get_entry(space, _SIZE) or 0) for space in self._spaces)
+
+    def items(self, reader: Reader) -> Iterator[Item]:
+        """All of them, soonest first."""
+        for entry in heapq.merge(*(reader.entries(space, b"t", b"u") for space in self._spaces)):
+            one = Due("", 0, [entry])
+            yield Item(one.keys[0].decode(), one.due(0), one.payloads[0])
+
+    def drop(self, transaction: Transaction) -> None:
+        for space in self._spaces:
+            transaction.drop_space(space)
+
+    async def batches(self, size: Callable[[], int]) -> AsyncGenerator[Due, None]:
+        cursors: dict[int, bytes] = {}
+        last: Due | None = None
+        with self._store.watch(self._spaces) as changed:
+            while True:
+                changed.clear()
+                if last is not None and last.settled.is_set():
+                    # Nothing is under way, so look from the start: an item may have come in behind a cursor.
+                    cursors, last = {}, None
+                batch, soonest = await self._store.read(partial(self._next, cursors, size()))
+                if batch is not None:
+                    cursors[batch.partition], last = batch.slots[-1] + b"\0", batch
+                    yield batch
+                elif last is not None:
+                    await self._store.clock.wait(last.settled, soonest)
+                else:
+                    await self._store.clock.wait(changed, soonest)
+
+    def _next(self, cursors: dict[int, bytes], size: int, reader: Reader) -> tuple[Due | None, float | None]:
+        """The next items that are due, or else when the soonest will be."""
+        later = b"t" + (int(self._store.clock.now() * 1000) + 1).to_bytes(8)
+        upcoming = []
+        for _ in self._spaces:
+            partition = self._turn = (self._turn + 1) % len(self._spaces)
+            space = self._spaces[partition]
+            if entries := reader.entry_page(space, cursors.get(partition, b"t"), later, size):
+                return Due(space, partition, entries), None
+            upcoming += [
+                int.from_bytes(slot[1:9]) / 1000 for slot, _ in reader.entry_page(space, later, b"u", 1)
+            ]
+        return None, min(upcoming, default=None)
+
+    def _by_space(self, keys: Iterable[str]) -> dict[str, list[str]]:
+        grouped: dict[str, list[str]] = {}
+        for key in keys:
+            grouped.setdefault(self._spaces[self._store.partition_of(key)], []).append(key)
+        return grouped
+
+
+def _resize(transaction: Transaction, space: str, change: int) -> None:
+    if change:
+        transaction.put_entries(
+            space, [(_SIZE, b"%d" % (int(transaction.get_entry(space, _SIZE) or 0) + change))]
+        )

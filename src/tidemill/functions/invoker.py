@@ -1,0 +1,190 @@
+"""Running a batch of events in a worker, and vetting what comes back. Nothing here commits."""
+
+import time
+from collections import deque
+from collections.abc import Iterable
+from functools import partial
+from pathlib import Path
+
+import msgspec
+
+from tidemill.documents.database import Database
+from tidemill.documents.errors import DocumentError
+from tidemill.feed import Batch, Conflict, OneByOne
+from tidemill.functions.agenda import Agenda
+from tidemill.functions.definition import ANY
+from tidemill.functions.effects import CAS_RANGE, TIMERS, Effects, Failure, Reply, timers_of, writes_of
+from tidemill.functions.events import Events
+from tidemill.functions.lifecycle import Function
+from tidemill.functions.queries import QuerySession
+from tidemill.functions.script import postamble, preamble, strict_prefix
+from tidemill.functions.session import Caller, Forged, Session, bound
+from tidemill.query.engine import Engine
+from tidemill.sandbox import Message, Worker, WorkerDied, WorkerPool
+from tidemill.sandbox.worker import TIMED_OUT
+from tidemill.store import DELETED, JSON, CollectionGone, Writes
+
+PROGRAM = Path(__file__).with_name("runtime")
+LOAD_SECONDS = 10
+
+_COUNTERS = {"OnUpdate": "on_update", "OnDelete": "on_delete", "OnDeploy": "on_deploy"}
+
+
+class LoadError(Exception):
+    """The function's constants, headers or declarations threw."""
+
+
+class Invoker:
+    def __init__(self, database: Database, queries: Engine, function: Function, caller: Caller) -> None:
+        self.function = function
+        self.timers = timers_of_function(database, function)
+        self._database, self._queries, self._caller = database, queries, caller
+        self._suspects = deque[str](maxlen=256)  # events whose worker died while it ran them alone
+        self._pool = WorkerPool(function.definition.settings.worker_count, self._start_worker)
+
+    async def close(self) -> None:
+        await self._pool.close()
+
+    async def warm_up(self) -> None:
+        async def nothing(worker: Worker) -> None:
+            pass
+
+        await self._pool.run(nothing)
+
+    async def _start_worker(self) -> Worker:
+        worker = await Worker.start(PROGRAM)
+        try:
+            await self.load(worker, self.function.script.source)
+        except BaseException:
+            await worker.close()
+            raise
+        return worker
+
+    async def load(self, worker: Worker, source: str) -> None:
+        definition = self.function.definition
+        settings = definition.settings
+        hidden = [r"_sync:(?!att)"] * (not settings.allow_sync_documents)
+        hidden += ["_txn:"] * (not settings.allow_transaction_mutations)
+        options = {
+            "buckets": {
+                b.alias: b.keyspace._asdict() | {"writable": b.writable} for b in definition.wiring.buckets
+            },
+            "urls": [binding.alias for binding in definition.wiring.curl],
+            "missing_keys_throw": settings.language_compatibility == "6.0.0",
+            "deliver_binary": settings.language_compatibility not in ("6.0.0", "6.5.0"),
+            "hidden_keys": f"^(?:{'|'.join(hidden)})" if hidden else None,
+            "uses_promises": self.function.script.uses_promises,
+        }
+        await worker.call("bind", Message(options), LOAD_SECONDS)
+        extension = "ts" if settings.language == "typescript" else "js"
+        for filename, text in [
+            ("preamble.js", preamble(definition)),
+            (f"{definition.identity.name}.{extension}", strict_prefix(definition) + source),
+            ("postamble.js", postamble(definition)),
+        ]:
+            if text and (thrown := await worker.evaluate(filename, text, LOAD_SECONDS)):
+                raise LoadError(f"The function could not be loaded: {thrown}")
+
+    async def invoke(
+        self, events: Events, batch: Batch | None = None, worker: Worker | None = None
+    ) -> Effects:
+        """Run the first events, at least one. A failure that cannot be pinned on one asks for fewer."""
+        session = Session(
+            self._database, self.function.definition.wiring, self.timers, self._caller, events, batch
+        )
+        try:
+            run = partial(self._run, events, session)
+            return await (self._pool.run(run) if worker is None else run(worker))
+        except WorkerDied as error:
+            if worker is not None:
+                raise
+            # A worker can die through no fault of the event, so even a single one gets a second chance.
+            if len(events) > 1 or events.event_id(0) not in self._suspects:
+                self._suspects.extend([events.event_id(0)] * (len(events) == 1))
+                raise OneByOne(str(error)) from None
+            cause = str(error)
+        except (DocumentError, ValueError, LookupError, TypeError, RecursionError) as error:
+            if len(events) > 1:
+                raise Conflict from None
+            cause = (
+                str(error)
+                if isinstance(error, DocumentError)
+                else f"The worker's reply is not valid: {error}"
+            )
+        finally:
+            session.abandoned = True
+        failed = Effects(1, [Failure(0, cause, timed_out=cause == TIMED_OUT)], log=session.effects.log)
+        failed.counts[_COUNTERS.get(events.entry_point(0), "timer_callback") + "_failure"] = 1
+        return failed
+
+    async def _run(self, events: Events, session: Session, worker: Worker) -> Effects:
+        settings, clock = self.function.definition.settings, self._database.clock
+        request, parts = events.message()
+        seconds = settings.on_deploy_timeout if request["kind"] == "deploy" else settings.execution_timeout
+        first_cas = clock.reserve_cas(CAS_RANGE)
+        request |= {
+            "collections": dict(self._bound_collections()),
+            "first_cas": str(first_cas),
+            "clock_offset": round(clock.offset * 1000),
+            "milliseconds": seconds * 1000,
+            "timer_context_size": settings.timer_context_size,
+        }
+        started = time.monotonic()
+        with QuerySession(self._queries, self.function, session, first_cas) as queries:
+            answer = await worker.call("run", Message(request, parts), seconds, session.answer)
+        effects, reply = session.effects, msgspec.convert(answer.header, Reply)
+        effects.seconds = time.monotonic() - started
+        effects.log, *bodies = answer.parts
+        effects.handled, effects.failures = reply.handled, reply.failures
+        if not len(events) >= reply.handled > max((failure.index for failure in reply.failures), default=0):
+            raise Forged("events that were not sent were handled")
+        for name, (successes, failures) in reply.counters.items():
+            effects.counts.update({f"{name}_success": successes, f"{name}_failure": failures})
+        for table, joined in zip(reply.tables, bodies, strict=True):
+            if table.id == TIMERS:
+                effects.timers = timers_of(table, joined)
+            elif writes := await self._admit(
+                table.id,
+                writes_of(table, joined, first_cas, self.function.instance),
+                table.id in queries.written,
+            ):
+                effects.writes[table.id] = writes
+        return effects
+
+    def _bound_collections(self) -> Iterable[tuple[str, int | None]]:
+        for binding in self.function.definition.wiring.buckets:
+            if ANY not in binding.keyspace:
+                collection = self._database.catalog.collections.get(binding.keyspace)
+                yield binding.alias, collection.id if collection else None
+
+    async def _admit(self, table: int, writes: Writes, by_query: bool) -> Writes:
+        """Hold the writes to the collection's rules, as those of any other API are."""
+        collection = self._database.catalog.by_id.get(table)
+        if collection is None:
+            raise CollectionGone("A collection was dropped or flushed while the function wrote to it")
+        if not (by_query or bound(self.function.definition.wiring, collection.keyspace, writing=True)):
+            raise Forged(f"{collection.keyspace} is not bound for writing")
+        if collection.max_ttl:
+            now = self._database.clock.now()
+            writes.expiries = [
+                collection.limit_expiry(expiry, now) if kind < DELETED else 0
+                for expiry, kind in zip(writes.expiries, writes.kinds, strict=True)
+            ]
+        pipelines = self._database.pipelines
+        if pipelines is None or not pipelines.apply_to(collection):
+            return writes
+        positions = [position for position, kind in enumerate(writes.kinds) if kind == JSON]
+        chosen = writes.only(positions)
+        bodies: list[bytes | None] = list(writes.bodies)
+        for position, result in zip(
+            positions, await pipelines.run(collection, chosen.keys, chosen.bodies), strict=True
+        ):
+            if isinstance(result, DocumentError):
+                raise result
+            bodies[position] = result
+        writes.bodies = [body or b"" for body in bodies]
+        return writes.only([position for position, body in enumerate(bodies) if body is not None])
+
+
+def timers_of_function(database: Database, function: Function) -> Agenda:
+    return Agenda(database.store, f"timers/{function.instance}")

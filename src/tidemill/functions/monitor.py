@@ -1,0 +1,87 @@
+"""Looking at functions: status, statistics, logs and pending timers."""
+
+import asyncio
+import math
+from collections import Counter
+from dataclasses import dataclass
+from itertools import islice
+
+from tidemill.feed import Checkpoints
+from tidemill.functions.agenda import Item
+from tidemill.functions.deployment import retries_of_function
+from tidemill.functions.invoker import timers_of_function
+from tidemill.functions.lifecycle import Function
+from tidemill.functions.records import Records
+from tidemill.functions.service import Functions
+from tidemill.store import Reader
+
+_IDLE_POLL_SECONDS = 0.002
+
+
+@dataclass
+class Statistics:
+    counters: Counter[str]
+    backlog: int  # at most this many changes are waiting
+    timers: int
+    retries: int
+    dead_letters: int
+    timer_lateness: float
+
+
+def status(functions: Functions, function: Function) -> str:
+    """The state, or the step toward it that is still under way."""
+    if function.state == "deployed":
+        return "deploying" if function.start else "deployed"
+    if function.uid in functions.running:
+        return "pausing" if function.state == "paused" else "undeploying"
+    return function.state
+
+
+def problem(functions: Functions, function: Function) -> str:
+    """Why the function stopped by itself, or is not making progress."""
+    running = functions.running.get(function.uid)
+    return (running and running.error) or function.error
+
+
+async def statistics(functions: Functions, function: Function) -> Statistics:
+    database, records = functions.database, Records(function.uid)
+    sources = functions.sources(function) if function.state != "undeployed" else frozenset()
+    running = functions.running.get(function.uid)
+    return await database.store.read(
+        lambda reader: Statistics(
+            records.counters(reader),
+            Checkpoints(function.follower).backlog(reader, sources),
+            timers_of_function(database, function).size(reader),
+            retries_of_function(database, function).size(reader),
+            reader.count_entries(records.letter_space),
+            running.timer_lateness if running else 0,
+        )
+    )
+
+
+async def pending_timers(functions: Functions, function: Function, limit: int) -> tuple[int, list[Item]]:
+    """How many there are, and the soonest."""
+    timers = timers_of_function(functions.database, function)
+    return await functions.database.store.read(
+        lambda r: (timers.size(r), list(islice(timers.items(r), limit)))
+    )
+
+
+async def wait_until_idle(functions: Functions) -> float:
+    """Wait until no deployed function has anything due, and return when the next timer or retry will be."""
+    database = functions.database
+
+    def next_work(function: Function, reader: Reader) -> float:
+        if function.start or Checkpoints(function.follower).backlog(reader, functions.sources(function)):
+            return 0
+        agendas = timers_of_function(database, function), retries_of_function(database, function)
+        dues = [item.due or 0 for agenda in agendas for item in islice(agenda.items(reader), 1)]
+        return min(dues, default=math.inf) / 1000
+
+    def soonest(reader: Reader) -> float:
+        deployed = [function for function in functions.stored.values() if function.state == "deployed"]
+        return min((next_work(function, reader) for function in deployed), default=math.inf)
+
+    while (moment := await database.store.read(soonest)) <= database.clock.now():  # noqa: ASYNC110
+        await asyncio.sleep(_IDLE_POLL_SECONDS)
+    return moment

@@ -1,0 +1,153 @@
+"""SQL++ inside invocations. A statement sees the batch's writes, and its own changes join them."""
+
+import re
+from functools import lru_cache
+from itertools import count
+from typing import Self
+
+import msgspec
+
+from tidemill.auth.access import Action
+from tidemill.functions.effects import Table, writes_of
+from tidemill.functions.lifecycle import Function
+from tidemill.functions.script import preamble
+from tidemill.functions.session import Place, Session
+from tidemill.query.engine import Cursor, Engine
+from tidemill.query.errors import Code, QueryError
+from tidemill.query.functions.encoding import encode
+from tidemill.query.request import Request
+from tidemill.sandbox import Message
+from tidemill.store import Document, Page
+from tidemill.values.json import JsonError, dumps, loads
+
+
+class _Query(Place):
+    withdrawn: list[tuple[int, str]]
+    tables: list[Table]
+
+
+class _More(Place):
+    cursor: int
+
+
+class QuerySession:
+    """Adds the questions about queries to a session, and closes the cursors that are left."""
+
+    def __init__(self, engine: Engine, function: Function, session: Session, first_cas: int) -> None:
+        self.written: set[int] = set()  # collections that statements changed
+        self._engine, self._function, self._session, self._first_cas = engine, function, session, first_cas
+        self._pending: dict[int, dict[str, Document]] = {}
+        self._cursors: dict[int, Cursor] = {}
+        self._numbers = count()
+        self._invocation = -1
+        session.answers.update(query=self._query, rows=self._rows, close=self._close)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        while self._cursors:
+            self._cursors.popitem()[1].close()
+
+    async def _query(self, message: Message) -> Message:
+        query = msgspec.convert(message.header, _Query)
+        statement, parameters, *bodies = message.parts
+        if query.invocation != self._invocation:
+            self._invocation = query.invocation
+            self.__exit__()
+        self._take_in(query, bodies)
+        # A scan cannot be checked at the commit as a key can, so it waits for all that comes before it.
+        await self._session.wait_for(self._session.earlier)
+        try:
+            if len(self._cursors) >= self._function.definition.settings.lcb_inst_capacity:
+                raise QueryError(Code.INTERNAL, "Connection pool maximum capacity reached")
+            request = Request(
+                statement.decode(),
+                self._may,
+                _parameters(parameters),
+                user=str(self._function.definition.identity),
+                timeout_seconds=max(query.seconds, 0.001),
+                pending=self._pending,
+            )
+        except QueryError as error:
+            return _refusal(error)
+        number = next(self._numbers)
+        cursor = self._cursors[number] = self._engine.start(request)
+        answer = await self._pull(number)
+        if "error" in answer.header:
+            return answer
+        writes = {
+            table: list(versions.values()) for table, versions in cursor.outcome.writes.items() if versions
+        }
+        self.written.update(writes)
+        columns = [column for versions in writes.values() for column in Page.of(versions).columns()]
+        return Message(answer.header | {"written": list(writes)}, [*answer.parts, *columns])
+
+    async def _rows(self, message: Message) -> Message:
+        return await self._pull(msgspec.convert(message.header, _More).cursor)
+
+    async def _close(self, message: Message) -> Message:
+        self._cursors.pop(msgspec.convert(message.header, int)).close()
+        return Message({})
+
+    async def _pull(self, number: int) -> Message:
+        cursor = self._cursors[number]
+        try:
+            rows = await cursor.next_as(encode)
+        except QueryError as error:
+            cursor.close()
+            return _refusal(error)
+        finally:
+            for (table, key), seq in cursor.outcome.reads.items():
+                self._session.effects.reads.setdefault(table, {}).setdefault(key, seq)
+                self._session.effects.heads.setdefault(table, [])
+            if cursor.done:
+                del self._cursors[number]
+        return Message({"cursor": None if cursor.done else number}, [rows])
+
+    def _take_in(self, query: _Query, bodies: list[bytes]) -> None:
+        if self._cursors and (query.withdrawn or query.tables):
+            # An open cursor goes on seeing what it saw at its start.
+            self._pending = {table: versions.copy() for table, versions in self._pending.items()}
+        for table_id, key in query.withdrawn:
+            self._pending.get(table_id, {}).pop(key, None)
+        for table, joined in zip(query.tables, bodies, strict=True):
+            writes = writes_of(table, joined, self._first_cas, origin=0)
+            versions = self._pending.setdefault(table.id, {})
+            for key, cas, revision, expiry, flags, kind, _, xattrs, body in zip(
+                *vars(writes).values(), strict=True
+            ):
+                versions[key] = Document(key, 0, cas, revision, expiry, flags, kind, 0, xattrs or b"", body)
+
+    def _may(self, action: Action, bucket: str) -> bool:
+        """Statements need no binding, but reach only the buckets that the function's definition names."""
+        definition = self._function.definition
+        wiring = definition.wiring
+        bound = (wiring.source_bucket, *(binding.bucket_name for binding in wiring.buckets))
+        return action != "manage" and (
+            bucket in bound or _names(definition.code, preamble(definition), bucket)
+        )
+
+
+@lru_cache
+def _names(code: str, constants: str, bucket: str) -> bool:
+    return (
+        bucket != "*"
+        and re.search(rf"(?<![\w-]){re.escape(bucket)}(?![\w-])", f"{code} {constants}") is not None
+    )
+
+
+def _parameters(text: bytes) -> dict[str, object]:
+    try:
+        given = loads(text)
+    except (JsonError, RecursionError) as error:
+        raise QueryError(Code.BAD_VALUE, f"The parameters are not valid: {error}") from None
+    if isinstance(given, dict):
+        return {name.removeprefix("$"): value for name, value in given.items()}
+    if isinstance(given, list):
+        return {str(number): value for number, value in enumerate(given, 1)}
+    raise QueryError(Code.BAD_VALUE, "The parameters must be an array or an object")
+
+
+def _refusal(error: QueryError) -> Message:
+    return Message({"error": dumps({"errors": [error.describe()], "status": "fatal"}).decode()})

@@ -1,0 +1,142 @@
+"""What a function leaves for its operators: counters, the application log, and dead letters.
+
+    space `function-stats`   function uid, partition → JSON object of counters
+    space `log/UID`          a rising number → the lines of one commit
+    space `letters/UID`      letter id → Letter as JSON
+
+All three are written in the commit of the batch that they are about, so they too count each event once.
+"""
+
+import hashlib
+import struct
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from itertools import islice
+from typing import Literal
+
+import msgspec
+
+from tidemill.documents.catalog import Keyspace
+from tidemill.store import Reader, Transaction, after_prefix
+
+_STATS = "function-stats"
+_STATS_KEY = struct.Struct(">QH")
+_LOG_BYTES = "log_bytes"
+
+
+class Letter(msgspec.Struct, omit_defaults=True):
+    """An event whose invocation failed. A document has one at most: that of its latest failure."""
+
+    event: Literal["update", "delete", "timer"]
+    event_id: str  # the same for every attempt
+    key: str  # the document's, or the timer's callback and reference
+    body: bytes  # the document, or the timer's context
+    error: str = ""
+    stack: str = ""
+    failed_at: float = 0
+    attempts: int = 0
+    keyspace: Keyspace | None = None
+    collection: int = 0
+    seq: int = 0
+    binary: bool = False
+
+    @property
+    def id(self) -> str:
+        about = self.event_id if self.event == "timer" else f"{self.keyspace} {self.key}"
+        return hashlib.blake2b(about.encode(), digest_size=10).hexdigest()
+
+
+decode_letter = msgspec.json.Decoder(Letter).decode
+
+
+@dataclass(frozen=True)
+class Records:
+    uid: int
+
+    @property
+    def log_space(self) -> str:
+        return f"log/{self.uid}"
+
+    @property
+    def letter_space(self) -> str:
+        return f"letters/{self.uid}"
+
+    def claim(self, partition: int) -> str:
+        return f"{_STATS}/{self.uid}/{partition}"
+
+    def add(
+        self,
+        transaction: Transaction,
+        partition: int,
+        counts: Mapping[str, int],
+        log: tuple[int, bytes],
+        room: int,
+    ) -> None:
+        """Count, and append a numbered piece of log, dropping old ones to keep within `room` bytes."""
+        key = _STATS_KEY.pack(self.uid, partition)
+        counters = Counter[str](msgspec.json.decode(transaction.get_entry(_STATS, key) or b"{}"))
+        counters.update(counts)
+        number, lines = log
+        if lines:
+            counters[_LOG_BYTES] += len(lines)
+            if counters[_LOG_BYTES] > room:
+                counters[_LOG_BYTES] -= self._trim_log(transaction, counters[_LOG_BYTES] - room * 15 // 16)
+            transaction.put_entries(self.log_space, [(number.to_bytes(8), lines)])
+        transaction.put_entries(_STATS, [(key, msgspec.json.encode(dict(counters)))])
+
+    def _trim_log(self, transaction: Transaction, excess: int) -> int:
+        freed, last = 0, b""
+        for last, lines in transaction.entries(self.log_space):  # noqa: B007
+            if (freed := freed + len(lines)) >= excess:
+                break
+        transaction.delete_range(self.log_space, b"", last + b"\0")
+        return freed
+
+    def counters(self, reader: Reader) -> Counter[str]:
+        total = Counter[str]()
+        for _, counts in reader.entries(_STATS, *self._stats_range):
+            total.update(msgspec.json.decode(counts))
+        return total
+
+    def reset_counters(self, transaction: Transaction) -> None:
+        kept = [
+            (key, msgspec.json.encode({_LOG_BYTES: msgspec.json.decode(counts).get(_LOG_BYTES, 0)}))
+            for key, counts in transaction.entries(_STATS, *self._stats_range)
+        ]
+        transaction.put_entries(_STATS, kept)
+
+    def log_tail(self, reader: Reader, size: int) -> tuple[list[bytes], int]:
+        """The last whole lines within so many bytes, oldest first, and a cursor for what comes next."""
+        pieces, cursor, found = [], 0, 0
+        for key, lines in reader.entries(self.log_space, reverse=True):
+            cursor = cursor or int.from_bytes(key)
+            pieces.append(lines)
+            if (found := found + len(lines)) > size:
+                break
+        tail = b"".join(reversed(pieces))[-size - 1 :].split(b"\n")[:-1]
+        return tail[1:] if found > size else tail, cursor
+
+    def log_after(self, reader: Reader, cursor: int) -> tuple[list[bytes], int]:
+        page = reader.entry_page(self.log_space, (cursor + 1).to_bytes(8), None, 1000)
+        return b"".join(lines for _, lines in page).split(b"\n")[:-1], int.from_bytes(
+            page[-1][0]
+        ) if page else cursor
+
+    def keep(self, transaction: Transaction, letters: Iterable[Letter]) -> None:
+        transaction.put_entries(
+            self.letter_space, [(it.id.encode(), msgspec.json.encode(it)) for it in letters]
+        )
+
+    def letters(self, reader: Reader, after: str, limit: int) -> list[Letter]:
+        entries = reader.entries(self.letter_space, after.encode() + b"\0")
+        return [decode_letter(value) for _, value in islice(entries, limit)]
+
+    def drop(self, transaction: Transaction) -> None:
+        transaction.delete_range(_STATS, *self._stats_range)
+        transaction.drop_space(self.log_space)
+        transaction.drop_space(self.letter_space)
+
+    @property
+    def _stats_range(self) -> tuple[bytes, bytes | None]:
+        return self.uid.to_bytes(8), after_prefix(self.uid.to_bytes(8))

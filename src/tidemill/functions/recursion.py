@@ -1,0 +1,45 @@
+"""Refusing a deployment that would let functions trigger each other for ever."""
+
+from collections.abc import Iterable
+
+from tidemill.documents.catalog import Keyspace
+from tidemill.functions.definition import ANY, covers, overlap
+from tidemill.functions.errors import FunctionError, Refusal
+from tidemill.functions.lifecycle import Function
+
+
+def check_recursion(function: Function, others: Iterable[Function]) -> None:
+    """`others` are the functions that are deployed or paused."""
+    others = list(others)
+    name, source = function.definition.identity, function.definition.wiring.source
+    if _writes_back(function):
+        for other in others:
+            if _writes_back(other) and overlap(source, other.definition.wiring.source):
+                message = f"{name} and {other.definition.identity} would both write to their source, {source}"
+                raise FunctionError(Refusal.ERR_INTER_FUNCTION_RECURSION, message)
+    paths = [(target, [str(name)]) for target in _targets(function)]
+    while paths:
+        target, path = paths.pop()
+        if covers(source, target):
+            message = f"Deploying would close a cycle: {' → '.join(path)} → {target}, the source of {name}"
+            raise FunctionError(Refusal.ERR_INTER_BUCKET_RECURSION, message)
+        for other in [other for other in others if covers(other.definition.wiring.source, target)]:
+            others.remove(other)
+            paths += [
+                (next_target, [*path, str(other.definition.identity)]) for next_target in _targets(other)
+            ]
+
+
+def _writes_back(function: Function) -> bool:
+    wiring = function.definition.wiring
+    return any(binding.writable and overlap(binding.keyspace, wiring.source) for binding in wiring.buckets)
+
+
+def _targets(function: Function) -> list[Keyspace]:
+    """Where its writes can trigger a function. Writes through a binding never trigger the writer itself."""
+    wiring = function.definition.wiring
+    bound = [binding.keyspace for binding in wiring.buckets if binding.writable]
+    elsewhere = [
+        keyspace for keyspace in bound if ANY not in keyspace and not covers(wiring.source, keyspace)
+    ]
+    return [*elsewhere, *function.script.query_targets, *filter(None, [wiring.metadata])]

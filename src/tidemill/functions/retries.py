@@ -1,0 +1,50 @@
+"""Turning letters that are due for another attempt back into events."""
+
+from dataclasses import dataclass
+from itertools import takewhile
+
+from tidemill.documents.catalog import Catalog
+from tidemill.functions.agenda import Due
+from tidemill.functions.events import ChangeEvents, Events, TimerEvents
+from tidemill.functions.records import Letter, decode_letter
+from tidemill.store import DELETED, Document, Page, Reader
+
+
+@dataclass
+class Attempt:
+    """The first letters of a batch. Without events they are superseded: their documents have changed since,
+    and the function is given those changes instead."""
+
+    letters: list[Letter]
+    events: Events | None
+
+
+def next_attempt(reader: Reader, catalog: Catalog, origin: int, batch: Due) -> Attempt:
+    """As many letters as can go to a worker together."""
+    first = decode_letter(batch.payloads[0])
+    letters = list(
+        takewhile(lambda letter: letter.collection == first.collection, map(decode_letter, batch.payloads))
+    )
+    if first.event == "timer":
+        keys, contexts = [letter.key for letter in letters], [letter.body for letter in letters]
+        ids = [bytes.fromhex(letter.event_id) for letter in letters]
+        return Attempt(letters, TimerEvents(batch.partition, keys, contexts, ids, again=True))
+    collection = catalog.by_id.get(first.collection)
+    if collection is None:
+        return Attempt(letters, None)
+    stored = reader.get(collection.id, [letter.key for letter in letters], bodies=False)
+
+    def stands(letter: Letter) -> bool:
+        found = stored.get(letter.key)
+        return (
+            letter.event == "delete" if found is None else found.seq == letter.seq or found.origin == origin
+        )
+
+    letters = list(takewhile(lambda letter: stands(letter) == stands(first), letters))
+    if not stands(first):
+        return Attempt(letters, None)
+    stored = reader.get(collection.id, [letter.key for letter in letters])
+    documents = [
+        stored.get(it.key) or Document(it.key, it.seq, 0, 0, 0, 0, DELETED, 0, b"", b"") for it in letters
+    ]
+    return Attempt(letters, ChangeEvents(collection, batch.partition, Page.of(documents)))

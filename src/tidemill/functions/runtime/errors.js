@@ -1,0 +1,45 @@
+// The error classes that handlers can catch, and descriptions of what they fail with.
+
+function errorClass(name) {
+  const made = class extends Error {
+    constructor(message) {
+      super(typeof message === "object" ? JSON.stringify(message) : message);
+      // Enumerable, so that JSON.stringify(error) and log(error) show them.
+      Object.defineProperty(this, "message", { value: message, enumerable: true, writable: true });
+      Object.defineProperty(this, "stack", {
+        value: ownFrames(this.stack),
+        enumerable: true,
+        writable: true,
+      });
+    }
+  };
+  made.prototype.name = name;
+  return Object.defineProperty(made, "name", { value: name });
+}
+
+export const KVError = errorClass("KVError");
+export const N1QLError = errorClass("N1QLError");
+export const EventingError = errorClass("EventingError");
+export const CurlError = errorClass("CurlError");
+
+/** A stack trace without the frames of this runtime and of the worker beneath it. */
+function ownFrames(stack) {
+  return `${stack}`.split("\n").filter((line) => !/^\s+at .*(tidemill:|ext:|file:|evalmachine)/.test(line))
+    .join("\n");
+}
+
+const LONGEST_DESCRIPTION = 8000;
+
+/** What was thrown, which can be any value at all, as `{error, stack}`. */
+export function describe(thrown) {
+  const cut = (text) => text.slice(0, LONGEST_DESCRIPTION).toWellFormed();
+  try {
+    if (!(thrown instanceof Error)) {
+      return { error: cut(typeof thrown === "object" ? JSON.stringify(thrown) : String(thrown)), stack: "" };
+    }
+    const message = typeof thrown.message === "object" ? JSON.stringify(thrown.message) : thrown.message;
+    return { error: cut(`${thrown.name}: ${message}`), stack: cut(ownFrames(thrown.stack ?? "")) };
+  } catch {
+    return { error: "An exception that cannot be shown as text", stack: "" };
+  }
+}

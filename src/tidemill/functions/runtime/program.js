@@ -1,0 +1,176 @@
+// The program that runs a function: `bind` once, then `run` for each batch of events.
+
+import { accessors, bucketMap } from "./buckets.js";
+import { setClockOffset } from "./clock.js";
+import { codecs } from "./codecs.js";
+import { curl, urlBinding } from "./curl.js";
+import { CurlError, describe, EventingError, KVError, N1QLError } from "./errors.js";
+import { Changes, Deploy, Timers } from "./events.js";
+import { log, logIsFull, takeLog } from "./log.js";
+import { N1QL, N1qlQuery } from "./queries.js";
+import { cancelTimer, createTimer } from "./timers.js";
+import { Transaction } from "./transaction.js";
+
+// No invocation starts after a batch has run this long. So a time limit on the whole batch that is this
+// much longer than the function's gives each invocation its due, at no cost for each.
+const BATCH_MILLISECONDS = 150;
+// A read that has to wait for the server costs as much as dozens of invocations. So once a few have, the rest
+// of the batch is rehearsed up to each invocation's first unknown key, and those keys are fetched together.
+const MISSES_BEFORE_REHEARSAL = 3;
+const REHEARSALS = 4;
+const REHEARSAL_MILLISECONDS = 50;
+const REHEARSAL_LIMIT_MILLISECONDS = 1000;
+
+const EVENTS = { changes: Changes, timers: Timers, deploy: Deploy };
+const now = Date.now;
+const builtIns = { log, curl, createTimer, cancelTimer, ...codecs };
+
+let options, batch;
+let rehearsalsAreSafe = true;
+
+function unsupported(name, service) {
+  return () => {
+    throw new EventingError(`couchbase.${name} is not supported: Tidemill has no ${service} service`);
+  };
+}
+
+export function bind(request) {
+  options = { ...request, hidden_keys: request.hidden_keys && new RegExp(request.hidden_keys) };
+  Object.assign(globalThis, builtIns, { N1QL, N1qlQuery, KVError, N1QLError, EventingError, CurlError });
+  Object.assign(console, { log, info: log, warn: log, error: log, debug: log });
+  globalThis.couchbase = {
+    ...builtIns,
+    ...accessors,
+    n1qlQuery: N1QL,
+    analyticsQuery: unsupported("analyticsQuery", "analytics"),
+    searchQuery: unsupported("searchQuery", "search"),
+  };
+  const define = (alias, value) => Object.defineProperty(globalThis, alias, { value, writable: false });
+  for (const [alias, description] of Object.entries(request.buckets)) {
+    define(alias, bucketMap(alias, description, request.missing_keys_throw));
+  }
+  for (const alias of request.urls) define(alias, urlBinding(alias));
+  return [null];
+}
+
+class Batch {
+  next = 0;
+  counters = {};
+  failures = [];
+  rehearsals = 0;
+  failure = undefined;
+
+  constructor(request, parts) {
+    this.transaction = new Transaction(request);
+    // Which invocation is asking, and how long it may still take.
+    this.transaction.place = () => ({
+      invocation: this.next,
+      seconds: (this.started + options.milliseconds - now()) / 1000,
+    });
+    this.events = new EVENTS[request.kind](this.transaction, parts, options);
+    this.started = now();
+    this.closing = this.started + BATCH_MILLISECONDS;
+  }
+
+  /** Run invocations until the batch is over, or until a step needs a time limit of its own. */
+  proceed() {
+    const { transaction, events } = this;
+    if (transaction.rehearsing) return this.rehearse();
+    if (transaction.open) this.close();
+    transaction.prefetch();
+    while (this.next < events.length) {
+      this.started = now();
+      if (this.next > 0 && (this.started > this.closing || transaction.isFull || logIsFull())) break;
+      if (this.shouldRehearse()) {
+        transaction.rehearsing = true;
+        return REHEARSAL_LIMIT_MILLISECONDS;
+      }
+      transaction.begin();
+      try {
+        const result = events.call(this.next);
+        if (result instanceof Promise) result.catch((thrown) => this.failure = describe(thrown));
+      } catch (thrown) {
+        this.failure = describe(thrown);
+      }
+      // Promises settle between steps, and what they do belongs to this invocation.
+      if (options.uses_promises) return this.timeLimit();
+      this.close();
+    }
+    return this.reply();
+  }
+
+  timeLimit() {
+    return options.milliseconds + 2 * BATCH_MILLISECONDS;
+  }
+
+  close() {
+    const { transaction, failure, counters } = this;
+    transaction.open = false;
+    if (failure) {
+      transaction.rollBack();
+      this.failures.push({ index: this.next, ...failure });
+      this.failure = undefined;
+    }
+    if (this.events.counter) (counters[this.events.counter] ??= [0, 0])[failure ? 1 : 0]++;
+    this.next++;
+  }
+
+  shouldRehearse() {
+    return this.transaction.misses >= MISSES_BEFORE_REHEARSAL && this.rehearsals < REHEARSALS &&
+      this.events.length - this.next > MISSES_BEFORE_REHEARSAL && rehearsalsAreSafe && !options.uses_promises;
+  }
+
+  rehearse() {
+    const { transaction, events } = this;
+    const end = now() + REHEARSAL_MILLISECONDS;
+    for (let index = this.next; index < events.length && now() < end; index++) {
+      transaction.begin();
+      try {
+        events.call(index);
+      } catch {
+        // Either it met an unknown key, or it will fail again when it runs for real.
+      }
+      transaction.rollBack();
+    }
+    return this.endRehearsal();
+  }
+
+  endRehearsal() {
+    this.rehearsals++;
+    this.transaction.endRehearsal();
+    return this.timeLimit();
+  }
+
+  interrupt() {
+    const rehearsing = this.transaction.rehearsing;
+    // A rehearsal that hangs would do so in every batch, until the event that it hangs on has had its turn.
+    rehearsalsAreSafe = !rehearsing;
+    if (rehearsing) {
+      this.transaction.rollBack();
+      return this.endRehearsal();
+    }
+    if (this.transaction.open) {
+      const error = `Timeout: the invocation ran for more than ${options.milliseconds / 1000} s`;
+      this.failure = { error, stack: "", timed_out: true };
+      this.close();
+    }
+    return this.reply();
+  }
+
+  reply() {
+    const [tables, ...bodies] = this.transaction.writes();
+    const { next: handled, counters, failures } = this;
+    batch = undefined;
+    return [{ handled, counters, failures, tables }, takeLog(), ...bodies];
+  }
+}
+
+export function run(request, parts) {
+  setClockOffset(request.clock_offset);
+  options.milliseconds = request.milliseconds;
+  batch = new Batch(request, parts);
+  return batch.timeLimit();
+}
+
+export const resume = () => batch.proceed();
+export const interrupted = () => batch.interrupt();

@@ -1,0 +1,48 @@
+// createTimer and cancelTimer. A timer's key is its callback's name, a space, and its reference.
+
+import { EventingError } from "./errors.js";
+import { TIMERS, transaction } from "./transaction.js";
+import { DELETED, exceeds, JSON_KIND, stringify, Version } from "./values.js";
+
+const MAX_REFERENCE_BYTES = 1024;
+
+function keyOf(caller, callback, reference) {
+  if (typeof callback !== "function" || globalThis[callback.name] !== callback) {
+    throw new EventingError(`First argument to ${caller} must be a valid global function`);
+  }
+  if (exceeds(reference, MAX_REFERENCE_BYTES) || !reference.isWellFormed()) {
+    throw new EventingError(
+      `A timer's reference must be Unicode text of ${MAX_REFERENCE_BYTES} bytes at most`,
+    );
+  }
+  return `${callback.name} ${reference}`;
+}
+
+export function createTimer(callback, date, reference, context) {
+  const running = transaction();
+  if (!(date instanceof Date) || Number.isNaN(date.getTime())) {
+    throw new EventingError("Second argument to createTimer must be a Date object instance");
+  }
+  reference ??= `${running.request.first_cas}-${Math.random().toString(36).slice(2)}`;
+  if (typeof reference !== "string") {
+    throw new EventingError("Third argument to createTimer must be a string (or null to generate an ID)");
+  }
+  const key = keyOf("createTimer", callback, reference);
+  const text = stringify(context) ?? "";
+  const limit = running.request.timer_context_size;
+  if (exceeds(text, limit)) {
+    throw new EventingError(`The context payload size is more than the configured size:${limit} bytes`);
+  }
+  running.write(TIMERS, key, new Version(JSON_KIND, text, date.getTime()));
+  return reference;
+}
+
+export function cancelTimer(callback, reference) {
+  if (typeof reference !== "string") {
+    throw new EventingError("Second argument to cancelTimer must be a string");
+  }
+  const key = keyOf("cancelTimer", callback, reference);
+  const pending = transaction().read(TIMERS, key).kind === JSON_KIND;
+  if (pending) transaction().write(TIMERS, key, new Version(DELETED, ""));
+  return pending;
+}
