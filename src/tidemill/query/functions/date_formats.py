@@ -75,12 +75,29 @@ _CODES = {
 }
 
 _PERCENT_NUMBERS = {
-    "Y": "year", "C": "century", "y": "short_year", "m": "month", "d": "day", "e": "day",
-    "H": "hour", "k": "hour", "I": "hour12", "l": "hour12", "M": "minute", "S": "second",
+    "Y": "year",
+    "C": "century",
+    "y": "short_year",
+    "m": "month",
+    "d": "day",
+    "e": "day",
+    "H": "hour",
+    "k": "hour",
+    "I": "hour12",
+    "l": "hour12",
+    "M": "minute",
+    "S": "second",
 }
 _PERCENT_UNPADDED = {
-    "G": "iso_year", "V": "iso_week", "u": "iso_dow", "w": "day_of_week", "q": "quarter",
-    "j": "day_of_year", "U": "sunday_week", "W": "monday_week", "s": "epoch",
+    "G": "iso_year",
+    "V": "iso_week",
+    "u": "iso_dow",
+    "w": "day_of_week",
+    "q": "quarter",
+    "j": "day_of_year",
+    "U": "sunday_week",
+    "W": "monday_week",
+    "s": "epoch",
 }
 _PERCENT_GROUPS = {
     "D": "%Y-%m-%d",

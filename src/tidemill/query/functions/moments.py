@@ -18,9 +18,10 @@ DAY = 24 * HOUR
 
 # The calendar repeats every 400 years, so a year that `datetime` cannot hold borrows one that it can.
 _CYCLE_YEARS = 400
-_CYCLE_SECONDS = 146_097 * 86_400
+_CYCLE_DAYS = 146_097
+_CYCLE_SECONDS = _CYCLE_DAYS * 86_400
 _FIRST_SECOND, _LAST_SECOND = -377_705_116_800, 253_402_300_799
-_SAFE_YEARS = range(400, 9600)
+_SAFE_YEARS = range(400, 9200)  # with room for a cycle's days
 _SAFE_SECONDS = range(-49_544_438_400, 240_779_520_000)
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _ONE_SECOND = timedelta(seconds=1)
@@ -105,13 +106,11 @@ class Moment(NamedTuple):
     def on(cls, year: int, month: int, day: int, nanos_of_day: int, zone: tzinfo | None) -> Self:
         """From a local date. A month or day out of range carries over: 31 April is 1 May."""
         year, month = divmod(year * 12 + month - 1, 12)
+        whole_cycles, days = divmod(day - 1, _CYCLE_DAYS)
+        year += whole_cycles * _CYCLE_YEARS
         cycles = _cycles_outside(year, _SAFE_YEARS, _CYCLE_YEARS)
         seconds, fraction = divmod(nanos_of_day, SECOND)
-        try:
-            clock = datetime(year - cycles * _CYCLE_YEARS, month + 1, 1, tzinfo=zone)
-            clock += timedelta(day - 1, seconds)
-        except OverflowError:
-            raise DateError("out of range") from None
+        clock = datetime(year - cycles * _CYCLE_YEARS, month + 1, 1, tzinfo=zone) + timedelta(days, seconds)
         return cls.at(((clock - _EPOCH) // _ONE_SECOND + cycles * _CYCLE_SECONDS) * SECOND + fraction, zone)
 
     @property
