@@ -1,0 +1,52 @@
+"""`tidemill query`: run SQL++ statements, or open a shell for them."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from tidemill.cli.connection import connect
+from tidemill.cli.query_session import Format, Session
+from tidemill.values.json import Json, JsonError, loads
+
+
+def query(
+    context: typer.Context,
+    statements: Annotated[
+        str | None,
+        typer.Argument(help="SQL++, with `;` between statements. Default: standard input, or a shell."),
+    ] = None,
+    parameters: Annotated[
+        list[str] | None,
+        typer.Option("--param", "-p", metavar="NAME=VALUE", help="Binds $NAME to JSON, or else to text."),
+    ] = None,
+    scope: Annotated[
+        str | None, typer.Option(metavar="BUCKET.SCOPE", help="Where collections named alone are.")
+    ] = None,
+    format: Annotated[Format | None, typer.Option(help="Default: table on a terminal, or else json.")] = None,
+    timeout: Annotated[str | None, typer.Option(help="For each statement, such as 30s.")] = None,
+    readonly: Annotated[bool, typer.Option("--readonly", help="Refuse statements that write.")] = False,
+) -> None:
+    """Run SQL++ statements. The first that fails stops the rest."""
+    fields = dict(map(_parameter, parameters or []))
+    given = {"query_context": scope, "timeout": timeout, "readonly": readonly}
+    fields |= {name: value for name, value in given.items() if value}
+    session = Session(
+        connect(context), format or (Format.table if sys.stdout.isatty() else Format.json), fields
+    )
+    if statements is None and sys.stdin.isatty():
+        from tidemill.cli.query_shell import run_shell
+
+        run_shell(session)
+    else:
+        session.run(sys.stdin.read() if statements is None else statements)
+
+
+def _parameter(option: str) -> tuple[str, Json]:
+    name, equals, text = option.partition("=")
+    if not name or not equals:
+        raise typer.BadParameter(f"{option!r} is not NAME=VALUE", param_hint="--param")
+    try:
+        return "$" + name.removeprefix("$"), loads(text)
+    except JsonError:
+        return "$" + name.removeprefix("$"), text
