@@ -1,74 +1,61 @@
-"""Documents through the Couchbase Python SDK: the latency of single calls, and the throughput of batches.
+"""Documents through the Couchbase Python SDK: single calls from one and many clients, and batches.
 
-Every write is on disk before it is answered. CPU time is that of the whole process, with all its threads.
+Every write is on disk before it is answered. CPU time is that of a whole process, with all its threads.
 The SDK's tracing and metrics are off, which makes the client as cheap as it gets.
 """
 
 import argparse
 import random
-import statistics
-import sys
-import tempfile
 import time
-from pathlib import Path
+from concurrent.futures import ThreadPoolExecutor
 
+import harness
 import psutil
 from couchbase.auth import PasswordAuthenticator
 from couchbase.cluster import Cluster
 from couchbase.options import ClusterOptions
-from rich.console import Console
-from rich.table import Table
+from servers import PASSWORD, USER
 
-sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
-from servers import PASSWORD, USER, ServerProcess
-
-DOCUMENTS_PER_SINGLE_CALL = 50
+COLUMNS = ["Case", "Clients", "Ops/s", "Each call", "Server CPU µs/op", "Client CPU µs/op", "Peak MB"]
 
 
-def document(number):
-    return {"type": "order", "number": number, "customer": f"customer-{number % 997}", "total": number / 8}
-
-
-def measure(server, call, arguments, operations):
-    """A row of figures for one call with each of the arguments."""
-    process = psutil.Process(server.process.pid)
-    server_before, client_before = sum(process.cpu_times()[:2]), time.process_time()
-    seconds = []
-    for argument in arguments:
-        start = time.perf_counter()
+def measure(server, clients, call, arguments, operations):
+    def one(argument):
+        started = time.perf_counter()
         result = call(argument)
-        seconds.append(time.perf_counter() - start)
         assert result.all_ok if hasattr(result, "all_ok") else result.cas
-    client_cpu, server_cpu = time.process_time() - client_before, sum(process.cpu_times()[:2]) - server_before
-    return [
-        f"{operations / sum(seconds):,.0f}",
-        f"{statistics.median(seconds) * 1e3:.2f}",
-        f"{sorted(seconds)[len(seconds) * 99 // 100] * 1e3:.2f}",
-        f"{server_cpu / operations * 1e6:.1f}",
-        f"{client_cpu / operations * 1e6:.1f}",
-    ]
+        return time.perf_counter() - started
+
+    def clocks():
+        return (
+            time.perf_counter(),
+            sum(psutil.Process(server.process.pid).cpu_times()[:2]),
+            time.process_time(),
+        )
+
+    with harness.PeakMemory(server) as memory, ThreadPoolExecutor(clients) as threads:
+        before = clocks()
+        shares = threads.map(lambda n: [one(argument) for argument in arguments[n::clients]], range(clients))
+        seconds = [each for share in shares for each in share]
+        wall, *cpu = (after - start for start, after in zip(before, clocks(), strict=True))
+    costs = [f"{spent / operations * 1e6:.1f}" for spent in cpu]
+    return [clients, f"{operations / wall:,.0f}", harness.latencies(seconds), *costs, memory.megabytes]
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--size", type=int, default=200_000, help="documents in each batched case")
-    parser.add_argument("--batch", type=int, default=1000, help="documents in each batch")
-    options = parser.parse_args()
-    size = options.size
-
-    keys = [f"order::{number:09d}" for number in range(size)]
-    shuffled = random.Random(0).sample(keys, size)
-    few = shuffled[: max(size // DOCUMENTS_PER_SINGLE_CALL, 1)]
+def run(size, padding, options):
+    def document(key):
+        return {"type": "order", "id": key, "total": int(key[-4:]) / 8, "note": padding}
 
     def batches(keys):
         return [keys[start : start + options.batch] for start in range(0, size, options.batch)]
 
     def with_bodies(keys):
-        return [{key: document(int(key[-9:])) for key in batch} for batch in batches(keys)]
+        return [{key: document(key) for key in batch} for batch in batches(keys)]
 
-    columns = ["Case", "Ops/s", "Median ms", "p99 ms", "Server µs/op", "Client µs/op"]
-    table = Table(*columns, title=f"Python SDK, {size:,} documents, batches of {options.batch:,}")
-    with tempfile.TemporaryDirectory() as folder, ServerProcess(Path(folder)) as server:
+    keys = [f"order::{number:09d}" for number in range(size)]
+    shuffled = random.Random(0).sample(keys, size)
+    few = shuffled[: options.calls]
+    with harness.tidemill() as server:
         server.client.ensure("orders")
         login = ClusterOptions(
             PasswordAuthenticator(USER, PASSWORD), enable_tracing=False, enable_metrics=False
@@ -76,16 +63,30 @@ def main():
         cluster = Cluster(f"couchbase://127.0.0.1:{server.ports.kv}", login)
         orders = cluster.bucket("orders").default_collection()
         cases = [
-            ("upsert_multi, new keys", orders.upsert_multi, with_bodies(keys), size),
-            ("upsert_multi, random keys", orders.upsert_multi, with_bodies(shuffled), size),
-            ("get_multi, random keys", orders.get_multi, batches(shuffled), size),
-            ("get", orders.get, few, len(few)),
-            ("upsert", lambda key: orders.upsert(key, document(0)), few, len(few)),
+            ("upsert_multi, ascending keys", 1, orders.upsert_multi, with_bodies(keys), size),
+            ("upsert_multi, random keys", 1, orders.upsert_multi, with_bodies(shuffled), size),
+            ("get_multi, random keys", 1, orders.get_multi, batches(shuffled), size),
         ]
-        for name, *case in cases:
-            table.add_row(name, *measure(server, *case))
+        for clients in options.clients:
+            cases.append(("get", clients, orders.get, few, len(few)))
+            cases.append(("upsert", clients, lambda key: orders.upsert(key, document(key)), few, len(few)))
+        rows = [[name, *measure(server, *case)] for name, *case in cases]
         cluster.close()
-    Console(width=110).print(table)
+    title = (
+        f"Python SDK, {size:,} documents of about {len(padding) + 70:,} bytes, batches of {options.batch:,}"
+    )
+    harness.show(title, COLUMNS, rows)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--size", type=int, default=100_000, help="small documents; a fifth as many are 5 KB")
+    parser.add_argument("--batch", type=int, default=1000, help="documents in each batch")
+    parser.add_argument("--calls", type=int, default=10_000, help="single calls in each case")
+    parser.add_argument("--clients", type=int, nargs="+", default=[1, 64], help="threads making single calls")
+    options = parser.parse_args()
+    run(options.size, "", options)
+    run(options.size // 5, "lorem " * 830, options)
 
 
 if __name__ == "__main__":

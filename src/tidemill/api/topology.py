@@ -49,6 +49,8 @@ def cluster_config(catalog: Catalog, ports: Mapping[str, int]) -> dict[str, Any]
 
 
 def bucket_config(catalog: Catalog, ports: Mapping[str, int], bucket: Bucket) -> dict[str, Any]:
+    # No replica is ever online, but an SDK refuses `PersistTo.ONE` unless the map has a place for one.
+    replicas = bucket.settings.get("replicaNumber", 1)
     return cluster_config(catalog, ports) | {
         "name": bucket.name,
         "uuid": bucket.uuid,
@@ -56,12 +58,11 @@ def bucket_config(catalog: Catalog, ports: Mapping[str, int], bucket: Bucket) ->
         "nodes": [{"hostname": f"{_HOST}:{ports['mgmt']}", "ports": {"direct": ports["kv"]}}],
         "collectionsManifestUid": f"{bucket.manifest_uid:x}",
         "bucketCapabilities": capabilities(bucket),
-        # An SDK refuses `PersistTo.ONE` unless the map has a place for a replica, even an empty one.
         "vBucketServerMap": {
             "hashAlgorithm": "CRC",
-            "numReplicas": 1,
+            "numReplicas": replicas,
             "serverList": [f"{_HOST}:{ports['kv']}"],
-            "vBucketMap": [[0, -1]] * VBUCKETS,
+            "vBucketMap": [[0] + [-1] * replicas] * VBUCKETS,
         },
     }
 

@@ -319,6 +319,8 @@ def _is_scalar(node: Any) -> bool:
 
 
 def _add_unique(change: Change, array: list[Any]) -> None:
+    if change.expand_macros:
+        raise Invalid("A macro has no value yet, so it cannot be added as a unique one")
     if not _is_scalar(value := _value(change)):
         raise ValueInvalid(change.path)
     if not all(map(_is_scalar, array)):
