@@ -11,6 +11,7 @@ from weakref import WeakSet
 from tidemill.documents.database import Database
 from tidemill.indexes.indexes import Indexes
 from tidemill.query.environment import Environment, UserFunction
+from tidemill.query.errors import Code, QueryError
 from tidemill.query.execution import Execution, as_query_errors
 from tidemill.query.index_keys import index_keys
 from tidemill.query.plans import Plans
@@ -69,12 +70,13 @@ class Cursor:
 
     def close(self) -> None:
         if not self.done:
-            self.done = True
             self.stop()
-            self._threads.submit(self._release)
+            self._threads.submit(self.release)
 
-    def _release(self) -> None:
+    def release(self) -> None:
+        """Give up the snapshot, once the step that is under way has ended."""
         with self._turn:
+            self.done, self._failure = True, QueryError(Code.STOPPED, "The request was stopped.")
             self._batches.close()
 
     def __enter__(self) -> Self:
@@ -102,9 +104,12 @@ class Engine:
         return cls(Environment(database, indexes, functions, prepared))
 
     async def close(self) -> None:
-        for cursor in list(self._cursors):
-            cursor.close()
+        cursors = list(self._cursors)
+        for cursor in cursors:
+            cursor.stop()
         await asyncio.to_thread(self._threads.shutdown)
+        for cursor in cursors:
+            cursor.release()
 
     def start(self, request: Request) -> Cursor:
         """Nothing happens until the first rows are asked for."""

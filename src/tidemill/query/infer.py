@@ -25,7 +25,9 @@ def infer(source: t.Source, given: Json, query: Callable[[t.Select], list[Json]]
     size, [count] = int(options["sample_size"]), select(t.Aggregate("count"))
     chance = t.operation("<", t.Call("random"), t.Literal(size / max(count, 1)))
     keys = select(t.Field(t.Call("meta"), "id"), chance, t.Literal(size))
-    sample = select(t.Self(), t.operation("IN", t.Field(t.Call("meta"), "id"), t.Literal(keys)))
+    sample = select(
+        t.Identifier(source.variable.name), t.operation("IN", t.Field(t.Call("meta"), "id"), t.Literal(keys))
+    )
     flavors = _flavors([each for each in sample if type(each) is dict], options["similarity_metric"])
     return [_flavor_schema(documents, int(options["num_sample_values"])) for documents in flavors]
 

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from functools import partial
 from itertools import count
 
+from tidemill.query import errors
 from tidemill.query.compiler import support
 from tidemill.query.compiler.code import Code, call, joined
 from tidemill.query.compiler.layout import Fields, Layout
@@ -16,6 +17,8 @@ from tidemill.query.functions.patterns import like_matcher
 from tidemill.query.run import Frame
 from tidemill.query.syntax import tree as t
 from tidemill.values.json import Json
+
+MAX_EXPRESSION_PARTS = 10_000
 
 Input = Callable[[Frame], object]
 
@@ -44,6 +47,7 @@ OPERATOR_FUNCTIONS = {
     "IS NULL": "is_null",
     "IS DISTINCT FROM": "is_distinct_from",
 }
+_SUBJECT_SERIAL = -5
 _LOGICAL = {"=", "<", "<=", "LIKE", "IN", "NOT", "EXISTS", "IS NULL", "IS MISSING", "IS VALUED"}
 # NaN is the least number, and these spellings keep it so when it stands on the left.
 _COMPARISONS = {"=": "{} == {}", "<": "not {} >= {}", "<=": "not {} > {}"}
@@ -62,6 +66,7 @@ class Translator:
         self.inputs: list[Input] = []
         self._subquery = subquery
         self._serials = count()
+        self._size = 0
         self._known: dict[t.Expr, Code] = {}
         for position, column in enumerate(layout):
             if isinstance(column, Fields):
@@ -103,7 +108,7 @@ class Translator:
         match condition:
             case t.Operation("AND" | "OR" as operator, operands):
                 return joined(f" {operator.lower()} ", [self.test(operand) for operand in operands])
-            case t.Operation("BETWEEN", (t.Field() as value, low, high)):
+            case t.Operation("BETWEEN", (t.Field(t.Var()) as value, low, high)):
                 return self.test(
                     t.operation("AND", t.operation("<=", low, value), t.operation("<=", value, high))
                 )
@@ -112,6 +117,12 @@ class Translator:
         return call("truth", self.value(condition))
 
     def value(self, expression: t.Expr) -> Code:
+        self._size += 1
+        if self._size > MAX_EXPRESSION_PARTS:
+            problem = (
+                f"An expression may have {MAX_EXPRESSION_PARTS:,} parts. Pass long lists as one parameter."
+            )
+            raise errors.QueryError(errors.Code.PLAN, problem)
         if expression in self._known:
             return self._known[expression]
         if isinstance(expression, t.Literal):
@@ -143,10 +154,8 @@ class Translator:
                 return joined(", ", [self.value(element) for element in elements], "[{}]")
             case t.ObjectOf(members):
                 return self._object(members)
-            case t.Case(branches, otherwise):
-                # Each branch is a one-element tuple, so that any number of them stay on one level.
-                options = [("_0 and (_1,)", self.test(test), self.value(value)) for test, value in branches]
-                return joined(" or ", [*options, ("(_0,)", self.value(otherwise))], "({})[0]")
+            case t.Case():
+                return self._case(expression)
             case t.Quantified() | t.Comprehension():
                 return self._loop(expression)
             case t.Subquery(_, captures):
@@ -202,6 +211,22 @@ class Translator:
                 )
         return self._call(OPERATOR_FUNCTIONS[operator], *map(self.value, operation.operands))
 
+    def _case(self, case: t.Case) -> Code:
+        """Each branch is a one-element tuple, so that any number of them stay on one level."""
+        name = self.temporary()
+        subject = t.Var(name, _SUBJECT_SERIAL)
+        self._known[subject] = name
+        options = [
+            (
+                "_0 and (_1,)",
+                self.test(t.operation("=", subject, when) if case.subject else when),
+                self.value(then),
+            )
+            for when, then in case.branches
+        ]
+        choice = joined(" or ", [*options, ("(_0,)", self.value(case.otherwise))], "({})[0]")
+        return (f"({name} := _0, _1)[1]", self.value(case.subject), choice) if case.subject else choice
+
     def _is_steady(self, array: t.Expr) -> bool:
         return all(map(self.fixed, array.captures if isinstance(array, t.Subquery) else [array]))
 
@@ -250,9 +275,9 @@ class Translator:
     def _loop(self, expression: t.Quantified | t.Comprehension) -> Code:
         loops = expression.loops
         collections = [self.value(loop.collection) for loop in loops]
-        outside = dict(self._known)
         variables = [variable for loop in loops for variable in (loop.variable, loop.position) if variable]
         names = [self.temporary() for _ in variables]
+        hidden = {variable: self._known[variable] for variable in variables if variable in self._known}
         self._known.update(zip(variables, names, strict=True))
         items = self.temporary()
         if len(variables) == 1 and not loops[0].within:
@@ -261,7 +286,9 @@ class Translator:
             shapes = self._constant(tuple((loop.position is not None, loop.within) for loop in loops))
             source, turns = call("loop_values", shapes, *collections), f"for {', '.join(names)}, in {items}"
         body = self._loop_body(expression, turns, items)
-        self._known = outside
+        for variable in set(variables):
+            del self._known[variable]
+        self._known.update(hidden.items())
         # Loops in loops can run for a very long time, so each one first looks whether it should stop.
         template = f"(_2() or _1) if type({items} := _0) is list else unknown({items})"
         return (template, source, body, self._input(lambda frame: frame.run.check))

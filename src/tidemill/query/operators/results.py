@@ -67,7 +67,10 @@ class _Seen:
 
     def fresh(self, values: list[Json], keys: Iterable[Hashable]) -> list[Json]:
         """The values whose keys have not been seen."""
-        new = {key: value for key, value in zip(keys, values, strict=True) if key not in self._keys}
+        new: dict[Hashable, Json] = {}
+        for key, value in zip(keys, values, strict=True):
+            if key not in self._keys:
+                new.setdefault(key, value)
         self._keys.update(new)
         self._holding.add(list(new), TABLE_ENTRY_BYTES)
         return list(new.values())

@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 from itertools import chain
 
 from tidemill.indexes.index import Index
-from tidemill.query.compiler.layout import key_of
 from tidemill.query.index_keys import DOCUMENT, IndexKeys, Key, Level
 from tidemill.query.ranges import Bounds, Column, Tightness, Values, comparisons, intersection
 from tidemill.query.syntax import tree as t
@@ -127,7 +126,7 @@ def direction(found: Fit, variable: t.Var, order: tuple[t.SortTerm, ...]) -> boo
     """Whether to read backwards to get this order, or None if the index does not give it."""
     if found.keys.has_array or any(term.nulls_first is term.descending for term in order):
         return None
-    columns = [*(key.columns[0] for key in found.keys.keys), Column(key_of(DOCUMENT))]
+    columns = [key.columns[0] for key in found.keys.keys]
     stored = [(t.substitute(each.expression, {DOCUMENT: variable}), each.descending) for each in columns]
     constant = {
         expression

@@ -1,13 +1,14 @@
 """Resolves the names in expressions, and checks calls against the tables of functions."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import count
 from typing import TypeVar
 
 from msgspec import structs
 
-from tidemill.query.errors import Code, QueryError
+from tidemill.query.errors import Code, QueryError, unsupported
 from tidemill.query.functions import lookup
 from tidemill.query.functions.aggregates import AGGREGATES
 from tidemill.query.resolver.scope import OUT_OF_REACH, Names, Scope
@@ -25,6 +26,8 @@ WINDOW_FUNCTIONS = {
 LANGUAGE_FUNCTIONS = ("meta", "unnest_position", "evaluate")
 """Functions that need more than the values of their arguments."""
 
+_LOOP_SERIAL = -2
+
 T = TypeVar("T")
 
 
@@ -34,7 +37,7 @@ def invalid(message: str) -> QueryError:
 
 def loop_variable(depth: int) -> t.Var:
     """Loop variables are named by depth, so that two loops that differ only in those names are equal."""
-    return t.Var(f"v{depth}", -2)
+    return t.Var(f"v{depth}", _LOOP_SERIAL)
 
 
 class ExpressionResolver(ABC):
@@ -52,10 +55,24 @@ class ExpressionResolver(ABC):
 
     def parts(self, node: T, scope: Scope) -> T:
         """Resolve the expressions below a node, or in a tuple."""
-        return t.map_children(
-            node,
-            lambda part: self.resolve(part, scope) if isinstance(part, t.Expr) else self.parts(part, scope),
-        )
+
+        def part(child: t.Node) -> t.Node:
+            if isinstance(child, t.Expr):
+                return self.resolve(child, scope)
+            return self.parts(self._settled(child) if isinstance(child, t.OpenSortTerm) else child, scope)
+
+        return t.map_children(node, part)
+
+    def _settled(self, term: t.OpenSortTerm) -> t.SortTerm:
+        def says(parameter: t.Parameter, yes: str, no: str) -> bool:
+            word = str(self.names.parameter(parameter.name)).lower()
+            if word not in (yes, no):
+                raise QueryError(Code.INVALID_VALUE, f'${parameter.name} must be "{yes}" or "{no}".')
+            return word == yes
+
+        descending = says(term.direction, "desc", "asc") if term.direction else term.descending
+        nulls_first = says(term.nulls, "first", "last") if term.nulls else term.nulls_first
+        return t.SortTerm(term.expression, descending, nulls_first)
 
     def optional(self, expression: t.Expr | None, scope: Scope) -> t.Expr | None:
         return expression and self.resolve(expression, scope)
@@ -76,7 +93,7 @@ class ExpressionResolver(ABC):
             case t.Field(base, name):
                 return t.Field(self.resolve(base, scope), name)
             case t.Self():
-                return _default(scope, "SELF")
+                return object_of(scope.row) if scope.row else _default(scope, "SELF")
             case t.Call():
                 return self._call(expression, scope)
             case t.UserCall(path, arguments):
@@ -129,12 +146,7 @@ class ExpressionResolver(ABC):
             return self._aggregate(t.Aggregate(name, call.arguments), scope)
         if name in ("meta", "unnest_position"):
             _check_count(name, call.arguments, int(name != "meta"), 1)
-            subject = self.resolve(call.arguments[0], scope) if call.arguments else _default(scope, "META()")
-            if not isinstance(subject, t.Var) or subject not in (
-                self.documents if name == "meta" else self.unnested
-            ):
-                return t.Literal(MISSING)
-            return t.Meta(subject) if name == "meta" else t.Field(t.Meta(subject), "position")
+            return self._about_row(name, self.parts(call.arguments, scope) or (_default(scope, "META()"),))
         if name == "evaluate":
             _check_count(name, call.arguments, 1, 2)
             return t.Evaluate(self.parts(call.arguments, scope))
@@ -144,6 +156,16 @@ class ExpressionResolver(ABC):
         # The NOW functions are not deterministic, but keep one value for a whole statement.
         occurrence = 0 if function.deterministic or name.startswith("now_") else next(self._serials)
         return t.Call(function.name, self.parts(call.arguments, scope), occurrence)
+
+    def _about_row(self, name: str, arguments: tuple[t.Expr, ...]) -> t.Expr:
+        match arguments[0]:
+            case t.Var() as variable if name == "meta" and variable in self.documents:
+                return t.Meta(variable)
+            case t.Var() as variable if name != "meta" and variable in self.unnested:
+                return t.Field(t.Meta(variable), "position")
+            case t.Var(serial=serial) if serial == _LOOP_SERIAL:
+                raise unsupported(f"{name.upper()}() of a loop variable")
+        return t.Literal(MISSING)
 
     def _aggregate(self, call: t.Aggregate, scope: Scope) -> t.Expr:
         name = call.name.upper()
@@ -163,6 +185,10 @@ class ExpressionResolver(ABC):
             raise invalid(f"The window function {name} is not allowed here.")
         call = structs.replace(call, over=complete_window(call.over, scope.windows))
         return self.parts(call, replace(scope, allows_windows=False))
+
+
+def object_of(variables: Sequence[t.Var]) -> t.Expr:
+    return t.ObjectOf(tuple((t.Literal(variable.name), variable) for variable in variables))
 
 
 def complete_window(window: t.Window, named: dict[str, t.Window]) -> t.Window:

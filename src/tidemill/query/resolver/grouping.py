@@ -12,11 +12,17 @@ def aggregates_in(*roots: object) -> list[t.Aggregate]:
     return list(dict.fromkeys(node for node in t.walk(*roots) if isinstance(node, t.Aggregate)))
 
 
-def check_grouping(block: t.Block, order: tuple[t.SortTerm, ...], row: set[t.Var]) -> t.Block:
-    """Returns the block, with a grouping if it has aggregates. `row` holds its FROM and LET variables."""
-    if block.grouping is None and all(call.over for call in aggregates_in(block.projection, order)):
+def with_grouping(block: t.Block, order: tuple[t.SortTerm, ...]) -> t.Block:
+    """Aggregates without GROUP BY make one group of all the rows."""
+    if block.grouping or all(call.over for call in aggregates_in(block.projection, order)):
         return block
-    grouping = block.grouping or t.Grouping()
+    return replace(block, grouping=t.Grouping())
+
+
+def check_grouping(
+    block: t.Block, grouping: t.Grouping, order: tuple[t.SortTerm, ...], row: set[t.Var]
+) -> None:
+    """`row` holds the block's FROM and LET variables."""
     keys = {key.expression for key in grouping.keys}
     let = {binding.variable: binding.expression for binding in block.let}
 
@@ -43,7 +49,6 @@ def check_grouping(block: t.Block, order: tuple[t.SortTerm, ...], row: set[t.Var
 
     for part in t.children((block.projection, order, grouping.letting, grouping.having)):
         check(part)
-    return replace(block, grouping=grouping)
 
 
 def _not_grouped(expression: t.Node) -> QueryError:

@@ -1,25 +1,32 @@
 """Resolves the names in queries, clause by clause in the order in which they take effect."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import count
 
 from msgspec import structs
 
 from tidemill.query.errors import Code, ParseError, QueryError
-from tidemill.query.resolver.expressions import ExpressionResolver, complete_window, invalid
-from tidemill.query.resolver.grouping import check_grouping
+from tidemill.query.resolver.expressions import ExpressionResolver, complete_window, invalid, object_of
+from tidemill.query.resolver.grouping import check_grouping, with_grouping
 from tidemill.query.resolver.scope import Names, Scope
 from tidemill.query.syntax import tree as t
 from tidemill.query.syntax.parser import parse_keyspace
 from tidemill.query.syntax.printer import show
+
+MAX_QUERIES = 5000
+"""How many SELECTs one statement may hold."""
 
 
 class QueryResolver(ExpressionResolver):
     def __init__(self, names: Names) -> None:
         super().__init__(names)
         self._named_after_keyspace: set[t.Expr] = set()
+        self._queries = count(1)
 
     def select(self, select: t.Select, scope: Scope) -> t.Select:
+        if next(self._queries) > MAX_QUERIES:
+            raise invalid(f"A statement may hold {MAX_QUERIES:,} queries.")
         withs = []
         _refuse_duplicates([term.variable.name for term in select.withs], "WITH alias")
         for term in select.withs:
@@ -39,46 +46,39 @@ class QueryResolver(ExpressionResolver):
 
     def _with(self, term: t.With, scope: Scope) -> t.With:
         variable = self.fresh(term.variable.name)
-        match term.expression:
-            case t.Subquery(t.Select(t.SetOperation("UNION", distinct, anchor, step)) as whole) if (
-                term.recursive
-            ):
-                repeated = self.subquery(
-                    structs.replace(whole, body=step), scope.with_variable(variable.name, variable)
-                )
-                if variable in t.variables(repeated):
-                    if whole.order or whole.limit or whole.offset:
-                        raise invalid("A recursive WITH cannot have ORDER BY, LIMIT or OFFSET.")
-                    first = self.subquery(structs.replace(whole, body=anchor), scope)
-                    cycle = self.parts(term.cycle, Scope(default=t.RESULT))
-                    return t.With(
-                        variable, first, True, repeated, distinct, cycle, self.optional(term.options, scope)
-                    )
+        whole = term.expression.select if isinstance(term.expression, t.Subquery) else None
+        if term.recursive and whole and isinstance(union := whole.body, t.SetOperation):
+            inside = scope.with_variable(variable.name, variable)
+            step = self.subquery(structs.replace(whole, body=union.right), inside)
+            if variable in t.variables(step):
+                if union.operator != "UNION" or whole.order or whole.limit or whole.offset:
+                    raise invalid("A recursive WITH must be a UNION, with no ORDER BY, LIMIT or OFFSET.")
+                anchor = self.subquery(structs.replace(whole, body=union.left), scope)
+                cycle = self.parts(term.cycle, Scope(default=t.RESULT))
+                options = self.optional(term.options, scope)
+                return t.With(variable, anchor, True, step, union.distinct, cycle, options)
         return t.With(variable, self.resolve(term.expression, scope))
 
     def _block(
         self, block: t.Block, order: tuple[t.SortTerm, ...], scope: Scope
     ) -> tuple[t.Block, tuple[t.SortTerm, ...]]:
         source, joins, scope = self.from_clause(block.source, block.joins, scope)
-        terms = [each.variable for each in (source, *(join.source for join in joins)) if each]
-        let, scope = self.bindings(block.let, scope, terms)
+        let, scope = self.bindings(block.let, scope, scope.row)
         where = self.optional(block.where, scope)
-        row = [*terms, *(binding.variable for binding in let)]
+        row = [*scope.row, *(binding.variable for binding in let)]
         grouping, scope = self._grouping(block.grouping, scope, row)
         windows: dict[str, t.Window] = {}
         for name, window in block.windows:
             windows[name] = complete_window(window, windows)
         scope = replace(scope, windows=windows, allows_windows=True)
-        projection = self.projection(block.projection, scope, terms)
-        aliases = {
-            term.alias: term.expression
-            for written, term in zip(block.projection.terms, projection.terms, strict=True)
-            if term.alias and term.expression
-            if written.alias or (scope.default is None and term.alias not in scope.meanings)
-        }
-        order = self.parts(order, scope.with_aliases(aliases))
+        projection = self.projection(block.projection, scope)
         resolved = t.Block(projection, source, joins, let, where, grouping)
-        return check_grouping(resolved, order, set(row)), order
+        order = self.parts(order, scope.with_aliases(_result_names(block, resolved, scope)))
+        resolved = with_grouping(resolved, order)
+        if resolved.grouping:
+            order = order if resolved.grouping.keys else ()  # There is only one row.
+            check_grouping(resolved, resolved.grouping, order, set(row))
+        return resolved, order
 
     def from_clause(
         self, first: t.Source | None, joins: tuple[t.Join, ...], scope: Scope
@@ -87,17 +87,16 @@ class QueryResolver(ExpressionResolver):
             return None, (), scope
         _refuse_duplicates([first.variable.name, *(join.source.variable.name for join in joins)], "alias")
         first = self.source(first, scope)
-        scope = scope.with_variable(first.variable.name, first.variable).with_default(first.variable)
+        scope = scope.with_term(first.variable)
         resolved = []
         for join in joins:
             if join.kind == "UNNEST":
-                source = t.Source(
-                    self.resolve(join.source.expression, scope), self.fresh(join.source.variable.name)
-                )
+                array = self.resolve(join.source.expression, scope)
+                source = t.Source(array, self.fresh(join.source.variable.name))
                 self.unnested.add(source.variable)
             else:
                 source = self.source(join.source, scope)
-            scope = scope.with_variable(source.variable.name, source.variable).with_default(None)
+            scope = scope.with_term(source.variable)
             resolved.append(t.Join(join.kind, source, join.outer, self.optional(join.on, scope)))
             if join.kind == "NEST":
                 self.documents.discard(source.variable)
@@ -118,9 +117,8 @@ class QueryResolver(ExpressionResolver):
                 self._named_after_keyspace.add(variable)
         if source.keys and not isinstance(expression, t.Stored):
             raise invalid(f"USE KEYS and ON KEYS need a keyspace, and {variable.name} is not one.")
-        return structs.replace(
-            source, expression=expression, variable=variable, keys=self.optional(source.keys, scope)
-        )
+        keys = self.optional(source.keys, scope)
+        return structs.replace(source, expression=expression, variable=variable, keys=keys)
 
     def keyspace_in(self, parameter: t.Parameter) -> t.Keyspace:
         text = self.names.parameter(parameter.name)
@@ -134,7 +132,7 @@ class QueryResolver(ExpressionResolver):
         match source.expression:
             case t.Keyspace() as keyspace:
                 return keyspace
-            case t.Parameter(name) as parameter if source.keys or isinstance(self.names.parameter(name), str):
+            case t.Parameter() as parameter if source.keys:
                 return self.keyspace_in(parameter)
             case t.Identifier(name):
                 path: tuple[str, ...] = (name,)
@@ -159,15 +157,14 @@ class QueryResolver(ExpressionResolver):
         return True
 
     def bindings(
-        self, bindings: tuple[t.Binding, ...], scope: Scope, taken: list[t.Var]
+        self, bindings: tuple[t.Binding, ...], scope: Scope, taken: Sequence[t.Var]
     ) -> tuple[tuple[t.Binding, ...], Scope]:
         _refuse_duplicates([each.name for each in (*taken, *(b.variable for b in bindings))], "variable")
         resolved = []
         for binding in bindings:
-            resolved.append(
-                t.Binding(self.fresh(binding.variable.name), self.resolve(binding.expression, scope))
-            )
-            scope = scope.with_variable(binding.variable.name, resolved[-1].variable)
+            variable = self.fresh(binding.variable.name)
+            resolved.append(t.Binding(variable, self.resolve(binding.expression, scope)))
+            scope = scope.with_variable(variable.name, variable)
         return tuple(resolved), scope
 
     def _grouping(
@@ -177,24 +174,23 @@ class QueryResolver(ExpressionResolver):
         if grouping is None:
             return None, grouped
         keys = self.parts(grouping.keys, scope)
-        grouped = grouped.with_aliases(
-            {key.alias: key.expression for key in keys if key.alias and key.expression}
-        )
+        aliases = {key.alias: key.expression for key in keys if key.alias and key.expression}
+        grouped = grouped.with_aliases(aliases)
         members: tuple[t.Binding, ...] = ()
         if grouping.group_as:
             variable = self.fresh(grouping.group_as.name)
-            members = (t.Binding(variable, t.Aggregate("array_agg", (_object_of(row),))),)
+            members = (t.Binding(variable, t.Aggregate("array_agg", (object_of(row),))),)
             grouped = replace(grouped.with_variable(variable.name, variable), aggregate_scope=scope)
         letting, grouped = self.bindings(grouping.letting, grouped, [])
         having = self.optional(grouping.having, grouped)
         return t.Grouping(keys, None, members + letting, having), replace(grouped, aggregate_scope=scope)
 
-    def projection(self, projection: t.Projection, scope: Scope, starred: list[t.Var]) -> t.Projection:
+    def projection(self, projection: t.Projection, scope: Scope) -> t.Projection:
         unnamed = (f"${number}" for number in count(1))
         terms = []
         for term in projection.terms:
             if term.expression is None:
-                terms.append(t.ResultTerm(_object_of(starred), star=True))
+                terms.append(t.ResultTerm(object_of(scope.row), star=True))
             else:
                 name = None if term.star else term.alias or t.implied_name(term.expression) or next(unnamed)
                 terms.append(t.ResultTerm(self.resolve(term.expression, scope), name, term.star))
@@ -206,8 +202,19 @@ class QueryResolver(ExpressionResolver):
         return t.Projection(tuple(terms), projection.raw, projection.distinct, tuple(exclude))
 
 
-def _object_of(variables: list[t.Var]) -> t.Expr:
-    return t.ObjectOf(tuple((t.Literal(variable.name), variable) for variable in variables))
+def _result_names(written: t.Block, resolved: t.Block, scope: Scope) -> dict[str, t.Expr]:
+    """The result names that ORDER BY can use: those given with AS, and any that can mean nothing else."""
+    keys = {key.expression for key in resolved.grouping.keys} if resolved.grouping else None
+
+    def is_field(name: str) -> bool:
+        return scope.default is not None and (keys is None or t.Field(scope.default, name) in keys)
+
+    return {
+        term.alias: term.expression
+        for given, term in zip(written.projection.terms, resolved.projection.terms, strict=True)
+        if term.alias and term.expression
+        if given.alias or not (term.alias in scope.meanings or is_field(term.alias))
+    }
 
 
 def _is_path(expression: t.Expr) -> bool:
@@ -220,9 +227,9 @@ def result_scope(select: t.Select, scope: Scope) -> Scope:
     """The scope of an ORDER BY that sees finished rows. A RAW row goes by the name of its term."""
     body = t.first_block(select)
     first = body.projection.terms[0]
-    name = (
-        first.alias or t.implied_name(first.expression) if body.projection.raw and first.expression else None
-    )
+    name = None
+    if body.projection.raw and first.expression:
+        name = first.alias or t.implied_name(first.expression)
     return scope.with_variable(name or "", t.RESULT).with_default(t.RESULT)
 
 

@@ -20,7 +20,7 @@ class Names(Protocol):
         """The full name of a user function, if it exists."""
 
     def parameter(self, name: str) -> Json:
-        """Asked only where a parameter stands for a keyspace."""
+        """Asked only where a parameter shapes the plan: as a keyspace, or the direction of a sort."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,6 +30,8 @@ class Scope:
     """Every variable in reach, even those whose names are hidden."""
     default: Var | None = None
     """The variable whose fields may be named alone."""
+    row: tuple[Var, ...] = ()
+    """The variables of the FROM terms."""
     loop_depth: int = 0
     windows: dict[str, Window] = field(default_factory=dict)
     aggregate_scope: "Scope | None" = None
@@ -40,6 +42,12 @@ class Scope:
         inner = self.aggregate_scope and self.aggregate_scope.with_variable(name, variable)
         meanings = self.meanings | {name: variable}
         return replace(self, meanings=meanings, variables=self.variables | {variable}, aggregate_scope=inner)
+
+    def with_term(self, variable: Var) -> Self:
+        default = None if self.row else variable
+        return replace(
+            self.with_variable(variable.name, variable), row=(*self.row, variable), default=default
+        )
 
     def with_aliases(self, aliases: dict[str, Expr]) -> Self:
         return replace(self, meanings=self.meanings | aliases)

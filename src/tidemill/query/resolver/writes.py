@@ -32,8 +32,8 @@ class Resolver(QueryResolver):
         assert resolved
         return resolved, scope
 
-    def _returning(self, statement: s.Write, scope: Scope, *starred: t.Var) -> t.Projection | None:
-        return statement.returning and self.projection(statement.returning, scope, list(starred))
+    def _returning(self, statement: s.Write, scope: Scope) -> t.Projection | None:
+        return statement.returning and self.projection(statement.returning, scope)
 
     def _insert(self, insert: s.Insert) -> s.Insert:
         target, scope = self._target(insert.target)
@@ -41,16 +41,14 @@ class Resolver(QueryResolver):
         documents = self.parts(
             insert.documents, result_scope(insert.select, Scope()) if insert.select else Scope()
         )
-        return s.Insert(
-            target, self._returning(insert, scope, target.variable), insert.upsert, documents, select
-        )
+        return s.Insert(target, self._returning(insert, scope), insert.upsert, documents, select)
 
     def _change(self, change: s.Change) -> s.Change:
         target, scope = self._target(change.target)
-        let, scope = self.bindings(change.let, scope, [target.variable])
+        let, scope = self.bindings(change.let, scope, scope.row)
         return s.Change(
             target,
-            self._returning(change, scope, target.variable),
+            self._returning(change, scope),
             self._assignments(change.assignments, scope),
             let,
             self.optional(change.where, scope),
@@ -64,7 +62,7 @@ class Resolver(QueryResolver):
         )
         assert source
         target = join.source
-        let, scope = self.bindings(merge.let, scope, [source.variable, target.variable])
+        let, scope = self.bindings(merge.let, scope, scope.row)
         unmatched, matched = scope.with_default(source.variable), scope.with_default(target.variable)
         actions = tuple(
             self.parts(action, unmatched)
@@ -74,7 +72,7 @@ class Resolver(QueryResolver):
             )
             for action in merge.actions
         )
-        returning = self._returning(merge, matched, source.variable, target.variable)
+        returning = self._returning(merge, matched)
         return s.Merge(target, returning, source, join.on, let, actions, self.optional(merge.limit, Scope()))
 
     def _assignments(self, assignments: tuple[s.Assignment, ...], scope: Scope) -> tuple[s.Assignment, ...]:

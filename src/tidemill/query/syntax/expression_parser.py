@@ -17,6 +17,7 @@ from tidemill.query.syntax.tree import (
     Literal,
     Loop,
     ObjectOf,
+    OpenSortTerm,
     Operation,
     Parameter,
     Quantified,
@@ -197,8 +198,7 @@ class ExpressionParser(Tokens, ABC):
             case "number":
                 return self._number()
             case "parameter":
-                self._question_marks += self.advance().text == "?"
-                return Parameter(token.text[1:] or str(self._question_marks))
+                return self._parameter()
         match token.key:
             case "NULL" | "MISSING" | "TRUE" | "FALSE":
                 return Literal(_CONSTANTS[self.advance().key])
@@ -213,6 +213,7 @@ class ExpressionParser(Tokens, ABC):
                 return self.accept_json() or _object(self.enclosed(self._member, "{", "}"))
             case "SELF":
                 self.advance()
+                self.accept_phrase("(", ")")
                 return Self()
             case "CURRENT" if self.accept_phrase("CURRENT", "USER"):
                 return Call("current_user")
@@ -228,6 +229,11 @@ class ExpressionParser(Tokens, ABC):
         if self.at("("):
             return self._call(name)
         return Identifier(name, ignore_case=token.kind == "name" and token.text.endswith("i"))
+
+    def _parameter(self) -> Parameter:
+        text = self.advance().text
+        self._question_marks += text == "?"
+        return Parameter(text[1:] or str(self._question_marks))
 
     def _number(self) -> Literal:
         text = self.token.text
@@ -268,10 +274,10 @@ class ExpressionParser(Tokens, ABC):
             self.expect("WHEN")
             test = self.expression()
             self.expect("THEN")
-            branches.append((test if subject is None else operation("=", subject, test), self.expression()))
+            branches.append((test, self.expression()))
         otherwise = self.clause("ELSE") or Literal(None)
         self.expect("END")
-        return Case(tuple(branches), otherwise)
+        return Case(tuple(branches), otherwise, subject)
 
     def loop(self) -> Loop:
         first = Var(self.name("a variable"))
@@ -349,8 +355,14 @@ class ExpressionParser(Tokens, ABC):
 
     def _sort_term(self) -> SortTerm:
         expression = self.expression()
-        descending = self.accept("ASC", "DESC") == "DESC"
-        nulls_first = self.expect("FIRST", "LAST") == "FIRST" if self.accept("NULLS") else None
+        direction = self._parameter() if self.token.kind == "parameter" else None
+        descending = not direction and self.accept("ASC", "DESC") == "DESC"
+        nulls, nulls_first = None, None
+        if self.accept("NULLS"):
+            nulls = self._parameter() if self.token.kind == "parameter" else None
+            nulls_first = None if nulls else self.expect("FIRST", "LAST") == "FIRST"
+        if direction or nulls:
+            return OpenSortTerm(expression, descending, nulls_first, direction, nulls)
         return SortTerm(expression, descending, nulls_first)
 
     def window(self) -> Window:

@@ -192,7 +192,7 @@ class Parser(SelectParser):
             return s.Assignment(path, value)
         condition = self.clause("WHEN")
         self.expect("END")
-        return s.Assignment(path, value, tuple(loops), condition)
+        return s.Assignment(path, value, tuple(reversed(loops)), condition)
 
     def _delete(self) -> Statement:
         self.expect("FROM")

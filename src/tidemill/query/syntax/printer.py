@@ -45,9 +45,9 @@ def show(node: t.Node) -> str:
             return f"[{_listed(elements)}]"
         case t.ObjectOf(members):
             return "{" + ", ".join(f"{show(name)}: {show(value)}" for name, value in members) + "}"
-        case t.Case(branches, otherwise):
+        case t.Case(branches, otherwise, subject):
             whens = " ".join(f"WHEN {show(test)} THEN {show(value)}" for test, value in branches)
-            return f"CASE {whens} ELSE {show(otherwise)} END"
+            return f"CASE {f'{show(subject)} ' if subject else ''}{whens} ELSE {show(otherwise)} END"
         case t.Loop(variable, collection, position, within):
             names = f"{show(position)}:{show(variable)}" if position else show(variable)
             return f"{names} {'WITHIN' if within else 'IN'} {show(collection)}"

@@ -37,7 +37,10 @@ class Insert(Write, frozen=True):
 
 
 class Assignment(Node, frozen=True):
-    """`SET path = value`, or with no value `UNSET path`. Each FOR clause is one tuple of `loops`."""
+    """`SET path = value`, or with no value `UNSET path`. Each FOR clause is one tuple of `loops`.
+
+    The outermost comes first here, though a statement writes it last.
+    """
 
     path: Expr
     value: Expr | None

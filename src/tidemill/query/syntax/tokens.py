@@ -8,6 +8,8 @@ from typing import NamedTuple, TypeVar
 from tidemill.query.errors import ParseError
 from tidemill.query.syntax.tree import Literal
 
+MAX_TOKENS = 1_000_000
+"""An array or object of plain JSON counts as one."""
 MAX_JSON_MISSES = 16
 
 # Only words that the grammar cannot tell from a name are reserved.
@@ -69,7 +71,7 @@ class Tokens:
         self.text = text
         self.previous_end = 0
         self.token = self._read(0)
-        self._json_misses = 0
+        self._taken = self._json_misses = 0
 
     def _read(self, offset: int) -> Token:
         match = _TOKEN.match(self.text, offset)
@@ -85,6 +87,11 @@ class Tokens:
         return Token(kind, text, key, match.start(kind), match.end())
 
     def advance(self) -> Token:
+        self._taken += 1
+        if self._taken > MAX_TOKENS:
+            raise self.error(
+                f"a statement may have {MAX_TOKENS:,} tokens; pass data as JSON or as parameters"
+            )
         token = self.token
         self.previous_end = token.end
         self.token = self._read(token.end)

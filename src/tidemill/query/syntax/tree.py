@@ -46,7 +46,7 @@ class Identifier(Expr, frozen=True):
 
 
 class Self(Expr, frozen=True):
-    """The value of the only FROM term."""
+    """An object of the FROM terms by alias, as `*` gives; in an index, the document."""
 
 
 class Var(Expr, frozen=True):
@@ -126,8 +126,11 @@ class ObjectOf(Expr, frozen=True):
 
 
 class Case(Expr, frozen=True):
+    """With a `subject`, a branch is taken when its first part equals that, and without when it is true."""
+
     branches: tuple[tuple[Expr, Expr], ...]
     otherwise: Expr
+    subject: Expr | None = None
 
 
 class Loop(Node, frozen=True):
@@ -168,6 +171,13 @@ class SortTerm(Node, frozen=True):
     expression: Expr
     descending: bool = False
     nulls_first: bool | None = None
+
+
+class OpenSortTerm(SortTerm, frozen=True):
+    """A term that takes "asc" or "desc", or "first" or "last" for nulls, from parameters."""
+
+    direction: Parameter | None = None
+    nulls: Parameter | None = None
 
 
 class FrameBound(Node, frozen=True):

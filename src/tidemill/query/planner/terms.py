@@ -1,0 +1,105 @@
+"""Plans the reading of one FROM term."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Protocol
+
+from tidemill.indexes.index import Index
+from tidemill.query.compiler.kernels import Compiler
+from tidemill.query.compiler.layout import Layout, Version, document_layout
+from tidemill.query.operators.base import Results, Rows
+from tidemill.query.operators.read import Access, Read, Remembered, Scan
+from tidemill.query.operators.rows import Alias, Elements, Slice
+from tidemill.query.planner.access import AccessPlanner
+from tidemill.query.syntax import tree as t
+
+
+class Queries(Protocol):
+    """The planner of whole queries."""
+
+    compiler: Compiler
+    indexes_of: Callable[[t.Stored], Sequence[Index]]
+
+    def select(self, select: t.Select) -> Results: ...
+
+    def sorted(self, rows: Rows, order: tuple[t.SortTerm, ...], keeping: Slice | None) -> Rows: ...
+
+    def filtered(self, rows: Rows, conditions: list[t.Expr]) -> Rows: ...
+
+    def extended(self, rows: Rows, column: t.Expr, expression: t.Expr) -> Rows: ...
+
+
+@dataclass
+class Term:
+    queries: Queries
+    source: t.Source
+    users: tuple[object, ...]
+    """Every clause that may use its variable."""
+    is_changed: bool
+
+    @property
+    def is_stored(self) -> bool:
+        return isinstance(self.source.expression, t.Stored)
+
+    @cached_property
+    def layout(self) -> Layout:
+        variable = self.source.variable
+        columns = document_layout(variable, *self.users)
+        return (*columns, Version(variable)) if self.is_changed else columns
+
+    def paths(self, conditions: list[t.Expr]) -> AccessPlanner:
+        keyspace, queries = self.source.expression, self.queries
+        assert isinstance(keyspace, t.Stored)
+        indexes = queries.indexes_of(keyspace)
+        return AccessPlanner(queries.compiler, self.source, keyspace, indexes, conditions, self.is_changed)
+
+    def is_scanned(self, conditions: list[t.Expr]) -> bool:
+        return self.is_stored and isinstance(self.paths(conditions).best(), Scan)
+
+    def rows(self, conditions: list[t.Expr]) -> Rows:
+        expression = self.source.expression
+        if isinstance(expression, t.Stored):
+            return self.read(self.paths(conditions).best(), conditions)
+        if isinstance(expression, t.Subquery):
+            values = self.queries.select(expression.select)
+        else:
+            values = Elements(self.queries.compiler.scalar(expression))
+        return self.queries.filtered(Alias((self.source.variable,), values), conditions)
+
+    def read(self, access: Access, conditions: list[t.Expr]) -> Read:
+        variable, compiler = self.source.variable, self.queries.compiler
+        if (condition := t.conjunction(conditions)) is None:
+            return Read(self.layout, access, None, None)
+        if isinstance(access, Scan) and (variable in self.layout or self.is_changed):
+            screen = document_layout(variable, condition)
+            if variable not in screen:
+                return Read(self.layout, access, compiler.positions_where(screen, condition), screen)
+        return Read(self.layout, access, compiler.rows_where(self.layout, condition), None)
+
+    def remembered(self, scan: Read, conditions: list[t.Expr]) -> Rows:
+        """A subquery that would scan again for each outer row hashes the keyspace instead."""
+        outer = t.variables(*conditions) - {self.source.variable}
+        own, others = equalities(conditions, self.source.variable, outer)
+        if not own:
+            return scan
+        compiler = self.queries.compiler
+        whole = self.read(scan.access, [each for each in conditions if not t.variables(each) & outer])
+        own_keys, outer_keys = compiler.keys(self.layout, own), compiler.keys((), others, probing=True)
+        recheck = compiler.rows_where(self.layout, t.operation("AND", *conditions))
+        return Remembered(self.layout, scan, whole, own_keys, outer_keys, recheck)
+
+
+def equalities(
+    conditions: list[t.Expr], variable: t.Var, others: set[t.Var]
+) -> tuple[list[t.Expr], list[t.Expr]]:
+    """The two sides of each `=` that has this variable on one side only, and the others on the other only."""
+    own, theirs = [], []
+    for condition in conditions:
+        if isinstance(condition, t.Operation) and condition.operator == "=":
+            for near, far in (condition.operands, condition.operands[::-1]):
+                near_uses, far_uses = t.variables(near), t.variables(far)
+                if variable in near_uses - far_uses and far_uses & others and not near_uses & others:
+                    own.append(near)
+                    theirs.append(far)
+    return own, theirs
