@@ -1,0 +1,106 @@
+"""The arguments and flags that several `tidemill function` commands share."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from tidemill.cli.display import printable
+from tidemill.client import Client, ClientError
+from tidemill.function_client import Definition, refusal
+from tidemill.function_files import BucketBinding, Manifest, read_definitions
+from tidemill.values.json import JsonError, loads
+
+SHOWN_CHARS = 80
+
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+FunctionName = Annotated[
+    str, typer.Argument(help="NAME, or BUCKET/SCOPE/NAME for a function that has a scope.")
+]
+
+
+def _flag(help: str, *names: str, **more: Any) -> Any:
+    panel = "The definition (these add to, or override, FILE's .toml)"
+    return typer.Option(*names, help=help, rich_help_panel=panel, show_default=False, **more)
+
+
+def _pairs(help: str, name: str, metavar: str) -> Any:
+    return _flag(f"{help} Repeatable.", name, metavar=metavar)
+
+
+HandlerFile = Annotated[
+    Path,
+    typer.Argument(exists=True, dir_okay=False, help="A .js or .ts handler, or a Couchbase .json export."),
+]
+Name = Annotated[str | None, _flag("Default: the file's name.")]
+Source = Annotated[str | None, _flag("The collection whose changes it handles.", metavar="KEYSPACE")]
+Bind = Annotated[list[str] | None, _pairs("A collection to read and write.", "--bind", "ALIAS=KEYSPACE")]
+BindRead = Annotated[list[str] | None, _pairs("A collection only to read.", "--bind-read", "ALIAS=KEYSPACE")]
+BindUrl = Annotated[list[str] | None, _pairs("An address for curl().", "--bind-url", "ALIAS=URL")]
+Secret = Annotated[
+    list[str] | None, _pairs("The variable with a URL's password or token.", "--secret", "ALIAS=VARIABLE")
+]
+Constant = Annotated[list[str] | None, _pairs("JSON, or else text.", "--constant", "NAME=VALUE")]
+Setting = Annotated[list[str] | None, _pairs("Such as retry_attempts=3.", "--set", "SETTING=VALUE")]
+
+
+@dataclass(frozen=True)
+class Flags:
+    name: str | None
+    source: str | None
+    bind: list[str] | None
+    bind_read: list[str] | None
+    bind_url: list[str] | None
+    secret: list[str] | None
+    constant: list[str] | None
+    setting: list[str] | None
+
+    def definitions(self, client: Client, file: Path) -> list[Definition]:
+        read_only = _split(self.bind_read, "--bind-read")
+        overrides = Manifest(
+            self.name,
+            self.source,
+            {
+                **_split(self.bind, "--bind"),
+                **{a: BucketBinding(name, True) for a, name in read_only.items()},
+            },
+            {**_split(self.bind_url, "--bind-url")},
+            {name: _json_or_text(text) for name, text in _split(self.constant, "--constant").items()},
+            {name: _json_or_text(text) for name, text in _split(self.setting, "--set").items()},
+        )
+        return read_definitions(client, file, overrides, _split(self.secret, "--secret"))
+
+
+def _split(pairs: list[str] | None, flag: str) -> dict[str, str]:
+    split = [pair.partition("=") for pair in pairs or []]
+    if not all(name and equals for name, equals, _ in split):
+        raise typer.BadParameter("write NAME=VALUE", param_hint=flag)
+    return {name: value for name, _, value in split}
+
+
+def _json_or_text(text: str) -> Any:
+    try:
+        return loads(text)
+    except JsonError:
+        return text
+
+
+@contextmanager
+def pointing_at_errors(file: Path, definition: Definition) -> Iterator[None]:
+    """Restates the server's refusal to compile as FILE:LINE:COLUMN, with the line itself."""
+    try:
+        yield
+    except ClientError as error:
+        if refusal(error) != "ERR_HANDLER_COMPILATION" or error.body["description"]["area"] != "handlerCode":
+            raise
+        details = error.body["description"]
+        number, column = details["line_number"], details["column_number"]
+        line = "".join(definition["appcode"].split("\n")[number - 1 : number])
+        start = max(0, column - SHOWN_CHARS)
+        shown = line[start : column + SHOWN_CHARS].replace("\t", " ").rstrip()
+        place = f"line {number}" if file.suffix.lower() == ".json" else f"{file}:{number}:{column}"
+        pointer = f"    {shown}\n    {' ' * (column - 1 - start)}^"
+        raise ClientError(printable(f"{place}: {details['description']}\n{pointer}")) from None

@@ -1,0 +1,134 @@
+"""`tidemill function`: the group of commands, and those that list, pause and remove functions."""
+
+import time
+from contextlib import suppress
+from typing import Annotated
+
+import msgspec
+import typer
+
+from tidemill.cli import dead_letters, function_deploy, function_tools
+from tidemill.cli.connection import connect
+from tidemill.cli.display import counted, show, show_json, show_table, tell
+from tidemill.cli.function_flags import AsJson, FunctionName
+from tidemill.function_client import EVENTING, POLL_SECONDS, Activity, Function, Log, keyspace_in
+
+FIRST_LOG_BYTES = 1 << 16
+MAX_LOG_BYTES = 64 << 20
+WRITING = "While writing a function"
+
+app = typer.Typer(no_args_is_help=True, help="Deploy, watch and develop JavaScript functions.")
+app.command()(function_deploy.deploy)
+
+
+@app.command("list")
+def list_functions(context: typer.Context, as_json: AsJson = False) -> None:
+    """List functions, with their state, backlog and failures."""
+    client = connect(context)
+    definitions, statuses, stats = (
+        client.call("GET", f"{EVENTING}/api/v1/{path}") for path in ("functions", "status", "stats")
+    )
+    status_of = {Function.of(client, status): status for status in statuses["apps"]}
+    activity_of = {Function.of(client, each): Activity.of(each) for each in stats}
+    rows = [
+        {
+            "name": str(function),
+            "state": status_of[function]["composite_status"],
+            "source": str(keyspace_in(definition["depcfg"], "source_{}")),
+            **msgspec.to_builtins(activity_of[function]),
+            "error": status_of[function].get("error"),
+        }
+        for definition in definitions
+        if (function := Function.of(client, definition)) in status_of and function in activity_of
+    ]
+    rows.sort(key=lambda row: row["name"])
+    if as_json:
+        show_json(rows)
+    elif rows:
+        fields = ["name", "state", "source", "handled", "backlog", "timers", "dead_letters"]
+        show_table(
+            [f.replace("_", " ").capitalize() for f in fields], [[row[f] for f in fields] for row in rows]
+        )
+        for row in rows:
+            if row["error"]:
+                tell(f"{row['name']}: {row['error']}")
+    else:
+        tell("There are no functions. `tidemill function deploy FILE` adds one.")
+
+
+@app.command()
+def logs(
+    context: typer.Context,
+    name: FunctionName,
+    follow: Annotated[bool, typer.Option("--follow", "-f", help="Keep printing new lines.")] = False,
+    lines: Annotated[int, typer.Option("--lines", "-n", min=0, help="How many past lines to print.")] = 100,
+) -> None:
+    """Print what a function logged, and its failures, oldest first."""
+    function = Function.find(connect(context), name)
+    log = Log(function, FIRST_LOG_BYTES)
+    if len(log.tail) < lines:
+        log = Log(function, min(lines * FIRST_LOG_BYTES, MAX_LOG_BYTES))
+    news = log.tail[-lines:] if lines else []
+    with suppress(KeyboardInterrupt):
+        while news or follow:
+            if news:
+                show("\n".join(news))
+            else:
+                time.sleep(POLL_SECONDS)
+            news = log.news() if follow else []
+
+
+@app.command()
+def pause(context: typer.Context, name: FunctionName) -> None:
+    """Stop a function, keeping its place in the feed and its timers."""
+    Function.find(connect(context), name).step("pause")
+    show(f"Paused {name}.")
+
+
+@app.command()
+def resume(context: typer.Context, name: FunctionName) -> None:
+    """Continue a paused function from where it stopped."""
+    Function.find(connect(context), name).step("resume")
+    show(f"Resumed {name}.")
+
+
+@app.command()
+def undeploy(context: typer.Context, name: FunctionName) -> None:
+    """Stop a function, and forget its place in the feed and its timers."""
+    function = Function.find(connect(context), name)
+    timers = function.activity().timers
+    function.step("undeploy")
+    show(f"Undeployed {function}" + (f" and deleted {counted(timers, 'timer')}." if timers else "."))
+
+
+@app.command()
+def delete(
+    context: typer.Context,
+    name: FunctionName,
+    force: Annotated[bool, typer.Option("--force", help="Undeploy it first, if need be.")] = False,
+) -> None:
+    """Remove an undeployed function, with its log and dead letters."""
+    function = Function.find(connect(context), name)
+    if force and function.status()["deployment_status"]:
+        function.step("undeploy")
+    function.call("DELETE")
+    show(f"Deleted {function}.")
+
+
+@app.command()
+def export(
+    context: typer.Context,
+    name: Annotated[str | None, typer.Argument(help="Default: every function.")] = None,
+) -> None:
+    """Print definitions in Couchbase's export format, without their secrets."""
+    if name is None:
+        show_json(connect(context).call("GET", f"{EVENTING}/api/v1/export"))
+    else:
+        show_json([Function.find(connect(context), name).call("GET")])
+
+
+app.add_typer(dead_letters.app, name="dead-letters")
+app.command("try", rich_help_panel=WRITING)(function_tools.try_function)
+app.command(rich_help_panel=WRITING)(function_deploy.dev)
+app.command(rich_help_panel=WRITING)(function_tools.debug)
+app.command(rich_help_panel=WRITING)(function_tools.types)
