@@ -1,6 +1,7 @@
 """A running index: its follower, and reading it."""
 
 import asyncio
+import time
 from collections.abc import AsyncGenerator, Callable, Coroutine
 from concurrent.futures import Executor, ThreadPoolExecutor
 from functools import partial
@@ -19,8 +20,10 @@ from tidemill.views.storage import Draft, State
 from tidemill.views.updating import Update
 
 SEND_BYTES = 256 << 10
-# While no query waits, the index rests between passes, so that each has more changes to share its cost.
-REST_SECONDS = 0.1
+# Unless a query waits, the index rests for as long as its last pass took, within these bounds. That leaves
+# time for the writes, and gives the next pass more changes to share the cost of each node that it rewrites.
+SHORTEST_REST_SECONDS = 0.05
+LONGEST_REST_SECONDS = 2.0
 # How long a query waits for an index whose passes fail.
 PATIENCE_SECONDS = 5
 
@@ -78,8 +81,10 @@ class Index:
                 if await self._store.read(self._is_followed):
                     await written.wait()
                 else:
+                    started = time.monotonic()
                     yield Pass(self._feed)
-                    await self._store.clock.wait(self._wanted, self._store.clock.now() + REST_SECONDS)
+                    rest = min(max(time.monotonic() - started, SHORTEST_REST_SECONDS), LONGEST_REST_SECONDS)
+                    await self._store.clock.wait(self._wanted, self._store.clock.now() + rest)
 
     def _is_followed(self, reader: Reader) -> bool:
         return self._feed.is_current(reader) and storage.read_state(reader, self._space) is not None

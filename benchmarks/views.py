@@ -1,0 +1,132 @@
+"""Building a view, beside PostgreSQL filling and indexing the same rows; then querying a large one."""
+
+import argparse
+import base64
+import json
+import random
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from http.client import HTTPConnection
+from urllib.parse import urlencode
+
+from harness import PeakMemory, copy, latencies, load, postgresql, show, tidemill, timed
+
+MAP = "function (doc) { for (const order of doc.orders) emit(order.number, order.total); }"
+BUILD_SQL = """
+CREATE TABLE view_rows AS
+    SELECT (item ->> 'number') COLLATE "und-x-icu" AS key, d.key AS id, item -> 'total' AS value
+    FROM documents d, jsonb_array_elements(body -> 'orders') item;
+CREATE INDEX ON view_rows (key, id)
+"""
+QUERIES = 1024
+
+
+def scrambled(number):
+    """Unique, and in no order."""
+    return f"{number * 2654435761 % 2**32:08x}"
+
+
+def documents(count, random_ids=False, note_bytes=0):
+    choices = random.Random(1)
+    for n in range(count):
+        orders = [{"number": f"Ord-{scrambled(2 * n + at)}", "total": n % 100 + at / 2} for at in (0, 1)]
+        document = {
+            "name": f"Customer {n}",
+            "note": choices.randbytes(note_bytes // 2).hex(),
+            "orders": orders,
+        }
+        yield f"c{scrambled(n)}" if random_ids else f"c{n:08d}", document
+
+
+def build(server, count):
+    """The seconds from saving the view to its first answer, and the peak memory."""
+
+    def save_and_query():
+        server.client.call(
+            "PUT", "/_p/views/shop/_design/d", json={"views": {"v": {"map": MAP, "reduce": "_sum"}}}
+        )
+        assert server.client.call("GET", "/_p/views/shop/_design/d/_view/v")["rows"][0]["value"] == total
+
+    total = sum(2 * (n % 100) + 0.5 for n in range(count))
+    server.client.call("GET", "/pools")  # the first login is slow by design
+    with PeakMemory(server) as memory:
+        seconds = timed(save_and_query)
+    return f"{count / seconds:,.0f}", f"{memory.megabytes} MB"
+
+
+def compare_builds(sql, name, count, **shape):
+    with tidemill() as server:
+        load(server, "shop", documents(count, **shape))
+        ours = build(server, count)
+    copy(sql, "documents", documents(count, **shape))
+    seconds = timed(lambda: sql.execute(BUILD_SQL))
+    assert sql.execute("SELECT count(*) FROM view_rows").fetchone() == (2 * count,)
+    sql.execute("DROP TABLE documents, view_rows")
+    return f"{count:,} {name}", *ours, f"{count / seconds:,.0f}"
+
+
+def query_times(server, parameters, times):
+    """Through a bare client, since a fuller one takes longer than a look-up does."""
+    login = base64.b64encode(f"{server.client.user}:{server.client.password}".encode()).decode()
+    seconds = []
+    with closing(HTTPConnection("127.0.0.1", server.ports.views)) as connection:
+        for _ in range(times):
+            path = f"/shop/_design/d/_view/v?{urlencode(parameters())}"
+            started = time.perf_counter()
+            connection.request("GET", path, headers={"Authorization": f"Basic {login}"})
+            rows = json.loads(connection.getresponse().read())["rows"]
+            seconds.append(time.perf_counter() - started)
+            assert len(rows) == 1, rows
+    return seconds
+
+
+def query_figures(server, rows):
+    choices = random.Random(1)
+
+    def some_key():
+        return f'"Ord-{scrambled(choices.randrange(rows))}"'
+
+    def look_up():
+        return {"key": some_key(), "reduce": "false"}
+
+    def some_range():
+        return dict(zip(["startkey", "endkey"], sorted([some_key(), some_key()]), strict=True))
+
+    def after_a_write():
+        server.client.put("shop", "new", {"orders": [{"number": some_key(), "total": 1}]})
+        return {}
+
+    for name, parameters, clients, times in [
+        ("Key look-up", look_up, 1, QUERIES),
+        ("Key look-up", look_up, 64, QUERIES // 16),
+        ("Reduce of a random range", some_range, 1, QUERIES),
+        ("Reduce right after a write", after_a_write, 1, QUERIES // 8),
+    ]:
+        with ThreadPoolExecutor(clients) as threads:
+            running = [threads.submit(query_times, server, parameters, times) for _ in range(clients)]
+        yield name, clients, latencies([seconds for client in running for seconds in client.result()])
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--documents", type=int, default=300_000, help="for the builds; each gives two rows")
+    parser.add_argument("--rows", type=int, default=5_000_000, help="for the queries")
+    options = parser.parse_args()
+    with postgresql() as sql:
+        builds = [
+            compare_builds(sql, "small, ascending ids", options.documents),
+            compare_builds(sql, "small, random ids", options.documents, random_ids=True),
+            compare_builds(sql, "of 5 KB", options.documents // 6, note_bytes=5000),
+        ]
+    with tidemill() as server:
+        count = options.rows // 2
+        load(server, "shop", documents(count))
+        builds.append((f"{count:,} small, ascending ids", *build(server, count), ""))
+        queries = list(query_figures(server, 2 * count))
+    show("View build, in documents/s", ["Documents", "Tidemill", "Peak memory", "PostgreSQL"], builds)
+    show(f"Queries on {2 * count:,} rows", ["Query", "Clients", "Time"], queries)
+
+
+if __name__ == "__main__":
+    main()
