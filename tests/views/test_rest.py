@@ -161,6 +161,7 @@ def test_a_failed_reduction_spoils_only_what_covers_it(views, reduce_code, reaso
         ({"views": {"v": {"map": "function (doc) {\n\n  emit(doc.a, ;\n}"}}}, "line 3, column 15"),
         ({"views": {"v": {"map": BY_KEY, "reduce": "function ( {"}}}, "The reduce function of view 'v'"),
         ({"views": {"v": {"map": "42"}}}, "not a function"),
+        ({"views": {"v": {"map": "async function () {}"}}}, "cannot be async"),
         ({"views": {"v": {"map": BY_KEY, "reduce": "_avg"}}}, "not one of _count"),
         ({"views": {"v": {"reduce": "_sum"}}}, "needs a `map`"),
         ({"views": {" v": {"map": BY_KEY}}}, "white space"),
@@ -232,6 +233,15 @@ def test_a_long_answer_is_streamed(views):
     with views.client.stream("GET", f"{views.path}/_design/d/_view/v") as reply:
         assert reply.headers["Transfer-Encoding"] == "chunked"
         assert [row["value"] for row in json.loads(reply.read())["rows"]] == list(range(30000))
+
+
+def test_a_client_may_leave_halfway(server, views):
+    views.fill({"a": {}})
+    views.define("function () { for (let n = 0; n < 30; n++) emit(n, 'v'.repeat(1e6)); }")
+    with views.client.stream("GET", f"{views.path}/_design/d/_view/v") as reply:
+        next(reply.iter_bytes())
+    assert views.column("key", skip=29) == [29]
+    assert "Traceback" not in server.log.read_text()
 
 
 def test_views_follow_their_collection(views):

@@ -7,8 +7,8 @@ import msgspec
 
 from tidemill.feed import Lane, checkpoints
 from tidemill.store import Page, Reader, Store
+from tidemill.store.interface import PAGE_ROWS
 
-PAGE_ROWS = 4096
 SPOOL_BYTES = 8 << 20
 
 

@@ -1,5 +1,6 @@
 """Trying unsaved code on a few documents, with the index kept in memory."""
 
+import time
 from collections.abc import Sequence
 from typing import Annotated
 
@@ -19,7 +20,8 @@ from tidemill.views.tree import Tree, TreeWriter
 PREVIEW_SECONDS = 2.0
 DEFAULT_DOCUMENTS = 100
 MAX_DOCUMENTS = 1000
-# A preview ends early once its documents or its rows take this much, or at a document that is stopped.
+# A preview ends early at a document that is stopped, or past one of these.
+MAX_SECONDS = 10
 MAX_BYTES = 16 << 20
 
 
@@ -58,12 +60,13 @@ def _tree(rows: list[bytes], reducer: Reducer | None = None) -> Tree:
 
 def preview(bridge: Bridge, code: Code, page: Page, selection: Selection) -> dict[str, Json]:
     documents, emitted, failures, log = 0, [], [], []
+    deadline = time.monotonic() + MAX_SECONDS
     for mapped in map_pages(bridge, code.map, [(0, page)] if page else [], 0):
         documents += mapped.documents
         emitted += mapped.emitted
         failures += mapped.failures
         log += mapped.log
-        if mapped.stopped or sum(map(len, emitted)) > MAX_BYTES:
+        if mapped.stopped or time.monotonic() > deadline or sum(map(len, emitted)) > MAX_BYTES:
             break
     reducer = code.reducer(bridge, None)
     result = bytearray()

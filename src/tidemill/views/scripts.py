@@ -1,6 +1,7 @@
 """A view's map or reduce function, loaded in workers of its own."""
 
 import asyncio
+import os
 from pathlib import Path
 from typing import Literal
 
@@ -14,7 +15,8 @@ CALL_SECONDS = 10.0
 # A call starts no further document or reduction after this long, so each has all of its own time.
 SLICE_SECONDS = 0.25
 IDLE_SECONDS = 60
-WORKERS = 2
+# Python sorts the rows of a pass on one core, so a few workers are all that it can keep busy.
+WORKERS = {"map": max(1, min((os.cpu_count() or 1) // 2, 3)), "reduce": 2}
 
 Role = Literal["map", "reduce"]
 
@@ -58,13 +60,15 @@ async def check(functions: list[tuple[str, Role, str]], seconds: float) -> None:
 class ScriptUnavailable(Exception):
     """No worker could load the function, though one did when it was saved."""
 
+    http_status = 503
+
 
 class Script:
     """Its workers start when needed, and end when they have been idle for a while."""
 
     def __init__(self, role: Role, source: str, seconds: float) -> None:
         self._role, self._source, self._seconds = role, source, seconds
-        self._pool = WorkerPool(WORKERS, self._start)
+        self._pool = WorkerPool(WORKERS[role], self._start)
         self._calls = 0
         self._used = False
         self._retiring: asyncio.Task[None] | None = None
@@ -97,7 +101,7 @@ class Script:
             self._used = False
             await asyncio.sleep(IDLE_SECONDS)
             if not (self._used or self._calls):
-                idle, self._pool = self._pool, WorkerPool(WORKERS, self._start)
+                idle, self._pool = self._pool, WorkerPool(WORKERS[self._role], self._start)
                 self._retiring = None
                 await idle.close()
                 return

@@ -12,6 +12,7 @@ from tidemill.views.errors import BadKey, BadQuery
 from tidemill.views.rows import escape_id
 
 MAX_KEYS = 100_000
+MAX_BODY_BYTES = 16 << 20
 
 _OTHER_SPELLINGS = {
     "start_key": "startkey",
@@ -102,6 +103,8 @@ def _sort_key(key: Json, name: str) -> bytes:
 
 
 def _listed_keys(given: dict[str, str], body: bytes) -> list[Json] | None:
+    if len(body) > MAX_BODY_BYTES:
+        raise BadKey(f"The body of a query may take at most {MAX_BODY_BYTES >> 20} MiB")
     posted = _json(body, "The request's body") if body.strip() else {}
     if not isinstance(posted, dict):
         raise BadKey("The request's body must be a JSON object")

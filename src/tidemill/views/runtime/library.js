@@ -4,11 +4,12 @@ const MAX_LOG_LINES = 100;
 const MAX_TEXT_LENGTH = 1000;
 
 const { stringify } = JSON;
+const { isFinite } = Number;
 let logged = [];
 
 globalThis.sum = (values) => {
   let total = 0;
-  for (const name in values) total += values[name];
+  for (const value of Object.values(values)) total += value;
   return total;
 };
 
@@ -40,6 +41,7 @@ const clipped = (text) => text.slice(0, MAX_TEXT_LENGTH).toWellFormed();
 
 /** JSON text. Half of a surrogate pair, as cutting a string can leave, has no UTF-8 form. It becomes U+FFFD. */
 export function toJson(value) {
+  if (isFinite(value)) return `${value}`;
   const json = stringify(value) ?? "null";
   if (!json.includes("\\ud")) return json;
   return json.replace(/\\(?:\\|ud[89a-f]..)/g, (escape) => escape === "\\\\" ? escape : "\ufffd");

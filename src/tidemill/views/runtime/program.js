@@ -14,7 +14,8 @@ let userFunction, task, seconds;
 export function adopt() {
   userFunction = globalThis.__function;
   delete globalThis.__function;
-  return [typeof userFunction === "function" ? null : "the source is not a function"];
+  if (typeof userFunction !== "function") return ["the source is not a function"];
+  return [userFunction[Symbol.toStringTag] ? "it cannot be async or a generator" : null];
 }
 
 function run(start, request, parts) {
