@@ -22,13 +22,13 @@ class Backlog:
         self, store: Store, collection: int, cursors: dict[Lane, int], goal: dict[Lane, int]
     ) -> None:
         self.cursors = dict(cursors)
-        self.pages_read = 0
+        self.pages_read = self._documents_read = 0
         self._store, self._collection, self._goal = store, collection, goal
         self._total = self._remaining()
 
-    @property
-    def fraction_read(self) -> float:
-        return 1 - self._remaining() / max(self._total, 1)
+    def fraction(self, documents: int) -> float:
+        """About how much of the backlog so many of the documents read make up."""
+        return (1 - self._remaining() / max(self._total, 1)) * documents / max(self._documents_read, 1)
 
     def _remaining(self) -> int:
         return sum(max(head - self.cursors[lane], 0) for lane, head in self._goal.items())
@@ -62,4 +62,5 @@ class Backlog:
         if page := reader.changes(*lane, self.cursors[lane], PAGE_ROWS):
             self.cursors[lane] = int(page.seq_column.rpartition(b",")[2])
             self.pages_read += 1
+            self._documents_read += len(page)
         return page

@@ -45,13 +45,15 @@ class Update:
             self._merge_emitted(with_removals=self._emitted.count > additions)
 
     def _map(self, backlog: Backlog) -> None:
+        documents = 0
         for mapped in map_pages(self._bridge, self._code.map, backlog.pages(), self._state.next_batch):
             self._emitted.add(mapped.emitted)
             self._back_references.add(mapped.back_references)
             self._failures.add(mapped.failures)
             for line in mapped.log:
                 log.info("A map function logged %r", line)
-            self._report(0, backlog.fraction_read)
+            documents += mapped.documents
+            self._report(0, backlog.fraction(documents))
         self._state.next_batch += backlog.pages_read
 
     def _merge_back_references(self) -> None:

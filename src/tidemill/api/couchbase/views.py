@@ -104,19 +104,18 @@ class ViewApi:
 
         async def send(text: bytes) -> None:
             await stream.prepare(request)
-            try:
-                async with asyncio.timeout(STALL_SECONDS):
-                    await stream.write(text)
-            except TimeoutError:
-                raise ConnectionAbortedError("The client stopped reading") from None
+            async with asyncio.timeout(STALL_SECONDS):
+                await stream.write(text)
 
-        body = await request.read()
-        end = await self._views.query(
-            keyspace, names["design"], names["view"], request.query.items(), body, send
-        )
-        if not stream.prepared:
-            return web.Response(body=end, content_type="application/json")
-        await stream.write_eof(end)
+        asked = (keyspace, names["design"], names["view"], request.query.items(), await request.read())
+        try:
+            end = await self._views.query(*asked, send)
+            if not stream.prepared:
+                return web.Response(body=end, content_type="application/json")
+            await send(end)
+        except (ConnectionError, TimeoutError):
+            if request.transport:
+                request.transport.abort()  # so that what was sent cannot pass for the whole answer
         return stream
 
 
