@@ -18,12 +18,15 @@ from tidemill.api.couchbase.imports import ImportApi
 from tidemill.api.couchbase.nodes import NodeApi
 from tidemill.api.couchbase.query import query_service
 from tidemill.api.couchbase.views import ViewApi
+from tidemill.api.elastic.app import elastic_api
+from tidemill.api.elastic.search.selection import compile_filter
 from tidemill.api.kv.connection import KvService
 from tidemill.api.web import application
 from tidemill.auth.users import Users
 from tidemill.documents.database import Database
 from tidemill.documents.sweeper import Sweeper
 from tidemill.functions.service import Functions
+from tidemill.ingest.service import running_ingest
 from tidemill.ports import Ports
 from tidemill.query.engine import Engine
 from tidemill.store.opening import open_store
@@ -65,6 +68,10 @@ async def serve(options: Options) -> AsyncIterator[Server]:
         parts.push_async_callback(store.close)
         users = await Users.open(store)
         database = await Database.open(store)
+        # Before anything that writes, so that no document misses its collection's pipelines.
+        ingest = await parts.enter_async_context(
+            running_ingest(database, options.data / "geoip", compile_filter)
+        )
         sweeper = Sweeper(database)
         await parts.enter_async_context(_running(sweeper.run()))
         views = await parts.enter_async_context(Views.running(database))
@@ -73,18 +80,20 @@ async def serve(options: Options) -> AsyncIterator[Server]:
         await parts.enter_async_context(_running(engine.indexes.run()))
         parts.push_async_callback(engine.close)
         functions = await parts.enter_async_context(Functions.open(database, engine))
+        elastic = await parts.enter_async_context(elastic_api(users, ingest, engine))
 
         # Each of these has a port of its own, and is also served under /_p/NAME/ on the management port.
         services: dict[str, tuple[int, Callable[[], web.Application]]] = {
             "views": (ports.views, view_api.application),
             "query": (ports.query, lambda: query_service(users, engine)),
             "event": (ports.eventing, lambda: eventing_application(users, functions)),
+            "elastic": (ports.elastic, elastic),
         }
 
         admin = application(users, management.error_reply)
         admin.add_routes(management.ManagementApi(database, ports).routes())
         admin.add_routes(DocumentApi(database).routes())
-        admin.add_routes(ImportApi(database).routes())
+        admin.add_routes(ImportApi(database, ingest.foreign.named).routes())
         admin.add_routes(view_api.management_routes())
         admin.add_routes(NodeApi(store).routes())
         listeners: dict[int, Callable[[], asyncio.BaseProtocol]] = {}

@@ -17,9 +17,9 @@ from tidemill.documents.errors import (
     NotLocked,
 )
 from tidemill.documents.mutations import Edit, Mutation, Put
-from tidemill.documents.rules import MAX_KEY_BYTES
+from tidemill.documents.rules import JSON_FLAGS, MAX_KEY_BYTES
 from tidemill.documents.write_queue import HELD_RETRY_SECONDS, Outcome, WriteQueue
-from tidemill.store import JSON, Claims, CollectionGone, Document, Reader, Store, Transaction
+from tidemill.store import JSON, Claims, CollectionGone, Document, Reader, Store, Transaction, Writes
 
 DEFAULT_LOCK_SECONDS = 15
 MAX_LOCK_SECONDS = 30
@@ -88,6 +88,37 @@ class Database:
         if isinstance(outcome, DocumentError):
             raise outcome
         return outcome
+
+    async def append(
+        self, collection: Collection, keys: Sequence[str], bodies: Sequence[bytes]
+    ) -> Sequence[int]:
+        """Store JSON under keys that were just generated, and return the seqs once it is on disk.
+
+        Nothing can hold such a key, so nothing is read. The caller has run the pipelines and `check_body`.
+        """
+
+        def work(transaction: Transaction) -> Sequence[int]:
+            count = len(keys)
+            cas, expiry = self.clock.reserve_cas(count), collection.limit_expiry(0, self.clock.now())
+            same = ([value] * count for value in (1, expiry, JSON_FLAGS, JSON, 0))
+            revisions, expiries, flags, kinds, origins = same
+            writes = Writes(
+                keys,
+                range(cas, cas + count),
+                revisions,
+                expiries,
+                flags,
+                kinds,
+                origins,
+                [b""] * count,
+                bodies,
+            )
+            return transaction.put_documents(collection.id, writes)
+
+        try:
+            return await self.store.transact(Claims({collection.id: keys}), work)
+        except CollectionGone:
+            raise KeyspaceNotFound("Collection", collection.keyspace.collection) from None
 
     async def _mutate_through(
         self, pipelines: Pipelines, collection: Collection, mutations: Sequence[Mutation], key_limit: int
