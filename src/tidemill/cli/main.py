@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from tidemill.cli import documents, importing, serve, views
+from tidemill.cli import documents, importing, query, serve, views
 from tidemill.cli.connection import Target
 from tidemill.client import ClientError
 from tidemill.documents.errors import DocumentError
@@ -14,6 +14,7 @@ from tidemill.documents.errors import DocumentError
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False)
 app.command()(serve.serve)
 app.command("import")(importing.import_file)
+app.command()(query.query)
 app.command()(documents.export)
 app.command()(documents.get)
 app.command()(documents.put)
