@@ -68,6 +68,14 @@ def test_local_times_around_clock_changes(text, result):
     assert date(text, "ISO8601", timezone="Europe/Oslo") == result
 
 
+def test_the_same_text_follows_the_zone_of_each_document():
+    pipeline = Server().put("p", {"date": {"field": "t", "formats": ["ISO8601"], "timezone": "{{zone}}"}})
+    for zone in ("+01:00", "-05:00"):
+        document = Document({"t": "2031-07-09", "zone": zone}, {})
+        pipeline.run(document)
+        assert document.source["@timestamp"] == f"2031-07-09T00:00:00.000{zone}"
+
+
 def test_locale_and_output_format():
     result = date("5 März 2024", "d MMMM yyyy", locale="de-DE", output_format="EEEE '100%' D s.SS")
     assert result == "Tuesday 100% 65 0.00"

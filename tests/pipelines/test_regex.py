@@ -50,12 +50,14 @@ def test_any_pattern_compiles_or_is_named_in_the_error(pattern, ruby):
 @settings(max_examples=400, derandomize=True, deadline=None)
 @given(
     st.lists(
-        st.sampled_from([".*?", "(?<x>.*?)", "(?:b|.*?)", "(?>.*?)", "(?=.*?)", "a", "a?", "b", " "]),
+        st.sampled_from(
+            [".*?", "(?<x>.*?)", "(?:b|.*?)", "(?>.*?)", "(?=.*?)", "a", "a?", "(?:a|ab)?", "b", " "]
+        ),
         max_size=5,
     ),
     st.text("ab \n", max_size=10),
 )
-def test_the_rewrite_of_lazy_runs_matches_the_same_text(parts, text):
+def test_rewrites_for_speed_match_the_same_text(parts, text):
     pattern = "".join(parts)
     ours = Regex(pattern, ruby=True).search(text)
     plain = re.search(pattern.replace("?<x>", ""), text)

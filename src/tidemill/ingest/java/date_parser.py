@@ -6,14 +6,14 @@ a match and three additions.
 
 import re
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
-from typing import TypeAlias
+from operator import itemgetter
+from typing import Any, TypeAlias
 
 from tidemill.ingest.java.date_patterns import ISO_NAMES, NAMED_PATTERNS, Token, is_worded, tokenize, words
+from tidemill.ingest.java.memo import Memo
 from tidemill.ingest.java.time import DAY, NANOS, UTC, Moment, Zone, civil, epoch_day, zone_in_text
-
-REMEMBERED_HOURS = 16_384
 
 DateParser: TypeAlias = Callable[[str], Moment | None]
 """Gives None for a text that is not a date in its format."""
@@ -132,44 +132,45 @@ def _zone_source(token: Token) -> str:
 
 def _field_parser(source: str, fields: list[_Field], zone: Zone, this_year: bool) -> DateParser:
     # The last group never matches. It stands in for the fields that a format lacks.
-    fullmatch = re.compile(source + "((?!))?", re.ASCII).fullmatch
-    absent = len(fields) + 1
+    fullmatch = re.compile(f"(?:{source})|((?!))", re.ASCII).fullmatch
+    absent = len(fields)
     minutes, seconds, fractions, nano_counts = (
-        [group for group, field in enumerate(fields, 1) if field[0] == letter] for letter in "msSn"
+        [index for index, field in enumerate(fields) if field[0] == letter] for letter in "msSn"
     )
-    fine = [groups or [absent] for groups in (minutes, seconds, fractions or nano_counts)]
-    repeated = any(len(groups) > 1 for groups in fine)
-    minute_group, second_group, fraction_group = (groups[0] for groups in fine)
-    coarse = {group: field for group, field in enumerate(fields, 1) if field[0] not in "msSn"}
-    coarse_groups = (*coarse, absent, absent)
+    fine = [indexes or [absent] for indexes in (minutes, seconds, fractions or nano_counts)]
+    coarse = {index: field for index, field in enumerate(fields) if field[0] not in "msSn"}
+    coarse_texts = itemgetter(*coarse, absent, absent) if len(coarse) < 2 else itemgetter(*coarse)
 
-    @lru_cache(maxsize=REMEMBERED_HOURS)
-    def resolve(texts: tuple[str | None, ...], default_year: int) -> tuple[int, Zone] | None:
+    def first_present(texts: tuple[str | None, ...]) -> Iterable[str | None]:
+        return [next(filter(None, [texts[index] for index in indexes]), None) for indexes in fine]
+
+    is_repeated = any(len(indexes) > 1 for indexes in fine)
+    fine_texts = first_present if is_repeated else itemgetter(*(indexes[0] for indexes in fine))
+
+    def resolve(key: tuple[Any, ...]) -> tuple[int, Zone] | None:
+        """The local seconds at which the hour starts. A key ends with the year if the text has none."""
         try:
-            found = {
-                letter: read(text)
-                for (letter, read), text in zip(coarse.values(), texts, strict=False)
-                if text
-            }
+            pairs = zip(coarse.values(), key, strict=False)
+            found = {letter: read(text) for (letter, read), text in pairs if text}
             given = found.get("z")
             numbers = {letter: value for letter, value in found.items() if isinstance(value, int)}
-            local = _resolve_day(numbers, default_year) * DAY + _resolve_hour(numbers) * 3600
+            day = _resolve_day(numbers, key[-1] if this_year else 1970)
+            return day * DAY + _resolve_hour(numbers) * 3600, given if isinstance(given, Zone) else zone
         except ValueError:
             return None
-        return local, given if isinstance(given, Zone) else zone
+
+    hours = Memo(resolve)
 
     def parse(text: str) -> Moment | None:
         match = fullmatch(text)
         if match is None:
             return None
-        hour = resolve(match.group(*coarse_groups), time.gmtime().tm_year if this_year else 1970)
-        if repeated:
-            minute, second, fraction = (next(filter(None, map(match.group, g)), None) for g in fine)
-        else:
-            minute, second, fraction = match[minute_group], match[second_group], match[fraction_group]
+        texts = match.groups()
+        hour = hours[(*coarse_texts(texts), time.gmtime().tm_year) if this_year else coarse_texts(texts)]
         if hour is None:
             return None
         local, given = hour
+        minute, second, fraction = fine_texts(texts)
         try:
             local += _SIXTY[minute] * 60 + _SIXTY[second]
         except KeyError:

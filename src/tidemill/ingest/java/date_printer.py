@@ -5,8 +5,8 @@ from functools import lru_cache
 from operator import itemgetter
 from typing import TypeAlias
 
-from tidemill.ingest.java.date_parser import REMEMBERED_HOURS
 from tidemill.ingest.java.date_patterns import ISO_NAMES, NAMED_PATTERNS, Token, is_worded, tokenize, words
+from tidemill.ingest.java.memo import Memo
 from tidemill.ingest.java.time import NANOS, Civil, Zone, civil, offset_text
 
 DEFAULT_PATTERN = "yyyy-MM-dd'T'HH:mm:ss.SSSXXX"
@@ -36,8 +36,8 @@ def date_printer(format: str, locale: str = "") -> DatePrinter:
     in_gap_order = itemgetter(*gaps) if gaps else lambda _: ()
     names_zone = any(token.letter in ("z", "V") for token in tokens)
 
-    @lru_cache(maxsize=REMEMBERED_HOURS)
-    def layout(local_hour: int, offset: int, zone_names: tuple[str, str] | None) -> str:
+    def layout(key: tuple[int, int, tuple[str, str] | None]) -> str:
+        local_hour, offset, zone_names = key
         day, hour = civil(local_hour // 24), local_hour % 24
         text, pad = "", 0
         for token in tokens:
@@ -48,12 +48,14 @@ def date_printer(format: str, locale: str = "") -> DatePrinter:
             pad = token.width if token.letter == "p" else 0
         return text
 
+    layouts = Memo(layout)
+
     def print_date(seconds: int, nanos: int, zone: Zone) -> str:
         offset = zone.fixed if zone.rules is None else zone.offset_at(seconds)
-        local = seconds + offset
-        text = layout(local // 3600, offset, (zone.id, zone.abbreviation_at(seconds)) if names_zone else None)
+        hour, rest = divmod(seconds + offset, 3600)
+        text = layouts[hour, offset, (zone.id, zone.abbreviation_at(seconds)) if names_zone else None]
         fraction = str(nanos).zfill(9) if nanos else "000000000"
-        return text % in_gap_order((local // 60 % 60, local % 60, fraction, nanos))
+        return text % in_gap_order((rest // 60, rest % 60, fraction, nanos))
 
     return print_date
 

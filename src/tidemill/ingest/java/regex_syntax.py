@@ -92,7 +92,10 @@ class Translation:
     def _quantified(self, atom: str) -> str:
         self._skip_layout()
         while atom and (quantifier := self._take(_QUANTIFIER)):
-            atom = f"(?:{atom}){quantifier[0]}"
+            if quantifier[0] in ("?", "?+") and atom.endswith(")") and not atom.endswith("\\)"):
+                atom = f"(?{':' if quantifier[0] == '?' else '>'}{atom}|)"  # `re` repeats groups slowly
+            else:
+                atom = f"(?:{atom}){quantifier[0]}"
         return atom
 
     def _atom(self) -> str:

@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable
 from contextlib import suppress
 from decimal import Decimal
+from itertools import repeat
 from typing import Any
 
 from tidemill.ingest.errors import IllegalArgumentError, ParseError
@@ -111,7 +112,7 @@ def build_convert(options: Options) -> Step:
         value = get(document)
         try:
             if isinstance(value, list):
-                put(document, [convert(item, document.typed) for item in value])
+                put(document, list(map(convert, value, repeat(document.typed))))
             elif value is not MISSING and value is not None:
                 put(document, convert(value, document.typed))
             elif not ignore_missing:

@@ -12,7 +12,6 @@ from tidemill.ingest.java.values import to_text
 from tidemill.ingest.pipeline.document import Document, Step
 from tidemill.ingest.pipeline.options import Options
 from tidemill.ingest.pipeline.templates import compile_template, is_template
-from tidemill.values.missing import MISSING
 
 
 def _rewriting_date(
@@ -39,17 +38,25 @@ def _rewriting_date(
             prepared = prepare(*settings)
     templates, get = [compile_template(text) for text in settings], field.get
 
+    def prepare_for(document: Document) -> tuple[DateParser, DatePrinter, Zone, str]:
+        return prepare(*[render(document) for render in templates])
+
+    last_text: str | None = None
+    last_result = ""
+
     def step(document: Document) -> None:
-        parse, print_date, zone, problems = prepared or prepare(*[render(document) for render in templates])
+        nonlocal last_text, last_result
         value = get(document)
-        moment = parse(value if type(value) is str else to_text(value))
-        if moment is not None:
-            store(document, print_date(moment[0], moment[1], zone))
-        elif value is MISSING:
-            field.require(document)
-        else:
-            tried = ", ".join(formats)
-            raise IllegalArgumentError(f"unable to parse date [{to_text(value)}] as [{tried}]{problems}")
+        text = value if type(value) is str else to_text(field.require(document))
+        if text != last_text or not prepared:  # neighbouring lines of a log mostly share their second
+            parse, print_date, zone, problems = prepared or prepare_for(document)
+            moment = parse(text)
+            if moment is None:
+                raise IllegalArgumentError(
+                    f"unable to parse date [{text}] as [{', '.join(formats)}]{problems}"
+                )
+            last_text, last_result = text, print_date(moment[0], moment[1], zone)
+        store(document, last_result)
 
     return step
 

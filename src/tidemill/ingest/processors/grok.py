@@ -23,28 +23,27 @@ def build_grok(options: Options) -> Step:
 
     # Of several captures with one name the first wins, so it is stored last.
     first_seen = {capture.name: capture.group for capture in reversed(grok.captures)}
-    stores = []
+    repeated = {capture.name for capture in grok.captures if capture.group != first_seen[capture.name]}
+    plain_stores, other_stores = [], []
     for name, kind, group in sorted(grok.captures, key=lambda c: (first_seen[c.name], -c.group)):
         field = options.field_at(name)
-        stores.append(
-            (group, field.top_key if isinstance(field, Path) else None, field.set, _CONVERTERS.get(kind))
-        )
+        if isinstance(field, Path) and field.top_key and not kind and name not in repeated:
+            plain_stores.append((group - 1, field.top_key))
+        else:
+            other_stores.append((group - 1, field.set, _CONVERTERS.get(kind)))
 
     @runs_regex
     def extract(document: Document, text: str) -> None:
         match = search(text)
         if match is None:
             raise IllegalArgumentError(f"Provided Grok expressions do not match field value: [{text}]")
-        source = document.source
-        for group, top_key, put, convert in stores:
-            value = match[group]
-            if value is not None:
-                if convert:
-                    value = convert(value, document.typed)
-                if top_key:
-                    source[top_key] = value
-                else:
-                    put(document, value)
+        source, values = document.source, match.groups()
+        for index, key in plain_stores:
+            if (value := values[index]) is not None:
+                source[key] = value
+        for index, put, convert in other_stores:
+            if (value := values[index]) is not None:
+                put(document, convert(value, document.typed) if convert else value)
         if trace:
             document.ingest["_grok_match_index"] = str(grok.pattern_index(match))
 
