@@ -1,0 +1,121 @@
+import pytest
+
+
+async def test_scopes_and_collections(sql):
+    await sql.load("b", {})
+    await sql("CREATE SCOPE b.s")
+    await sql("CREATE COLLECTION c WITH {'maxTTL': 60}", context=("b", "s"))
+    assert (await sql.error("CREATE SCOPE b.s")).code == 12025
+    assert (await sql.error("CREATE COLLECTION b.s.c")).code == 12027
+    await sql("CREATE COLLECTION b.s.c IF NOT EXISTS")
+    assert await sql(
+        "INSERT INTO c VALUES ('k', 1) RETURNING RAW META().expiration > 0", context=("b", "s")
+    ) == [True]
+    assert await sql("SELECT RAW `path` FROM system:keyspaces") == ["default:b", "default:b.s.c"]
+    assert (await sql.error("DROP COLLECTION b")).code == 3000
+    await sql("DROP COLLECTION default:b.s.c")
+    await sql("DROP SCOPE b.s")
+    await sql("DROP SCOPE IF EXISTS b.s")
+    assert (await sql.error("DROP SCOPE b.s")).code == 12021
+
+
+async def test_the_life_of_an_index(sql):
+    await sql.load("b", [{"a": 1}])
+    await sql("CREATE PRIMARY INDEX ON b USING GSI")
+    await sql("CREATE INDEX i ON b(a DESC) WHERE a > 0 WITH {'defer_build': true, 'num_replica': 1}")
+    assert await sql(
+        "SELECT name, state, index_key, is_primary, keyspace_id FROM system:indexes ORDER BY name"
+    ) == [
+        {"name": "#primary", "state": "online", "index_key": [], "is_primary": True, "keyspace_id": "b"},
+        {"name": "i", "state": "deferred", "index_key": ["`a` DESC"], "keyspace_id": "b"},
+    ]
+    assert (await sql.error("CREATE INDEX i ON b(c)")).code == 4300
+    await sql("BUILD INDEX ON b((SELECT RAW name FROM system:indexes WHERE state = 'deferred'))")
+    assert await sql("SELECT RAW state = 'deferred' FROM system:indexes") == [False, False]
+    await sql("DROP INDEX b.i")
+    await sql("DROP PRIMARY INDEX ON b")
+    await sql("DROP INDEX i IF EXISTS ON b")
+    assert [(await sql.error(f"DROP {each} ON b")).code for each in ("INDEX i", "PRIMARY INDEX")] == [
+        12016,
+        12004,
+    ]
+
+
+@pytest.mark.parametrize(
+    "keys", ["RANDOM()", "NOW_STR()", "$1", "(SELECT 1)", "COUNT(a)", "ALL a, ALL b", "f(a)"]
+)
+async def test_what_cannot_be_indexed(sql, keys):
+    await sql.load("b", {})
+    assert (await sql.error(f"CREATE INDEX i ON b({keys})")).code in (3000, 3100)
+    assert await sql("SELECT 1 FROM system:indexes") == []
+
+
+async def test_user_functions(sql):
+    await sql.load("b", {})
+    await sql("CREATE FUNCTION fact(n) { CASE WHEN n < 2 THEN 1 ELSE n * fact(n - 1) END }")
+    await sql("CREATE FUNCTION many(...) LANGUAGE INLINE AS LEN(args)")
+    assert await sql("EXECUTE FUNCTION fact(5)") == [120]
+    assert await sql.value("many(1, 2, 3)") == 3
+    assert [(await sql.error(f"SELECT {call}")).code for call in ("fact()", "fact(1000)")] == [10104, 10112]
+    assert (await sql.error("CREATE FUNCTION many() { 1 }")).code == 10102
+    await sql("CREATE OR REPLACE FUNCTION many(a, b, c) { 0 }")
+    assert await sql.value("many(1, 2, 3)") == 0
+
+    await sql("CREATE SCOPE b.s")
+    await sql("CREATE FUNCTION fact(n) { 'scoped' }", context=("b", "s"))
+    assert await sql("SELECT RAW [fact(3), default:fact(3)]", context=("b", "s")) == [["scoped", 6]]
+    assert await sql.value("b.s.fact(3)") == "scoped"
+    await sql("DROP SCOPE b.s")
+    await sql("CREATE SCOPE b.s")
+    await sql("DROP FUNCTION many")
+    assert await sql("SELECT RAW identity.name FROM system:functions") == ["fact"]
+
+
+async def test_prepared_statements_belong_to_their_user(sql):
+    await sql("PREPARE twice FROM SELECT RAW 2 * $1", user="ann")
+    assert (
+        await sql("EXECUTE twice", 4, user="ann") == await sql("EXECUTE twice USING [4]", user="ann") == [8]
+    )
+    assert (await sql.error("EXECUTE twice", 4, user="bob")).code == 4040
+    assert (await sql.error("PREPARE twice AS SELECT 1", user="ann")).code == 4060
+    await sql("PREPARE FORCE twice AS SELECT RAW 1", user="ann")
+    assert await sql("EXECUTE twice", user="ann") == [1]
+
+
+async def test_infer(sql):
+    cats = [{"type": "cat", "lives": n, "toys": ["ball"]} for n in range(6)]
+    await sql.load("b", [*cats, {"make": "x", "wheels": 4}])
+    [[cat, car]] = await sql("INFER b WITH {'num_sample_values': 2}")
+    assert (cat["Flavor"], cat["#docs"], car["#docs"]) == ('`type` = "cat"', 6, 1)
+    assert cat["properties"]["lives"] == {"#docs": 6, "%docs": 100, "samples": [0, 1], "type": "number"}
+    assert cat["properties"]["toys"]["items"] == {"type": "string"}
+
+
+async def test_rights_are_checked_on_every_way_to_a_keyspace(sql):
+    await sql.load("open", [1])
+    await sql.load("secret", [2])
+    await sql("CREATE PRIMARY INDEX ON secret")
+    await sql("CREATE FUNCTION peek() { (SELECT RAW s FROM secret s) }")
+    await sql("PREPARE p FROM SELECT 1 FROM secret")
+
+    def may(action, bucket):
+        return (action, bucket) == ("read", "open")
+
+    for statement in [
+        "SELECT 1 FROM secret",
+        "SELECT (SELECT 1 FROM secret) FROM open",
+        "SELECT 1 FROM open JOIN secret ON TRUE",
+        "SELECT peek()",
+        "SELECT EVALUATE('SELECT 1 FROM secret')",
+        "EXECUTE p",
+        "EXPLAIN SELECT 1 FROM secret",
+        "INFER secret",
+        "UPSERT INTO open VALUES ('k', 1)",
+        "CREATE INDEX IF NOT EXISTS i ON open(a)",
+        "CREATE OR REPLACE FUNCTION f() { 1 }",
+    ]:
+        await sql(statement)  # Its plan is now kept.
+        assert (await sql.error(statement, may=may)).code == 13014, statement
+    assert (await sql.error("SELECT 1 FROM absent", may=may)).code == 13014
+    assert await sql("SELECT RAW name FROM system:keyspaces", may=may) == ["open"]
+    assert await sql("SELECT RAW name FROM system:indexes", may=may) == ["i"]

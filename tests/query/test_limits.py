@@ -1,0 +1,67 @@
+import pytest
+
+from tidemill.query.syntax.expression_parser import MAX_DEPTH
+
+ENDLESS = "SELECT COUNT(*) FROM ARRAY_RANGE(0, 100000) a, ARRAY_RANGE(0, 100000) b WHERE a + b < 0"
+
+
+@pytest.mark.parametrize(
+    "statement",
+    [
+        ENDLESS,
+        "WITH r AS (ARRAY_RANGE(0, 9999)) SELECT ANY a IN r SATISFIES ANY b IN r SATISFIES "
+        "ANY c IN r SATISFIES c < 0 END END END",
+        "SELECT SUM(n) OVER (ORDER BY n ROWS 50000 PRECEDING) FROM ARRAY_RANGE(0, 200000) n",
+    ],
+)
+async def test_a_statement_stops_at_its_timeout(sql, statement):
+    assert (await sql.error(statement, timeout_seconds=0.05)).code == 1080
+
+
+@pytest.mark.parametrize(
+    "statement",
+    [
+        "SELECT n FROM {} n ORDER BY -n",
+        "SELECT n FROM {} n GROUP BY n",
+        "SELECT ARRAY_AGG(n) FROM {} n",
+        "SELECT DISTINCT n FROM {} n",
+        "SELECT RANK() OVER (ORDER BY n) FROM {} n",
+        "SELECT (SELECT n FROM {} n)",
+        "SELECT 1 FROM [1] m, {} n",
+    ],
+)
+async def test_what_outgrows_the_memory_quota_fails_clearly(sql, statement):
+    error = await sql.error(statement.format("ARRAY_RANGE(0, 100000)"), memory_quota=1 << 20)
+    assert (error.code, "memory quota" in error.message) == (5500, True)
+
+
+async def test_what_streams_needs_little_memory(sql):
+    rows = "FROM ARRAY_RANGE(0, 100000) n"
+    assert await sql(f"SELECT RAW n {rows} ORDER BY n DESC LIMIT 1", memory_quota=1 << 20) == [99999]
+    assert await sql(f"SELECT RAW COUNT(*) {rows} GROUP BY n % 2", memory_quota=1 << 20) == [50000, 50000]
+
+
+@pytest.mark.parametrize(
+    ("opening", "closing", "levels"),
+    [
+        ("1 * ", "", 1),
+        ("ABS(", ")", 1),
+        ("CASE ", " WHEN 1 THEN 1 END", 1),
+        ("FIRST ", " FOR v IN [1] END", 1),
+        ("(SELECT RAW ", ")[0]", 2),
+    ],
+)
+async def test_the_deepest_statement_allowed_runs(sql, opening, closing, levels):
+    depth = (MAX_DEPTH - 4) // levels
+    assert await sql.value(opening * depth + "$1" + closing * depth, 1) == 1
+
+
+async def test_long_flat_statements_run_up_to_a_stated_limit(sql):
+    assert await sql.value(" OR ".join(f"$1 = {n}" for n in range(500)), 499) is True
+    assert await sql.value(f"$1 IN {list(range(100_000))}", 99_999) is True
+    assert "10,000 parts" in (await sql.error(f"SELECT [{'$1, ' * 20_000} 1]", 1)).message
+
+
+async def test_endless_recursion_is_an_error(sql):
+    error = await sql.error("WITH RECURSIVE r AS (SELECT RAW 0 UNION SELECT RAW r + 1 FROM r) SELECT 1")
+    assert "10,000 levels" in error.message

@@ -1,0 +1,142 @@
+import asyncio
+
+import pytest
+
+from tidemill.documents.mutations import Put, tombstone
+from tidemill.query.errors import QueryError
+from tidemill.values.json import dumps, loads
+
+ORDER = {
+    "n": 1,
+    "lines": [{"id": "a", "parts": [{"ok": 0}]}, {"id": "b", "parts": [{"ok": 0}]}],
+    "to": {"x": 1},
+}
+
+
+@pytest.mark.parametrize(
+    ("change", "changed"),
+    [
+        ("SET n = n + 1, was = n", {"n": 2, "was": 1}),
+        ("SET `to` = {}, `to`.y = 2, absent.z = 3", {"to": {"y": 2}}),
+        ("SET `to`.x = MISSING", {"to": {}}),
+        ("SET lines[i] = l.id FOR i:l IN lines END", {"lines": ["a", "b"]}),
+        ("UNSET lines[i] FOR i:l IN lines END", {"lines": []}),
+        (
+            "SET p.ok = l.id FOR p IN l.parts FOR l IN lines WHEN l.id = 'b' END "
+            "UNSET l.id FOR l IN lines END",
+            {"lines": [{"parts": [{"ok": 0}]}, {"parts": [{"ok": "b"}]}]},
+        ),
+    ],
+)
+async def test_set_and_unset(sql, change, changed):
+    await sql.load("t", [ORDER])
+    assert await sql(f"UPDATE t {change} RETURNING t.*") == [ORDER | changed]
+    assert await sql("SELECT RAW t FROM t") == [ORDER | changed]
+
+
+async def test_an_update_changes_neither_its_parameters_nor_its_literals(sql):
+    await sql.load("t", [{"n": 1}, {"n": 2}])
+    given = [{"a": 0}]
+    statement = "UPDATE t SET o = {'seen': []}, o.seen[0] = n, v.a = 1 FOR v IN $1 END RETURNING RAW o.seen"
+    assert await sql(statement, given) == [[1], [2]]
+    assert given == [{"a": 0}]
+
+
+async def test_an_insert_goes_on_past_duplicates_and_reports_each(sql):
+    await sql.load("t", {"a": 1, "b": 2})
+    with sql.engine.start(
+        sql.request("INSERT INTO t VALUES ('a', 0), ('c', 3), ('b', 0) RETURNING RAW t")
+    ) as cursor:
+        assert await cursor.next() == [3]
+        with pytest.raises(QueryError) as raised:
+            await cursor.next()
+    assert [each.reason["code"] for each in (raised.value, *raised.value.others)] == [17012, 17012]
+    assert cursor.outcome.mutation_count == 1
+    assert await sql("SELECT RAW t FROM t ORDER BY t") == [1, 2, 3]
+
+
+async def test_a_statement_does_not_see_its_own_writes(sql):
+    await sql.load("t", [{"n": n} for n in range(500)])
+    await sql("INSERT INTO t (KEY UUID(), VALUE d) SELECT d FROM t d")
+    await sql("UPDATE t SET n = n + 1")
+    assert await sql("SELECT COUNT(*) c, MAX(n) m FROM t") == [{"c": 1000, "m": 500}]
+    assert len(await sql("DELETE FROM t WHERE n > 100 LIMIT 300 RETURNING n")) == 300
+    assert await sql("SELECT RAW COUNT(*) FROM t") == [700]
+
+
+async def test_a_concurrent_write_is_never_overwritten(sql):
+    await sql.load("t", [{"n": 0}])
+    outcomes = await asyncio.gather(
+        *(sql("UPDATE t SET n = n + 1") for _ in range(20)), return_exceptions=True
+    )
+    assert all(each == [] or each.reason["code"] == 12033 for each in outcomes)
+    assert await sql("SELECT RAW n FROM t") == [outcomes.count([])]
+
+
+async def test_expiry(sql):
+    await sql.load("t", {})
+    await sql("INSERT INTO t VALUES ('k', {}, {'expiration': 4000000000})")
+    touch = "UPDATE t SET a = 1 RETURNING RAW META().expiration"
+    assert await sql(touch, preserve_expiry=True) == [4_000_000_000]
+    assert await sql(touch) == [0]
+    [expiry] = await sql("UPDATE t SET META().expiration = 60 RETURNING RAW META().expiration")
+    assert expiry == pytest.approx(sql.database.clock.now() + 60, abs=30)
+    await sql("UPDATE t SET META().expiration = 1000000000")
+    assert await sql("SELECT 1 FROM t") == await sql("SELECT 1 FROM t USE KEYS 'k'") == []
+
+
+async def test_merge(sql):
+    await sql.load("t", {"a": {"id": "a", "n": 1}, "b": {"id": "b", "n": 1}})
+    statement = """MERGE INTO t USING $1 s ON t.id = s.id
+        WHEN MATCHED THEN UPDATE SET t.n = t.n + s.n WHERE s.n > 0
+        WHEN MATCHED THEN DELETE
+        WHEN NOT MATCHED THEN INSERT (KEY s.id, VALUE s)"""
+    await sql(statement, [{"id": "a", "n": 2}, {"id": "b", "n": 0}, {"id": "c", "n": 5}])
+    assert await sql("SELECT RAW [id, n] FROM t ORDER BY id") == [["a", 3], ["c", 5]]
+    assert (await sql.error(statement, [{"id": "a", "n": 1}] * 2)).code == 5320
+    assert (await sql.error(statement, [{"id": "z", "n": 1}] * 2)).code == 5330
+
+
+@pytest.mark.parametrize(
+    ("statement", "words"),
+    [
+        ("INSERT INTO t VALUES (1, {})", "must be a string"),
+        ("INSERT INTO t VALUES ('', {})", "1 to 250 bytes"),
+        ("UPSERT INTO t VALUES ('k0', MISSING)", "MISSING"),
+        ("UPSERT INTO t VALUES ('k0', {}, {'expiration': -1})", "expiration"),
+        ("UPSERT INTO t VALUES ('k0', '\\ud800')", "surrogate"),
+        ("UPDATE t SET META().id = 'x'", "Cannot change"),
+        ("UPDATE t SET v = 1 FOR v IN lines END", "FOR i:v"),
+        ("DELETE FROM system:indexes", "read-only"),
+    ],
+)
+async def test_a_bad_write_says_why_and_changes_nothing(sql, statement, words):
+    await sql.load("t", [ORDER])
+    assert words in (await sql.error(statement)).message
+    assert await sql("SELECT RAW t FROM t") == [ORDER]
+
+
+@pytest.mark.parametrize("indexed", [False, True])
+async def test_uncommitted_writes_are_seen_and_changes_are_handed_back(sql, indexed):
+    collection = await sql.load("t", {"kept": {"n": 1}, "changed": {"n": 2}, "gone": {"n": 3}})
+    if indexed:
+        await sql("CREATE INDEX by_n ON t(n)")
+    versions = [Put(key, dumps({"n": n})).apply(None, None) for key, n in (("changed", 0), ("new", 4))]
+    pending = {collection.id: {each.key: each for each in (*versions, tombstone("gone"))}}
+    for statement, rows in {
+        "SELECT RAW META().id FROM t WHERE n > 0 ORDER BY n DESC LIMIT 5": ["new", "kept"],
+        "SELECT RAW n FROM t USE KEYS ['gone', 'new', 'changed']": [4, 0],
+        "SELECT RAW META().id FROM t WHERE META().id LIKE 'n%'": ["new"],
+        "SELECT RAW COUNT(*) FROM t JOIN t u ON u.n = t.n + 1": [1],
+        "SELECT RAW COUNT(*) FROM t": [3],
+    }.items():
+        assert await sql(statement, pending=pending) == rows, statement
+
+    with sql.engine.start(sql.request("UPDATE t SET n = n + 10 WHERE n > 0", pending=pending)) as cursor:
+        await cursor.next()
+    writes = cursor.outcome.writes[collection.id]
+    assert {key: loads(each.body) for key, each in writes.items()} == {"kept": {"n": 11}, "new": {"n": 14}}
+    assert cursor.outcome.reads == {(collection.id, "kept"): (await sql.database.get(collection, "kept")).seq}
+    assert await sql("SELECT RAW n FROM t ORDER BY n") == [1, 2, 3]
+    assert (await sql.error("INSERT INTO t VALUES ('new', 1)", pending=pending)).reason["code"] == 17012
+    assert (await sql.error("CREATE SCOPE t.s", pending={})).code == 3100
