@@ -1,5 +1,8 @@
 """Where each service listens."""
 
+import random
+import socket
+from contextlib import ExitStack
 from typing import NamedTuple, Self
 
 
@@ -14,3 +17,16 @@ class Ports(NamedTuple):
     @classmethod
     def with_offset(cls, offset: int) -> Self:
         return cls(*(port + offset for port in cls()))
+
+
+def free_port_offset() -> int:
+    """An offset whose ports are all free, and below those that the system hands to outgoing connections."""
+    while True:
+        offset = random.SystemRandom().randrange(4000, 21000)
+        try:
+            with ExitStack() as sockets:
+                for port in Ports.with_offset(offset):
+                    sockets.enter_context(socket.create_server(("127.0.0.1", port)))
+        except OSError:
+            continue
+        return offset

@@ -1,13 +1,14 @@
 // Messages on standard input and output. The format is described in sandbox/__init__.py.
 
+const { stdin, stdout, exit } = Deno;
 const decoder = new TextDecoder("utf-8", { ignoreBOM: true });
 const encoder = new TextEncoder();
 
 function readExactly(size) {
   const bytes = new Uint8Array(size);
   for (let done = 0; done < size;) {
-    const count = Deno.stdin.readSync(bytes.subarray(done));
-    if (count === null) Deno.exit(0);
+    const count = stdin.readSync(bytes.subarray(done));
+    if (count === null) exit(0);
     done += count;
   }
   return bytes;
@@ -32,5 +33,5 @@ export function send(parts) {
     end += head[index + 1] = encoder.encodeInto(part, bytes.subarray(end)).written;
   });
   bytes.set(new Uint8Array(head.buffer));
-  for (let done = 0; done < end;) done += Deno.stdout.writeSync(bytes.subarray(done, end));
+  for (let done = 0; done < end;) done += stdout.writeSync(bytes.subarray(done, end));
 }

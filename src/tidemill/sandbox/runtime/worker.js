@@ -11,9 +11,20 @@ const RECOVERY_MILLISECONDS = 10_000;
 const QUESTION_MILLISECONDS = 100;
 const TIMED_OUT_STATUS = 124;
 
-const context = vm.createContext(vm.constants.DONT_CONTEXTIFY, { microtaskMode: "afterEvaluate" });
-const step = new vm.Script("__tidemill()");
+// DevTools sees only the main context, so code that is being debugged runs there, with no time limits.
 const debugging = Deno.args.includes("debug");
+const context = debugging
+  ? undefined
+  : vm.createContext(vm.constants.DONT_CONTEXTIFY, { microtaskMode: "afterEvaluate" });
+const step = new vm.Script("__tidemill()");
+const { exit } = Deno;
+const now = performance.now.bind(performance);
+
+function runScript(script, milliseconds) {
+  return debugging
+    ? script.runInThisContext()
+    : script.runInContext(context, { timeout: Math.ceil(milliseconds) });
+}
 
 const sources = JSON.parse(receive()[0]);
 const modules = new Map();
@@ -28,6 +39,7 @@ await root.link(moduleNamed);
 root.evaluate();
 if (root.status === "errored") throw root.error;
 const host = moduleNamed("./host.js").namespace;
+for (const name of ["Deno", "process"]) delete globalThis[name];
 
 function copyOfStrings(parts) {
   const copy = [];
@@ -45,7 +57,7 @@ let asking = false;
 
 host.connect((deliver, ...parts) => {
   useStack(400);
-  while (performance.now() > lastQuestionTime);
+  while (now() > lastQuestionTime);
   asking = true;
   send(copyOfStrings(parts));
   const answer = receive();
@@ -53,29 +65,29 @@ host.connect((deliver, ...parts) => {
   for (const part of answer) deliver(part);
 }, root.namespace);
 
-const limit = (milliseconds) => debugging ? {} : { timeout: Math.ceil(milliseconds) };
 const timedOut = (error) => error?.code === "ERR_SCRIPT_EXECUTION_TIMEOUT";
 
-function call(method, milliseconds, message) {
+async function call(method, milliseconds, message) {
   for (;;) {
     try {
-      if (!debugging) lastQuestionTime = performance.now() + milliseconds - QUESTION_MILLISECONDS;
+      if (!debugging) lastQuestionTime = now() + milliseconds - QUESTION_MILLISECONDS;
       host.prepare(method, ...message);
-      const result = step.runInContext(context, limit(milliseconds));
+      const result = runScript(step, milliseconds);
       if (typeof result !== "number") return copyOfStrings(result);
       [method, milliseconds] = ["resume", result];
     } catch (error) {
-      if (asking) Deno.exit(TIMED_OUT_STATUS);
+      if (asking) exit(TIMED_OUT_STATUS);
       if (!timedOut(error) || method === "interrupted") throw error;
       [method, milliseconds] = ["interrupted", RECOVERY_MILLISECONDS];
     }
     message = ["{}"];
+    if (debugging) await new Promise((settled) => setTimeout(settled));
   }
 }
 
 function evaluate(filename, milliseconds, source) {
   try {
-    vm.runInContext(source, context, { filename, ...limit(milliseconds) });
+    runScript(new vm.Script(source, { filename }), milliseconds);
     return [JSON.stringify({ reply: null })];
   } catch (error) {
     return [JSON.stringify({ reply: `${error}` })];
@@ -86,6 +98,8 @@ for (;;) {
   const message = receive();
   const { method, milliseconds, request } = JSON.parse(message[0]);
   send(
-    method === "evaluate" ? evaluate(request, milliseconds, message[1]) : call(method, milliseconds, message),
+    method === "evaluate"
+      ? evaluate(request, milliseconds, message[1])
+      : await call(method, milliseconds, message),
   );
 }

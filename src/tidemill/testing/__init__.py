@@ -1,0 +1,1 @@
+"""Testing functions against a real, throwaway server whose clock can be moved."""

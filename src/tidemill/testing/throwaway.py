@@ -1,0 +1,134 @@
+"""A whole server on a thread of the calling process, with its data in a temporary folder."""
+
+import asyncio
+import math
+import secrets
+import tempfile
+import threading
+from collections.abc import Coroutine
+from contextlib import AsyncExitStack, ExitStack
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from typing import Any, Self, TypeVar
+
+import msgspec
+
+from tidemill.auth.users import FIRST_USER
+from tidemill.client import Client, ClientError
+from tidemill.function_client import Function
+from tidemill.function_files import Manifest, read_definitions
+from tidemill.functions import monitor
+from tidemill.ports import free_port_offset
+from tidemill.server import Options, serve
+
+T = TypeVar("T")
+
+PATIENCE_SECONDS = 60.0
+
+
+class ThrowawayServer:
+    """Use it in a `with` block. Real clients can connect with `ports`, `user` and `password`."""
+
+    user = FIRST_USER
+
+    def __enter__(self) -> Self:
+        self.password = secrets.token_urlsafe(12)
+        self._loop = asyncio.new_event_loop()
+        thread = threading.Thread(target=self._loop.run_forever, name="tidemill", daemon=True)
+        with ExitStack() as cleanup:
+            folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="tidemill-")))
+            thread.start()
+            cleanup.callback(self._loop.close)
+            cleanup.callback(thread.join)
+            cleanup.callback(self._loop.call_soon_threadsafe, self._loop.stop)
+            running = AsyncExitStack()
+            options = Options(folder, port_offset=free_port_offset(), password=self.password)
+            self._server = self._run(running.enter_async_context(serve(options)))
+            cleanup.callback(lambda: self._run(running.aclose()))
+            self.ports = self._server.ports
+            self.client = Client(f"http://127.0.0.1:{self.ports.management}", self.user, self.password)
+            cleanup.callback(self.client.close)
+            self._cleanup = cleanup.pop_all()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._cleanup.close()
+
+    def deploy(self, file: str | Path, **overrides: Any) -> None:
+        """Deploy a handler's file or an export, creating its keyspaces. Overrides are as in its TOML file."""
+        for definition in read_definitions(self.client, Path(file), msgspec.convert(overrides, Manifest)):
+            Function.of(self.client, definition).deploy(definition, create=True)
+
+    def put(self, keyspace: str, key: str, value: Any, *, expiry: timedelta | None = None) -> None:
+        """Store a document, creating the keyspace if need be."""
+        self.client.ensure(keyspace)
+        self.client.put(keyspace, key, value, expiry=int((self.now + expiry).timestamp()) if expiry else 0)
+
+    def get(self, keyspace: str, key: str) -> Any:
+        """The document once functions are idle, or None."""
+        self.wait_until_idle()
+        return self.client.get(keyspace, key)
+
+    def delete(self, keyspace: str, key: str) -> None:
+        self.client.delete(keyspace, key)
+
+    def query(self, statement: str, **parameters: Any) -> list[Any]:
+        """The rows of a SQL++ statement, once functions are idle."""
+        self.wait_until_idle()
+        request = {"statement": statement} | {f"${name}": value for name, value in parameters.items()}
+        reply = self.client.call("POST", "/_p/query/query/service", json=request)
+        if reply["status"] != "success":
+            raise ClientError("; ".join(error["msg"] for error in reply["errors"]), body=reply)
+        return list(reply["results"])
+
+    def log(self, function: str) -> list[str]:
+        self.wait_until_idle()
+        return list(Function(self.client, function).call("GET", "/log")["lines"])
+
+    def dead_letters(self, function: str) -> list[dict[str, Any]]:
+        self.wait_until_idle()
+        return list(Function(self.client, function).call("GET", "/dead-letters")["dead_letters"])
+
+    @property
+    def now(self) -> datetime:
+        """The server's time. It runs as usual, ahead by all that it was advanced."""
+        return datetime.fromtimestamp(self._server.database.clock.now(), UTC)
+
+    def wait_until_idle(self) -> None:
+        """Wait until every change, expiry and timer that is due has taken effect."""
+        self._run(self._settle())
+
+    def advance(self, time: timedelta) -> None:
+        """Move the clock forward. It stops at each timer and expiry on the way, so they keep their order."""
+        if time < timedelta(0):
+            raise ValueError("The clock moves only forward")
+        self._run(self._advance(time.total_seconds()))
+
+    async def _advance(self, seconds: float) -> None:
+        clock = self._server.database.clock
+        while True:
+            step = max(0, min(await self._settle() - clock.now(), seconds))
+            if seconds <= 0:
+                return
+            clock.advance(step)
+            seconds -= step
+
+    async def _settle(self) -> float:
+        """Returns when something will next be due."""
+        server, previous = self._server, None
+        store, catalog = server.database.store, server.database.catalog
+        try:
+            async with asyncio.timeout(PATIENCE_SECONDS):
+                # Expiries wake functions and functions set expiries, so go on until neither changes anything.
+                while True:
+                    next_timer = await monitor.wait_until_idle(server.functions)
+                    next_expiry = await server.sweeper.expire() or math.inf
+                    heads = await store.read(lambda reader: list(map(reader.heads, catalog.by_id)))
+                    if heads == previous:
+                        return min(next_timer, next_expiry)
+                    previous = heads
+        except TimeoutError:
+            raise TimeoutError(f"Functions were still busy after {PATIENCE_SECONDS:g} s") from None
+
+    def _run(self, work: Coroutine[Any, Any, T]) -> T:
+        return asyncio.run_coroutine_threadsafe(work, self._loop).result()
