@@ -19,6 +19,7 @@ Fetch = Callable[[Sequence[bytes]], dict[bytes, bytes]]
 
 EVERYTHING: Range = (b"", b"\xff")
 MOST_BLOCKS_PER_READ = 16
+FIRST_SHARE = 2
 # One sort holds the interpreter, so it must stay short.
 MOST_ENTRIES_PER_SORT = 16_384
 
@@ -36,7 +37,7 @@ def disjoint(ranges: Iterable[Range]) -> list[Range]:
 
 def within(entries: Chunk, ranges: list[Range]) -> Chunk:
     if not entries:
-        return entries
+        return []
     first = bisect_right(ranges, entries[0], key=itemgetter(1))
     last = bisect_right(ranges, entries[-1], key=itemgetter(0))
     found: Chunk = []
@@ -77,16 +78,19 @@ def chunks(
 
 
 def merged(sources: Iterable[Iterable[Chunk]], reverse: bool = False) -> Iterator[Chunk]:
-    """Several streams of chunks as one."""
-    streams: list[Iterator[Chunk]] = [filter(None, source) for source in sources]
-    held = {stream: chunk for stream in streams if (chunk := next(stream, None))}
-    while len(held) > 1:
-        # No stream can still bring anything on the near side of the cut.
-        share = MOST_ENTRIES_PER_SORT // len(held) + 1
-        if reverse:
-            cut = max(chunk[-min(share, len(chunk))] for chunk in held.values())
-        else:
-            cut = min(chunk[min(share, len(chunk)) - 1] for chunk in held.values())
+    """Several streams of chunks as one. Its chunks start small and grow."""
+    held: dict[Iterator[Chunk], Chunk] = {iter(source): [] for source in sources}
+    share = FIRST_SHARE
+    while True:
+        for stream, chunk in held.items():
+            while len(chunk) < share and (more := next(stream, None)) is not None:
+                chunk[slice(0) if reverse else slice(len(chunk), None)] = more
+        # A stream with less than its share has ended. The others bring nothing more before the cut.
+        ends = [chunk[-share if reverse else share - 1] for chunk in held.values() if len(chunk) >= share]
+        if not ends:
+            yield sorted(chain.from_iterable(held.values()))
+            return
+        cut = max(ends) if reverse else min(ends)
         taken: Chunk = []
         for chunk in held.values():
             near = slice(bisect_left(chunk, cut), None) if reverse else slice(bisect_right(chunk, cut))
@@ -94,7 +98,4 @@ def merged(sources: Iterable[Iterable[Chunk]], reverse: bool = False) -> Iterato
             del chunk[near]
         taken.sort()
         yield taken
-        held = {stream: rest for stream, chunk in held.items() if (rest := chunk or next(stream, []))}
-    for stream, chunk in held.items():
-        yield chunk
-        yield from stream
+        share = min(share * 16, MOST_ENTRIES_PER_SORT // len(held) + 1)
