@@ -19,6 +19,7 @@ from tidemill.documents.mutations import Mutation
 from tidemill.store import CollectionGone, Document, Reader
 
 MAX_REQUESTS = 2048
+MAX_REQUESTS_WITH_EDITS = 128  # a commit that edits loads the stored bodies, whose sizes are not known yet
 READ_BYTES = 16 << 20  # a batch whose documents pass this is run again in smaller ones
 HIDDEN_CAS = 2**64 - 1  # what a read shows of a locked document
 
@@ -52,10 +53,9 @@ class Batch:
         self._steps: list[tuple[Request, Any, dict[Any, Any], str | int]] = []
         reads, writes, steps = self._reads, self._writes, self._steps
         now = session.database.clock.now()
-        for position in range(start, min(start + limit, len(requests))):
-            request = requests[position]
+        for request in requests[start : start + limit]:
             read, write = READS.get(request.opcode), WRITES.get(request.opcode)
-            if read is None and write is None:
+            if (read is None and write is None) or len(steps) >= limit:
                 break
             try:
                 number, key = session.address(request)
@@ -66,6 +66,10 @@ class Batch:
                     if share is None:
                         share = writes[number] = _Share(session.collection(number, "write"))
                     mutation, answer = write(request, key, now)
+                    if mutation.reads_body:
+                        limit = min(limit, MAX_REQUESTS_WITH_EDITS)
+                        if len(steps) >= limit:
+                            break
                     steps.append((request, answer, share.outcomes, len(share.mutations)))
                     share.mutations.append(mutation)
                 elif writes and number in writes and key in writes[number].keys:
@@ -91,10 +95,11 @@ class Batch:
             except Exception as error:
                 for share in self._reads.values():
                     share.outcomes.update(dict.fromkeys(share.keys, error))
-        if len(self._writes) == 1:
-            await self._write(*self._writes.values())
-        elif self._writes:
-            await asyncio.gather(*map(self._write, self._writes.values()))
+        writes = [share for share in self._writes.values() if share.mutations]
+        if len(writes) == 1:
+            await self._write(*writes)
+        elif writes:
+            await asyncio.gather(*map(self._write, writes))
 
     def responses(self) -> Iterator[bytes]:
         session = self._session

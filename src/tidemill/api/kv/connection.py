@@ -131,6 +131,8 @@ class _Connection(asyncio.Protocol):
             else:
                 await self._send([await self._commands.run(requests[done])])
                 done += 1
+            if done < len(requests):
+                await asyncio.sleep(0)  # some requests never wait, and must not hold up other clients
 
     async def _send(self, responses: Iterable[bytes]) -> None:
         """Responses are made only as fast as the client takes them."""
