@@ -9,7 +9,6 @@ from tidemill.api.elastic.protocol import ACKNOWLEDGED, ID, Call, Reply, routes
 from tidemill.api.elastic.tasks import Tasks
 from tidemill.ingest.enrich.policy import Policy
 from tidemill.ingest.errors import IllegalArgumentError
-from tidemill.ingest.files import STRUCTURE_PARAMETERS, FileError, find_structure
 from tidemill.ingest.service import Ingest
 from tidemill.ingest.wildcards import matching
 from tidemill.ingest.workers.protocol import Simulate
@@ -42,9 +41,7 @@ class PipelineRoutes:
                 "PUT POST", f"{_POLICIES}{ID}/_execute", self.execute, "wait_for_completion", manage=True
             ),
             *routes("GET", "/_enrich/_stats", self.enrich_stats, manage=True),
-            *routes(
-                "POST", "/_text_structure/find_structure", self.find_structure, " ".join(STRUCTURE_PARAMETERS)
-            ),
+            *routes("POST", "/_text_structure/find_structure", self.find_structure, None),
         ]
 
     async def simulate(self, call: Call) -> Json:
@@ -131,6 +128,9 @@ class PipelineRoutes:
         }
 
     async def find_structure(self, call: Call) -> Json:
+        from tidemill.ingest.files import STRUCTURE_PARAMETERS, FileError, find_structure
+
+        call.check_parameters(STRUCTURE_PARAMETERS)
         parameters = {name: value for name, value in call.query.items() if name in STRUCTURE_PARAMETERS}
         try:
             return await asyncio.to_thread(find_structure, await call.body(), parameters)

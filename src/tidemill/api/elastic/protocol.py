@@ -24,7 +24,15 @@ INDEX_PARAMETERS = "ignore_unavailable allow_no_indices expand_wildcards"
 # Work on a body larger than this leaves the event loop.
 LARGE_BODY_BYTES = 2 << 20
 
-_EVERYWHERE = "pretty human error_trace filter_path timeout master_timeout wait_for_active_shards"
+_EVERYWHERE = {
+    "pretty",
+    "human",
+    "error_trace",
+    "filter_path",
+    "timeout",
+    "master_timeout",
+    "wait_for_active_shards",
+}
 _ERROR_TYPES = {401: "security_exception", 403: "security_exception", 503: "unavailable_shards_exception"}
 
 
@@ -40,6 +48,12 @@ class Call:
         self.request, self.query, self.path = request, request.query, request.match_info
         self.principal = principal(request)
         self.warning: str | None = None
+
+    def check_parameters(self, known: Iterable[str]) -> None:
+        if unknown := sorted(set(self.query).difference(_EVERYWHERE, known)):
+            raise IllegalArgumentError(
+                f"request [{self.request.path}] contains unrecognized or unsupported parameters: {unknown}"
+            )
 
     def flag(self, name: str, default: bool = False) -> bool:
         return refusals.flag(self.query[name] or True, name) if name in self.query else default
@@ -81,20 +95,26 @@ Handler: TypeAlias = Callable[[Call], Awaitable[Json]]
 
 
 def routes(
-    methods: str, paths: str | Iterable[str], handler: Handler, parameters: str = "", *, manage: bool = False
+    methods: str,
+    paths: str | Iterable[str],
+    handler: Handler,
+    parameters: str | None = "",
+    *,
+    manage: bool = False,
 ) -> list[web.RouteDef]:
-    """Unless it needs the right to `manage`, the handler checks the rights to the indices that it uses."""
-    known = frozenset(f"{_EVERYWHERE} {parameters}".split())
+    """Unless it needs the right to `manage`, the handler checks the rights to the indices that it uses.
+
+    With None for the `parameters`, it checks those too.
+    """
+    known = None if parameters is None else frozenset(parameters.split())
 
     async def serve(request: web.Request) -> web.Response:
         call = Call(request)
         try:
             if manage:
                 call.principal.require("manage")
-            if unknown := sorted(request.query.keys() - known):
-                raise IllegalArgumentError(
-                    f"request [{request.path}] contains unrecognized or unsupported parameters: {unknown}"
-                )
+            if known is not None:
+                call.check_parameters(known)
             result = await handler(call)
         except IngestError as error:
             return _response(Reply(error.status, envelope(error)))

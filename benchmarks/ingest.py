@@ -1,0 +1,176 @@
+"""Durable bulk ingest through pipelines, beside OpenSearch, and what enrichment costs.
+
+Both servers answer a bulk request only once it is on disk. The mapping switches indexing off, so OpenSearch
+does no more for a document than Tidemill does. Start OpenSearch yourself, and pass its address.
+"""
+
+import argparse
+import json
+import random
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
+
+import httpx
+import psutil
+from harness import PeakMemory, latencies, show, tidemill
+from servers import PASSWORD, USER
+
+INDEX = "benchmark-ingest"
+NDJSON = {"Content-Type": "application/x-ndjson"}
+
+EDITS = [
+    {"set": {"field": "source", "value": "benchmark"}},
+    {"rename": {"field": "user", "target_field": "user_name"}},
+    {"lowercase": {"field": "level"}},
+    {"convert": {"field": "amount", "type": "long"}},
+    {"remove": {"field": "scratch"}},
+]
+LOG_LINES = [
+    {"grok": {"field": "message", "patterns": ["%{COMBINEDAPACHELOG}"]}},
+    {"date": {"field": "timestamp", "formats": ["dd/MMM/yyyy:HH:mm:ss Z"]}},
+    {"convert": {"field": "response", "type": "integer"}},
+    {"convert": {"field": "bytes", "type": "integer"}},
+    {"remove": {"field": ["message", "timestamp"]}},
+]
+LOOK_UPS = [
+    {"enrich": {"policy_name": "places", "field": field, "target_field": f"{field}_place"}}
+    for field in ("origin", "destination")
+]
+
+
+def event(chance, places):
+    return {
+        "user": f"user{chance.randrange(10**6)}",
+        "level": chance.choice(["INFO", "WARN", "ERROR"]),
+        "amount": str(chance.randrange(10**5)),
+        "scratch": "x",
+        "origin": f"P{chance.randrange(places)}",
+        "destination": f"P{chance.randrange(places)}",
+    }
+
+
+def log_line(chance, _):
+    address = ".".join(str(chance.randrange(1, 255)) for _ in range(4))
+    when = f"15/Mar/2024:{chance.randrange(24):02}:{chance.randrange(60):02}:{chance.randrange(60):02} +0000"
+    request = f"GET /products/{chance.randrange(10**5)}?ref=home HTTP/1.1"
+    agent = "Mozilla/5.0 (X11; Linux x86_64; rv:123.0) Gecko/20100101 Firefox/123.0"
+    answer = f"{chance.choice([200, 200, 304, 404])} {chance.randrange(50_000)}"
+    return {"message": f'{address} - - [{when}] "{request}" {answer} "https://example.com/" "{agent}"'}
+
+
+def requests_of(make, options, seed):
+    chance = random.Random(seed)
+    padding = {"padding": "p" * options.padding} if options.padding else {}
+    actions = {
+        "generated": lambda n: '{"index":{}}',
+        "ascending": lambda n: f'{{"index":{{"_id":"{seed}-{n:012}"}}}}',
+        "random": lambda n: f'{{"index":{{"_id":"{chance.getrandbits(64):016x}"}}}}',
+    }
+    action = actions[options.keys]
+    lines = [
+        f"{action(n)}\n{json.dumps(make(chance, options.reference) | padding)}\n" for n in range(options.size)
+    ]
+    return ["".join(lines[n : n + options.batch]).encode() for n in range(0, len(lines), options.batch)]
+
+
+def send_all(http, path, requests, clients):
+    """The seconds that all took, and that each took."""
+
+    def send(body):
+        started = time.perf_counter()
+        reply = http.post(path, content=body, headers=NDJSON).raise_for_status()
+        assert b'"errors":false' in reply.content[:100], reply.text[:1000]
+        return time.perf_counter() - started
+
+    started = time.perf_counter()
+    with ThreadPoolExecutor(clients) as threads:
+        each = list(threads.map(send, requests))
+    return time.perf_counter() - started, each
+
+
+def measure(http, server, processors, rounds, options):
+    """The rate of each round, and the details of the last. The earlier ones warm up caches and compilers."""
+    http.put(f"/_ingest/pipeline/{INDEX}", json={"processors": processors}).raise_for_status()
+    shape = {"mappings": {} if options.mapped else {"enabled": False}, "settings": {"number_of_replicas": 0}}
+    rates = []
+    for requests in rounds:
+        http.delete(f"/{INDEX}")
+        http.put(f"/{INDEX}", json=shape).raise_for_status()
+        before = cpu_seconds(server)
+        with PeakMemory(server) if server else nullcontext() as memory:
+            seconds, each = send_all(http, f"/{INDEX}/_bulk?pipeline={INDEX}", requests, options.clients)
+        cpu = cpu_seconds(server) - before
+        rates.append(options.size / seconds)
+    http.post(f"/{INDEX}/_refresh").raise_for_status()
+    assert http.get(f"/{INDEX}/_count").json()["count"] == options.size
+    http.delete(f"/{INDEX}")
+    http.delete(f"/_ingest/pipeline/{INDEX}")
+    costs = [f"{cpu / options.size * 1e6:.1f} µs", f"{memory.megabytes} MB"] if server else ["", ""]
+    return rates[-1], [f"{rates[0]:,.0f}", f"{rates[-1]:,.0f}", latencies(each), *costs]
+
+
+def cpu_seconds(server):
+    if server is None:
+        return 0
+    process = psutil.Process(server.process.pid)
+    return sum(sum(each.cpu_times()[:2]) for each in [process, *process.children(recursive=True)])
+
+
+def load_places(http, count):
+    """Returns how long the policy took to execute."""
+    line = '{{"index":{{}}}}\n{{"code":"P{0}","name":"Place {0}","zone":{1}}}\n'.format
+    parts = (range(start, min(start + 5000, count)) for start in range(0, count, 5000))
+    send_all(http, "/places/_bulk", ["".join(line(n, n % 24) for n in part).encode() for part in parts], 3)
+    policy = {"indices": "places", "match_field": "code", "enrich_fields": ["name", "zone"]}
+    http.put("/_enrich/policy/places", json={"match": policy}).raise_for_status()
+    return http.post("/_enrich/policy/places/_execute").raise_for_status().elapsed.total_seconds()
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--size", type=int, default=300_000, help="documents in each round")
+    parser.add_argument("--reference", type=int, default=1_000_000, help="reference rows to enrich from")
+    parser.add_argument("--opensearch", metavar="URL", help="the peer, such as http://127.0.0.1:9200")
+    parser.add_argument("--clients", type=int, default=3)
+    parser.add_argument("--batch", type=int, default=2000, help="documents in each request")
+    parser.add_argument("--keys", choices=["generated", "ascending", "random"], default="generated")
+    parser.add_argument("--padding", type=int, default=0, help="bytes added to each document, such as 5000")
+    parser.add_argument(
+        "--mapped", action="store_true", help="map every field, as both servers do by default"
+    )
+    options = parser.parse_args()
+
+    rows, limits = [], httpx.Limits(max_keepalive_connections=options.clients)
+    with (
+        tidemill() as server,
+        httpx.Client(
+            base_url=f"http://127.0.0.1:{server.ports.elastic}",
+            auth=(USER, PASSWORD),
+            timeout=600,
+            limits=limits,
+        ) as ours,
+        httpx.Client(base_url=options.opensearch or "", timeout=600, limits=limits) as peer,
+    ):
+        events, logs = ([requests_of(make, options, seed) for seed in (1, 2)] for make in (event, log_line))
+        rates = {}
+        for name, processors, rounds in [("Field edits", EDITS, events), ("Grok log lines", LOG_LINES, logs)]:
+            rates[name], details = measure(ours, server, processors, rounds, options)
+            rows.append([name, "Tidemill", *details, ""])
+            if options.opensearch:
+                rate, details = measure(peer, None, processors, rounds, options)
+                rows[-1][-1] = f"{rates[name] / rate:.2f} times OpenSearch"
+                rows.append([name, "OpenSearch", *details, ""])
+        executed = load_places(ours, options.reference)
+        rate, details = measure(ours, server, EDITS + LOOK_UPS, events, options)
+        rows.append(
+            ["Edits, 2 look-ups", "Tidemill", *details, f"{1 - rate / rates['Field edits']:.0%} slower"]
+        )
+    title = f"{options.size:,} documents, {options.keys} ids, {options.clients} connections"
+    columns = ["Pipeline", "Server", "Cold, a second", "Warm, a second", "Request", "CPU each", "Memory", ""]
+    show(title, columns, rows)
+    print(f"The policy over {options.reference:,} reference rows executed in {executed:.1f} s.")
+
+
+if __name__ == "__main__":
+    main()
