@@ -3,6 +3,7 @@
 import csv
 import gzip
 import json
+import re
 
 import pytest
 
@@ -100,3 +101,37 @@ def test_put_get_and_delete(server, bucket):
     assert server.run("delete", bucket, "a/b").returncode == 0
     gone = server.run("get", bucket, "a/b")
     assert (gone.returncode, gone.stderr) == (1, "Error: Document 'a/b' is not found\n")
+
+
+def test_a_pipeline_changes_drops_and_rejects_rows(server, bucket, tmp_path):
+    processors = [
+        {"drop": {"if": "ctx.n == 2"}},
+        {"fail": {"if": "ctx.n == 3", "message": "three is refused"}},
+        {"set": {"field": "_id", "value": "row::{{code}}"}},
+    ]
+    server.client.call("PUT", f"/_p/elastic/_ingest/pipeline/{bucket}", json={"processors": processors})
+    (tmp_path / "rows.csv").write_text("code,n\n0E0,1\nb,2\nc,3\n0E0,4\n")
+    command = ["import", "rows.csv", bucket, "--pipeline"]
+    assert "row::0E0" in server.run(*command, bucket, "--preview", cwd=tmp_path).stdout
+    assert "unknown" in server.run(*command, "unknown", cwd=tmp_path).stderr
+    assert exported(server.client, bucket) == {}
+    done = server.run(*command, bucket, cwd=tmp_path)
+    assert exported(server.client, bucket) == {"row::0E0": {"code": "0E0", "n": 1}}
+    assert (done.returncode, "dropped 1 row" in done.stdout) == (3, True)
+    assert re.search("Line 4: .*three is refused", done.stderr)
+    assert "Line 5: duplicate key" in done.stderr
+
+
+def test_the_pipeline_that_find_structure_suggests_reads_the_file(client):
+    text = 'code;price;at;ok\n00501; 1.234,5 ;31/01/2024 8:05 PM;true\n"a;b";2,5;1/2/2024 11:00 AM;false\n'
+    found = client.call("POST", "/_p/elastic/_text_structure/find_structure", content=text)
+    pipeline = json.loads(json.dumps(found["ingest_pipeline"]).replace("{{ event.timezone }}", "UTC"))
+    docs = [{"_source": {"message": row}} for row in text.splitlines()[1:]]
+    ran = client.call(
+        "POST", "/_p/elastic/_ingest/pipeline/_simulate", json={"pipeline": pipeline, "docs": docs}
+    )
+    fields = ("code", "price", "@timestamp", "ok")
+    assert [[each["doc"]["_source"][name] for name in fields] for each in ran["docs"]] == [
+        ["00501", 1234.5, "2024-01-31T20:05:00.000Z", True],
+        ["a;b", 2.5, "2024-02-01T11:00:00.000Z", False],
+    ]

@@ -116,9 +116,16 @@ def test_what_is_ambiguous_stays_text_until_the_user_decides():
     assert column("1,234", decimal_mark=".")[0] == [1234]
 
 
+def test_spellings_of_negative_numbers():
+    assert column("−1.5", "2")[0] == [-1.5, 2]
+    assert "--type v=number" in column("(1.5)", "2.5-")[1].notes
+    assert column("(1.5)", "2.5-", types={"v": "number"})[0] == [-1.5, -2.5]
+
+
 def test_a_file_without_a_header():
     ranges = "1.0.0.0,1.0.0.255,AU\n1.0.1.0,1.0.3.255,CN\n"
     assert Read(ranges).documents[0] == {"column1": "1.0.0.0", "column2": "1.0.0.255", "column3": "AU"}
+    assert Read("Ranges,,\n" + ranges).documents == Read(ranges).documents
     read = Read(ranges, columns=["first", "last", "country"], key="{country}::{first}")
     assert [record.key for record in read.records] == ["AU::1.0.0.0", "CN::1.0.1.0"]
     assert len(Read("ann,\nbob,blue\ncy,red\n", columns=["name", "colour"]).documents) == 3

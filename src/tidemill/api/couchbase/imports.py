@@ -38,9 +38,7 @@ JSON_LINES = {"Content-Type": "application/x-ndjson"}
 class ImportApi:
     """`find_pipeline` gives a stored pipeline by name, as it applies to a keyspace, or raises."""
 
-    def __init__(
-        self, database: Database, find_pipeline: "Callable[[str, Keyspace], Pipeline] | None" = None
-    ) -> None:
+    def __init__(self, database: Database, find_pipeline: "Callable[[str, Keyspace], Pipeline]") -> None:
         self._database = database
         self._find_pipeline = find_pipeline
 
@@ -120,11 +118,7 @@ class ImportApi:
 
     def _pipeline(self, request: web.Request) -> "Pipeline | None":
         name = request.query.get("pipeline")
-        if not name:
-            return None
-        if self._find_pipeline is None:
-            raise Invalid(f"There is no pipeline {name!r}")
-        return self._find_pipeline(name, keyspace_of(request))
+        return self._find_pipeline(name, keyspace_of(request)) if name else None
 
 
 @asynccontextmanager

@@ -10,11 +10,10 @@ from tidemill.ingest.files.readings import Reading
 
 _with_unit = re.compile(r"[$€£¥] ?-?[\d.,]+|-?[\d.,]+(?: ?[%$€£¥]|\s[^\W\d][\w/²³]{0,2})").fullmatch
 _padded_code = re.compile(r"0\d+").fullmatch
+_serial_date = re.compile(r"4\d{4}(?:[.,]\d+)?").fullmatch  # Days of 2009 to 2036, as spreadsheets count.
 _date_like = re.compile(r"\d{1,4}([-/.])\d\d?\1\d{2,4}(?:[ T].*)?").fullmatch
 
 SAMPLE_CELLS = 100
-SERIAL_DATES = range(40179, 49310)
-"""The days of 2010 to 2034, as spreadsheets count them."""
 
 
 @dataclass(frozen=True)
@@ -136,9 +135,9 @@ class Survey:
         if reading.type == "date" and reading is not read.ISO_DATE:
             first = self._sample[0].text
             notes.append(f"{self._title} holds dates: {quoted(first)} is stored as {reading.convert(first)}.")
-        if reading is read.INTEGER and all(int(cell.text) in SERIAL_DATES for cell in self._sample):
+        if all(_serial_date(cell.text) for cell in self._sample):
             notes.append(
-                f"{self._title} is stored as integers: {self._sample[0]}. "
+                f"{self._title} is stored as numbers: {self._sample[0]}. "
                 "If these are a spreadsheet's dates, format them as dates and save the file again."
             )
         if self._marker and self._options.missing is None:
@@ -171,6 +170,10 @@ class Survey:
                 f"{self._title} is mostly of type {closest.type}, but {self._misfits[closest]} "
                 f"(--type {self.name}={closest.type} converts what it can and rejects the other rows)"
             )
+        if all(any(number.fits(text) for number in read.DECLARED_NUMBERS.values()) for text in texts) and (
+            negative := next((cell for cell in self._sample if cell.text.endswith((")", "-"))), None)
+        ):
+            return f"{self._title} may be amounts: {negative} (--type {self.name}=number makes that negative)"
         if all(map(_with_unit, texts)):
             return f"{self._title} has units beside its numbers: {self._sample[0]}"
         if all(map(_date_like, texts)):

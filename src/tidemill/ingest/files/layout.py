@@ -132,21 +132,21 @@ def _count_titles(rows: list[Row], headerless: bool) -> int:
         words, values = _votes(following, rows[index + 2 :])
         names = [cell for cell in _cells(following) if cell]
         header_follows = not values and len(set(names)) == len(names) >= filled
+        lone = _filled(row) == 1 and bool(row.cells[0].strip())
+        comment = row.text.startswith("#")
         if row.broken and not set_apart:
             break
-        lone = _filled(row) == 1 and bool(row.cells[0].strip())
-        if len(row.cells) < width and (set_apart or (lone and not values) or (words and header_follows)):
+        if len(row.cells) < width:
+            is_title = set_apart or comment or (lone and not values) or (words > 0 and header_follows)
+        else:
+            is_title = lone and sparse and values > 0 and _votes(row, rows[index + 1 :])[0] > 0
+        groups_columns = words and len(set(_cells(row)) - {""}) < len(names)
+        padded_title = sparse and not headerless and (set_apart or lone)
+        if is_title:
             titles = index + 1
-        elif header_follows and (
-            (
-                words
-                and len(set(_cells(row)) - {""}) < len(names)
-                and not _is_units(following, rows[index + 2 :])
-            )
-            or (sparse and not headerless and (set_apart or lone))
-        ):
+        elif header_follows and (groups_columns or padded_title):
             return index + 1
-        elif not sparse and row.text[0] != "#" and len(row.cells) >= width:
+        elif not sparse and not comment and len(row.cells) >= width:
             break
     return titles
 
@@ -189,6 +189,8 @@ def _is_units(row: Row, below: list[Row]) -> bool:
     """Whether the row has short words above the numbers and nothing else, like `,,kg,(m/s)`."""
     words, values = _votes(row, below)
     plain = [cell for cell in _cells(row) if cell and cell not in MISSING_MARKERS and cell[0] not in "(["]
+    if set(_cells(row)) <= {"", "-"}:
+        return True
     return words > 0 and not values and len(plain) <= words and all(len(cell) <= 6 for cell in plain)
 
 

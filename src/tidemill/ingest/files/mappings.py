@@ -54,6 +54,8 @@ def field_of_cells(reading: read.Reading, cells: list[str]) -> Field:
         found.rewrites[groups] = ""
     if reading is read.COMMA_NUMBER:
         found.rewrites[","] = "."
+    if any(cell.startswith("−") for cell in cells):
+        found.rewrites["−"] = "-"
     return found
 
 

@@ -59,15 +59,18 @@ def _number(mark: str, *, declared: bool) -> Reading:
     groups = ("," if mark == "." else ".") + GROUP_MARKS + (" " if declared else "")
     grouped = rf"[1-9]\d{{0,2}}(?:[{groups}]\d{{3}})+"
     if declared:
-        pattern = rf"[-+]?(?:(?:\d+|{grouped})(?:{point}\d*)?|{point}\d+)(?:e[-+]?{_EXPONENT})?"
+        digits = rf"(?:(?:\d+|{grouped})(?:{point}\d*)?|{point}\d+)"
+        pattern = rf"[-−+]?{digits}(?:e[-+]?{_EXPONENT})?|\({digits}\)|{digits}-"
     else:
-        fraction = rf"[-+]?(?:0|[1-9]\d*|{grouped})?{point}\d+(?:e[-+]?{_EXPONENT})?"
-        pattern = rf"{fraction}|-?(?:0|[1-9]\d{{0,18}}|{grouped})(?:e[-+]{_EXPONENT})?"
-    plain = str.maketrans(mark, ".", groups)
+        fraction = rf"[-−+]?(?:0|[1-9]\d*|{grouped})?{point}\d+(?:e[-+]?{_EXPONENT})?"
+        pattern = rf"{fraction}|[-−]?(?:0|[1-9]\d{{0,18}}|{grouped})(?:e[-+]{_EXPONENT})?"
+    plain = str.maketrans(mark + "−", ".-", groups)
 
     def convert(cell: str) -> msgspec.Raw:
         if mark == "." and _json_number(cell):
             return msgspec.Raw(cell)
+        if cell.endswith((")", "-")):  # As accountants write a negative amount.
+            cell = "-" + cell.strip("()-")
         parts = _number_parts.match(cell.translate(plain))
         assert parts
         sign, whole, decimals, exponent = parts.groups()

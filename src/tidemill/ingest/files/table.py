@@ -78,7 +78,7 @@ class Table:
         layout, width = self.layout, len(self.layout.names)
         header = layout.header.cells if layout.header and width > 1 and not layout.exported else None
         special = {
-            layout.units_line: "this looks like a row of units, not of data",
+            layout.units_line: "this looks like units or a second header, not data (--skip moves the header)",
             self._totals_line: "this looks like a row of totals, not of data",
         }
         for chunk in split_rows(
