@@ -27,7 +27,7 @@ async def test_a_statement_stops_at_its_timeout(sql, statement):
         "SELECT DISTINCT n FROM {} n",
         "SELECT RANK() OVER (ORDER BY n) FROM {} n",
         "SELECT (SELECT n FROM {} n)",
-        "SELECT 1 FROM [1] m, {} n",
+        "SELECT 1 FROM [1] m LEFT JOIN {} n ON TRUE",
     ],
 )
 async def test_what_outgrows_the_memory_quota_fails_clearly(sql, statement):
@@ -39,6 +39,8 @@ async def test_what_streams_needs_little_memory(sql):
     rows = "FROM ARRAY_RANGE(0, 100000) n"
     assert await sql(f"SELECT RAW n {rows} ORDER BY n DESC LIMIT 1", memory_quota=1 << 20) == [99999]
     assert await sql(f"SELECT RAW COUNT(*) {rows} GROUP BY n % 2", memory_quota=1 << 20) == [50000, 50000]
+    joined = "SELECT RAW COUNT(*) FROM [0, 1, 1] m JOIN ARRAY_RANGE(0, 100000) n ON n % 2 = m"
+    assert await sql(joined, memory_quota=1 << 20) == [150000]
 
 
 @pytest.mark.parametrize(

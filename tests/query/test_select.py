@@ -119,6 +119,7 @@ QUERIES = {
     "WITH RECURSIVE r AS (SELECT RAW 0 UNION SELECT RAW r + 1 FROM r) OPTIONS {'levels': 2} SELECT RAW r": [
         [0, 1, 2]
     ],
+    "SELECT RAW a FROM [[NULL], [1], NULL] a JOIN [[NULL], [1.0], NULL] b ON a = b": [[1]],
     "FROM p LET x = age + 1 WHERE x = 28 SELECT name, x": [{"name": "Bob", "x": 28}],
 }
 

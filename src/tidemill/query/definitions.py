@@ -122,6 +122,8 @@ class Definitions:
             "defer_build", False
         )
         definition = {"keys": list(map(show, create.keys)), "condition": create.where and show(create.where)}
+        if create.partition:
+            definition["partition"] = f"HASH({','.join(map(show, create.partition))})"
         index_keys(definition)
         self._wait(indexes.create(collection.uid, create.name, definition, deferred=bool(deferred)))
         self._wait(indexes.wait_until_built(collection.uid, create.name), stoppable=True)

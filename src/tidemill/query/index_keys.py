@@ -1,6 +1,7 @@
 """What an index's definition means: its columns, and the keys that it gives a document.
 
 A definition is stored as {"keys": [...], "condition": ...}, in SQL++ text. A primary index has no keys.
+A "partition" is only kept to be shown.
 """
 
 from collections.abc import Sequence

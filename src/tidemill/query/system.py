@@ -62,7 +62,7 @@ class _Catalogue:
                 else {"bucket_id": bucket, "scope_id": scope, "keyspace_id": name}
             )
             for index in self.environment.indexes.of(collection.uid):
-                keys, condition = index.definition["keys"], index.definition["condition"]
+                keys = index.definition["keys"]
                 progress = index.progress(self.reader)
                 yield {
                     "datastore_id": _DATASTORE,
@@ -72,7 +72,11 @@ class _Catalogue:
                     "name": index.name,
                     "index_key": keys,
                     **({} if keys else {"is_primary": True}),
-                    **({"condition": condition} if condition else {}),
+                    **{
+                        part: text
+                        for part in ("condition", "partition")
+                        if (text := index.definition.get(part))
+                    },
                     "state": "deferred" if index.deferred else "online" if progress == 1 else "building",
                     "progress": int(100 * progress),
                     "using": "gsi",

@@ -27,8 +27,10 @@ def natively_comparable(value: Json) -> frozenset[type]:
 
 
 def probe_key(value: Json) -> Hashable:
-    """A key to look up in a table of `group_key`s. Null and MISSING match nothing."""
-    return None if value is None or value is MISSING else group_key(value)
+    """A key to look up in a table of `group_key`s. What is or holds null or MISSING equals nothing."""
+    if value is None or value is MISSING:
+        return None
+    return group_key(value) if type(value) not in (list, dict) or operators.equals(value, value) else None
 
 
 def membership() -> Callable[[Json, Json], Json]:

@@ -1,7 +1,8 @@
 """What all operators have in common."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
+from collections import defaultdict, deque
+from collections.abc import Hashable, Iterable, Iterator
 from itertools import islice
 from typing import Any, TypeVar
 
@@ -61,3 +62,8 @@ def collect(batches: Iterable[list[T]], frame: Frame) -> list[T]:
             if len(items) > 16:
                 holding.add(batch)
     return items
+
+
+def append_each(lists: defaultdict[Hashable, list[T]], keys: Iterable[Hashable], items: Iterable[T]) -> None:
+    """Append each item to the list of its key, with no Python step for each."""
+    deque(map(list.append, map(lists.__getitem__, keys), items), maxlen=0)

@@ -1,32 +1,35 @@
 """GROUP BY and aggregates."""
 
-from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterator
+from collections import defaultdict, deque
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 
 from tidemill.query.compiler.kernels import Kernel
 from tidemill.query.compiler.layout import Batch, Layout, Row, blank_row
 from tidemill.query.functions.aggregates import AGGREGATES, Accumulator
-from tidemill.query.operators.base import Rows, batched
+from tidemill.query.operators.base import TABLE_ENTRY_BYTES, Rows, append_each, batched
 from tidemill.query.run import Frame, Holding
 from tidemill.query.syntax.printer import show
 from tidemill.query.syntax.tree import Aggregate
 from tidemill.values.json import Json
 
-GATHERED_BYTES = 8 << 20
-"""Rows wait in their groups up to this size, so that an aggregate takes many values in one call."""
+GATHERED_BYTES = 16 << 20
+"""Values wait in their groups up to this size, so that an aggregate takes many in one call."""
 _ACCUMULATOR_BYTES = 160
 
 
 @dataclass(frozen=True)
 class Aggregator:
-    """One aggregate. Its kernel gives MISSING, which every aggregate skips, for rows that FILTER refuses."""
-
     call: Aggregate
-    argument: Kernel
+    argument: int
+    """Which of the group's arguments it takes."""
 
     def start(self) -> Accumulator:
         return AGGREGATES[self.call.name].start(self.call.distinct)
+
+    @property
+    def keeps_values(self) -> bool:
+        return self.call.distinct or AGGREGATES[self.call.name].keeps_values
 
     def explain(self) -> Json:
         return show(self.call)
@@ -34,62 +37,76 @@ class Aggregator:
 
 @dataclass(eq=False)
 class Group(Rows):
-    """Yields each group's first row, followed by its aggregates. With no keys there is always one group."""
+    """Yields a row of each group, followed by its aggregates. With no keys there is always one group.
+
+    An argument is MISSING, which every aggregate skips, for a row that its FILTER refuses.
+    """
 
     layout: Layout
     keys: Kernel | None
+    arguments: list[Kernel]
     aggregates: list[Aggregator]
     child: Rows
 
     def rows(self, frame: Frame) -> Iterator[Batch]:
-        groups: dict[Hashable, tuple[Row, list[Accumulator]]] = {}
-        if self.keys is None:
-            groups[()] = blank_row(self.child.layout), [each.start() for each in self.aggregates]
-        arguments = [each.argument.bind(frame) for each in self.aggregates]
-        with frame.run.holding() as holding:
-            for gathered in self._gathered(frame):
-                new = [key for key in gathered if key not in groups]
-                for key in new:
-                    groups[key] = gathered[key][0], [each.start() for each in self.aggregates]
-                holding.add([groups[key][0] for key in new], _ACCUMULATOR_BYTES * (len(arguments) + 1))
-                for number, argument in enumerate(arguments):
-                    self._accumulate(number, argument, gathered, groups, holding)
-                    frame.run.check()
-            finished = ((*row, *[each.result() for each in totals]) for row, totals in groups.values())
-            yield from batched(finished, frame)
-
-    def _accumulate(
-        self,
-        number: int,
-        argument: Callable[[Batch], list[Json]],
-        gathered: dict[Hashable, Batch],
-        groups: dict[Hashable, tuple[Row, list[Accumulator]]],
-        holding: Holding,
-    ) -> None:
-        call = self.aggregates[number].call
-        keeps_values = call.distinct or AGGREGATES[call.name].keeps_values
-        kept: list[Json] = []
-        for key, rows in gathered.items():
-            values = argument(rows)
-            groups[key][1][number].add(values)
-            if keeps_values:
-                kept += values
-        holding.add(kept)
-
-    def _gathered(self, frame: Frame) -> Iterator[dict[Hashable, Batch]]:
-        if self.keys is None:
+        with frame.run.holding() as kept, frame.run.holding() as waiting:
+            groups = _Groups(self.aggregates, len(self.arguments), kept, waiting)
+            keys = self.keys.bind(frame) if self.keys else None
+            arguments = [argument.bind(frame) for argument in self.arguments]
+            if keys is None:
+                groups.meet([()], [blank_row(self.child.layout)])
             for batch in self.child.rows(frame):
-                yield {(): batch}
-            return
-        keys = self.keys.bind(frame)
-        gathered: defaultdict[Hashable, Batch] = defaultdict(list)
-        with frame.run.holding() as holding:
-            for batch in self.child.rows(frame):
-                for key, row in zip(keys(batch), batch, strict=True):
-                    gathered[key].append(row)
-                holding.add(batch)
-                if holding.size > min(GATHERED_BYTES, frame.run.memory_quota // 8):
-                    yield gathered
-                    gathered.clear()
-                    holding.release()
-            yield gathered
+                columns = [argument(batch) for argument in arguments]
+                if keys is None:
+                    groups.accumulate((), columns)
+                else:
+                    groups.gather(keys(batch), batch, columns)
+            yield from batched(groups.finished(), frame)
+
+
+class _Groups:
+    def __init__(self, aggregates: list[Aggregator], arguments: int, kept: Holding, waiting: Holding) -> None:
+        self._aggregates, self._kept, self._waiting = aggregates, kept, waiting
+        self._rows: dict[Hashable, Row] = {}
+        self._totals: dict[Hashable, list[Accumulator]] = {}
+        self._gathered = [defaultdict[Hashable, list[Json]](list) for _ in range(arguments)]
+
+    def meet(self, keys: list[Hashable], rows: Batch) -> None:
+        known = len(self._rows)
+        deque(map(self._rows.setdefault, keys, rows), maxlen=0)
+        self._kept.add(
+            rows[: len(self._rows) - known], TABLE_ENTRY_BYTES + _ACCUMULATOR_BYTES * len(self._aggregates)
+        )
+
+    def gather(self, keys: list[Hashable], rows: Batch, columns: list[list[Json]]) -> None:
+        self.meet(keys, rows)
+        for gathered, column in zip(self._gathered, columns, strict=True):
+            append_each(gathered, keys, column)
+            self._waiting.add(column)
+        self._charge(columns)
+        if self._waiting.size > min(GATHERED_BYTES, self._waiting.run.memory_quota // 8):
+            for key in list(self._gathered[0]):
+                self._totals[key] = self._caught_up(key)
+            self._waiting.release()
+
+    def accumulate(self, key: Hashable, columns: list[list[Json]]) -> None:
+        self._totals[key] = self._added(key, columns)
+        self._charge(columns)
+
+    def _charge(self, columns: list[list[Json]]) -> None:
+        for aggregate in self._aggregates:
+            if aggregate.keeps_values:
+                self._kept.add(columns[aggregate.argument])
+
+    def _added(self, key: Hashable, columns: list[list[Json]]) -> list[Accumulator]:
+        totals = self._totals.pop(key, None) or [aggregate.start() for aggregate in self._aggregates]
+        for total, aggregate in zip(totals, self._aggregates, strict=True):
+            total.add(columns[aggregate.argument])
+        return totals
+
+    def _caught_up(self, key: Hashable) -> list[Accumulator]:
+        return self._added(key, [gathered.pop(key, []) for gathered in self._gathered])
+
+    def finished(self) -> Iterator[Row]:
+        for key, row in self._rows.items():
+            yield (*row, *[total.result() for total in self._caught_up(key)])

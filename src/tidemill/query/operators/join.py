@@ -1,18 +1,18 @@
 """JOIN, NEST and UNNEST.
 
-A `Matcher` finds candidates on the right for each row on the left. `Join` then tries the whole condition on
-each pair, so the choice of matcher never changes a result.
+A `Matcher` finds candidates on the right for each row on the left. `Join` then tries on each pair whatever
+part of the condition the matcher does not vouch for.
 """
 
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass
-from itertools import chain, repeat
+from itertools import chain, compress, repeat
 
-from tidemill.query.compiler.kernels import Kernel
+from tidemill.query.compiler.kernels import Bound, Kernel
 from tidemill.query.compiler.layout import Batch, Layout, Row, blank_row
-from tidemill.query.operators.base import BATCH_ROWS, TABLE_ENTRY_BYTES, Rows, Step, batched
+from tidemill.query.operators.base import BATCH_ROWS, TABLE_ENTRY_BYTES, Rows, Step, append_each, batched
 from tidemill.query.operators.decoding import decode
 from tidemill.query.operators.index_scan import IndexScan
 from tidemill.query.operators.read import Access, Read, keys_in, warn_of_absent
@@ -24,10 +24,11 @@ from tidemill.values.json import Json
 Matches = Iterator[tuple[Batch, Iterable[Batch]]]
 """Batches from the left, each with the candidates for each of its rows."""
 
-SMALL_LEFT_ROWS = 20_000
-"""How many left rows a hash join reads ahead, in the hope that they are all."""
+SMALL_SIDE_ROWS = 20_000
+"""The size that a join assumes for a right side that is not a keyspace."""
 _DERIVED_AT_ONCE = 64
 _ALWAYS_AFFORDABLE = 2000
+_QUICKLY_TRIED = 50
 
 
 class Matcher(Step, ABC):
@@ -58,36 +59,55 @@ class Derived(Matcher):
 
 @dataclass(eq=False)
 class HashTable(Matcher):
-    """Reads the right side once. With no keys, every row of it is a candidate."""
+    """Reads the right side once, and matches exactly the rows whose keys are equal.
+
+    It reads ahead on the left first. If that side ends early, the table takes only the keys that it asks for,
+    and an inner join that may come `in_any_order` holds only a part of the right side at a time.
+    """
 
     left_keys: Kernel
     right_keys: Kernel
     right: Rows
+    in_any_order: bool
 
     def match(self, left: Iterator[Batch], frame: Frame) -> Matches:
-        head: Batch = []
-        while len(head) <= SMALL_LEFT_ROWS and (batch := next(left, None)) is not None:
-            head += batch
-        if head:
-            yield from self.match_in(
-                self.right.rows(frame), head, left if len(head) > SMALL_LEFT_ROWS else None, frame
-            )
+        run, head = frame.run, list[Row]()
+        ahead = SMALL_SIDE_ROWS
+        if isinstance(self.right, Read):
+            ahead = run.snapshot.size_estimate(self.right.access.keyspace.collection_id)
+        with run.holding() as holding:
+            for batch in left:
+                head += batch
+                holding.add(batch)
+                if len(head) > ahead or holding.size > run.memory_quota // 16:
+                    yield from self.match_in(self.right.rows(frame), head, left, frame)
+                    return
+            if head:
+                yield from self.match_in(self.right.rows(frame), head, None, frame)
 
     def match_in(
         self, right: Iterable[Batch], head: Batch, rest: Iterator[Batch] | None, frame: Frame
     ) -> Matches:
-        """When no left rows follow the `head`, the table takes only the keys that it asks for."""
         left_keys, right_keys = self.left_keys.bind(frame), self.right_keys.bind(frame)
-        wanted = set(left_keys(head)) if rest is None else None
+        head_keys = left_keys(head)
+        wanted = set(head_keys) if rest is None else None
         table: defaultdict[Hashable, Batch] = defaultdict(list)
+        held = 0
         with frame.run.holding() as holding:
             for batch in right:
-                keyed = zip(right_keys(batch), batch, strict=True)
-                kept = list(keyed) if wanted is None else [pair for pair in keyed if pair[0] in wanted]
-                holding.add(kept, TABLE_ENTRY_BYTES)
-                for key, row in kept:
-                    table[key].append(row)
-            for batch in chain([head], rest or ()):
+                keys = right_keys(batch)
+                if wanted is not None:
+                    is_wanted = list(map(wanted.__contains__, keys))
+                    keys, batch = list(compress(keys, is_wanted)), list(compress(batch, is_wanted))
+                append_each(table, keys, batch)
+                holding.add(batch, TABLE_ENTRY_BYTES)
+                held += len(batch)
+                if rest is None and self.in_any_order and held > max(2 * len(head), BATCH_ROWS):
+                    yield head, map(table.get, head_keys, repeat([]))
+                    table, held = defaultdict(list), 0
+                    holding.release()
+            yield head, map(table.get, head_keys, repeat([]))
+            for batch in rest or ():
                 yield batch, map(table.get, left_keys(batch), repeat([]))
 
 
@@ -181,26 +201,26 @@ class Join(Rows):
     def rows(self, frame: Frame) -> Iterator[Batch]:
         passing = self.condition.bind(frame) if self.condition else list
         for batch, candidates in self.matcher.match(self.left.rows(frame), frame):
-            lefts = zip(batch, candidates, strict=True)
-            if self.outer or isinstance(self, Nest):
-                matched = ((row, passing([row + other for other in others])) for row, others in lefts)
-                yield from batched(self._complete(matched, frame), frame)
-            else:
-                pairs = (row + other for row, others in lefts for other in others)
-                yield from filter(None, map(passing, batched(pairs, frame)))
+            yield from filter(None, self._joined(zip(batch, candidates, strict=True), passing, frame))
 
-    def _complete(self, matched: Iterable[tuple[Row, Batch]], frame: Frame) -> Iterator[Row]:
+    def _joined(self, lefts: Iterable[tuple[Row, Batch]], passing: Bound, frame: Frame) -> Iterator[Batch]:
+        if not self.outer:
+            return map(passing, batched((row + other for row, others in lefts for other in others), frame))
         blank = blank_row(self.layout[len(self.left.layout) :])
-        for row, pairs in matched:
-            frame.run.check()
-            yield from pairs or [row + blank]
+        rows = (pair for row, pairs in _pairs(lefts, passing, frame) for pair in pairs or [row + blank])
+        return batched(rows, frame)
 
 
 class Nest(Join):
     """Each left row gets one array of its matches, which are in the first column of the right side."""
 
-    def _complete(self, matched: Iterable[tuple[Row, Batch]], frame: Frame) -> Iterator[Row]:
-        for row, pairs in matched:
+    def _joined(self, lefts: Iterable[tuple[Row, Batch]], passing: Bound, frame: Frame) -> Iterator[Batch]:
+        matched = ((row, pairs) for row, pairs in _pairs(lefts, passing, frame) if pairs or self.outer)
+        return batched(((*row, [pair[len(row)] for pair in pairs]) for row, pairs in matched), frame)
+
+
+def _pairs(lefts: Iterable[tuple[Row, Batch]], passing: Bound, frame: Frame) -> Iterator[tuple[Row, Batch]]:
+    for row, others in lefts:
+        if len(others) > _QUICKLY_TRIED:
             frame.run.check()
-            if pairs or self.outer:
-                yield (*row, [pair[len(row)] for pair in pairs])
+        yield row, passing(map(row.__add__, others)) if others else others

@@ -1,14 +1,15 @@
 """Reading a keyspace: by scan, by keys, or by a range of keys. Secondary indexes are in `index_scan`."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import islice
 
 from tidemill.query.compiler.kernels import Kernel, Scalar
 from tidemill.query.compiler.layout import Batch, Layout, Version
 from tidemill.query.errors import Code
-from tidemill.query.operators.base import BATCH_ROWS, TABLE_ENTRY_BYTES, Rows, Step
+from tidemill.query.operators.base import BATCH_ROWS, TABLE_ENTRY_BYTES, Rows, Step, append_each
 from tidemill.query.operators.decoding import decode
 from tidemill.query.operators.rows import elements_of
 from tidemill.query.run import Frame, Holding
@@ -188,13 +189,12 @@ class Remembered(Rows):
         (key,) = self.outer_keys.bind(frame)([()])
         return filter(None, [self.condition.bind(frame)(memo[self].get(key, ()))])
 
-    def _table(self, frame: Frame) -> dict[object, Batch]:
-        table: dict[object, Batch] = {}
+    def _table(self, frame: Frame) -> dict[Hashable, Batch]:
+        table: defaultdict[Hashable, Batch] = defaultdict(list)
         keys, until_the_end = self.own_keys.bind(frame), Holding(frame.run)
         for batch in self.whole.rows(frame):
             until_the_end.add(batch, TABLE_ENTRY_BYTES)
-            for key, row in zip(keys(batch), batch, strict=True):
-                table.setdefault(key, []).append(row)
+            append_each(table, keys(batch), batch)
         return table
 
     def explain(self) -> Json:

@@ -6,7 +6,7 @@ from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass
 
 from tidemill.query.compiler.kernels import Kernel, Scalar
-from tidemill.query.compiler.layout import Batch
+from tidemill.query.compiler.layout import Batch, Layout
 from tidemill.query.errors import Code, QueryError
 from tidemill.query.functions import functions
 from tidemill.query.operators.base import TABLE_ENTRY_BYTES, Results, Rows, Step
@@ -85,6 +85,20 @@ class Distinct(Results):
             seen = _Seen(holding)
             for values in self.child.results(frame):
                 yield seen.fresh(values, map(group_key, values))
+
+
+@dataclass(eq=False)
+class DistinctRows(Rows):
+    layout: Layout
+    keys: Kernel
+    child: Rows
+
+    def rows(self, frame: Frame) -> Iterator[Batch]:
+        keys = self.keys.bind(frame)
+        with frame.run.holding() as holding:
+            seen = _Seen(holding)
+            for batch in self.child.rows(frame):
+                yield seen.fresh(batch, keys(batch))
 
 
 @dataclass(eq=False)

@@ -1,7 +1,8 @@
 """Window functions."""
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Callable, Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain, groupby, islice
@@ -12,7 +13,7 @@ from tidemill.query.compiler.layout import Batch, Layout
 from tidemill.query.compiler.support import NUMBERS
 from tidemill.query.errors import Code, QueryError
 from tidemill.query.functions.aggregates import AGGREGATES
-from tidemill.query.operators.base import Rows, batched
+from tidemill.query.operators.base import Rows, append_each, batched
 from tidemill.query.operators.sort import sort_keys, sorted_positions
 from tidemill.query.run import Frame
 from tidemill.query.syntax.tree import Aggregate, FrameBound, SortTerm, WindowFrame
@@ -35,7 +36,7 @@ class Window(Rows):
     child: Rows
 
     def rows(self, frame: Frame) -> Iterator[Batch]:
-        partitions: dict[object, Batch] = {}
+        partitions: defaultdict[Hashable, Batch] = defaultdict(list)
         keys = self.partition_by.bind(frame)
         order_by, arguments = (
             [kernel.bind(frame) for kernel in each] for each in (self.order_by, self.arguments)
@@ -57,8 +58,7 @@ class Window(Rows):
         with frame.run.holding() as holding:
             for batch in self.child.rows(frame):
                 holding.add(batch, overhead=128)
-                for key, row in zip(keys(batch), batch, strict=True):
-                    partitions.setdefault(key, []).append(row)
+                append_each(partitions, keys(batch), batch)
             yield from batched(chain.from_iterable(map(extended, partitions.values())), frame)
 
 

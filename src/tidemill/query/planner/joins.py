@@ -29,6 +29,8 @@ class JoinPlanner:
     """The variables of the left side."""
     right: Term
     conditions: list[t.Expr]
+    in_any_order: bool
+    """Whether the matches of a left row may come apart, and out of the left side's order."""
 
     def __post_init__(self) -> None:
         self._source, self._compiler = self.right.source, self.right.queries.compiler
@@ -42,10 +44,12 @@ class JoinPlanner:
             return Matching(lookup, self.right.layout, self.conditions)
         steady = [each for each in self.conditions if not is_volatile(each)]
         rows = self.right.rows([each for each in steady if not self._uses_left(each)])
-        remaining = [each for each in self.conditions if self._uses_left(each) or is_volatile(each)]
-        own, others = equalities(steady, source.variable, self.earlier)
+        equal = equalities(steady, source.variable, self.earlier)
+        own, others = ([sides[number] for sides in equal.values()] for number in (0, 1))
+        unproven = (each for each in self.conditions if each not in equal)
+        remaining = [each for each in unproven if self._uses_left(each) or is_volatile(each)]
         left_keys = self._compiler.keys(self.left, others, probing=True)
-        table = HashTable(left_keys, self._compiler.keys(rows.layout, own), rows)
+        table = HashTable(left_keys, self._compiler.keys(rows.layout, own), rows, self.in_any_order)
         if not self.right.is_stored or source.keys:
             return Matching(table, rows.layout, remaining)
         assert isinstance(rows, Read)

@@ -89,21 +89,31 @@ class QueryPlanner:
                 if term.expression and is_volatile(term) and term.expression in t.walk(order):
                     rows = self.extended(rows, term.expression, term.expression)
             rows = self.sorted(rows, order, None if projection.distinct else wanted)
-        if wanted and not projection.distinct:
-            rows = Limit(rows.layout, wanted, rows)
-        results: Results = finished.Project(self.projector(rows.layout, projection), rows)
-        if projection.distinct:
-            results = finished.Distinct(results)
+        return self._finished(rows, projection, wanted)
+
+    def _finished(self, rows: Rows, projection: t.Projection, wanted: Slice | None) -> Results:
+        terms = projection.terms
+        if projection.distinct and (
+            projection.exclude or is_volatile(terms) or any(term.star for term in terms)
+        ):
+            results = finished.Distinct(finished.Project(self.projector(rows.layout, projection), rows))
             return finished.LimitResults(wanted, results) if wanted else results
-        return results
+        if projection.distinct:
+            # Comparing the terms costs far less than comparing the objects that are made of them.
+            keys = self.compiler.keys(rows.layout, [term.expression for term in terms if term.expression])
+            rows = finished.DistinctRows(rows.layout, keys, rows)
+        rows = Limit(rows.layout, wanted, rows) if wanted else rows
+        return finished.Project(self.projector(rows.layout, projection), rows)
 
     def _grouped(self, rows: Rows, grouping: t.Grouping, calls: list[t.Aggregate]) -> Rows:
         keys = [key.expression for key in grouping.keys if key.expression]
         for key in filter(is_volatile, keys):
             rows = self.extended(rows, key, key)
-        aggregators = [Aggregator(call, self.compiler.values(rows.layout, _input_of(call))) for call in calls]
+        inputs = list(dict.fromkeys(map(_input_of, calls)))
+        arguments = [self.compiler.values(rows.layout, each) for each in inputs]
+        aggregators = [Aggregator(call, inputs.index(_input_of(call))) for call in calls]
         by = self.compiler.keys(rows.layout, keys) if keys else None
-        grouped: Rows = Group((*rows.layout, *calls), by, aggregators, rows)
+        grouped: Rows = Group((*rows.layout, *calls), by, arguments, aggregators, rows)
         match rows, calls:
             case Read((), Scan(keyspace), None), [
                 t.Aggregate("count", () | (t.Literal(1),), False, None)

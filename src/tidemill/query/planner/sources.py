@@ -104,9 +104,10 @@ class SourcePlanner:
     def _join(self, left: Rows, join: t.Join) -> Rows:
         variable, earlier = join.source.variable, set(self._bound)
         after, conditions = self._bind(variable), t.conjuncts(join.on)
-        if not join.outer and join.kind != "NEST":
+        if is_inner := not join.outer and join.kind != "NEST":
             after, conditions = [], conditions + after
-        planner = JoinPlanner(left.layout, earlier, self._term(join.source), conditions)
+        in_any_order = is_inner and not self.is_sorted
+        planner = JoinPlanner(left.layout, earlier, self._term(join.source), conditions, in_any_order)
         matcher, right, remaining = planner.plan(is_unnest=join.kind == "UNNEST")
         condition, pair = t.conjunction(remaining), left.layout + right
         kernel = self._queries.compiler.rows_where(pair, condition) if condition else None

@@ -80,9 +80,9 @@ class Term:
     def remembered(self, scan: Read, conditions: list[t.Expr]) -> Rows:
         """A subquery that would scan again for each outer row hashes the keyspace instead."""
         outer = t.variables(*conditions) - {self.source.variable}
-        own, others = equalities(conditions, self.source.variable, outer)
-        if not own:
+        if not (equal := equalities(conditions, self.source.variable, outer)):
             return scan
+        own, others = zip(*equal.values(), strict=True)
         compiler = self.queries.compiler
         whole = self.read(scan.access, [each for each in conditions if not t.variables(each) & outer])
         own_keys, outer_keys = compiler.keys(self.layout, own), compiler.keys((), others, probing=True)
@@ -92,14 +92,13 @@ class Term:
 
 def equalities(
     conditions: list[t.Expr], variable: t.Var, others: set[t.Var]
-) -> tuple[list[t.Expr], list[t.Expr]]:
-    """The two sides of each `=` that has this variable on one side only, and the others on the other only."""
-    own, theirs = [], []
+) -> dict[t.Expr, tuple[t.Expr, t.Expr]]:
+    """Each `=` that has this variable on one side only and the others on the other, with those two sides."""
+    found: dict[t.Expr, tuple[t.Expr, t.Expr]] = {}
     for condition in conditions:
         if isinstance(condition, t.Operation) and condition.operator == "=":
             for near, far in (condition.operands, condition.operands[::-1]):
                 near_uses, far_uses = t.variables(near), t.variables(far)
                 if variable in near_uses - far_uses and far_uses & others and not near_uses & others:
-                    own.append(near)
-                    theirs.append(far)
-    return own, theirs
+                    found[condition] = near, far
+    return found

@@ -270,10 +270,9 @@ class Parser(SelectParser):
         keys = () if primary else self.enclosed(self.index_key)
         if not primary and not keys:
             raise self.error("an index needs at least one key")
-        if self.accept_phrase("PARTITION", "BY", "HASH"):
-            self.enclosed(self.expression)
+        partition = self.enclosed(self.expression) if self.accept_phrase("PARTITION", "BY", "HASH") else ()
         where = None if primary else self.clause("WHERE")
-        return s.CreateIndex(keyspace, optional, name, keys, where, self._index_options())
+        return s.CreateIndex(keyspace, optional, name, keys, partition, where, self._index_options())
 
     def _index_options(self) -> Expr | None:
         if self.accept("USING"):

@@ -80,19 +80,19 @@ def _operation(operator: str, operands: list[str]) -> str:
     first, *rest = operands
     match operator:
         case "NOT" | "EXISTS":
-            return f"({operator} {first})"
+            return f"({operator.lower()} {first})"
         case "NEGATE":
             return f"(- {first})"
         case "IS NULL" | "IS MISSING" | "IS VALUED":
-            return f"({first} {operator})"
+            return f"({first} {operator.lower()})"
         case "BETWEEN":
-            return f"({first} BETWEEN {' AND '.join(rest)})"
+            return f"({first} between {' and '.join(rest)})"
         case "LIKE":
-            return f"({first} LIKE {' ESCAPE '.join(rest)})"
+            return f"({first} like {' escape '.join(rest)})"
         case "[]" | "[*]":
             return f"{first}[{rest[0] if rest else '*'}]"
         case "[:]":
             return f"{first}[{rest[0]}:{''.join(rest[1:])}]"
         case ".[]" | ".[]i":
             return f"{first}.[{rest[0]}{operator[2:]}"
-    return "(" + f" {operator} ".join(operands) + ")"
+    return "(" + f" {operator.lower()} ".join(operands) + ")"

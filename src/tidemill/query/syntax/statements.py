@@ -100,6 +100,7 @@ class CreateIndex(Definition, frozen=True):
 
     name: str
     keys: tuple[IndexKey, ...]
+    partition: tuple[Expr, ...]
     where: Expr | None
     options: Expr | None
 
