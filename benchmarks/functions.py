@@ -1,0 +1,268 @@
+"""Functions and timers, beside the same work in PL/pgSQL. Both sides use default, fully durable commits."""
+
+import argparse
+import http.client
+import json
+import random
+import threading
+import time
+from base64 import b64encode
+from concurrent.futures import ThreadPoolExecutor
+
+from harness import PeakMemory, copy, latencies, load, postgresql, show, tidemill, timed
+
+from handlers import Project  # isort: skip
+
+ENRICH = """
+function OnUpdate(doc, meta) {
+  doc.first = toNumber(doc.from);
+  doc.last = toNumber(doc.to);
+  dst[meta.id] = doc;
+}
+function toNumber(address) {
+  const parts = address.split(".");
+  return parts[0] * 16777216 + parts[1] * 65536 + parts[2] * 256 + Number(parts[3]);
+}"""
+ENRICH_SQL = """
+CREATE FUNCTION to_number(address text) RETURNS bigint LANGUAGE plpgsql IMMUTABLE AS $$
+DECLARE parts text[] := string_to_array(address, '.');
+BEGIN RETURN parts[1]::bigint * 16777216 + parts[2]::bigint * 65536 + parts[3]::bigint * 256 + parts[4]::bigint;
+END $$;
+CREATE FUNCTION enriched(body jsonb) RETURNS jsonb LANGUAGE plpgsql IMMUTABLE AS $$
+BEGIN RETURN body || jsonb_build_object('first', to_number(body->>'from'), 'last', to_number(body->>'to'));
+END $$;
+CREATE TABLE dst (key text PRIMARY KEY, body jsonb);
+CREATE FUNCTION on_update() RETURNS trigger LANGUAGE plpgsql AS $$
+BEGIN
+  INSERT INTO dst VALUES (NEW.key, enriched(NEW.body)) ON CONFLICT (key) DO UPDATE SET body = EXCLUDED.body;
+  RETURN NULL;
+END $$"""
+BACKFILL_SQL = (
+    "INSERT INTO dst SELECT key, enriched(body) FROM src ON CONFLICT (key) DO UPDATE SET body = EXCLUDED.body"
+)
+BATCH = 1000
+
+
+def ranges(count, options):
+    rng = random.Random(7)
+    for number in range(count):
+        network = ".".join(str(rng.randrange(256)) for _ in range(3))
+        document = {"country": f"C{number % 200}", "from": f"{network}.1", "to": f"{network}.254"}
+        if options.large:
+            document["notes"] = [{"line": line, "text": rng.randbytes(50).hex()} for line in range(40)]
+        yield f"{rng.getrandbits(64):016x}" if options.random_keys else f"k{number:09}", document
+
+
+class Link:
+    """A kept-alive connection that costs the two cores as little as a Python client can."""
+
+    def __init__(self, server, port):
+        self._connection = http.client.HTTPConnection("127.0.0.1", port)
+        login = b64encode(f"{server.client.user}:{server.client.password}".encode()).decode()
+        self._headers = {"Authorization": f"Basic {login}", "Content-Type": "application/json"}
+
+    def send(self, method, path, body=None):
+        self._connection.request(method, path, body, self._headers)
+        reply = self._connection.getresponse()
+        content = reply.read()
+        assert reply.status < 300, content
+        return content
+
+
+def backfill(project, code, count, **options):
+    """Seconds from the deploy call to the last commit."""
+    seconds = timed(lambda: (project.deploy(code, **options), project.settle(3600)))
+    stats = project.stats()
+    assert (stats["on_update_success"], stats["on_update_failure"]) == (count, 0), stats
+    return seconds
+
+
+def restart(project):
+    project.call("POST", "/undeploy")
+    project.query("DROP COLLECTION dst")
+    project.query("CREATE COLLECTION dst")
+
+
+def rate(count, seconds, peer=None):
+    ours = f"{count / seconds:,.0f}/s"
+    return [ours, f"{count / peer:,.0f}/s", f"{peer / seconds:.2f}"] if peer else [ours, "", ""]
+
+
+def backfills(options):
+    count = options.documents
+    with postgresql() as peer:
+        copy(peer, "src", ranges(count, options))
+        peer.execute(ENRICH_SQL)
+        peer_seconds = timed(lambda: peer.execute(BACKFILL_SQL))
+    with tidemill() as server:
+        project = Project(server.client, "b")
+        imported = load(server, project.keyspace("src"), ranges(count, options))
+        yield "Import with the command line", *rate(count, imported), ""
+        with PeakMemory(server) as memory:
+            seconds = backfill(project, ENRICH, count)
+        yield "Backfill", *rate(count, seconds, peer_seconds), memory.megabytes
+        if options.only == "backfill":
+            return
+        load(server, project.keyspace("aux"), ((f"k{n:09}", {"n": n}) for n in range(count)))
+        handlers = {
+            "a log line": ENRICH.replace("doc.first", "log('document', doc); doc.first"),
+            "a write-back": ENRICH.replace("dst[", "src["),
+            "a read of another document": "function OnUpdate(doc, meta) { dst[meta.id] = [doc, aux[meta.id]]; }",
+            "one shared counter": "function OnUpdate() { couchbase.increment(dst, {id: 'total'}); }",
+        }
+        for name, code in handlers.items():
+            restart(project)
+            with PeakMemory(server) as memory:
+                seconds = backfill(project, code, count, bind={"src": "rw", "dst": "rw", "aux": "r"})
+            yield f"Backfill with {name}", *rate(count, seconds), memory.megabytes
+
+        restart(project)
+        link, path = (
+            Link(server, server.ports.management),
+            "/pools/default/buckets/b/scopes/s/collections/aux/docs/k",
+        )
+        project.deploy(ENRICH)
+        reads, writes = [], []
+        while len(reads) % 50 or project.stats()["dcp_backlog"]:
+            writes.append(timed(lambda: link.send("POST", path, b"{}")))
+            reads.append(timed(lambda: link.send("GET", path)))
+        yield "REST read during a backfill", latencies(reads), "", "", ""
+        yield "REST write during a backfill", latencies(writes), "", "", ""
+
+
+def live_writes(options):
+    """Batches from three clients, until the last effect has committed."""
+    documents = [(key, json.dumps(body)) for key, body in ranges(options.documents, options)]
+    batches = [documents[start : start + BATCH] for start in range(0, len(documents), BATCH)]
+
+    def in_parallel(send, prepared):
+        with ThreadPoolExecutor(3) as clients:
+            list(clients.map(send, (prepared[start::3] for start in range(3))))
+
+    with postgresql() as peer:
+        peer.execute(f"CREATE TABLE src (key text PRIMARY KEY, body jsonb); {ENRICH_SQL}")
+        peer.execute("CREATE TRIGGER t AFTER INSERT ON src FOR EACH ROW EXECUTE FUNCTION on_update()")
+
+        def insert(share):
+            with type(peer).connect(
+                peer.info.dsn, password=peer.info.password, autocommit=True
+            ) as connection:
+                for batch in share:
+                    connection.execute("INSERT INTO src SELECT * FROM jsonb_each(%s::jsonb)", [batch])
+
+        objects = ["{" + ",".join(f'"{key}":{body}' for key, body in batch) + "}" for batch in batches]
+        peer_seconds = timed(lambda: in_parallel(insert, objects))
+    with tidemill() as server, PeakMemory(server) as memory:
+        project = Project(server.client, "b")
+        project.deploy(ENRICH)
+
+        def index(share):
+            link = Link(server, server.ports.elastic)
+            for batch in share:
+                assert b'"errors":false' in link.send("POST", "/b.s.src/_bulk", batch)[:100]
+
+        bulks = [
+            "".join(f'{{"index":{{"_id":"{k}"}}}}\n{body}\n' for k, body in batch).encode()
+            for batch in batches
+        ]
+        seconds = timed(lambda: (in_parallel(index, bulks), project.settle(3600)))
+        assert project.count("dst") == len(documents)
+    yield (
+        "Live bulk writes, function keeping up",
+        *rate(len(documents), seconds, peer_seconds),
+        memory.megabytes,
+    )
+
+
+def write_to_effect(options):
+    """From sending a write until a reader sees its effect. The reader's own requests are in the figure."""
+    docs = "/pools/default/buckets/b/scopes/s/collections/{}/docs/{}"
+    with tidemill() as server:
+        project = Project(server.client, "b")
+        project.deploy("function OnUpdate(doc, meta) { dst[meta.id] = doc; }")
+        link, over = Link(server, server.ports.management), threading.Event()
+
+        def probe(number):
+            link.send("POST", docs.format("src", "probe"), b'"%d"' % number)
+            while b'"%d\\"' % number not in link.send("GET", docs.format("dst", "probe")):
+                pass
+
+        def sample():
+            return [(time.sleep(0.01), timed(lambda n=n: probe(n)))[1] for n in range(500)]
+
+        def write_steadily(client):
+            own, due, sent = Link(server, server.ports.management), time.perf_counter() + client / 1000, 0
+            while not over.wait(max(0, due - time.perf_counter())):
+                own.send("POST", docs.format("src", f"{client}-{sent}"), b'{"n": 1}')
+                due, sent = due + 4 / 1000, sent + 1
+            return sent
+
+        project.put("src/probe", 0)
+        project.settle()
+        yield "Write to effect, idle", latencies(sample()), "", "", ""
+        with ThreadPoolExecutor(4) as clients:
+            started, writers = time.perf_counter(), [clients.submit(write_steadily, n) for n in range(4)]
+            samples = sample()
+            over.set()
+            achieved = sum(writer.result() for writer in writers) / (time.perf_counter() - started)
+        yield f"Write to effect, at {achieved:,.0f} writes/s", latencies(samples), "", "", ""
+
+
+def timers(options):
+    count = 2 * options.documents
+    code = """
+        function OnUpdate(doc, meta) {
+          if (doc.wait) createTimer(Measure, new Date(Date.now() + doc.wait), meta.id, [meta.id, Date.now() + doc.wait]);
+          else if (doc.at) for (let n = 0; n < 1000; n++) createTimer(Fire, new Date(doc.at), meta.id + n, n);
+        }
+        function Measure([key, due]) { aux[key] = Date.now() - due; }
+        function Fire() {}"""
+    with tidemill() as server:
+        project = Project(server.client, "b")
+        project.deploy(code, bind={"aux": "rw"})
+        due = time.time() + 8 + count / 50_000
+        with PeakMemory(server) as memory:
+            project.load("src", {f"k{n:06}-": {"at": due * 1000} for n in range(count // 1000)})
+            seconds = timed(lambda: project.settle(3600))
+        yield "Timers created", *rate(count, seconds), memory.megabytes
+        with PeakMemory(server) as memory:
+            project.load("src", {f"probe{n}": {"wait": 200 + 10 * n} for n in range(300)})
+            time.sleep(4)
+        late = [milliseconds / 1000 for milliseconds in project.query("SELECT RAW aux FROM aux")]
+        assert len(late) == 300 and min(late) >= 0 and project.stats()["timers"] == count
+        yield f"Timer lateness, {count:,} pending", latencies(late), "", "", memory.megabytes
+        time.sleep(due - time.time())
+        with PeakMemory(server) as memory:
+            while project.stats()["timers"]:
+                time.sleep(0.05)
+        yield "Timers drained", *rate(count, time.time() - due), memory.megabytes
+
+
+def start_up(options):
+    with tidemill() as server:
+        seconds = sorted((server.stop(), timed(server.start))[1] for _ in range(5))
+    yield "Start-up, median of 5", f"{seconds[2]:.2f} s", "", "", ""
+
+
+def main():
+    parts = {
+        "backfills": backfills,
+        "live": live_writes,
+        "latency": write_to_effect,
+        "timers": timers,
+        "start": start_up,
+    }
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--documents", type=int, default=500_000)
+    parser.add_argument("--large", action="store_true", help="documents of 5 KB, not 90 bytes")
+    parser.add_argument("--random-keys", action="store_true")
+    parser.add_argument("--only", choices=["backfill", *parts])
+    options = parser.parse_args()
+    chosen = [parts.get(options.only, backfills)] if options.only else parts.values()
+    rows = [row for part in chosen for row in part(options)]
+    columns = ["Work", "Tidemill", "PostgreSQL", "Times as fast", "Peak MB"]
+    show(f"Functions, {options.documents:,} documents", columns, rows)
+
+
+if __name__ == "__main__":
+    main()
