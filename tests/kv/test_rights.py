@@ -1,0 +1,34 @@
+import asyncio
+
+from kv.wire import Wire, packet, upsert
+
+from tidemill.api.kv.codes import Op, Status
+from tidemill.api.kv.connection import KvService
+from tidemill.auth import passwords
+from tidemill.auth.access import Role
+from tidemill.auth.users import User, Users
+
+
+async def test_an_open_connection_has_the_users_current_rights(store, database):
+    users, keys = await Users.open(store), passwords.protect("secret")
+    for name in ("mine", "theirs"):
+        await database.catalog.create_bucket(name)
+    await users.registry.put("ann", User((Role("data_writer", "mine"),), keys))
+    write, read = upsert(b"k", b"1"), packet(Op.GET, b"k")
+    lock, elsewhere = packet(Op.GET_AND_LOCK, b"k", extras=bytes(4)), packet(Op.SELECT_BUCKET, b"theirs")
+    allowed, refused = Status.SUCCESS, Status.NO_ACCESS
+
+    async with KvService(users, database, {}) as service:
+        listener = await asyncio.get_running_loop().create_server(service, "127.0.0.1")
+        with Wire(listener.sockets[0].getsockname()[1]) as wire:
+            await asyncio.to_thread(wire.log_in, "mine", "ann", "secret")
+            assert await asyncio.to_thread(wire.statuses, write, read, elsewhere) == [
+                allowed,
+                allowed,
+                refused,
+            ]
+            await users.registry.put("ann", User((Role("data_reader", "mine"),), keys))
+            assert await asyncio.to_thread(wire.statuses, read, write, lock) == [allowed, refused, refused]
+            await users.registry.remove("ann")
+            assert await asyncio.to_thread(wire.statuses, read) == [refused]
+        listener.close()
