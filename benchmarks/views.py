@@ -1,16 +1,23 @@
 """Building a view, beside PostgreSQL filling and indexing the same rows; then querying a large one."""
 
 import argparse
+import asyncio
 import base64
 import json
 import random
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, contextmanager
 from http.client import HTTPConnection
+from itertools import islice
 from urllib.parse import urlencode
 
-from harness import PeakMemory, copy, latencies, load, postgresql, show, tidemill, timed
+from harness import PeakMemory, copy, latencies, postgresql, show, tidemill, timed
+
+from tidemill.documents.catalog import Catalog, Keyspace
+from tidemill.store import JSON, Claims, Document, Writes
+from tidemill.store.opening import open_store
+from tidemill.values.json import dumps
 
 MAP = "function (doc) { for (const order of doc.orders) emit(order.number, order.total); }"
 BUILD_SQL = """
@@ -20,6 +27,7 @@ CREATE TABLE view_rows AS
 CREATE INDEX ON view_rows (key, id)
 """
 QUERIES = 1024
+STORED_AT_ONCE = 20_000
 
 
 def scrambled(number):
@@ -39,6 +47,28 @@ def documents(count, random_ids=False, note_bytes=0):
         yield f"c{scrambled(n)}" if random_ids else f"c{n:08d}", document
 
 
+async def fill(folder, pairs):
+    store = await open_store(folder, None)
+    shop = (await (await Catalog.open(store)).ensure(Keyspace("shop"))).id
+    while batch := list(islice(pairs, STORED_AT_ONCE)):
+        stored = [
+            Document(key, 0, 1, 1, 0, 0, JSON, 0, b"", dumps({"id": key, **body})) for key, body in batch
+        ]
+        await store.transact(
+            Claims({shop: None}), lambda work, s=stored: work.put_documents(shop, Writes.of(s))
+        )
+    await store.close()
+
+
+@contextmanager
+def serving(pairs):
+    """The documents go straight into the store, as importing millions would take most of the run."""
+    with tidemill() as server:
+        server.stop()
+        asyncio.run(fill(server.data, pairs))
+        yield server.start()
+
+
 def build(server, count):
     """The seconds from saving the view to its first answer, and the peak memory."""
 
@@ -56,8 +86,7 @@ def build(server, count):
 
 
 def compare_builds(sql, name, count, **shape):
-    with tidemill() as server:
-        load(server, "shop", documents(count, **shape))
+    with serving(documents(count, **shape)) as server:
         ours = build(server, count)
     copy(sql, "documents", documents(count, **shape))
     seconds = timed(lambda: sql.execute(BUILD_SQL))
@@ -99,7 +128,7 @@ def query_figures(server, rows):
 
     for name, parameters, clients, times in [
         ("Key look-up", look_up, 1, QUERIES),
-        ("Key look-up", look_up, 64, QUERIES // 16),
+        ("Key look-up", look_up, 64, QUERIES // 32),
         ("Reduce of a random range", some_range, 1, QUERIES),
         ("Reduce right after a write", after_a_write, 1, QUERIES // 8),
     ]:
@@ -119,9 +148,8 @@ def main():
             compare_builds(sql, "small, random ids", options.documents, random_ids=True),
             compare_builds(sql, "of 5 KB", options.documents // 6, note_bytes=5000),
         ]
-    with tidemill() as server:
-        count = options.rows // 2
-        load(server, "shop", documents(count))
+    count = options.rows // 2
+    with serving(documents(count)) as server:
         builds.append((f"{count:,} small, ascending ids", *build(server, count), ""))
         queries = list(query_figures(server, 2 * count))
     show("View build, in documents/s", ["Documents", "Tidemill", "Peak memory", "PostgreSQL"], builds)

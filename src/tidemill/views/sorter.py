@@ -18,6 +18,8 @@ from tidemill.views.rows import blocks, head
 
 RUN_BYTES = 2 << 20
 FEWEST_BLOCKS_PER_STEP = 64
+# A sort holds the GIL to its end, so rows are sorted a few at a time first. Merging those is quick.
+BLOCKS_PER_SORT = 32
 
 _decode = msgspec.msgpack.Decoder(list[bytes]).decode
 
@@ -37,7 +39,7 @@ class Sorter(ExitStack):
 
     def add(self, rows: list[bytes]) -> None:
         self.count += len(rows)
-        self._run += rows
+        self._run += sorted(rows)
         self._run_bytes += sum(map(len, rows))
         if self._run_bytes > RUN_BYTES:
             self._spill()
@@ -52,6 +54,12 @@ class Sorter(ExitStack):
         self._run, self._run_bytes = [], 0
         self._runs += 1
 
+    def _read(self, start: int, stop: int) -> list[bytes]:
+        rows = []
+        for _, offset, size in self._blocks[start:stop]:
+            rows += _decode(os.pread(self._file.fileno(), size, offset))
+        return rows
+
     def batches(self) -> Iterator[list[bytes]]:
         """All the rows in order. Rows with one head are in one batch."""
         if not self._runs:
@@ -65,8 +73,8 @@ class Sorter(ExitStack):
         step = max(FEWEST_BLOCKS_PER_STEP, 2 * self._runs)
         rows: list[bytes] = []
         for end in range(step, len(self._blocks) + step, step):
-            for _, offset, size in sorted(self._blocks[end - step : end], key=lambda block: block[1]):
-                rows += _decode(os.pread(self._file.fileno(), size, offset))
+            for start in range(end - step, end, BLOCKS_PER_SORT):
+                rows += sorted(self._read(start, min(start + BLOCKS_PER_SORT, end)))
             rows.sort()
             final = bisect_left(rows, self._blocks[end][0]) if end < len(self._blocks) else len(rows)
             if final:
