@@ -97,10 +97,11 @@ class Index:
 
     def _fences_of(self, runs: list[int], reader: Reader) -> dict[int, list[bytes]]:
         known = self._fences
-        if new := [run for run in runs if run not in known]:
+        if list(known) != runs:
+            new = [run for run in runs if run not in known]
             read = read_values(partial(reader.get_entries, self._space), list(map(run_key, new)))
-            known = {run: known[run] for run in runs if run in known} | dict(zip(new, read, strict=True))
-            self._fences = known
+            both = known | dict(zip(new, read, strict=True))
+            known = self._fences = {run: both[run] for run in runs}
         return known
 
     async def _compute(self, changes: Changes) -> Output:

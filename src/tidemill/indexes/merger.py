@@ -11,7 +11,7 @@ from functools import partial
 from typing import TypeVar
 
 from tidemill.indexes.manifest import Manifest, Merge, Run, RunWriter, delete_run, places_of, run_key
-from tidemill.indexes.runs import EVERYTHING, Chunk, chunks, merged, read_values
+from tidemill.indexes.runs import EVERYTHING, Chunk, merged, read_values, streams
 from tidemill.store import SEQ_BITS, Claims, CollectionGone, Reader, Store, StoreUnavailable, Transaction
 
 log = logging.getLogger(__name__)
@@ -127,7 +127,7 @@ class Merger:
                 return reader.get_entries(self._space, keys)
 
         fences = read_values(fetch, list(map(run_key, runs)))
-        yield from merged(chunks(fetch, *run, [EVERYTHING]) for run in zip(runs, fences, strict=True))
+        yield from merged(streams(fetch, dict(zip(runs, fences, strict=True)), [EVERYTHING]))
 
     def _living(self, entries: Chunk, thorough: bool) -> Chunk:
         """Leave out dead entries, unless a sample shows none. One that stays costs time, not correctness."""

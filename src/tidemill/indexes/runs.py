@@ -5,7 +5,7 @@ In reverse the chunks come last first, but each still ascends.
 """
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import chain, islice
 from operator import itemgetter
 
@@ -64,17 +64,30 @@ def read_values(fetch: Fetch, keys: Sequence[bytes]) -> list[list[bytes]]:
     return [unpack(stored[key]) for key in keys]
 
 
-def chunks(
-    fetch: Fetch, run: int, fences: list[bytes], ranges: list[Range], reverse: bool = False
-) -> Iterator[Chunk]:
-    """One run's entries in the ranges. Reads start small, so that a caller who wants a few pays for a few."""
+def _reads(run: int, fences: list[bytes], ranges: list[Range], reverse: bool) -> Iterator[list[bytes]]:
+    """The keys of the blocks to read. Reads start small, so that a caller who wants a few pays for a few."""
     spans = _blocks_holding(fences, ranges)
     numbers = chain.from_iterable([span[::-1] for span in reversed(spans)] if reverse else spans)
     count = min(len(spans), MOST_BLOCKS_PER_READ)
     while batch := sorted(islice(numbers, count)):
-        blocks = read_values(fetch, [block_key(run, number) for number in batch])
-        yield within(list(chain.from_iterable(blocks)), ranges)
+        yield [block_key(run, number) for number in batch]
         count = min(count * 4, MOST_BLOCKS_PER_READ)
+
+
+def streams(
+    fetch: Fetch, fences: Mapping[int, list[bytes]], ranges: list[Range], reverse: bool = False
+) -> list[Iterator[Chunk]]:
+    """The entries in the ranges, for each of the runs whose fences are given."""
+
+    def stream(first: list[list[bytes]], later: Iterator[list[bytes]]) -> Iterator[Chunk]:
+        for blocks in chain([first], (read_values(fetch, keys) for keys in later)):
+            yield within(blocks[0] if len(blocks) == 1 else list(chain.from_iterable(blocks)), ranges)
+
+    reads = [_reads(run, fences[run], ranges, reverse) for run in fences]
+    # The first reads of all the runs go together, and for most look-ups there are no others.
+    firsts = [next(later, []) for later in reads]
+    blocks = iter(read_values(fetch, list(chain.from_iterable(firsts))))
+    return [stream(list(islice(blocks, len(keys))), later) for keys, later in zip(firsts, reads, strict=True)]
 
 
 def merged(sources: Iterable[Iterable[Chunk]], reverse: bool = False) -> Iterator[Chunk]:

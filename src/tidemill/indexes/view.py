@@ -6,7 +6,7 @@ from functools import partial
 from itertools import chain, islice
 
 from tidemill.indexes.manifest import PLACE, Run, places_of
-from tidemill.indexes.runs import Range, chunks, disjoint, merged, within
+from tidemill.indexes.runs import Range, disjoint, merged, streams, within
 from tidemill.store import DELETED, SEQ_BITS, Page, Reader
 
 EntryKeys = Callable[[Page], tuple[Iterable[int], Iterable[bytes]]]
@@ -73,7 +73,7 @@ class View:
 
     def _places(self, ranges: list[Range], reverse: bool) -> Iterator[Sequence[int]]:
         fetch = partial(self.reader.get_entries, self.space)
-        stored = [chunks(fetch, run.number, self.fences[run.number], ranges, reverse) for run in self.runs]
+        stored = streams(fetch, self.fences, ranges, reverse)
         for chunk in merged([*stored, [within(self.recent, ranges)]], reverse):
             yield places_of(chunk[::-1] if reverse else chunk)
 
