@@ -46,10 +46,11 @@ def _page(rows: list[Any]) -> Page:
 
 
 class PostgresReader(Reader):
-    def __init__(self, connection: Connection, partitions: int) -> None:
+    def __init__(self, connection: Connection, partitions: int, present: set[int]) -> None:
+        """`present` gathers the collections that are known to exist."""
         self._cursor = connection.cursor(binary=True)
         self._partitions = partitions
-        self._present: set[int] = set()
+        self._present = present
 
     def heads(self, collection: int) -> list[int]:
         rows = self._rows("SELECT seq FROM heads WHERE collection = %s ORDER BY partition", [collection])

@@ -49,6 +49,7 @@ class PostgresStore(Store):
         self._notices = Notices(node, conninfo, self._membership, self._announce_or_all)
         self._tasks: list[asyncio.Task[None]] = []
         self._defining = asyncio.Lock()
+        self._present: set[int] = set()  # replaced after a drop, so that older snapshots cannot add to it
         self._closing = False
 
     @classmethod
@@ -95,8 +96,9 @@ class PostgresStore(Store):
 
     @contextmanager
     def snapshot(self) -> Iterator[Reader]:
+        present = self._present
         with self._reading.begin(_SNAPSHOT) as opened:
-            yield PostgresReader(opened.connection, self.partitions)
+            yield PostgresReader(opened.connection, self.partitions, present)
 
     async def read(self, work: Callable[[Reader], T]) -> T:
         await self._membership.in_touch()
@@ -162,9 +164,10 @@ class PostgresStore(Store):
     async def _mirror(self) -> None:
         def load() -> list[Callable[[], None]]:
             with self._upkeep.begin(_SNAPSHOT) as opened:
-                reader = PostgresReader(opened.connection, self.partitions)
+                reader = PostgresReader(opened.connection, self.partitions, set())
                 return [mirror(reader) for mirror in list(self.mirrors)]
 
+        self._present = set()
         for install in await self._loop.run_in_executor(self._upkeep_threads, load):
             install()
 

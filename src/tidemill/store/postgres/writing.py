@@ -95,7 +95,8 @@ class PostgresTransaction(PostgresReader, Transaction):
     """It sees the latest commit of everything, and what it has claimed does not change under it."""
 
     def __init__(self, store: Store, opened: psycopg.Cursor[Any]) -> None:
-        super().__init__(opened.connection, store.partitions)
+        super().__init__(opened.connection, store.partitions, set())
+        self._dropped = False
         self.touched: set[Topic] = set()
         self.wrote = False
         self._store = store
@@ -105,7 +106,8 @@ class PostgresTransaction(PostgresReader, Transaction):
 
     @property
     def defines(self) -> bool:
-        return any(isinstance(topic, str) and topic.startswith(DEFINITIONS_PREFIX) for topic in self.touched)
+        """Whether it changed something that nodes keep in memory."""
+        return self._dropped or any(str(topic).startswith(DEFINITIONS_PREFIX) for topic in self.touched)
 
     def closing(self) -> Iterator[str]:
         """The statements that must come just before the commit."""
@@ -127,6 +129,7 @@ class PostgresTransaction(PostgresReader, Transaction):
         self._write(collection, "DELETE FROM heads WHERE collection = %s", [self._existing(collection)])
         self._write(collection, "INSERT INTO dropped VALUES (%s)", [collection])
         self._present.discard(collection)
+        self._dropped = True
 
     def put_documents(self, collection: int, writes: Writes) -> Sequence[int]:
         partitions = list(map(self._store.partition_of, writes.keys))
