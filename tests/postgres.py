@@ -52,6 +52,10 @@ class Postgres:
             connection.execute(f"CREATE DATABASE {name}")
         return self.url_of(name)
 
+    @property
+    def pid(self):
+        return int((self.folder / "data" / "postmaster.pid").read_text().split()[0])
+
     def start(self):
         self._run("pg_ctl", "start", "--wait", "--log", "log")
 

@@ -220,6 +220,19 @@ async def test_what_cannot_be_opened_says_why(join, postgres_url):
         await join()
 
 
+async def test_an_unfinished_migration_keeps_nodes_out_and_can_be_run_again(join):
+    first = await join(filling=True)
+    await first.transact(Claims(), lambda transaction: transaction.put_entries("s", [(b"k", b"")]))
+    with pytest.raises(StoreError, match="has not finished"):
+        await join()
+    with pytest.raises(StoreError, match="Another migration"):
+        await join(filling=True)
+    await first.close()
+    await asyncio.sleep(0.2)  # PostgreSQL lists a session for a moment after it closes
+    await (await join(filling=True)).filled()
+    assert await (await join()).read(lambda reader: reader.spaces()) == []
+
+
 class Relay:
     """Stands between a node and the tests' PostgreSQL, and cuts the connection that next commits."""
 

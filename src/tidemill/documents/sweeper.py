@@ -31,7 +31,7 @@ class Sweeper:
         tidy_at = self._clock.now() + TIDY_SECONDS
         while True:
             self._wake.clear()
-            with self._store.watch(self._catalog.by_id, self._wake):
+            with self._store.leases.term(self._wake), self._store.watch(self._collections(), self._wake):
                 try:
                     soonest = await self.expire()
                     if abs(tidy_at - self._clock.now()) > TIDY_SECONDS or tidy_at <= self._clock.now():
@@ -48,13 +48,18 @@ class Sweeper:
     async def expire(self) -> float | None:
         """Expire all that is due, and return when the next document will be."""
         while True:
-            soonest = await self._store.read(partial(self._next_expiries, list(self._catalog.by_id)))
+            soonest = await self._store.read(partial(self._next_expiries, self._collections()))
             due = [collection for collection, moment in soonest.items() if moment <= self._clock.now()]
             if not due:
                 return min(soonest.values(), default=None)
             for collection in due:
                 claims = Claims({collection: None})
                 await self._store.transact(claims, partial(self._expire, collection), background=True)
+
+    def _collections(self) -> list[int]:
+        """This node's share."""
+        held = self._store.leases.held
+        return [number for number in self._catalog.by_id if number % self._store.partitions in held]
 
     def _next_expiries(self, collections: list[int], reader: Reader) -> dict[int, int]:
         known, fresh = self._soonest, {}
@@ -80,7 +85,7 @@ class Sweeper:
             transaction.put_documents(collection, writes)
 
     async def tidy(self) -> None:
-        for collection in list(self._catalog.by_id):
+        for collection in self._collections():
             while await self._store.transact(Claims(), partial(self._purge, collection), background=True):
                 pass
         lapsed = await self._store.read(lambda reader: locks.lapsed(reader, self._clock.now()))

@@ -30,8 +30,7 @@ class Item(NamedTuple):
 
 class Due(Batch):
     def __init__(self, space: str, partition: int, entries: list[tuple[bytes, bytes]]) -> None:
-        super().__init__(len(entries), claim=space)
-        self.partition = partition
+        super().__init__(len(entries), space, partition)
         self.slots = [slot for slot, _ in entries]
         self.keys = [value[2 : 2 + int.from_bytes(value[:2])] for _, value in entries]
         self.payloads = [value[2 + len(key) :] for key, (_, value) in zip(self.keys, entries, strict=True)]
@@ -47,6 +46,8 @@ class Due(Batch):
 
 
 class Agenda:
+    shared = True  # each node hands out the items of its own partitions
+
     def __init__(self, store: Store, name: str) -> None:
         self.name = name
         self._store = store
@@ -101,13 +102,14 @@ class Agenda:
     async def batches(self, size: Callable[[], int]) -> AsyncGenerator[Due, None]:
         cursors: dict[int, bytes] = {}
         last: Due | None = None
-        with self._store.watch(self._spaces) as changed:
+        held = list(self._store.leases.held)
+        with self._store.watch(self._spaces[partition] for partition in held) as changed:
             while True:
                 changed.clear()
                 if last is not None and last.settled.is_set():
                     # Nothing is under way, so look from the start: an item may have come in behind a cursor.
                     cursors, last = {}, None
-                batch, soonest = await self._store.read(partial(self._next, cursors, size()))
+                batch, soonest = await self._store.read(partial(self._next, held, cursors, size()))
                 if batch is not None:
                     cursors[batch.partition], last = batch.slots[-1] + b"\0", batch
                     yield batch
@@ -116,18 +118,21 @@ class Agenda:
                 else:
                     await self._store.clock.wait(changed, soonest)
 
-    def _next(self, cursors: dict[int, bytes], size: int, reader: Reader) -> tuple[Due | None, float | None]:
+    def _next(
+        self, held: list[int], cursors: dict[int, bytes], size: int, reader: Reader
+    ) -> tuple[Due | None, float | None]:
         """The next items that are due, or else when the soonest will be."""
         later = b"t" + (int(self._store.clock.now() * 1000) + 1).to_bytes(8)
         upcoming = []
-        for _ in self._spaces:
-            partition = self._turn = (self._turn + 1) % len(self._spaces)
+        for _ in held:
+            self._turn += 1
+            partition = held[self._turn % len(held)]
             space = self._spaces[partition]
-            if entries := reader.entry_page(space, cursors.get(partition, b"t"), later, size):
-                return Due(space, partition, entries), None
-            upcoming += [
-                int.from_bytes(slot[1:9]) / 1000 for slot, _ in reader.entry_page(space, later, b"u", 1)
-            ]
+            for slot, _ in reader.entry_page(space, cursors.get(partition, b"t"), b"u", 1):
+                if slot >= later:
+                    upcoming.append(int.from_bytes(slot[1:9]) / 1000)
+                elif entries := reader.entry_page(space, slot, later, size):
+                    return Due(space, partition, entries), None
         return None, min(upcoming, default=None)
 
     def _by_space(self, keys: Iterable[str]) -> dict[str, list[str]]:

@@ -25,6 +25,8 @@ from tidemill.store import CollectionGone, StoreError
 
 log = logging.getLogger(__name__)
 
+START_POLL_SECONDS = 0.01
+
 # Ends a function's start: with OnDeploy's output to commit, or with why it failed and what it logged.
 FinishStart = Callable[[Function, Output | tuple[str, bytes]], Awaitable[None]]
 
@@ -52,7 +54,7 @@ class Deployment:
         self._invoker = Invoker(database, queries, function, self._curl)
         timers, retries = self._invoker.timers, retries_of_function(database, function)
         self._to = Destination(store, function, sources, timers, retries)
-        changes = ChangeFeed(store, function.follower, sources, skip_origin=function.instance)
+        changes = ChangeFeed(store, function.follower, sources, skip_origin=function.instance, shared=True)
         # One batch for each worker, and one more that is ready when a worker is.
         ahead = function.definition.settings.worker_count + 1
         self._followers = (
@@ -91,8 +93,12 @@ class Deployment:
             await debugger.stop()
 
     async def _start(self, finish: FinishStart) -> None:
-        contention = Contention(self._database.store)
+        store = self._database.store
+        contention = Contention(store)
         while (start := self.function.start) is not None:
+            if store.partition_of(self.function.follower) not in store.leases.held:
+                await asyncio.sleep(START_POLL_SECONDS)  # another node runs OnDeploy
+                continue
             try:
                 result = await self._on_deploy(start, contention)
                 await finish(self.function, result)

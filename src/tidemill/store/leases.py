@@ -40,6 +40,7 @@ class Leases:
     def __init__(self) -> None:
         self._terms: set[Term] = set()
         self.held: Mapping[int, Lease] = {}
+        self.nodes = 1  # how many share the leases, as last seen
 
     def change(self, held: Mapping[int, Lease]) -> None:
         if held != self.held:

@@ -64,11 +64,14 @@ class OperationsApi:
 
     async def all_statuses(self, request: web.Request) -> web.Response:
         return json_reply(
-            {"apps": list(map(self._status, self._functions.stored.values())), "num_eventing_nodes": 1}
+            {
+                "apps": list(map(self._status, self._functions.stored.values())),
+                "num_eventing_nodes": self._nodes,
+            }
         )
 
     async def one_status(self, request: web.Request) -> web.Response:
-        return json_reply({"app": self._status(self._function(request)), "num_eventing_nodes": 1})
+        return json_reply({"app": self._status(self._function(request)), "num_eventing_nodes": self._nodes})
 
     async def all_stats(self, request: web.Request) -> web.Response:
         return json_reply([await self._stats(function) for function in list(self._functions.stored.values())])
@@ -146,8 +149,11 @@ class OperationsApi:
         running = self._debuggable(request)
         await running.stop_debugger()
         running.debugger = debugger = await Debugger.start()
+        where = " on this node" * (self._nodes > 1)
         return acknowledge(
-            "The next invocation waits for DevTools", url=debugger.devtools_url, websocket=debugger.address
+            f"The next invocation{where} waits for DevTools",
+            url=debugger.devtools_url,
+            websocket=debugger.address,
         )
 
     async def debugger_url(self, request: web.Request) -> web.Response:
@@ -158,6 +164,10 @@ class OperationsApi:
         if running := self._functions.running.get(self._function(request).uid):
             await running.stop_debugger()
         return acknowledge("Stopped the debugger")
+
+    @property
+    def _nodes(self) -> int:
+        return self._store.leases.nodes
 
     def _function(self, request: web.Request) -> Function:
         return self._functions.get(identity_of(request))
@@ -190,8 +200,8 @@ class OperationsApi:
             "composite_status": status,
             "function_scope": {"bucket": identity.bucket, "scope": identity.scope},
             **function.flags,
-            "num_deployed_nodes": int(status == "deployed"),
-            "num_bootstrapping_nodes": int(status == "deploying"),
+            "num_deployed_nodes": self._nodes * (status == "deployed"),
+            "num_bootstrapping_nodes": self._nodes * (status == "deploying"),
             "redeploy_required": False,
             **({"error": problem} if problem else {}),
         }

@@ -63,7 +63,6 @@ class Membership:
         tell_others: Callable[[], None],
     ) -> None:
         self.wake = asyncio.Event()
-        self.alone = False
         self._id, self._host, self._port = node, socket.gethostname(), 0
         self._leases, self._clock = store.leases, store.clock
         self._conninfo, self._mirror, self._tell_others = conninfo, mirror, tell_others
@@ -74,6 +73,10 @@ class Membership:
         self._trusted_until = 0.0
         self._renewed = asyncio.Event()
         self._trouble: str | None = None
+
+    @property
+    def alone(self) -> bool:
+        return self._leases.nodes == 1
 
     async def run(self) -> None:
         while True:
@@ -177,7 +180,7 @@ class Membership:
         if not all(alive.values()) and time.monotonic() - self._connected_at > LEASE_SECONDS:
             for node in await self._evict(f"NOT {_ALIVE} AND id <> %s", self._id):
                 alive.pop(node, None)
-        self.alone = alive.keys() == {self._id}
+        self._leases.nodes = len({*alive, self._id})
         rows = await self._rows("SELECT partition, epoch, node FROM leases ORDER BY partition")
         mine = [Lease(partition, epoch) for partition, epoch, node in rows if node == self._id]
         free = [Lease(partition, epoch) for partition, epoch, node in rows if node not in alive]

@@ -1,0 +1,65 @@
+"""`tidemill nodes` and `tidemill migrate`."""
+
+import sys
+from itertools import groupby
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from tidemill.cli.connection import connect
+from tidemill.cli.display import counted, progress_bar, show, show_json, show_table
+
+
+def nodes(
+    context: typer.Context, json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False
+) -> None:
+    """List the nodes that share the store, and the partitions that each works on."""
+    reply = connect(context).call("GET", "/tidemill/nodes")
+    if json:
+        return show_json(reply)
+    rows = [
+        (
+            f"{node['host']}:{node['port']}" + " (this one)" * node["this_node"],
+            "alive" if node["alive"] else "not answering",
+            _as_ranges(node["partitions"]),
+        )
+        for node in reply["nodes"]
+    ]
+    return show_table(["Node", "State", "Partitions"], rows)
+
+
+def _as_ranges(numbers: list[int]) -> str:
+    runs = ([n for _, n in run] for _, run in groupby(enumerate(numbers), lambda pair: pair[1] - pair[0]))
+    return ", ".join(f"{run[0]}-{run[-1]}" if run[1:] else str(run[0]) for run in runs) or "none"
+
+
+def migrate(
+    store: Annotated[
+        str, typer.Option(envvar="TIDEMILL_STORE", help="The postgresql:// URL of an empty database.")
+    ],
+    data: Annotated[Path, typer.Option(help="The data folder of a stopped server.")] = Path("tidemill-data"),
+    partitions: Annotated[
+        int | None, typer.Option(help="How many partitions the new store gets; 16 unless given.")
+    ] = None,
+) -> None:
+    """Copy an embedded store into PostgreSQL, with its functions' positions and timers."""
+    import uvloop
+
+    from tidemill import migration
+    from tidemill.store import StoreError
+
+    try:
+        with progress_bar() as bar:
+            task = bar.add_task("Copying", total=None)
+
+            def report(copied: migration.Copied) -> None:
+                bar.update(task, description=f"Copied {counted(copied.documents, 'document')}")
+
+            copied = uvloop.run(migration.migrate(data, store, partitions, report))
+    except StoreError as error:
+        sys.exit(f"Error: {error}")
+    show(
+        f"Copied {counted(copied.documents, 'document')} in {counted(copied.collections, 'collection')}, "
+        f"and {counted(copied.timers, 'timer')}. Start the nodes with `tidemill serve --store URL`."
+    )
