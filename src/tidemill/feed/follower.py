@@ -28,6 +28,10 @@ LARGEST_CONTENDED_BATCH = 1024
 FIRST_BATCH = 16
 # Batches grow and shrink to take about this long to compute.
 BATCH_SECONDS = 0.08
+# On a slow or distant store, round trips alone would use that up and keep batches at one item. There a batch
+# may take as long as this many commits do, up to the limit.
+COMMITS_PER_BATCH = 4
+LONGEST_BATCH_SECONDS = 0.5
 LONGEST_BACKOFF_SECONDS = 5.0
 LONGEST_SERIAL_RUN = 256
 # Time for the node to learn which leases it has now.
@@ -103,6 +107,7 @@ class Follower(Generic[B]):
         self._store, self._source, self._compute, self._ahead = store, source, compute, ahead
         self._home = None if getattr(source, "shared", False) else store.partition_of(name)
         self._size = FIRST_BATCH
+        self._budget = BATCH_SECONDS
         self._singly = 0  # items still to be tried one by one
         self._serially = 0  # batches still to be run without computing ahead
         self._conflicts = 0
@@ -196,9 +201,9 @@ class Follower(Generic[B]):
         batch.output = output = await self._compute(batch)
         handled = batch.size if output.handled is None else output.handled
         seconds = output.seconds or (time.monotonic() - started) / (1 + len(batch.earlier))
-        if seconds > BATCH_SECONDS or handled < batch.size:
-            self._size = max(1, int(handled * min(1, BATCH_SECONDS / seconds)))
-        elif seconds < BATCH_SECONDS / 2 and batch.size >= self._size:
+        if seconds > self._budget or handled < batch.size:
+            self._size = max(1, int(handled * min(1, self._budget / seconds)))
+        elif seconds < self._budget / 2 and batch.size >= self._size:
             self._size = min(batch.size * 2, LARGEST_BATCH)
         return output
 
@@ -217,6 +222,7 @@ class Follower(Generic[B]):
 
         lease = term.held[batch.partition if self._home is None else self._home]
         claims = Claims(output.claims.documents, [batch.claim, *output.claims.names], lease=lease)
+        started = time.monotonic()
         committing = asyncio.ensure_future(self._store.transact(claims, work, background=True))
         try:
             await asyncio.shield(committing)
@@ -225,6 +231,8 @@ class Follower(Generic[B]):
             with suppress(Exception):
                 await committing
             raise
+        commits = COMMITS_PER_BATCH * (time.monotonic() - started)
+        self._budget = min(max(commits, BATCH_SECONDS), LONGEST_BATCH_SECONDS)
         if output.committed is not None:
             output.committed()
         self.error = None
