@@ -1,33 +1,17 @@
 """Real servers in processes of their own, for tests and benchmarks."""
 
 import os
-import random
 import signal
-import socket
 import subprocess
 import sys
 import time
-from contextlib import ExitStack
 
 import postgres
 
 from tidemill.client import Client
-from tidemill.ports import Ports
+from tidemill.ports import Ports, free_port_offset
 
 USER, PASSWORD = "Administrator", "password"
-
-
-def free_port_offset():
-    """An offset whose ports are all free, and below those that the system hands to outgoing connections."""
-    while True:
-        offset = random.SystemRandom().randrange(4000, 21000)
-        try:
-            with ExitStack() as sockets:
-                for port in Ports.with_offset(offset):
-                    sockets.enter_context(socket.create_server(("127.0.0.1", port)))
-        except OSError:
-            continue
-        return offset
 
 
 def eventually(read, expected=True, seconds=30):
