@@ -74,6 +74,8 @@ class Commit:
             *self._to.timers.claims([*keys.pop(TIMERS, []), *(item.key for item in effects.timers)]),
             *self._to.retries.claims(item.key for item in self._retries),
         ]
+        if self._log:
+            names.append(self._records.log_space)  # so that pieces commit in the order of their numbers
         return Claims(keys, names)
 
     def _apply(self, transaction: Transaction) -> None:
