@@ -2,7 +2,6 @@
 
 import argparse
 import os
-import random
 import secrets
 import shlex
 import subprocess
@@ -13,10 +12,9 @@ from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 from tidemill.client import Client
-from tidemill.ports import Ports
+from tidemill.ports import Ports, free_port_offset
 
 TIDEMILL = [sys.executable, "-m", "tidemill"]
-START_ATTEMPTS = 3
 
 
 def arguments(description: str | None) -> argparse.ArgumentParser:
@@ -28,28 +26,29 @@ def arguments(description: str | None) -> argparse.ArgumentParser:
 @contextmanager
 def server(*, keep: bool) -> Iterator[Client]:
     """A server on a temporary folder and spare ports, which `tidemill` commands then talk to."""
-    password = secrets.token_urlsafe(12)
-    os.environ.pop("TIDEMILL_URL", None)
-    os.environ |= {"TIDEMILL_USER": "Administrator", "TIDEMILL_PASSWORD": password}
-    with tempfile.TemporaryDirectory() as data:
-        for _ in range(START_ATTEMPTS):
-            offset = random.randrange(4000, 21000)
-            os.environ["TIDEMILL_PORT_OFFSET"] = str(offset)
-            with subprocess.Popen([*TIDEMILL, "serve", "--data", data], stdout=subprocess.PIPE) as process:
-                try:
-                    if not (process.stdout and process.stdout.readline()):
-                        continue
-                    url = f"http://127.0.0.1:{Ports.with_offset(offset).management}"
-                    with closing(Client(url, "Administrator", password)) as client:
-                        yield client
-                    if keep:
-                        print(f"\nThe console is at {url} (Administrator, {password}). Ctrl-C ends it.")
-                        with suppress(KeyboardInterrupt):
-                            process.wait()
-                    return
-                finally:
-                    process.terminate()
-    sys.exit("The server did not start")
+    password, offset = secrets.token_urlsafe(12), free_port_offset()
+    url = f"http://127.0.0.1:{Ports.with_offset(offset).management}"
+    os.environ |= {
+        "TIDEMILL_URL": url,
+        "TIDEMILL_PORT_OFFSET": str(offset),
+        "TIDEMILL_USER": "Administrator",
+        "TIDEMILL_PASSWORD": password,
+    }
+    with (
+        tempfile.TemporaryDirectory() as data,
+        subprocess.Popen([*TIDEMILL, "serve", "--data", data], stdout=subprocess.PIPE) as process,
+        closing(Client(url, "Administrator", password)) as client,
+    ):
+        try:
+            if not (process.stdout and process.stdout.readline()):
+                sys.exit("The server did not start")
+            yield client
+            if keep:
+                print(f"\nThe console is at {url} (Administrator, {password}). Ctrl-C ends it.", flush=True)
+                with suppress(KeyboardInterrupt):
+                    process.wait()
+        finally:
+            process.terminate()
 
 
 def step(text: str) -> None:

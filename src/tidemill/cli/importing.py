@@ -164,13 +164,13 @@ def _preview(client: Client, path: str, file: Path, options: dict[str, Any], que
         facts += [f"delimiter {found['delimiter']!r}", "with a header" if found["header"] else "no header"]
     show(", ".join(facts) + "\n")
     show_table(
-        ["Column", "Type", "Filled", "Distinct", "Most common (all of the first 1,000 rows)"],
+        ["Column", "Type", "Filled", "Distinct", "Most common"],
         [
             [column["name"], column["type"], column["count"], column["cardinality"], _examples(column)]
             for column in found["columns"]
         ],
     )
-    print()
+    show(f"\nCounts are of the first {min(found['rows'], 1000):,} rows. The first documents:")
     for document in found["documents"]:
         show(f"{document['key']}  {document['json'] or '(binary)'}")
     for note in found["notes"]:
@@ -189,32 +189,38 @@ def _import(
 ) -> int:
     """Returns how many rows were rejected."""
     began, rejected = time.monotonic(), 0
-    with ExitStack() as stack:
-        bar = stack.enter_context(progress_bar())
-        content = stack.enter_context(_reading(file, bar))
-        chunks = iter(lambda: content.read(UPLOAD_CHUNK_BYTES), b"")
-        task = bar.add_task("Importing", total=None)
-        reply = stack.enter_context(client.stream("POST", path, params=query, content=chunks))
-        for line in _lines(reply.iter_bytes()):
-            event = loads(line)
-            kind = event.pop("event")
-            if kind == "start":
-                bar.update(task, total=event["rows"])
-                for message in [f"Created {keyspace}."] * event["created"] + [
-                    f"Note: {n}" for n in event["notes"]
-                ]:
-                    tell(message)
-            elif kind == "rejected":
-                if not rejected:
-                    rejects_file = stack.enter_context(rejects.open("wb"))
-                rejects_file.write(dumps(event) + b"\n")
-                if (rejected := rejected + 1) <= REJECTIONS_SHOWN:
-                    tell(f"Line {event['line']}: {event['reason']}")
-            else:
-                bar.update(task, completed=sum(event["counts"].values()))
-    _summarize(event["counts"], keyspace, time.monotonic() - began, rejects)
-    if kind != "done":
-        raise ClientError(f"The import stopped early: {printable(event.get('reason', 'no reason given'))}")
+    counts: dict[str, int] = {}
+    try:
+        with ExitStack() as stack:
+            bar = stack.enter_context(progress_bar())
+            content = stack.enter_context(_reading(file, bar))
+            chunks = iter(lambda: content.read(UPLOAD_CHUNK_BYTES), b"")
+            task = bar.add_task("Importing", total=None)
+            reply = stack.enter_context(client.stream("POST", path, params=query, content=chunks))
+            for event in map(loads, _lines(reply.iter_bytes())):
+                kind = event.pop("event")
+                if kind == "start":
+                    bar.update(task, total=event["rows"])
+                    if event["created"]:
+                        tell(f"Created {keyspace}.")
+                    for note in event["notes"]:
+                        tell(f"Note: {note}")
+                elif kind == "rejected":
+                    if not rejected:
+                        rejects_file = stack.enter_context(rejects.open("wb"))
+                    rejects_file.write(dumps(event) + b"\n")
+                    if (rejected := rejected + 1) <= REJECTIONS_SHOWN:
+                        tell(f"Line {event['line']}: {event['reason']}")
+                else:
+                    counts = event["counts"]
+                    bar.update(task, completed=sum(counts.values()))
+                    if kind == "error":
+                        raise ClientError(printable(event["reason"]))
+    except (ClientError, OSError, KeyboardInterrupt):
+        if counts:
+            tell(f"The import stopped early, after at least {counted(sum(counts.values()), 'row')}.")
+        raise
+    _summarize(counts, keyspace, time.monotonic() - began, rejects)
     return rejected
 
 
