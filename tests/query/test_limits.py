@@ -9,6 +9,7 @@ ENDLESS = "SELECT COUNT(*) FROM ARRAY_RANGE(0, 100000) a, ARRAY_RANGE(0, 100000)
     "statement",
     [
         ENDLESS,
+        f"SELECT EVALUATE('{ENDLESS}')",
         "WITH r AS (ARRAY_RANGE(0, 9999)) SELECT ANY a IN r SATISFIES ANY b IN r SATISFIES "
         "ANY c IN r SATISFIES c < 0 END END END",
         "SELECT SUM(n) OVER (ORDER BY n ROWS 50000 PRECEDING) FROM ARRAY_RANGE(0, 200000) n",
@@ -56,6 +57,13 @@ async def test_what_streams_needs_little_memory(sql):
 async def test_the_deepest_statement_allowed_runs(sql, opening, closing, levels):
     depth = (MAX_DEPTH - 4) // levels
     assert await sql.value(opening * depth + "$1" + closing * depth, 1) == 1
+
+
+async def test_huge_rows_come_a_few_at_a_time(sql):
+    with sql.engine.start(
+        sql.request("SELECT REPEAT('x', 5000000 + n) FROM ARRAY_RANGE(0, 2000) n")
+    ) as cursor:
+        assert 0 < len(await cursor.next()) < 20
 
 
 async def test_long_flat_statements_run_up_to_a_stated_limit(sql):

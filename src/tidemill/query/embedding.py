@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from tidemill.documents import catalog
 from tidemill.query.compiler.layout import key_of
 from tidemill.query.environment import locate
-from tidemill.query.index_keys import DOCUMENT, DocumentExpressions
 from tidemill.query.request import QueryContext
 from tidemill.query.run import Frame, Run
 from tidemill.query.syntax import tree as t
@@ -46,6 +45,8 @@ def summarize(text: str, context: QueryContext | None = None) -> Summary:
 
 def document_test(condition: t.Expr, alias: str) -> Callable[[str, Json], bool]:
     """A condition on one document, which it calls `alias`, as a function of the document's key and value."""
+    from tidemill.query.index_keys import DOCUMENT, DocumentExpressions  # The compiler loads on first use.
+
     expressions = DocumentExpressions()
     resolved = expressions.resolver.resolve(condition, expressions.scope.with_variable(alias, DOCUMENT))
     passing = expressions.compiler.rows_where((DOCUMENT, key_of(DOCUMENT)), resolved).bind(

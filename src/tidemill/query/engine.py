@@ -1,27 +1,35 @@
-"""The query engine's front door. Statements run on worker threads, so a long one holds up nothing else."""
+"""The query engine's front door. Statements run on worker threads, so a long one holds up nothing else.
+
+The parser, planner and operators are imported on first use, and so cost nothing at start-up.
+"""
 
 import asyncio
 import threading
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from typing import Self, TypeVar
+from typing import TYPE_CHECKING, Self, TypeVar
 from weakref import WeakSet
 
 from tidemill.documents.database import Database
 from tidemill.indexes.indexes import Indexes
 from tidemill.query.environment import Environment, UserFunction
 from tidemill.query.errors import Code, QueryError
-from tidemill.query.execution import Execution, as_query_errors
-from tidemill.query.index_keys import index_keys
-from tidemill.query.plans import Plans
+from tidemill.query.failures import as_query_errors
 from tidemill.query.prepared import Prepared, PreparedStatements
 from tidemill.query.request import Request
 from tidemill.store import Reader, Registry
 from tidemill.values.json import Json
 
+if TYPE_CHECKING:
+    from tidemill.indexes.view import EntryKeys
+    from tidemill.query.execution import Execution
+    from tidemill.query.plans import Plans
+
 QUERY_THREADS = 64
+# A chunk of rows ends at the first of these. Batches are bounded in bytes, and so chunks are.
 CHUNK_ROWS = 1000
+CHUNK_BATCHES = 8
 CHUNK_SECONDS = 0.05
 
 T = TypeVar("T")
@@ -30,7 +38,7 @@ T = TypeVar("T")
 class Cursor:
     """A statement's rows, a chunk at a time. It holds a snapshot until it is `done`, so close it."""
 
-    def __init__(self, execution: Execution, threads: ThreadPoolExecutor) -> None:
+    def __init__(self, execution: "Execution", threads: ThreadPoolExecutor) -> None:
         self.outcome = execution
         self.done = False
         self._threads = threads
@@ -51,9 +59,9 @@ class Cursor:
         due = time.monotonic() + CHUNK_SECONDS
         with self._turn, as_query_errors():
             try:
-                for batch in self._batches:
+                for number, batch in enumerate(filter(None, self._batches), 1):
                     rows += batch
-                    if len(rows) >= CHUNK_ROWS or (rows and time.monotonic() > due):
+                    if len(rows) >= CHUNK_ROWS or number == CHUNK_BATCHES or time.monotonic() > due:
                         return convert(rows)
             except Exception as error:
                 self._failure = error
@@ -91,7 +99,7 @@ class Engine:
         self.indexes = environment.indexes
         """Whoever opens the engine keeps `indexes.run()` going."""
         self._environment = environment
-        self._plans = Plans(environment)
+        self._plans: Plans | None = None
         self._loop = asyncio.get_running_loop()
         self._threads = ThreadPoolExecutor(QUERY_THREADS, "tidemill-query")
         self._cursors: WeakSet[Cursor] = WeakSet()
@@ -100,7 +108,7 @@ class Engine:
     async def open(cls, database: Database) -> Self:
         functions = await Registry.open(database.store, "query_functions", UserFunction)
         prepared = PreparedStatements(await Registry.open(database.store, "query_prepared", Prepared))
-        indexes = await Indexes.open(database.store, database.catalog, index_keys)
+        indexes = await Indexes.open(database.store, database.catalog, _entry_keys)
         return cls(Environment(database, indexes, functions, prepared))
 
     async def close(self) -> None:
@@ -113,7 +121,7 @@ class Engine:
 
     def start(self, request: Request) -> Cursor:
         """Nothing happens until the first rows are asked for."""
-        cursor = Cursor(Execution(self._environment, self._plans, self._loop, request), self._threads)
+        cursor = Cursor(self._execution(request), self._threads)
         self._cursors.add(cursor)
         return cursor
 
@@ -126,5 +134,18 @@ class Engine:
 
     def rows_in(self, reader: Reader, request: Request) -> Iterator[Json]:
         """Run a query on the caller's own thread and snapshot."""
-        for batch in Execution(self._environment, self._plans, self._loop, request, reader).batches():
+        for batch in self._execution(request, reader).batches():
             yield from batch
+
+    def _execution(self, request: Request, reader: Reader | None = None) -> "Execution":
+        from tidemill.query.execution import Execution
+        from tidemill.query.plans import Plans
+
+        self._plans = self._plans or Plans(self._environment)
+        return Execution(self._environment, self._plans, self._loop, request, reader)
+
+
+def _entry_keys(definition: Json) -> "EntryKeys | None":
+    from tidemill.query.index_keys import index_keys
+
+    return index_keys(definition)

@@ -35,3 +35,12 @@ class Request:
         if not self.may(action, bucket):
             where = "this server" if bucket == "*" else f"bucket {bucket}"
             raise QueryError(Code.ACCESS_DENIED, f"User does not have credentials to {action} {where}.")
+
+
+def named_parameters(values: Json) -> dict[str, Json]:
+    """Parameters as a request holds them, from an array of positional ones or an object of named ones."""
+    if type(values) is list:
+        return {str(number): value for number, value in enumerate(values, 1)}
+    if type(values) is dict:
+        return {name.lstrip("$@"): value for name, value in values.items()}
+    raise QueryError(Code.INVALID_VALUE, "Parameters must be given as an array or an object.")

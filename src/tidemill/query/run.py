@@ -97,11 +97,10 @@ class Holding:
     size: int = 0
 
     def add(self, items: Sequence[Any], overhead: int = 0) -> None:
-        """Sizes are estimated from a few of the items. `overhead` is what each costs besides itself."""
+        """`overhead` is what each item costs besides itself."""
         if not items:
             return
-        sample = items[:: len(items) // _SIZE_SAMPLE + 1]
-        size = (sum(map(_size_of, sample)) // len(sample) + overhead + 8) * len(items)
+        size = (typical_size(items) + overhead) * len(items)
         self.size += size
         self.run.memory_used += size
         if self.run.memory_used > self.run.memory_quota:
@@ -114,6 +113,12 @@ class Holding:
     def release(self) -> None:
         self.run.memory_used -= self.size
         self.size = 0
+
+
+def typical_size(items: Sequence[Any]) -> int:
+    """The bytes that one of the items takes, judging by a few."""
+    sample = items[:: len(items) // _SIZE_SAMPLE + 1]
+    return sum(map(_size_of, sample)) // len(sample) + 8
 
 
 def _size_of(value: Any) -> int:

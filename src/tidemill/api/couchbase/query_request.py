@@ -10,7 +10,7 @@ from aiohttp import web
 from tidemill.api.web import principal, read_form, read_json
 from tidemill.query.errors import Code, QueryError, unsupported
 from tidemill.query.functions import functions
-from tidemill.query.request import QueryContext, Request
+from tidemill.query.request import QueryContext, Request, named_parameters
 from tidemill.query.run import MEMORY_QUOTA_BYTES
 from tidemill.query.syntax.statements import Execute
 from tidemill.values.json import Json, JsonError, loads
@@ -103,7 +103,7 @@ class Fields:
 async def read_fields(http: web.Request) -> Fields:
     if http.method == "GET":
         return Fields(http.query.items(), are_text=True)
-    if http.content_type == "application/json" or (await http.read()).lstrip().startswith(b"{"):
+    if (await http.read()).startswith(b"{") or http.content_type == "application/json":
         if not isinstance(body := await read_json(http), dict):
             raise QueryError(Code.WRONG_TYPE, "The request's body has to be a JSON object.")
         return Fields(body.items(), are_text=False)
@@ -139,12 +139,11 @@ def request_from(fields: Fields, http: web.Request) -> Request:
         raise QueryError(Code.REPEATED_VALUE, "Give either statement or prepared, not both.")
     if not statement and not prepared:
         raise QueryError(Code.MISSING_VALUE, "No statement or prepared value.")
-    positional = {str(number): value for number, value in enumerate(fields.array("args"), 1)}
     user = principal(http)
     return Request(
         statement or Execute(prepared or "", None),
         user.may,
-        fields.parameters | positional,
+        fields.parameters | named_parameters(fields.array("args")),
         user.name,
         _context(fields.text("query_context")),
         _seconds(fields.text("timeout")),

@@ -6,11 +6,14 @@ from collections.abc import Hashable, Iterable, Iterator
 from itertools import islice
 from typing import Any, TypeVar
 
+from tidemill.query.compiler.kernels import Bound
 from tidemill.query.compiler.layout import Batch, Layout
-from tidemill.query.run import Frame
+from tidemill.query.run import Frame, typical_size
 from tidemill.values.json import Json
 
 BATCH_ROWS = 2000
+PIECE_BYTES = 8 << 20
+_FIRST_PIECE_ROWS = 4
 TABLE_ENTRY_BYTES = 100
 """What a row costs in a hash table, besides itself."""
 
@@ -67,3 +70,16 @@ def collect(batches: Iterable[list[T]], frame: Frame) -> list[T]:
 def append_each(lists: defaultdict[Hashable, list[T]], keys: Iterable[Hashable], items: Iterable[T]) -> None:
     """Append each item to the list of its key, with no Python step for each."""
     deque(map(list.append, map(lists.__getitem__, keys), items), maxlen=0)
+
+
+def paced(kernel: Bound, batches: Iterable[Batch]) -> Iterator[tuple[Batch, list[Json]]]:
+    """Rows with their values, in pieces that stay small in bytes even when a small row gives a huge value."""
+    size, values = _FIRST_PIECE_ROWS, list[Json]()
+    for batch in batches:
+        start = 0
+        while start < len(batch):
+            if values:
+                size = max(min(size * 16, PIECE_BYTES // typical_size(values)), 1)
+            rows = batch[start : start + size]
+            start, values = start + size, kernel(rows)
+            yield rows, values

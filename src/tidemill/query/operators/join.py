@@ -12,7 +12,15 @@ from itertools import chain, compress, repeat
 
 from tidemill.query.compiler.kernels import Bound, Kernel
 from tidemill.query.compiler.layout import Batch, Layout, Row, blank_row
-from tidemill.query.operators.base import BATCH_ROWS, TABLE_ENTRY_BYTES, Rows, Step, append_each, batched
+from tidemill.query.operators.base import (
+    BATCH_ROWS,
+    TABLE_ENTRY_BYTES,
+    Rows,
+    Step,
+    append_each,
+    batched,
+    paced,
+)
 from tidemill.query.operators.decoding import decode
 from tidemill.query.operators.index_scan import IndexScan
 from tidemill.query.operators.read import Access, Read, keys_in, warn_of_absent
@@ -26,7 +34,6 @@ Matches = Iterator[tuple[Batch, Iterable[Batch]]]
 
 SMALL_SIDE_ROWS = 20_000
 """The size that a join assumes for a right side that is not a keyspace."""
-_DERIVED_AT_ONCE = 64
 _ALWAYS_AFFORDABLE = 2000
 _QUICKLY_TRIED = 50
 
@@ -45,11 +52,11 @@ class Derived(Matcher):
     numbered: bool = False
 
     def match(self, left: Iterator[Batch], frame: Frame) -> Matches:
-        expression = self.expression.bind(frame)
-        for batch in batched(chain.from_iterable(left), frame, _DERIVED_AT_ONCE):
+        for batch, values in paced(self.expression.bind(frame), left):
+            frame.run.check()
             arrays = (
                 value if type(value) is list else [] if self.arrays_only else elements_of(value)
-                for value in expression(batch)
+                for value in values
             )
             yield (
                 batch,

@@ -9,7 +9,7 @@ from tidemill.query.compiler.kernels import Kernel, Scalar
 from tidemill.query.compiler.layout import Batch, Layout
 from tidemill.query.errors import Code, QueryError
 from tidemill.query.functions import functions
-from tidemill.query.operators.base import TABLE_ENTRY_BYTES, Results, Rows, Step
+from tidemill.query.operators.base import TABLE_ENTRY_BYTES, Results, Rows, Step, paced
 from tidemill.query.operators.rows import Slice, elements_of
 from tidemill.query.run import Frame, Holding
 from tidemill.query.syntax.tree import Var
@@ -27,9 +27,9 @@ class Projector(Step):
     star_only: bool = False
 
     def apply(self, batches: Iterable[Batch], frame: Frame) -> Iterator[list[Json]]:
-        terms, exclude = self.terms.bind(frame), self.exclude and self.exclude.bind(frame)
-        for batch in batches:
-            results = terms(batch)
+        exclude = self.exclude and self.exclude.bind(frame)
+        for batch, results in paced(self.terms.bind(frame), batches):
+            frame.run.check()
             if exclude:
                 pairs = zip(results, exclude(batch), strict=True)
                 results = [self._without(result, paths) for result, paths in pairs]

@@ -7,7 +7,7 @@ from typing import TypeVar
 from tidemill.query.compiler.kernels import Kernel, Scalar
 from tidemill.query.compiler.layout import Batch, Layout
 from tidemill.query.errors import Code, QueryError
-from tidemill.query.operators.base import Results, Rows, Step, batched
+from tidemill.query.operators.base import Results, Rows, Step, batched, paced
 from tidemill.query.run import Frame
 from tidemill.values.collation import MISSING
 from tidemill.values.json import Json
@@ -65,9 +65,8 @@ class Let(Rows):
     child: Rows
 
     def rows(self, frame: Frame) -> Iterator[Batch]:
-        values = self.value.bind(frame)
-        for batch in self.child.rows(frame):
-            yield [(*row, value) for row, value in zip(batch, values(batch), strict=True)]
+        for batch, values in paced(self.value.bind(frame), self.child.rows(frame)):
+            yield [(*row, value) for row, value in zip(batch, values, strict=True)]
 
 
 @dataclass(eq=False)

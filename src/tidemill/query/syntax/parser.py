@@ -246,10 +246,15 @@ class Parser(SelectParser):
         optional = guard()
         return self.keyspace(), guard() or optional
 
+    def _kind_of_definition(self) -> str:
+        if self.at("SEQUENCE", "BUCKET", "DATABASE", "USER", "GROUP", "VECTOR"):
+            raise unsupported(f"CREATE or DROP {self.token.key}")
+        return self.expect("INDEX", "PRIMARY", "SCOPE", "COLLECTION", "FUNCTION")
+
     def _create(self) -> Statement:
         if self.accept_phrase("OR", "REPLACE", "FUNCTION"):
             return self._create_function(replace=True)
-        match self.expect("INDEX", "PRIMARY", "SCOPE", "COLLECTION", "FUNCTION"):
+        match self._kind_of_definition():
             case "SCOPE":
                 return s.CreateScope(*self._guarded_name(self._if_absent))
             case "COLLECTION":
@@ -332,7 +337,7 @@ class Parser(SelectParser):
         )
 
     def _drop(self) -> Statement:
-        match self.expect("INDEX", "PRIMARY", "SCOPE", "COLLECTION", "FUNCTION"):
+        match self._kind_of_definition():
             case "SCOPE":
                 return s.DropScope(*self._guarded_name(self._if_present))
             case "COLLECTION":

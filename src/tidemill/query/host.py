@@ -1,0 +1,102 @@
+"""What a running statement needs from outside its plan: system rows, user functions, and the write path."""
+
+import asyncio
+import concurrent.futures
+from collections.abc import Callable, Coroutine, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any, TypeVar
+
+from tidemill.documents.mutations import Mutation
+from tidemill.documents.write_queue import Outcome
+from tidemill.query import system
+from tidemill.query.compiler.support import unknown
+from tidemill.query.environment import Environment, StatementNames
+from tidemill.query.errors import Code, QueryError
+from tidemill.query.operators.base import collect
+from tidemill.query.plans import Plans, plan_function, plan_statement
+from tidemill.query.request import Request, named_parameters
+from tidemill.query.run import Frame, Run, Stop
+from tidemill.query.syntax.parser import parse
+from tidemill.query.syntax.tree import Select, Stored
+from tidemill.store import Document
+from tidemill.values.json import Json
+
+MAX_CALL_DEPTH = 40
+"""How deep user functions may call each other."""
+_STOP_POLL_SECONDS = 0.1
+
+T = TypeVar("T")
+
+
+@dataclass(slots=True)
+class RequestHost:
+    environment: Environment
+    plans: Plans
+    loop: asyncio.AbstractEventLoop
+    request: Request
+    stop: Stop
+    writes: dict[int, dict[str, Document]] = field(default_factory=dict)
+
+    def wait(self, work: Coroutine[Any, Any, T], *, stoppable: bool = False) -> T:
+        """Have the event loop do something. A commit is not `stoppable`: its outcome must be known."""
+        future = asyncio.run_coroutine_threadsafe(work, self.loop)
+        try:
+            while stoppable and not concurrent.futures.wait([future], _STOP_POLL_SECONDS).done:
+                self.stop.check()
+            return future.result()
+        finally:
+            future.cancel()
+
+    def system_rows(self, path: tuple[str, ...], run: Run) -> list[Json]:
+        if path not in run.memo:
+            run.memo[path] = system.rows(".".join(path), self.environment, self.request, run.snapshot.reader)
+        rows: list[Json] = run.memo[path]
+        return rows
+
+    def function(self, path: tuple[str, ...], run: Run) -> Callable[..., Json]:
+        if (function := self.environment.function(path)) is None:
+            raise QueryError(Code.NO_SUCH_FUNCTION, f"Function not found: {'.'.join(path)}")
+        names = StatementNames(self.environment, self.request, function.context)
+        kept = self.plans.find(function, self.request)
+        plan = kept or self.plans.make(function, names, partial(plan_function, function))
+
+        def call(*arguments: Json) -> Json:
+            values = [list(arguments)] if function.parameters is None else arguments
+            if len(values) != len(plan.parameters):
+                problem = f"{path[-1]} takes {len(plan.parameters)} arguments, not {len(values)}."
+                raise QueryError(Code.ARGUMENT_COUNT, problem)
+            with _nested_call(run, path[-1]):
+                [[value]] = plan.root.results(Frame(run, dict(zip(plan.parameters, values, strict=True))))
+            return value
+
+        return call
+
+    def evaluate(self, run: Run, text: Json, parameters: Json = None) -> Json:
+        if type(text) is not str:
+            return unknown(text)
+        if not isinstance(select := parse(text), Select):
+            raise QueryError(Code.READ_ONLY, "EVALUATE runs only SELECT statements.")
+        request = replace(self.request, parameters=named_parameters(parameters or []))
+        plan = plan_statement(select, StatementNames(self.environment, request, request.context))
+        with _nested_call(run, "EVALUATE"):
+            frame = Frame(replace(run, parameters=request.parameters, memo={}), {})
+            return collect(plan.root.results(frame), frame)
+
+    def write(self, target: Stored, mutations: Sequence[Mutation], run: Run) -> Sequence[Outcome]:
+        collection = self.environment.collection_of(target)
+        if self.request.pending is None:
+            return self.wait(self.environment.database.mutate(collection, mutations))
+        return run.snapshot.hold_back(collection, mutations, self.writes.setdefault(collection.id, {}))
+
+
+@contextmanager
+def _nested_call(run: Run, name: str) -> Iterator[None]:
+    if run.call_depth == MAX_CALL_DEPTH:
+        problem = f"{name} is nested more than {MAX_CALL_DEPTH} calls deep."
+        raise QueryError(Code.TOO_MANY_NESTED_CALLS, problem)
+    run.check()
+    run.call_depth += 1
+    yield
+    run.call_depth -= 1
