@@ -3,8 +3,8 @@
 import asyncio
 import math
 import time
-from collections.abc import Generator, Iterator
-from contextlib import contextmanager, nullcontext
+from collections.abc import Generator
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 
@@ -12,7 +12,7 @@ from tidemill.query.definitions import Definitions
 from tidemill.query.environment import Environment, StatementNames
 from tidemill.query.errors import Code, QueryError, unsupported
 from tidemill.query.failures import as_query_errors
-from tidemill.query.functions import Context, FunctionError
+from tidemill.query.functions import Context
 from tidemill.query.host import RequestHost
 from tidemill.query.infer import infer
 from tidemill.query.operators.base import collect
@@ -24,7 +24,7 @@ from tidemill.query.snapshot import Snapshot
 from tidemill.query.syntax import statements as s
 from tidemill.query.syntax import tree as t
 from tidemill.query.syntax.parser import parse
-from tidemill.store import CollectionGone, Reader, StoreUnavailable
+from tidemill.store import Reader
 from tidemill.values.json import Json
 
 Batches = Generator[list[Json], None, None]

@@ -26,5 +26,3 @@ def as_query_errors() -> Iterator[None]:
         raise QueryError(Code.INTERNAL, str(error)) from None
     except tuple(_BAD_VALUES) as error:
         raise QueryError(Code.EVALUATION, _BAD_VALUES[type(error)]) from None
-
-
