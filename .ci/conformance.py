@@ -41,9 +41,7 @@ def passes(suite, folder, known):
         print(f"{suite} conformance: {totals[0]}" + ", all of them known" * bool(known), flush=True)
         return True
     print(done.stdout, complaints, sep="\n")
-    print(
-        f"{suite} conformance: new failures {sorted(failed - known)}, no longer failing {sorted(known - failed)}"
-    )
+    print(f"{suite} conformance: new failures {failed - known}, no longer failing {known - failed}")
     return False
 
 

@@ -26,7 +26,8 @@ function toNumber(address) {
 ENRICH_SQL = """
 CREATE FUNCTION to_number(address text) RETURNS bigint LANGUAGE plpgsql IMMUTABLE AS $$
 DECLARE parts text[] := string_to_array(address, '.');
-BEGIN RETURN parts[1]::bigint * 16777216 + parts[2]::bigint * 65536 + parts[3]::bigint * 256 + parts[4]::bigint;
+BEGIN
+  RETURN parts[1]::bigint * 16777216 + parts[2]::bigint * 65536 + parts[3]::bigint * 256 + parts[4]::bigint;
 END $$;
 CREATE FUNCTION enriched(body jsonb) RETURNS jsonb LANGUAGE plpgsql IMMUTABLE AS $$
 BEGIN RETURN body || jsonb_build_object('first', to_number(body->>'from'), 'last', to_number(body->>'to'));
@@ -107,7 +108,7 @@ def backfills(options):
         handlers = {
             "a log line": ENRICH.replace("doc.first", "log('document', doc); doc.first"),
             "a write-back": ENRICH.replace("dst[", "src["),
-            "a read of another document": "function OnUpdate(doc, meta) { dst[meta.id] = [doc, aux[meta.id]]; }",
+            "a read of another document": "function OnUpdate(doc, {id}) { dst[id] = [doc, aux[id]]; }",
             "one shared counter": "function OnUpdate() { couchbase.increment(dst, {id: 'total'}); }",
         }
         for name, code in handlers.items():
@@ -212,7 +213,8 @@ def timers(options):
     count = 2 * options.documents
     code = """
         function OnUpdate(doc, meta) {
-          if (doc.wait) createTimer(Measure, new Date(Date.now() + doc.wait), meta.id, [meta.id, Date.now() + doc.wait]);
+          const due = Date.now() + doc.wait;
+          if (doc.wait) createTimer(Measure, new Date(due), meta.id, [meta.id, due]);
           else if (doc.at) for (let n = 0; n < 1000; n++) createTimer(Fire, new Date(doc.at), meta.id + n, n);
         }
         function Measure([key, due]) { aux[key] = Date.now() - due; }
