@@ -131,7 +131,7 @@ class Invoker:
         }
         started = time.monotonic()
         with QuerySession(self._queries, self.function, session, first_cas) as queries:
-            answer = await worker.call("run", Message(request, parts), seconds, session.answer)
+            answer = await worker.call("run", Message(request, parts), seconds, queries.answer)
         effects, reply = session.effects, msgspec.convert(answer.header, Reply)
         effects.seconds = time.monotonic() - started
         effects.log, *bodies = answer.parts

@@ -40,7 +40,17 @@ class QuerySession:
         self._cursors: dict[int, Cursor] = {}
         self._numbers = count()
         self._invocation = -1
-        session.answers.update(query=self._query, rows=self._rows, close=self._close)
+
+    async def answer(self, name: str, message: Message) -> Message:
+        match name:
+            case "query":
+                return await self._query(message)
+            case "rows":
+                return await self._pull(msgspec.convert(message.header, _More).cursor)
+            case "close":
+                self._cursors.pop(msgspec.convert(message.header, int)).close()
+                return Message({})
+        return await self._session.answer(name, message)
 
     def __enter__(self) -> Self:
         return self
@@ -82,13 +92,6 @@ class QuerySession:
         self.written.update(writes)
         columns = [column for versions in writes.values() for column in Page.of(versions).columns()]
         return Message(answer.header | {"written": list(writes)}, [*answer.parts, *columns])
-
-    async def _rows(self, message: Message) -> Message:
-        return await self._pull(msgspec.convert(message.header, _More).cursor)
-
-    async def _close(self, message: Message) -> Message:
-        self._cursors.pop(msgspec.convert(message.header, int)).close()
-        return Message({})
 
     async def _pull(self, number: int) -> Message:
         cursor = self._cursors[number]

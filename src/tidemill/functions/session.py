@@ -73,21 +73,23 @@ class Session:
     ) -> None:
         self.effects = Effects(handled=1)
         self.abandoned = False
-        self.answers: dict[str, Callable[[Message], Awaitable[Message]]] = {
-            "read": self._read,
-            "resolve": self._resolve,
-            "look_up": self._look_up,
-            "mutate": self._mutate,
-            "curl": self._curl,
-        }
         self._database, self._wiring, self._timers = database, wiring, timers
         self._caller, self._events, self._batch = caller, events, batch
         self._calls: dict[int, int] = {}
 
     async def answer(self, name: str, message: Message) -> Message:
-        if name not in self.answers:
-            raise Forged(f"unknown question {name!r}")
-        return await self.answers[name](message)
+        match name:
+            case "read":
+                return await self._read(message)
+            case "resolve":
+                return self._resolve(message)
+            case "look_up":
+                return _look_up(message)
+            case "mutate":
+                return _mutate(message)
+            case "curl":
+                return await self._curl(message)
+        raise Forged(f"unknown question {name!r}")
 
     @property
     def earlier(self) -> list[Batch]:
@@ -136,35 +138,9 @@ class Session:
 
         return await self._database.store.read(read)
 
-    async def _resolve(self, message: Message) -> Message:
+    def _resolve(self, message: Message) -> Message:
         collection = self._database.catalog.collections.get(msgspec.convert(message.header, Keyspace))
         return Message(collection.id if collection and bound(self._wiring, collection.keyspace) else None)
-
-    async def _look_up(self, message: Message) -> Message:
-        document, specs = _sub_document(message)
-        try:
-            lookups = [msgspec.convert(msgspec.structs.asdict(spec), subdoc.Lookup) for spec in specs]
-            found = subdoc.look_up(document, lookups)
-        except (DocumentError, msgspec.ValidationError) as error:
-            return Message({"error": str(error)})
-        return Message({"found": [None if isinstance(text, PathError) else text.decode() for text in found]})
-
-    async def _mutate(self, message: Message) -> Message:
-        document, specs = _sub_document(message)
-        try:
-            operations = msgspec.convert([spec.operation for spec in specs], list[subdoc.ChangeOperation])
-            changes = [
-                subdoc.Change(operation, spec.path, spec.value.encode(), spec.xattr, spec.create)
-                for operation, spec in zip(operations, specs, strict=True)
-            ]
-            changed = subdoc.mutate(document.key, document, changes).document
-        except PathExists:
-            return Message({"refused": "field_already_exists"})
-        except PathNotFound:
-            return Message({"refused": "field_not_found"})
-        except (DocumentError, msgspec.ValidationError) as error:
-            return Message({"error": str(error)})
-        return Message({}, Page.of([changed]).columns())
 
     async def _curl(self, message: Message) -> Message:
         if self.abandoned:
@@ -179,6 +155,33 @@ class Session:
         return await self._caller.call(
             self._events.event_id(place.invocation), ordinal, place.seconds, question, body
         )
+
+
+def _look_up(message: Message) -> Message:
+    document, specs = _sub_document(message)
+    try:
+        lookups = [msgspec.convert(msgspec.structs.asdict(spec), subdoc.Lookup) for spec in specs]
+        found = subdoc.look_up(document, lookups)
+    except (DocumentError, msgspec.ValidationError) as error:
+        return Message({"error": str(error)})
+    return Message({"found": [None if isinstance(text, PathError) else text.decode() for text in found]})
+
+def _mutate(message: Message) -> Message:
+    document, specs = _sub_document(message)
+    try:
+        operations = msgspec.convert([spec.operation for spec in specs], list[subdoc.ChangeOperation])
+        changes = [
+            subdoc.Change(operation, spec.path, spec.value.encode(), spec.xattr, spec.create)
+            for operation, spec in zip(operations, specs, strict=True)
+        ]
+        changed = subdoc.mutate(document.key, document, changes).document
+    except PathExists:
+        return Message({"refused": "field_already_exists"})
+    except PathNotFound:
+        return Message({"refused": "field_not_found"})
+    except (DocumentError, msgspec.ValidationError) as error:
+        return Message({"error": str(error)})
+    return Message({}, Page.of([changed]).columns())
 
 
 def _sub_document(message: Message) -> tuple[Document, list[_Spec]]:

@@ -7,7 +7,7 @@ winning it back from a busy thread for every row would cost far more than the ro
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import lru_cache
-from itertools import accumulate, chain, pairwise
+from itertools import accumulate, chain, compress, pairwise
 from typing import Any
 
 import apsw
@@ -37,6 +37,12 @@ _SYSTEM_XATTRS = """iif(coalesce(length(xattrs), 0) = 0, NULL, (
     FROM json_each(CAST(xattrs AS TEXT)) x WHERE x.key GLOB '_*'))"""
 _ENTRY_COLUMNS = """json_group_array(length(key)), CAST(group_concat(key, '') AS BLOB),
     json_group_array(length(value)), CAST(group_concat(value, '') AS BLOB)"""
+
+# Without the plus, SQLite plans a statement anew for every value of the limit.
+_LIMIT = "LIMIT +:limit"
+_SHAREABLE = range(3, 9)  # the columns from revision to xattrs
+_FIRST_PAGE_ROWS = 256
+_WIDEST_SCAN = 16 * PAGE_ROWS  # seqs, most of which may belong to versions that were replaced
 
 # Statements take rows in these numbers only, so that few of them need preparing.
 _ROWS_PER_STATEMENT = (1024, 256, 64, 16, 8, 4, 2, 1)
@@ -73,10 +79,11 @@ class SqliteTransaction(Transaction):
         return [rows[0][0]]
 
     def changes(self, collection: int, partition: int, after: int, limit: int, skip_origin: int = 0) -> Page:
-        rows = f"SELECT * FROM documents_{collection:d} WHERE seq > :after AND origin != :skip ORDER BY seq"
-        return Page(
-            *self._join(_PAGE[True], rows, "body", {"after": after, "skip": skip_origin or -1}, limit)
-        )
+        # Rows are joined twice as fast from a range of seqs as from under a LIMIT, so find the range first.
+        rows = f"FROM documents_{collection:d} WHERE seq > :after AND origin != :skip"
+        bounds = {"after": after, "skip": skip_origin or -1}
+        _, last = self._fit(f"{rows} ORDER BY seq", "body", bounds, limit, "seq")
+        return Page(*self._run(f"SELECT {_PAGE[True]} {rows} AND seq <= :last", bounds | {"last": last})[0])
 
     def fetch(self, collection: int, keys: Sequence[str], *, bodies: bool = True) -> Iterator[Page]:
         return self._look_up(collection, "d.key = k.value", keys, {}, bodies)
@@ -89,34 +96,32 @@ class SqliteTransaction(Transaction):
     def _look_up(
         self, collection: int, match: str, items: Sequence[object], parameters: dict[str, Any], bodies: bool
     ) -> Iterator[Page]:
-        rows = f"SELECT d.* FROM json_each(:items) k CROSS JOIN documents_{collection:d} d ON {match}"
-        done = 0
+        rows = f"json_each(:items) k CROSS JOIN documents_{collection:d} d ON {match}"
+        sql = f"SELECT {_PAGE[bodies]} FROM (SELECT d.* FROM {rows})"
+        done, count = 0, _FIRST_PAGE_ROWS if bodies else PAGE_ROWS
         while done < len(items):
-
-            def wanted(count: int, done: int = done) -> dict[str, Any]:
-                return parameters | {"items": msgspec.json.encode(items[done : done + count]).decode()}
-
-            count = min(len(items) - done, PAGE_ROWS)
-            count = self._fit(rows, "body", wanted, count) if bodies else count
-            if page := Page(*self._run(f"SELECT {_PAGE[bodies]} FROM ({rows})", wanted(count))[0]):
+            chunk = items[done : done + count]
+            page = self._page(sql, parameters | {"items": msgspec.json.encode(chunk).decode()}, len(chunk))
+            if page:
                 yield page
-            done += count
+            done += 0 if page is None else len(chunk)
+            count = min(_next_count(len(chunk), page), PAGE_ROWS)
 
     def scan(self, collection: int, now: float, *, metadata: bool = True) -> Iterator[Page]:
-        rows = f"SELECT * FROM documents_{collection:d} WHERE seq > :after AND {_LIVE} ORDER BY seq"
-        columns = f"max(seq), {_PAGE[True] if metadata else _BARE_PAGE}"
-        after, limit = 0, 64
-        while True:
-            after, *page = self._join(columns, rows, "body", {"after": after, "now": now}, limit)
-            if after is None:
-                return
-            yield Page(*page)
-            limit = min(page[0] * 4, PAGE_ROWS)
+        table, columns = f"documents_{collection:d}", _PAGE[True] if metadata else _BARE_PAGE
+        sql = f"SELECT {columns} FROM {table} WHERE seq >= :start AND seq < :stop AND {_LIVE}"
+        start, span = 0, 64
+        while start := self._run(f"SELECT min(seq) FROM {table} WHERE seq >= ?", (start,))[0][0]:
+            page = self._page(sql, {"start": start, "stop": start + span, "now": now}, span)
+            if page:
+                yield page
+            start += 0 if page is None else span
+            span = min(_next_count(span, page), _WIDEST_SCAN)
 
     def key_range(
         self, collection: int, now: float, start: str, stop: str | None, limit: int, *, bodies: bool = True
     ) -> Page:
-        rows = f"SELECT * FROM documents_{collection:d} WHERE {_between(stop)} AND {_LIVE} ORDER BY key"
+        rows = f"FROM documents_{collection:d} WHERE {_between(stop)} AND {_LIVE} ORDER BY key"
         bounds = {"start": start, "stop": stop, "now": now}
         return Page(*self._join(_PAGE[bodies], rows, "body" if bodies else "key", bounds, limit))
 
@@ -141,7 +146,7 @@ class SqliteTransaction(Transaction):
     def entry_page(
         self, space: str, start: bytes, stop: bytes | None, limit: int, *, reverse: bool = False
     ) -> list[Entry]:
-        rows = f"SELECT * FROM {_table(space)} WHERE {_between(stop)} ORDER BY key {'DESC' * reverse}"
+        rows = f"FROM {_table(space)} WHERE {_between(stop)} ORDER BY key {'DESC' * reverse}"
         row = self._join(_ENTRY_COLUMNS, rows, "value", {"start": start, "stop": stop}, limit)
         return list(_split_entries(*row)) if row else []
 
@@ -163,13 +168,22 @@ class SqliteTransaction(Transaction):
 
     def put_documents(self, collection: int, writes: Writes) -> Sequence[int]:
         [head] = self.heads(collection)
+        if not writes:
+            return ()
         seqs = range(head + 1, head + 1 + len(writes))
         columns: list[Sequence[object]] = [seqs, *vars(writes).values()]
-        values: list[object] = [None] * (len(columns) * len(writes))
-        for position, column in enumerate(columns):
-            values[position :: len(columns)] = column
-        for count, chunk in _chunks(values, len(columns)):
-            self._run(_upsert_documents(collection, count), chunk)
+        # Most columns have one value all through a batch, which is then bound once and not for each row.
+        is_shared = tuple(
+            number in _SHAREABLE and column.count(column[0]) == len(column)
+            for number, column in enumerate(columns)
+        )
+        shared = [column[0] for column in compress(columns, is_shared)]
+        varying = [column for column, same in zip(columns, is_shared, strict=True) if not same]
+        values: list[object] = [None] * (len(varying) * len(writes))
+        for position, column in enumerate(varying):
+            values[position :: len(varying)] = column
+        for count, chunk in _chunks(values, len(varying)):
+            self._run(_upsert_documents(collection, count, is_shared), [*shared, *chunk])
         self._run("UPDATE heads SET seq = ? WHERE collection = ?", (head + len(writes), collection))
         self.touched.add(collection)
         return seqs
@@ -219,22 +233,41 @@ class SqliteTransaction(Transaction):
                 return []
             raise CollectionGone("The collection was dropped or flushed") from None
 
-    def _fit(self, rows: str, column: str, parameters: Callable[[int], Any], count: int) -> int:
-        """Lower a count until that many rows fit in a page. Lengths are read without the values."""
-        while count > 1:
-            found = self._run(f"SELECT count(*), total(length({column})) FROM ({rows})", parameters(count))
-            if not found or found[0][1] <= PAGE_BYTES:
-                break
-            count = max(1, int(0.9 * found[0][0] * PAGE_BYTES / found[0][1]))
-        return count
+    def _page(self, sql: str, parameters: dict[str, Any], count: int) -> Page | None:
+        """The page that a statement joins from up to `count` rows, or None if several rows overfill it."""
+        usual = self.connection.limit(apsw.SQLITE_LIMIT_LENGTH, PAGE_BYTES if count > 1 else -1)
+        try:
+            return Page(*self._run(sql, parameters)[0])
+        except apsw.TooBigError:
+            if count == 1:
+                raise
+            return None
+        finally:
+            self.connection.limit(apsw.SQLITE_LIMIT_LENGTH, usual)
+
+    def _fit(self, rows: str, large: str, parameters: dict[str, Any], limit: int, order: str) -> tuple[int, Any]:
+        """How many of the rows fit in a page, and the highest `order` among those. No value is read."""
+        sizes = f"SELECT {order}, length({large}) AS size {rows} {_LIMIT}"
+        sql, limit = f"SELECT count(*), total(size), max({order}) FROM ({sizes})", min(limit, PAGE_ROWS)
+        while True:
+            [(count, size, last)] = self._run(sql, parameters | {"limit": limit}) or [(0, 0, None)]
+            if size <= PAGE_BYTES or count == 1:
+                return count, last
+            limit = max(1, int(0.9 * count * PAGE_BYTES / size))
 
     def _join(self, columns: str, rows: str, large: str, parameters: dict[str, Any], limit: int) -> Any:
-        """The aggregate `columns` over the first of the `rows`."""
-        # Without the plus, SQLite plans the statement anew for every value of the limit.
-        rows += " LIMIT +:limit"
-        limit = self._fit(rows, large, lambda count: parameters | {"limit": count}, min(limit, PAGE_ROWS))
-        found = self._run(f"SELECT {columns} FROM ({rows})", parameters | {"limit": limit})
+        """The aggregate `columns` over as many of the first rows as fit in a page."""
+        limit = self._fit(rows, large, parameters, limit, "key")[0] if limit > 1 else limit
+        found = self._run(f"SELECT {columns} FROM (SELECT * {rows} {_LIMIT})", parameters | {"limit": limit})
         return found[0] if found else None
+
+
+def _next_count(count: int, page: Page | None) -> int:
+    """How many rows to try for next, given what this many came to."""
+    if page is None:
+        return max(count // 4, 1)
+    room = min(PAGE_ROWS / (len(page) + 1), PAGE_BYTES / (2 * len(page.body_column) + 1), 4)
+    return max(int(count * room), 1)
 
 
 def _table(space: str) -> str:
@@ -252,10 +285,14 @@ def _marks(count: int, row: str) -> str:
 
 
 @lru_cache(256)
-def _upsert_documents(collection: int, count: int) -> str:
+def _upsert_documents(collection: int, count: int, is_shared: tuple[bool, ...]) -> str:
+    row = _marks(is_shared.count(False), "?")
+    names = (f"column{number}" for number in range(1, len(is_shared) + 1))
     # A row that was first written without a revision or xattrs stores 0 and NULL; they read as 1 and empty.
     return f"""
-        INSERT INTO documents_{collection:d} VALUES {_marks(count, "(?,?,?,?,?,?,?,?,?,?)")}
+        INSERT INTO documents_{collection:d}
+        SELECT {", ".join("?" if shared else next(names) for shared in is_shared)}
+        FROM (VALUES {_marks(count, f"({row})")}) WHERE true
         ON CONFLICT (key) DO UPDATE SET
             seq = excluded.seq, cas = excluded.cas, expiry = excluded.expiry, flags = excluded.flags,
             kind = excluded.kind, origin = excluded.origin, body = excluded.body,
