@@ -1,5 +1,6 @@
 """Committing a batch's effects: its reads are checked, then everything is written in one transaction."""
 
+import weakref
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -46,8 +47,15 @@ class Commit:
         self._records = Records(to.function.uid)
         self._letters, self._retries = self._sort_out(failed)
         self._log = effects.log + b"".join(map(_log_line, failed))
+
+    @property
+    def output(self) -> Output:
+        effects = self._effects
         written = [*effects.writes, *[TIMERS] * bool(effects.timers)]
-        self.output = Output(self._apply, self._claims(), written, effects.seconds, effects.handled)
+        output = Output(self._apply, self._claims(), written, effects.seconds, effects.handled)
+        # A cycle would keep each batch's documents in memory until the collector came by.
+        self._output: Output = weakref.proxy(output)
+        return output
 
     def _sort_out(self, failed: list[Letter]) -> tuple[list[Letter], list[Item]]:
         settings = self._to.function.definition.settings
@@ -152,7 +160,7 @@ class Commit:
                 writes.origins = [
                     0 if k in undelivered else o for k, o in zip(writes.keys, writes.origins, strict=True)
                 ]
-                self.output.ends_round = True
+                self._output.ends_round = True
 
 
 def _seqs(reader: Reader, collection: int, keys: list[str]) -> dict[str, int]:

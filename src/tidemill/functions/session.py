@@ -1,7 +1,6 @@
 """The server's side of one batch: answering what its invocations ask while they run."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
 from typing import Protocol
 
 import msgspec
@@ -165,6 +164,7 @@ def _look_up(message: Message) -> Message:
     except (DocumentError, msgspec.ValidationError) as error:
         return Message({"error": str(error)})
     return Message({"found": [None if isinstance(text, PathError) else text.decode() for text in found]})
+
 
 def _mutate(message: Message) -> Message:
     document, specs = _sub_document(message)

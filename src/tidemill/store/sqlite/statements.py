@@ -5,7 +5,7 @@ a table too. Every statement handles a whole batch in one step: SQLite gives up 
 winning it back from a busy thread for every row would cost far more than the row.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from itertools import accumulate, chain, compress, pairwise
 from typing import Any
@@ -245,7 +245,9 @@ class SqliteTransaction(Transaction):
         finally:
             self.connection.limit(apsw.SQLITE_LIMIT_LENGTH, usual)
 
-    def _fit(self, rows: str, large: str, parameters: dict[str, Any], limit: int, order: str) -> tuple[int, Any]:
+    def _fit(
+        self, rows: str, large: str, parameters: dict[str, Any], limit: int, order: str
+    ) -> tuple[int, Any]:
         """How many of the rows fit in a page, and the highest `order` among those. No value is read."""
         sizes = f"SELECT {order}, length({large}) AS size {rows} {_LIMIT}"
         sql, limit = f"SELECT count(*), total(size), max({order}) FROM ({sizes})", min(limit, PAGE_ROWS)
