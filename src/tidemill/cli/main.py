@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from tidemill.cli import documents, functions, importing, query, serve, views
+from tidemill.cli import cluster, documents, functions, importing, query, serve, views
 from tidemill.cli.connection import Target
 from tidemill.client import ClientError
 from tidemill.documents.errors import DocumentError
@@ -19,6 +19,8 @@ app.command()(documents.export)
 app.command()(documents.get)
 app.command()(documents.put)
 app.command()(documents.delete)
+app.command()(cluster.nodes)
+app.command()(cluster.migrate)
 app.add_typer(functions.app, name="function")
 app.add_typer(views.app, name="view")
 

@@ -18,7 +18,7 @@ from tidemill.ingest.indices.directory import Directory, Index
 from tidemill.ingest.indices.names import broken_rule
 from tidemill.ingest.refusals import already_exists, no_index
 from tidemill.ingest.wildcards import matching
-from tidemill.store import CollectionGone, Registry, Store, StoreError, Transaction
+from tidemill.store import CollectionGone, Registry, Store, StoreError, StoreUnavailable, Transaction
 
 log = logging.getLogger(__name__)
 
@@ -225,9 +225,14 @@ class Policies:
                     return log.error("A live enrich policy's query no longer fits its source: %s", error)
                 follower = filler.follower()
                 follower.start()
+                followed = None
                 while True:
-                    self._change_count += 1
-                    self.changes[table.space] = self._change_count
+                    # In a cluster the event is also set at every poll, which must not empty the caches.
+                    with suppress(StoreUnavailable):
+                        before, followed = followed, await self._store.read(Checkpoints(table.space).load)
+                        if followed != before:
+                            self._change_count += 1
+                            self.changes[table.space] = self._change_count
                     await changed.wait()
                     changed.clear()
         finally:
