@@ -1,5 +1,6 @@
 """The command's entry point: its global options, and the list of its commands."""
 
+import io
 import sys
 from importlib.metadata import version
 from typing import Annotated
@@ -52,6 +53,8 @@ def options(
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="tidemill")
     except (ClientError, DocumentError, OSError, UnicodeError) as error:
