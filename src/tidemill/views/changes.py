@@ -9,6 +9,8 @@ from tidemill.feed import Lane, checkpoints
 from tidemill.store import Page, Reader, Store
 from tidemill.store.interface import PAGE_ROWS
 
+# Asking for about as many rows as fill this spares the store from cutting a page down to size.
+PAGE_BYTES = 1 << 20
 SPOOL_BYTES = 8 << 20
 
 
@@ -25,6 +27,7 @@ class Backlog:
         self.pages_read = self._documents_read = 0
         self._store, self._collection, self._goal = store, collection, goal
         self._total = self._remaining()
+        self._page_rows = PAGE_ROWS
 
     def fraction(self, documents: int) -> float:
         """About how much of the backlog so many of the documents read make up."""
@@ -59,8 +62,9 @@ class Backlog:
                 yield partition, Page(*msgspec.msgpack.decode(spool.read(size)))
 
     def _next(self, reader: Reader, lane: Lane) -> Page:
-        if page := reader.changes(*lane, self.cursors[lane], PAGE_ROWS):
+        if page := reader.changes(*lane, self.cursors[lane], self._page_rows):
             self.cursors[lane] = int(page.seq_column.rpartition(b",")[2])
             self.pages_read += 1
             self._documents_read += len(page)
+            self._page_rows = min(len(page) * PAGE_BYTES // (len(page.body_column) + 1) + 1, PAGE_ROWS)
         return page
