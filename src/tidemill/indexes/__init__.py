@@ -9,6 +9,6 @@ larger ones and leaves out the dead entries, and a read adds the changes that ar
 from tidemill.indexes.index import Index
 from tidemill.indexes.indexes import Indexes, IndexExists, IndexNotFound
 from tidemill.indexes.runs import Range
-from tidemill.indexes.view import EntryKeys, View
+from tidemill.indexes.view import EntryKeys, View, pages_between
 
-__all__ = ["EntryKeys", "Index", "IndexExists", "IndexNotFound", "Indexes", "Range", "View"]
+__all__ = ["EntryKeys", "Index", "IndexExists", "IndexNotFound", "Indexes", "Range", "View", "pages_between"]

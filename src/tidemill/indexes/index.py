@@ -9,13 +9,12 @@ from tidemill.feed import ChangeFeed, Changes, Checkpoints, Conflict, Follower, 
 from tidemill.indexes.manifest import BLOCK_BYTES, Manifest, run_key
 from tidemill.indexes.merger import Merger
 from tidemill.indexes.runs import read_values
-from tidemill.indexes.view import EntryKeys, View, entries_of
+from tidemill.indexes.view import EntryKeys, View, entries_of, pages_between
 from tidemill.store import Claims, Reader, Store, Transaction
 from tidemill.values.json import Json
 
 # A read works out the entries of unfollowed changes in memory. Beyond this many it should scan instead.
 LONGEST_TAIL = 100_000
-TAIL_PAGE_ROWS = 5000
 LARGEST_FRESH_WEIGHT = 1024
 
 
@@ -85,11 +84,9 @@ class Index:
         if sum(heads) - sum(manifest.followed) > LONGEST_TAIL:
             return None
         recent = manifest.fresh
-        for partition, (seq, head) in enumerate(zip(manifest.followed, heads, strict=True)):
-            while seq < head and (page := reader.changes(self._collection, partition, seq, TAIL_PAGE_ROWS)):
-                recent += entries_of(page, partition, self._entry_keys)
-                seq = page.seqs[-1]
         if heads != manifest.followed:
+            for partition, page in pages_between(reader, self._collection, manifest.followed, heads):
+                recent += entries_of(page, partition, self._entry_keys)
             recent.sort()
         fences = self._fences_of([run.number for run in manifest.runs], reader)
         on_dead_entries = self._merger.note_dead_entries

@@ -19,6 +19,16 @@ FIRST_PAGE_ROWS = 4
 LARGEST_PAGE_ROWS = 4096
 
 
+def pages_between(
+    reader: Reader, collection: int, seqs: list[int], heads: list[int]
+) -> Iterator[tuple[int, Page]]:
+    """The changes after a seq in each partition, up to the reader's heads, with their partitions."""
+    for partition, (seq, head) in enumerate(zip(seqs, heads, strict=True)):
+        while seq < head and (page := reader.changes(collection, partition, seq, LARGEST_PAGE_ROWS)):
+            yield partition, page
+            seq = page.seqs[-1]
+
+
 def entries_of(page: Page, partition: int, entry_keys: EntryKeys) -> list[bytes]:
     """The sorted entries for a page of one partition's feed."""
     if not page.all_json:
