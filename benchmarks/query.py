@@ -1,7 +1,8 @@
 """SQL++ beside PostgreSQL's jsonb: the same documents, indexes and questions, and the answers must agree.
 
 Each client keeps one loopback connection and sends parameters, not new text. A time is the median of its
-calls, from sending the request to having the parsed rows.
+calls, from sending the request to having the parsed rows. The first call is shown too, because Tidemill
+keeps in memory the fields of a scan that is repeated; PostgreSQL has its tables in memory throughout.
 """
 
 import argparse
@@ -81,13 +82,13 @@ def workloads(count):
             "SELECT RAW [id, cents] FROM orders WHERE status = $1 AND cents < 500",
             "SELECT key, (body->'cents')::int FROM orders "
             "WHERE body->>'status' = %s AND (body->'cents')::int < 500",
-            [[status] for status in STATUSES],
+            [[status] for status in STATUSES * 2],
         ),
         Workload(
             "GROUP BY",
             "SELECT RAW [placed, COUNT(*), SUM(cents)] FROM orders GROUP BY placed",
             "SELECT body->>'placed', count(*), sum((body->'cents')::int) FROM orders GROUP BY 1",
-            [[]] * 3,
+            [[]] * 7,
         ),
         Workload(
             "Join every order, and group",
@@ -95,7 +96,7 @@ def workloads(count):
             "GROUP BY c.region",
             "SELECT (c.body->'region')::int, sum((o.body->'cents')::int) FROM orders o "
             "JOIN customers c ON c.body->>'id' = o.body->>'customer' GROUP BY 1",
-            [[]] * 3,
+            [[]] * 7,
         ),
         Workload(
             "Which IP range holds an address",
@@ -123,10 +124,10 @@ def ask_postgresql(connection, statement, arguments=()):
 
 
 def measure(ask, statement, calls):
-    """The median time, and each call's rows in a set order."""
+    """The first and median times, and each call's rows in a set order."""
     answers = []
     seconds = [harness.timed(lambda call=call: answers.append(ask(statement, call))) for call in calls]
-    return statistics.median(seconds), [sorted(map(tuple, rows)) for rows in answers]
+    return (seconds[0], statistics.median(seconds)), [sorted(map(tuple, rows)) for rows in answers]
 
 
 def main():
@@ -172,9 +173,13 @@ def main():
             else:
                 assert our_rows == their_rows, workload.name
                 assert any(our_rows), workload.name
-            times = (f"{seconds * 1000:,.2f}" for seconds in (our_seconds, their_seconds))
-            rows.append([workload.name, *times, f"{our_seconds / their_seconds:.1f}"])
-    harness.show(f"{count:,} orders", ["Workload", "Tidemill, ms", "PostgreSQL, ms", "Ratio"], rows)
+            cells = [
+                [f"{mine * 1000:,.2f}", f"{peer * 1000:,.2f}", f"{mine / peer:.1f}"]
+                for mine, peer in zip(our_seconds, their_seconds, strict=True)
+            ]
+            rows.append([workload.name, *cells[1], *cells[0]])
+    columns = ["Tidemill, ms", "PostgreSQL, ms", "Ratio"]
+    harness.show(f"{count:,} orders", ["Median of", *columns, *(f"First: {c}" for c in columns)], rows)
     print(IP_RANGES.credit)
 
 
