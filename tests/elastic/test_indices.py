@@ -50,7 +50,7 @@ def test_a_refused_document_maps_nothing(es, name, refusal):
     es.indices.create(index=name, settings={"mapping.total_fields.limit": 3})
     lines = [{"index": {}}, {"n": 1}, {"index": {}}, {"new": {"a": 1}, "n": "x"}, {"index": {}}, {"m": 1}]
     es.bulk(index=name, operations=lines)
-    assert list(properties(es, name)) == ["n", "m"]
+    assert list(properties(es, name)) == ["m", "n"]
     assert refusal(es.index, index=name, document={"a": 1, "b": 2}) == UNFIT
 
 

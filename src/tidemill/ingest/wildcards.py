@@ -10,6 +10,8 @@ from tidemill.values.missing import MISSING
 
 REMEMBERED_PATHS = 4096
 
+_NOTHING: tuple[Json, ...] = (MISSING, {}, [])
+
 
 def matches(name: str, patterns: Iterable[str]) -> bool:
     return any(
@@ -52,7 +54,7 @@ class SourceFilter:
         if isinstance(value, dict):
             value = self.apply(value, path + ".")
         elif isinstance(value, list):
-            value = [cut for item in value if (cut := self._cut(item, path, included)) is not MISSING]
+            value = [cut for item in value if (cut := self._cut(item, path, included)) not in _NOTHING]
         elif not included:
             return MISSING
         return value if included or value else MISSING

@@ -47,13 +47,15 @@ def parse_bulk(body: bytes, defaults: Write) -> tuple[list[Write], dict[int, Sou
             previous = line
         if write.action != "delete":
             if (document := next(lines, None)) is None:
-                raise IllegalArgumentError(f"the last action, number [{len(writes) + 1}], has no document")
+                raise invalid_request(f"the last action, number [{len(writes) + 1}], has no document")
             write.body = document
             if write.action == "update":
                 option = UpdateRequest.parse(document).source_option
                 if echo := source_filter(option if target.source is None else target.source):
                     echoes[len(writes)] = echo
         writes.append(write)
+    if not writes:
+        raise invalid_request("no requests added")
     return writes, echoes
 
 

@@ -190,20 +190,14 @@ class _Run:
             | {"_routing": None, "_source": loads(write.body)}
             for hit, write in pairs
         ]
+        results = await self._ingest.pool.run(RunScript(script, contexts))
         writes = []
-        for (hit, write), context in zip(
-            pairs, await self._ingest.pool.run(RunScript(script, contexts)), strict=True
-        ):
-            try:
-                if isinstance(context, IngestError):
-                    raise context
-                if context["op"] == "noop":
-                    self.counts["noops"] += 1
-                else:
-                    self._follow_script(hit, write, context)
-                    writes.append(write)
-            except IngestError as error:
-                self._note(write, error)
+        for (hit, write), context in zip(pairs, results, strict=True):
+            if context["op"] == "noop":
+                self.counts["noops"] += 1
+            else:
+                self._follow_script(hit, write, context)
+                writes.append(write)
         return writes
 
     def _follow_script(self, hit: Hit, write: Write, context: dict[str, Json]) -> None:

@@ -49,7 +49,7 @@ class DocumentRoutes:
             *routes("PUT POST", f"{INDEX}/_create{ID}", self.create, f"{_WRITE} {_PIPED}"),
             *routes("POST", f"{INDEX}/_update{ID}", self.update, updating),
             *routes("DELETE", f"{INDEX}/_doc{ID}", self.delete, _WRITE),
-            *routes("GET HEAD", f"{INDEX}/_doc{ID}", self.get, _READ),
+            *routes("GET HEAD", f"{INDEX}/_doc{ID}", self.get, f"{_READ} version"),
             *routes("GET HEAD", f"{INDEX}/_source{ID}", self.get_source, _READ),
             *routes("GET POST", ["/_mget", f"{INDEX}/_mget"], self.get_many, _READ),
             *routes("PUT POST", ["/_bulk", f"{INDEX}/_bulk"], self.bulk, f"refresh routing {_PIPED}"),
@@ -128,6 +128,8 @@ class DocumentRoutes:
     async def get(self, call: Call) -> Reply:
         index, key = self._ingest.directory.get(call.path["index"], call.principal), call.path["id"]
         document = (await self._ingest.database.get_many(index.collection, [key])).get(key)
+        if document and call.number("version") not in (None, version_of(document)):
+            raise refusals.conflict(key, f"current version [{version_of(document)}] is not the one provided")
         return Reply(200 if document else 404, _found(index.name, key, document, call.source_filter()))
 
     async def get_source(self, call: Call) -> Json:

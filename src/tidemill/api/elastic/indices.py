@@ -76,7 +76,11 @@ class IndexRoutes:
 
     async def describe(self, call: Call) -> Json:
         return {
-            index.name: {"aliases": {}, "mappings": index.shape.mapping, "settings": _shown(index, call)}
+            index.name: {
+                "aliases": {},
+                "mappings": mappings.shown(index.shape.mapping),
+                "settings": _shown(index, call),
+            }
             for index in chosen_indices(self._directory, call)
         }
 
@@ -96,7 +100,8 @@ class IndexRoutes:
 
     async def get_mapping(self, call: Call) -> Json:
         return {
-            index.name: {"mappings": index.shape.mapping} for index in chosen_indices(self._directory, call)
+            index.name: {"mappings": mappings.shown(index.shape.mapping)}
+            for index in chosen_indices(self._directory, call)
         }
 
     async def put_mapping(self, call: Call) -> Json:

@@ -66,7 +66,7 @@ class Call:
 
     async def body(self) -> bytes:
         body = await self.request.read()
-        if not body.strip():
+        if not body:
             raise ParseError("request body is required")
         return body
 

@@ -20,7 +20,7 @@ STRING: Definition = {"type": "text", "fields": {"keyword": {"type": "keyword", 
 _DETECTED: dict[str, Definition] = {
     "string": STRING,
     "double": {"type": "float"},
-    "object": {"properties": {}},
+    "object": {"type": "object"},
 }
 _KINDS = {bool: "boolean", int: "long", float: "double", dict: "object", str: "string"}
 _DATE_FORMATS = ["strict_date_optional_time", "yyyy/MM/dd HH:mm:ss||yyyy/MM/dd"]
@@ -95,7 +95,7 @@ def detect(mapping: mappings.Mapping, value: Json) -> tuple[str, Definition]:
             for format in texts(mapping.get("dynamic_date_formats", _DATE_FORMATS), "dynamic_date_formats"):
                 if date_parser(format, this_year=False)(value):
                     return "date", {"type": "date"} | (
-                        {} if format == _DATE_FORMATS[0] else {"format": format}
+                        {} if format == _DATE_FORMATS[0] else {"format": f"{format}||epoch_millis"}
                     )
     return kind, _DETECTED.get(kind, {"type": kind})
 

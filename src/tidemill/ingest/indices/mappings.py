@@ -137,6 +137,16 @@ def fields(definition: Definition, prefix: str = "") -> Iterator[tuple[str, Defi
             yield from fields(child, f"{prefix}{name}.")
 
 
+def shown(definition: Definition) -> Definition:
+    """As Elasticsearch prints it: fields by name, and no `type` on an object that has some."""
+    result = dict(definition)
+    if children := definition.get("properties"):
+        result["properties"] = {name: shown(children[name]) for name in sorted(children)}
+        if result.get("type") == "object":
+            del result["type"]
+    return result
+
+
 def check_size(count: int, limit: int) -> None:
     if count > limit:
         raise IllegalArgumentError(f"Limit of total fields [{limit}] has been exceeded")

@@ -4,7 +4,7 @@ from typing import Literal, Self
 
 import msgspec
 
-from tidemill.ingest.errors import IllegalArgumentError, IngestError, ResourceNotFoundError
+from tidemill.ingest.errors import IllegalArgumentError, IngestError, ParseError, ResourceNotFoundError
 from tidemill.ingest.indices import mappings, settings
 from tidemill.ingest.refusals import invalid_request, members, texts, unsupported, whole_number
 from tidemill.ingest.wildcards import matches, matching
@@ -25,7 +25,9 @@ class Shape(msgspec.Struct, frozen=True):
 
     @classmethod
     def parse(cls, body: Json) -> Self:
-        if members(body, "index", ("settings", "mappings", "aliases")).get("aliases"):
+        if unknown := members(body, "index").keys() - {"settings", "mappings", "aliases"}:
+            raise ParseError(f"unknown or unsupported keys {sorted(unknown)} for an index")
+        if body.get("aliases"):
             raise unsupported("an alias")
         return cls(
             settings.flattened(body.get("settings", {})), mappings.normalized(body.get("mappings", {}))
@@ -105,7 +107,8 @@ class Templates:
         def change(templates: dict[str, Template], _: Transaction) -> None:
             names = matching(templates, expression)
             if not names and expression != "*":
-                raise ResourceNotFoundError(f"{kind} matching [{expression}] not found")
+                missing = "index_template_missing_exception" if kind == "index_template" else None
+                raise ResourceNotFoundError(f"{kind} matching [{expression}] not found", type=missing)
             for user, template in self._templates.items():
                 if kind == "component_template" and set(names) & set(template.body["composed_of"]):
                     raise IllegalArgumentError(f"[{expression}] is in use by the index template [{user}]")

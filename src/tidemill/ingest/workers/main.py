@@ -15,7 +15,7 @@ from tidemill.ingest.workers.link import Link
 from tidemill.ingest.workers.preparation import Preparation
 from tidemill.ingest.workers.protocol import CheckPipeline, Job, Outdated, Prepare, RunScript, Simulate
 from tidemill.ingest.workers.updates import compile_call, run_script
-from tidemill.values.json import Json, dumps
+from tidemill.values.json import dumps
 
 GC_THRESHOLD = 50_000
 
@@ -31,13 +31,10 @@ def perform(job: Job[Any], knowledge: Knowledge) -> object:
             return dumps(simulate(request, knowledge, name, verbose=verbose))
         case RunScript(call, contexts):
             compile_call(call, knowledge)
-            results: list[dict[str, Json] | IngestError] = []
+            results = []
             for context in contexts:
                 knowledge.link.beat()
-                try:
-                    results.append(run_script(call, context, knowledge))
-                except IngestError as error:
-                    results.append(error)
+                results.append(run_script(call, context, knowledge))
             return results
     raise NotImplementedError(job)
 

@@ -85,7 +85,7 @@ class Simulate(Job[bytes]):
 
 
 @dataclass
-class RunScript(Job[list[dict[str, Json] | IngestError]]):
+class RunScript(Job[list[dict[str, Json]]]):
     """Run an update script on each `ctx`. With none, this only checks that it compiles."""
 
     script: ScriptCall

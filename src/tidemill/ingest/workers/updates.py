@@ -4,6 +4,7 @@ import time
 from typing import TYPE_CHECKING
 
 from tidemill.ingest.errors import IllegalArgumentError, IngestError, ResourceNotFoundError
+from tidemill.ingest.refusals import invalid_request
 from tidemill.ingest.workers.knowledge import Knowledge
 from tidemill.ingest.workers.protocol import Stored
 from tidemill.ingest.writes.model import Write
@@ -37,9 +38,20 @@ def run_script(call: ScriptCall, context: dict[str, Json], knowledge: Knowledge)
     return result
 
 
+def _run_update(call: ScriptCall, context: dict[str, Json], knowledge: Knowledge) -> dict[str, Json]:
+    try:
+        return run_script(call, context, knowledge)
+    except IngestError as error:
+        failure = IllegalArgumentError(f"failed to execute script: {error.reason}")
+        failure.details["caused_by"] = {"type": error.type, "reason": error.reason, **error.details}
+        raise failure from None
+
+
 def resolve_update(write: Write, stored: Stored | None, knowledge: Knowledge) -> tuple[str, dict[str, Json]]:
     """The operation that an update comes to, and the new source."""
     request = UpdateRequest.parse(write.body)
+    if request.upsert is not None and write.condition and write.condition.if_seq_no is not None:
+        raise invalid_request("compare and write operations can not be used with upsert")
     context: dict[str, Json] = {"_index": write.index, "_id": write.id, "_routing": write.routing}
     if stored is None:
         if request.upsert is None:
@@ -48,14 +60,14 @@ def resolve_update(write: Write, stored: Stored | None, knowledge: Knowledge) ->
             )
         if not (request.script and request.scripted_upsert):
             return "create", request.upsert
-        result = run_script(request.script, context | {"op": "create", "_source": request.upsert}, knowledge)
+        result = _run_update(request.script, context | {"op": "create", "_source": request.upsert}, knowledge)
         return "create" if result["op"] == "create" else "noop", result["_source"]
     source = loads(stored.body)
     if not isinstance(source, dict):
         raise IllegalArgumentError(f"[{write.id}]: the stored document is not a JSON object")
     if request.script:
         context |= {"op": "index", "_source": source, "_version": stored.version}
-        result = run_script(request.script, context, knowledge)
+        result = _run_update(request.script, context, knowledge)
         return result["op"], result["_source"]
     before = dumps(source)
     merge_into(source, request.doc or {})

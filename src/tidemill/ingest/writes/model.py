@@ -46,8 +46,6 @@ class Write(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
         if self.id is None:
             if self.action in ("update", "delete"):
                 raise invalid_request("id is missing")
-        elif not self.id:
-            raise IllegalArgumentError("if _id is specified it must not be empty")
         elif len(self.id) > MAX_ELASTIC_KEY_BYTES // 4 and len(self.id.encode()) > MAX_ELASTIC_KEY_BYTES:
             raise invalid_request(
                 f"id [{self.id[:50]}...] must be no longer than {MAX_ELASTIC_KEY_BYTES} bytes"

@@ -180,7 +180,7 @@ class _Batch:
         current = {n: found.get(write.id or "") for n, write in requests.items()}
         for n, request in requests.items():
             try:
-                if request.condition is not None:
+                if request.condition is not None and current[n]:
                     versions.check_seq_no(request.condition, current[n])
             except VersionConflict as error:
                 self._fail([n], error)

@@ -32,6 +32,7 @@ TRUE, FALSE = Literal(True), Literal(False)
 
 _VALUE = t.Identifier("value")
 _BOUNDS = ("gt", "gte", "lt", "lte")
+_OCCURRENCES = ("must", "filter", "should", "must_not")
 _MINIMUM = re.compile(r"(-?)([0-9]{1,9})(%?)")
 _MAY_BE_SCALAR = re.compile(r"true|false|-?[0-9][-0-9.E]*")
 _WILDCARDS_IN_LIKE = {"*": "%", "?": "_", "%": r"\%", "_": r"\_"}
@@ -70,7 +71,9 @@ class Translation:
             self._depth -= 1
 
     def _bool(self, body: dict[str, Json]) -> Expr:
-        members(body, "bool", ("must", "filter", "should", "must_not", "minimum_should_match"))
+        members(body, "bool", (*_OCCURRENCES, "minimum_should_match", "adjust_pure_negative"))
+        if body.get("adjust_pure_negative", True) is not True:  # Java clients send the default
+            raise unsupported("[adjust_pure_negative: false]")
         must, should = self._each(body.get("must"), True), self._each(body.get("should"), True)
         required = must + self._each(body.get("filter"), False)
         least = _minimum(body.get("minimum_should_match", 0), len(should))
@@ -141,7 +144,12 @@ class Translation:
         if len(body) != 1:
             raise bad_query("[range] needs exactly one field")
         [(name, options)] = body.items()
-        options = members(_without_boost(members(options, name)), "range", (*_BOUNDS, "format", "time_zone"))
+        options = dict(_without_boost(members(options, name)))
+        for old, inclusive, bound in (("from", "include_lower", "gt"), ("to", "include_upper", "lt")):
+            bound += "e" if flag(options.pop(inclusive, True), inclusive) else ""
+            if old in options:
+                options[bound] = options.pop(old)
+        members(options, "range", (*_BOUNDS, "format", "time_zone"))
         bounds = {bound: value for bound, value in options.items() if value is not None}
         example = next((bounds[bound] for bound in _BOUNDS if bound in bounds), None)
         if isinstance(example, str) and (
@@ -223,6 +231,8 @@ class Translation:
         if name in ("_id", "_index", "_routing", "_seq_no", "_version"):
             raise unsupported(f"this query on [{name}]")
         field = Field.find(self._index, name, example)
+        if field.kind == "object":  # it has no terms of its own
+            return Field(name, None, {"type": "keyword"})
         field.require_comparable(use)
         return field
 
