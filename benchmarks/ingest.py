@@ -33,10 +33,10 @@ LOG_LINES = [
     {"convert": {"field": "bytes", "type": "integer"}},
     {"remove": {"field": ["message", "timestamp"]}},
 ]
-LOOK_UPS = [
-    {"enrich": {"policy_name": "places", "field": field, "target_field": f"{field}_place"}}
-    for field in ("origin", "destination")
-]
+
+
+def look_ups(*fields):
+    return [{"enrich": {"policy_name": "places", "field": f, "target_field": f"{f}_place"}} for f in fields]
 
 
 def event(chance, places):
@@ -50,13 +50,14 @@ def event(chance, places):
     }
 
 
-def log_line(chance, _):
+def log_line(chance, places):
     address = ".".join(str(chance.randrange(1, 255)) for _ in range(4))
     when = f"15/Mar/2024:{chance.randrange(24):02}:{chance.randrange(60):02}:{chance.randrange(60):02} +0000"
     request = f"GET /products/{chance.randrange(10**5)}?ref=home HTTP/1.1"
     agent = "Mozilla/5.0 (X11; Linux x86_64; rv:123.0) Gecko/20100101 Firefox/123.0"
     answer = f"{chance.choice([200, 200, 304, 404])} {chance.randrange(50_000)}"
-    return {"message": f'{address} - - [{when}] "{request}" {answer} "https://example.com/" "{agent}"'}
+    who = f"P{chance.randrange(places)} P{chance.randrange(places)}"
+    return {"message": f'{address} {who} [{when}] "{request}" {answer} "https://example.com/" "{agent}"'}
 
 
 def requests_of(make, options, seed):
@@ -90,11 +91,11 @@ def send_all(http, path, requests, clients):
 
 
 def measure(http, server, processors, rounds, options):
-    """The rate of each round, and the details of the last. The earlier ones warm up caches and compilers."""
+    """The rate and the details of the last of three rounds. The earlier ones warm up caches and compilers."""
     http.put(f"/_ingest/pipeline/{INDEX}", json={"processors": processors}).raise_for_status()
     shape = {"mappings": {} if options.mapped else {"enabled": False}, "settings": {"number_of_replicas": 0}}
     rates = []
-    for requests in rounds:
+    for requests in [*rounds, rounds[0]]:
         http.delete(f"/{INDEX}")
         http.put(f"/{INDEX}", json=shape).raise_for_status()
         before = cpu_seconds(server)
@@ -129,7 +130,7 @@ def load_places(http, count):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--size", type=int, default=300_000, help="documents in each round")
+    parser.add_argument("--size", type=int, default=200_000, help="documents in each round")
     parser.add_argument("--reference", type=int, default=1_000_000, help="reference rows to enrich from")
     parser.add_argument("--opensearch", metavar="URL", help="the peer, such as http://127.0.0.1:9200")
     parser.add_argument("--clients", type=int, default=3)
@@ -153,8 +154,12 @@ def main():
         httpx.Client(base_url=options.opensearch or "", timeout=600, limits=limits) as peer,
     ):
         events, logs = ([requests_of(make, options, seed) for seed in (1, 2)] for make in (event, log_line))
+        work = [
+            ("Field edits", EDITS, events, look_ups("origin", "destination")),
+            ("Grok log lines", LOG_LINES, logs, look_ups("ident", "auth")),
+        ]
         rates = {}
-        for name, processors, rounds in [("Field edits", EDITS, events), ("Grok log lines", LOG_LINES, logs)]:
+        for name, processors, rounds, _ in work:
             rates[name], details = measure(ours, server, processors, rounds, options)
             rows.append([name, "Tidemill", *details, ""])
             if options.opensearch:
@@ -162,12 +167,11 @@ def main():
                 rows[-1][-1] = f"{rates[name] / rate:.2f} times OpenSearch"
                 rows.append([name, "OpenSearch", *details, ""])
         executed = load_places(ours, options.reference)
-        rate, details = measure(ours, server, EDITS + LOOK_UPS, events, options)
-        rows.append(
-            ["Edits, 2 look-ups", "Tidemill", *details, f"{1 - rate / rates['Field edits']:.0%} slower"]
-        )
+        for name, processors, rounds, enriching in work:
+            rate, details = measure(ours, server, processors + enriching, rounds, options)
+            rows.append([f"{name}, 2 look-ups", "Tidemill", *details, f"{1 - rate / rates[name]:.0%} slower"])
     title = f"{options.size:,} documents, {options.keys} ids, {options.clients} connections"
-    columns = ["Pipeline", "Server", "Cold, a second", "Warm, a second", "Request", "CPU each", "Memory", ""]
+    columns = ["Pipeline", "Server", "Cold /s", "Warm /s", "Request", "CPU each", "Memory", ""]
     show(title, columns, rows)
     print(f"The policy over {options.reference:,} reference rows executed in {executed:.1f} s.")
 

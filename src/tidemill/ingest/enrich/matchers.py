@@ -93,6 +93,8 @@ class RangeMatcher(Matcher):
         return terms
 
     def find(self, view: TableView, value: Json, limit: int, relation: str) -> list[dict[str, Json]]:
+        if not view.summary.families:  # a live table whose source is gone does not know its type
+            return []
         runs = []
         for point in map(self._read_point, values_at(value, "")):
             cells = [_cell(level, point) for level in view.summary.families]

@@ -193,8 +193,9 @@ class Policies:
         for name, record in self.records.items():
             if record.policy.live:
                 sources = self._directory.expand(record.policy.indices, ignore_missing=True)
-                # What a query means depends on the mapping, which may have grown.
-                mappings = [repr(index.shape.mapping) for index in sources if record.policy.query]
+                # A query and a range depend on the mapping, which may have grown.
+                mapped = record.policy.query or record.policy.kind == "range"
+                mappings = [repr(index.shape.mapping) for index in sources if mapped]
                 key = (name, record.table.space if record.table else None, *_ids(sources), *mappings)
                 chores[key] = (name, record.table, sources)
         return chores

@@ -7,6 +7,7 @@ import pickle
 import socket
 import sys
 import time
+from bisect import insort
 from collections import deque
 from contextlib import suppress
 from pathlib import Path
@@ -19,7 +20,7 @@ log = logging.getLogger(__name__)
 
 CORES = min(len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1, 8)
 # A worker that has been on one job this long is not counted, so slow documents hold up no others.
-SLOW_JOB_SECONDS = 0.2
+SLOW_JOB_SECONDS = 0.3
 MAX_WORKERS = CORES + 8
 SPARE_WORKER_SECONDS = 60
 # Workers limit each document's time themselves. This is the last resort.
@@ -45,6 +46,7 @@ class _Worker:
     ) -> None:
         self._process, self._reader, self._writer = process, reader, writer
         self.since = time.monotonic()  # when it last got a job or an answer, or finished
+        self.born = self.since
         self.cache = CacheFigures()
 
     @classmethod
@@ -89,7 +91,7 @@ class _Worker:
 class Pool:
     def __init__(self, answers: Answers, geoip_folder: Path) -> None:
         self._answers, self._geoip_folder = answers, geoip_folder
-        self._idle: list[_Worker] = []  # the one used last, whose caches are warmest, is at the end
+        self._idle: list[_Worker] = []  # the eldest is last and taken first, so spare ones stay idle and end
         self._busy: set[_Worker] = set()
         self._starting = 0
         self._waiting: deque[asyncio.Future[_Worker]] = deque()
@@ -156,7 +158,7 @@ class Pool:
     def _release(self, worker: _Worker) -> None:
         self._busy.discard(worker)
         worker.since = time.monotonic()
-        self._idle.append(worker)
+        insort(self._idle, worker, key=lambda each: -each.born)
         self._adjust()
 
     def _adjust(self) -> None:
