@@ -106,6 +106,12 @@ def test_what_is_missing_or_wrong_is_named(es, samples, body, named):
     assert named in raised.value.body["error"]["reason"]
 
 
+def test_the_largest_query_runs(es, samples):
+    clauses = [{"terms": {"n": list(range(n, n + 8))}} for n in range(30, 1053)]
+    assert found(es, samples, {"bool": {"should": clauses}}) == "c"
+    assert found(es, samples, {"terms": {"at": [*range(20_000), "2024-03-16"]}}) == "b"
+
+
 def test_hits_that_elasticsearch_would_rank_come_with_a_warning(es, samples):
     with pytest.warns(ElasticsearchWarning, match="not ranked"):
         assert es.search(index=samples, query={"match": {"t": "fox"}})["hits"]["total"]["value"] == 2
@@ -173,7 +179,7 @@ def test_what_other_apis_wrote_is_searchable_without_a_mapping(es, client, bucke
     client.put(bucket, "b", {"city": "York", "n": 9})
     assert found(es, bucket, {"match": {"city": "york"}}, sort="n") == "ba"
     assert found(es, bucket, {"term": {"city.keyword": "York"}}) == "b"
-    assert found(es, bucket, {"range": {"n": {"gt": 9}}}) == "a"
+    assert found(es, bucket, {"range": {"n": {"gt": "9"}}}) == "a"
     assert found(es, bucket, {"range": {"at": {"lt": "now"}}}) == "a"
 
 

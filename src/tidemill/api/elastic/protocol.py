@@ -11,10 +11,11 @@ from tidemill.api.elastic.filter_path import filtered
 from tidemill.api.web import message_of, principal
 from tidemill.auth.access import Forbidden
 from tidemill.documents.errors import DocumentError
+from tidemill.documents.rules import check_body
 from tidemill.ingest import refusals
 from tidemill.ingest.errors import IllegalArgumentError, IngestError, ParseError
 from tidemill.ingest.wildcards import SourceFilter, source_filter
-from tidemill.store import CollectionGone
+from tidemill.store import JSON, CollectionGone
 from tidemill.values.json import Json, JsonError, dumps, loads
 
 INDEX, ID = "/{index:[^/]+}", "/{id:[^/]+}"
@@ -74,7 +75,8 @@ class Call:
         if not required and not (await self.request.read()).strip():
             return {}
         try:
-            return loads(await self.body())
+            check_body(body := await self.body(), JSON)  # what is stored must not nest without limit
+            return loads(body)
         except (JsonError, UnicodeError) as error:
             raise refusals.malformed(f"the request body is not valid JSON: {error}") from None
 

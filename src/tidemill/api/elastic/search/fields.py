@@ -13,6 +13,8 @@ from tidemill.ingest.refusals import unsupported
 from tidemill.query.syntax import tree as t
 from tidemill.values.json import Json
 
+MAX_NAME_LENGTH = 1000
+
 DOCUMENT = t.Identifier("document")
 
 # Close to Unicode's word boundaries, which the standard analyzer follows: "don't" and "3.14" are one word
@@ -52,6 +54,8 @@ class Field:
     @classmethod
     def find(cls, index: Index, name: str, example: Json = None) -> Self:
         """Other APIs write without mapping, so an unmapped field takes its type from the example."""
+        if len(name) > MAX_NAME_LENGTH:
+            raise IllegalArgumentError(f"a field's name may have {MAX_NAME_LENGTH} characters at most")
         mapping = index.shape.mapping
         found = mappings.along(mapping, name)
         if found and type_of(found[-1]) == "alias":
@@ -84,6 +88,10 @@ class Field:
         if self.path is None or "." in self.path:
             return t.Native(function, (DOCUMENT,))
         return t.Native(function, (t.ObjectOf(((t.Literal(self.path), t.Field(DOCUMENT, self.path)),)),))
+
+    def having(self, test: Callable[[Json], bool]) -> t.Expr:
+        """Whether any of the field's terms passes the test."""
+        return self.applying(lambda source: any(map(test, self.terms(source))))
 
     def values(self, source: Json) -> list[Json]:
         """Those that do not fit the type are left out. Text comes whole: `terms` splits it."""
@@ -131,6 +139,8 @@ def _plainly_analysed(index: Index, name: str, definition: Definition) -> Defini
 
 
 def _definition_for(mapping: mappings.Mapping, example: Json) -> Definition:
-    if example is None or isinstance(example, dict | list):
+    if example is None:
         return UNTYPED
+    if isinstance(example, dict | list):
+        raise ValueError("expected a single value")
     return _NUMBER if type(example) in (int, float) else detect(mapping, example)[1]

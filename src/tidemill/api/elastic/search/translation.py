@@ -1,13 +1,17 @@
 """From the query language to a condition in the SQL++ tree.
 
 A query on a field tests the values that Elasticsearch would have indexed, which a function works out from
-the document. Beside that test stands a looser one on the plain field, for which the planner can use an index.
+the document. Beside that test may stand a prefilter, for which the planner can use an index.
 """
 
+import operator
 import re
+from bisect import bisect_right
 from collections.abc import Callable
 from functools import partial
+from itertools import accumulate
 
+from tidemill.api.elastic.search import prefilters
 from tidemill.api.elastic.search.dates import date_bound
 from tidemill.api.elastic.search.fields import DOCUMENT, Field, words
 from tidemill.ingest.errors import IngestError
@@ -25,16 +29,17 @@ from tidemill.values.json import Json
 MAX_NESTING = 30
 MAX_CLAUSES = 1024
 MAX_TERMS = 65_536
-MAX_INDEX_RANGES = 32
+MAX_WILDCARD_LENGTH = 1000
+# Later clauses get no prefilter, which keeps the largest query within the engine's limit on expressions.
+PREFILTERED_CLAUSES = 48
 
 KEY = t.Field(t.Call("meta", (DOCUMENT,)), "id")
 TRUE, FALSE = Literal(True), Literal(False)
 
-_VALUE = t.Identifier("value")
-_BOUNDS = ("gt", "gte", "lt", "lte")
+# Each compares the limit with a term, in that order.
+_BOUNDS = {"gt": operator.lt, "gte": operator.le, "lt": operator.gt, "lte": operator.ge}
 _OCCURRENCES = ("must", "filter", "should", "must_not")
 _MINIMUM = re.compile(r"(-?)([0-9]{1,9})(%?)")
-_MAY_BE_SCALAR = re.compile(r"true|false|-?[0-9][-0-9.E]*")
 _WILDCARDS_IN_LIKE = {"*": "%", "?": "_", "%": r"\%", "_": r"\_"}
 
 
@@ -129,16 +134,17 @@ class Translation:
             return Literal(matches(self._index.name, map(field_types.read_text, values)))
         field = self._field(name, next(iter(values), ""), "term queries")
         if field.kind in DATE_UNIT_NANOS:
-            return _either([self._between(field, {"gte": value, "lte": value}) for value in values])
+            bound = date_bound(field.definition, {}, self._now)
+            return field.having(_in_spans([(bound(value, False), bound(value, True)) for value in values]))
         if field.kind == "ip":
-            spans = [field_types.read_network(field_types.read_text(value)) for value in values]
-            return field.applying(lambda d: any(a <= v <= b for v in field.values(d) for a, b in spans))
+            return field.having(_in_spans([field_types.read_network(str(value)) for value in values]))
         wanted = list(map(_comparand(field), values))
-        exact = _some(field, operation("IN", _VALUE, Literal(wanted)))
-        if field.kind in INTEGERS and wanted:  # a stored 5.5 counts as 5
-            return _indexable(field, exact, lambda plain: _near(plain, wanted))
-        only_text = field.kind in KEYWORDS and not any(map(_MAY_BE_SCALAR.fullmatch, wanted))
-        return _indexable(field, exact, lambda plain: operation("IN", plain, Literal(wanted)), only_text)
+        return self._indexable(field.having(set(wanted).__contains__), prefilters.for_terms(field, wanted))
+
+    def _indexable(self, exact: Expr, prefilter: Expr | None) -> Expr:
+        if prefilter is None or self._clauses > PREFILTERED_CLAUSES:
+            return exact
+        return operation("AND", prefilter, exact)
 
     def _range(self, body: dict[str, Json]) -> Expr:
         if len(body) != 1:
@@ -151,11 +157,14 @@ class Translation:
                 options[bound] = options.pop(old)
         members(options, "range", (*_BOUNDS, "format", "time_zone"))
         bounds = {bound: value for bound, value in options.items() if value is not None}
+        # It tells the type of a field that is not mapped.
         example = next((bounds[bound] for bound in _BOUNDS if bound in bounds), None)
         if isinstance(example, str) and (
             "||" in example or re.match(r"now\b", example) or "format" in bounds
         ):
             example = "1970-01-01"
+        elif isinstance(example, str) and re.fullmatch(r"-?[0-9]+(\.[0-9]+)?", example):
+            example = 0
         return self._between(self._field(name, example, "range queries"), bounds)
 
     def _between(self, field: Field, options: dict[str, Json]) -> Expr:
@@ -165,16 +174,15 @@ class Translation:
             limits = {name: bound(value, name in ("gt", "lte")) for name, value in given.items()}
         else:
             limits = dict(zip(given, map(_comparand(field), given.values()), strict=True))
-        exact, loose = _some(field, _within(_VALUE, limits)), limits
-        if field.kind in INTEGERS:
-            loose = {name: limit - 1 if "g" in name else limit + 1 for name, limit in limits.items()}
-        return _indexable(field, exact, partial(_within, limits=loose)) if limits else exact
+        tests = [partial(_BOUNDS[name], limit) for name, limit in limits.items()]
+        exact = field.having(lambda term: all(test(term) for test in tests))
+        return self._indexable(exact, prefilters.for_range(field, limits))
 
     def _match(self, body: dict[str, Json]) -> Expr:
         name, value, options = _on_field(body, "match", "query", ["operator", "minimum_should_match"])
-        operator = str(options.get("operator", "or")).lower()
-        if operator not in ("and", "or"):
-            raise bad_query(f"[match] has no operator [{operator}]")
+        joiner = str(options.get("operator", "or")).lower()
+        if joiner not in ("and", "or"):
+            raise bad_query(f"[match] has no operator [{joiner}]")
         if (
             name in ("_id", "_index")
             or (field := self._field(name, value, "match queries")).kind not in TEXTS
@@ -183,9 +191,7 @@ class Translation:
         self.ranks |= self._scoring
         wanted = words(field_types.read_text(value))
         least = (
-            len(wanted)
-            if operator == "and"
-            else _minimum(options.get("minimum_should_match", 1), len(wanted))
+            len(wanted) if joiner == "and" else _minimum(options.get("minimum_should_match", 1), len(wanted))
         )
         least = max(least, 1) if len(wanted) > 1 else 1
         return field.applying(lambda d: sum(map(set(field.terms(d)).__contains__, wanted)) >= least)
@@ -205,13 +211,13 @@ class Translation:
         exact = self._text_test(name, options, lambda prefix: lambda term: term.startswith(prefix), value)
         if options.get("case_insensitive"):
             return exact
-        pattern = Literal(re.sub(r"[\\%_]", r"\\\g<0>", field_types.read_text(value)) + "%")
-        return _indexable(
-            self._field(name, "", "prefixes"), exact, lambda plain: operation("LIKE", plain, pattern)
-        )
+        field = self._field(name, "", "prefix queries")
+        return self._indexable(exact, prefilters.for_prefix(field, field_types.read_text(value)))
 
     def _wildcard(self, body: dict[str, Json]) -> Expr:
         def tester(pattern: str) -> Callable[[str], bool]:
+            if len(pattern) > MAX_WILDCARD_LENGTH:
+                raise ValueError(f"its pattern is longer than {MAX_WILDCARD_LENGTH} characters")
             return like_matcher(re.sub(r"\\.|[*?%_]", lambda m: _WILDCARDS_IN_LIKE.get(m[0], m[0]), pattern))
 
         name, value, options = _on_field(body, "wildcard", "value", ["case_insensitive"])
@@ -225,7 +231,7 @@ class Translation:
             raise ValueError(f"it works on keyword and text fields, and [{name}] is of type [{field.kind}]")
         fold = str.lower if flag(options.get("case_insensitive", False), "case_insensitive") else str
         test = tester(fold(field_types.read_text(value)))
-        return field.applying(lambda source: any(test(fold(term)) for term in field.terms(source)))
+        return field.having(lambda term: test(fold(term)))
 
     def _field(self, name: str, example: Json, use: str) -> Field:
         if name in ("_id", "_index", "_routing", "_seq_no", "_version"):
@@ -302,36 +308,8 @@ def _at_least(least: int, conditions: list[Expr]) -> Expr:
     return t.Native(lambda *results: results.count(True) >= least, tuple(conditions))
 
 
-def _some(field: Field, condition: Expr) -> Expr:
-    return t.Quantified("ANY", (t.Loop(t.Var(_VALUE.name), field.applying(field.terms)),), condition)
-
-
-def _within(subject: Expr, limits: dict[str, Json]) -> Expr:
-    conditions: list[Expr] = []
-    for name, limit in limits.items():
-        sides = (Literal(limit), subject) if name.startswith("g") else (subject, Literal(limit))
-        conditions.append(operation("<=" if name.endswith("e") else "<", *sides))
-    return t.conjunction(conditions) or TRUE
-
-
-def _near(subject: Expr, numbers: list[float]) -> Expr:
-    groups = [[number] for number in numbers] if len(numbers) <= MAX_INDEX_RANGES else [numbers]
-    return _either([_within(subject, {"gt": min(group) - 1, "lt": max(group) + 1}) for group in groups])
-
-
-def _indexable(field: Field, exact: Expr, usual: Callable[[Expr], Expr], only_text: bool = False) -> Expr:
-    """Add a condition that holds wherever the exact one does, and that an index on the field can serve.
-
-    `usual` speaks for values of the field's own JSON type. All others, arrays among them, are let through.
-    A field inside an object gets none, as an index cannot see through arrays of objects or dotted keys.
-    """
-    textual = field.kind in KEYWORDS
-    if not (textual or field.kind in INTEGERS or field.kind in ("number", "boolean", *FRACTIONS)):
-        return exact
-    if field.path is None or "." in field.path or field.definition.keys() & {"null_value", "value"}:
-        return exact
-    plain = t.Field(DOCUMENT, field.path)
-    others = [operation("<=", Literal([] if textual else ""), plain)]  # SQL++ orders numbers, strings, arrays
-    if textual and not only_text:
-        others.append(operation("<", plain, Literal("")))
-    return operation("AND", operation("OR", usual(plain), *others), exact)
+def _in_spans(spans: list[tuple[int, int]]) -> Callable[[int], bool]:
+    """The test of whether a number lies in any of the spans, their ends included."""
+    spans.sort()
+    starts, reach = [start for start, _ in spans], list(accumulate((end for _, end in spans), max))
+    return lambda number: (count := bisect_right(starts, number)) > 0 and number <= reach[count - 1]
