@@ -41,6 +41,7 @@ _ENTRY_COLUMNS = """json_group_array(length(key)), CAST(group_concat(key, '') AS
 # Without the plus, SQLite plans a statement anew for every value of the limit.
 _LIMIT = "LIMIT +:limit"
 _SHAREABLE = range(3, 9)  # the columns from revision to xattrs
+_SAMPLE_ROWS = 128
 _FIRST_PAGE_ROWS = 256
 _WIDEST_SCAN = 16 * PAGE_ROWS  # seqs, most of which may belong to versions that were replaced
 
@@ -251,11 +252,13 @@ class SqliteTransaction(Transaction):
         """How many of the rows fit in a page, and the highest `order` among those. No value is read."""
         sizes = f"SELECT {order}, length({large}) AS size {rows} {_LIMIT}"
         sql, limit = f"SELECT count(*), total(size), max({order}) FROM ({sizes})", min(limit, PAGE_ROWS)
+        # The first few tell how many will fit, so that large rows are not all measured for every page.
+        trying, is_sample = min(limit, _SAMPLE_ROWS), limit > _SAMPLE_ROWS
         while True:
-            [(count, size, last)] = self._run(sql, parameters | {"limit": limit}) or [(0, 0, None)]
-            if size <= PAGE_BYTES or count == 1:
+            [(count, size, last)] = self._run(sql, parameters | {"limit": trying}) or [(0, 0, None)]
+            if (size <= PAGE_BYTES or count == 1) and not (is_sample and count == trying):
                 return count, last
-            limit = max(1, int(0.9 * count * PAGE_BYTES / size))
+            trying, is_sample = max(1, min(limit, int(0.9 * count * PAGE_BYTES / (size + 1)))), False
 
     def _join(self, columns: str, rows: str, large: str, parameters: dict[str, Any], limit: int) -> Any:
         """The aggregate `columns` over as many of the first rows as fit in a page."""
