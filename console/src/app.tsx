@@ -1,0 +1,117 @@
+/** The frame: sign-in, the menu, and the screen that the address names. */
+
+import { LogOut, MapPinOff, Search, SunMoon } from "lucide-preact";
+import { Fragment } from "preact";
+import { useEffect, useErrorBoundary, useLayoutEffect, useRef, useState } from "preact/hooks";
+import { SIGNED_OUT } from "./api/http.ts";
+import { currentSession, type Session, signOut } from "./api/session.ts";
+import { useAction, useLoad, useStored } from "./lib/hooks.ts";
+import { href, mayDiscard, navigate, usePlace } from "./lib/router.ts";
+import { menuFor, SCREENS } from "./screens.ts";
+import { openFinder } from "./screens/finder.tsx";
+import { Brand, SignIn } from "./screens/sign_in.tsx";
+import { Button, IconButton } from "./ui/controls.tsx";
+import { Await, Empty, Page, Problem } from "./ui/layout.tsx";
+
+export function App() {
+  const [theme, setTheme] = useStored("theme", "");
+  useLayoutEffect(() => void (document.documentElement.dataset.theme = theme), [theme]);
+  function switchTheme() {
+    const dark = theme ? theme === "dark" : matchMedia("(prefers-color-scheme: dark)").matches;
+    setTheme(dark ? "light" : "dark");
+  }
+  return (
+    <Await loaded={useLoad(currentSession, [])}>
+      {(session) => <Gate initial={session} switchTheme={switchTheme} />}
+    </Await>
+  );
+}
+
+/** When a session ends by itself the screen stays, covered, so that signing in again loses no work. */
+function Gate({ initial, switchTheme }: { initial: Session | null; switchTheme: () => void }) {
+  const [session, setSession] = useState(initial), [ended, setEnded] = useState(false);
+  useEffect(() => addEventListener(SIGNED_OUT, () => setEnded(true)), []);
+  function signedIn(session: Session) {
+    setSession(session);
+    setEnded(false);
+  }
+  async function leave() {
+    if (!mayDiscard()) return;
+    await signOut();
+    setSession(null);
+  }
+  return (
+    <>
+      {session && <Shell key={session.user} session={session} switchTheme={switchTheme} leave={leave} />}
+      {(!session || ended) && <SignIn returning={session?.user} onSignedIn={signedIn} />}
+    </>
+  );
+}
+
+function Shell({ session, switchTheme, leave }: { session: Session; switchTheme(): void; leave(): unknown }) {
+  const { screen, params } = usePlace(), main = useRef<HTMLElement>(null), leaving = useAction();
+  const [crash, recover] = useErrorBoundary(reportError);
+  const elsewhere = screen === "" && !session.manages;
+  const Screen = SCREENS.get(screen) ?? NoSuchScreen;
+
+  useLayoutEffect(() => {
+    if (elsewhere) navigate(href("buckets"), { replace: true });
+    recover();
+    scrollTo(0, 0);
+    main.current!.focus({ preventScroll: true });
+  }, [screen]);
+
+  useEffect(() => {
+    function onKeyDown(event: KeyboardEvent) {
+      if (event.key !== "k" || !(event.ctrlKey || event.metaKey)) return;
+      event.preventDefault();
+      if (!document.querySelector("dialog")) openFinder(menuFor(session), session.manages);
+    }
+    addEventListener("keydown", onKeyDown);
+    return () => removeEventListener("keydown", onKeyDown);
+  }, [session]);
+
+  return (
+    <div class="shell">
+      <aside class="sidebar">
+        <Brand />
+        <Button icon={Search} onClick={() => openFinder(menuFor(session), session.manages)}>
+          Go to… <kbd>Ctrl K</kbd>
+        </Button>
+        <nav aria-label="Screens">
+          {menuFor(session).map(([group, entries]) => (
+            <Fragment key={group}>
+              {group && entries.length > 0 && <small>{group}</small>}
+              {entries.map(({ path, title, icon: Icon }) => (
+                <a
+                  key={path}
+                  href={href(path)}
+                  aria-current={screen.split("/")[0] === path ? "page" : undefined}
+                >
+                  <Icon size={16} aria-hidden />
+                  {title}
+                </a>
+              ))}
+            </Fragment>
+          ))}
+        </nav>
+        <footer>
+          <span>{session.user}</span>
+          <IconButton label="Switch theme" icon={SunMoon} onClick={switchTheme} />
+          <IconButton label="Sign out" icon={LogOut} onClick={() => leaving.run(leave)} />
+        </footer>
+      </aside>
+      <main ref={main} tabIndex={-1}>
+        <Problem error={leaving.error ?? crash} />
+        {!crash && !elsewhere && <Screen params={params} session={session} />}
+      </main>
+      <div class="toasts" role="status" />
+    </div>
+  );
+}
+
+const NoSuchScreen = () => (
+  <Page title="Not found">
+    <Empty icon={MapPinOff} title="The console has no such screen">Choose one from the menu.</Empty>
+  </Page>
+);

@@ -1,0 +1,25 @@
+/** Numbers, times and long texts as people read them. */
+
+const SHORT = new Intl.NumberFormat(undefined, { notation: "compact", maximumFractionDigits: 1 });
+const RELATIVE = new Intl.RelativeTimeFormat("en");
+const UNITS = [["day", 86400], ["hour", 3600], ["minute", 60]] as const;
+
+export const count = (number?: number) => number?.toLocaleString() ?? "–";
+
+export const short = (number: number) => SHORT.format(number);
+
+export const rate = (perSecond = 0) => `${short(perSecond)}/s`;
+
+export const plural = (number: number, noun: string) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
+
+export const moment = (seconds: number) => new Date(seconds * 1000).toLocaleString();
+
+export function fromNow(seconds: number): string {
+  const ahead = seconds - Date.now() / 1000;
+  const [unit, size] = UNITS.find(([, size]) => Math.abs(ahead) >= 2 * size) ?? ["second", 1];
+  return RELATIVE.format(Math.round(ahead / size), unit);
+}
+
+export const clip = (text: string, length = 300) => text.length > length ? text.slice(0, length) + "…" : text;
+
+export const splitList = (text: string) => text.split(",").map((item) => item.trim()).filter(Boolean);

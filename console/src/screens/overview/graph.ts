@@ -1,0 +1,188 @@
+/** The flow of data through the server, as nodes and edges with their current figures. */
+
+import {
+  identityOf,
+  listFunctions,
+  readFunctions,
+  sourceOf,
+  targetOf,
+  titleOf,
+} from "../../api/functions.ts";
+import { attachedPipelines, listPipelines, listPolicies } from "../../api/ingest.ts";
+import { covers, type Keyspace, keyspacesOf, listBuckets, nameOf, usageOf } from "../../api/keyspaces.ts";
+import { isDevelopment, listDesigns, statusOf } from "../../api/views.ts";
+import { count, plural, rate } from "../../lib/format.ts";
+import type { RateMeter } from "../../lib/rates.ts";
+import { href } from "../../lib/router.ts";
+import { viewAddress } from "../views/views.tsx";
+
+export interface FlowNode {
+  id: string;
+  kind: "collection" | "function" | "view" | "pipeline" | "policy";
+  name: string;
+  address: string;
+  figures: string;
+  alarm?: string;
+}
+
+export interface FlowEdge {
+  from: string;
+  to: string;
+  /** Data is looked up along it, and sets nothing off. */
+  reads?: boolean;
+  moving?: boolean;
+}
+
+export interface Flow {
+  nodes: FlowNode[];
+  edges: FlowEdge[];
+  buckets: string[];
+  totals: Record<"documents" | "writes" | "events" | "backlog" | "deadLetters", number>;
+}
+
+export async function readFlow(meter: RateMeter): Promise<Flow> {
+  const buckets = await listBuckets(), keyspaces = keyspacesOf(buckets);
+  const flow = new FlowReader(keyspaces, meter);
+  await flow.addCollections();
+  await Promise.all([flow.addFunctions(), flow.addViews(), flow.addPipelines()]);
+  const known = new Set(flow.nodes.map(({ id }) => id));
+  const edges = flow.edges.filter(({ from, to }) => known.has(from) && known.has(to));
+  const linked = new Set(edges.flatMap(({ from, to }) => [from, to]));
+  const nodes = flow.nodes.filter(({ id, kind }) => kind !== "collection" || linked.has(id));
+  // Answers arrive in any order, and the layout must not depend on it.
+  nodes.sort((one, other) => one.id.localeCompare(other.id));
+  edges.sort((one, other) => (one.from + one.to).localeCompare(other.from + other.to));
+  return { nodes, edges, buckets: buckets.map(({ name }) => name), totals: flow.totals };
+}
+
+const collectionId = (keyspace: Keyspace) => `collection ${nameOf(keyspace)}`;
+
+/** The values of an option, wherever it occurs in a pipeline's nested processors. */
+function optionValues(definition: unknown, processor: string, option: string): string[] {
+  if (typeof definition !== "object" || definition === null) return [];
+  return Object.entries(definition).flatMap(([name, value]) =>
+    name === processor && typeof value?.[option] === "string"
+      ? [value[option]]
+      : optionValues(value, processor, option)
+  );
+}
+
+class FlowReader {
+  readonly nodes: FlowNode[] = [];
+  readonly edges: FlowEdge[] = [];
+  readonly totals = { documents: 0, writes: 0, events: 0, backlog: 0, deadLetters: 0 };
+  readonly #written = new Set<string>();
+
+  constructor(private keyspaces: Keyspace[], private meter: RateMeter) {}
+
+  async addCollections() {
+    await Promise.all(this.keyspaces.map(async (keyspace) => {
+      const id = collectionId(keyspace), { itemCount, changes } = await usageOf(keyspace);
+      const writes = this.meter.read(id, changes);
+      if (writes) this.#written.add(id);
+      this.totals.documents += itemCount;
+      this.totals.writes += writes;
+      const figures = `${plural(itemCount, "doc")} · ${rate(writes)}`;
+      this.nodes.push({
+        id,
+        kind: "collection",
+        name: nameOf(keyspace),
+        address: href("documents", keyspace),
+        figures,
+      });
+    }));
+  }
+
+  async addFunctions() {
+    const [definitions, readings] = await Promise.all([listFunctions(), readFunctions()]);
+    for (const definition of definitions) {
+      const identity = identityOf(definition), name = titleOf(identity), id = `function ${name}`;
+      const reading = readings.get(name);
+      if (!reading) continue;
+      const { state, backlog, deadLetters, error } = reading, events = this.meter.read(id, reading.events);
+      this.totals.events += events;
+      this.totals.backlog += backlog;
+      this.totals.deadLetters += deadLetters;
+      this.nodes.push({
+        id,
+        kind: "function",
+        name,
+        address: href("functions/detail", identity),
+        figures: (state === "deployed" ? rate(events) : state) +
+          (state === "undeployed" ? "" : ` · ${count(backlog)} waiting`),
+        alarm: error ? "stopped" : deadLetters ? `${count(deadLetters)} failed` : undefined,
+      });
+      const sources = this.#covered(sourceOf(definition.depcfg)), moving = events > 0;
+      this.edges.push(...sources.map((from) => ({ from, to: id, moving })));
+      for (const binding of definition.depcfg.buckets ?? []) {
+        for (const other of this.#covered(targetOf(binding))) {
+          if (binding.access !== "r") {
+            this.edges.push({ from: id, to: other, moving: moving && this.#written.has(other) });
+          } else if (!sources.includes(other)) this.edges.push({ from: other, to: id, reads: true });
+        }
+      }
+    }
+  }
+
+  async addViews() {
+    const published = (await listDesigns()).filter(({ name }) => !isDevelopment(name));
+    await Promise.all(published.map(async (design) => {
+      const from = collectionId(design);
+      for (const [view, { rows, backlog, failures, error }] of Object.entries(await statusOf(design))) {
+        const name = `${design.name}/${view}`, id = `view ${from} ${name}`;
+        this.totals.backlog += backlog;
+        this.nodes.push({
+          id,
+          kind: "view",
+          name,
+          address: viewAddress(design, design.name, view),
+          figures: `${plural(rows, "row")} · ${count(backlog)} waiting`,
+          alarm: error ? "stuck" : failures.count ? `${count(failures.count)} failed` : undefined,
+        });
+        this.edges.push({ from, to: id, moving: backlog > 0 || this.#written.has(from) });
+      }
+    }));
+  }
+
+  async addPipelines() {
+    const [pipelines, attached, policies] = await Promise.all([
+      listPipelines(),
+      attachedPipelines(),
+      listPolicies(),
+    ]);
+    for (const { name, kind, indices, live } of policies) {
+      const id = `policy ${name}`, figures = `${kind} · ${live ? "live" : "snapshot"}`;
+      this.nodes.push({ id, kind: "policy", name, address: href("policies"), figures });
+      this.edges.push(...indices.map((index) => ({ from: `collection ${index}`, to: id, reads: !live })));
+    }
+    for (const { name, definition, count: total, failed } of pipelines) {
+      const id = `pipeline ${name}`, documents = this.meter.read(id, total), moving = documents > 0;
+      this.nodes.push({
+        id,
+        kind: "pipeline",
+        name,
+        address: href("pipelines/detail", { name }),
+        figures: `${plural(total, "doc")} · ${rate(documents)}`,
+        alarm: failed ? `${count(failed)} failed` : undefined,
+      });
+      const targets = [...attached].filter(([, both]) => Object.values(both).includes(name));
+      this.edges.push(
+        ...targets.map(([index]) => ({ from: id, to: `collection ${index}`, moving })),
+        ...optionValues(definition, "pipeline", "name").map((other) => ({
+          from: id,
+          to: `pipeline ${other}`,
+          moving,
+        })),
+        ...optionValues(definition, "enrich", "policy_name").map((policy) => ({
+          from: `policy ${policy}`,
+          to: id,
+          reads: true,
+        })),
+      );
+    }
+  }
+
+  #covered(pattern: Keyspace): string[] {
+    return this.keyspaces.filter((keyspace) => covers(pattern, keyspace)).map(collectionId);
+  }
+}
