@@ -167,11 +167,19 @@ class Directory:
     async def change_settings(self, index: Index, changes: settings.Settings) -> None:
         await self._edit(index, lambda shape: Shape(settings.updated(shape.settings, changes), shape.mapping))
 
-    async def extend_mapping(self, index: Index, mapping: mappings.Mapping) -> None:
-        """Raises IllegalArgumentError if a field is already mapped in another way."""
+    async def extend_mapping(
+        self, index: Index, mapping: mappings.Mapping, *, inferred: bool = False
+    ) -> None:
+        """Raises IllegalArgumentError if a field is already mapped in another way.
+
+        An `inferred` mapping grew from a copy that may be old, so only its new fields count.
+        """
 
         def extend(shape: Shape) -> Shape:
-            return _within_limits(Shape(shape.settings, mappings.merged(shape.mapping, mapping)))
+            both = mappings.merged(shape.mapping, mapping)
+            return _within_limits(
+                Shape(shape.settings, mappings.merged(both, shape.mapping) if inferred else both)
+            )
 
         if (current := self.shape_of(index.collection)) != extend(current):
             await self._edit(index, extend)

@@ -86,9 +86,8 @@ class Preparer:
             try:
                 if principal:
                     self._directory.require(principal, "write", name)
-                await self._directory.extend_mapping(
-                    await self._directory.create(name, exist_ok=True), mapping
-                )
+                index = await self._directory.create(name, exist_ok=True)
+                await self._directory.extend_mapping(index, mapping, inferred=True)
             except IngestError as error:
                 refused[name] = error
                 await self._directory.refresh()
