@@ -42,7 +42,17 @@ async def test_the_life_of_an_index(sql):
 
 
 @pytest.mark.parametrize(
-    "keys", ["RANDOM()", "NOW_STR()", "$1", "(SELECT 1)", "COUNT(a)", "ALL a, ALL b", "f(a)"]
+    "keys",
+    [
+        "RANDOM()",
+        "NOW_STR()",
+        "$1",
+        "(SELECT 1)",
+        "COUNT(a)",
+        "ALL a, ALL b",
+        "f(a)",
+        "ALL ARRAY FLATTEN_KEYS() FOR v IN a END",
+    ],
 )
 async def test_what_cannot_be_indexed(sql, keys):
     await sql.load("b", {})

@@ -2,7 +2,7 @@ import pytest
 
 INDEXES = {
     "by_ab": "(a, b DESC)",
-    "by_name": "(LOWER(name))",
+    "by_name": "(LOWER(t.name))",
     "by_tag": "(DISTINCT ARRAY t.id FOR t IN tags END)",
     "big_c": "(c) WHERE kind = 'x' AND c > 10",
     "by_low": "(low)",
@@ -67,3 +67,11 @@ async def test_kept_plans_follow_changes_of_definitions(sql):
     assert (await sql.error(statement)).code == 12003
     await sql.load("t", [{"a": 2}])
     assert await sql(statement) == [2]
+
+
+async def test_a_key_that_fails_on_a_document_does_not_hide_it(sql):
+    await sql.load("t", [{"a": 1, "pattern": "("}, {"a": 1, "pattern": "x"}])
+    await sql("CREATE INDEX i ON t(a, REGEXP_LIKE('x', pattern))")
+    statement = "SELECT RAW pattern FROM t WHERE a = 1"
+    assert "IndexScan" in await sql.plan(statement)
+    assert sorted(await sql(statement)) == ["(", "x"]

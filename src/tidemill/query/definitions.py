@@ -117,6 +117,9 @@ class Definitions:
     def _create_index(self, create: s.CreateIndex) -> None:
         collection, indexes = self._collection(create.keyspace), self._environment.indexes
         _check_name(create.name)
+        # The keyspace's name stands for the document, unless a loop variable takes it.
+        if t.Var(own_name := create.keyspace.path[-1]) not in t.walk(create):
+            create = t.substitute(create, {t.Identifier(own_name): t.Self()})
         check_indexable(*create.keys, create.where)
         deferred = self._options(create.options, {"defer_build", *_PLACEMENT_OPTIONS}).get(
             "defer_build", False

@@ -11,8 +11,8 @@ from itertools import compress
 from operator import add
 from typing import NoReturn
 
-from tidemill.query.compiler.kernels import Compiler
-from tidemill.query.compiler.layout import Batch, Row, document_layout
+from tidemill.query.compiler.kernels import Compiler, Kernel
+from tidemill.query.compiler.layout import Batch, document_layout
 from tidemill.query.errors import Code, QueryError
 from tidemill.query.functions import FunctionError, functions
 from tidemill.query.operators.decoding import decode
@@ -25,7 +25,7 @@ from tidemill.query.syntax.parser import parse_expression, parse_index_key
 from tidemill.query.syntax.statements import FlattenKeys, IndexKey
 from tidemill.store import Page
 from tidemill.values import sortable
-from tidemill.values.collation import MISSING
+from tidemill.values.collation import MISSING, truth
 from tidemill.values.json import Json
 
 DOCUMENT = t.Var("document", -3)
@@ -102,7 +102,7 @@ class IndexKeys:
         values = [_values_of(key) for key in self.keys]
         self._layout = document_layout(DOCUMENT, *values, self.condition)
         self._values = [compiler.values(self._layout, each) for each in values]
-        self._admitted = self.condition and compiler.positions_where(self._layout, self.condition)
+        self._admitted = compiler.values(self._layout, self.condition) if self.condition else None
 
     def _key(self, key: IndexKey, scope: Scope, leading: bool) -> Key:
         levels: list[Level] = []
@@ -111,20 +111,16 @@ class IndexKeys:
             element = t.Var(f"element{len(levels)}", DOCUMENT.serial)
             match expression.array:
                 case t.Comprehension("ARRAY", value, (t.Loop(variable, collection, None, False),), condition):
-                    array, scope = (
-                        self._resolver.resolve(collection, scope),
-                        scope.with_variable(variable.name, element),
-                    )
+                    array = self._resolver.resolve(collection, scope)
+                    scope = scope.with_variable(variable.name, element)
                     levels.append(Level(element, array, self._resolver.optional(condition, scope)))
                     expression = value
                 case whole:
                     levels.append(Level(element, self._resolve(whole, scope), None))
                     expression, scope = t.Identifier(""), scope.with_variable("", element)
-        parts = (
-            expression.keys
-            if levels and isinstance(expression, FlattenKeys)
-            else [IndexKey(expression, key.descending)]
-        )
+        parts: Sequence[IndexKey] = [IndexKey(expression, key.descending)]
+        if levels and isinstance(expression, FlattenKeys):
+            parts = expression.keys
         holds_missing = not levels and (key.include_missing or not leading)
         columns = (
             Column(self._resolve(part.expression, scope), part.descending, holds_missing) for part in parts
@@ -140,29 +136,15 @@ class IndexKeys:
         return self._resolver.resolve(expression, scope)
 
     def __call__(self, page: Page) -> Entries:
-        rows = decode(page, self._layout)
-        try:
-            return self._entries(rows)
-        except (FunctionError, ArithmeticError):
-            # A document on which an expression fails is left out; a query that scans it fails.
-            each = [
-                (number, key) for number, row in enumerate(rows) for key in self._keys_unless_failing(row)
-            ]
-            return [number for number, _ in each], [key for _, key in each]
-
-    def _keys_unless_failing(self, row: Row) -> list[bytes]:
-        try:
-            return self._entries([row])[1]
-        except (FunctionError, ArithmeticError):
-            return []
-
-    def _entries(self, rows: Batch) -> Entries:
         """Keys grow a column at a time, while the rows that they belong to are dropped or repeated."""
-        frame = Frame(Run.detached(), {})
-        numbers = self._admitted.bind(frame)(rows) if self._admitted else range(len(rows))
+        rows = decode(page, self._layout)
+        numbers: Sequence[int] = range(len(rows))
+        if self._admitted:
+            numbers = list(compress(numbers, map(truth, _values_or_missing(self._admitted, rows))))
         encoded: list[bytes] = []
         for key, kernel in zip(self.keys, self._values, strict=True):
-            values, is_leading = kernel.bind(frame)(map(rows.__getitem__, numbers)), key is self.keys[0]
+            values = _values_or_missing(kernel, list(map(rows.__getitem__, numbers)))
+            is_leading = key is self.keys[0]
             if key.levels:
                 parts = [_elements(key, value, is_leading) for value in values]
                 numbers = [number for number, each in zip(numbers, parts, strict=True) for _ in each]
@@ -176,6 +158,14 @@ class IndexKeys:
             column = map(sortable.invert, column) if key.columns[0].descending else column
             encoded = list(column if is_leading else map(add, encoded, column))
         return numbers, encoded
+
+
+def _values_or_missing(kernel: Kernel, rows: Batch) -> list[Json]:
+    """A document on which an expression fails must hold up neither the index nor its other keys."""
+    try:
+        return kernel.bind(Frame(Run.detached(), {}))(rows)
+    except (FunctionError, ArithmeticError, RecursionError, UnicodeError):
+        return [_values_or_missing(kernel, [row])[0] for row in rows] if len(rows) > 1 else [MISSING]
 
 
 def _values_of(key: Key) -> t.Expr:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from tidemill.indexes.index import Index
-from tidemill.query.compiler.kernels import Compiler
+from tidemill.query.compiler.kernels import Compiler, Scalar
 from tidemill.query.compiler.layout import key_of
 from tidemill.query.index_keys import index_keys
 from tidemill.query.operators.index_scan import IndexScan, Search
@@ -35,19 +35,14 @@ class AccessPlanner:
 
     def best(self, limited: bool = False) -> Access:
         if self.source.keys:
-            return KeyFetch(
-                self.keyspace,
-                [self.compiler.scalar(self.source.keys)],
-                self.source.validate_keys,
-                not self.is_changed,
-            )
+            given = [self.compiler.scalar(self.source.keys)]
+            return KeyFetch(self.keyspace, given, self.source.validate_keys, repeats=not self.is_changed)
         if keys := self.named_keys():
             return KeyFetch(self.keyspace, [self.compiler.scalar(each) for each in keys])
         found = self._best_of(self._fits)
         if found and _is_narrow(found):
-            return self._scan(
-                [found], limited, limited and is_nearest_last(found, self.source.variable, self.conditions)
-            )
+            reverse = limited and is_nearest_last(found, self.source.variable, self.conditions)
+            return self._scan([found], limited, reverse)
         if branches := self._union():
             return self._scan(branches, limited)
         key_range = self._key_range()
@@ -93,26 +88,19 @@ class AccessPlanner:
         return [other for operator, other in compared if operator in operators and self._is_known(other)]
 
     def _key_range(self) -> KeyRange:
-        low, high, prefixes = (
-            [
-                self.compiler.scalar(bound)
-                for each in self.conditions
-                for bound in self._key_compared(each, *operators)
-            ]
-            for operators in ((">", ">="), ("<", "<="), ("PREFIX",))
-        )
-        return KeyRange(self.keyspace, low, high, prefixes)
+        def bounds(*operators: str) -> list[Scalar]:
+            found = (bound for each in self.conditions for bound in self._key_compared(each, *operators))
+            return list(map(self.compiler.scalar, found))
+
+        return KeyRange(self.keyspace, bounds(">", ">="), bounds("<", "<="), bounds("PREFIX"))
 
     def _is_known(self, value: t.Expr) -> bool:
         return self.source.variable not in t.variables(value) and not is_volatile(value)
 
     def _fits_for(self, conditions: list[t.Expr]) -> list[Fit]:
         built = ((index, index_keys(index.definition)) for index in self.indexes if not index.deferred)
-        fits = (
-            fit(index, keys, self.source.variable, conditions, self._is_known)
-            for index, keys in built
-            if keys
-        )
+        variable = self.source.variable
+        fits = (fit(index, keys, variable, conditions, self._is_known) for index, keys in built if keys)
         return [each for each in fits if each]
 
     @cached_property

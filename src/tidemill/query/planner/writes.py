@@ -38,16 +38,13 @@ class Planner(QueryPlanner):
     def _insert(self, insert: s.Insert) -> tuple[Rows, list[Action]]:
         rows: Rows
         if insert.select:
-            rows, document = (
-                Alias((t.RESULT,), self.select(insert.select)),
-                _parts(insert.documents[0], t.RESULT),
-            )
+            rows = Alias((t.RESULT,), self.select(insert.select))
+            document = _parts(insert.documents[0], t.RESULT)
         else:
-            documents = [
-                tuple(map(self.compiler.scalar, _parts(each, _NOTHING))) for each in insert.documents
-            ]
-            rows, document = Values(_DOCUMENT_PARTS, documents), _DOCUMENT_PARTS
-        return rows, [Insert(self.compiler.values(rows.layout, t.ArrayOf(document)), insert.upsert)]
+            listed = (_parts(each, _NOTHING) for each in insert.documents)
+            rows = Values(_DOCUMENT_PARTS, [tuple(map(self.compiler.scalar, parts)) for parts in listed])
+            document = _DOCUMENT_PARTS
+        return rows, [self._add(rows.layout, document, insert.upsert)]
 
     def _change(self, change: s.Change) -> tuple[Rows, list[Action]]:
         target, wanted = change.target.variable, self.slice(change.offset, change.limit)
@@ -74,13 +71,14 @@ class Planner(QueryPlanner):
         if wanted := self.slice(None, merge.limit):
             rows = Limit(rows.layout, wanted, rows)
         return rows, [
-            Insert(
-                self.compiler.values(rows.layout, t.ArrayOf(_parts(action.document, merge.source.variable)))
-            )
+            self._add(rows.layout, _parts(action.document, merge.source.variable))
             if action.document
             else self._alter(rows.layout, target, action.assignments)
             for action in merge.actions
         ]
+
+    def _add(self, layout: Layout, document: tuple[t.Expr, ...], upsert: bool = False) -> Action:
+        return Insert(self.compiler.values(layout, t.ArrayOf(document)), upsert)
 
     def _alter(self, layout: Layout, target: t.Var, assignments: tuple[s.Assignment, ...]) -> Action:
         version = self.compiler.values(layout, Version(target))
@@ -109,9 +107,8 @@ class Planner(QueryPlanner):
                 for loop in dimension
             )
             places, condition = t.Comprehension("ARRAY", places, (*dimension, *doubled), condition), None
-        return Assign(
-            kind, self.compiler.values(layout, places), len(assignment.loops), assignment.value is None
-        )
+        kernel = self.compiler.values(layout, places)
+        return Assign(kind, kernel, depth=len(assignment.loops), removes=assignment.value is None)
 
 
 def _place(assignment: s.Assignment, target: t.Var) -> tuple[Kind, t.Expr, t.Expr]:

@@ -2,16 +2,15 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import replace
 from itertools import count
-from typing import TypeVar
+from typing import TypeVar, cast
 
 from msgspec import structs
 
 from tidemill.query.errors import Code, QueryError, unsupported
 from tidemill.query.functions import lookup
 from tidemill.query.functions.aggregates import AGGREGATES
-from tidemill.query.resolver.scope import OUT_OF_REACH, Names, Scope
+from tidemill.query.resolver.scope import LOOP_SERIAL, OUT_OF_REACH, Names, Scope
 from tidemill.query.syntax import tree as t
 from tidemill.values.collation import MISSING
 
@@ -26,18 +25,11 @@ WINDOW_FUNCTIONS = {
 LANGUAGE_FUNCTIONS = ("meta", "unnest_position", "evaluate")
 """Functions that need more than the values of their arguments."""
 
-_LOOP_SERIAL = -2
-
 T = TypeVar("T")
 
 
 def invalid(message: str) -> QueryError:
     return QueryError(Code.SYNTAX, message)
-
-
-def loop_variable(depth: int) -> t.Var:
-    """Loop variables are named by depth, so that two loops that differ only in those names are equal."""
-    return t.Var(f"v{depth}", _LOOP_SERIAL)
 
 
 class ExpressionResolver(ABC):
@@ -84,7 +76,8 @@ class ExpressionResolver(ABC):
             case t.Identifier(name) if name in scope.meanings:
                 if scope.meanings[name] is OUT_OF_REACH:
                     raise invalid(
-                        f"A subquery cannot use {name}, which is an aggregate: define it in LETTING."
+                        f"Cannot use {name} here: an aggregate cannot see the variable of a loop around it, "
+                        "nor a subquery the alias of an aggregate."
                     )
                 return scope.meanings[name]
             case t.Identifier(name, ignore_case):
@@ -125,9 +118,8 @@ class ExpressionResolver(ABC):
 
         def declare(written: t.Var) -> t.Var:
             nonlocal inner
-            variable = loop_variable(inner.loop_depth)
-            inner = replace(inner.with_variable(written.name, variable), loop_depth=inner.loop_depth + 1)
-            return variable
+            inner = inner.with_loop_variable(written.name)
+            return cast(t.Var, inner.meanings[written.name])
 
         resolved = tuple(
             t.Loop(
@@ -163,7 +155,7 @@ class ExpressionResolver(ABC):
                 return t.Meta(variable)
             case t.Var() as variable if name != "meta" and variable in self.unnested:
                 return t.Field(t.Meta(variable), "position")
-            case t.Var(serial=serial) if serial == _LOOP_SERIAL:
+            case t.Var(serial=serial) if serial == LOOP_SERIAL:
                 raise unsupported(f"{name.upper()}() of a loop variable")
         return t.Literal(MISSING)
 
@@ -181,10 +173,13 @@ class ExpressionResolver(ABC):
             if scope.aggregate_scope is None:
                 raise invalid(f"The aggregate {name} is not allowed here.")
             return self.parts(call, scope.aggregate_scope)
-        if not scope.allows_windows:
+        if scope.window_scope is None:
             raise invalid(f"The window function {name} is not allowed here.")
         call = structs.replace(call, over=complete_window(call.over, scope.windows))
-        return self.parts(call, replace(scope, allows_windows=False))
+        resolved = self.parts(call, scope.window_scope)
+        if resolved.over and not t.variables(resolved.over.frame).isdisjoint(scope.row):
+            raise invalid("A window frame's distance cannot depend on the row.")
+        return resolved
 
 
 def object_of(variables: Sequence[t.Var]) -> t.Expr:

@@ -70,7 +70,7 @@ class QueryResolver(ExpressionResolver):
         windows: dict[str, t.Window] = {}
         for name, window in block.windows:
             windows[name] = complete_window(window, windows)
-        scope = replace(scope, windows=windows, allows_windows=True)
+        scope = replace(scope, windows=windows, window_scope=scope)
         projection = self.projection(block.projection, scope)
         resolved = t.Block(projection, source, joins, let, where, grouping)
         order = self.parts(order, scope.with_aliases(_result_names(block, resolved, scope)))
@@ -180,10 +180,10 @@ class QueryResolver(ExpressionResolver):
         if grouping.group_as:
             variable = self.fresh(grouping.group_as.name)
             members = (t.Binding(variable, t.Aggregate("array_agg", (object_of(row),))),)
-            grouped = replace(grouped.with_variable(variable.name, variable), aggregate_scope=scope)
+            grouped = grouped.with_variable(variable.name, variable)
         letting, grouped = self.bindings(grouping.letting, grouped, [])
         having = self.optional(grouping.having, grouped)
-        return t.Grouping(keys, None, members + letting, having), replace(grouped, aggregate_scope=scope)
+        return t.Grouping(keys, None, members + letting, having), grouped
 
     def projection(self, projection: t.Projection, scope: Scope) -> t.Projection:
         unnamed = (f"${number}" for number in count(1))

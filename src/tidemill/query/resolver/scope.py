@@ -7,7 +7,9 @@ from tidemill.query.resolver.grouping import aggregates_in
 from tidemill.query.syntax.tree import Expr, Keyspace, Stored, Var, Window
 from tidemill.values.json import Json
 
+LOOP_SERIAL = -2
 OUT_OF_REACH = Expr()
+"""The meaning of a name whose value does not exist yet where it is used."""
 
 
 class Names(Protocol):
@@ -36,12 +38,22 @@ class Scope:
     windows: dict[str, Window] = field(default_factory=dict)
     aggregate_scope: "Scope | None" = None
     """The scope of an aggregate's arguments, where aggregates are allowed."""
-    allows_windows: bool = False
+    window_scope: "Scope | None" = None
+    """The same for window functions."""
 
     def with_variable(self, name: str, variable: Var) -> Self:
-        inner = self.aggregate_scope and self.aggregate_scope.with_variable(name, variable)
-        meanings = self.meanings | {name: variable}
-        return replace(self, meanings=meanings, variables=self.variables | {variable}, aggregate_scope=inner)
+        return replace(self, meanings=self.meanings | {name: variable}, variables=self.variables | {variable})
+
+    def with_loop_variable(self, name: str) -> "Scope":
+        """Loop variables are named by depth, so that two loops that differ only in those names are equal."""
+        aggregates, windows = (
+            each and each.with_aliases({name: OUT_OF_REACH})
+            for each in (self.aggregate_scope, self.window_scope)
+        )
+        scope = self.with_variable(name, Var(f"v{self.loop_depth}", LOOP_SERIAL))
+        return replace(
+            scope, loop_depth=self.loop_depth + 1, aggregate_scope=aggregates, window_scope=windows
+        )
 
     def with_term(self, variable: Var) -> Self:
         default = None if self.row else variable

@@ -272,9 +272,7 @@ class Parser(SelectParser):
         optional |= self._if_absent()
         self.expect("ON")
         keyspace = self.keyspace()
-        keys = () if primary else self.enclosed(self.index_key)
-        if not primary and not keys:
-            raise self.error("an index needs at least one key")
+        keys = () if primary else self._index_keys()
         partition = self.enclosed(self.expression) if self.accept_phrase("PARTITION", "BY", "HASH") else ()
         where = None if primary else self.clause("WHERE")
         return s.CreateIndex(keyspace, optional, name, keys, partition, where, self._index_options())
@@ -294,23 +292,29 @@ class Parser(SelectParser):
             else:
                 return key
 
-    def _key_expression(self) -> Expr:
+    def _key_expression(self, quantified: bool = False) -> Expr:
+        """After ALL or DISTINCT, an ARRAY may in its turn map to a key."""
         self.descend()
         key: Expr
         if quantifier := self.accept("ALL", "DISTINCT"):
-            key = Each(self._key_expression(), quantifier == "DISTINCT")
-        elif self.accept("ARRAY"):
+            key = Each(self._key_expression(quantified=True), quantifier == "DISTINCT")
+        elif quantified and self.accept("ARRAY"):
             key = self.comprehension_of("ARRAY", self._key_expression())
-        elif self.at("(") and self.peek().key in ("ALL", "DISTINCT", "ARRAY"):
+        elif self.at("(") and self.peek().key in ("ALL", "DISTINCT", *["ARRAY"] * quantified):
             self.advance()
-            key = self._key_expression()
+            key = self._key_expression(quantified)
             self.expect(")")
         elif self.accept("FLATTEN_KEYS"):
-            key = s.FlattenKeys(self.enclosed(self.index_key))
+            key = s.FlattenKeys(self._index_keys())
         else:
             key = self.expression()
         self.depth -= 1
         return key
+
+    def _index_keys(self) -> tuple[s.IndexKey, ...]:
+        if not (keys := self.enclosed(self.index_key)):
+            raise self.error("an index needs at least one key")
+        return keys
 
     def _create_function(self, replace: bool) -> Statement:
         name, optional = self._guarded_name(self._if_absent)

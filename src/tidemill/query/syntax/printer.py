@@ -69,7 +69,9 @@ def show(node: t.Node) -> str:
         case t.Aggregate(name, arguments, distinct, _, over):
             inside = "DISTINCT " * distinct + _listed(arguments) or "*" * (name == "count")
             return f"{name}({inside}){' OVER (...)' if over else ''}"
-    return "(SELECT ...)"
+        case t.Subquery():
+            return "(SELECT ...)"
+    return f"<{type(node).__name__.lower()}>"
 
 
 def _listed(nodes: tuple[t.Node, ...]) -> str:
