@@ -11,6 +11,7 @@ from tidemill.documents.errors import KeyspaceNotFound
 from tidemill.indexes.index import Index
 from tidemill.indexes.indexes import Indexes
 from tidemill.query.errors import Code, QueryError
+from tidemill.query.field_cache import FieldCache
 from tidemill.query.prepared import PreparedStatements
 from tidemill.query.request import QueryContext, Request
 from tidemill.query.run import parameter_value
@@ -42,6 +43,7 @@ class Environment:
     indexes: Indexes
     functions: Registry[UserFunction]
     prepared: PreparedStatements
+    field_cache: FieldCache = field(default_factory=FieldCache)
 
     def collection(self, keyspace: catalog.Keyspace) -> catalog.Collection:
         try:

@@ -110,6 +110,7 @@ class Execution:
             snapshot = Snapshot(reader, self._now, request.pending)
             run = self._run = Run(self._host, snapshot, request.parameters, self._context, self.stop.check)
             run.memory_quota, run.preserve_expiry = request.memory_quota, request.preserve_expiry
+            run.field_cache = self._environment.field_cache
             frame = Frame(run, {})
             if plan.is_write and request.pending is not None:
                 # A handler's write happens whether or not it reads the rows.

@@ -12,6 +12,7 @@ import msgspec
 from tidemill.documents.mutations import Mutation
 from tidemill.documents.write_queue import Outcome
 from tidemill.query.errors import Code, QueryError
+from tidemill.query.field_cache import FieldCache
 from tidemill.query.functions import Context
 from tidemill.query.snapshot import Snapshot
 from tidemill.query.syntax.tree import Expr, Field, Stored
@@ -60,6 +61,7 @@ class Run:
     """Raises if the statement should stop. Whatever can take long calls it now and then."""
     memory_quota: int = MEMORY_QUOTA_BYTES
     preserve_expiry: bool = False
+    field_cache: FieldCache | None = None
     memory_used: int = 0
     mutation_count: int = 0
     call_depth: int = 0

@@ -10,7 +10,7 @@ from tidemill.query.compiler.kernels import Kernel, Scalar
 from tidemill.query.compiler.layout import Batch, Layout, Version
 from tidemill.query.errors import Code
 from tidemill.query.operators.base import BATCH_ROWS, TABLE_ENTRY_BYTES, Rows, Step, append_each
-from tidemill.query.operators.decoding import decode
+from tidemill.query.operators.decoding import cached_rows, decode
 from tidemill.query.operators.rows import elements_of
 from tidemill.query.run import Frame, Holding
 from tidemill.query.syntax.tree import Meta, Stored
@@ -53,7 +53,11 @@ class Access(Step, ABC):
             size = max(1, min(size * 8, BATCH_ROWS, PAGE_BYTES * size // size_read))
 
 
+@dataclass(eq=False)
 class Scan(Access):
+    limited: bool = False
+    """Whether a LIMIT will stop it early."""
+
     def pages(self, frame: Frame, metadata: bool) -> Iterator[Page]:
         return frame.run.snapshot.scan(self.keyspace.collection_id, metadata)
 
@@ -130,6 +134,12 @@ class Read(Rows):
 
     def rows(self, frame: Frame) -> Iterator[Batch]:
         access = self.access if self.access.is_ready(frame) else Scan(self.access.keyspace)
+        run = frame.run
+        is_whole_scan = isinstance(access, Scan) and not access.limited and self.screen is None
+        if is_whole_scan and run.field_cache:
+            batches = cached_rows(run.field_cache, run.snapshot, access.keyspace.collection_id, self.layout)
+            if batches is not None:
+                return self._filtered(batches, frame)
         return self.rows_of(access.pages(frame, self.needs_metadata), frame)
 
     @property
@@ -137,17 +147,20 @@ class Read(Rows):
         return any(isinstance(column, Meta | Version) for column in self.layout)
 
     def rows_of(self, pages: Iterable[Page], frame: Frame) -> Iterator[Batch]:
-        condition = self.condition.bind(frame) if self.condition else None
-        for page in pages:
-            frame.run.check()
-            if condition is None:
-                batch = decode(page, self.layout)
-            elif self.screen is None:
-                batch = condition(decode(page, self.layout))
-            else:
-                batch = decode(page, self.layout, condition(decode(page, self.screen)))
-            if batch:
-                yield batch
+        if self.screen is None or self.condition is None:
+            return self._filtered((decode(page, self.layout) for page in pages), frame)
+        passing, screen = self.condition.bind(frame), self.screen
+        return _checked((decode(page, self.layout, passing(decode(page, screen))) for page in pages), frame)
+
+    def _filtered(self, batches: Iterable[Batch], frame: Frame) -> Iterator[Batch]:
+        return _checked(map(self.condition.bind(frame), batches) if self.condition else batches, frame)
+
+
+def _checked(batches: Iterable[Batch], frame: Frame) -> Iterator[Batch]:
+    for batch in batches:
+        frame.run.check()
+        if batch:
+            yield batch
 
 
 @dataclass(eq=False)

@@ -51,7 +51,7 @@ class AccessPlanner:
         return (
             self._scan([found], limited)
             if found and (found.bounds or found.keys.condition)
-            else Scan(self.keyspace)
+            else Scan(self.keyspace, limited)
         )
 
     def in_order(self, order: tuple[t.SortTerm, ...]) -> Access | None:
