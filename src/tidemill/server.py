@@ -17,6 +17,7 @@ from tidemill.api.couchbase.eventing import eventing_application
 from tidemill.api.couchbase.imports import ImportApi
 from tidemill.api.couchbase.nodes import NodeApi
 from tidemill.api.couchbase.query import query_service
+from tidemill.api.couchbase.users import UserApi
 from tidemill.api.couchbase.views import ViewApi
 from tidemill.api.elastic.app import elastic_api
 from tidemill.api.elastic.search.selection import compile_filter
@@ -96,6 +97,7 @@ async def serve(options: Options) -> AsyncIterator[Server]:
         admin.add_routes(ImportApi(database, ingest.foreign.named).routes())
         admin.add_routes(view_api.management_routes())
         admin.add_routes(NodeApi(store).routes())
+        admin.add_routes(UserApi(users, database.catalog).routes())
         listeners: dict[int, Callable[[], asyncio.BaseProtocol]] = {}
         for name, (port, build) in services.items():
             admin.add_subapp(f"/_p/{name}/", build())

@@ -4,16 +4,16 @@ from kv.wire import Wire, packet, upsert
 
 from tidemill.api.kv.codes import Op, Status
 from tidemill.api.kv.connection import KvService
-from tidemill.auth import passwords
 from tidemill.auth.access import Role
-from tidemill.auth.users import User, Users
+from tidemill.auth.users import Users
 
 
 async def test_an_open_connection_has_the_users_current_rights(store, database):
-    users, keys = await Users.open(store), passwords.protect("secret")
+    users = await Users.open(store)
+    await users.create_first("password")
     for name in ("mine", "theirs"):
         await database.catalog.create_bucket(name)
-    await users.registry.put("ann", User((Role("data_writer", "mine"),), keys))
+    await users.save("ann", "secret", [Role("data_writer", "mine")], [])
     write, read = upsert(b"k", b"1"), packet(Op.GET, b"k")
     lock, elsewhere = packet(Op.GET_AND_LOCK, b"k", extras=bytes(4)), packet(Op.SELECT_BUCKET, b"theirs")
     allowed, refused = Status.SUCCESS, Status.NO_ACCESS
@@ -27,8 +27,10 @@ async def test_an_open_connection_has_the_users_current_rights(store, database):
                 allowed,
                 refused,
             ]
-            await users.registry.put("ann", User((Role("data_reader", "mine"),), keys))
+            await users.save("ann", "secret", [Role("data_reader", "mine")], [])
             assert await asyncio.to_thread(wire.statuses, read, write, lock) == [allowed, refused, refused]
-            await users.registry.remove("ann")
+            await users.remove("ann")
+            assert await asyncio.to_thread(wire.statuses, read) == [refused]
+            await users.save("ann", "another", [Role("admin")], [])
             assert await asyncio.to_thread(wire.statuses, read) == [refused]
         listener.close()

@@ -1,14 +1,23 @@
 """What every HTTP API shares: the login, error replies, and reading of bodies."""
 
 import logging
+from base64 import b64decode
 from collections.abc import Callable, Mapping
 from typing import Any
 from urllib.parse import parse_qsl, urlsplit
 
-from aiohttp import BasicAuth, web
+from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from tidemill.auth.access import Forbidden, Principal, Unauthenticated
+from tidemill.auth.access import (
+    Forbidden,
+    InvalidAccount,
+    Principal,
+    TooManyAttempts,
+    Unauthenticated,
+    UnknownAccount,
+)
+from tidemill.auth.api_keys import ApiKeys
 from tidemill.auth.users import Users
 from tidemill.documents import errors
 from tidemill.store import CollectionGone, OutcomeUnknown, StoreUnavailable
@@ -19,14 +28,19 @@ log = logging.getLogger(__name__)
 MAX_REQUEST_BYTES = 100 << 20
 MAX_FORM_FIELDS = 1000
 
+_CLIENT_LEFT = 499
+
 PRINCIPAL = web.RequestKey("principal", Principal)
 
 # Turns a failure into the API's own error reply, given the HTTP status that usually fits it.
 ErrorReply = Callable[[Exception, int], web.StreamResponse]
 
 _STATUSES: Mapping[type[Exception], int] = {
+    TooManyAttempts: 429,
     Unauthenticated: 401,
     Forbidden: 403,
+    InvalidAccount: 400,
+    UnknownAccount: 404,
     errors.NotFound: 404,
     errors.KeyspaceNotFound: 404,
     CollectionGone: 404,
@@ -63,6 +77,8 @@ def application(users: Users, error_reply: ErrorReply) -> web.Application:
                 request[PRINCIPAL] = await _log_in(users, request)
             return await handler(request)
         except ConnectionError:
+            if request.transport is None or request.transport.is_closing():
+                return web.Response(status=_CLIENT_LEFT)
             raise
         except Exception as error:
             status = status_of(error)
@@ -84,11 +100,17 @@ async def _log_in(users: Users, request: web.Request) -> Principal:
     # A browser repeats a remembered login even on requests that another site's page makes.
     if (origin := request.headers.get("Origin")) and urlsplit(origin).netloc != request.host:
         raise Forbidden("Requests from other web sites are refused")
+    scheme, _, encoded = request.headers.get("Authorization", "").partition(" ")
     try:
-        login = BasicAuth.decode(request.headers.get("Authorization", ""), encoding="utf-8")
+        name, secret = b64decode(encoded.strip(), validate=True).decode().split(":", 1)
     except ValueError:
-        raise Unauthenticated("This request needs a user name and password") from None
-    return await users.log_in(login.login, login.password)
+        scheme = ""
+    match scheme.lower():
+        case "basic":
+            return await users.log_in(name, secret, request.remote or "")
+        case "apikey":
+            return ApiKeys(users).log_in(name, secret)
+    raise Unauthenticated("This request needs a user name and password, or an API key")
 
 
 def principal(request: web.Request) -> Principal:

@@ -1,42 +1,109 @@
 """Roles, and the one check that every API makes against them."""
 
+import re
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import msgspec
 
 Action = Literal["read", "write", "manage"]
 
-ADMIN = "admin"
-_ALLOWS: dict[str, set[Action]] = {"data_reader": {"read"}, "data_writer": {"read", "write"}}
+ADMIN, READER, WRITER = "admin", "data_reader", "data_writer"
+EVERY_BUCKET = "*"
+
+
+class RoleKind(NamedTuple):
+    title: str
+    description: str
+    allows: frozenset[Action]
+
+
+# From the weakest to the strongest. Each allows all that the one before it does.
+ROLE_KINDS = {
+    READER: RoleKind(
+        "Data Reader", "Can read and query a bucket's documents through every API.", frozenset({"read"})
+    ),
+    WRITER: RoleKind(
+        "Data Writer",
+        "Can read, write and delete a bucket's documents through every API.",
+        frozenset({"read", "write"}),
+    ),
+    ADMIN: RoleKind(
+        "Full Admin",
+        "Can use all cluster features, in the web console too, and read and write all data.",
+        frozenset({"read", "write", "manage"}),
+    ),
+}
+
+_ROLE = re.compile(r"(\w+)(?:\[([^\[\]:]+)(:[^\[\]]*)?\])?")
 
 
 class Unauthenticated(Exception):
     """No login, or a wrong one."""
 
 
+class TooManyAttempts(Unauthenticated):
+    """The login was not looked at, as too many others from its address have failed."""
+
+
 class Forbidden(Exception):
     """The user lacks the role."""
 
 
+class InvalidAccount(Exception):
+    """A change to users, groups or keys breaks a rule."""
+
+
+class UnknownAccount(Exception):
+    """There is no such user or group."""
+
+
 class Role(msgspec.Struct, frozen=True):
     name: str
-    bucket: str = "*"
+    bucket: str = EVERY_BUCKET
+
+    @classmethod
+    def parse(cls, text: str) -> "Role":
+        """`admin`, `data_reader[BUCKET]` or `data_writer[BUCKET]`. No other role is mapped onto these."""
+        match = _ROLE.fullmatch(text.strip())
+        if match is None or match[1] not in ROLE_KINDS or (match[1] == ADMIN) != (match[2] is None):
+            raise InvalidAccount(
+                f"The role {text!r} is not supported. "
+                f"The roles are {ADMIN}, {READER}[BUCKET] and {WRITER}[BUCKET], where BUCKET may be *"
+            )
+        if match[3] not in (None, ":*", ":*:*"):
+            raise InvalidAccount(
+                f"The role {text!r} is not supported: a role covers a whole bucket, not a scope or collection"
+            )
+        return cls(match[1], match[2] or EVERY_BUCKET)
+
+
+def shared_rights(some: Iterable[Role], others: Iterable[Role]) -> tuple[Role, ...]:
+    """The roles that allow just what both sets allow."""
+    strength = list(ROLE_KINDS).index
+    return tuple(
+        Role(min(a.name, b.name, key=strength), b.bucket if a.bucket == EVERY_BUCKET else a.bucket)
+        for a in some
+        for b in others
+        if a.bucket == b.bucket or EVERY_BUCKET in (a.bucket, b.bucket)
+    )
 
 
 @dataclass(frozen=True)
 class Principal:
     name: str
     roles: tuple[Role, ...]
+    api_key: str | None = None  # the id of the key that stands in for the user's password
 
-    def may(self, action: Action, bucket: str = "*") -> bool:
+    def may(self, action: Action, bucket: str = EVERY_BUCKET) -> bool:
         """`read` and `write` are about a bucket's documents; `manage` is about definitions and settings."""
         return any(
-            role.name == ADMIN or (action in _ALLOWS.get(role.name, ()) and role.bucket in ("*", bucket))
+            role.bucket in (EVERY_BUCKET, bucket) and action in ROLE_KINDS[role.name].allows
             for role in self.roles
         )
 
-    def require(self, action: Action, bucket: str = "*") -> None:
+    def require(self, action: Action, bucket: str = EVERY_BUCKET) -> None:
         if not self.may(action, bucket):
-            where = "this server" if bucket == "*" else f"bucket {bucket}"
+            where = "this server" if bucket == EVERY_BUCKET else f"bucket {bucket}"
             raise Forbidden(f"User {self.name} does not have credentials to {action} {where}")

@@ -8,6 +8,7 @@ import msgspec
 
 ALGORITHMS = ("sha512", "sha256", "sha1")
 ROUNDS = 15_000
+SALT_BYTES = 16
 
 
 class SaltedKeys(msgspec.Struct, frozen=True):
@@ -25,12 +26,13 @@ def derive(password: str, algorithm: str, salt: bytes, rounds: int) -> SaltedKey
 
 def protect(password: str) -> dict[str, SaltedKeys]:
     return {
-        algorithm: derive(password, algorithm, secrets.token_bytes(16), ROUNDS) for algorithm in ALGORITHMS
+        algorithm: derive(password, algorithm, secrets.token_bytes(SALT_BYTES), ROUNDS)
+        for algorithm in ALGORITHMS
     }
 
 
-def matches(password: str, keys: dict[str, SaltedKeys]) -> bool:
-    known = keys["sha512"]
+def matches(password: str, known: SaltedKeys) -> bool:
+    """Check a password against its SHA-512 keys."""
     return hmac.compare_digest(
         derive(password, "sha512", known.salt, known.rounds).stored_key, known.stored_key
     )

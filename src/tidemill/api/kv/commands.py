@@ -77,15 +77,16 @@ class Commands:
         exchange, self._exchange, session.user = self._exchange, None, None
         try:
             if request.opcode == Op.AUTHENTICATE_STEP and exchange is not None:
-                signature = exchange.finish(request.value)
-                session.user = exchange.name
+                signature = await exchange.finish(request.value, session.client_address)
+                session.admit(exchange.name)
                 return response(request, signature)
             if request.opcode == Op.AUTHENTICATE and request.key in scram.MECHANISMS:
                 self._exchange = scram.Exchange(session.users, scram.MECHANISMS[request.key], request.value)
                 return response(request, self._exchange.challenge, status=Status.AUTH_CONTINUE)
             if request.key == _PLAIN and request.value.count(0) == 2:
                 _, name, password = request.value.decode().split("\0")
-                session.user = (await session.users.log_in(name, password)).name
+                await session.users.log_in(name, password, session.client_address)
+                session.admit(name)
                 return response(request)
             raise Unauthenticated("The login is malformed, or its mechanism is not supported")
         except (Unauthenticated, UnicodeError) as error:

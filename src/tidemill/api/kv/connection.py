@@ -76,6 +76,7 @@ class _Connection(asyncio.Protocol):
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
+        self._session.client_address = (transport.get_extra_info("peername") or [""])[0]
         self._task = asyncio.create_task(self._serve())
         self._tasks.add(self._task)
         self._task.add_done_callback(self._tasks.discard)

@@ -20,7 +20,9 @@ _token = struct.Struct(">QQ").pack
 class Session:
     def __init__(self, users: Users, database: Database, services: Mapping[str, int]) -> None:
         self.users, self.database, self.services = users, database, services
+        self.client_address = ""
         self.user: str | None = None
+        self._user_uid: str | None = None
         self.bucket_name: str | None = None
         self.agree([])
 
@@ -29,11 +31,15 @@ class Session:
         self._prefixed_keys = Feature.COLLECTIONS in features
         self._tokens = Feature.MUTATION_TOKENS in features
 
+    def admit(self, name: str) -> None:
+        user = self.users.registry.get(name)
+        self.user, self._user_uid = name, user.uid if user else None
+
     def principal(self) -> Principal:
         """The user's rights as they are now, not as they were at login."""
         if self.user is None:
             raise Unauthenticated("This request needs a login")
-        return self.users.principal(self.user)
+        return self.users.principal(self.user, self._user_uid)
 
     def bucket(self, action: Action = "read") -> Bucket:
         principal = self.principal()

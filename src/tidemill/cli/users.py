@@ -1,0 +1,121 @@
+"""`tidemill user`: who may log in, and what they may do."""
+
+import sys
+from typing import Annotated, Any
+from urllib.parse import quote
+
+import typer
+
+from tidemill.auth.access import ADMIN, READER, WRITER
+from tidemill.cli.connection import connect
+from tidemill.cli.display import show, show_json, show_table
+from tidemill.client import ClientError
+
+app = typer.Typer(no_args_is_help=True, help="Manage users and their roles.")
+
+_USERS = "/settings/rbac/users/local"
+
+Name = Annotated[str, typer.Argument(help="The user's name.")]
+Admin = Annotated[bool, typer.Option("--admin", help="May do everything.")]
+Reads = Annotated[
+    list[str] | None, typer.Option("--read", metavar="BUCKET", help="May read this bucket; * is all.")
+]
+Writes = Annotated[
+    list[str] | None,
+    typer.Option("--write", metavar="BUCKET", help="May read and write this bucket; * is all."),
+]
+
+
+@app.command("list")
+def list_users(
+    context: typer.Context, json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False
+) -> None:
+    """List the users, with the roles that they have directly or through groups."""
+    users = connect(context).call("GET", _USERS)
+    if json:
+        return show_json(users)
+    rows = [
+        (user["id"], ", ".join(map(_spelled, user["roles"])), ", ".join(user["groups"])) for user in users
+    ]
+    return show_table(["User", "Roles", "Groups"], rows)
+
+
+@app.command()
+def add(
+    context: typer.Context, name: Name, admin: Admin = False, read: Reads = None, write: Writes = None
+) -> None:
+    """Add a user. The password is asked for, or read from standard input."""
+    roles, client = _roles(admin, read, write), connect(context)
+    if name in [user["id"] for user in client.call("GET", _USERS)]:
+        raise ClientError(f"The user {name} exists. Change it with `tidemill user grant` or `password`.")
+    client.call("PUT", _path(name), data={"password": _new_password(), "roles": ",".join(roles)})
+    show(f"Added {name} with {', '.join(roles)}")
+
+
+@app.command()
+def grant(
+    context: typer.Context, name: Name, admin: Admin = False, read: Reads = None, write: Writes = None
+) -> None:
+    """Give a user more roles."""
+    _change_roles(context, name, give=_roles(admin, read, write), take=[])
+
+
+@app.command()
+def revoke(
+    context: typer.Context, name: Name, admin: Admin = False, read: Reads = None, write: Writes = None
+) -> None:
+    """Take roles from a user."""
+    _change_roles(context, name, give=[], take=_roles(admin, read, write))
+
+
+@app.command()
+def password(context: typer.Context, name: Name) -> None:
+    """Set a user's password. It is asked for, or read from standard input."""
+    client = connect(context)
+    method, path = ("POST", "/controller/changePassword") if name == client.user else ("PATCH", _path(name))
+    client.call(method, path, data={"password": _new_password()})
+    show(f"Changed the password of {name}")
+
+
+@app.command()
+def remove(context: typer.Context, name: Name) -> None:
+    """Remove a user, and the user's API keys."""
+    connect(context).call("DELETE", _path(name))
+    show(f"Removed {name}")
+
+
+def _change_roles(context: typer.Context, name: str, give: list[str], take: list[str]) -> None:
+    client = connect(context)
+    user = client.call("GET", _path(name))
+    own = [_spelled(role) for role in user["roles"] if {"type": "user"} in role["origins"]]
+    if missing := [role for role in take if role not in own]:
+        raise ClientError(f"{name} was not given {missing[0]}. Its own roles: {', '.join(own) or 'none'}")
+    roles = ",".join(role for role in own + give if role not in take)
+    client.call(
+        "PUT", _path(name), data={"name": user["name"], "groups": ",".join(user["groups"]), "roles": roles}
+    )
+    now = map(_spelled, client.call("GET", _path(name))["roles"])
+    show(f"{name} has {', '.join(now) or 'no roles'}")
+
+
+def _roles(admin: bool, read: list[str] | None, write: list[str] | None) -> list[str]:
+    roles = [ADMIN] * admin
+    roles += [f"{READER}[{bucket}]" for bucket in read or ()]
+    roles += [f"{WRITER}[{bucket}]" for bucket in write or ()]
+    if not roles:
+        raise typer.BadParameter("Name a role with --admin, --read BUCKET or --write BUCKET")
+    return roles
+
+
+def _spelled(role: dict[str, Any]) -> str:
+    return f"{role['role']}[{role['bucket_name']}]" if "bucket_name" in role else str(role["role"])
+
+
+def _path(name: str) -> str:
+    return f"{_USERS}/{quote(name, safe='').replace('.', '%2E')}"
+
+
+def _new_password() -> str:
+    if sys.stdin.isatty():
+        return str(typer.prompt("New password", hide_input=True, confirmation_prompt=True))
+    return sys.stdin.readline().rstrip("\r\n")
