@@ -12,6 +12,7 @@ from tidemill.documents.errors import DocumentError, KeyspaceNotFound, Locked
 from tidemill.documents.mutations import Edit, Mutation, check_cas
 from tidemill.documents.rules import check_body, check_key
 from tidemill.store import DELETED, Claims, CollectionGone, Document, Store, Transaction, Writes
+from tidemill.store.fault_points import reach
 
 # The version written; the live document, or None, if the mutation changed nothing; or why it was refused.
 Outcome = Document | DocumentError | None
@@ -74,6 +75,7 @@ class WriteQueue:
             requests.setdefault(request.collection.id, []).append(request)
             keys.setdefault(request.collection.id, []).extend(_valid_keys(request))
         await self._store.transact(Claims(keys), partial(self._apply_all, requests, keys))
+        reach("documents stored, not acknowledged")
 
     def _apply_all(
         self, requests: dict[int, list[_Request]], keys: dict[int, list[str]], transaction: Transaction
@@ -85,6 +87,7 @@ class WriteQueue:
                 for request in its_requests:
                     gone = KeyspaceNotFound("Collection", request.collection.keyspace.collection)
                     request.outcomes, request.waiting = [gone] * len(request.outcomes), ()
+        reach("documents written, not committed")
 
     def _apply(
         self, transaction: Transaction, collection: int, requests: list[_Request], keys: list[str]

@@ -16,6 +16,7 @@ from tidemill.functions.events import Events
 from tidemill.functions.lifecycle import Function
 from tidemill.functions.records import Letter, Records
 from tidemill.store import DELETED, Claims, Reader, Store, Transaction, Writes
+from tidemill.store.fault_points import reach
 from tidemill.values.json import dumps
 
 LONGEST_RETRY_DELAY_SECONDS = 3600
@@ -101,6 +102,7 @@ class Commit:
             if writes:
                 transaction.put_documents(collection, writes)
             counts["documents_written"] += len(writes)
+        reach("handler's documents written, timers not")
         to.timers.schedule(transaction, effects.timers)
         to.retries.schedule(transaction, self._retries)
         self._records.keep(transaction, self._letters)

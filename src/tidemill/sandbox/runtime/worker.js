@@ -38,7 +38,12 @@ const root = moduleNamed("./program.js");
 await root.link(moduleNamed);
 root.evaluate();
 if (root.status === "errored") throw root.error;
-const host = moduleNamed("./host.js").namespace;
+const border = moduleNamed("./host.js");
+if (border.status === "unlinked") {
+  await border.link(moduleNamed);
+  border.evaluate();
+}
+const host = border.namespace;
 for (const name of ["Deno", "process"]) delete globalThis[name];
 
 function copyOfStrings(parts) {
