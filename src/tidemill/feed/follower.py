@@ -19,6 +19,7 @@ from dataclasses import dataclass, field
 from typing import Generic, Protocol, TypeVar
 
 from tidemill.store import Claims, CollectionGone, LeaseLost, Store, StoreUnavailable, Term, Transaction
+from tidemill.store.fault_points import reach
 
 log = logging.getLogger(__name__)
 
@@ -215,9 +216,11 @@ class Follower(Generic[B]):
             self._singly = batch.size
             return False
         handled = batch.size if output.handled is None else output.handled
+        reach(f"{self.name} computed")
 
         def work(transaction: Transaction) -> None:
             batch.finish(transaction, handled)
+            reach(f"{self.name} checkpointed")
             output.apply(transaction)
 
         lease = term.held[batch.partition if self._home is None else self._home]
@@ -231,6 +234,7 @@ class Follower(Generic[B]):
             with suppress(Exception):
                 await committing
             raise
+        reach(f"{self.name} committed")
         commits = COMMITS_PER_BATCH * (time.monotonic() - started)
         self._budget = min(max(commits, BATCH_SECONDS), LONGEST_BATCH_SECONDS)
         if output.committed is not None:
