@@ -1,4 +1,5 @@
 # Untested: this file has not been built. See docs/cluster.md.
+# A container listens beyond its loopback, so it needs a TLS certificate or TIDEMILL_ALLOW_PLAINTEXT=1.
 FROM python:3.12-slim
 RUN pip install --no-cache-dir uv && useradd --create-home tidemill && install -d -o tidemill /data
 WORKDIR /app

@@ -10,6 +10,7 @@ x-node: &node
   environment:
     TIDEMILL_STORE: postgresql://tidemill@postgres/tidemill
     TIDEMILL_PASSWORD: ${TIDEMILL_PASSWORD:?choose a password for Administrator}
+    TIDEMILL_ALLOW_PLAINTEXT: "1"
     PGPASSWORD: ${POSTGRES_PASSWORD:?choose a password for the database}
   depends_on:
     postgres:

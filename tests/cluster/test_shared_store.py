@@ -2,6 +2,7 @@
 
 import asyncio
 import random
+import threading
 import time
 from collections import Counter
 from contextlib import AsyncExitStack, suppress
@@ -155,6 +156,28 @@ async def test_a_commit_under_a_lease_that_has_moved_is_refused(join):
         await first.transact(Claims(lease=before[min(second.leases.held)]), work)
     assert await first.read(lambda reader: reader.count_entries("s")) == 0
     await first.transact(Claims(lease=before[min(first.leases.held)]), work)
+
+
+async def test_a_node_that_freezes_in_a_transaction_loses_its_locks_and_commits_nothing(join, monkeypatch):
+    frozen, other = await join(), await join()
+    stalled, thawed = threading.Event(), threading.Event()
+
+    def stall(transaction):
+        transaction.put_entries("s", [(b"frozen", b"")])
+        stalled.set()
+        thawed.wait(60)
+
+    stalling = asyncio.create_task(frozen.transact(Claims(names=["s"]), stall))
+    await until(stalled.is_set)
+    monkeypatch.setattr(frozen._membership, "beat", asyncio.Event().wait)
+    monkeypatch.setattr(membership, "_ALIVE", "seen > now() - interval '0.5 s'")
+    async with asyncio.timeout(writer.STALLED_SECONDS / 2):
+        await other.transact(Claims(names=["s"]), lambda t: t.put_entries("s", [(b"other", b"")]))
+    await balanced(other)
+    thawed.set()
+    with pytest.raises(StoreUnavailable, match="not stored"):
+        await stalling
+    assert await other.read(lambda reader: list(reader.entries("s"))) == [(b"other", b"")]
 
 
 async def test_definitions_locks_and_cas_hold_across_nodes(join):

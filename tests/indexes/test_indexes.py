@@ -97,7 +97,7 @@ async def test_ranges_equal_a_sorted_scan_under_random_writes(database, collecti
         bounds = [(low := chance.randrange(-5, 65), low + chance.randrange(-1, 25)) for _ in range(3)]
         reverse, distinct, now = chance.random() < 0.5, chance.random() < 0.5, store.clock.now()
         entries = [
-            (value, document.seq, document.key)
+            (value, store.partition_of(document.key), document.seq, document.key)
             for page in reader.scan(collection.id, now)
             for document in page.documents
             if document.kind == JSON
@@ -199,7 +199,7 @@ async def test_a_flush_keeps_the_index_and_a_drop_leaves_nothing(database, colle
         await put_numbers(database, catalog.collection(Keyspace("b")), [7])
         await indexes.wait_until_built(collection.uid, "by_v")
         assert await store.read(lambda r: keys_in(indexes.of(collection.uid)[0], r)) == ["k7"]
-        assert len(await store.read(leftovers)) == 2
+        assert len(await store.read(leftovers)) == 1 + store.partitions
 
         await catalog.drop_bucket("b")
         assert indexes.all() == []

@@ -69,6 +69,10 @@ def reason(error: Exception) -> str:
     return str(error).partition("\n")[0]
 
 
+def unavailable(error: psycopg.Error) -> StoreUnavailable:
+    return StoreUnavailable(f"PostgreSQL failed: {reason(error)}")
+
+
 class Pool:
     def __init__(self, conninfo: str, size: int) -> None:
         self._pool: ConnectionPool[Connection] = ConnectionPool(
@@ -97,7 +101,7 @@ class Pool:
         except PoolTimeout:
             raise StoreUnavailable("PostgreSQL is unreachable, or all connections to it are busy") from None
         except psycopg.Error as error:
-            raise StoreUnavailable(f"PostgreSQL failed: {reason(error)}") from error
+            raise unavailable(error) from error
 
     def _open(self, statements: str) -> psycopg.Cursor[Any]:
         # A restart of the database shows only when an idle connection is next used.

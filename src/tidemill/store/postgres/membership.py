@@ -17,7 +17,7 @@ import psycopg
 
 from tidemill.store.interface import Store, StoreUnavailable
 from tidemill.store.leases import Lease, Node
-from tidemill.store.postgres.connections import SESSION, reason
+from tidemill.store.postgres.connections import SESSION, reason, unavailable
 
 log = logging.getLogger(__name__)
 
@@ -157,7 +157,7 @@ class Membership:
         try:
             return [Node(*row) for row in await self._rows(sql, self._id)]
         except psycopg.Error as error:
-            raise StoreUnavailable(f"PostgreSQL failed: {reason(error)}") from error
+            raise unavailable(error) from error
 
     async def notify(self, channel: str, payload: str) -> None:
         with suppress(psycopg.Error):
@@ -176,12 +176,13 @@ class Membership:
         await self._rows(_HEARTBEAT, self._id, self._host, self._port, self.definitions)
 
     async def _balance(self) -> None:
+        # Leases first, or those of a node that joins between the two reads would look free.
+        rows = await self._rows("SELECT partition, epoch, node FROM leases ORDER BY partition")
         alive = dict(await self._rows(f"SELECT id, {_ALIVE} FROM nodes"))
         if not all(alive.values()) and time.monotonic() - self._connected_at > LEASE_SECONDS:
             for node in await self._evict(f"NOT {_ALIVE} AND id <> %s", self._id):
                 alive.pop(node, None)
         self._leases.nodes = len({*alive, self._id})
-        rows = await self._rows("SELECT partition, epoch, node FROM leases ORDER BY partition")
         mine = [Lease(partition, epoch) for partition, epoch, node in rows if node == self._id]
         free = [Lease(partition, epoch) for partition, epoch, node in rows if node not in alive]
         share = quota(self._id, {*alive, self._id}, len(rows))

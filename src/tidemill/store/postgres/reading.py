@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import accumulate, takewhile
 from typing import Any, TypeVar
 
+import psycopg
+
 from tidemill.store.interface import (
     DEFINITIONS_PREFIX,
     PAGE_BYTES,
@@ -15,7 +17,7 @@ from tidemill.store.interface import (
     Entry,
     Reader,
 )
-from tidemill.store.postgres.connections import Blobs, Connection, numbers
+from tidemill.store.postgres.connections import Blobs, Connection, numbers, unavailable
 from tidemill.store.records import DELETED, Document, Page
 
 # PostgreSQL indexes rows of up to about 2,700 bytes, and the space's name is part of the row.
@@ -143,7 +145,10 @@ class PostgresReader(Reader):
         return names
 
     def _rows(self, sql: str, parameters: Parameters | Sequence[Any]) -> list[Any]:
-        return self._cursor.execute(sql, parameters).fetchall()
+        try:
+            return self._cursor.execute(sql, parameters).fetchall()
+        except psycopg.Error as error:
+            raise unavailable(error) from error
 
     def _existing(self, collection: int) -> int:
         """A dropped collection's documents stay for a while, so only its heads tell."""

@@ -4,14 +4,23 @@ import asyncio
 import secrets
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from functools import partial
 from typing import Self, TypeVar
 
 import psycopg
 
 from tidemill.store.clock import Clock
-from tidemill.store.interface import Claims, Reader, Store, StoreError, StoreUnavailable, Topic, Transaction
+from tidemill.store.interface import (
+    READER_THREADS,
+    Claims,
+    Reader,
+    Store,
+    StoreError,
+    StoreUnavailable,
+    Topic,
+    Transaction,
+)
 from tidemill.store.leases import Node
 from tidemill.store.postgres import connections, housekeeping, schema
 from tidemill.store.postgres.connections import Pool
@@ -23,7 +32,7 @@ from tidemill.store.postgres.writing import MirrorsBehind, PostgresTransaction
 
 T = TypeVar("T")
 
-READ_CONNECTIONS = 16
+SNAPSHOT_CONNECTIONS = 12
 WRITER_THREADS = 4  # for applications, and as many again for background work
 HOUSEKEEPING_SECONDS = 5
 
@@ -37,7 +46,8 @@ class PostgresStore(Store):
         super().__init__(clock)
         self.partitions = partitions
         self._loop = asyncio.get_running_loop()
-        self._reading = Pool(conninfo, READ_CONNECTIONS)
+        # Apart, so that long queries and slow clients cannot keep short reads waiting.
+        self._reading, self._snapshots = Pool(conninfo, READER_THREADS), Pool(conninfo, SNAPSHOT_CONNECTIONS)
         self._writing = Pool(conninfo, 2 * WRITER_THREADS)
         # The heartbeat waits for mirroring, which must not queue behind long queries.
         self._upkeep = Pool(conninfo, 2)
@@ -94,15 +104,22 @@ class PostgresStore(Store):
 
         await asyncio.to_thread(finish)
 
+    def snapshot(self) -> AbstractContextManager[Reader]:
+        return self._snapshot_from(self._snapshots)
+
     @contextmanager
-    def snapshot(self) -> Iterator[Reader]:
+    def _snapshot_from(self, pool: Pool) -> Iterator[Reader]:
         present = self._present
-        with self._reading.begin(_SNAPSHOT) as opened:
+        with pool.begin(_SNAPSHOT) as opened:
             yield PostgresReader(opened.connection, self.partitions, present)
 
     async def read(self, work: Callable[[Reader], T]) -> T:
+        def run() -> T:
+            with self._snapshot_from(self._reading) as reader:
+                return work(reader)
+
         await self._membership.in_touch()
-        return await super().read(work)
+        return await self._loop.run_in_executor(self._reader_threads, run)
 
     async def _transact(self, claims: Claims, work: Callable[[Transaction], T], background: bool) -> T:
         await self._membership.in_touch()
@@ -139,13 +156,9 @@ class PostgresStore(Store):
         await self._notices.flush()
         await self._membership.disconnect()
         await super().close()
-        for close in (
-            self._upkeep_threads.shutdown,
-            self._reading.close,
-            self._writing.close,
-            self._upkeep.close,
-        ):
-            await asyncio.to_thread(close)
+        await asyncio.to_thread(self._upkeep_threads.shutdown)
+        for pool in (self._reading, self._snapshots, self._writing, self._upkeep):
+            await asyncio.to_thread(pool.close)
 
     def _committed(self, transaction: PostgresTransaction) -> None:
         self._loop.call_soon_threadsafe(self._publish, transaction.touched)
@@ -163,8 +176,7 @@ class PostgresStore(Store):
 
     async def _mirror(self) -> None:
         def load() -> list[Callable[[], None]]:
-            with self._upkeep.begin(_SNAPSHOT) as opened:
-                reader = PostgresReader(opened.connection, self.partitions, set())
+            with self._snapshot_from(self._upkeep) as reader:
                 return [mirror(reader) for mirror in list(self.mirrors)]
 
         self._present = set()

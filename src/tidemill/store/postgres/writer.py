@@ -11,6 +11,7 @@ from collections.abc import Callable
 from typing import TypeVar
 
 import psycopg
+from psycopg.pq import TransactionStatus
 
 from tidemill.store.interface import Claims, OutcomeUnknown, Store, StoreUnavailable, Transaction
 from tidemill.store.postgres.connections import Pool, reason
@@ -58,6 +59,9 @@ class Writer:
         with self._pool.begin("; ".join(opening)) as opened:
             transaction = PostgresTransaction(self._store, opened)
             result = work(transaction)
+            # Should the work have swallowed a failure, COMMIT would roll back and report no error.
+            if opened.connection.info.transaction_status != TransactionStatus.INTRANS:
+                raise StoreUnavailable("The write was not stored: PostgreSQL ended its transaction")
             if not transaction.wrote:
                 return result, transaction
             sent = time.time()
