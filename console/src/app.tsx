@@ -96,7 +96,7 @@ function Shell({ session, switchTheme, leave }: { session: Session; switchTheme(
           ))}
         </nav>
         <footer>
-          <span>{session.user}</span>
+          <a href={href("account")} title="Your account">{session.user}</a>
           <IconButton label="Switch theme" icon={SunMoon} onClick={switchTheme} />
           <IconButton label="Sign out" icon={LogOut} onClick={() => leaving.run(leave)} />
         </footer>

@@ -17,6 +17,8 @@ import { PipelinesScreen } from "./screens/pipelines/pipelines.tsx";
 import { PoliciesScreen } from "./screens/pipelines/policies.tsx";
 import { IndexesScreen } from "./screens/query/indexes.tsx";
 import { QueryScreen } from "./screens/query/query.tsx";
+import { AccountScreen } from "./screens/users/account.tsx";
+import { UsersScreen } from "./screens/users/users.tsx";
 import { ViewScreen } from "./screens/views/view.tsx";
 import { ViewsScreen } from "./screens/views/views.tsx";
 
@@ -50,6 +52,7 @@ const MENU: [group: string, entries: Entry[]][] = [
   ]],
   ["Server", [
     { path: "nodes", title: "Nodes", icon: icons.Server, managed: true },
+    { path: "users", title: "Users", icon: icons.Users, managed: true },
   ]],
 ];
 
@@ -69,6 +72,8 @@ export const SCREENS = new Map<string, ComponentType<ScreenProps>>([
   ["pipelines/detail", PipelineScreen],
   ["policies", PoliciesScreen],
   ["nodes", NodesScreen],
+  ["users", UsersScreen],
+  ["account", AccountScreen],
 ]);
 
 export const menuFor = ({ manages }: Session): typeof MENU =>

@@ -4,7 +4,7 @@ import { useEffect, useRef } from "preact/hooks";
 import uPlot from "uplot";
 import { short } from "../lib/format.ts";
 
-export const CHART_SECONDS = 180;
+const LEAST_SECONDS = 20;
 const HEIGHT = 170;
 
 // Drawn on a canvas, so these are colours that suit both themes.
@@ -26,7 +26,7 @@ export function Chart({ label, times, values }: { label: string; times: number[]
         height: HEIGHT,
         cursor: { y: false, drag: { x: false } },
         scales: {
-          x: { range: (_, __, now) => [now - CHART_SECONDS, now] },
+          x: { range: ({ data: [seen] }, _, now) => [Math.min(seen[0], now - LEAST_SECONDS), now] },
           y: { range: (_, __, highest) => [0, Math.max(5, highest * 1.1)] },
         },
         axes: [

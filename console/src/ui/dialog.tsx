@@ -22,7 +22,8 @@ export function Dialog({ title, wide, onClose, children }: DialogProps) {
   useLayoutEffect(() => {
     const element = dialog.current!;
     element.showModal();
-    element.querySelector<HTMLElement>("input:enabled, select:enabled, .cm-content, [type=submit]")?.focus();
+    const first = (selector: string) => element.querySelector<HTMLElement>(selector);
+    (first("input:enabled, .cm-content") ?? first("select:enabled, [type=submit]"))?.focus();
     return () => element.close();
   }, []);
   function onCancel(event: Event) {

@@ -86,7 +86,7 @@ export function Editor(props: Props) {
       EditorState.languageData.of(() => [{ autocomplete }]),
       LANGUAGES[language](),
       syntaxHighlighting(classHighlighter),
-      [lintGutter(), lineNumbers(), history(), placeholder(hint)],
+      [EditorView.lineWrapping, lintGutter(), lineNumbers(), history(), placeholder(hint)],
       [bracketMatching(), closeBrackets(), indentOnInput(), autocompletion({ icons: false })],
       keymap.of([shortcut("Mod-Enter", "onRun"), shortcut("Mod-s", "onSave")]),
       keymap.of([...closeBracketsKeymap, ...defaultKeymap, ...historyKeymap, ...searchKeymap]),

@@ -35,7 +35,9 @@ export function Table<T>({ rows, columns, rowKey, empty }: Props<T>) {
         <tbody>
           {rows.map((row, index) => (
             <tr key={rowKey?.(row) ?? index}>
-              {columns.map(([, cell, kind], place) => <td key={place} class={kind}>{cell(row)}</td>)}
+              {columns.map(([heading, cell, kind], place) => (
+                <td key={place} class={kind} data-heading={heading}>{cell(row)}</td>
+              ))}
             </tr>
           ))}
         </tbody>

@@ -25,7 +25,7 @@ import { JsonText, Table } from "../../ui/table.tsx";
 import { NoBuckets } from "../buckets/buckets.tsx";
 import { DocumentDialog, StoredDocumentDialog } from "./editor.tsx";
 
-const PAGE_SIZES = ["2", "10", "25", "100", "500"], USUAL_PAGE_SIZE = "25";
+const PAGE_SIZES = ["1", "10", "25", "100", "500"], USUAL_PAGE_SIZE = "25";
 
 export function DocumentsScreen({ params }: ScreenProps) {
   const buckets = useLoad(listBuckets, []);

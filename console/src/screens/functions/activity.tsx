@@ -4,11 +4,13 @@ import { Fragment } from "preact";
 import { useEffect, useState } from "preact/hooks";
 import { type Definition, sourceOf, targetOf } from "../../api/functions.ts";
 import { ANY, type Keyspace, nameOf } from "../../api/keyspaces.ts";
-import { count, plural } from "../../lib/format.ts";
+import { count, plural, rate } from "../../lib/format.ts";
 import { href } from "../../lib/router.ts";
-import { Chart, CHART_SECONDS } from "../../ui/chart.tsx";
+import { Chart } from "../../ui/chart.tsx";
 import { Card, Figures, Progress } from "../../ui/layout.tsx";
 import type { LiveReading } from "./lifecycle.tsx";
+
+const CHART_SECONDS = 300;
 
 export function Activity({ definition, reading }: { definition: Definition; reading: LiveReading }) {
   const [history, setHistory] = useState<(LiveReading & { at: number })[]>([]);
@@ -29,10 +31,26 @@ export function Activity({ definition, reading }: { definition: Definition; read
         ]}
       />
       <div class="split">
-        <Card title="Throughput">
-          <Chart label="Events a second" times={times} values={history.map(({ rate }) => Math.round(rate))} />
+        <Card
+          title={
+            <>
+              Throughput <small>{rate(reading.rate)}</small>
+            </>
+          }
+        >
+          <Chart
+            label="Events a second"
+            times={times}
+            values={history.map((each) => Math.round(each.rate))}
+          />
         </Card>
-        <Card title="Lag">
+        <Card
+          title={
+            <>
+              Lag <small>{plural(backlog, "change")}</small>
+            </>
+          }
+        >
           <Chart label="Changes waiting" times={times} values={history.map(({ backlog }) => backlog)} />
         </Card>
       </div>

@@ -1,13 +1,11 @@
 /** The names by which a function's code reaches collections, web addresses and constants. */
 
-import { Plus, X } from "lucide-preact";
-import type { ComponentChildren } from "preact";
+import { Plus } from "lucide-preact";
 import * as api from "../../api/functions.ts";
 import type { Bucket } from "../../api/keyspaces.ts";
-import { Button, CheckField, IconButton, SelectField, TextField } from "../../ui/controls.tsx";
+import { Button, CheckField, SelectField, TextField } from "../../ui/controls.tsx";
 import { KeyspacePicker } from "../../ui/keyspace_picker.tsx";
-
-type Setter<T> = (changes: Partial<T>) => void;
+import { Repeated, type Setter } from "../../ui/repeated.tsx";
 
 interface Props {
   buckets: Bucket[];
@@ -29,7 +27,7 @@ export function Bindings({ buckets: catalog, wiring, onChange }: Props) {
       <h3>
         Bindings <small>are all that the code can reach</small>
       </h3>
-      <Rows kind="Bucket alias" rows={buckets} onChange={(buckets) => onChange({ buckets })}>
+      <Repeated kind="Bucket alias" rows={buckets} onChange={(buckets) => onChange({ buckets })}>
         {(binding, set) => (
           <>
             <TextField
@@ -53,9 +51,9 @@ export function Bindings({ buckets: catalog, wiring, onChange }: Props) {
             />
           </>
         )}
-      </Rows>
-      <Rows kind="URL alias" rows={curl} onChange={(curl) => onChange({ curl })}>{urlFields}</Rows>
-      <Rows kind="Constant" rows={constants} onChange={(constants) => onChange({ constants })}>
+      </Repeated>
+      <Repeated kind="URL alias" rows={curl} onChange={(curl) => onChange({ curl })}>{urlFields}</Repeated>
+      <Repeated kind="Constant" rows={constants} onChange={(constants) => onChange({ constants })}>
         {({ value, literal }, set) => (
           <>
             <TextField label="Constant name" required value={value} onChange={(value) => set({ value })} />
@@ -68,7 +66,7 @@ export function Bindings({ buckets: catalog, wiring, onChange }: Props) {
             />
           </>
         )}
-      </Rows>
+      </Repeated>
       <div class="actions">
         <Button icon={Plus} onClick={() => onChange({ buckets: [...buckets, newBucket] })}>
           Bucket Alias
@@ -81,32 +79,6 @@ export function Bindings({ buckets: catalog, wiring, onChange }: Props) {
           Constant
         </Button>
       </div>
-    </>
-  );
-}
-
-function Rows<T>({ kind, rows, onChange, children }: {
-  kind: string;
-  rows: T[];
-  onChange: (rows: T[]) => void;
-  children: (row: T, set: Setter<T>) => ComponentChildren;
-}) {
-  return (
-    <>
-      {rows.map((row, index) => (
-        <div key={index} class="binding" role="group" aria-label={`${kind} ${index + 1}`}>
-          <div class="row">
-            {children(row, (changes) =>
-              onChange(rows.with(index, { ...row, ...changes })))}
-          </div>
-          <IconButton
-            label="Remove"
-            icon={X}
-            onClick={() =>
-              onChange(rows.toSpliced(index, 1))}
-          />
-        </div>
-      ))}
     </>
   );
 }

@@ -111,7 +111,8 @@ export function DryRun(
   );
 }
 
-function Verdict({ invoked, failure }: api.Outcome) {
+function Verdict({ invoked, failure, writes, timers, requests }: api.Outcome) {
+  const idle = !writes.length && !timers.length && !requests.length;
   if (failure) {
     return (
       <Notice tone="bad">
@@ -120,7 +121,7 @@ function Verdict({ invoked, failure }: api.Outcome) {
     );
   }
   return invoked
-    ? <Notice tone="good">The handler succeeded.</Notice>
+    ? <Notice tone="good">The handler succeeded{idle && ", and would change nothing"}.</Notice>
     : <Notice>No handler takes this event.</Notice>;
 }
 

@@ -13,8 +13,8 @@ export function Log({ identity }: { identity: Identity }) {
   const log = useLoad(() => readLog(identity), [], LIVE_MS), pane = useRef<HTMLPreElement>(null);
   const [frozen, setFrozen] = useState<string[]>(), [filter, setFilter] = useState("");
   const lines = frozen ?? log.data?.lines ?? [];
-  const text = lines.filter((line) => line.toLowerCase().includes(filter.toLowerCase())).join("\n");
-  useLayoutEffect(() => pane.current?.scrollTo(0, pane.current.scrollHeight), [text]);
+  const shown = lines.filter((line) => line.toLowerCase().includes(filter.toLowerCase()));
+  useLayoutEffect(() => pane.current?.scrollTo(0, pane.current.scrollHeight), [shown.length, shown.at(-1)]);
   const actions = (
     <>
       <CheckField label="Live" value={!frozen} onChange={(live) => setFrozen(live ? undefined : lines)} />
@@ -26,7 +26,7 @@ export function Log({ identity }: { identity: Identity }) {
       <Await loaded={log}>
         {() =>
           lines.length
-            ? <pre ref={pane} class="log" role="log" aria-live="off" tabIndex={0}>{text}</pre>
+            ? <pre ref={pane} class="log" role="log" aria-live="off" tabIndex={0}>{shown.map(logLine)}</pre>
             : (
               <Empty icon={ScrollText} title="Nothing logged yet">
                 What the code passes to log() appears here.
@@ -34,6 +34,16 @@ export function Log({ identity }: { identity: Identity }) {
             )}
       </Await>
     </Card>
+  );
+}
+
+function logLine(line: string) {
+  const [, time, level, message] = line.match(/^(\S*)( \S*)?([^]*)/)!;
+  return (
+    <div class={level === " [ERROR]" ? "alarm" : ""}>
+      <span class="muted">{time}{level}</span>
+      {message}
+    </div>
   );
 }
 

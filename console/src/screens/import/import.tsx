@@ -57,7 +57,7 @@ function DropZone({ onFile }: { onFile: (file: File) => void }) {
         title="Drop a file here"
         action={<FileButton kind="primary" onFile={onFile}>Choose a File</FileButton>}
       >
-        CSV, JSON or JSON Lines, of any size. You see how it will be read before anything is stored.
+        CSV, JSON or JSON Lines. You see how it will be read before anything is stored.
       </Empty>
     </div>
   );
@@ -108,7 +108,7 @@ function Setup(
             />
             <TextField
               label="Document ID"
-              hint="A column, or a template such as user::{id}."
+              hint="A column, or such as user::{id}."
               placeholder="Generated"
               list="columns"
               value={reading.key}

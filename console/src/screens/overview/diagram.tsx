@@ -65,13 +65,20 @@ export function Diagram({ nodes, edges }: Flow) {
   );
 }
 
-function Box({ node: { kind, name, address, figures, alarm }, centre }: { node: FlowNode; centre: Point }) {
+function Box(
+  { node: { kind, name, within, address, figures, alarm }, centre }: { node: FlowNode; centre: Point },
+) {
   const Icon = ICONS[kind], corner = { left: centre.x - NODE.width / 2, top: centre.y - NODE.height / 2 };
   return (
-    <a class={`flow-node ${kind}`} href={address} title={name} style={{ ...NODE, ...corner }}>
+    <a
+      class={`flow-node ${kind}`}
+      href={address}
+      title={`${kind} ${within ? `${within}.` : ""}${name}`}
+      style={{ ...NODE, ...corner }}
+    >
       <small>
         <Icon size={13} aria-hidden />
-        {kind} {alarm && <span class="alarm">· {alarm}</span>}
+        {within ?? kind} {alarm && <span class="alarm">· {alarm}</span>}
       </small>
       <strong>{name}</strong>
       <small>{figures}</small>

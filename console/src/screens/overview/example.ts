@@ -8,10 +8,8 @@ import { putDesign } from "../../api/views.ts";
 
 export const EXAMPLE_BUCKET = "demo";
 
-const [PRODUCTS, ORDERS, CUSTOMERS, REMINDERS] = ["products", "orders", "customers", "reminders"]
+export const [PRODUCTS, ORDERS, CUSTOMERS, REMINDERS] = ["products", "orders", "customers", "reminders"]
   .map((collection) => ({ bucket: EXAMPLE_BUCKET, scope: "shop", collection }));
-
-export const EXAMPLE_ORDERS = nameOf(ORDERS);
 
 const CATALOG = [
   { sku: "flour", category: "baking", price: 4 },
@@ -22,7 +20,8 @@ const CATALOG = [
 ];
 const CUSTOMER_COUNT = 200;
 
-const TOTALS = `// Keeps a running total for each customer. An invocation is a transaction, so none is lost.
+const TOTALS = `// Keeps a running total for each customer.
+// An invocation is a transaction, so no order is lost.
 function OnUpdate(order, meta) {
   const customer = customers[order.customer] ?? { orders: 0, spent: 0 };
   customer.orders += 1;
@@ -31,9 +30,10 @@ function OnUpdate(order, meta) {
 }
 `;
 
-const REMIND = `// Writes a reminder for each order that is still unpaid half a minute after it was placed.
+const REMIND = `// Writes a reminder if an order is unpaid after half a minute.
 function OnUpdate(order, meta) {
-  if (!order.paid) createTimer(remind, new Date(Date.now() + 30_000), meta.id, { id: meta.id });
+  const due = new Date(Date.now() + 30_000);
+  if (!order.paid) createTimer(remind, due, meta.id, { id: meta.id });
 }
 
 function remind({ id }) {

@@ -20,6 +20,8 @@ export interface FlowNode {
   id: string;
   kind: "collection" | "function" | "view" | "pipeline" | "policy";
   name: string;
+  /** A collection's bucket and scope. */
+  within?: string;
   address: string;
   figures: string;
   alarm?: string;
@@ -55,7 +57,12 @@ export async function readFlow(meter: RateMeter): Promise<Flow> {
   return { nodes, edges, buckets: buckets.map(({ name }) => name), totals: flow.totals };
 }
 
-const collectionId = (keyspace: Keyspace) => `collection ${nameOf(keyspace)}`;
+export const collectionId = (keyspace: Keyspace) => `collection ${nameOf(keyspace)}`;
+
+function namesOf(keyspace: Keyspace) {
+  const { bucket, scope, collection } = keyspace;
+  return nameOf(keyspace) === bucket ? { name: bucket } : { name: collection, within: `${bucket}.${scope}` };
+}
 
 /** The values of an option, wherever it occurs in a pipeline's nested processors. */
 function optionValues(definition: unknown, processor: string, option: string): string[] {
@@ -86,7 +93,7 @@ class FlowReader {
       this.nodes.push({
         id,
         kind: "collection",
-        name: nameOf(keyspace),
+        ...namesOf(keyspace),
         address: href("documents", keyspace),
         figures,
       });

@@ -9,8 +9,8 @@ import { href } from "../../lib/router.ts";
 import { Button } from "../../ui/controls.tsx";
 import { Await, Card, Empty, Figures, Page, Problem } from "../../ui/layout.tsx";
 import { Diagram } from "./diagram.tsx";
-import { EXAMPLE_BUCKET, EXAMPLE_ORDERS, loadExample, placeOrders } from "./example.ts";
-import { type Flow, readFlow } from "./graph.ts";
+import { EXAMPLE_BUCKET, loadExample, ORDERS, placeOrders } from "./example.ts";
+import { collectionId, type Flow, readFlow } from "./graph.ts";
 
 const ORDERS_AT_ONCE = 50, ORDER_EVERY_MS = 300;
 
@@ -29,7 +29,7 @@ export function OverviewScreen() {
       flow.reload();
     });
 
-  const hasExample = flow.data?.nodes.some(({ name }) => name === EXAMPLE_ORDERS) && !loading.busy;
+  const hasExample = flow.data?.nodes.some(({ id }) => id === collectionId(ORDERS)) && !loading.busy;
   const traffic = hasExample && (
     <Button
       icon={ordering ? Square : Play}
@@ -71,8 +71,8 @@ function Picture(flow: Flow) {
       <Figures
         figures={[
           ["Documents", count(documents)],
-          ["Writes a second", short(writes)],
-          ["Events a second", short(events)],
+          ["Writes a second", short(Math.round(writes))],
+          ["Events a second", short(Math.round(events))],
           ["Backlog", count(backlog)],
           ["Dead letters", count(deadLetters), deadLetters > 0],
         ]}

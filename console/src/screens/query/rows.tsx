@@ -56,7 +56,7 @@ function Grid({ results }: { results: unknown[] }) {
           The table shows {MOST_ROWS} rows and {MOST_COLUMNS} columns at most. The JSON tab has them all.
         </Notice>
       )}
-      <Table rows={rows} columns={[...columns, ["", () => null, "buttons"]]} />
+      <Table rows={rows} columns={columns} />
     </>
   );
 }

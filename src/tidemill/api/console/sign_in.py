@@ -68,9 +68,9 @@ class SignIn:
         _proof(request)
         form = await read_form(request.clone(client_max_size=MAX_SIGN_IN_BYTES))
         name, password = (form.get(field, b"").decode() for field in ("user", "password"))
-        holder = await self._users.log_in(name, password)
+        holder = await self._users.log_in(name, password, request.remote or "")
         if name not in self._users.registry:
-            raise Forbidden("The console takes a user's name and password, not a token or key")
+            raise Forbidden("The console takes a user's name and password, not a token")
         proof = await self._sessions.begin(name)
         reply = json_reply(_describe(holder) | {"token": proof.token})
         reply.set_cookie(
