@@ -54,7 +54,7 @@ class Index:
         self._merger = Merger(store, self._space, self._collection)
         self._fences: dict[int, list[bytes]] = {}  # by run; a run never changes
         feed = ChangeFeed(store, self._space, [self._collection])
-        self.follower = Follower(store, self._space, feed, self._compute)
+        self.follower = Follower(store, self._space, feed, self._compute, ahead=2)
 
     async def run(self) -> None:
         """Keep the index current until cancelled."""
