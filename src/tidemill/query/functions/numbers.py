@@ -141,9 +141,9 @@ def bit_shift(number: int, left: int, rotate: bool = False) -> int:
 def _mask(positions: Valued) -> int | None:
     """The bits at one position or an array of them, counted from 1."""
     positions = positions if type(positions) is list else [positions]
-    if not all(type(n) in (int, float) and n % 1 == 0 and n >= 1 for n in positions):
+    if not all(type(n) in (int, float) and n in range(1, _BITS + 1) for n in positions):
         return None
-    return sum({1 << int(n) - 1 for n in positions if n <= _BITS})
+    return sum({1 << int(n) - 1 for n in positions})
 
 
 @scalar("bitset")

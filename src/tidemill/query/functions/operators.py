@@ -6,6 +6,7 @@ from tidemill.query.functions.table import (
     MAX_CHARACTERS,
     Anything,
     Array,
+    Object,
     Present,
     Valued,
     check_size,
@@ -46,12 +47,8 @@ def less_or_equal(left: Valued, right: Valued) -> bool:
 
 
 @scalar("between")
-def between(value: Present, low: Present, high: Present) -> bool | None:
-    if value is None:
-        return None
-    if (low is not None and less(value, low)) or (high is not None and less(high, value)):
-        return False
-    return None if low is None or high is None else True
+def between(value: Valued, low: Valued, high: Valued) -> bool:
+    return less_or_equal(low, value) and less_or_equal(value, high)
 
 
 @scalar("and")
@@ -94,10 +91,8 @@ def descendants(value: Json) -> Iterator[Json]:
 
 
 @scalar("within")
-def within(value: Valued, container: Valued) -> bool | None:
-    if type(container) not in (list, dict):
-        return None
-    return group_key(value) in map(group_key, descendants(container))
+def within(value: Present, container: Array | Object) -> bool | Missing | None:
+    return member(value, list(descendants(container)))
 
 
 @scalar("exists")

@@ -8,6 +8,7 @@ from urllib.parse import quote_plus, unquote_plus
 
 from tidemill.query.functions.patterns import regex
 from tidemill.query.functions.table import MAX_CHARACTERS, Array, Object, check_size, option, scalar
+from tidemill.values.collation import MISSING, Missing
 from tidemill.values.json import Json
 
 _WHITESPACE = " \t\n\f\r"
@@ -148,11 +149,11 @@ def trim_right(text: str, characters: str = _WHITESPACE) -> str:
 
 
 @scalar("concat2", "array_to_string")
-def join(separator: str, first: str | Array, *more: str | Array) -> str | None:
+def join(separator: str, first: str | Array, *more: str | Array) -> str | Missing | None:
     parts = [part for given in (first, *more) for part in (given if type(given) is list else [given])]
     texts = [part for part in parts if type(part) is str]
     if len(texts) < len(parts):
-        return None
+        return MISSING if MISSING in parts else None
     check_size(sum(map(len, texts)) + len(separator) * len(texts), MAX_CHARACTERS, "CONCAT2")
     return separator.join(texts)
 

@@ -17,12 +17,13 @@ _CASES = {"lower": lower, "upper": upper}
 
 
 def _words(text: str, options: Object | None) -> Iterator[str]:
-    if option(options, "split", True):
-        words = _WORD.findall(text)
-    else:
+    if not option(options, "split", True):
         words = [text.strip() if option(options, "trim", True) else text]
-    if option(options, "specials", False):  # Addresses and phone numbers stay whole.
-        words += [found[0] for chunk in _CHUNK.findall(text) if (found := _TO_LAST_LETTER.match(chunk))]
+    elif option(options, "specials", False):  # Addresses and phone numbers stay whole too.
+        whole = [found[0] for chunk in _CHUNK.findall(text) if (found := _TO_LAST_LETTER.match(chunk))]
+        words = _WORD.findall(text) + whole
+    else:
+        words = _WORD.findall(text)
     return map(_CASES.get(option(options, "case", "").lower(), str), words)
 
 
