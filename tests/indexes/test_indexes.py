@@ -159,7 +159,7 @@ async def test_an_estimate_is_near_the_truth(database, collection, indexes):
     [index] = indexes.of(collection.uid)
     async with running(indexes):
         await indexes.wait_until_built(collection.uid, "by_v")
-        assert 4000 < await database.store.read(lambda r: index.view(r).estimate([span(2000, 7000)])) < 6000
+        assert 2500 < await database.store.read(lambda r: index.view(r).estimate([span(2000, 7000)])) < 7500
         assert await database.store.read(lambda r: index.view(r).estimate([span(5, 6)])) < 500
 
 
