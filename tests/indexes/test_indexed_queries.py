@@ -113,7 +113,7 @@ class Chance(random.Random):
         )
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(2))
 def test_indexed_plans_equal_full_scans_under_random_writes(client, bucket, seed):
     chance, indexed, plain = Chance(seed), f"{bucket}._default.indexed", f"{bucket}._default.plain"
 

@@ -1,0 +1,85 @@
+"""A scan from cached fields gives what a scan of the store gives, whatever was written in between."""
+
+import random
+
+import pytest
+
+from tidemill.documents.catalog import Keyspace
+from tidemill.documents.mutations import Put, Remove
+from tidemill.documents.sweeper import Sweeper
+from tidemill.query import field_cache
+from tidemill.query.engine import Engine
+from tidemill.query.request import Request
+from tidemill.store import BINARY
+from tidemill.values.json import dumps
+
+VALUES = [None, True, 1, 1.0, 2**70, "a", "b", [1], {"x": [None]}]
+TERMS = ["d.a", "d.a, d.b", "META(d).id, d.c", "META(d).id", "d.b.x"]
+
+
+@pytest.fixture
+async def engine(database, monkeypatch):
+    monkeypatch.setattr(field_cache, "FEWEST_VERSIONS", 0)
+    await database.catalog.ensure(Keyspace("b"))
+    opened = await Engine.open(database)
+    yield opened
+    await opened.close()
+
+
+@pytest.fixture
+def cached_reads(monkeypatch):
+    reads, read = [], field_cache.Segment.read
+    monkeypatch.setattr(field_cache.Segment, "read", lambda *given: reads.append(1) or read(*given))
+    return reads
+
+
+def check(engine, reader, terms):
+    def rows(limit):
+        request = Request(f"SELECT {terms} FROM b d {limit}", may=lambda *_: True)
+        return sorted(map(repr, engine.rows_in(reader, request)))
+
+    assert rows("") == rows("LIMIT 1000000")  # A scan that may stop early reads the store.
+
+
+@pytest.mark.parametrize("seed", range(3))
+async def test_cached_scans_under_random_writes(database, engine, cached_reads, seed):
+    chance, store = random.Random(seed), database.store
+    collection = database.catalog.collection(Keyspace("b"))
+
+    def mutation():
+        key, luck = f"k{chance.randrange(200)}", chance.random()
+        if luck < 0.15:
+            return Remove(key)
+        if luck < 0.2:
+            return Put(key, b"\x1e", kind=BINARY) if luck < 0.17 else Put(key, b"[1]")
+        body = dumps({name: chance.choice(VALUES) for name in "abc" if chance.random() < 0.8})
+        return Put(key, body, expiry=int(store.clock.now()) + 500 if luck < 0.4 else 0)
+
+    await database.mutate(collection, [mutation() for _ in range(300)])
+    for _ in range(60):
+        terms = chance.choice(TERMS)
+        with store.snapshot() as older:
+            older.heads(collection.id)
+            await database.mutate(collection, [mutation() for _ in range(chance.choice([1, 3, 20]))])
+            if chance.random() < 0.2:
+                store.clock.advance(1000)
+            if chance.random() < 0.3:
+                await Sweeper(database).tidy()
+            with store.snapshot() as newer:
+                check(engine, newer, terms)
+            check(engine, older, terms)
+    assert len(cached_reads) > 40
+
+
+async def test_fields_that_do_not_fit_are_tried_once(database, engine, cached_reads, monkeypatch):
+    monkeypatch.setattr(field_cache, "CACHE_BYTES", 100)
+    documents = [Put(f"k{n}", dumps({"a": n})) for n in range(100)]
+    await database.mutate(database.catalog.collection(Keyspace("b")), documents)
+    with database.store.snapshot() as reader:
+        check(engine, reader, "d.a")
+        assert not cached_reads
+        check(engine, reader, "d.a")
+        assert cached_reads
+        cached_reads.clear()
+        check(engine, reader, "d.a")
+        assert not cached_reads
