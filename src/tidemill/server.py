@@ -11,6 +11,7 @@ from typing import Any
 from aiohttp import web
 
 from tidemill.api import topology
+from tidemill.api.console import add_console
 from tidemill.api.couchbase import management
 from tidemill.api.couchbase.documents import DocumentApi
 from tidemill.api.couchbase.eventing import eventing_application
@@ -98,6 +99,7 @@ async def serve(options: Options) -> AsyncIterator[Server]:
         admin.add_routes(view_api.management_routes())
         admin.add_routes(NodeApi(store).routes())
         admin.add_routes(UserApi(users, database.catalog).routes())
+        add_console(admin, users, store)
         listeners: dict[int, Callable[[], asyncio.BaseProtocol]] = {}
         for name, (port, build) in services.items():
             admin.add_subapp(f"/_p/{name}/", build())

@@ -39,6 +39,7 @@ class Put(Mutation):
     cas: int = 0
     mode: Literal["upsert", "insert", "replace"] = "upsert"
     preserve_expiry: bool = False
+    preserve_xattrs: bool = False  # otherwise only the system's stay
 
     def expected_cas(self) -> int:
         return self.cas
@@ -52,7 +53,7 @@ class Put(Mutation):
             raise Exists(self.key)
         else:
             expiry = current.expiry if self.preserve_expiry else expiry
-            xattrs = system_xattrs(current.xattrs)
+            xattrs = current.xattrs if self.preserve_xattrs else system_xattrs(current.xattrs)
         return Document(self.key, 0, 0, 0, expiry, self.flags, self.kind, 0, xattrs, self.body)
 
 

@@ -71,6 +71,7 @@ class DocumentApi:
             cas=integer(fields, "cas", 0, 0, 2**64 - 1),
             mode="insert" if boolean(fields, "insert") else "upsert",
             preserve_expiry=boolean(fields, "preserveTTL"),
+            preserve_xattrs=boolean(fields, "preserveXattrs"),
         )
         document = await self._database.mutate_one(collection, put)
         return json_reply({"cas": str(document.cas)} if document else {"dropped": True})
