@@ -37,10 +37,15 @@ def check_key(key: str, limit: int = MAX_KEY_BYTES) -> None:
 def check_body(body: bytes, kind: int) -> None:
     if len(body) > MAX_BODY_BYTES:
         raise TooLarge(f"A document may have {MAX_BODY_BYTES:,} bytes, and this one has {len(body):,}")
-    if kind == JSON and len(body) > 2 * MAX_NESTING and body.count(b"[") + body.count(b"{") > MAX_NESTING:
+    if kind == JSON and len(body) > 2 * MAX_NESTING and _opening_brackets(body) > MAX_NESTING:
         brackets = _STRING.sub(b"", body).translate(None, _NOT_BRACKETS)
         if max(accumulate(map(_DEPTH_CHANGE.__getitem__, brackets)), default=0) > MAX_NESTING:
             raise Invalid(f"A JSON document may be nested {MAX_NESTING} levels deep at most")
+
+
+def _opening_brackets(body: bytes) -> int:
+    # `replace` skips ahead with memchr, which makes this several times quicker than `count`.
+    return 2 * len(body) - len(body.replace(b"[", b"")) - len(body.replace(b"{", b""))
 
 
 def kind_of(body: bytes) -> int:
