@@ -111,10 +111,19 @@ export function Editor(props: Props) {
 }
 
 /** Left to itself, Chrome keeps the replaced text's colour in a style attribute, which the CSP forbids. */
-function typeOverSelection({ inputType, data }: InputEvent, { state, dispatch }: EditorView): boolean {
-  if (inputType !== "insertText" || !data || state.selection.main.empty || state.readOnly) return false;
-  const replacement = state.update(state.replaceSelection(data), { userEvent: "input.type" });
-  dispatch(insertBracket(state, data) ?? replacement);
+function typeOverSelection(event: InputEvent, view: EditorView): boolean {
+  const [range] = event.getTargetRanges(), text = event.data;
+  if (event.inputType !== "insertText" || !text || !range || range.collapsed) return false;
+  // The editor may not have heard of a selection that was made an instant ago.
+  if (view.state.selection.main.empty) {
+    const anchor = view.posAtDOM(range.startContainer, range.startOffset);
+    view.dispatch({ selection: { anchor, head: view.posAtDOM(range.endContainer, range.endOffset) } });
+  }
+  const { state } = view;
+  if (state.readOnly) return true;
+  view.dispatch(
+    insertBracket(state, text) ?? state.update(state.replaceSelection(text), { userEvent: "input.type" }),
+  );
   return true;
 }
 
