@@ -23,6 +23,7 @@ function Later() {}"""
         ("let deep = 1; for (let n = 0; n < 300; n++) deep = [deep]; dst.deep = deep;", "nested"),
         ("dst['x'.repeat(251)] = 1;", "250 bytes"),
         ("for (let n = 0; ; n++) dst['k' + n] = n;", "100000 writes"),
+        ("Promise.resolve().then(() => { throw new Error('uncaught'); });", "uncaught"),
         ("return (async () => { await 1; throw new Error('late'); })();", "late"),
     ],
 )
@@ -55,7 +56,8 @@ def test_letters_are_replayed_after_a_fix_unless_superseded(project):
     assert project.call("POST", f"/dead-letters/{letters['one']['id']}/replay")["count"] == 1
     project.expect("dst/one", [1])
     assert project.call("DELETE", f"/dead-letters/{letters['unwanted']['id']}")["count"] == 1
-    assert project.call("POST", "/dead-letters/replay")["count"] == 2
+    project.settle()
+    assert project.call("POST", "/dead-letters/replay")["count"] == 1
     eventually(lambda: project.stats()["retries"], 0)
     project.settle()
     assert [project.get(f"dst/{key}") for key in ("rest", "changed", "unwanted")] == [[1], [2], None]
@@ -118,3 +120,45 @@ def test_the_log_keeps_within_its_size(project):
         project.settle()
     lines = project.call("GET", "/log", params={"size": 10**6})["lines"]
     assert '"19-' in lines[-1] and 0 < sum(map(len, lines)) <= 32_000
+
+
+SUMMING = "function OnUpdate(d, m) { if (d.bad) throw 1; dst.total = (dst.total ?? 0) + d.n; src[m.id] = d; }"
+
+
+def test_a_waiting_retry_does_not_repeat_a_newer_change(project):
+    project.deploy(SUMMING, bind={"src": "rw", "dst": "rw"}, retry_attempts=1, retry_backoff=3000)
+    project.put("src/k", {"bad": True})
+    eventually(lambda: project.stats()["retries"], 1)
+    project.put("src/k", {"n": 10})
+    project.settle()
+    assert (project.get("dst/total"), project.stats()["retries"]) == (10, 0)
+
+
+def test_a_replay_does_not_repeat_what_a_new_deployment_handles(project):
+    project.deploy(SUMMING, bind={"src": "rw", "dst": "rw"})
+    project.put("src/k", {"bad": True, "n": 10})
+    project.settle()
+    project.call("POST", "/undeploy")
+    project.deploy(SUMMING.replace("d.bad", "false"), bind={"src": "rw", "dst": "rw"})
+    project.call("POST", "/dead-letters/replay")
+    eventually(lambda: project.stats()["retries"], 0)
+    project.settle()
+    assert project.get("dst/total") == 10
+
+
+def test_caught_errors_are_counted(project):
+    project.deploy("""
+        function attempt(action) { try { action(); } catch {} }
+        function OnUpdate() {
+          attempt(() => dst[""] = 1);
+          attempt(() => N1QL("nonsense"));
+          attempt(() => createTimer(attempt, new Date(), null, "x".repeat(200_000)));
+          couchbase.upsert(dst, {id: "k"}, 1);
+          couchbase.delete(dst, {id: "k", cas: "1"});
+        }""")
+    project.put("src/k", {})
+    project.settle()
+    names = (
+        "bucket_op_exception_count n1ql_op_exception_count timer_create_failure bkt_ops_cas_mismatch_count"
+    )
+    assert [project.stats()[name] for name in names.split()] == [1, 1, 1, 1]

@@ -239,3 +239,21 @@ def test_a_dry_run_shows_everything_and_does_nothing(project, endpoint):
     assert found["timers"] == [{"callback": "OnUpdate", "reference": "r", "due": 5000, "context": {"a": 1}}]
     assert found["requests"][0]["body"] == '{"n":2}' and '"done"' in found["log"][0]
     assert api.received == [] and project.get("dst/k") is None
+
+
+def test_a_helper_may_be_named_like_a_built_in(project):
+    project.deploy("""function OnUpdate() { dst.result = base64Encode("é"); }
+                      function unescape(text) { return text; }
+                      function Map() {}""")
+    project.put("src/k", {})
+    project.expect("dst/result", "w6k=")
+
+
+def test_thousands_of_timers_that_cancel_each_other_drain(project):
+    project.deploy("""
+        function OnUpdate(doc, {id}) { for (const x of "ab") createTimer(Fire, new Date(0), id + x, id); }
+        function Fire(id) { for (const x of "ab") cancelTimer(Fire, id + x); dst.n = (dst.n ?? 0) + 1; }""")
+    project.load("src", {f"k{n}": {} for n in range(3000)})
+    project.settle()
+    eventually(lambda: project.stats()["timers"], 0)
+    assert project.get("dst/n") == 3000

@@ -3,6 +3,7 @@
 import random
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from handlers import Project
@@ -165,3 +166,23 @@ def test_redeploying_in_place_misses_no_change(project):
         project.load("src", {f"{round_number}-{n}": {} for n in range(1000)})
     project.settle()
     assert project.get("dst/total") == 4000
+
+
+def test_a_document_that_never_rests_holds_up_no_other(project):
+    slow = "function OnUpdate(d, m) { for (const t = Date.now(); Date.now() < t + 10;); src[m.id] = 'seen'; }"
+    project.deploy(slow, bind={"src": "rw"})
+    project.call("POST", "/pause")
+    project.load("src", {"calm": 0, "hot": 0})
+    over = threading.Event()
+
+    def hammer():
+        while not over.is_set():
+            project.put("src/hot", 1)
+
+    with ThreadPoolExecutor() as pool:
+        pool.submit(hammer)
+        try:
+            project.call("POST", "/resume")
+            project.expect("src/calm", "seen")
+        finally:
+            over.set()

@@ -54,14 +54,16 @@ class OneByOne(Exception):
 
 @dataclass
 class Output:
-    """What a batch came to. `apply` runs in the commit, and may raise Conflict."""
+    """What a batch came to. `apply` runs in the commit, and may raise Conflict.
 
-    apply: Callable[[Transaction], None]
+    It returns True if what it wrote outdates the batches that were read ahead.
+    """
+
+    apply: Callable[[Transaction], bool | None]
     claims: Claims = field(default_factory=Claims)
     writes: Collection[int] = ()  # the collections that it changes, for later batches that read them
-    seconds: float | None = None  # how long computing took, if known without the waiting for a turn
+    seconds: float = 0  # how long computing took, if known without the waiting for a turn
     handled: int | None = None  # how many items it covers, if not all; at least one
-    ends_round: bool = False  # it outdates what was read ahead; `apply` may set this
     committed: Callable[[], None] | None = None
 
 
@@ -108,7 +110,6 @@ class Follower(Generic[B]):
         self._store, self._source, self._compute, self._ahead = store, source, compute, ahead
         self._home = None if getattr(source, "shared", False) else store.partition_of(name)
         self._size = FIRST_BATCH
-        self._budget = BATCH_SECONDS
         self._singly = 0  # items still to be tried one by one
         self._serially = 0  # batches still to be run without computing ahead
         self._conflicts = 0
@@ -138,7 +139,6 @@ class Follower(Generic[B]):
             except LeaseLost:
                 await asyncio.sleep(LEASE_LOST_SECONDS)
             except Conflict as conflict:
-                self._size = max(1, self._size // 2)
                 self._conflicts += 1
                 self._serially = min(2**self._conflicts, LONGEST_SERIAL_RUN)
                 await asyncio.sleep(conflict.retry_after)
@@ -162,6 +162,9 @@ class Follower(Generic[B]):
                     return
             if reading.done():
                 reading.result()
+        except Conflict:
+            self._size = max(1, self._flights[0][0].size // 2)
+            raise
         finally:
             tasks = [reading, *(task for _, task in self._flights)]
             for task in tasks:
@@ -200,13 +203,16 @@ class Follower(Generic[B]):
     async def _timed_compute(self, batch: B) -> Output:
         started = time.monotonic()
         batch.output = output = await self._compute(batch)
-        handled = batch.size if output.handled is None else output.handled
-        seconds = output.seconds or (time.monotonic() - started) / (1 + len(batch.earlier))
-        if seconds > self._budget or handled < batch.size:
-            self._size = max(1, int(handled * min(1, self._budget / seconds)))
-        elif seconds < self._budget / 2 and batch.size >= self._size:
-            self._size = min(batch.size * 2, LARGEST_BATCH)
+        output.seconds = output.seconds or (time.monotonic() - started) / (1 + len(batch.earlier))
         return output
+
+    def _resize(self, batch: B, handled: int, seconds: float, commit_seconds: float) -> None:
+        """Choose the next batches' size, from one that has committed."""
+        budget = min(max(COMMITS_PER_BATCH * commit_seconds, BATCH_SECONDS), LONGEST_BATCH_SECONDS)
+        if seconds > budget or handled < batch.size:
+            self._size = max(1, int(handled * budget / max(seconds, budget)))
+        elif seconds < budget / 2:
+            self._size = min(max(self._size, batch.size * (2 if self._conflicts else 4)), LARGEST_BATCH)
 
     async def _commit(self, term: Term, batch: B, computing: asyncio.Task[Output]) -> bool:
         """Commit the oldest batch, and say whether the round can go on."""
@@ -218,25 +224,24 @@ class Follower(Generic[B]):
         handled = batch.size if output.handled is None else output.handled
         reach(f"{self.name} computed")
 
-        def work(transaction: Transaction) -> None:
+        def work(transaction: Transaction) -> bool | None:
             batch.finish(transaction, handled)
             reach(f"{self.name} checkpointed")
-            output.apply(transaction)
+            return output.apply(transaction)
 
         lease = term.held[batch.partition if self._home is None else self._home]
         claims = Claims(output.claims.documents, [batch.claim, *output.claims.names], lease=lease)
         started = time.monotonic()
         committing = asyncio.ensure_future(self._store.transact(claims, work, background=True))
         try:
-            await asyncio.shield(committing)
+            outdates = await asyncio.shield(committing)
         except asyncio.CancelledError:
             # A commit cannot be called back, and whoever stopped us expects none after that.
             with suppress(Exception):
                 await committing
             raise
         reach(f"{self.name} committed")
-        commits = COMMITS_PER_BATCH * (time.monotonic() - started)
-        self._budget = min(max(commits, BATCH_SECONDS), LONGEST_BATCH_SECONDS)
+        self._resize(batch, handled, output.seconds, time.monotonic() - started)
         if output.committed is not None:
             output.committed()
         self.error = None
@@ -246,7 +251,7 @@ class Follower(Generic[B]):
         else:
             self._conflicts = max(0, self._conflicts - 1)
         self._settle()
-        return handled == batch.size and not output.ends_round
+        return handled == batch.size and not outdates
 
     def _settle(self) -> None:
         batch, _ = self._flights.popleft()

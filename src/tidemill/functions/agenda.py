@@ -6,6 +6,8 @@ that is never reused, eight bytes each, so an item that was replaced is never ta
     "k" key    → slot
     "t" slot   → the key's length in two bytes, the key, the payload
     "n"        → the number of items
+
+An item's partition is that of its key, up to any zero byte.
 """
 
 import heapq
@@ -63,6 +65,8 @@ class Agenda:
 
     def schedule(self, transaction: Transaction, items: Sequence[Item]) -> None:
         """Add, replace and cancel items, whose keys must differ."""
+        if not items:
+            return
         now = int(self._store.clock.now() * 1000)
         numbers = count(self._store.clock.reserve_cas(len(items)))
         by_key = {item.key: item for item in items}
@@ -86,8 +90,9 @@ class Agenda:
             for key, slot in reader.get_entries(space, [b"k" + key.encode() for key in its_keys]).items()
         }
 
-    def size(self, reader: Reader) -> int:
-        return sum(int(reader.get_entry(space, _SIZE) or 0) for space in self._spaces)
+    def size(self, reader: Reader, partition: int | None = None) -> int:
+        spaces = self._spaces if partition is None else [self._spaces[partition]]
+        return sum(int(reader.get_entry(space, _SIZE) or 0) for space in spaces)
 
     def items(self, reader: Reader) -> Iterator[Item]:
         """All of them, soonest first."""
@@ -138,7 +143,7 @@ class Agenda:
     def _by_space(self, keys: Iterable[str]) -> dict[str, list[str]]:
         grouped: dict[str, list[str]] = {}
         for key in keys:
-            grouped.setdefault(self._spaces[self._store.partition_of(key)], []).append(key)
+            grouped.setdefault(self._spaces[self._store.partition_of(key.partition("\0")[0])], []).append(key)
         return grouped
 
 

@@ -1,10 +1,9 @@
 """Committing a batch's effects: its reads are checked, then everything is written in one transaction."""
 
-import weakref
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from itertools import chain
+from itertools import chain, compress, starmap
 
 import msgspec
 
@@ -12,12 +11,11 @@ from tidemill.feed import Checkpoints, Conflict, Lane, Output
 from tidemill.functions.agenda import Agenda, Item
 from tidemill.functions.contention import Contention, Keys
 from tidemill.functions.effects import TIMERS, Effects
-from tidemill.functions.events import Events
+from tidemill.functions.events import ChangeEvents, Events
 from tidemill.functions.lifecycle import Function
-from tidemill.functions.records import Letter, Records
-from tidemill.store import DELETED, Claims, Reader, Store, Transaction, Writes
+from tidemill.functions.records import Letter, Records, letter_id, retry_key
+from tidemill.store import DELETED, Claims, Document, Reader, Store, Transaction, Writes
 from tidemill.store.fault_points import reach
-from tidemill.values.json import dumps
 
 LONGEST_RETRY_DELAY_SECONDS = 3600
 
@@ -53,10 +51,7 @@ class Commit:
     def output(self) -> Output:
         effects = self._effects
         written = [*effects.writes, *[TIMERS] * bool(effects.timers)]
-        output = Output(self._apply, self._claims(), written, effects.seconds, effects.handled)
-        # A cycle would keep each batch's documents in memory until the collector came by.
-        self._output: Output = weakref.proxy(output)
-        return output
+        return Output(self._apply, self._claims(), written, effects.seconds, effects.handled)
 
     def _sort_out(self, failed: list[Letter]) -> tuple[list[Letter], list[Item]]:
         settings = self._to.function.definition.settings
@@ -66,7 +61,7 @@ class Commit:
                 dead.append(letter)
             else:
                 delay = min(settings.retry_backoff * 2 ** (letter.attempts - 1), LONGEST_RETRY_DELAY_SECONDS)
-                retries[letter.id] = Item(letter.id, int((letter.failed_at + delay) * 1000), dumps(letter))
+                retries[letter.id] = letter.retry_at(letter.failed_at + delay)
         return dead, list(retries.values())
 
     def _claims(self) -> Claims:
@@ -82,28 +77,32 @@ class Commit:
             self._records.claim(self._events.partition),
             *self._to.timers.claims([*keys.pop(TIMERS, []), *(item.key for item in effects.timers)]),
             *self._to.retries.claims(item.key for item in self._retries),
+            self._to.retries.all_claims[self._events.partition],
         ]
         if self._log:
             names.append(self._records.log_space)  # so that pieces commit in the order of their numbers
         return Claims(keys, names)
 
-    def _apply(self, transaction: Transaction) -> None:
+    def _apply(self, transaction: Transaction) -> bool:
         to, effects = self._to, self._effects
         self._check_reads(transaction)
         written = {collection: writes.keys for collection, writes in effects.writes.items()}
         self._contention.check_and_release(transaction, written, self._held)
-        counts = effects.counts.copy()
+        counts, outdates = effects.counts.copy(), False
         for collection, writes in effects.writes.items():
             if DELETED in writes.kinds:
                 writes = self._without_idle_deletes(transaction, collection, writes)
             if collection in to.sources:
-                self._check_write_back(transaction, collection, writes)
-                counts["suppressed"] += writes.origins.count(to.function.instance)
+                outdates |= self._check_write_back(transaction, collection, writes)
+                suppressed = list(compress(writes.kinds, writes.origins))
+                counts["deletions_suppressed"] += suppressed.count(DELETED)
+                counts["suppressed"] += len(suppressed) - suppressed.count(DELETED)
             if writes:
                 transaction.put_documents(collection, writes)
             counts["documents_written"] += len(writes)
         reach("handler's documents written, timers not")
         to.timers.schedule(transaction, effects.timers)
+        counts["retries_superseded"] += self._clear_earlier_failures(transaction)
         to.retries.schedule(transaction, self._retries)
         self._records.keep(transaction, self._letters)
         cancelled = sum(item.due is None for item in effects.timers)
@@ -117,11 +116,29 @@ class Commit:
         self._records.add(
             transaction, self._events.partition, +counts, (to.store.clock.reserve_cas(), self._log), room
         )
+        return outdates
+
+    def _clear_earlier_failures(self, transaction: Transaction) -> int:
+        """Once a document's newer change is handled, running its failed one would repeat or undo that."""
+        events, retries, letters = self._events, self._to.retries, self._records.letter_space
+        if not isinstance(events, ChangeEvents):
+            return 0
+        if not (retries.size(transaction, events.partition) or transaction.entry_page(letters, b"", None, 1)):
+            return 0
+        keyspace = str(events.collection.keyspace)
+        ids = {key: letter_id(keyspace, key) for key in events.page.keys[: self._effects.handled]}
+        waiting = retries.versions(transaction, starmap(retry_key, ids.items()))
+        retries.schedule(transaction, [Item(key, None) for key in waiting])
+        return len(waiting) + transaction.delete_entries(letters, [it.encode() for it in ids.values()])
 
     def _check_reads(self, reader: Reader) -> None:
         for table, seen in self._effects.reads.items():
             if table == TIMERS:
-                current = self._to.timers.versions(reader, seen)
+                # Those that fired have just been removed, which checked them.
+                fired = self._events.fired(self._effects.handled)
+                current = self._to.timers.versions(reader, seen) | {
+                    key: seen[key] for key in seen.keys() & fired
+                }
             elif reader.heads(table) == self._effects.heads.get(table):
                 continue
             else:
@@ -142,27 +159,32 @@ class Commit:
             [n for n, key in enumerate(writes.keys) if writes.kinds[n] != DELETED or key in live]
         )
 
-    def _check_write_back(self, reader: Reader, collection: int, writes: Writes) -> None:
-        """A write to the function's source may neither undo a newer write nor hide one from it."""
+    def _check_write_back(self, reader: Reader, collection: int, writes: Writes) -> bool:
+        """A write to the function's source may neither undo a newer write nor hide one from it.
+
+        Says whether it replaces a change that was still to be delivered.
+        """
         function, store = self._to.function, self._to.store
         triggers = self._events.triggers(collection, self._effects.handled)
         others = [key for key, _ in _seqs(reader, collection, list(writes.keys)).items() - triggers.items()]
         if not triggers.keys().isdisjoint(others):
             raise Conflict
-        if others:
-            done = Checkpoints(function.follower).load(reader)
-            undelivered = {
-                key
-                for key, found in reader.get(collection, others, bodies=False).items()
-                if found.origin != function.instance
-                and found.seq > done.get(Lane(collection, store.partition_of(key)), 0)
-            }
-            if undelivered:
-                # The function still owes these keys an invocation, which it now gets for its own version.
-                writes.origins = [
-                    0 if k in undelivered else o for k, o in zip(writes.keys, writes.origins, strict=True)
-                ]
-                self._output.ends_round = True
+        if not others:
+            return False
+        done = Checkpoints(function.follower).load(reader)
+        stored = reader.get(collection, others, bodies=False).values()
+        owed = {found.key for found in stored if is_coming(store, function, done, collection, found)}
+        # The function still owes these keys an invocation, which it now gets for its own version.
+        writes.origins = [0 if k in owed else o for k, o in zip(writes.keys, writes.origins, strict=True)]
+        return bool(owed)
+
+
+def is_coming(
+    store: Store, function: Function, done: dict[Lane, int], collection: int, version: Document
+) -> bool:
+    """Whether the feed has yet to give the function this version, given its checkpoints."""
+    lane = Lane(collection, store.partition_of(version.key))
+    return version.origin != function.instance and version.seq > done.get(lane, 0)
 
 
 def _seqs(reader: Reader, collection: int, keys: list[str]) -> dict[str, int]:

@@ -2,7 +2,6 @@
 
 from functools import partial
 
-from tidemill.functions.agenda import Item
 from tidemill.functions.deployment import retries_of_function
 from tidemill.functions.errors import FunctionError, Refusal
 from tidemill.functions.lifecycle import Function
@@ -48,7 +47,7 @@ async def _take(functions: Functions, function: Function, letter_id: str | None,
                 raise FunctionError(
                     Refusal.ERR_APP_NOT_DEPLOYED, "The function was undeployed during the replay"
                 )
-            retries.schedule(transaction, [Item(key.decode(), 0, letter) for key, letter in entries])
+            retries.schedule(transaction, [decode_letter(letter).retry_at(0) for _, letter in entries])
         transaction.delete_entries(space, [key for key, _ in entries])
         return [key for key, _ in entries]
 

@@ -43,7 +43,7 @@ class BucketBinding(msgspec.Struct, frozen=True):
     bucket_name: str
     scope_name: str = DEFAULT
     collection_name: str = DEFAULT
-    access: str = "rw"
+    access: Any = "rw"  # anything but "r" means that
 
     @property
     def keyspace(self) -> Keyspace:
@@ -51,7 +51,7 @@ class BucketBinding(msgspec.Struct, frozen=True):
 
     @property
     def writable(self) -> bool:
-        return self.access != "r"
+        return bool(self.access != "r")
 
 
 class UrlBinding(msgspec.Struct, frozen=True):
@@ -177,8 +177,8 @@ class Definition(msgspec.Struct, frozen=True):
             named = identity._replace(name=name)
         if identity is not None and (identity.name != name or (identity.bucket != ANY and identity != named)):
             raise invalid(f"The address names function {identity}, but the definition names {named}")
-        if (named.bucket == ANY) != (named.scope == ANY):
-            raise invalid("function_scope needs both a bucket and a scope, or * for both")
+        if named.bucket == ANY and named.scope != ANY:
+            raise invalid("function_scope names a scope, so it needs a bucket too")
         return cls(
             named,
             _convert(raw.get("appcode"), str, "appcode"),

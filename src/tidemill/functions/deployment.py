@@ -144,8 +144,9 @@ class Deployment:
         return await self._compute(events, batch, contention)
 
     async def _retries(self, contention: Contention, batch: Due) -> Output:
-        catalog, origin = self._database.catalog, self.function.instance
-        attempt = await self._database.store.read(lambda reader: next_attempt(reader, catalog, origin, batch))
+        attempt = await self._database.store.read(
+            lambda r: next_attempt(r, self._database, self.function, batch)
+        )
         if attempt.events is not None:
             return await self._compute(attempt.events, batch, contention, attempt.letters)
         effects = Effects(len(attempt.letters))

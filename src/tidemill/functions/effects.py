@@ -27,6 +27,15 @@ from tidemill.store.records import SEPARATOR
 TIMERS = 0  # the table that holds timers; the others are collections
 CAS_RANGE = 1 << 18  # a batch numbers its writes, and never makes this many
 
+Incident = Literal[
+    "bucket_op_exception_count",
+    "bkt_ops_cas_mismatch_count",
+    "n1ql_op_exception_count",
+    "timer_create_failure",
+    "timer_context_size_exceeded_counter",
+    "timer_callback_missing_counter",
+]
+
 _Index = Annotated[int, Meta(ge=0)]
 _Flags = Annotated[int, Meta(ge=-1, lt=2**32)]
 _Time = Annotated[int, Meta(ge=-(10**16), le=10**16)]
@@ -52,6 +61,7 @@ class Table(msgspec.Struct):
 class Reply(msgspec.Struct):
     handled: Annotated[int, Meta(ge=1)]
     counters: dict[Literal["on_update", "on_delete", "timer_callback"], tuple[_Index, _Index]]
+    incidents: dict[Incident, _Index]
     failures: list[Failure]
     tables: list[Table]
 

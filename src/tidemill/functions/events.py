@@ -38,6 +38,10 @@ class Events(ABC):
         """The seq of each document in the collection that is one of the first events."""
         return {}
 
+    def fired(self, handled: int) -> list[str]:
+        """The keys of the pending timers that are among the first events."""
+        return []
+
 
 @dataclass
 class ChangeEvents(Events):
@@ -103,6 +107,9 @@ class TimerEvents(Events):
 
     def letter(self, index: int) -> Letter:
         return Letter("timer", self.event_id(index), self.keys[index], self.contexts[index])
+
+    def fired(self, handled: int) -> list[str]:
+        return [] if self.again else self.keys[:handled]
 
 
 @dataclass

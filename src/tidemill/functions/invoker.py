@@ -138,6 +138,7 @@ class Invoker:
         effects.handled, effects.failures = reply.handled, reply.failures
         if not len(events) >= reply.handled > max((failure.index for failure in reply.failures), default=0):
             raise Forged("events that were not sent were handled")
+        effects.counts.update(reply.incidents)
         for name, (successes, failures) in reply.counters.items():
             effects.counts.update({f"{name}_success": successes, f"{name}_failure": failures})
         for table, joined in zip(reply.tables, bodies, strict=True):

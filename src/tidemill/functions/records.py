@@ -18,6 +18,7 @@ from typing import Literal
 import msgspec
 
 from tidemill.documents.catalog import Keyspace
+from tidemill.functions.agenda import Item
 from tidemill.store import Reader, Transaction, after_prefix
 
 _STATS = "function-stats"
@@ -26,7 +27,7 @@ _LOG_BYTES = "log_bytes"
 
 
 class Letter(msgspec.Struct, omit_defaults=True):
-    """An event whose invocation failed. A document has one at most: that of its latest failure."""
+    """An event whose invocation failed. A document has one only while its latest handled change failed."""
 
     event: Literal["update", "delete", "timer"]
     event_id: str  # the same for every attempt
@@ -43,8 +44,19 @@ class Letter(msgspec.Struct, omit_defaults=True):
 
     @property
     def id(self) -> str:
-        about = self.event_id if self.event == "timer" else f"{self.keyspace} {self.key}"
-        return hashlib.blake2b(about.encode(), digest_size=10).hexdigest()
+        return letter_id(self.event_id if self.event == "timer" else str(self.keyspace), self.key)
+
+    def retry_at(self, moment: float) -> Item:
+        return Item(retry_key(self.key, self.id), int(moment * 1000), msgspec.json.encode(self))
+
+
+def letter_id(where: str, key: str) -> str:
+    return hashlib.blake2b(f"{where} {key}".encode(), digest_size=10).hexdigest()
+
+
+def retry_key(key: str, its_id: str) -> str:
+    """Puts a document's retry in the document's own partition."""
+    return f"{key}\0{its_id}"
 
 
 decode_letter = msgspec.json.Decoder(Letter).decode

@@ -3,23 +3,25 @@
 from dataclasses import dataclass
 from itertools import takewhile
 
-from tidemill.documents.catalog import Catalog
+from tidemill.documents.database import Database
+from tidemill.feed import Checkpoints
 from tidemill.functions.agenda import Due
+from tidemill.functions.commit import is_coming
 from tidemill.functions.events import ChangeEvents, Events, TimerEvents
+from tidemill.functions.lifecycle import Function
 from tidemill.functions.records import Letter, decode_letter
 from tidemill.store import DELETED, Document, Page, Reader
 
 
 @dataclass
 class Attempt:
-    """The first letters of a batch. Without events they are superseded: their documents have changed since,
-    and the function is given those changes instead."""
+    """The first letters of a batch. Without events they are superseded: the feed brings their documents."""
 
     letters: list[Letter]
     events: Events | None
 
 
-def next_attempt(reader: Reader, catalog: Catalog, origin: int, batch: Due) -> Attempt:
+def next_attempt(reader: Reader, database: Database, function: Function, batch: Due) -> Attempt:
     """As many letters as can go to a worker together."""
     first = decode_letter(batch.payloads[0])
     letters = list(
@@ -29,16 +31,16 @@ def next_attempt(reader: Reader, catalog: Catalog, origin: int, batch: Due) -> A
         keys, contexts = [letter.key for letter in letters], [letter.body for letter in letters]
         ids = [bytes.fromhex(letter.event_id) for letter in letters]
         return Attempt(letters, TimerEvents(batch.partition, keys, contexts, ids, again=True))
-    collection = catalog.by_id.get(first.collection)
+    collection = database.catalog.by_id.get(first.collection)
     if collection is None:
         return Attempt(letters, None)
     stored = reader.get(collection.id, [letter.key for letter in letters], bodies=False)
+    done = Checkpoints(function.follower).load(reader)
 
     def stands(letter: Letter) -> bool:
-        found = stored.get(letter.key)
-        return (
-            letter.event == "delete" if found is None else found.seq == letter.seq or found.origin == origin
-        )
+        if (found := stored.get(letter.key)) is None:
+            return letter.event == "delete"
+        return not is_coming(database.store, function, done, collection.id, found)
 
     letters = list(takewhile(lambda letter: stands(letter) == stands(first), letters))
     if not stands(first):

@@ -1,6 +1,6 @@
 """The Eventing REST API: status, logs, timers, dead letters, dry runs and the debugger."""
 
-from typing import Any
+from typing import Any, get_args
 
 import msgspec
 from aiohttp import web
@@ -11,6 +11,7 @@ from tidemill.functions.debugger import Debugger
 from tidemill.functions.definition import ANY, Definition, Identity
 from tidemill.functions.deployment import Deployment
 from tidemill.functions.dry_run import Trial, dry_run
+from tidemill.functions.effects import Incident
 from tidemill.functions.errors import FunctionError, Refusal, invalid
 from tidemill.functions.lifecycle import Function
 from tidemill.functions.presentation import letter_fields, timer_fields
@@ -214,7 +215,8 @@ class OperationsApi:
         updates, deletes, timers = (
             counts[f"{name}_success"] + counts[f"{name}_failure"] for name in handlers
         )
-        others = ("timer_create_counter", "timer_cancel_counter", "documents_written")
+        others = ("timer_create_counter", "timer_create_failure", "timer_cancel_counter", "documents_written")
+        failures = (*get_args(Incident), "timeout_count", "retries_scheduled", "retries_superseded")
         return {
             "function_name": identity.name,
             "function_scope": {"bucket": identity.bucket, "scope": identity.scope},
@@ -234,14 +236,12 @@ class OperationsApi:
             },
             "failure_stats": {
                 "dead_letters": found.dead_letters,
-                **{
-                    name: counts[name]
-                    for name in ("timeout_count", "retries_scheduled", "retries_superseded")
-                },
+                **{name: counts[name] for name in failures},
             },
             "event_processing_stats": {
                 "dcp_mutation_sent_to_worker": updates,
                 "dcp_deletion_sent_to_worker": deletes,
                 "dcp_mutation_suppressed_counter": counts["suppressed"],
+                "dcp_deletion_suppressed_counter": counts["deletions_suppressed"],
             },
         }

@@ -2,7 +2,7 @@
 // Before that it names the statistic that the outcome counts toward, in `counter`.
 
 import { EventingError } from "./errors.js";
-import { ABSENT, TIMERS } from "./transaction.js";
+import { ABSENT, note, TIMERS } from "./transaction.js";
 import { BINARY, DELETED, EXPIRED, Page, parse, SEPARATOR } from "./values.js";
 
 export class Changes {
@@ -77,6 +77,7 @@ export class Timers {
     const name = key.slice(0, key.indexOf(" "));
     const callback = globalThis[name];
     if (typeof callback !== "function") {
+      note("timer_callback_missing_counter");
       throw new EventingError(`The timer's callback ${name} no longer exists`);
     }
     return callback(this.contexts[index] ? parse(this.contexts[index]) : undefined);

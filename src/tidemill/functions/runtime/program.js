@@ -6,10 +6,11 @@ import { codecs } from "./codecs.js";
 import { curl, urlBinding } from "./curl.js";
 import { CurlError, describe, EventingError, KVError, N1QLError } from "./errors.js";
 import { Changes, Deploy, Timers } from "./events.js";
+import { takeRejections, watchRejections } from "./host.js";
 import { log, logIsFull, takeLog } from "./log.js";
 import { N1QL, N1qlQuery } from "./queries.js";
 import { cancelTimer, createTimer } from "./timers.js";
-import { Transaction } from "./transaction.js";
+import { noting, Transaction } from "./transaction.js";
 
 // No invocation starts after a batch has run this long. So a time limit on the whole batch that is this
 // much longer than the function's gives each invocation its due, at no cost for each.
@@ -23,7 +24,13 @@ const REHEARSAL_LIMIT_MILLISECONDS = 1000;
 
 const EVENTS = { changes: Changes, timers: Timers, deploy: Deploy };
 const now = Date.now;
-const builtIns = { log, curl, createTimer, cancelTimer, ...codecs };
+const builtIns = {
+  log,
+  curl,
+  createTimer: noting("timer_create_failure", EventingError, createTimer),
+  cancelTimer,
+  ...codecs,
+};
 
 let options, batch;
 let rehearsalsAreSafe = true;
@@ -49,6 +56,7 @@ export function bind(request) {
   for (const [alias, description] of Object.entries(request.buckets)) {
     define(alias, bucketMap(alias, description, request.missing_keys_throw));
   }
+  if (request.uses_promises) watchRejections();
   for (const alias of request.urls) define(alias, urlBinding(alias));
   return [null];
 }
@@ -76,6 +84,7 @@ class Batch {
   proceed() {
     const { transaction, events } = this;
     if (transaction.rehearsing) return this.rehearse();
+    for (const thrown of takeRejections()) if (transaction.open) this.failure ??= describe(thrown);
     if (transaction.open) this.close();
     transaction.prefetch();
     while (this.next < events.length) {
@@ -87,8 +96,7 @@ class Batch {
       }
       transaction.begin();
       try {
-        const result = events.call(this.next);
-        if (result instanceof Promise) result.catch((thrown) => this.failure = describe(thrown));
+        events.call(this.next);
       } catch (thrown) {
         this.failure = describe(thrown);
       }
@@ -161,7 +169,11 @@ class Batch {
     const [tables, ...bodies] = this.transaction.writes();
     const { next: handled, counters, failures } = this;
     batch = undefined;
-    return [{ handled, counters, failures, tables }, takeLog(), ...bodies];
+    return [
+      { handled, counters, incidents: this.transaction.incidents, failures, tables },
+      takeLog(),
+      ...bodies,
+    ];
   }
 }
 

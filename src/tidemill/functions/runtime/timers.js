@@ -1,7 +1,7 @@
 // createTimer and cancelTimer. A timer's key is its callback's name, a space, and its reference.
 
 import { EventingError } from "./errors.js";
-import { TIMERS, transaction } from "./transaction.js";
+import { note, TIMERS, transaction } from "./transaction.js";
 import { DELETED, exceeds, JSON_KIND, stringify, Version } from "./values.js";
 
 const MAX_REFERENCE_BYTES = 1024;
@@ -31,6 +31,7 @@ export function createTimer(callback, date, reference, context) {
   const text = stringify(context) ?? "";
   const limit = running.request.timer_context_size;
   if (exceeds(text, limit)) {
+    note("timer_context_size_exceeded_counter");
     throw new EventingError(`The context payload size is more than the configured size:${limit} bytes`);
   }
   running.write(TIMERS, key, new Version(JSON_KIND, text, date.getTime()));

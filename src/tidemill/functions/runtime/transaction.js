@@ -34,10 +34,30 @@ export function transaction() {
   return current;
 }
 
+/** Count something for the statistics. It counts whether or not the handler catches it. */
+export function note(incident) {
+  if (current?.open && !current.rehearsing) {
+    current.incidents[incident] = (current.incidents[incident] ?? 0) + 1;
+  }
+}
+
+/** The function, changed to note each error of that class that it throws. */
+export function noting(incident, kind, operation) {
+  return (...values) => {
+    try {
+      return operation(...values);
+    } catch (error) {
+      if (error instanceof kind) note(incident);
+      throw error;
+    }
+  };
+}
+
 export class Transaction {
   open = false;
   rehearsing = false;
   misses = 0;
+  incidents = {};
   #tables = new Map();
   #journal = []; // for each write: its table's id, its key, and what it replaced
   #mark = 0;
@@ -106,7 +126,10 @@ export class Transaction {
       throw new EventingError(`An invocation may make ${MAX_WRITES} writes and write 128 MiB at most`);
     }
     const table = this.table(id);
-    this.#journal.push(id, key, table.get(key));
+    const replaced = table.get(key);
+    this.#journal.push(id, key, replaced);
+    // The batch's writes to a key are stored as one, which must trigger the function if any of them would.
+    if (replaced?.recursive) version.recursive = true;
     this.#characters += version.text.length;
     version.cas = this.#writes++;
     table.set(key, version);

@@ -25,6 +25,19 @@ export function connect(outside, methods) {
   program = methods;
 }
 
+let rejections; // what promises were rejected with and nothing caught, if the program wants to know
+
+export function watchRejections() {
+  rejections = [];
+}
+
+export const watchesRejections = () => rejections !== undefined;
+export const takeRejections = () => rejections?.splice(0) ?? [];
+
+export function noteRejection(reason) {
+  rejections?.push(reason);
+}
+
 export function prepare(method, header, ...parts) {
   next = () => program[method](parse(header).request, parts);
 }

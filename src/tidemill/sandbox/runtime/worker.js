@@ -4,6 +4,7 @@
 // instead return a number of milliseconds: then pending promises settle and `resume` is called with that
 // time limit. When a limit strikes, `interrupted` is called. Both of those return as any method does.
 
+import { setImmediate } from "node:timers/promises";
 import vm from "node:vm";
 import { receive, send } from "./wire.js";
 
@@ -26,11 +27,19 @@ function runScript(script, milliseconds) {
     : script.runInContext(context, { timeout: Math.ceil(milliseconds) });
 }
 
+// Each module keeps the built-ins that it found, so a user's function that is named like one harms nothing.
+const OWN_BUILT_INS = "const { Array, ArrayBuffer, BigInt, Boolean, Date, JSON, Map, Math, Number, Object, " +
+  "Promise, Proxy, RangeError, Reflect, RegExp, Set, String, Symbol, TypeError, Uint8Array, WeakMap, " +
+  "decodeURIComponent, encodeURIComponent, unescape } = globalThis;";
+
 const sources = JSON.parse(receive()[0]);
 const modules = new Map();
 function moduleNamed(name) {
   if (!modules.has(name)) {
-    modules.set(name, new vm.SourceTextModule(sources[name], { context, identifier: `tidemill:${name}` }));
+    modules.set(
+      name,
+      new vm.SourceTextModule(OWN_BUILT_INS + sources[name], { context, identifier: `tidemill:${name}` }),
+    );
   }
   return modules.get(name);
 }
@@ -45,6 +54,11 @@ if (border.status === "unlinked") {
 }
 const host = border.namespace;
 for (const name of ["Deno", "process"]) delete globalThis[name];
+
+addEventListener("unhandledrejection", (event) => {
+  event.preventDefault();
+  host.noteRejection(event.reason);
+});
 
 function copyOfStrings(parts) {
   const copy = [];
@@ -86,7 +100,8 @@ async function call(method, milliseconds, message) {
       [method, milliseconds] = ["interrupted", RECOVERY_MILLISECONDS];
     }
     message = ["{}"];
-    if (debugging) await new Promise((settled) => setTimeout(settled));
+    // Only a turn of the event loop reports the rejections that nothing caught.
+    if (debugging || host.watchesRejections()) await setImmediate();
   }
 }
 
