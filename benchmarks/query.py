@@ -82,13 +82,13 @@ def workloads(count):
             "SELECT RAW [id, cents] FROM orders WHERE status = $1 AND cents < 500",
             "SELECT key, (body->'cents')::int FROM orders "
             "WHERE body->>'status' = %s AND (body->'cents')::int < 500",
-            [[status] for status in STATUSES * 2],
+            [[status] for status in STATUSES],
         ),
         Workload(
             "GROUP BY",
             "SELECT RAW [placed, COUNT(*), SUM(cents)] FROM orders GROUP BY placed",
             "SELECT body->>'placed', count(*), sum((body->'cents')::int) FROM orders GROUP BY 1",
-            [[]] * 7,
+            [[]] * 5,
         ),
         Workload(
             "Join every order, and group",
@@ -96,7 +96,7 @@ def workloads(count):
             "GROUP BY c.region",
             "SELECT (c.body->'region')::int, sum((o.body->'cents')::int) FROM orders o "
             "JOIN customers c ON c.body->>'id' = o.body->>'customer' GROUP BY 1",
-            [[]] * 7,
+            [[]] * 5,
         ),
         Workload(
             "Which IP range holds an address",
