@@ -17,7 +17,7 @@ from handlers import Project
 from postgres import Postgres
 from servers import eventually
 
-CALL_SECONDS = 0.05
+CALL_SECONDS = 0.2
 ENRICH = "function OnUpdate(doc, meta) { doc.total = doc.price * doc.count; dst[meta.id] = doc; }"
 CALL = "function OnUpdate(doc, meta) { dst[meta.id] = curl('GET', slow, {}).status; }"
 
@@ -47,11 +47,11 @@ def cpu_seconds(pid):
     return total
 
 
-def follow(project, count, code, **options):
-    """Deploy, and return when every document has been handled."""
-    project.deploy(code, **options)
-    while project.stats()["on_update_success"] < count:
+def wait_until_handled(project, count):
+    """Returns how many documents have been handled, and when."""
+    while (handled := project.stats()["on_update_success"]) < count:
         time.sleep(0.1)
+    return handled, time.perf_counter()
 
 
 def backfill(database, options):
@@ -65,7 +65,9 @@ def backfill(database, options):
         pids = [node.process.pid, database.pid]
         before = list(map(cpu_seconds, pids))
         with harness.PeakMemory(node) as memory:
-            seconds = harness.timed(lambda: follow(project, count, ENRICH))
+            started = time.perf_counter()
+            project.deploy(ENRICH)
+            seconds = wait_until_handled(project, count)[1] - started
         node_cpu, database_cpu = (cpu_seconds(pid) - spent for pid, spent in zip(pids, before, strict=True))
         assert project.count("dst") == count
         [(stored,)] = direct.execute("SELECT pg_total_relation_size('tidemill.documents')")
@@ -91,9 +93,13 @@ def call_rate(database, endpoint, size, calls):
             [16 // size] * size,
         )
         slow = {"value": "slow", "hostname": endpoint, "auth_type": "no-auth"}
-        seconds = harness.timed(lambda: follow(project, calls, CALL, curl=[slow], worker_count=2))
+        project.deploy(CALL, curl=[slow], worker_count=2)
+        # The steady rate: once all workers have started, and before any node runs out of documents.
+        first, started = wait_until_handled(project, calls * 0.15)
+        last, ended = wait_until_handled(project, calls * 0.85)
+        wait_until_handled(project, calls)
         assert project.query("SELECT RAW COUNT(*) FROM dst WHERE dst = 204") == [calls]
-    return calls / seconds
+    return (last - first) / (ended - started)
 
 
 def scaling(database, calls):
@@ -105,7 +111,7 @@ def scaling(database, calls):
     harness.show(
         f"A handler whose HTTP call takes {CALL_SECONDS * 1000:.0f} ms, 2 workers a node",
         ["Nodes", "Documents/s", "Against one node"],
-        [(size, f"{rate:.0f}", f"{rate / rates[1]:.2f}") for size, rate in rates.items()],
+        [(size, f"{rate:.1f}", f"{rate / rates[1]:.2f}") for size, rate in rates.items()],
     )
 
 
@@ -114,7 +120,7 @@ def main():
     parser.add_argument("--documents", type=int, default=500_000, help="for the backfill; 0 leaves it out")
     parser.add_argument("--bytes", type=int, default=0, help="of padding in each document")
     parser.add_argument("--random-keys", action="store_true")
-    parser.add_argument("--calls", type=int, default=400, help="for each node; 0 leaves the scaling out")
+    parser.add_argument("--calls", type=int, default=120, help="for each node; 0 leaves the scaling out")
     options = parser.parse_args()
     with Postgres(shared_buffers="1GB", max_wal_size="8GB") as database:
         if options.documents:

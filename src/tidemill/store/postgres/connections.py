@@ -35,6 +35,8 @@ SESSION = """
 SET search_path = tidemill; SET default_transaction_isolation = 'read committed';
 SET enable_seqscan = off; SET enable_bitmapscan = off; SET enable_sort = off; SET jit = off;
 SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off';
+SELECT set_config(name, 'lz4', false) FROM pg_settings
+    WHERE name = 'default_toast_compression' AND 'lz4' = ANY(enumvals);
 """
 # Claims order our writes, so Citus need not. One connection to a worker sees one state of it.
 _CITUS_SESSION = "SET citus.all_modifications_commutative = on; SET citus.max_adaptive_executor_pool_size = 1"
