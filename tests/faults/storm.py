@@ -15,7 +15,6 @@ from itertools import islice
 from pathlib import Path
 
 import psutil
-
 from faults.rigged import RiggedServer
 from faults.workload import Workload
 

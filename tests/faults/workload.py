@@ -1,6 +1,6 @@
 """Writers on every API that remember what they were told, and an audit of the store against that.
 
-Each key of `events` is written once, so its effects can be counted. Keys of `state` are overwritten and deleted.
+Each key of `events` is written once, so its effects can be counted. Those of `state` keep changing.
 """
 
 import json

@@ -55,12 +55,12 @@ class Lexer:
         self._source = source
         self._position = 0
         self._open: list[str] = []  # "(", "[", "{", "${", or "if(" around a statement's condition
-        self._operand_next = True
+        self.operand_next = True
         self.previous = Token("mark", ";", 0, 0)
 
     def skip_to(self, position: int, unopened: int = 0) -> None:
         """Go on from there, as if after an operand, and as if the last few brackets had not been opened."""
-        self._position, self._operand_next = position, False
+        self._position, self.operand_next = position, False
         del self._open[len(self._open) - unopened :]
 
     def __iter__(self) -> Iterator[Token]:
@@ -78,12 +78,12 @@ class Lexer:
             token = Token(
                 "literal", source[start : self._end_of(_TEMPLATE, start + 1)], start, len(self._open)
             )
-            self._operand_next = token.text.endswith("${")
-            if self._operand_next:
+            self.operand_next = token.text.endswith("${")
+            if self.operand_next:
                 self._open.append("${")
             return token
-        if first == "/" and self._operand_next:
-            self._operand_next = False
+        if first == "/" and self.operand_next:
+            self.operand_next = False
             return Token("literal", source[start : self._end_of(_REGEX, start)], start, len(self._open))
         match = _TOKEN.match(source, start)
         assert match is not None and match.lastgroup is not None
@@ -93,9 +93,9 @@ class Lexer:
         if kind == "mark":
             if text in "([{":
                 self._open.append("if(" if text == "(" and self.previous.text in _BEFORE_CONDITION else text)
-            self._operand_next = closed in (None, "{", "if(") and text not in ("++", "--")
+            self.operand_next = closed in (None, "{", "if(") and text not in ("++", "--")
         else:
-            self._operand_next = text in _BEFORE_OPERAND and self.previous.text != "."
+            self.operand_next = text in _BEFORE_OPERAND and self.previous.text != "."
         return token
 
     def _end_of(self, pattern: re.Pattern[str], start: int) -> int:

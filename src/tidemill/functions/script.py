@@ -3,6 +3,7 @@
 Every step keeps each line where it is, so errors and the debugger show the user's own line numbers.
 """
 
+import asyncio
 import re
 from collections.abc import Iterator
 
@@ -18,6 +19,7 @@ from tidemill.sandbox import ScriptError, check_syntax
 ENTRY_POINTS = ("OnUpdate", "OnDelete", "OnDeploy")
 
 _STRICT = "'use strict';"
+_COLON = re.compile(r"\s*:")
 
 
 class Script(msgspec.Struct, frozen=True):
@@ -50,11 +52,11 @@ def postamble(definition: Definition) -> str:
 async def compile_script(definition: Definition) -> Script:
     area = "handlerCode"
     try:
-        rewritten = rewrite(definition.code)
+        rewritten = await asyncio.to_thread(rewrite, definition.code)
         source = await _checked(rewritten, definition)
         if definition.settings.language_compatibility == "6.0.0":
             _refuse_reserved_names(source)
-        script = Script(source, _function_bodies(source), rewritten.targets)
+        script = Script(source, await asyncio.to_thread(_function_bodies, source), tuple(rewritten.targets))
         if (extra := f"{preamble(definition)}\n{postamble(definition)}".strip()) not in ("", _STRICT):
             area = "constants, headers or footers"
             await check_syntax(extra)
@@ -112,7 +114,7 @@ def _next(tokens: Iterator[Token], text: str) -> Token:
 def _refuse_reserved_names(source: str) -> None:
     lexer = Lexer(source)
     for token in lexer:
-        is_property = lexer.previous.text == "." or source[token.end :].lstrip().startswith(":")
+        is_property = lexer.previous.text == "." or _COLON.match(source, token.end)
         if token.text.lower() in QUERY_WORDS and token.text != "delete" and not is_property:
             line, column = place_of(source, token.start)
             message = f"Syntax error ({line}, {column}) - {token.text} is a reserved name in N1QLJs"

@@ -17,7 +17,7 @@ from tidemill.functions.definition import Wiring, covers
 from tidemill.functions.effects import TIMERS, Effects
 from tidemill.functions.events import Events
 from tidemill.sandbox import Message
-from tidemill.store import JSON, Document, Page, Reader
+from tidemill.store import JSON, CollectionGone, Document, Page, Reader
 
 # Keys that a rehearsal asked for are fetched up to this size. The rest are read when they are needed.
 PREFETCH_BYTES = 16 << 20
@@ -109,9 +109,12 @@ class Session:
             msgspec.convert(message.header, int),
             msgspec.json.decode(message.parts[0], type=list[str]),
         )
-        collection = self._database.catalog.by_id.get(table)
-        if collection is not None and not bound(self._wiring, collection.keyspace):
-            raise Forged(f"{collection.keyspace} is not bound")
+        if table != TIMERS:
+            collection = self._database.catalog.by_id.get(table)
+            if collection is None:
+                raise CollectionGone("A collection was dropped or flushed while the function read it")
+            if not bound(self._wiring, collection.keyspace):
+                raise Forged(f"{collection.keyspace} is not bound")
         await self.wait_for(
             [batch for batch in self.earlier if batch.output and table in batch.output.writes]
         )

@@ -1,4 +1,4 @@
-"""Python loads this into a RiggedServer's process. It obeys the orders in a file, at the start and at SIGUSR1."""
+"""Python loads this into a RiggedServer's process. It obeys a file, at the start and at SIGUSR1."""
 
 import json
 import os

@@ -20,7 +20,7 @@ _TOKEN = re.compile(
       | (?P<name>[A-Za-z_$][A-Za-z0-9_]*)
       | (?P<string>"(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+')
       | (?P<symbol>>>>=?|<<=?|>>=?|===|!==|==~|=~|\?\.|\?:|::|->|\+\+|--|&&|\|\|
-                  |[-+*/%&|^<>=!]=?|[~?:.,;(){}\[\]])""",
+                  |(?!/\*)[-+*/%&|^<>=!]=?|[~?:.,;(){}\[\]])""",
     re.VERBOSE | re.DOTALL,
 )
 _REGEX = re.compile(r"/(?![/*])((?:[^/\\\n]|\\.)++)/([a-zA-Z]*)")
@@ -51,6 +51,8 @@ def tokenize(source: str) -> list[Token]:
             elif match := (follows_dot and _LIST_INDEX.match(source, at)) or _TOKEN.match(source, at):
                 if match.lastgroup != "space":
                     tokens.append(_token(match, follows_dot, negated=previous == "-"))
+            elif source.startswith("/*", at):
+                raise ValueError("this comment is not closed")
             else:
                 raise ValueError(f"unexpected character [{source[at]}]")
         except ValueError as error:

@@ -12,7 +12,7 @@ from tidemill.values.json import Json, dumps
 
 MAX_SECTION_NESTING = 30
 
-_TAG = re.compile(r"\{\{\{(.*?)\}\}\}|\{\{\s*([#^/!&>=<$]?)(.*?)\}\}|\{\{", re.DOTALL)
+_TAG = re.compile(r"\{\{\{(.*?)\}\}\}|\{\{(?!\{)\s*+([#^/!&>=<$]?)(.*?)\}\}|\{\{", re.DOTALL)
 _JOIN = re.compile(r"join(?:\s+delimiter='(.*)')?", re.IGNORECASE)
 _NEEDS_ESCAPE = re.compile(r'["\\\x00-\x1f]').search
 

@@ -8,7 +8,7 @@ from tidemill.ingest.pipeline.document import Document, Step
 from tidemill.ingest.pipeline.options import Options
 from tidemill.ingest.pipeline.paths import path_of
 
-_KEY = re.compile(r"%\{([+?*&]?)([^}]*?)(?:/([0-9]{1,9}))?(->)?\}((?:(?!%\{[^}]*\}).)*)", re.DOTALL)
+_KEY = re.compile(r"%\{([+?*&]?)([^}]*?)(?:/([0-9]{1,9}))?(->)?\}")
 
 
 class _Key(NamedTuple):
@@ -49,9 +49,12 @@ def _cut(text: str, prefix: str, keys: list[tuple[str, bool]], ending: str) -> l
 
 
 def _parse(options: Options, pattern: str) -> list[_Key]:
+    # No key starts after the last closing brace, and a search there would reread the text at each opening.
+    tags = list(_KEY.finditer(pattern, 0, pattern.rfind("}") + 1))
+    ends = [tag.start() for tag in tags[1:]] + [len(pattern)]
     keys = [
-        _Key(modifier if name else "?", name, int(order or 0), bool(padded), delimiter)
-        for modifier, name, order, padded, delimiter in _KEY.findall(pattern)
+        _Key(tag[1] if tag[2] else "?", tag[2], int(tag[3] or 0), bool(tag[4]), pattern[tag.end() : end])
+        for tag, end in zip(tags, ends, strict=False)
     ]
     if not keys:
         raise options.error("pattern", "has no keys")
@@ -70,8 +73,12 @@ def build_dissect(options: Options) -> Step:
     delimiters = [(key.delimiter, key.skips_repeats) for key in keys[:-1]]
     flexible = options.compilation.flexible_paths
 
+    by_name: dict[str, list[int]] = {}
+    for index, key in enumerate(keys):
+        by_name.setdefault(key.name, []).append(index)
+
     def places(name: str, *modifiers: str) -> list[int]:
-        found = [i for i, key in enumerate(keys) if key.name == name and key.modifier in modifiers]
+        found = [i for i in by_name[name] if keys[i].modifier in modifiers]
         return sorted(found, key=lambda i: keys[i].order)
 
     appended = dict.fromkeys(key.name for key in keys if key.modifier == "+")

@@ -1,0 +1,65 @@
+import signal
+import sys
+
+import psutil
+import pytest
+from faults.rigged import RiggedServer
+from faults.storm import SERVER, WORKER, storm
+from faults.workload import Workload
+from handlers import Project
+from servers import eventually
+
+
+def test_kills_lose_no_write_and_repeat_no_effect(tmp_path):
+    targets = [
+        WORKER,
+        "documents stored, not acknowledged",
+        "handler's documents written, timers not",
+        WORKER,
+        "timers/* committed",
+        "view/* checkpointed",
+        "index/* checkpointed",
+        SERVER,
+    ]
+    _, workload = storm(tmp_path, 1, targets)
+    assert workload.total("refused")
+
+
+def test_the_audit_notices_a_lost_write_and_a_repeated_effect(tmp_path):
+    with RiggedServer(tmp_path) as server:
+        with Workload(server, 2) as workload:
+            eventually(lambda: all(writer.acknowledged > 20 for writer in workload.writers))
+        workload.audit()
+        [(key, event)] = workload.project.query("SELECT RAW [META(e).id, e] FROM events e LIMIT 1")
+        workload.project.delete(f"events/{key}")
+        with pytest.raises(AssertionError, match="acknowledged write is lost"):
+            workload.audit()
+        workload.project.put(f"events/{key}", event)
+        with pytest.raises(AssertionError, match="Effects differ"):
+            workload.audit()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="Elsewhere a busy worker ends at its time limit")
+@pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGTERM])
+def test_workers_die_with_their_server_even_in_a_loop(own_server, how):
+    client, project = own_server.client, Project(own_server.client, "loops")
+    project.deploy("function OnUpdate() { for (;;); }")
+    view = {"views": {"v": {"map": "function () { for (;;); }"}}}
+    client.call("PUT", "/_p/views/loops/scopes/s/collections/src/_design/d", json=view)
+    steps = [{"grok": {"field": "text", "patterns": ["%{WORD:word}"]}}]
+    request = {"pipeline": {"processors": steps}, "docs": [{"_source": {"text": "tide"}}]}
+    client.call("POST", "/_p/elastic/_ingest/pipeline/_simulate", json=request)
+    project.put("src/k", {})
+    server = psutil.Process(own_server.process.pid)
+    eventually(lambda: sum(worker.cpu_times().user > 0.5 for worker in server.children()) >= 2)
+    workers = server.children()
+    assert len(workers) >= 3
+    own_server.stop(how)
+    eventually(lambda: list(filter(is_alive, workers)), [], seconds=5)
+
+
+def is_alive(process):
+    try:
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
