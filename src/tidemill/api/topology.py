@@ -28,14 +28,16 @@ _BUCKET_CAPABILITIES = (
 )
 
 
-def services(ports: Ports) -> dict[str, int]:
-    return {
+def services(ports: Ports, *, tls: bool = False) -> dict[str, int]:
+    plain = {
         "kv": ports.kv,
         "mgmt": ports.management,
         "capi": ports.views,
         "n1ql": ports.query,
         "eventingAdminPort": ports.eventing,
     }
+    secure = {name.removesuffix("AdminPort") + "SSL": port for name, port in plain.items()}
+    return plain | secure if tls else plain
 
 
 def cluster_config(catalog: Catalog, ports: Mapping[str, int]) -> dict[str, Any]:

@@ -88,6 +88,10 @@ class Sweeper:
         for collection in self._collections():
             while await self._store.transact(Claims(), partial(self._purge, collection), background=True):
                 pass
+        if stale := await self._store.read(checkpoints.abandoned):
+            await self._store.transact(
+                Claims(), lambda it: it.delete_entries(checkpoints.SPACE, stale), background=True
+            )
         lapsed = await self._store.read(lambda reader: locks.lapsed(reader, self._clock.now()))
         if lapsed:
             await self._store.transact(Claims(lapsed), partial(self._release, lapsed), background=True)

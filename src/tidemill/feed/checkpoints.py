@@ -4,11 +4,13 @@ The space `checkpoints` maps a follower's name, a zero byte, a collection and a 
 """
 
 import struct
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import starmap
 from typing import NamedTuple
 
-from tidemill.store import Reader, Transaction, after_prefix
+from tidemill.store import CollectionGone, Reader, Transaction, after_prefix
 
 SPACE = "checkpoints"
 _LANE = struct.Struct(">QH")
@@ -31,8 +33,25 @@ def heads(reader: Reader, collections: Iterable[int]) -> dict[Lane, int]:
 
 def everyone(reader: Reader) -> Iterator[tuple[str, Lane, int]]:
     """Every checkpoint of every follower, running or not."""
+    return starmap(parse, reader.entries(SPACE))
+
+
+def parse(key: bytes, value: bytes) -> tuple[str, Lane, int]:
+    return key[: -_LANE.size - 1].decode(), Lane(*_LANE.unpack(key[-_LANE.size :])), int(value)
+
+
+def abandoned(reader: Reader) -> list[bytes]:
+    """The keys of checkpoints on collections that were dropped or flushed. Their ids never come back."""
+    keys = defaultdict(list)
     for key, value in reader.entries(SPACE):
-        yield key[: -_LANE.size - 1].decode(), Lane(*_LANE.unpack(key[-_LANE.size :])), int(value)
+        keys[parse(key, value)[1].collection].append(key)
+    found = []
+    for collection, its_keys in keys.items():
+        try:
+            reader.heads(collection)
+        except CollectionGone:
+            found += its_keys
+    return found
 
 
 def slowest(reader: Reader) -> dict[Lane, int]:

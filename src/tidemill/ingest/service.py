@@ -15,6 +15,7 @@ from tidemill.ingest.enrich.policy import Record
 from tidemill.ingest.indices.directory import Directory
 from tidemill.ingest.workers.pool import Pool
 from tidemill.ingest.workers.protocol import Outdated, Versions
+from tidemill.ingest.writes.choice import PipelineChoice
 from tidemill.ingest.writes.foreign import ForeignWrites
 from tidemill.ingest.writes.preparer import Preparer
 from tidemill.ingest.writes.tally import Tally
@@ -40,8 +41,9 @@ class Ingest:
         self.definitions = Definitions(pipelines, scripts, directory, self.pool, self.tally)
         self.policies = Policies(self.store, policies, directory, compile_filter, self.definitions.users_of)
         preparer = Preparer(self.pool, directory, self.tally)
-        self.writer = Writer(database, directory, preparer)
-        self.foreign = ForeignWrites(preparer, directory, pipelines)
+        choice = PipelineChoice(pipelines, policies, directory)
+        self.writer = Writer(database, directory, preparer, choice)
+        self.foreign = ForeignWrites(preparer, directory, choice)
         self.reference_reads = 0
 
     def versions(self) -> Versions:

@@ -161,8 +161,15 @@ class Transaction(Reader):
     def drop_collection(self, collection: int) -> None: ...
 
     @abstractmethod
-    def put_documents(self, collection: int, writes: Writes) -> Sequence[int]:
-        """Store the versions at the end of their feeds, and return their seqs."""
+    def put_documents(self, collection: int, writes: Writes, seqs: Sequence[int] = ()) -> Sequence[int]:
+        """Store the versions at the end of their feeds, and return their seqs.
+
+        Only a restore gives the seqs, which are unused and within the heads that it has set.
+        """
+
+    @abstractmethod
+    def set_heads(self, collection: int, heads: Sequence[int]) -> None:
+        """For a restore: make a new collection's feeds go on from these seqs."""
 
     @abstractmethod
     def purge_tombstones(
@@ -192,6 +199,8 @@ class Store(ABC):
         self.clock = clock
         self.leases = Leases()
         self.mirrors: list[Mirror] = []  # run whenever another node has changed definitions
+        # Told how many seconds each transaction took, or None if the store could not take it.
+        self.on_transaction: Callable[[float | None], None] = lambda _: None
         self._last_foreground = 0.0
         self._watchers: defaultdict[Topic, set[asyncio.Event]] = defaultdict(set)
         self._reader_threads = ThreadPoolExecutor(READER_THREADS, "tidemill-read")
@@ -218,9 +227,16 @@ class Store(ABC):
 
         Work must be quick, since other writes wait for it. Background work gives way to the rest.
         """
+        started = time.monotonic()
         if not background:
-            self._last_foreground = time.monotonic()
-        return await self._transact(claims, work, background)
+            self._last_foreground = started
+        try:
+            result = await self._transact(claims, work, background)
+        except StoreUnavailable:
+            self.on_transaction(None)
+            raise
+        self.on_transaction(time.monotonic() - started)
+        return result
 
     @property
     def contended(self) -> bool:

@@ -16,6 +16,7 @@ from aiohttp import web
 
 from tidemill.api.couchbase.management import COLLECTION, keyspace_of
 from tidemill.api.web import boolean, integer, json_reply, principal
+from tidemill.auth.access import Principal
 from tidemill.documents.catalog import Collection, Keyspace
 from tidemill.documents.database import Database
 from tidemill.documents.errors import DocumentError, Invalid, TooLarge
@@ -36,9 +37,11 @@ JSON_LINES = {"Content-Type": "application/x-ndjson"}
 
 
 class ImportApi:
-    """`find_pipeline` gives a stored pipeline by name, as it applies to a keyspace, or raises."""
+    """`find_pipeline` gives a stored pipeline by name, for a keyspace and a caller, or raises."""
 
-    def __init__(self, database: Database, find_pipeline: "Callable[[str, Keyspace], Pipeline]") -> None:
+    def __init__(
+        self, database: Database, find_pipeline: "Callable[[str, Keyspace, Principal], Pipeline]"
+    ) -> None:
         self._database = database
         self._find_pipeline = find_pipeline
 
@@ -118,7 +121,7 @@ class ImportApi:
 
     def _pipeline(self, request: web.Request) -> "Pipeline | None":
         name = request.query.get("pipeline")
-        return self._find_pipeline(name, keyspace_of(request)) if name else None
+        return self._find_pipeline(name, keyspace_of(request), principal(request)) if name else None
 
 
 @asynccontextmanager

@@ -14,6 +14,7 @@ from tidemill.api.elastic.protocol import error_reply
 from tidemill.api.elastic.search.routes import SearchRoutes
 from tidemill.api.elastic.search.scrolls import Scrolls
 from tidemill.api.elastic.search.selection import Selector
+from tidemill.api.elastic.security import SecurityRoutes
 from tidemill.api.elastic.tasks import Tasks
 from tidemill.api.web import application
 from tidemill.auth.users import Users
@@ -29,6 +30,7 @@ async def elastic_api(
     tasks, scrolls, selector = Tasks(), Scrolls(), Selector(ingest.store, engine)
     table = [
         *NodeRoutes(ingest, tasks.node).routes(),
+        *SecurityRoutes(users).routes(),
         *tasks.routes(),
         *PipelineRoutes(ingest, tasks).routes(),
         *SearchRoutes(ingest.directory, selector, scrolls).routes(),

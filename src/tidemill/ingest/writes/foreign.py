@@ -1,14 +1,16 @@
 """Pipelines for what other APIs write: SDKs, SQL++, functions and imports. Mappings do not apply to those."""
 
-from collections.abc import Awaitable, Callable, Container, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 from typing import TypeAlias
 
+from tidemill.auth.access import Principal
 from tidemill.documents.catalog import Collection, Keyspace
 from tidemill.documents.errors import DocumentError, Invalid, Rejected
 from tidemill.ingest.indices import settings
 from tidemill.ingest.indices.directory import Directory
 from tidemill.ingest.indices.names import index_name
+from tidemill.ingest.writes.choice import PipelineChoice
 from tidemill.ingest.writes.model import Write
 from tidemill.ingest.writes.preparer import Preparer
 
@@ -19,8 +21,8 @@ Piped: TypeAlias = tuple[str, bytes] | DocumentError | None
 class ForeignWrites:
     """This is the `Pipelines` of the database."""
 
-    def __init__(self, preparer: Preparer, directory: Directory, pipelines: Container[str]) -> None:
-        self._preparer, self._directory, self._pipelines = preparer, directory, pipelines
+    def __init__(self, preparer: Preparer, directory: Directory, choice: PipelineChoice) -> None:
+        self._preparer, self._directory, self._choice = preparer, directory, choice
 
     def apply_to(self, collection: Collection) -> bool:
         chosen = self._directory.shape_of(collection).settings
@@ -38,11 +40,12 @@ class ForeignWrites:
         return results
 
     def named(
-        self, pipeline: str, keyspace: Keyspace
+        self, pipeline: str, keyspace: Keyspace, principal: Principal
     ) -> Callable[[Sequence[str], Sequence[bytes]], Awaitable[Sequence[Piped]]]:
         """A way to run keys and bodies through the pipeline, and then the keyspace's final one."""
-        if pipeline != settings.NO_PIPELINE and pipeline not in self._pipelines:
+        if pipeline != settings.NO_PIPELINE and pipeline not in self._choice.pipelines:
             raise Invalid(f"There is no pipeline named {pipeline!r}")
+        self._choice.require(principal, pipeline, index_name(keyspace))
         return partial(self._pipe, pipeline, keyspace)
 
     async def _pipe(

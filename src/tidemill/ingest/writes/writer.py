@@ -17,6 +17,7 @@ from tidemill.ingest.indices.directory import Directory, Index
 from tidemill.ingest.indices.names import check_new_name
 from tidemill.ingest.workers.protocol import Mode, Stored
 from tidemill.ingest.writes import versions
+from tidemill.ingest.writes.choice import PipelineChoice
 from tidemill.ingest.writes.ids import generate_ids
 from tidemill.ingest.writes.model import (
     DROPPED_VERSION,
@@ -36,8 +37,10 @@ COMMIT_DOCUMENTS = 5000
 
 
 class Writer:
-    def __init__(self, database: Database, directory: Directory, preparer: Preparer) -> None:
-        self.database, self.directory, self.preparer = database, directory, preparer
+    def __init__(
+        self, database: Database, directory: Directory, preparer: Preparer, choice: PipelineChoice
+    ) -> None:
+        self.database, self.directory, self.preparer, self.choice = database, directory, preparer, choice
 
     async def write(self, writes: Sequence[Write], principal: Principal, mode: Mode = "bulk") -> list[Result]:
         """Each write succeeds or fails alone, and those of one id apply in order.
@@ -52,7 +55,7 @@ class _Batch:
 
     def __init__(self, writer: Writer, writes: list[Write], principal: Principal, mode: Mode) -> None:
         self._database, self._directory, self._preparer = writer.database, writer.directory, writer.preparer
-        self._writes, self._principal, self._mode = writes, principal, mode
+        self._writes, self._principal, self._mode, self._choice = writes, principal, mode, writer.choice
         self._results: list[Result | None] = [None] * len(writes)
 
     async def run(self) -> list[Result]:
@@ -86,6 +89,8 @@ class _Batch:
             for n in positions:
                 self._writes[n].index = resolved
         self._directory.require(self._principal, "write", resolved)
+        for pipeline in filter(None, {self._writes[n].pipeline for n in positions}):
+            self._choice.require(self._principal, pipeline, resolved)
         if self._directory.find(resolved) is None:
             check_new_name(resolved)
 

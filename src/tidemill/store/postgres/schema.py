@@ -85,9 +85,11 @@ def prepare(connection: Connection, partitions: int | None, filling: bool) -> in
         )
     [(stored, unfinished)] = connection.execute("SELECT partitions, filling FROM store")
     if filling and not created:
-        raise StoreError("The database already holds a Tidemill store. Migrate into an empty database.")
+        raise StoreError("The database already holds a Tidemill store. Name an empty database.")
     if unfinished and not filling:
-        raise StoreError("A migration into this database has not finished. Wait for it, or run it again.")
+        raise StoreError(
+            "A migration or restore into this database has not finished. Wait for it, or run it again."
+        )
     if partitions not in (None, stored):
         raise StoreError(f"The store was created with {stored} partitions, and that cannot be changed")
     return int(stored)

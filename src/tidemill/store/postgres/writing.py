@@ -131,13 +131,14 @@ class PostgresTransaction(PostgresReader, Transaction):
         self._present.discard(collection)
         self._dropped = True
 
-    def put_documents(self, collection: int, writes: Writes) -> Sequence[int]:
+    def put_documents(self, collection: int, writes: Writes, seqs: Sequence[int] = ()) -> Sequence[int]:
         partitions = list(map(self._store.partition_of, writes.keys))
         heads = self._lock(collection, set(partitions))
-        seqs = []
-        for partition in partitions:
-            heads[partition] = seq = heads[partition] + 1
-            seqs.append(seq)
+        if not seqs:
+            seqs = []
+            for partition in partitions:
+                heads[partition] = seq = heads[partition] + 1
+                seqs.append(seq)
         keys = list(map(str.encode, writes.keys))
         revisions = [revision or -1 for revision in writes.revisions]
         xattrs = self._resolve_xattrs(collection, keys, writes.xattrs)
@@ -154,6 +155,11 @@ class PostgresTransaction(PostgresReader, Transaction):
             self._locked[collection, partition] = seq
             self._moved.add((collection, partition))
         return seqs
+
+    def set_heads(self, collection: int, heads: Sequence[int]) -> None:
+        for partition, seq in enumerate(heads):
+            self._locked[collection, partition] = seq
+            self._moved.add((collection, partition))
 
     def purge_tombstones(
         self, collection: int, partition: int, up_to: int, below_cas: int, limit: int

@@ -167,11 +167,11 @@ class SqliteTransaction(Transaction):
         self._run(f"DROP TABLE documents_{collection:d}; DELETE FROM heads WHERE collection = {collection:d}")
         self.touched.add(collection)
 
-    def put_documents(self, collection: int, writes: Writes) -> Sequence[int]:
+    def put_documents(self, collection: int, writes: Writes, seqs: Sequence[int] = ()) -> Sequence[int]:
         [head] = self.heads(collection)
         if not writes:
             return ()
-        seqs = range(head + 1, head + 1 + len(writes))
+        seqs = seqs or range(head + 1, head + 1 + len(writes))
         columns: list[Sequence[object]] = [seqs, *vars(writes).values()]
         # Most columns have one value all through a batch, which is then bound once and not for each row.
         is_shared = tuple(
@@ -185,9 +185,12 @@ class SqliteTransaction(Transaction):
             values[position :: len(varying)] = column
         for count, chunk in _chunks(values, len(varying)):
             self._run(_upsert_documents(collection, count, is_shared), [*shared, *chunk])
-        self._run("UPDATE heads SET seq = ? WHERE collection = ?", (head + len(writes), collection))
-        self.touched.add(collection)
+        self.set_heads(collection, [max(head, seqs[-1])])
         return seqs
+
+    def set_heads(self, collection: int, heads: Sequence[int]) -> None:
+        self._run("UPDATE heads SET seq = ? WHERE collection = ?", (*heads, collection))
+        self.touched.add(collection)
 
     def purge_tombstones(
         self, collection: int, partition: int, up_to: int, below_cas: int, limit: int
