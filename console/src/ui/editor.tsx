@@ -112,12 +112,12 @@ export function Editor(props: Props) {
 
 /** Left to itself, Chrome keeps the replaced text's colour in a style attribute, which the CSP forbids. */
 function typeOverSelection(event: InputEvent, view: EditorView): boolean {
-  const [range] = event.getTargetRanges(), text = event.data;
-  if (event.inputType !== "insertText" || !text || !range || range.collapsed) return false;
+  const selected = getSelection()!, text = event.data;
+  if (event.inputType !== "insertText" || !text || selected.isCollapsed) return false;
   // The editor may not have heard of a selection that was made an instant ago.
   if (view.state.selection.main.empty) {
-    const anchor = view.posAtDOM(range.startContainer, range.startOffset);
-    view.dispatch({ selection: { anchor, head: view.posAtDOM(range.endContainer, range.endOffset) } });
+    const anchor = view.posAtDOM(selected.anchorNode!, selected.anchorOffset);
+    view.dispatch({ selection: { anchor, head: view.posAtDOM(selected.focusNode!, selected.focusOffset) } });
   }
   const { state } = view;
   if (state.readOnly) return true;
