@@ -35,7 +35,7 @@ STATEMENTS = [
     "SELECT DISTINCT d.a.b[0] AS x, COUNT(*) FILTER (WHERE n > 1), d.* FROM c AS d USE KEYS ['k', \"j\"] "
     "LET y = -n * 2.5e1 WHERE s LIKE 'G%' AND n NOT BETWEEN 1 AND $p GROUP BY d HAVING TRUE ORDER BY x DESC",
     "WITH RECURSIVE w AS (SELECT 1 AS n UNION SELECT n + 1 AS n FROM w WHERE n < 3) SELECT RAW w FROM w",
-    "SELECT ARRAY v || 'x' FOR i : v IN l[0:2] WHEN v IS NOT NULL END, {'k': [n, MISSING], s} FROM `c` -- end",
+    "SELECT ARRAY v || 'x' FOR i : v IN l[0:2] WHEN v IS NOT NULL END, {'k': [n, MISSING], s} FROM `c` --",
     "SELECT CASE WHEN ANY v WITHIN a SATISFIES v = 1 END THEN a.`d.e` ELSE (SELECT RAW 1)[0] END FROM c",
     "SELECT SUM(u) OVER (PARTITION BY x.n ORDER BY u ROWS BETWEEN 1 PRECEDING AND CURRENT ROW) /* note */ "
     "FROM c x LEFT JOIN c y ON x.n = y.n UNNEST x.l u LIMIT 5 OFFSET 1",

@@ -1,0 +1,124 @@
+import json
+import lzma
+import socket
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+import postgres
+import pytest
+from formats.make_fixture import DESIGN, ES, ODD_JSON, ORDERS, READER, YEAR_2100
+from handlers import API, Project
+from servers import ServerProcess
+
+from tidemill.client import document_path
+from tidemill.store.interface import FORMAT_VERSION
+from tidemill.store.sqlite.store import DATABASE_NAME
+
+pytestmark = pytest.mark.skipif(postgres.EVERYWHERE, reason="These are about the data folder")
+
+
+def unpacked(folder, version=FORMAT_VERSION):
+    server = ServerProcess(folder)
+    server.data.mkdir(mode=0o700)
+    fixture = Path(__file__).with_name(f"store-{version}.db.xz")
+    (server.data / DATABASE_NAME).write_bytes(lzma.decompress(fixture.read_bytes()))
+    return server
+
+
+@pytest.fixture(scope="module", params=range(1, FORMAT_VERSION + 1))
+def old(request, tmp_path_factory):
+    """A server on the store that an earlier run left, for every format that there has been."""
+    with unpacked(tmp_path_factory.mktemp("old"), request.param) as server:
+        yield Project(server.client, "kept")
+    assert "Traceback" not in server.log.read_text(), server.log.read_text()
+
+
+def test_documents(old):
+    odd = old.client.call("GET", document_path("kept", "odd"))
+    assert (odd["json"].encode(), odd["xattrs"]) == (ODD_JSON, {"tag": "blue"})
+    assert old.client.get("kept", "binary") == b"\0\xff\x1e"
+    assert old.client.call("GET", document_path("kept", "expiring"))["meta"]["expiration"] == YEAR_2100
+    assert int(old.client.call("POST", document_path("kept", "new"), json=1)["cas"]) > int(odd["meta"]["cas"])
+
+
+def test_users(old):
+    assert old.client.http.get(document_path("kept", "odd"), auth=READER).status_code == 200
+    assert old.client.http.delete(document_path("kept", "odd"), auth=READER).status_code == 403
+
+
+def test_a_function_goes_on_with_its_timers_letters_and_log(old):
+    assert "the first order" in old.log()
+    assert "cannot invoice bad" in old.letters()["bad"]["error"]
+    timers = old.call("GET", "/timers")["timers"]
+    assert sorted(timer["context"]["id"] for timer in timers) == ["later", "never"]
+    old.put("aux/mended", True)
+    old.call("POST", "/dead-letters/replay")
+    old.load("src", {"later": {"remind": 1}, "undo": {"cancel": "never"}})
+    old.expect("dst/reminded later", True)
+    old.expect("dst/invoiced", {"count": ORDERS + 5})
+    assert (old.get("dst/cancelled"), old.stats()["timers"], old.letters()) == (True, 0, {})
+
+
+def test_a_paused_function_still_gets_its_tombstone(old):
+    assert old.get("src/o1") is old.get("aux/deleted o1") is None
+    old.client.call("POST", f"{API}/functions/watcher/resume")
+    old.expect("aux/deleted o1", True)
+
+
+def test_an_index_and_a_view_take_new_writes(old):
+    def sums():
+        rows = old.client.call("GET", f"{DESIGN}/_view/v?group=true")["rows"]
+        return {row["key"]: row["value"] for row in rows}
+
+    expected = {f"c{city}": sum(range(city, ORDERS, 3)) - (city == 1) for city in range(3)}
+    assert (
+        old.client.call("GET", f"{DESIGN}/_view/v?stale=ok&reduce=false&limit=0")["total_rows"] == ORDERS - 1
+    )
+    assert sums() == expected
+    search = "SELECT RAW twice(n) FROM src WHERE n < 4 ORDER BY n"
+    assert "by_n" in json.dumps(old.query(f"EXPLAIN {search}"))
+    assert old.query(search) == [0, 4, 6]
+    old.delete("src/o3")
+    assert old.query(search) == [0, 4]
+    assert sums() == expected | {"c0": expected["c0"] - 3}
+
+
+def test_templates_pipelines_scripts_and_enrich_tables(old):
+    enriched = {"from": "PDX", "origin": {"code": "PDX", "name": "Portland"}, "seen": 1}
+    assert old.client.get("trips", "old") == enriched
+    for index in ("trips", "trips-new"):
+        old.client.call("PUT", f"{ES}/{index}/_doc/new", json={"from": "PDX"})
+        assert old.client.get(index, "new") == enriched
+        assert (
+            old.client.http.put(f"{ES}/{index}/_doc/bad", json={"from": "PDX", "km": "far"}).status_code
+            == 400
+        )
+
+
+def refusal(server, *arguments):
+    run = server.run("serve", "--data", server.data, *arguments, timeout=60)
+    assert run.returncode == 1
+    assert "Traceback" not in run.stderr
+    return run.stderr
+
+
+def test_a_newer_format_is_refused_and_left_alone(tmp_path):
+    server = unpacked(tmp_path)
+    path = server.data / DATABASE_NAME
+    with closing(sqlite3.connect(path)) as connection:
+        connection.execute(f"PRAGMA user_version = {FORMAT_VERSION + 1}")
+    before = path.read_bytes()
+    assert f"format version {FORMAT_VERSION + 1}" in refusal(server)
+    assert path.read_bytes() == before
+
+
+def test_a_folder_takes_one_server(server):
+    assert f"Another Tidemill server is using the data folder {server.data}" in refusal(server)
+    assert server.client.http.get("/pools").is_success
+
+
+def test_a_busy_port_is_named(tmp_path):
+    server = ServerProcess(tmp_path)
+    with socket.create_server(("127.0.0.1", server.ports.query)):
+        assert f"port {server.ports.query}" in refusal(server)
