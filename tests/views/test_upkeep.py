@@ -294,3 +294,14 @@ async def test_another_icu_version_rebuilds_and_a_drop_leaves_nothing(database, 
         assert [await query(views) != first, len(await database.store.read(index_spaces))] == [True, 1]
         await database.catalog.drop_bucket("shop")
         await until(nothing_is_left)
+
+
+async def test_a_reducer_that_goes_wrong_only_on_large_totals_is_reduced_in_one_pass(database, write):
+    discount = (
+        "function (keys, values) { const total = sum(values); return total > 1000 ? total - 9 : total; }"
+    )
+    async with Views.running(database) as views:
+        await write({f"d{n}": {"rows": [[n, 1]] * 100} for n in range(200)})
+        await define(views, EMIT_ALL, discount)
+        assert await query(views) == [{"key": None, "value": 19991}]
+        assert "its own result" in (await status(views))["one_pass"]

@@ -46,11 +46,12 @@ function same(left, right, scale) {
     names.every((name) => same(left[name], right[name], scale));
 }
 
+const shown = (text) => text.slice(0, SHOWN_LENGTH).toWellFormed();
+
 /** Why the function cannot be trusted to reduce these rows in parts, or null. */
 function disagreement(reduce, [keys, values], whole) {
   if (keys.length < 2) return null;
   const scale = values.reduce((total, value) => total + (typeof value === "number" ? Math.abs(value) : 0), 0);
-  const shown = (text) => text.slice(0, SHOWN_LENGTH).toWellFormed();
   const start = `On ${keys.length} rows the reducer gave ${shown(whole)} in one pass, but`;
   try {
     const inParts = reduceInParts(reduce, keys, values);
@@ -59,6 +60,15 @@ function disagreement(reduce, [keys, values], whole) {
   } catch (thrown) {
     return `${start} failed in parts: ${reason(thrown)}`;
   }
+}
+
+/** The same for a reduction of reductions, as a fault may show only on large totals. It must reduce to itself. */
+function drift(reduce, result) {
+  const again = call(reduce, null, [parse(result)]);
+  if (same(parse(result), parse(again), 0)) return null;
+  return `The reducer turned its own result ${shown(result)} into ${
+    shown(again)
+  }. It may not handle rereduce.`;
 }
 
 const reason = (thrown) =>
@@ -77,7 +87,7 @@ export function startReducing(reduce, { storing }, [text]) {
       // The function may change its arguments, so the check gets its own.
       const rows = storing && pieces[0].length === 2 && parse(job)[0];
       const result = reducePieces(reduce, pieces);
-      if (rows) onePass = disagreement(reduce, rows, result);
+      if (storing) onePass = rows ? disagreement(reduce, rows, result) : drift(reduce, result);
       return result;
     } catch (thrown) {
       return `!${reason(thrown)}`;
