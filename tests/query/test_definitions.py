@@ -129,3 +129,34 @@ async def test_rights_are_checked_on_every_way_to_a_keyspace(sql):
     assert (await sql.error("SELECT 1 FROM absent", may=may)).code == 13014
     assert await sql("SELECT RAW name FROM system:keyspaces", may=may) == ["open"]
     assert await sql("SELECT RAW name FROM system:indexes", may=may) == ["i"]
+
+
+async def test_statements_that_only_tune_are_checked_and_accepted(sql):
+    await sql.load("t", [{"a": 1}])
+    await sql("CREATE INDEX i ON t(a)")
+    for statement in [
+        "ALTER INDEX i ON @ WITH {'action': 'replica_count', 'num_replica': 1}",
+        "ANALYZE COLLECTION @(a, DISTINCT b)",
+        "UPDATE STATISTICS FOR INDEX i ON @",
+        "UPDATE STATISTICS FOR @ DELETE STATISTICS (a)",
+        "ANALYZE @ DELETE ALL",
+    ]:
+        assert await sql(statement.replace("@", "t")) == []
+        assert (await sql.error(statement.replace("@", "absent"))).code == 12003
+    assert (await sql.error("ALTER INDEX t.j WITH {}")).code == 12016
+
+
+async def test_alter_collection_sets_the_longest_life(sql):
+    await sql.load("t", [])
+    await sql("CREATE COLLECTION t._default.c")
+    await sql("ALTER COLLECTION t._default.c WITH {'maxTTL': 60}")
+    assert await sql("INSERT INTO t._default.c VALUES ('a', 1) RETURNING RAW META().expiration > 0") == [True]
+    assert await sql("SELECT RAW count FROM system:keyspaces_info WHERE name = 'c'") == [1]
+
+
+async def test_a_function_is_explained_and_an_array_inferred(sql):
+    await sql.load("t", [])
+    await sql("CREATE FUNCTION one(id) { (SELECT * FROM t USE KEYS id) }")
+    assert "KeyFetch" in await sql.plan("FUNCTION one")
+    [[flavor]] = await sql("INFER [{'a': 1}, {'a': 2}] WITH {'dictionary_threshold': 3}")
+    assert flavor["properties"]["a"]["samples"] == [1, 2]

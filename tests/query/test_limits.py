@@ -1,5 +1,6 @@
 import pytest
 
+from tidemill.query import run
 from tidemill.query.syntax.expression_parser import MAX_DEPTH
 
 ENDLESS = "SELECT COUNT(*) FROM ARRAY_RANGE(0, 100000) a, ARRAY_RANGE(0, 100000) b WHERE a + b < 0"
@@ -75,3 +76,34 @@ async def test_long_flat_statements_run_up_to_a_stated_limit(sql):
 async def test_endless_recursion_is_an_error(sql):
     error = await sql.error("WITH RECURSIVE r AS (SELECT RAW 0 UNION SELECT RAW r + 1 FROM r) SELECT 1")
     assert "10,000 levels" in error.message
+
+
+@pytest.mark.parametrize(
+    "statement",
+    [
+        "SELECT ARRAY_LENGTH(ARRAY_AGG(n) OVER (ORDER BY n)) FROM ARRAY_RANGE(0, 2000) n",
+        "SELECT n FROM ARRAY_RANGE(0, 2000) n ORDER BY REPEAT('x', 10000 + n)",
+        "SELECT COUNT(*) FROM ARRAY_RANGE(0, 2000) n GROUP BY REPEAT('x', 10000 + n)",
+        "SELECT ARRAY_LENGTH(ARRAY ARRAY_RANGE(0, n) FOR n IN ARRAY_RANGE(0, 2000) END)",
+    ],
+)
+async def test_large_values_made_from_small_rows_count_towards_the_quota(sql, statement):
+    assert (await sql.error(statement, memory_quota=2 << 20)).code == 5500
+
+
+async def test_statements_share_one_memory_limit(sql, monkeypatch):
+    monkeypatch.setattr(run, "SHARED_MEMORY_BYTES", 30 << 20)
+    large = "SELECT RAW n FROM ARRAY_RANGE(0, 20000) n ORDER BY REPEAT('x', 1000), n"
+    with sql.engine.start(sql.request(large)) as cursor:
+        await cursor.next()
+        assert "together" in (await sql.error(large)).message
+        assert await sql("SELECT RAW n FROM [2, 1] n ORDER BY n") == [1, 2]
+        while not cursor.done:
+            await cursor.next()
+    assert len(await sql(large)) == 20000
+
+
+async def test_a_long_run_of_unions_is_not_deep(sql):
+    terms = [f"SELECT RAW {n % 100}" for n in range(300)]
+    assert await sql(" UNION ALL ".join(terms)) == list(range(100)) * 3
+    assert await sql(" UNION ".join(terms) + " UNION ALL SELECT RAW 0") == [*range(100), 0]

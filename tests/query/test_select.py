@@ -193,3 +193,53 @@ async def test_top_rows_of_a_sort_that_drops_the_rest_as_it_goes(sql):
 def test_a_condition_as_a_function():
     passes = document_test(parse_expression("d.n > 1 AND META(d).id LIKE 'a%'"), "d")
     assert [passes("ab", {"n": 2}), passes("b", {"n": 2}), passes("ab", [])] == [True, False, False]
+
+
+@pytest.mark.parametrize(
+    ("statement", "expected"),
+    [
+        ("SELECT RAW COUNT(r.*) FROM [1, 2] n LEFT JOIN [{'n': 1}] r ON r.n = n", [1]),
+        ("SELECT RAW 1 UNION ALL WITH x AS (2) SELECT RAW x", [1, 2]),
+        ("SELECT RAW [1 IN (1), 'a' NOT IN ('a'), 1 IN ([1])]", [[True, False, True]]),
+        ("WITH a AS ([1, 2]) SELECT RAW a + b FROM a CROSS JOIN [10] b", [11, 12]),
+        ("SELECT 0 AS z, -n AS m FROM [1, 2] n ORDER BY 2", [{"z": 0, "m": -2}, {"z": 0, "m": -1}]),
+        ("SELECT 1 AS a UNION SELECT 2 AS a ORDER BY 1 DESC", [{"a": 2}, {"a": 1}]),
+        ("SELECT RAW 1 UNION SELECT RAW 2 ORDER BY 1 DESC", [2, 1]),
+    ],
+)
+async def test_forms_that_sql_has_too(sql, statement, expected):
+    assert await sql(statement) == expected
+
+
+@pytest.mark.parametrize(
+    "statement",
+    [
+        "SELECT 1 FROM t FULL JOIN t u ON u.n = 1",
+        "SELECT NEXT VALUE FOR numbers",
+        "SELECT META(d).id FROM (SELECT RAW t FROM t) d",
+        "SELECT META(d).id FROM t NEST t u ON TRUE UNNEST u d",
+        "SELECT ARRAY META(d).id FOR d IN [t] END FROM t",
+        "UPDATE t SET d.id = META(d).id FOR d IN parts END",
+    ],
+)
+async def test_what_would_be_answered_wrongly_is_refused(sql, statement):
+    await sql.load("t", [{"n": 1}])
+    assert "not supported" in (await sql.error(statement)).message
+
+
+async def test_meta_follows_a_document_through_let_and_nest(sql):
+    await sql.load("t", {"a": {"to": ["c", "b", "gone"]}, "b": {"n": 1}, "c": {"n": 2}})
+    assert await sql("SELECT RAW META(d).id FROM t LET d = t WHERE n = 2") == ["c"]
+    for nest in ("ON KEYS t.`to`", "ON META(u).id IN t.`to`", "ON u.n <= ARRAY_LENGTH(t.`to`)"):
+        named = "OBJECT META(d).id: d.n FOR d IN u END"
+        assert await sql(f"SELECT RAW {named} FROM t NEST t u {nest}") == [{"b": 1, "c": 2}]
+
+
+async def test_chance_inside_a_function_or_subquery_is_drawn_for_each_row(sql):
+    await sql("CREATE FUNCTION draw() { RANDOM() }")
+    await sql("CREATE FUNCTION redraw() { draw() }")
+    drawn = await sql("SELECT RAW redraw() AS r FROM ARRAY_RANGE(0, 50) n ORDER BY r")
+    assert drawn == sorted(set(drawn))
+    [kept] = await sql("SELECT RAW COUNT(*) FROM [1] m, ARRAY_RANGE(0, 200) n WHERE redraw() < 0.5")
+    assert 0 < kept < 200
+    assert len(set(await sql("SELECT RAW (SELECT RAW UUID() WHERE n = 1)[0] FROM [1, 1, 1] n"))) == 3

@@ -140,3 +140,21 @@ async def test_uncommitted_writes_are_seen_and_changes_are_handed_back(sql, inde
     assert await sql("SELECT RAW n FROM t ORDER BY n") == [1, 2, 3]
     assert (await sql.error("INSERT INTO t VALUES ('new', 1)", pending=pending)).reason["code"] == 17012
     assert (await sql.error("CREATE SCOPE t.s", pending={})).code == 3100
+
+
+async def test_xattrs_are_written_and_outlive_an_update(sql):
+    await sql.load("t", [])
+    await sql("INSERT INTO t VALUES ('a', {'n': 1}, {'xattrs': {'audit': {'by': 'ann'}, 'old': 1}})")
+    await sql("UPDATE t SET META().xattrs.audit.n = n UNSET META().xattrs.old")
+    await sql("UPDATE t SET n = 2")
+    assert await sql("SELECT RAW [t, META().xattrs] FROM t") == [[{"n": 2}, {"audit": {"by": "ann", "n": 1}}]]
+    assert (await sql.error("UPDATE t SET META().xattrs._sync = 1")).code == 5030
+
+
+async def test_the_parts_of_a_new_document_cannot_be_mistaken(sql):
+    await sql.load("t", [])
+    for columns in ("VALUE, KEY", "KEY, OPTIONS"):
+        assert (await sql.error(f"INSERT INTO t ({columns}) VALUES ('a', 'b')")).code == 3000
+    merge = "MERGE INTO t USING [{'id': $1}] s ON META(t).id = s.id WHEN NOT MATCHED THEN INSERT "
+    for key, parts in enumerate(["s.id", "s.id, VALUE s", "KEY s.id, s, {}", "s.id, OPTIONS {}"]):
+        assert await sql(f"{merge} ({parts}) RETURNING RAW t", str(key)) == [{"id": str(key)}]

@@ -52,6 +52,8 @@ class Definitions:
             case s.CreateIndex():
                 with _excusing(statement, Code.INDEX_EXISTS):
                     self._create_index(statement)
+            case s.AlterIndex():
+                self._alter_index(statement)
             case s.DropIndex(keyspace, name=name):
                 with _excusing(statement, Code.NO_SUCH_INDEX, Code.NO_PRIMARY_INDEX):
                     self._wait(self._environment.indexes.drop(self._collection(keyspace).uid, name))
@@ -64,9 +66,14 @@ class Definitions:
             case s.DropScope(keyspace):
                 with _excusing(statement, Code.NO_SUCH_SCOPE):
                     self._wait(self._catalog.drop_scope(*self._scope(keyspace)))
-            case s.CreateCollection():
+            case s.CreateCollection(keyspace, options=options):
                 with _excusing(statement, Code.COLLECTION_EXISTS):
-                    self._create_collection(statement)
+                    created = self._collection_name(keyspace)
+                    self._wait(self._catalog.create_collection(created, max_ttl=self._max_ttl(options) or 0))
+            case s.AlterCollection(keyspace, options=options):
+                with _excusing(statement):
+                    altered = self._collection_name(keyspace)
+                    self._wait(self._catalog.update_collection(altered, max_ttl=self._max_ttl(options)))
             case s.DropCollection(keyspace):
                 with _excusing(statement, Code.NO_SUCH_KEYSPACE):
                     self._wait(self._catalog.drop_collection(self._collection_name(keyspace)))
@@ -107,12 +114,18 @@ class Definitions:
             raise unsupported(f"The option {name!r}")
         return options
 
-    def _create_collection(self, create: s.CreateCollection) -> None:
-        name = self._collection_name(create.keyspace)
-        max_ttl = self._options(create.options, {"maxTTL"}).get("maxTTL", 0)
-        if type(max_ttl) is not int:
+    def _max_ttl(self, options: t.Expr | None) -> int | None:
+        max_ttl: int | None = self._options(options, {"maxTTL"}).get("maxTTL")
+        if max_ttl is not None and type(max_ttl) is not int:
             raise QueryError(Code.INVALID_VALUE, "maxTTL must be a whole number of seconds.")
-        self._wait(self._catalog.create_collection(name, max_ttl=max_ttl))
+        return max_ttl
+
+    def _alter_index(self, alter: s.AlterIndex) -> None:
+        """All that it can say is where replicas go, so it is only checked."""
+        indexes = self._environment.indexes.of(self._collection(alter.keyspace).uid)
+        if all(index.name != alter.name for index in indexes):
+            raise QueryError(Code.NO_SUCH_INDEX, f"Index not found: {alter.name}")
+        self._options(alter.options, {"action", "replicaId", *_PLACEMENT_OPTIONS})
 
     def _create_index(self, create: s.CreateIndex) -> None:
         collection, indexes = self._collection(create.keyspace), self._environment.indexes
@@ -157,7 +170,7 @@ class Definitions:
         if create.parameters and len(set(create.parameters)) < len(create.parameters):
             raise QueryError(Code.SYNTAX, "A function's parameters must have different names.")
         function = UserFunction(path, create.parameters, create.body, owner)
-        plan_function(function, replace(self._names, context=function.context, defining=path))
+        plan_function(function, replace(self._names, context=function.context, defining=function))
 
         def store(functions: dict[str, UserFunction], _: Transaction) -> None:
             for key in [

@@ -14,8 +14,8 @@ from tidemill.query.errors import Code, QueryError
 from tidemill.query.field_cache import FieldCache
 from tidemill.query.prepared import PreparedStatements
 from tidemill.query.request import QueryContext, Request
-from tidemill.query.run import parameter_value
-from tidemill.query.syntax.tree import Keyspace, Stored
+from tidemill.query.run import Run, parameter_value
+from tidemill.query.syntax.tree import Call, Keyspace, Stored, UserCall, walk
 from tidemill.store import Registry
 from tidemill.values.json import Json, dumps
 
@@ -44,6 +44,8 @@ class Environment:
     functions: Registry[UserFunction]
     prepared: PreparedStatements
     field_cache: FieldCache = field(default_factory=FieldCache)
+    runs: set[Run] = field(default_factory=set)
+    """The statements under way."""
 
     def collection(self, keyspace: catalog.Keyspace) -> catalog.Collection:
         try:
@@ -100,7 +102,7 @@ class StatementNames:
     environment: Environment
     request: Request
     context: QueryContext | None
-    defining: tuple[str, ...] | None = None
+    defining: UserFunction | None = None
     """The function being created, which may call itself."""
     needs: set[tuple[Action, str]] = field(default_factory=set)
     depends_on_parameters: bool = False
@@ -114,14 +116,39 @@ class StatementNames:
         self.need("read", name.bucket)
         return Stored(self.environment.collection(name).id, *name)
 
-    def function(self, path: tuple[str, ...]) -> tuple[str, ...] | None:
-        scoped = [(*self.context, *path)] if self.context and len(path) == 1 else []
+    def function(self, path: tuple[str, ...]) -> UserFunction | None:
+        if (found := self._function_from(self.context, path)) and found.context:
+            self.need("read", found.context[0])
+        return found
+
+    def _function_from(self, context: QueryContext | None, path: tuple[str, ...]) -> UserFunction | None:
+        scoped = [(*context, *path)] if context and len(path) == 1 else []
         for candidate in (*scoped, tuple(filter(None, path))):
-            if candidate == self.defining or self.environment.function(candidate):
-                if len(candidate) > 1:
-                    self.need("read", candidate[0])
-                return candidate
+            if self.defining and candidate == self.defining.path:
+                return self.defining
+            if found := self.environment.function(candidate):
+                return found
         return None
+
+    def called(self, path: tuple[str, ...]) -> tuple[tuple[str, ...], bool] | None:
+        function = self.function(path)
+        return (function.path, self._is_volatile(function)) if function else None
+
+    def _is_volatile(self, function: UserFunction) -> bool:
+        """Whether it, or any function that it leads to, calls the likes of RANDOM()."""
+        from tidemill.query.resolver.expressions import is_volatile_builtin  # These load on first use.
+        from tidemill.query.syntax.parser import parse_expression
+
+        reached = [function]
+        for each in reached:
+            for node in walk(parse_expression(each.body), subqueries=True):
+                if isinstance(node, Call) and is_volatile_builtin(node.name):
+                    return True
+                if isinstance(node, Call | UserCall):
+                    path = (node.name,) if isinstance(node, Call) else node.path
+                    if (inner := self._function_from(each.context, path)) and inner not in reached:
+                        reached.append(inner)
+        return False
 
     def parameter(self, name: str) -> Json:
         self.depends_on_parameters = True

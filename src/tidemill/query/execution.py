@@ -16,7 +16,7 @@ from tidemill.query.functions import Context
 from tidemill.query.host import RequestHost
 from tidemill.query.infer import infer
 from tidemill.query.operators.base import collect
-from tidemill.query.plans import MAX_CACHED_CHARACTERS, Plan, Plans, plan_statement
+from tidemill.query.plans import MAX_CACHED_CHARACTERS, Plan, Plans, plan_function, plan_statement
 from tidemill.query.prepared import Prepared
 from tidemill.query.request import QueryContext, Request, named_parameters
 from tidemill.query.run import Frame, Run, Stop
@@ -78,6 +78,8 @@ class Execution:
                 yield from self._results(self._plans.make(key, names, partial(plan_statement, statement)))
             case s.Explain(t.Select() | s.Write() as explained, text):
                 yield self._one_row(plan_statement(explained, names).explain() | {"text": text})
+            case s.ExplainFunction(path):
+                yield self._one_row(self._explain_function(path, names))
             case s.Prepare(statement=t.Select() | s.Write()):
                 yield from self._prepare(statement, names)
             case s.Execute():
@@ -92,6 +94,13 @@ class Execution:
                 self.signature = None
             case _:
                 raise unsupported("EXPLAIN or PREPARE of this kind of statement")
+
+    def _explain_function(self, path: tuple[str, ...], names: StatementNames) -> Json:
+        if (function := names.function(path)) is None:
+            raise QueryError(Code.NO_SUCH_FUNCTION, f"Function not found: {'.'.join(filter(None, path))}")
+        plan = plan_function(function, replace(names, context=function.context))
+        plans = [{"plan": each.explain()} for each in plan.subqueries]
+        return {"function": f"default:{'.'.join(function.path)}", "plans": plans}
 
     def _one_row(self, row: Json) -> list[Json]:
         self.signature = "json"
@@ -108,15 +117,23 @@ class Execution:
         self.signature = plan.signature
         with nullcontext(self._reader) if self._reader else store.snapshot() as reader:
             snapshot = Snapshot(reader, self._now, request.pending)
-            run = self._run = Run(self._host, snapshot, request.parameters, self._context, self.stop.check)
-            run.memory_quota, run.preserve_expiry = request.memory_quota, request.preserve_expiry
-            run.field_cache = self._environment.field_cache
+            run = self._run = Run(
+                self._host,
+                snapshot,
+                request.parameters,
+                self._context,
+                self.stop.check,
+                request.memory_quota,
+                request.preserve_expiry,
+                self._environment.field_cache,
+            )
             frame = Frame(run, {})
-            if plan.is_write and request.pending is not None:
-                # A handler's write happens whether or not it reads the rows.
-                yield collect(plan.root.results(frame), frame)
-            else:
-                yield from plan.root.results(frame)
+            with run.among(self._environment.runs):
+                if plan.is_write and request.pending is not None:
+                    # A handler's write happens whether or not it reads the rows.
+                    yield collect(plan.root.results(frame), frame)
+                else:
+                    yield from plan.root.results(frame)
 
     def _all(self, select: t.Select) -> list[Json]:
         """The results of a query that is part of another statement."""

@@ -72,7 +72,7 @@ class _NoNames:
     def keyspace(self, keyspace: t.Keyspace) -> t.Stored:
         _not_indexable("A keyspace")
 
-    def function(self, path: tuple[str, ...]) -> tuple[str, ...] | None:
+    def called(self, path: tuple[str, ...]) -> NoReturn:
         _not_indexable(f"The function {path[-1]}, which is not built in,")
 
     def parameter(self, name: str) -> Json:
@@ -164,7 +164,7 @@ def _values_or_missing(kernel: Kernel, rows: Batch) -> list[Json]:
     """A document on which an expression fails must hold up neither the index nor its other keys."""
     try:
         return kernel.bind(Frame(Run.detached(), {}))(rows)
-    except (FunctionError, ArithmeticError, RecursionError, UnicodeError):
+    except (QueryError, FunctionError, ArithmeticError, RecursionError, UnicodeError):
         return [_values_or_missing(kernel, [row])[0] for row in rows] if len(rows) > 1 else [MISSING]
 
 

@@ -1,4 +1,4 @@
-"""INFER: describes a sample of a keyspace as JSON schemas, one for each *flavor* of similar documents."""
+"""INFER: describes a sample of documents as JSON schemas, one for each *flavor* of similar ones."""
 
 from collections import defaultdict
 from collections.abc import Callable
@@ -10,6 +10,7 @@ from tidemill.values.json import Json, dumps
 
 MAX_SAMPLE = 100_000
 MAX_FLAVORS = 50
+_WITHOUT_EFFECT = ("dictionary_threshold", "infer_timeout", "max_schema_MB", "array_sample_size", "flags")
 _DEFAULTS = {"sample_size": 1000, "num_sample_values": 5, "similarity_metric": 0.6}
 
 Document = dict[str, Json]
@@ -23,17 +24,20 @@ def infer(source: t.Source, given: Json, query: Callable[[t.Select], list[Json]]
         return query(t.Select(block, limit=limit))
 
     size, [count] = int(options["sample_size"]), select(t.Aggregate("count"))
-    chance = t.operation("<", t.Call("random"), t.Literal(size / max(count, 1)))
-    keys = select(t.Field(t.Call("meta"), "id"), chance, t.Literal(size))
-    sample = select(
-        t.Identifier(source.variable.name), t.operation("IN", t.Field(t.Call("meta"), "id"), t.Literal(keys))
-    )
+    chance: t.Expr = t.operation("<", t.Call("random"), t.Literal(size / max(count, 1)))
+    value = t.Identifier(source.variable.name)
+    if isinstance(source.expression, t.Keyspace) and source.expression.namespace != "system":
+        # Choosing by key spares decoding the documents that are passed over.
+        key = t.Field(t.Call("meta"), "id")
+        chance = t.operation("IN", key, t.Literal(select(key, chance, t.Literal(size))))
+    sample = select(value, chance, t.Literal(size))
     flavors = _flavors([each for each in sample if type(each) is dict], options["similarity_metric"])
     return [_flavor_schema(documents, int(options["num_sample_values"])) for documents in flavors]
 
 
 def _options(given: Json) -> dict[str, float]:
     options = _DEFAULTS | given if type(given) is dict else _DEFAULTS
+    options = {name: value for name, value in options.items() if name not in _WITHOUT_EFFECT}
     fitting = all(type(value) in (int, float) and 0 <= value <= MAX_SAMPLE for value in options.values())
     if (given is not None and type(given) is not dict) or options.keys() != _DEFAULTS.keys() or not fitting:
         raise QueryError(

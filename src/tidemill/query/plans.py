@@ -63,7 +63,7 @@ def plan_function(function: UserFunction, names: StatementNames) -> Plan:
         scope = scope.with_variable(variable.name, variable)
     body = resolver.resolve(parse_expression(function.body), scope)
     root = Elements(planner.compiler.scalar(t.ArrayOf((body,))))
-    return Plan(root, [], "json", names.needs, parameters=parameters)
+    return Plan(root, list(planner.subqueries.values()), "json", names.needs, parameters=parameters)
 
 
 def _signature(projection: t.Projection) -> Json:

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import Any, Protocol, cast
 
 import msgspec
@@ -22,7 +23,11 @@ from tidemill.values.json import Json
 MEMORY_QUOTA_BYTES = 1 << 30
 """What one statement may keep for sorts, groups, joins and subquery results."""
 
+SHARED_MEMORY_BYTES = 2 << 30
+"""What all statements together may keep. Past it, those that keep more than a little are refused."""
+LITTLE_MEMORY_BYTES = 8 << 20
 _SIZE_SAMPLE = 4
+_FIRST_ELEMENTS = 16
 
 
 class Host(Protocol):
@@ -51,7 +56,7 @@ class Stop:
             raise QueryError(Code.TIMEOUT, "Timeout exceeded.")
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class Run:
     host: Host
     snapshot: Snapshot
@@ -68,6 +73,8 @@ class Run:
     memo: dict[object, Any] = field(default_factory=dict)
     """What parts of the plan worked out once, keyed by that part."""
 
+    peers: set["Run"] = field(default_factory=set)
+
     @classmethod
     def detached(cls) -> "Run":
         """A run for expressions that depend on their row alone, and so ask nothing of a host or snapshot."""
@@ -75,6 +82,27 @@ class Run:
 
     def parameter(self, name: str) -> Json:
         return parameter_value(self.parameters, name)
+
+    @contextmanager
+    def among(self, peers: set["Run"]) -> Iterator[None]:
+        """Share memory with the other statements under way, until the block ends."""
+        self.peers = peers
+        peers.add(self)
+        try:
+            yield
+        finally:
+            peers.remove(self)
+            self.memo.clear()
+
+    def array_of(self, elements: Iterator[Json]) -> list[Json]:
+        """The elements, unless they outgrow the quota."""
+        array = list(islice(elements, _FIRST_ELEMENTS))
+        if len(array) == _FIRST_ELEMENTS:
+            with self.holding() as holding:
+                while more := list(islice(elements, len(array) // 2)):
+                    holding.add(more)
+                    array += more
+        return array
 
     @contextmanager
     def holding(self) -> Iterator["Holding"]:
@@ -110,6 +138,13 @@ class Holding:
                 Code.MEMORY_QUOTA,
                 f"Request has exceeded memory quota ({self.run.memory_quota >> 20} MiB). Select fewer "
                 "fields, add a LIMIT, or create an index for the ORDER BY or join.",
+            )
+        is_large = self.run.memory_used > LITTLE_MEMORY_BYTES
+        if is_large and sum(run.memory_used for run in self.run.peers.copy()) > SHARED_MEMORY_BYTES:
+            raise QueryError(
+                Code.MEMORY_QUOTA,
+                f"The statements under way have together exceeded memory quota ({SHARED_MEMORY_BYTES >> 20} "
+                "MiB). Try again when fewer large ones are running.",
             )
 
     def release(self) -> None:

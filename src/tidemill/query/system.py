@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 
 from tidemill.documents.catalog import DEFAULT, Bucket, Collection
 from tidemill.query.environment import Environment
@@ -44,14 +45,15 @@ class _Catalogue:
                     "path": f"default:{bucket.name}.{name}",
                 }
 
-    def keyspaces(self) -> Iterator[Json]:
+    def keyspaces(self, counted: bool = False) -> Iterator[Json]:
+        now = self.environment.database.clock.now()
         for collection in self._collections():
             bucket, scope, name = collection.keyspace
-            if name == DEFAULT:
-                yield _NAMESPACE | {"id": bucket, "name": bucket, "path": f"default:{bucket}"}
-            else:
+            row: dict[str, Json] = {"id": bucket, "name": bucket, "path": f"default:{bucket}"}
+            if name != DEFAULT:
                 path = f"default:{bucket}.{scope}.{name}"
-                yield _NAMESPACE | {"bucket": bucket, "scope": scope, "id": name, "name": name, "path": path}
+                row = {"bucket": bucket, "scope": scope, "id": name, "name": name, "path": path}
+            yield _NAMESPACE | row | ({"count": self.reader.count(collection.id, now)} if counted else {})
 
     def indexes(self) -> Iterator[Json]:
         for collection in self._collections():
@@ -114,10 +116,12 @@ _KEYSPACES: dict[str, Callable[[_Catalogue], Iterator[Json]]] = {
     "all_keyspaces": _Catalogue.keyspaces,
     "all_scopes": _Catalogue.all_scopes,
     "buckets": _Catalogue.buckets,
+    "datastores": lambda _: iter([{"id": _DATASTORE, "url": _DATASTORE}]),
     "dual": lambda _: iter([None]),
     "functions": _Catalogue.functions,
     "indexes": _Catalogue.indexes,
     "keyspaces": _Catalogue.keyspaces,
+    "keyspaces_info": partial(_Catalogue.keyspaces, counted=True),
     "namespaces": lambda _: iter([{"datastore_id": _DATASTORE, "id": "default", "name": "default"}]),
     "prepareds": _Catalogue.prepareds,
     "scopes": _Catalogue.scopes,

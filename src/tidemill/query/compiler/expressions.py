@@ -47,6 +47,7 @@ OPERATOR_FUNCTIONS = {
     "IS NULL": "is_null",
     "IS DISTINCT FROM": "is_distinct_from",
 }
+_MAY_BE_LARGE = (t.Call, t.UserCall, t.Evaluate, t.Comprehension, t.Subquery)
 _SUBJECT_SERIAL = -5
 _LOGICAL = {"=", "<", "<=", "LIKE", "IN", "NOT", "EXISTS", "IS NULL", "IS MISSING", "IS VALUED"}
 # NaN is the least number, and these spellings keep it so when it stands on the left.
@@ -306,4 +307,7 @@ class Translator:
         if expression.kind == "FIRST":
             return (f"next((_0 {turns} if _1), MISSING)", *pieces)
         a = self.temporary()
-        return (f"[{a} {turns} if _1 if ({a} := _0) is not MISSING]", *pieces)
+        elements = f"{a} {turns} if _1 if ({a} := _0) is not MISSING"
+        if not any(isinstance(node, _MAY_BE_LARGE) for node in t.walk(expression.value)):
+            return (f"[{elements}]", *pieces)
+        return (f"_2({elements})", *pieces, self._input(lambda frame: frame.run.array_of))

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections import defaultdict, deque
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from itertools import islice
 from typing import Any, TypeVar
 
@@ -72,14 +72,14 @@ def append_each(lists: defaultdict[Hashable, list[T]], keys: Iterable[Hashable],
     deque(map(list.append, map(lists.__getitem__, keys), items), maxlen=0)
 
 
-def paced(kernel: Bound, batches: Iterable[Batch]) -> Iterator[tuple[Batch, list[Json]]]:
-    """Rows with their values, in pieces that stay small in bytes even when a small row gives a huge value."""
-    size, values = _FIRST_PIECE_ROWS, list[Json]()
+def paced(kernels: Sequence[Bound], batches: Iterable[Batch]) -> Iterator[tuple[Batch, list[list[Json]]]]:
+    """Rows with each kernel's values, in pieces that stay small even when a small row gives a huge value."""
+    size, columns = _FIRST_PIECE_ROWS, None
     for batch in batches:
         start = 0
         while start < len(batch):
-            if values:
-                size = max(min(size * 16, PIECE_BYTES // typical_size(values)), 1)
+            if columns is not None:
+                size = max(min(size * 16, PIECE_BYTES // (sum(map(typical_size, columns)) + 1)), 1)
             rows = batch[start : start + size]
-            start, values = start + size, kernel(rows)
-            yield rows, values
+            start, columns = start + size, [kernel(rows) for kernel in kernels]
+            yield rows, columns

@@ -25,7 +25,7 @@ Kind = Literal["member", "member in any case", "document", "expiration"]
 
 @dataclass(eq=False)
 class Assign(Step):
-    """From a row that ends with the copy, `places` gives [owner, step, value] in arrays `depth` deep."""
+    """`places` gives [owner, step, value] in arrays `depth` deep, from a row plus the copy and its xattrs."""
 
     kind: Kind
     places: Kernel
@@ -36,10 +36,11 @@ class Assign(Step):
 class Draft:
     """A document being changed."""
 
-    def __init__(self, value: Json) -> None:
+    def __init__(self, value: Json, xattrs: dict[str, Json]) -> None:
         # A path can also lead into a literal or a parameter, and those must stay as they are.
         self._own: dict[int, Json] = {}
         self.value = self._copy(value)
+        self.xattrs: dict[str, Json] = self._copy(xattrs)
         self.expiration: Json = MISSING
 
     def _copy(self, value: Json) -> Json:
@@ -78,18 +79,16 @@ class Draft:
         array[index] = self._copy(value)
 
 
-def edited(rows: Batch, values: list[Json], assignments: list[Assign], frame: Frame) -> list[Draft]:
-    drafts = list(map(Draft, values))
+def edit(drafts: list[Draft], rows: Batch, assignments: list[Assign], frame: Frame) -> None:
     for assign in assignments:
         found = assign.places.bind(frame)(
-            [(*row, draft.value) for row, draft in zip(rows, drafts, strict=True)]
+            [(*row, draft.value, draft.xattrs) for row, draft in zip(rows, drafts, strict=True)]
         )
         for draft, nested in zip(drafts, found, strict=True):
             places = list(_flattened(nested, assign.depth))
             # Removing from the end first leaves the other positions as they were.
             for place in reversed(places) if assign.removes else places:
                 draft.apply(assign, *place)
-    return drafts
 
 
 def _flattened(nested: Json, depth: int) -> Iterator[Json]:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from tidemill.query.compiler.kernels import Kernel
 from tidemill.query.compiler.layout import Batch, Layout, Row, blank_row
 from tidemill.query.functions.aggregates import AGGREGATES, Accumulator
-from tidemill.query.operators.base import TABLE_ENTRY_BYTES, Rows, append_each, batched
+from tidemill.query.operators.base import TABLE_ENTRY_BYTES, Rows, append_each, batched, paced
 from tidemill.query.run import Frame, Holding
 from tidemill.query.syntax.printer import show
 from tidemill.query.syntax.tree import Aggregate
@@ -51,16 +51,14 @@ class Group(Rows):
     def rows(self, frame: Frame) -> Iterator[Batch]:
         with frame.run.holding() as kept, frame.run.holding() as waiting:
             groups = _Groups(self.aggregates, len(self.arguments), kept, waiting)
-            keys = self.keys.bind(frame) if self.keys else None
-            arguments = [argument.bind(frame) for argument in self.arguments]
-            if keys is None:
+            kernels = [kernel.bind(frame) for kernel in (*self.arguments, self.keys) if kernel]
+            if self.keys is None:
                 groups.meet([()], [blank_row(self.child.layout)])
-            for batch in self.child.rows(frame):
-                columns = [argument(batch) for argument in arguments]
-                if keys is None:
+            for batch, columns in paced(kernels, self.child.rows(frame)):
+                if self.keys is None:
                     groups.accumulate((), columns)
                 else:
-                    groups.gather(keys(batch), batch, columns)
+                    groups.gather(columns[-1], batch, columns[:-1])
             yield from batched(groups.finished(), frame)
 
 
@@ -74,9 +72,9 @@ class _Groups:
     def meet(self, keys: list[Hashable], rows: Batch) -> None:
         known = len(self._rows)
         deque(map(self._rows.setdefault, keys, rows), maxlen=0)
-        self._kept.add(
-            rows[: len(self._rows) - known], TABLE_ENTRY_BYTES + _ACCUMULATOR_BYTES * len(self._aggregates)
-        )
+        if new := len(self._rows) - known:
+            self._kept.add(rows[:new], TABLE_ENTRY_BYTES + _ACCUMULATOR_BYTES * len(self._aggregates))
+            self._kept.add(keys[:new])
 
     def gather(self, keys: list[Hashable], rows: Batch, columns: list[list[Json]]) -> None:
         self.meet(keys, rows)

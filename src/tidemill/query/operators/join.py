@@ -52,7 +52,7 @@ class Derived(Matcher):
     numbered: bool = False
 
     def match(self, left: Iterator[Batch], frame: Frame) -> Matches:
-        for batch, values in paced(self.expression.bind(frame), left):
+        for batch, [values] in paced([self.expression.bind(frame)], left):
             frame.run.check()
             arrays = (
                 value if type(value) is list else [] if self.arrays_only else elements_of(value)
@@ -219,11 +219,13 @@ class Join(Rows):
 
 
 class Nest(Join):
-    """Each left row gets one array of its matches, which are in the first column of the right side."""
+    """Each left row gets an array of its matches, and one of their metadata if the layout has room for it."""
 
     def _joined(self, lefts: Iterable[tuple[Row, Batch]], passing: Bound, frame: Frame) -> Iterator[Batch]:
         matched = ((row, pairs) for row, pairs in _pairs(lefts, passing, frame) if pairs or self.outer)
-        return batched(((*row, [pair[len(row)] for pair in pairs]) for row, pairs in matched), frame)
+        nested = range(len(self.left.layout), len(self.layout))
+        rows = ((*row, *[[pair[column] for pair in pairs] for column in nested]) for row, pairs in matched)
+        return batched(rows, frame)
 
 
 def _pairs(lefts: Iterable[tuple[Row, Batch]], passing: Bound, frame: Frame) -> Iterator[tuple[Row, Batch]]:

@@ -28,7 +28,7 @@ class Projector(Step):
 
     def apply(self, batches: Iterable[Batch], frame: Frame) -> Iterator[list[Json]]:
         exclude = self.exclude and self.exclude.bind(frame)
-        for batch, results in paced(self.terms.bind(frame), batches):
+        for batch, [results] in paced([self.terms.bind(frame)], batches):
             frame.run.check()
             if exclude:
                 pairs = zip(results, exclude(batch), strict=True)
@@ -97,8 +97,8 @@ class DistinctRows(Rows):
         keys = self.keys.bind(frame)
         with frame.run.holding() as holding:
             seen = _Seen(holding)
-            for batch in self.child.rows(frame):
-                yield seen.fresh(batch, keys(batch))
+            for batch, [own] in paced([keys], self.child.rows(frame)):
+                yield seen.fresh(batch, own)
 
 
 @dataclass(eq=False)

@@ -7,7 +7,7 @@ from typing import Any
 
 from tidemill.query.compiler.kernels import Kernel
 from tidemill.query.compiler.layout import Batch, Layout
-from tidemill.query.operators.base import Rows, batched
+from tidemill.query.operators.base import Rows, batched, paced
 from tidemill.query.operators.rows import Slice
 from tidemill.query.run import Frame
 from tidemill.query.syntax.tree import SortTerm
@@ -61,14 +61,15 @@ class Sort(Rows):
         rows: Batch = []
         columns: list[list[Json]] = [[] for _ in kernels]
         with frame.run.holding() as holding:
-            for batch in self.child.rows(frame):
+            for batch, values in paced(kernels, self.child.rows(frame)):
                 rows += batch
-                for column, kernel in zip(columns, kernels, strict=True):
-                    column += kernel(batch)
+                for column, more in zip(columns, values, strict=True):
+                    column += more
                 if first is not None and len(rows) > 2 * first + SPARE_ROWS:
                     best = sorted_positions(columns, self.terms, first)
                     rows, *columns = ([each[position] for position in best] for each in (rows, *columns))
                     holding.release()
-                    batch = rows
-                holding.add(batch, overhead=64 * len(columns))
+                    batch, values = rows, columns
+                for kept in (batch, *values):
+                    holding.add(kept)
             yield from batched(map(rows.__getitem__, sorted_positions(columns, self.terms, first)), frame)

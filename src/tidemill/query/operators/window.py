@@ -2,7 +2,7 @@
 
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain, groupby, islice
@@ -15,7 +15,7 @@ from tidemill.query.errors import Code, QueryError
 from tidemill.query.functions.aggregates import AGGREGATES
 from tidemill.query.operators.base import Rows, append_each, batched
 from tidemill.query.operators.sort import sort_keys, sorted_positions
-from tidemill.query.run import Frame
+from tidemill.query.run import Frame, Holding
 from tidemill.query.syntax.tree import Aggregate, FrameBound, SortTerm, WindowFrame
 from tidemill.values.collation import MISSING, group_key, sort_key
 from tidemill.values.json import Json
@@ -50,10 +50,9 @@ class Window(Rows):
                 positions = sorted_positions(columns, self.call.over.order)
                 rows, *columns = ([each[position] for position in positions] for each in (rows, *columns))
             values = [argument(rows) for argument in arguments]
-            partition = Partition(
-                self.call, len(rows), columns, values, distances(rows[:1])[0], frame.run.check
-            )
-            return ((*row, value) for row, value in zip(rows, partition.values(), strict=True))
+            with frame.run.holding() as results:
+                partition = Partition(self.call, len(rows), columns, values, distances(rows[:1])[0], results)
+                yield from ((*row, value) for row, value in zip(rows, partition.values(), strict=True))
 
         with frame.run.holding() as holding:
             for batch in self.child.rows(frame):
@@ -71,7 +70,7 @@ class Partition:
     order_values: list[list[Json]]
     arguments: list[list[Json]]
     distances: list[Json]
-    check: Callable[[], None]
+    holding: Holding
 
     def values(self) -> Iterable[Json]:
         rows = range(self.size)
@@ -183,12 +182,14 @@ class Partition:
         covered: list[range] = []
         for row in reversed(range(self.size)) if backwards else range(self.size):
             if (members := self._members(row)) != covered:
-                self.check()
+                self.holding.run.check()
                 if (added := _growth(covered, members)) is None:
                     accumulator, added = AGGREGATES[name].start(self.call.distinct), members
                 for part in added:
                     accumulator.add(values[part.start : part.stop])
                 covered, result = members, accumulator.result()
+                if type(result) is list:
+                    self.holding.add([result])
             results[row] = result
         return results
 

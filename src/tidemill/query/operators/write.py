@@ -9,7 +9,8 @@ from dataclasses import dataclass
 
 from tidemill.documents import errors
 from tidemill.documents.mutations import Mutation, Put, Remove
-from tidemill.documents.rules import BINARY_FLAGS, JSON_FLAGS, MAX_EXPIRY, absolute_expiry
+from tidemill.documents.rules import BINARY_FLAGS, JSON_FLAGS, MAX_EXPIRY, absolute_expiry, check_body
+from tidemill.documents.subdoc import MAX_XATTR_BYTES
 from tidemill.query.compiler.kernels import Kernel, Scalar
 from tidemill.query.compiler.layout import Batch, Layout, blank_row
 from tidemill.query.compiler.support import NUMBERS
@@ -17,13 +18,13 @@ from tidemill.query.errors import Code, QueryError, unsupported
 from tidemill.query.functions.encoding import encode
 from tidemill.query.operators.base import Results, Rows, Step, batched
 from tidemill.query.operators.decoding import decode
-from tidemill.query.operators.edit import Assign, edited
+from tidemill.query.operators.edit import Assign, Draft, edit
 from tidemill.query.operators.results import Projector
 from tidemill.query.run import Frame
 from tidemill.query.syntax.tree import Stored
 from tidemill.store import BINARY, JSON, Document, Page
 from tidemill.values.collation import MISSING, Binary, type_name
-from tidemill.values.json import Json
+from tidemill.values.json import Json, dumps, loads
 
 MAX_ERRORS = 15
 """A statement goes on past documents that are refused, until this many have been."""
@@ -65,7 +66,7 @@ class Insert(Action):
                 raise QueryError(
                     Code.BAD_KEY, f"Cannot INSERT a key of type {type_name(key)}: it must be a string."
                 )
-            put = _put(key, value, _expiration_in(options), frame)
+            put = _put(key, value, *_options_in(options), frame)
             put.mode = "upsert" if self.upsert else "insert"
             puts.append(put)
         return puts
@@ -78,10 +79,12 @@ class Update(Action):
     assignments: list[Assign]
 
     def mutations(self, rows: Batch, frame: Frame) -> list[Mutation]:
-        drafts = edited(rows, self.value.bind(frame)(rows), self.assignments, frame)
+        versions = self.version.bind(frame)(rows)
+        drafts = list(map(Draft, self.value.bind(frame)(rows), map(_user_xattrs, versions)))
+        edit(drafts, rows, self.assignments, frame)
         puts: list[Mutation] = []
-        for version, draft in zip(self.version.bind(frame)(rows), drafts, strict=True):
-            put = _put(version.key, draft.value, draft.expiration, frame)
+        for version, draft in zip(versions, drafts, strict=True):
+            put = _put(version.key, draft.value, draft.expiration, draft.xattrs, frame)
             put.mode, put.cas = "replace", version.cas
             put.flags = version.flags if put.kind == version.kind else put.flags
             puts.append(put)
@@ -96,24 +99,52 @@ class Delete(Action):
         return [Remove(version.key, version.cas) for version in self.version.bind(frame)(rows)]
 
 
-def _expiration_in(options: Json) -> Json:
-    if options is None or options is MISSING:
-        return MISSING
+class _PutWithXattrs(Put):
+    xattrs: bytes = b"{}"
+
+    def apply(self, current: Document | None, stored: Document | None) -> Document:
+        version = super().apply(current, stored)
+        version.xattrs = dumps(loads(version.xattrs or b"{}") | loads(self.xattrs))
+        return version
+
+
+def _user_xattrs(version: Document) -> dict[str, Json]:
+    if not version.xattrs:
+        return {}
+    return {name: value for name, value in loads(version.xattrs).items() if not name.startswith("_")}
+
+
+def _xattrs_text(xattrs: Json) -> bytes:
+    if type(xattrs) is not dict or any(not name or name.startswith(("_", "$")) for name in xattrs):
+        raise QueryError(
+            Code.INVALID_VALUE, "xattrs must be an object whose names start with neither _ nor $."
+        )
+    if len(text := encode(xattrs)) > MAX_XATTR_BYTES:
+        raise QueryError(Code.INVALID_VALUE, f"A document's xattrs may have {MAX_XATTR_BYTES:,} bytes.")
+    try:
+        check_body(text, JSON)
+    except errors.Invalid as error:
+        raise QueryError(Code.INVALID_VALUE, f"The xattrs are not valid. {error}.") from None
+    return text
+
+
+def _options_in(options: Json) -> tuple[Json, Json]:
+    """The expiration and the xattrs."""
+    options = {} if options is None or options is MISSING else options
     if type(options) is not dict:
         raise QueryError(Code.INVALID_VALUE, 'OPTIONS must be an object, such as {"expiration": 60}.')
-    for name in options.keys() - {"expiration"}:
+    for name in options.keys() - {"expiration", "xattrs"}:
         raise unsupported(f"The option {name!r}")
-    return options.get("expiration", MISSING)
+    return options.get("expiration"), options.get("xattrs", {})
 
 
-def _put(key: str, value: Json, expiration: Json, frame: Frame) -> Put:
+def _put(key: str, value: Json, expiration: Json, xattrs: Json, frame: Frame) -> Put:
     if value is MISSING:
         raise QueryError(Code.INVALID_VALUE, f"The value for key {key!r} is MISSING.")
-    put = (
-        Put(key, bytes(value), BINARY, BINARY_FLAGS)
-        if type(value) is Binary
-        else Put(key, encode(value), JSON, JSON_FLAGS)
+    stored = (
+        (bytes(value), BINARY, BINARY_FLAGS) if type(value) is Binary else (encode(value), JSON, JSON_FLAGS)
     )
+    put = Put(key, *stored) if xattrs == {} else _PutWithXattrs(key, *stored, xattrs=_xattrs_text(xattrs))
     if expiration is None or expiration is MISSING:
         put.preserve_expiry = frame.run.preserve_expiry
     elif type(expiration) in NUMBERS and 0 <= expiration <= MAX_EXPIRY:

@@ -17,11 +17,6 @@ from tidemill.query.syntax import tree as t
 MAX_UNION_BRANCHES = 16
 
 
-def is_volatile(*roots: object) -> bool:
-    """Whether evaluating it twice may give two answers."""
-    return any(isinstance(node, t.Call) and node.occurrence for node in t.walk(*roots))
-
-
 @dataclass
 class AccessPlanner:
     """`conditions` hold of every document that the query wants."""
@@ -95,7 +90,7 @@ class AccessPlanner:
         return KeyRange(self.keyspace, bounds(">", ">="), bounds("<", "<="), bounds("PREFIX"))
 
     def _is_known(self, value: t.Expr) -> bool:
-        return self.source.variable not in t.variables(value) and not is_volatile(value)
+        return self.source.variable not in t.variables(value) and not t.is_volatile(value)
 
     def _fits_for(self, conditions: list[t.Expr]) -> list[Fit]:
         built = ((index, index_keys(index.definition)) for index in self.indexes if not index.deferred)

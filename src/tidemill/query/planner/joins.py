@@ -7,7 +7,6 @@ from tidemill.query.compiler.layout import Layout
 from tidemill.query.operators.index_scan import FETCH_COST
 from tidemill.query.operators.join import Adaptive, Derived, HashTable, IndexLookup, KeyLookup, Matcher
 from tidemill.query.operators.read import Read, Scan
-from tidemill.query.planner.access import is_volatile
 from tidemill.query.planner.terms import Term, equalities
 from tidemill.query.syntax import tree as t
 
@@ -42,12 +41,12 @@ class JoinPlanner:
         if source.keys and self._uses_left(source.keys):
             lookup = self._key_lookup(source.keys, repeats=True)
             return Matching(lookup, self.right.layout, self.conditions)
-        steady = [each for each in self.conditions if not is_volatile(each)]
+        steady = [each for each in self.conditions if not t.is_volatile(each)]
         rows = self.right.rows([each for each in steady if not self._uses_left(each)])
         equal = equalities(steady, source.variable, self.earlier)
         own, others = ([sides[number] for sides in equal.values()] for number in (0, 1))
         unproven = (each for each in self.conditions if each not in equal)
-        remaining = [each for each in unproven if self._uses_left(each) or is_volatile(each)]
+        remaining = [each for each in unproven if self._uses_left(each) or t.is_volatile(each)]
         left_keys = self._compiler.keys(self.left, others, probing=True)
         table = HashTable(left_keys, self._compiler.keys(rows.layout, own), rows, self.in_any_order)
         if not self.right.is_stored or source.keys:

@@ -15,7 +15,6 @@ from tidemill.query.operators.read import CountDocuments, Read, Scan
 from tidemill.query.operators.rows import Alias, Filter, Let, Limit, Slice
 from tidemill.query.operators.sort import Sort
 from tidemill.query.operators.window import Window
-from tidemill.query.planner.access import is_volatile
 from tidemill.query.planner.sources import SourcePlanner
 from tidemill.query.resolver.grouping import aggregates_in
 from tidemill.query.run import Frame
@@ -78,7 +77,7 @@ class QueryPlanner:
         calls = aggregates_in(projection, order, grouping)
         sources = SourcePlanner(self, block, (projection, order, grouping))
         streams = not calls and not grouping and wanted is not None and wanted.limit is not None
-        rows = sources.plan(order, wanted) if streams and not is_volatile(order) else sources.plan()
+        rows = sources.plan(order, wanted) if streams and not t.is_volatile(order) else sources.plan()
         if grouping:
             rows = self._grouped(rows, grouping, [call for call in calls if not call.over])
         for call in calls:
@@ -86,7 +85,7 @@ class QueryPlanner:
         if order and not sources.is_sorted:
             for term in projection.terms:
                 # What is sorted by must be what is shown.
-                if term.expression and is_volatile(term) and term.expression in t.walk(order):
+                if term.expression and t.is_volatile(term) and term.expression in t.walk(order):
                     rows = self.extended(rows, term.expression, term.expression)
             rows = self.sorted(rows, order, None if projection.distinct else wanted)
         return self._finished(rows, projection, wanted)
@@ -94,7 +93,7 @@ class QueryPlanner:
     def _finished(self, rows: Rows, projection: t.Projection, wanted: Slice | None) -> Results:
         terms = projection.terms
         if projection.distinct and (
-            projection.exclude or is_volatile(terms) or any(term.star for term in terms)
+            projection.exclude or t.is_volatile(terms) or any(term.star for term in terms)
         ):
             results = finished.Distinct(finished.Project(self.projector(rows.layout, projection), rows))
             return finished.LimitResults(wanted, results) if wanted else results
@@ -107,7 +106,7 @@ class QueryPlanner:
 
     def _grouped(self, rows: Rows, grouping: t.Grouping, calls: list[t.Aggregate]) -> Rows:
         keys = [key.expression for key in grouping.keys if key.expression]
-        for key in filter(is_volatile, keys):
+        for key in filter(t.is_volatile, keys):
             rows = self.extended(rows, key, key)
         inputs = list(dict.fromkeys(map(_input_of, calls)))
         arguments = [self.compiler.values(rows.layout, each) for each in inputs]
@@ -161,15 +160,15 @@ class QueryPlanner:
     def _subquery(self, subquery: t.Subquery) -> Input:
         if subquery not in self.subqueries:
             self.subqueries[subquery] = self.select(subquery.select)
-        plan = self.subqueries[subquery]
+        plan, is_volatile = self.subqueries[subquery], t.is_volatile(subquery)
 
         def bind(frame: Frame) -> Callable[..., Json]:
             run = frame.run
 
             def evaluate(*captured: Json) -> Json:
-                """Runs again only when it is given other values than the last time."""
+                """Runs again only if its answer may differ from the last."""
                 last = run.memo.get(plan)
-                if last is None or not all(map(is_, last[0], captured)):
+                if last is None or is_volatile or not all(map(is_, last[0], captured)):
                     run.check()
                     inner = Frame(run, dict(zip(subquery.captures, captured, strict=True)))
                     last = run.memo[plan] = captured, collect(plan.results(inner), inner)

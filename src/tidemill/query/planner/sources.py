@@ -6,7 +6,6 @@ from tidemill.query.operators.base import Rows
 from tidemill.query.operators.join import Join, Nest
 from tidemill.query.operators.read import InOrder, Scan
 from tidemill.query.operators.rows import OneRow, Slice
-from tidemill.query.planner.access import is_volatile
 from tidemill.query.planner.joins import JoinPlanner
 from tidemill.query.planner.terms import Queries, Term
 from tidemill.query.syntax import tree as t
@@ -73,7 +72,9 @@ class SourcePlanner:
         self._bound.add(variable)
         conditions, ready, self._waiting = self._waiting, list[t.Expr](), []
         for each in conditions:
-            (self._waiting if t.variables(each) & self._unbound or is_volatile(each) else ready).append(each)
+            (self._waiting if t.variables(each) & self._unbound or t.is_volatile(each) else ready).append(
+                each
+            )
         return ready
 
     def _first(self, term: Term, order: tuple[t.SortTerm, ...], wanted: Slice | None) -> Rows:
@@ -111,5 +112,6 @@ class SourcePlanner:
         matcher, right, remaining = planner.plan(is_unnest=join.kind == "UNNEST")
         condition, pair = t.conjunction(remaining), left.layout + right
         kernel = self._queries.compiler.rows_where(pair, condition) if condition else None
-        kind, layout = (Nest, (*left.layout, variable)) if join.kind == "NEST" else (Join, pair)
+        nested = tuple(column for column in right if column in (variable, t.Meta(variable)))
+        kind, layout = (Nest, left.layout + nested) if join.kind == "NEST" else (Join, pair)
         return self._queries.filtered(kind(layout, join.outer, kernel, left, matcher), after)

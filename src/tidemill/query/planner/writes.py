@@ -15,6 +15,7 @@ from tidemill.values.collation import MISSING
 
 _NO_PROJECTION = t.Projection(())
 _COPY, _WRITTEN, _ACTION, _UNUSED = (t.Var(name, -4) for name in ("copy", "written", "action", "unused"))
+_XATTRS = t.Var("xattrs", -4)
 _DOCUMENT_PARTS = tuple(t.Var(name, -4) for name in ("key", "value", "options"))
 _NOTHING = t.Literal(MISSING)
 
@@ -84,14 +85,18 @@ class Planner(QueryPlanner):
         version = self.compiler.values(layout, Version(target))
         if not assignments:
             return Delete(version)
-        assigns = [self._assign((*layout, _COPY), target, each) for each in assignments]
+        assigns = [self._assign((*layout, _COPY, _XATTRS), target, each) for each in assignments]
         return Update(version, self.compiler.values(layout, target), assigns)
 
     def _assign(self, layout: Layout, target: t.Var, assignment: s.Assignment) -> Assign:
         """Each loop variable gets a twin, which walks the copy in step with it."""
         loops = [loop for dimension in assignment.loops for loop in dimension]
         twins = {loop.variable: t.Var(loop.variable.name, _COPY.serial) for loop in loops}
-        in_copy: dict[t.Expr, t.Expr] = {t.Meta(target): t.Meta(target), target: _COPY}
+        in_copy: dict[t.Expr, t.Expr] = {
+            _xattrs(target): _XATTRS,
+            t.Meta(target): t.Meta(target),
+            target: _COPY,
+        }
         in_copy.update(twins.items())
         kind, owner, step = _place(assignment, target)
         places: t.Expr = t.ArrayOf((t.substitute(owner, in_copy), step, assignment.value or _NOTHING))
@@ -127,13 +132,20 @@ def _place(assignment: s.Assignment, target: t.Var) -> tuple[Kind, t.Expr, t.Exp
     raise QueryError(
         Code.SEMANTICS,
         f"Cannot change {show(assignment.path)}: SET and UNSET take a field or element of the document, or "
-        "META().expiration. To replace elements in a loop, write array[i] ... FOR i:v IN array END.",
+        "of META().xattrs, or META().expiration. To replace elements in a loop, write "
+        "array[i] ... FOR i:v IN array END.",
     )
+
+
+def _xattrs(target: t.Var) -> t.Expr:
+    return t.Field(t.Meta(target), "xattrs")
 
 
 def _starts_in(path: t.Expr, target: t.Var, assignment: s.Assignment) -> bool:
     while isinstance(path, t.Field | t.Operation):
         path = path.base if isinstance(path, t.Field) else path.operands[0]
+        if path == _xattrs(target):
+            return True
     return path == target or any(
         path == loop.variable for dimension in assignment.loops for loop in dimension
     )

@@ -25,6 +25,8 @@ WINDOW_FUNCTIONS = {
 LANGUAGE_FUNCTIONS = ("meta", "unnest_position", "evaluate")
 """Functions that need more than the values of their arguments."""
 
+META_OF_LOOP = "META() of a loop variable, unless the loop is an expression over a NEST of a keyspace,"
+
 T = TypeVar("T")
 
 
@@ -32,11 +34,23 @@ def invalid(message: str) -> QueryError:
     return QueryError(Code.SYNTAX, message)
 
 
+def is_volatile_builtin(name: str) -> bool:
+    """The NOW functions are not deterministic, but keep one value for a whole statement."""
+    name = name.lower()
+    function = lookup(name)
+    return name == "evaluate" or bool(function and not function.deterministic and not name.startswith("now_"))
+
+
 class ExpressionResolver(ABC):
     def __init__(self, names: Names) -> None:
         self.names = names
         self.documents: set[t.Var] = set()
         self.unnested: set[t.Var] = set()
+        self.nests: set[t.Var] = set()
+        self.copies: set[t.Var] = set()
+        """Variables that hold documents without their metadata."""
+        self.synonyms: dict[t.Expr, t.Expr] = {}
+        """What each LET variable stands for."""
         self._serials = count(1)
 
     @abstractmethod
@@ -90,16 +104,18 @@ class ExpressionResolver(ABC):
             case t.Call():
                 return self._call(expression, scope)
             case t.UserCall(path, arguments):
-                if (full_name := self.names.function(path)) is None:
+                if (called := self.names.called(path)) is None:
                     raise invalid(
                         f"Invalid function {'.'.join(filter(None, path))}: there is none by that name."
                     )
-                return t.UserCall(full_name, self.parts(arguments, scope))
+                full_name, is_volatile = called
+                return t.UserCall(full_name, self.parts(arguments, scope), self._occurrence(is_volatile))
             case t.Aggregate():
                 return self._aggregate(expression, scope)
             case t.Quantified() | t.Comprehension():
                 loops, inner = self.loops(expression.loops, scope)
-                return structs.replace(self.parts(structs.replace(expression, loops=()), inner), loops=loops)
+                body = self.parts(structs.replace(expression, loops=()), inner)
+                return self._with_nested_meta(structs.replace(body, loops=loops))
             case t.Operation("EXISTS", (t.Subquery(select),)) if select.limit is None:
                 return t.operation(
                     "EXISTS", self.subquery(structs.replace(select, limit=t.Literal(1)), scope)
@@ -145,19 +161,36 @@ class ExpressionResolver(ABC):
         if (function := lookup(name)) is None:
             return self.resolve(t.UserCall((call.name,), call.arguments), scope)
         _check_count(name, call.arguments, function.min_args, function.max_args)
-        # The NOW functions are not deterministic, but keep one value for a whole statement.
-        occurrence = 0 if function.deterministic or name.startswith("now_") else next(self._serials)
+        occurrence = self._occurrence(is_volatile_builtin(name))
         return t.Call(function.name, self.parts(call.arguments, scope), occurrence)
 
+    def _occurrence(self, is_volatile: bool) -> int:
+        return next(self._serials) if is_volatile else 0
+
     def _about_row(self, name: str, arguments: tuple[t.Expr, ...]) -> t.Expr:
-        match arguments[0]:
+        match self.synonyms.get(arguments[0], arguments[0]):
             case t.Var() as variable if name == "meta" and variable in self.documents:
                 return t.Meta(variable)
             case t.Var() as variable if name != "meta" and variable in self.unnested:
                 return t.Field(t.Meta(variable), "position")
+            case t.Var(serial=serial) as variable if name == "meta" and serial == LOOP_SERIAL:
+                return t.Meta(variable)  # `_with_nested_meta` settles it.
             case t.Var(serial=serial) if serial == LOOP_SERIAL:
-                raise unsupported(f"{name.upper()}() of a loop variable")
+                raise unsupported("UNNEST_POSITION() of a loop variable")
+            case t.Var() as variable if name == "meta" and variable in self.copies:
+                raise unsupported(f"META() of {variable.name}, which holds only a document's value,")
         return t.Literal(MISSING)
+
+    def _with_nested_meta(self, loop: t.Quantified | t.Comprehension) -> t.Expr:
+        """For META() of a variable that loops over a NEST, a twin loops over the array of their metadata."""
+        for each in loop.loops:
+            if t.Meta(each.variable) in t.walk(loop):
+                if not isinstance(each.collection, t.Var) or each.collection not in self.nests or each.within:
+                    raise unsupported(META_OF_LOOP)
+                twin = t.Var(f"meta_{each.variable.name}", LOOP_SERIAL)
+                loop = t.substitute(loop, {t.Meta(each.variable): twin})
+                loop = structs.replace(loop, loops=(*loop.loops, t.Loop(twin, t.Meta(each.collection))))
+        return loop
 
     def _aggregate(self, call: t.Aggregate, scope: Scope) -> t.Expr:
         name = call.name.upper()

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import count
+from itertools import count, takewhile
 
 from msgspec import structs
 
@@ -38,11 +38,20 @@ class QueryResolver(ExpressionResolver):
                 body, order = self._block(block, select.order, scope)
             case t.SetOperation(operator, distinct, left, right):
                 body = t.SetOperation(operator, distinct, self.select(left, scope), self.select(right, scope))
-                order = self.parts(select.order, result_scope(left, scope))
+                order = self._order_of_results(select.order, left, body.left, scope)
             case t.Select() as inner:
-                body, order = self.select(inner, scope), self.parts(select.order, result_scope(inner, scope))
+                body = self.select(inner, scope)
+                order = self._order_of_results(select.order, inner, body, scope)
         limit, offset = self.optional(select.limit, scope), self.optional(select.offset, scope)
         return t.Select(body, order, limit, offset, tuple(withs))
+
+    def _order_of_results(
+        self, order: tuple[t.SortTerm, ...], written: t.Select, resolved: t.Select, scope: Scope
+    ) -> tuple[t.SortTerm, ...]:
+        projection = t.first_block(resolved).projection
+        fields = [t.Field(t.RESULT, term.alias or "") for term in takewhile(_is_named, projection.terms)]
+        columns = [t.RESULT] if projection.raw else fields
+        return _by_position(self.parts(order, result_scope(written, scope)), columns)
 
     def _with(self, term: t.With, scope: Scope) -> t.With:
         variable = self.fresh(term.variable.name)
@@ -74,6 +83,7 @@ class QueryResolver(ExpressionResolver):
         projection = self.projection(block.projection, scope)
         resolved = t.Block(projection, source, joins, let, where, grouping)
         order = self.parts(order, scope.with_aliases(_result_names(block, resolved, scope)))
+        order = _by_position(order, [term.expression for term in takewhile(_is_named, projection.terms)])
         resolved = with_grouping(resolved, order)
         if resolved.grouping:
             order = order if resolved.grouping.keys else ()  # There is only one row.
@@ -94,12 +104,14 @@ class QueryResolver(ExpressionResolver):
                 array = self.resolve(join.source.expression, scope)
                 source = t.Source(array, self.fresh(join.source.variable.name))
                 self.unnested.add(source.variable)
+                self._note_copy(source)
             else:
                 source = self.source(join.source, scope)
             scope = scope.with_term(source.variable)
             resolved.append(t.Join(join.kind, source, join.outer, self.optional(join.on, scope)))
-            if join.kind == "NEST":
-                self.documents.discard(source.variable)
+            if join.kind == "NEST" and source.variable in self.documents:
+                self.documents.remove(source.variable)
+                self.nests.add(source.variable)
         return first, tuple(resolved), scope
 
     def source(self, source: t.Source, scope: Scope) -> t.Source:
@@ -118,7 +130,16 @@ class QueryResolver(ExpressionResolver):
         if source.keys and not isinstance(expression, t.Stored):
             raise invalid(f"USE KEYS and ON KEYS need a keyspace, and {variable.name} is not one.")
         keys = self.optional(source.keys, scope)
-        return structs.replace(source, expression=expression, variable=variable, keys=keys)
+        resolved = structs.replace(source, expression=expression, variable=variable, keys=keys)
+        self._note_copy(resolved)
+        return resolved
+
+    def _note_copy(self, source: t.Source) -> None:
+        match origin := source.expression:
+            case t.Subquery(select) if (projection := t.first_block(select).projection).raw:
+                origin = projection.terms[0].expression or origin
+        if origin in self.documents or origin in self.nests or origin in self.copies:
+            self.copies.add(source.variable)
 
     def keyspace_in(self, parameter: t.Parameter) -> t.Keyspace:
         text = self.names.parameter(parameter.name)
@@ -164,6 +185,7 @@ class QueryResolver(ExpressionResolver):
         for binding in bindings:
             variable = self.fresh(binding.variable.name)
             resolved.append(t.Binding(variable, self.resolve(binding.expression, scope)))
+            self.synonyms[variable] = self.synonyms.get(value := resolved[-1].expression, value)
             scope = scope.with_variable(variable.name, variable)
         return tuple(resolved), scope
 
@@ -200,6 +222,18 @@ class QueryResolver(ExpressionResolver):
             for each in projection.exclude
         )
         return t.Projection(tuple(terms), projection.raw, projection.distinct, tuple(exclude))
+
+
+def _is_named(term: t.ResultTerm) -> bool:
+    return not term.star
+
+
+def _by_position(order: tuple[t.SortTerm, ...], columns: Sequence[t.Expr | None]) -> tuple[t.SortTerm, ...]:
+    """`ORDER BY 2` sorts by the second result. Any other number is a constant."""
+    numbered: dict[t.Expr, t.Expr | None] = {t.Literal(n): column for n, column in enumerate(columns, 1)}
+    return tuple(
+        structs.replace(term, expression=numbered.get(term.expression, term.expression)) for term in order
+    )
 
 
 def _result_names(written: t.Block, resolved: t.Block, scope: Scope) -> dict[str, t.Expr]:

@@ -18,8 +18,8 @@ class Names(Protocol):
     def keyspace(self, keyspace: Keyspace) -> Stored:
         """Raises `QueryError` if there is none."""
 
-    def function(self, path: tuple[str, ...]) -> tuple[str, ...] | None:
-        """The full name of a user function, if it exists."""
+    def called(self, path: tuple[str, ...]) -> tuple[tuple[str, ...], bool] | None:
+        """If the user function exists: its full name, and whether equal calls may give unequal answers."""
 
     def parameter(self, name: str) -> Json:
         """Asked only where a parameter shapes the plan: as a keyspace, or the direction of a sort."""

@@ -2,7 +2,8 @@
 
 from msgspec.structs import replace
 
-from tidemill.query.resolver.expressions import invalid
+from tidemill.query.errors import unsupported
+from tidemill.query.resolver.expressions import META_OF_LOOP, invalid
 from tidemill.query.resolver.queries import QueryResolver, result_scope
 from tidemill.query.resolver.scope import Scope
 from tidemill.query.syntax import statements as s
@@ -83,4 +84,7 @@ class Resolver(QueryResolver):
         for written in assignment.loops:
             loops, scope = self.loops(written, scope)
             dimensions.append(loops)
-        return replace(self.parts(replace(assignment, loops=()), scope), loops=tuple(dimensions))
+        resolved = replace(self.parts(replace(assignment, loops=()), scope), loops=tuple(dimensions))
+        if any(t.Meta(loop.variable) in t.walk(resolved) for loops in dimensions for loop in loops):
+            raise unsupported(META_OF_LOOP)
+        return resolved

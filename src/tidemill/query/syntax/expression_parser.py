@@ -3,6 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 
+from tidemill.query.errors import unsupported
 from tidemill.query.syntax.tokens import Tokens, unquote
 from tidemill.query.syntax.tree import (
     Aggregate,
@@ -124,9 +125,11 @@ class ExpressionParser(Tokens, ABC):
         return operation(operator, left, right)
 
     def _list_or_expression(self) -> Expr:
-        """After IN, `(a, b)` is a list as in SQL."""
-        items = self._parenthesized()
-        return self._steps(items[0]) if len(items) == 1 else _array(items)
+        """After IN, `(a, b)` and `(1)` are lists as in SQL."""
+        match items := self._parenthesized():
+            case [Literal(str() | int() | float())] | [_, _, *_]:
+                return _array(items)
+        return self._steps(items[0])
 
     def _is(self, operand: Expr) -> Expr:
         negated = bool(self.accept("NOT"))
@@ -217,6 +220,14 @@ class ExpressionParser(Tokens, ABC):
                 return Self()
             case "CURRENT" if self.accept_phrase("CURRENT", "USER"):
                 return Call("current_user")
+            case "NEXT" | "PREV" | "PREVIOUS" if self.peek().key == "VALUE":
+                raise unsupported("A sequence")
+            case "NEXTVAL" | "PREVVAL" if self.peek().key == "FOR" and self.peek(3).key not in (
+                "IN",
+                "WITHIN",
+                ":",
+            ):
+                raise unsupported("A sequence")
             case "CASE":
                 return self._case()
             case "ANY" | "SOME" | "EVERY":
@@ -327,8 +338,8 @@ class ExpressionParser(Tokens, ABC):
         arguments = () if star or self.at(")") else self.separated(self.expression)
         if name == "count" and not arguments and not star:
             raise self.expected("an expression or '*'")
-        if name == "count" and self.accept_phrase(".", "*"):
-            raise self.error("COUNT takes an expression or '*', not both")
+        if name == "count":
+            self.accept_phrase(".", "*")
         self.expect(")")
         end = self.previous_end
         condition = None

@@ -28,9 +28,10 @@ from tidemill.query.syntax.tree import (
 
 T = TypeVar("T")
 
+_DEFINITIONS = ("INDEX", "PRIMARY", "SCOPE", "COLLECTION", "FUNCTION")
 _UNSUPPORTED = {
     "ADVISE": "ADVISE",
-    "ALTER": "ALTER",
+    "FLUSH": "FLUSH",
     "GRANT": "GRANT",
     "REVOKE": "REVOKE",
     **dict.fromkeys(
@@ -70,6 +71,8 @@ class Parser(SelectParser):
         return result
 
     def statement(self) -> Statement:
+        if self.accept_phrase("EXPLAIN", "FUNCTION"):
+            return s.ExplainFunction(self._function_name())
         if self.accept("EXPLAIN"):
             return s.Explain(*self._quoted_statement())
         if self.accept("PREPARE"):
@@ -91,7 +94,9 @@ class Parser(SelectParser):
             "DELETE": self._delete,
             "MERGE": self._merge,
             "CREATE": self._create,
+            "ALTER": self._alter,
             "DROP": self._drop,
+            "ANALYZE": self._statistics,
             "BUILD": self._build,
             "INFER": self._infer,
             "EXECUTE": self._execute_function,
@@ -127,13 +132,15 @@ class Parser(SelectParser):
         self.expect("INTO")
         target = self._target()
         if self.at("(") and self.peek(3 if self.peek().key == "PRIMARY" else 2).key != ",":
-            document = self._labelled_document()
+            document = self._new_document(labelled=True)
             select = self.select()
             return s.Insert(target, self._returning(), upsert, (document,), select)
-        if self.at("("):
-            self.enclosed(
-                lambda: self.accept_phrase("PRIMARY", "KEY") or self.expect("KEY", "VALUE", "OPTIONS")
-            )
+        if self.accept("("):
+            self.accept("PRIMARY")
+            for key in ("KEY", ",", "VALUE"):
+                self.expect(key)
+            self.accept_phrase(",", "OPTIONS")
+            self.expect(")")
         self.expect("VALUES")
         documents = self.separated(self._listed_document)
         return s.Insert(target, self._returning(), upsert, documents, None)
@@ -147,32 +154,43 @@ class Parser(SelectParser):
         self.expect(")")
         return document
 
-    def _labelled_document(self) -> s.NewDocument:
+    def _new_document(self, labelled: bool) -> s.NewDocument:
+        """`(KEY k, VALUE v, OPTIONS o)`, of which only the key is needed. MERGE may leave out the labels."""
         self.expect("(")
-        self.accept("PRIMARY")
-        self.expect("KEY")
-        key = self.expression()
-        value = self.expression() if self.accept_phrase(",", "VALUE") else None
-        options = self.expression() if self.accept_phrase(",", "OPTIONS") else None
+        if labelled or (self.at("PRIMARY", "KEY") and self.peek().key not in (".", ",", ")")):
+            self.accept("PRIMARY")
+            self.expect("KEY")
+        key, value, options = self.expression(), None, None
+        if self.at(",") and self.peek().key != "OPTIONS":
+            self.advance()
+            self.accept("VALUE")
+            value = self.expression()
+        if self.accept(","):
+            self.accept("OPTIONS")
+            options = self.expression()
         self.expect(")")
         return s.NewDocument(key, value, options)
 
     def _update(self) -> Statement:
         if self.at("STATISTICS") and self.peek().key not in ("SET", "UNSET", "AS", "USE", "."):
-            return self._update_statistics()
+            self.advance()
+            return self._statistics()
         target = self.with_hints(self._target())
         let = self.bindings("LET")
         assignments, where = self._assignments(), self.clause("WHERE")
         limit, offset = self.limit_and_offset()
         return s.Change(target, self._returning(), assignments, let, where, limit, offset)
 
-    def _update_statistics(self) -> Statement:
-        self.advance()
-        self.accept("FOR")
-        keyspace = self.keyspace()
-        if not self.accept_phrase("INDEX", "ALL"):
-            self.accept("INDEX")
-            self.enclosed(self.index_key)
+    def _statistics(self) -> Statement:
+        """What follows UPDATE STATISTICS or ANALYZE. Only the keyspace is kept."""
+        self.accept("FOR", "KEYSPACE", "COLLECTION")
+        if self.accept("INDEX"):
+            keyspace, _ = self._index_on(self.keyspace())
+        else:
+            keyspace = self.keyspace()
+            self.accept("INDEX", "DELETE")
+            if not self.accept("ALL", "STATISTICS") or self.at("("):
+                self.enclosed(self.index_key)
         self._index_options()
         return s.UpdateStatistics(keyspace, False)
 
@@ -231,8 +249,7 @@ class Parser(SelectParser):
         if key is not None:
             document = s.NewDocument(key, self.expression(), None)
         else:
-            labelled = self.peek().key in ("KEY", "PRIMARY")
-            document = self._labelled_document() if labelled else self._listed_document()
+            document = self._new_document(labelled=False)
         return s.MergeAction(self.clause("WHERE"), document=document)
 
     def _if_absent(self) -> bool:
@@ -246,15 +263,15 @@ class Parser(SelectParser):
         optional = guard()
         return self.keyspace(), guard() or optional
 
-    def _kind_of_definition(self) -> str:
+    def _kind_of_definition(self, verb: str, *kinds: str) -> str:
         if self.at("SEQUENCE", "BUCKET", "DATABASE", "USER", "GROUP", "VECTOR"):
-            raise unsupported(f"CREATE or DROP {self.token.key}")
-        return self.expect("INDEX", "PRIMARY", "SCOPE", "COLLECTION", "FUNCTION")
+            raise unsupported(f"{verb} {self.token.key}")
+        return self.expect(*kinds)
 
     def _create(self) -> Statement:
         if self.accept_phrase("OR", "REPLACE", "FUNCTION"):
             return self._create_function(replace=True)
-        match self._kind_of_definition():
+        match self._kind_of_definition("CREATE", *_DEFINITIONS):
             case "SCOPE":
                 return s.CreateScope(*self._guarded_name(self._if_absent))
             case "COLLECTION":
@@ -332,16 +349,25 @@ class Parser(SelectParser):
             self.expect("}")
         return s.CreateFunction(name, optional, replace, parameters, body)
 
+    def _function_name(self) -> tuple[str, ...]:
+        name = self.keyspace()
+        return ("", *name.path) if name.namespace and len(name.path) == 1 else name.path
+
     def _execute_function(self) -> Statement:
         self.expect("FUNCTION")
-        name = self.keyspace()
-        path = ("", *name.path) if name.namespace and len(name.path) == 1 else name.path
-        return Select(
-            Block(Projection((ResultTerm(UserCall(path, self.enclosed(self.expression))),), raw=True))
-        )
+        call = UserCall(self._function_name(), self.enclosed(self.expression))
+        return Select(Block(Projection((ResultTerm(call),), raw=True)))
+
+    def _alter(self) -> Statement:
+        if self._kind_of_definition("ALTER", "INDEX", "COLLECTION") == "COLLECTION":
+            keyspace = self.keyspace()
+            self.expect("WITH")
+            return s.AlterCollection(keyspace, False, self.expression())
+        keyspace, name = self._index_on(self.keyspace())
+        return s.AlterIndex(keyspace, False, name, self._index_options())
 
     def _drop(self) -> Statement:
-        match self._kind_of_definition():
+        match self._kind_of_definition("DROP", *_DEFINITIONS):
             case "SCOPE":
                 return s.DropScope(*self._guarded_name(self._if_present))
             case "COLLECTION":
@@ -353,13 +379,16 @@ class Parser(SelectParser):
         optional = self._if_present()
         name = Keyspace((s.PRIMARY_INDEX,)) if self.at("ON") else self.keyspace()
         optional |= self._if_present()
-        if len(name.path) == 1:
-            self.expect("ON")
-            keyspace = self.keyspace()
-        else:
-            keyspace = replace(name, path=name.path[:-1])
+        keyspace, index = self._index_on(name)
         self._index_options()
-        return s.DropIndex(keyspace, optional, name.path[-1])
+        return s.DropIndex(keyspace, optional, index)
+
+    def _index_on(self, name: Keyspace) -> tuple[Keyspace, str]:
+        """An index is written as `keyspace.name` or `name ON keyspace`."""
+        if len(name.path) > 1:
+            return replace(name, path=name.path[:-1]), name.path[-1]
+        self.expect("ON")
+        return self.keyspace(), name.path[0]
 
     def _build(self) -> Statement:
         self.expect("INDEX")
@@ -372,4 +401,5 @@ class Parser(SelectParser):
 
     def _infer(self) -> Statement:
         self.accept("KEYSPACE", "COLLECTION")
-        return s.Infer(Source(self.keyspace(), Var("sample")), self.clause("WITH"))
+        sampled = self.keyspace() if self.at_name() and self.peek().key != "(" else self.expression()
+        return s.Infer(Source(sampled, Var("sample")), self.clause("WITH"))

@@ -2,6 +2,7 @@
 
 from msgspec.structs import replace
 
+from tidemill.query.errors import unsupported
 from tidemill.query.syntax.expression_parser import SET_OPERATORS, ExpressionParser
 from tidemill.query.syntax.tree import (
     Binding,
@@ -26,7 +27,7 @@ from tidemill.query.syntax.tree import (
     operation,
 )
 
-_JOIN_STARTS = (",", "INNER", "LEFT", "RIGHT", "JOIN", "NEST", "UNNEST", "FLATTEN")
+_JOIN_STARTS = (",", "CROSS", "FULL", "INNER", "LEFT", "RIGHT", "JOIN", "NEST", "UNNEST", "FLATTEN")
 
 
 class SelectParser(ExpressionParser):
@@ -37,8 +38,7 @@ class SelectParser(ExpressionParser):
         body = first or self._operand()
         while operator := self.accept(*SET_OPERATORS):
             self.descend()
-            distinct = self.accept("ALL", "DISTINCT") != "ALL"
-            body = SetOperation(operator, distinct, _as_select(body), _as_select(self._operand()))
+            body = self._set_operation(operator, _as_select(body))
         order = self.order_by()
         limit, offset = self.limit_and_offset()
         self.depth = depth
@@ -46,11 +46,25 @@ class SelectParser(ExpressionParser):
             return body
         return Select(body, order, limit, offset, withs)
 
+    def _set_operation(self, operator: str, left: Select) -> SetOperation:
+        """A run of like UNIONs takes one level, however long it is."""
+        distinct = self.accept("ALL", "DISTINCT") != "ALL"
+        operands = [left, _as_select(self._operand())]
+        while operator == "UNION" and self.at("UNION") and (self.peek().key != "ALL") == distinct:
+            self.advance()
+            self.accept("ALL", "DISTINCT")
+            operands.append(_as_select(self._operand()))
+        # The last stays alone on the right, where WITH RECURSIVE looks for its step.
+        return SetOperation(operator, distinct, _union_all(operands[:-1]), operands[-1])
+
     def limit_and_offset(self) -> tuple[Expr | None, Expr | None]:
         limit, offset = self.clause("LIMIT"), self.clause("OFFSET")
         return limit or self.clause("LIMIT"), offset
 
     def _operand(self) -> Block | SetOperation | Select:
+        if self.accept("WITH"):
+            withs = self._withs()
+            return Select(self._block(), withs=withs)
         if not self.accept("("):
             return self._block()
         select = self.select()
@@ -150,7 +164,9 @@ class SelectParser(ExpressionParser):
         return source, tuple(joins)
 
     def _join(self) -> Join:
-        if self.accept(","):
+        if self.at("FULL"):
+            raise unsupported("FULL JOIN")
+        if self.accept(",") or self.accept_phrase("CROSS", "JOIN"):
             self.accept("LATERAL")
             return Join("JOIN", self.source())
         outer = self.accept("INNER", "LEFT", "RIGHT") in ("LEFT", "RIGHT")
@@ -196,7 +212,8 @@ class SelectParser(ExpressionParser):
         return self.with_hints(self.named(self.keyspace() if qualified else self.expression()))
 
     def named(self, expression: Expr) -> Source:
-        alias = self.alias()
+        at_join = self.at("CROSS", "FULL") and self.peek().key in ("JOIN", "OUTER")
+        alias = None if at_join else self.alias()
         if (name := alias or implied_name(expression)) is None:
             raise self.expected("an alias for this FROM term")
         return Source(expression, Var(name), alias is not None)
@@ -228,3 +245,9 @@ class SelectParser(ExpressionParser):
 
 def _as_select(body: Block | SetOperation | Select) -> Select:
     return body if isinstance(body, Select) else Select(body)
+
+
+def _union_all(operands: list[Select]) -> Select:
+    if (middle := len(operands) // 2) == 0:
+        return operands[0]
+    return Select(SetOperation("UNION", False, _union_all(operands[:middle]), _union_all(operands[middle:])))

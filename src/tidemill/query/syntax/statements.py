@@ -105,6 +105,11 @@ class CreateIndex(Definition, frozen=True):
     options: Expr | None
 
 
+class AlterIndex(Definition, frozen=True):
+    name: str
+    options: Expr | None
+
+
 class DropIndex(Definition, frozen=True):
     name: str
 
@@ -123,6 +128,10 @@ class DropScope(Definition, frozen=True):
 
 class CreateCollection(Definition, frozen=True):
     options: Expr | None
+
+
+class AlterCollection(Definition, frozen=True):
+    options: Expr
 
 
 class DropCollection(Definition, frozen=True):
@@ -153,6 +162,10 @@ class Infer(Statement, frozen=True):
 class Explain(Statement, frozen=True):
     statement: Statement
     text: str
+
+
+class ExplainFunction(Statement, frozen=True):
+    path: tuple[str, ...]
 
 
 class Prepare(Statement, frozen=True):

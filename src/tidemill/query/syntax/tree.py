@@ -102,6 +102,7 @@ class UserCall(Expr, frozen=True):
 
     path: tuple[str, ...]
     arguments: tuple[Expr, ...]
+    occurrence: int = 0
 
 
 class Evaluate(Expr, frozen=True):
@@ -387,6 +388,21 @@ def references(*roots: object) -> Iterator[tuple[Expr, Var]]:
                 stack += captures
             case _:
                 stack += children(node)
+
+
+def is_volatile(*roots: object, subqueries: bool = False) -> bool:
+    """Whether evaluating it twice may give two answers. A subquery that captures nothing is run only once."""
+    return any(
+        (isinstance(node, Call | UserCall) and node.occurrence)
+        or isinstance(node, Evaluate)
+        or (
+            not subqueries
+            and isinstance(node, Subquery)
+            and node.captures
+            and is_volatile(node, subqueries=True)
+        )
+        for node in walk(*roots, subqueries=subqueries)
+    )
 
 
 def conjuncts(condition: Expr | None) -> list[Expr]:
