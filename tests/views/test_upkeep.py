@@ -12,7 +12,7 @@ from tidemill.documents.catalog import Keyspace
 from tidemill.documents.mutations import Put, Remove
 from tidemill.documents.sweeper import Sweeper
 from tidemill.feed import checkpoints
-from tidemill.views import Views, answering, changes, index, keys, rows, sorter, storage, tree
+from tidemill.views import InvalidDesign, Views, answering, changes, index, keys, rows, sorter, storage, tree
 
 SHOP = Keyspace("shop")
 EMIT_ALL = "function (doc) { for (const [key, value] of doc.rows) emit(key, value); }"
@@ -305,3 +305,14 @@ async def test_a_reducer_that_goes_wrong_only_on_large_totals_is_reduced_in_one_
         await define(views, EMIT_ALL, discount)
         assert await query(views) == [{"key": None, "value": 19991}]
         assert "its own result" in (await status(views))["one_pass"]
+
+
+async def test_a_helper_is_not_mistaken_for_the_map(database, write):
+    async with Views.running(database) as views:
+        with pytest.raises(InvalidDesign, match="one function"):
+            await define(
+                views, "function twice(n) { return 2 * n; }\nfunction map(doc) { emit(twice(doc.n)); }"
+            )
+        await write({"a": {"n": 1}})
+        await define(views, "function map(doc) { function twice(n) { return 2 * n; } emit(twice(doc.n)); }")
+        assert await query(views) == [{"id": "a", "key": 2, "value": None}]

@@ -20,6 +20,7 @@ import re
 from collections.abc import Iterator
 from itertools import compress
 from operator import ne, not_
+from typing import TypeVar
 
 from tidemill.views import keys
 
@@ -31,6 +32,8 @@ BLOCK_BYTES = 32 << 10
 _VERSION_DIGITS = 7
 _CONTROL = re.compile(rb"[\x00-\x1f]")
 _ESCAPED = re.compile(rb"\x01(.)")
+
+T = TypeVar("T")
 
 
 def version(batch: int) -> str:
@@ -77,11 +80,16 @@ def removals(back_reference: bytes) -> list[bytes]:
     ]
 
 
+def even_parts(items: list[T], most: int) -> list[list[T]]:
+    count = -(-len(items) // most)
+    return [
+        items[len(items) * number // count : len(items) * (number + 1) // count] for number in range(count)
+    ]
+
+
 def blocks(rows: list[bytes]) -> Iterator[list[bytes]]:
     """Cut rows into even blocks that are within both limits, or of one row."""
-    count = -(-len(rows) // BLOCK_ROWS)
-    for number in range(count):
-        block = rows[len(rows) * number // count : len(rows) * (number + 1) // count]
+    for block in even_parts(rows, BLOCK_ROWS):
         if len(block) > 1 and sum(map(len, block)) > BLOCK_BYTES:
             yield from blocks(block[: len(block) // 2])
             yield from blocks(block[len(block) // 2 :])

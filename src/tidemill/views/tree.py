@@ -18,7 +18,7 @@ from typing import Any, Protocol
 import msgspec
 
 from tidemill.views.reducers import Job, Piece, Reducer
-from tidemill.views.rows import blocks, head
+from tidemill.views.rows import blocks, even_parts, head
 
 BRANCH_LINKS = 64
 CACHED_NODES = 32
@@ -169,7 +169,7 @@ class TreeWriter:
     def _store(self, contents: list[Content], height: int) -> list[list[Link]]:
         """Write each content as the nodes that it takes. They are all reduced in one go."""
         cuts: list[list[Content]] = [
-            list(_branches(content) if height else blocks(content)) for content in contents
+            even_parts(content, BRANCH_LINKS) if height else list(blocks(content)) for content in contents
         ]
         nodes = [node for cut in cuts for node in cut]
         jobs: list[Job] = [[link.reduction for link in node] if height else [node] for node in nodes]
@@ -185,9 +185,3 @@ class TreeWriter:
             for node, reduction in zip(nodes, reductions, strict=True)
         )
         return [list(islice(links, len(cut))) for cut in cuts]
-
-
-def _branches(links: list[Link]) -> Iterator[list[Link]]:
-    count = -(-len(links) // BRANCH_LINKS)
-    for number in range(count):
-        yield links[len(links) * number // count : len(links) * (number + 1) // count]

@@ -8,6 +8,9 @@ import { startMapping } from "./map.js";
 import { startReducing } from "./reduce.js";
 
 const { now } = Date;
+const functionsInScope = () => Object.values(globalThis).filter((value) => typeof value === "function");
+const builtIn = new Set(functionsInScope());
+
 let userFunction, task, seconds;
 
 /** Take up the function that the user's source evaluated to. Replies with what is wrong, or null. */
@@ -15,6 +18,10 @@ export function adopt() {
   userFunction = globalThis.__function;
   delete globalThis.__function;
   if (typeof userFunction !== "function") return ["the source is not a function"];
+  // Of several named functions the first would be taken, though it may be only a helper.
+  if (userFunction.name !== "__function" && functionsInScope().some((found) => !builtIn.has(found))) {
+    return ["the source must be one function, with its helpers inside it"];
+  }
   return [userFunction[Symbol.toStringTag] ? "it cannot be async or a generator" : null];
 }
 
