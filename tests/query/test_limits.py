@@ -1,6 +1,8 @@
+import random
+
 import pytest
 
-from tidemill.query import run
+from tidemill.query import run, sorting
 from tidemill.query.syntax.expression_parser import MAX_DEPTH
 
 ENDLESS = "SELECT COUNT(*) FROM ARRAY_RANGE(0, 100000) a, ARRAY_RANGE(0, 100000) b WHERE a + b < 0"
@@ -107,3 +109,12 @@ async def test_a_long_run_of_unions_is_not_deep(sql):
     terms = [f"SELECT RAW {n % 100}" for n in range(300)]
     assert await sql(" UNION ALL ".join(terms)) == list(range(100)) * 3
     assert await sql(" UNION ".join(terms) + " UNION ALL SELECT RAW 0") == [*range(100), 0]
+
+
+@pytest.mark.parametrize("spread", [1, 3, 10_000])
+async def test_a_sort_in_parts_equals_one_sort(sql, monkeypatch, spread):
+    monkeypatch.setattr(sorting, "ITEMS_PER_SORT", 50)
+    chance = random.Random(spread)
+    rows = [[chance.randrange(spread), chance.choice([None, "a", "b"]), n] for n in range(2000)]
+    expected = sorted(rows, key=lambda row: (-row[0], row[1] or ""))
+    assert await sql("SELECT RAW r FROM $1 r ORDER BY r[0] DESC, r[1]", rows) == expected

@@ -1,4 +1,7 @@
-"""What conditions say about one expression, as ranges of its order-preserving keys."""
+"""What conditions say about one expression, as ranges of its order-preserving keys.
+
+Lists of ranges are sorted and disjoint.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -6,17 +9,15 @@ from enum import IntEnum
 from functools import reduce
 from typing import TypeAlias
 
+from tidemill.indexes.runs import EVERYTHING, Range
 from tidemill.query.syntax import tree as t
 from tidemill.values import sortable
 from tidemill.values.collation import MISSING
 from tidemill.values.json import Json
 
-Range: TypeAlias = tuple[bytes, bytes]
-"""The keys from the first, up to but not including the second. Lists of ranges are sorted and disjoint."""
 Values: TypeAlias = Mapping[t.Expr, Json]
 
 MAX_SPANS = 10_000
-EVERYTHING: Range = (b"", b"\xff")
 _MIRRORED = {"=": "=", "<": ">", "<=": ">="}
 
 

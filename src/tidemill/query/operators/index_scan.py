@@ -4,11 +4,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from tidemill.indexes.index import Index
+from tidemill.indexes.runs import Range
 from tidemill.indexes.view import View
 from tidemill.query.compiler.kernels import Scalar
 from tidemill.query.operators.base import BATCH_ROWS, Step
 from tidemill.query.operators.read import Access, Scan
-from tidemill.query.ranges import Bounds, Range, spans
+from tidemill.query.ranges import Bounds, spans
 from tidemill.query.run import Frame, Run
 from tidemill.query.snapshot import without_keys
 from tidemill.query.syntax.printer import show

@@ -10,6 +10,7 @@ from tidemill.query.compiler.layout import Batch, Layout
 from tidemill.query.operators.base import Rows, batched, paced
 from tidemill.query.operators.rows import Slice
 from tidemill.query.run import Frame
+from tidemill.query.sorting import ordered_parts, sorted_in_parts
 from tidemill.query.syntax.tree import SortTerm
 from tidemill.values.collation import MISSING, sort_key
 from tidemill.values.json import Json
@@ -41,9 +42,12 @@ def sorted_positions(
         else:
             last = heapq.nsmallest(first, leading)[-1]
             positions = [position for position, key in enumerate(leading) if key <= last]
-    for number in reversed(range(len(terms))):
-        keys = sort_keys(columns[number], terms[number]) if number else leading
-        positions.sort(key=keys.__getitem__, reverse=terms[number].descending)
+    keys = [leading, *map(sort_keys, columns[1:], terms[1:])]
+    parts, positions = ordered_parts(positions, leading.__getitem__, terms[0].descending), []
+    for part in parts:
+        for column, term in zip(reversed(keys), reversed(terms), strict=True):
+            part = sorted_in_parts(part, column.__getitem__, term.descending)
+        positions += part
     return positions[:first]
 
 

@@ -1,0 +1,34 @@
+"""Sorting long lists without holding the interpreter, and with it every other request, for long."""
+
+from bisect import bisect_left
+from collections import deque
+from collections.abc import Callable
+from functools import partial
+from itertools import chain
+from typing import Any, TypeVar
+
+ITEMS_PER_SORT = 20_000
+_SAMPLES_PER_PART = 8
+
+T = TypeVar("T")
+
+
+def ordered_parts(items: list[T], key: Callable[[T], Any], reverse: bool) -> list[list[T]]:
+    """Short lists whose keys are all below those of the next, or above. Equal keys stay together, in order."""
+    if len(items) <= ITEMS_PER_SORT:
+        return [items]
+    sample = sorted(map(key, items[:: ITEMS_PER_SORT // (2 * _SAMPLES_PER_PART) + 1]))
+    fences = sample[::_SAMPLES_PER_PART]
+    parts: list[list[T]] = [[] for _ in range(len(fences) + 1)]
+    for start in range(0, len(items), ITEMS_PER_SORT):
+        some = items[start : start + ITEMS_PER_SORT]
+        numbers = map(partial(bisect_left, fences), map(key, some))
+        deque(map(list.append, map(parts.__getitem__, numbers), some), maxlen=0)
+    return parts[::-1] if reverse else parts
+
+
+def sorted_in_parts(items: list[T], key: Callable[[T], Any], reverse: bool = False) -> list[T]:
+    """The same as `sorted`."""
+    return list(
+        chain(*[sorted(part, key=key, reverse=reverse) for part in ordered_parts(items, key, reverse)])
+    )
