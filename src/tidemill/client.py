@@ -1,20 +1,13 @@
-"""A blocking HTTP client for a server's management port, behind which every API can be reached.
+"""A blocking HTTP client for a server's management port, behind which every API can be reached."""
 
-A running server leaves a login in a file that only its owner can read, so that the same user's
-commands on that machine need no password.
-"""
-
-import os
+import ssl
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
 import httpx
 import msgspec
-import platformdirs
-import psutil
 
 from tidemill.documents.catalog import Keyspace
 
@@ -25,38 +18,6 @@ class ClientError(Exception):
     def __init__(self, message: str, status: int = 0, body: Any = None) -> None:
         super().__init__(message)
         self.status, self.body = status, body
-
-
-class LocalLogin(msgspec.Struct):
-    url: str
-    user: str
-    password: str
-    pid: int = msgspec.field(default_factory=os.getpid)
-
-
-def _logins_folder() -> Path:
-    return platformdirs.user_state_path("tidemill") / "servers"
-
-
-@contextmanager
-def published(login: LocalLogin) -> Iterator[None]:
-    _logins_folder().mkdir(mode=0o700, parents=True, exist_ok=True)
-    path = _logins_folder() / f"{httpx.URL(login.url).port}.json"
-    draft = path.with_suffix(".draft")
-    draft.write_bytes(msgspec.json.encode(login))
-    draft.replace(path)
-    try:
-        yield
-    finally:
-        path.unlink(missing_ok=True)
-
-
-def local_logins() -> list[LocalLogin]:
-    """The logins of this user's running servers."""
-    found = [
-        msgspec.json.decode(path.read_bytes(), type=LocalLogin) for path in _logins_folder().glob("*.json")
-    ]
-    return [login for login in found if psutil.pid_exists(login.pid)]
 
 
 def collection_path(keyspace: Keyspace | str) -> str:
@@ -72,14 +33,15 @@ def document_path(keyspace: Keyspace | str, key: str) -> str:
 
 
 class Client:
-    def __init__(self, url: str, user: str, password: str) -> None:
+    def __init__(self, url: str, user: str, password: str, tls: ssl.SSLContext | None = None) -> None:
+        """Without `tls`, an https server's certificate must come from a public authority."""
         self.url, self.user, self.password = url, user, password
         self.http = httpx.Client(
             base_url=url,
             auth=(user, password),
             timeout=None,
             trust_env=False,
-            verify=url.startswith("https:"),
+            verify=tls or url.startswith("https:"),
         )
 
     def close(self) -> None:
@@ -96,7 +58,9 @@ class Client:
                     raise ClientError(_reason(body) or reply.reason_phrase, reply.status_code, body)
                 yield reply
         except httpx.TransportError as error:
-            raise ClientError(f"No answer from {self.url} ({error}). Is `tidemill serve` running?") from None
+            untrusted = "CERTIFICATE_VERIFY_FAILED" in str(error)
+            hint = "Name its authority with --ca-cert." if untrusted else "Is `tidemill serve` running?"
+            raise ClientError(f"No answer from {self.url} ({error}). {hint}") from None
 
     def call(self, method: str, path: str, **options: Any) -> Any:
         """The body of a successful reply, parsed if it is JSON."""

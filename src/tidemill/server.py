@@ -11,6 +11,7 @@ from typing import Any
 from aiohttp import web
 
 from tidemill.api import topology
+from tidemill.api.backup import BackupApi
 from tidemill.api.console import add_console
 from tidemill.api.couchbase import management
 from tidemill.api.couchbase.documents import DocumentApi
@@ -23,6 +24,8 @@ from tidemill.api.couchbase.views import ViewApi
 from tidemill.api.elastic.app import elastic_api
 from tidemill.api.elastic.search.selection import compile_filter
 from tidemill.api.kv.connection import KvService
+from tidemill.api.listening import MAX_CONNECTIONS, Factory, Listener, Service, require_loopback, tls_context
+from tidemill.api.monitoring import Monitoring
 from tidemill.api.web import application
 from tidemill.auth.users import Users
 from tidemill.documents.database import Database
@@ -35,10 +38,7 @@ from tidemill.store.opening import open_store
 from tidemill.views import Views
 
 SHUTDOWN_GRACE_SECONDS = 2
-
-
-class StartupError(Exception):
-    """The server cannot start, for the reason in the message."""
+KV_TLS_PORT = 11207  # where a couchbases:// address points
 
 
 @dataclass(frozen=True)
@@ -49,6 +49,10 @@ class Options:
     password: str | None = None  # for a new store; without it one is generated
     store: str | None = None  # a PostgreSQL URL, in place of the data folder
     partitions: int | None = None  # for a new PostgreSQL store
+    tls_cert: Path | None = None
+    tls_key: Path | None = None
+    allow_plaintext: bool = False  # beyond loopback
+    max_connections: int = MAX_CONNECTIONS
 
 
 @dataclass(frozen=True)
@@ -59,12 +63,18 @@ class Server:
     database: Database
     sweeper: Sweeper
     functions: Functions
+    routes: web.UrlDispatcher  # of the management port, behind which are all the others
 
 
 @asynccontextmanager
 async def serve(options: Options) -> AsyncIterator[Server]:
     """Run a server for as long as the block does. Parts stop in the reverse of the order they start in."""
-    ports = Ports.with_offset(options.port_offset)
+    ports, tls = Ports.with_offset(options.port_offset), None
+    if options.tls_cert:
+        ports = ports._replace(kv=KV_TLS_PORT + options.port_offset)
+        tls = tls_context(options.tls_cert, options.tls_key)
+    elif not options.allow_plaintext:
+        require_loopback(options.host)
     async with AsyncExitStack() as parts:
         store = await open_store(options.data, options.store, options.partitions)
         parts.push_async_callback(store.close)
@@ -83,6 +93,10 @@ async def serve(options: Options) -> AsyncIterator[Server]:
         parts.push_async_callback(engine.close)
         functions = await parts.enter_async_context(Functions.open(database, engine))
         elastic = await parts.enter_async_context(elastic_api(users, ingest, engine))
+        kv = await parts.enter_async_context(
+            KvService(users, database, topology.services(ports, tls=bool(tls)))
+        )
+        monitoring = Monitoring(users, functions, kv)
 
         # Each of these has a port of its own, and is also served under /_p/NAME/ on the management port.
         services: dict[str, tuple[int, Callable[[], web.Application]]] = {
@@ -99,23 +113,31 @@ async def serve(options: Options) -> AsyncIterator[Server]:
         admin.add_routes(view_api.management_routes())
         admin.add_routes(NodeApi(store).routes())
         admin.add_routes(UserApi(users, database.catalog).routes())
+        admin.add_routes(BackupApi(store).routes())
+        admin.add_routes(monitoring.routes())
         add_console(admin, users, store)
-        listeners: dict[int, Callable[[], asyncio.BaseProtocol]] = {}
+        doors = {"kv": Service(ports.kv, kv=kv)}
         for name, (port, build) in services.items():
             admin.add_subapp(f"/_p/{name}/", build())
-            listeners[port] = await parts.enter_async_context(_http(build()))
-        kv = await parts.enter_async_context(KvService(users, database, topology.services(ports)))
-        listeners[ports.kv] = kv
-        listeners[ports.management] = kv.sharing_port_with(await parts.enter_async_context(_http(admin)))
+            http = await parts.enter_async_context(_http(monitoring.counting(name, build())))
+            doors[name] = Service(port, http)
+        http = await parts.enter_async_context(_http(monitoring.counting("management", admin)))
+        doors["management"] = Service(ports.management, http, kv)  # connection strings often name this port
 
         # Every port is bound before a password is made, so that a start that fails cannot lose one.
-        sockets = [await _bind(parts, options.host, port, protocol) for port, protocol in listeners.items()]
+        sockets = []
+        for name, service in doors.items():
+            listener = monitoring.listeners[name] = Listener(service, options.max_connections)
+            sockets.append(await listener.bind(options.host, tls))
+            parts.callback(sockets[-1].close)
         await store.advertise(ports.management)
         password = options.password or secrets.token_urlsafe(12)
         generated = await users.create_first(password) and not options.password
         for socket in sockets:
             await socket.start_serving()
-        yield Server(ports, password if generated else None, users, database, sweeper, functions)
+        yield Server(
+            ports, password if generated else None, users, database, sweeper, functions, admin.router
+        )
 
 
 @asynccontextmanager
@@ -129,7 +151,7 @@ async def _running(work: Coroutine[Any, Any, None]) -> AsyncIterator[None]:
 
 
 @asynccontextmanager
-async def _http(app: web.Application) -> AsyncIterator[Callable[[], asyncio.BaseProtocol]]:
+async def _http(app: web.Application) -> AsyncIterator[Factory]:
     runner = web.AppRunner(app, access_log=None, shutdown_timeout=SHUTDOWN_GRACE_SECONDS)
     await runner.setup()
     try:
@@ -137,18 +159,3 @@ async def _http(app: web.Application) -> AsyncIterator[Callable[[], asyncio.Base
         yield runner.server
     finally:
         await runner.cleanup()
-
-
-async def _bind(
-    parts: AsyncExitStack, host: str, port: int, protocol: Callable[[], asyncio.BaseProtocol]
-) -> asyncio.Server:
-    try:
-        socket = await asyncio.get_running_loop().create_server(
-            protocol, host, port, backlog=1024, start_serving=False
-        )
-    except (OSError, OverflowError) as error:
-        raise StartupError(
-            f"Cannot listen on {host} port {port}: {error}. Free the port, or move all with --port-offset."
-        ) from None
-    parts.callback(socket.close)
-    return socket

@@ -3,7 +3,7 @@
 import logging
 from base64 import b64decode
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, TypeVar
 from urllib.parse import parse_qsl, urlsplit
 
 from aiohttp import web
@@ -15,7 +15,6 @@ from tidemill.auth.access import (
     Principal,
     TooManyAttempts,
     Unauthenticated,
-    UnknownAccount,
 )
 from tidemill.auth.api_keys import ApiKeys
 from tidemill.auth.users import Users
@@ -29,6 +28,9 @@ MAX_REQUEST_BYTES = 100 << 20
 MAX_FORM_FIELDS = 1000
 
 _CLIENT_LEFT = 499
+_PUBLIC: set[object] = set()
+
+F = TypeVar("F")
 
 PRINCIPAL = web.RequestKey("principal", Principal)
 
@@ -40,7 +42,6 @@ _STATUSES: Mapping[type[Exception], int] = {
     Unauthenticated: 401,
     Forbidden: 403,
     InvalidAccount: 400,
-    UnknownAccount: 404,
     errors.NotFound: 404,
     errors.KeyspaceNotFound: 404,
     CollectionGone: 404,
@@ -67,13 +68,19 @@ def message_of(error: Exception) -> str:
     return (error.text or error.reason) if isinstance(error, web.HTTPException) else str(error)
 
 
+def public(handler: F) -> F:
+    """Mark a handler as needing no login."""
+    _PUBLIC.add(handler)
+    return handler
+
+
 def application(users: Users, error_reply: ErrorReply) -> web.Application:
     """An application in which every route needs a login. Handlers check rights with `principal(request)`."""
 
     @web.middleware
     async def guard(request: web.Request, handler: Handler) -> web.StreamResponse:
         try:
-            if PRINCIPAL not in request:
+            if PRINCIPAL not in request and not is_public(request.match_info.handler):
                 request[PRINCIPAL] = await _log_in(users, request)
             return await handler(request)
         except ConnectionError:
@@ -93,7 +100,20 @@ def application(users: Users, error_reply: ErrorReply) -> web.Application:
                 reply.headers["WWW-Authenticate"] = 'Basic realm="Tidemill"'
             return reply
 
-    return web.Application(middlewares=[guard], client_max_size=MAX_REQUEST_BYTES)
+    app = web.Application(middlewares=[guard], client_max_size=MAX_REQUEST_BYTES)
+    app.on_response_prepare.append(_close_after_streamed_head)
+    return app
+
+
+async def _close_after_streamed_head(request: web.Request, reply: web.StreamResponse) -> None:
+    """A handler streams its body even for HEAD, and the client would take that for the next reply."""
+    if request.method == "HEAD" and not isinstance(reply, web.Response):
+        reply.headers["Connection"] = "close"
+        reply.force_close()
+
+
+def is_public(handler: Handler) -> bool:
+    return getattr(handler, "__func__", handler) in _PUBLIC
 
 
 async def _log_in(users: Users, request: web.Request) -> Principal:

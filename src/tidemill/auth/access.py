@@ -7,9 +7,10 @@ from typing import Literal, NamedTuple
 
 import msgspec
 
-Action = Literal["read", "write", "manage"]
+Action = Literal["read", "write", "monitor", "manage"]
 
-ADMIN, READER, WRITER = "admin", "data_reader", "data_writer"
+ADMIN, READER, WRITER, MONITOR = "admin", "data_reader", "data_writer", "external_stats_reader"
+PER_BUCKET = (READER, WRITER)
 EVERY_BUCKET = "*"
 
 
@@ -19,7 +20,6 @@ class RoleKind(NamedTuple):
     allows: frozenset[Action]
 
 
-# From the weakest to the strongest. Each allows all that the one before it does.
 ROLE_KINDS = {
     READER: RoleKind(
         "Data Reader", "Can read and query a bucket's documents through every API.", frozenset({"read"})
@@ -29,10 +29,11 @@ ROLE_KINDS = {
         "Can read, write and delete a bucket's documents through every API.",
         frozenset({"read", "write"}),
     ),
+    MONITOR: RoleKind("External Stats Reader", "Can read /metrics, and no data.", frozenset({"monitor"})),
     ADMIN: RoleKind(
         "Full Admin",
         "Can use all cluster features, in the web console too, and read and write all data.",
-        frozenset({"read", "write", "manage"}),
+        frozenset({"read", "write", "monitor", "manage"}),
     ),
 }
 
@@ -65,12 +66,12 @@ class Role(msgspec.Struct, frozen=True):
 
     @classmethod
     def parse(cls, text: str) -> "Role":
-        """`admin`, `data_reader[BUCKET]` or `data_writer[BUCKET]`. No other role is mapped onto these."""
+        """Such as `admin` or `data_reader[shop]`. An unknown role is never mapped onto a known one."""
         match = _ROLE.fullmatch(text.strip())
-        if match is None or match[1] not in ROLE_KINDS or (match[1] == ADMIN) != (match[2] is None):
+        if match is None or match[1] not in ROLE_KINDS or (match[1] in PER_BUCKET) != bool(match[2]):
             raise InvalidAccount(
                 f"The role {text!r} is not supported. "
-                f"The roles are {ADMIN}, {READER}[BUCKET] and {WRITER}[BUCKET], where BUCKET may be *"
+                f"The roles are {ADMIN}, {MONITOR}, {READER}[BUCKET] and {WRITER}[BUCKET]; BUCKET may be *"
             )
         if match[3] not in (None, ":*", ":*:*"):
             raise InvalidAccount(
@@ -81,12 +82,13 @@ class Role(msgspec.Struct, frozen=True):
 
 def shared_rights(some: Iterable[Role], others: Iterable[Role]) -> tuple[Role, ...]:
     """The roles that allow just what both sets allow."""
-    strength = list(ROLE_KINDS).index
     return tuple(
-        Role(min(a.name, b.name, key=strength), b.bucket if a.bucket == EVERY_BUCKET else a.bucket)
+        Role(name, b.bucket if a.bucket == EVERY_BUCKET else a.bucket)
         for a in some
         for b in others
         if a.bucket == b.bucket or EVERY_BUCKET in (a.bucket, b.bucket)
+        for name, kind in ROLE_KINDS.items()
+        if kind.allows == ROLE_KINDS[a.name].allows & ROLE_KINDS[b.name].allows
     )
 
 

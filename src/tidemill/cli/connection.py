@@ -1,22 +1,14 @@
 """Which server a command talks to, and as whom."""
 
-from dataclasses import dataclass
+import ssl
 
 import httpx
 import typer
 
-from tidemill.client import Client, ClientError, local_logins
+from tidemill.cli.logins import local_logins
+from tidemill.cli.target import Target
+from tidemill.client import Client, ClientError
 from tidemill.ports import Ports
-
-
-@dataclass(frozen=True)
-class Target:
-    """The options given before the command's name."""
-
-    url: str | None
-    port_offset: int | None
-    user: str | None
-    password: str | None
 
 
 def connect(context: typer.Context) -> Client:
@@ -32,10 +24,15 @@ def connect(context: typer.Context) -> Client:
         same = url.copy_with(host="127.0.0.1") if url.host == "localhost" else url
         matching = [login for login in running if login.url == str(same).rstrip("/")]
     address = matching[0].url if matching else str(url)
+    tls = None
+    if matching and matching[0].certificate:
+        tls = _trusting_only(matching[0].certificate)
+    elif target.ca_cert:
+        tls = ssl.create_default_context(cafile=target.ca_cert)
     if matching and target.user is None:
-        client = Client(address, matching[0].user, matching[0].password)
+        client = Client(address, matching[0].user, matching[0].password, tls)
     elif target.password is not None:
-        client = Client(address, target.user or "Administrator", target.password)
+        client = Client(address, target.user or "Administrator", target.password, tls)
     else:
         raise ClientError(
             f"Found no server of yours at {address}. Start one with `tidemill serve`, "
@@ -43,3 +40,11 @@ def connect(context: typer.Context) -> Client:
         )
     context.call_on_close(client.close)
     return client
+
+
+def _trusting_only(certificate: str) -> ssl.SSLContext:
+    """A local server is known by its very certificate, which seldom names the loopback address."""
+    context = ssl.create_default_context(cadata=certificate)
+    context.check_hostname = False
+    context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
+    return context

@@ -2,32 +2,60 @@
 
 import io
 import sys
-from importlib.metadata import version
-from typing import Annotated
+from importlib import import_module
+from pathlib import Path
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
-from tidemill.cli import cluster, documents, functions, importing, query, serve, views
-from tidemill.cli.connection import Target
-from tidemill.client import ClientError
-from tidemill.documents.errors import DocumentError
+from tidemill.cli.target import Target
 
-app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False)
-app.command()(serve.serve)
-app.command("import")(importing.import_file)
-app.command()(query.query)
-app.command()(documents.export)
-app.command()(documents.get)
-app.command()(documents.put)
-app.command()(documents.delete)
-app.command()(cluster.nodes)
-app.command()(cluster.migrate)
-app.add_typer(functions.app, name="function")
-app.add_typer(views.app, name="view")
+# Each command's module, and its function or Typer there.
+COMMANDS = {
+    "serve": "serve.serve",
+    "import": "importing.import_file",
+    "query": "query.query",
+    "export": "documents.export",
+    "get": "documents.get",
+    "put": "documents.put",
+    "delete": "documents.delete",
+    "function": "functions.app",
+    "view": "views.app",
+    "user": "users.app",
+    "backup": "backup.backup",
+    "restore": "backup.restore",
+    "check": "backup.check",
+    "nodes": "cluster.nodes",
+    "migrate": "cluster.migrate",
+}
+
+
+class _LazyCommands(TyperGroup):
+    """Loads a command's module only when it is run or listed, which keeps the server's start quick."""
+
+    def list_commands(self, ctx: Any) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: Any, cmd_name: str) -> Any:
+        if cmd_name not in COMMANDS:
+            return None
+        module, name = COMMANDS[cmd_name].split(".")
+        found, holder = getattr(import_module(f"tidemill.cli.{module}"), name), typer.Typer()
+        if isinstance(found, typer.Typer):
+            holder.add_typer(found, name=cmd_name)
+        else:
+            holder.command(cmd_name)(found)
+        return typer.main.get_group(holder).commands[cmd_name]
+
+
+app = typer.Typer(cls=_LazyCommands, no_args_is_help=True, pretty_exceptions_enable=False)
 
 
 def _show_version(asked: bool) -> None:
     if asked:
+        from importlib.metadata import version
+
         print("tidemill", version("tidemill"))
         raise typer.Exit
 
@@ -46,10 +74,16 @@ def options(
         str | None,
         typer.Option(envvar="TIDEMILL_PASSWORD", help="Not needed for a server that you started here."),
     ] = None,
+    ca_cert: Annotated[
+        Path | None,
+        typer.Option(
+            envvar="TIDEMILL_CA_CERT", exists=True, help="The authority to trust for an https --url, as PEM."
+        ),
+    ] = None,
     _: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
 ) -> None:
     """A document database whose data does work."""
-    context.obj = Target(url, port_offset, user, password)
+    context.obj = Target(url, port_offset, user, password, ca_cert)
 
 
 def main() -> None:
@@ -57,5 +91,11 @@ def main() -> None:
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="tidemill")
-    except (ClientError, DocumentError, OSError, UnicodeError) as error:
+    except Exception as error:
+        from tidemill.client import ClientError
+        from tidemill.documents.errors import DocumentError
+        from tidemill.store import StoreError
+
+        if not isinstance(error, ClientError | DocumentError | StoreError | OSError | UnicodeError):
+            raise
         sys.exit(f"Error: {error}")

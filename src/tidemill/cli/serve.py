@@ -2,16 +2,19 @@
 
 import asyncio
 import gc
-import logging
 import os
+import re
+import resource
 import signal
 import sys
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from tidemill.client import LocalLogin, published
+from tidemill.cli.logins import LocalLogin, published
+from tidemill.cli.logs import LogFormat, start_logging
 
 if TYPE_CHECKING:
     from tidemill.server import Options
@@ -20,6 +23,9 @@ if TYPE_CHECKING:
 GIL_SWITCH_SECONDS = 0.0005
 # Batches allocate many objects and few cycles, so the collector can look less often.
 GC_THRESHOLD = 50_000
+OPEN_FILES = 65_536
+
+_CERTIFICATE = re.compile(rb"-----BEGIN CERTIFICATE-----.*?-----END CERTIFICATE-----", re.DOTALL)
 
 
 def serve(
@@ -37,22 +43,63 @@ def serve(
     partitions: Annotated[
         int | None, typer.Option(help="How many partitions a new PostgreSQL store gets; 16 unless given.")
     ] = None,
+    tls_cert: Annotated[
+        Path | None,
+        typer.Option(
+            envvar="TIDEMILL_TLS_CERT", help="A PEM certificate chain. Every port then takes only TLS."
+        ),
+    ] = None,
+    tls_key: Annotated[
+        Path | None, typer.Option(envvar="TIDEMILL_TLS_KEY", help="Its private key, if in a file of its own.")
+    ] = None,
+    allow_plaintext: Annotated[
+        bool,
+        typer.Option(
+            "--allow-plaintext", envvar="TIDEMILL_ALLOW_PLAINTEXT", help="Listen beyond loopback without TLS."
+        ),
+    ] = False,
+    max_connections: Annotated[
+        int | None, typer.Option(min=1, help="The most on each port; 4,096 unless given.")
+    ] = None,
+    log_format: Annotated[
+        LogFormat, typer.Option(envvar="TIDEMILL_LOG_FORMAT", help="Of the log on standard error.")
+    ] = LogFormat.TEXT,
 ) -> None:
     """Run the server. TIDEMILL_PASSWORD sets a new store's password; without it one is generated."""
     import uvloop
 
-    from tidemill.server import Options, StartupError
-    from tidemill.store import StoreError
+    from tidemill.api.listening import MAX_CONNECTIONS, CannotListen
+    from tidemill.server import Options
 
-    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(name)s: %(message)s")
+    if tls_key and not tls_cert:
+        raise typer.BadParameter("--tls-key needs --tls-cert")
+    start_logging(log_format)
+    _prepare_process()
+    options = Options(
+        data,
+        host,
+        port_offset,
+        os.environ.get("TIDEMILL_PASSWORD"),
+        store,
+        partitions,
+        tls_cert,
+        tls_key,
+        allow_plaintext,
+        max_connections or MAX_CONNECTIONS,
+    )
+    try:
+        uvloop.run(_run(options))
+    except CannotListen as error:
+        sys.exit(f"Error: {error}")
+
+
+def _prepare_process() -> None:
+    os.umask(0o077)  # whatever the server writes is private, also in a folder that is not
     sys.setswitchinterval(GIL_SWITCH_SECONDS)
     gc.set_threshold(GC_THRESHOLD)
-    try:
-        uvloop.run(
-            _run(Options(data, host, port_offset, os.environ.get("TIDEMILL_PASSWORD"), store, partitions))
-        )
-    except (StartupError, StoreError) as error:
-        sys.exit(f"Error: {error}")
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError):  # macOS has a ceiling below the hard limit that it reports
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, OPEN_FILES)), hard))
 
 
 async def _run(options: "Options") -> None:
@@ -63,9 +110,10 @@ async def _run(options: "Options") -> None:
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
     async with serve(options) as server:
-        host = "127.0.0.1" if options.host in ("0.0.0.0", "localhost") else options.host
-        url = f"http://{f'[{host}]' if ':' in host else host}:{server.ports.management}"
-        with published(LocalLogin(url, LOCAL_USER, server.users.local_token)):
+        host = {"0.0.0.0": "127.0.0.1", "localhost": "127.0.0.1", "::": "::1"}.get(options.host, options.host)
+        scheme = "https" if options.tls_cert else "http"
+        url = f"{scheme}://{f'[{host}]' if ':' in host else host}:{server.ports.management}"
+        with published(LocalLogin(url, LOCAL_USER, server.users.local_token, _own_certificate(options))):
             place = "PostgreSQL" if options.store else options.data
             print(f"Tidemill is ready at {url}, with its data in {place}", flush=True)
             if server.generated_password:
@@ -75,3 +123,9 @@ async def _run(options: "Options") -> None:
                 )
             gc.freeze()
             await stop.wait()
+
+
+def _own_certificate(options: "Options") -> str | None:
+    """The first of the chain, without the key that may share its file."""
+    found = _CERTIFICATE.search(options.tls_cert.read_bytes()) if options.tls_cert else None
+    return found[0].decode() if found else None

@@ -6,7 +6,7 @@ from urllib.parse import quote
 
 import typer
 
-from tidemill.auth.access import ADMIN, READER, WRITER
+from tidemill.auth.access import ADMIN, MONITOR, READER, WRITER
 from tidemill.cli.connection import connect
 from tidemill.cli.display import show, show_json, show_table
 from tidemill.client import ClientError
@@ -17,6 +17,7 @@ _USERS = "/settings/rbac/users/local"
 
 Name = Annotated[str, typer.Argument(help="The user's name.")]
 Admin = Annotated[bool, typer.Option("--admin", help="May do everything.")]
+Monitor = Annotated[bool, typer.Option("--monitor", help="May read /metrics.")]
 Reads = Annotated[
     list[str] | None, typer.Option("--read", metavar="BUCKET", help="May read this bucket; * is all.")
 ]
@@ -42,10 +43,15 @@ def list_users(
 
 @app.command()
 def add(
-    context: typer.Context, name: Name, admin: Admin = False, read: Reads = None, write: Writes = None
+    context: typer.Context,
+    name: Name,
+    admin: Admin = False,
+    monitor: Monitor = False,
+    read: Reads = None,
+    write: Writes = None,
 ) -> None:
     """Add a user. The password is asked for, or read from standard input."""
-    roles, client = _roles(admin, read, write), connect(context)
+    roles, client = _roles(admin, monitor, read, write), connect(context)
     if name in [user["id"] for user in client.call("GET", _USERS)]:
         raise ClientError(f"The user {name} exists. Change it with `tidemill user grant` or `password`.")
     client.call("PUT", _path(name), data={"password": _new_password(), "roles": ",".join(roles)})
@@ -54,18 +60,28 @@ def add(
 
 @app.command()
 def grant(
-    context: typer.Context, name: Name, admin: Admin = False, read: Reads = None, write: Writes = None
+    context: typer.Context,
+    name: Name,
+    admin: Admin = False,
+    monitor: Monitor = False,
+    read: Reads = None,
+    write: Writes = None,
 ) -> None:
     """Give a user more roles."""
-    _change_roles(context, name, give=_roles(admin, read, write), take=[])
+    _change_roles(context, name, give=_roles(admin, monitor, read, write), take=[])
 
 
 @app.command()
 def revoke(
-    context: typer.Context, name: Name, admin: Admin = False, read: Reads = None, write: Writes = None
+    context: typer.Context,
+    name: Name,
+    admin: Admin = False,
+    monitor: Monitor = False,
+    read: Reads = None,
+    write: Writes = None,
 ) -> None:
     """Take roles from a user."""
-    _change_roles(context, name, give=[], take=_roles(admin, read, write))
+    _change_roles(context, name, give=[], take=_roles(admin, monitor, read, write))
 
 
 @app.command()
@@ -98,12 +114,12 @@ def _change_roles(context: typer.Context, name: str, give: list[str], take: list
     show(f"{name} has {', '.join(now) or 'no roles'}")
 
 
-def _roles(admin: bool, read: list[str] | None, write: list[str] | None) -> list[str]:
-    roles = [ADMIN] * admin
+def _roles(admin: bool, monitor: bool, read: list[str] | None, write: list[str] | None) -> list[str]:
+    roles = [ADMIN] * admin + [MONITOR] * monitor
     roles += [f"{READER}[{bucket}]" for bucket in read or ()]
     roles += [f"{WRITER}[{bucket}]" for bucket in write or ()]
     if not roles:
-        raise typer.BadParameter("Name a role with --admin, --read BUCKET or --write BUCKET")
+        raise typer.BadParameter("Name a role with --admin, --monitor, --read BUCKET or --write BUCKET")
     return roles
 
 

@@ -2,12 +2,21 @@
 
 import logging
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, cast
 
 from aiohttp import web
+from aiohttp.typedefs import Handler
 
 from tidemill.api.web import json_reply, principal, read_form
-from tidemill.auth.access import ADMIN, EVERY_BUCKET, ROLE_KINDS, Forbidden, InvalidAccount, Role
+from tidemill.auth.access import (
+    EVERY_BUCKET,
+    PER_BUCKET,
+    ROLE_KINDS,
+    Forbidden,
+    InvalidAccount,
+    Role,
+    UnknownAccount,
+)
 from tidemill.auth.users import Group, Users, find_group, find_user
 from tidemill.documents.catalog import Catalog
 
@@ -22,7 +31,7 @@ class UserApi:
         self._users, self._catalog = users, catalog
 
     def routes(self) -> list[web.RouteDef]:
-        return [
+        table = [
             web.get(USERS, self.list_users),
             web.get(USERS + "/{domain}", self.list_users),
             web.get(USER, self.get_user),
@@ -37,6 +46,7 @@ class UserApi:
             web.post("/controller/changePassword", self.change_own_password),
             web.get("/whoami", self.who_am_i),
         ]
+        return [web.route(route.method, route.path, _telling_unknown(route.handler)) for route in table]
 
     async def list_users(self, request: web.Request) -> web.Response:
         _managed(request)
@@ -134,6 +144,18 @@ class UserApi:
         return {"id": name, "description": group.description, "roles": list(map(_describe_role, group.roles))}
 
 
+def _telling_unknown(handler: Any) -> Handler:
+    """The SDKs recognise a missing user or group only by a reply that is a bare string."""
+
+    async def serve(request: web.Request) -> web.StreamResponse:
+        try:
+            return cast(web.StreamResponse, await handler(request))
+        except UnknownAccount as error:
+            return json_reply(str(error), 404)
+
+    return serve
+
+
 def _managed(request: web.Request) -> str:
     """The name in the path, once the caller is known to be an administrator."""
     principal(request).require("manage")
@@ -155,7 +177,7 @@ def _listed(form: dict[str, str], name: str) -> list[str]:
 
 
 def _describe_role(role: Role) -> dict[str, Any]:
-    if role.name == ADMIN:
+    if role.name not in PER_BUCKET:
         return {"role": role.name}
     return {"role": role.name, "bucket_name": role.bucket, "scope_name": "*", "collection_name": "*"}
 

@@ -2,13 +2,13 @@
 
 import asyncio
 import logging
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from functools import partial
 from typing import Self, cast
 
 from tidemill.api.kv.batches import MAX_REQUESTS, Batch, TooMuchToRead
 from tidemill.api.kv.commands import Commands
-from tidemill.api.kv.packets import MAX_PACKET_BYTES, REQUEST, Decoder, Malformed, Request
+from tidemill.api.kv.packets import MAX_PACKET_BYTES, Decoder, Malformed, Request
 from tidemill.api.kv.session import Session
 from tidemill.auth.users import Users
 from tidemill.documents.database import Database
@@ -26,48 +26,24 @@ class KvService:
 
     def __init__(self, users: Users, database: Database, services: Mapping[str, int]) -> None:
         self._new_session = partial(Session, users, database, services)
-        self._tasks: set[asyncio.Task[None]] = set()
+        self.tasks: set[asyncio.Task[None]] = set()
+        self.requests = 0
 
     def __call__(self) -> asyncio.Protocol:
-        return _Connection(self._new_session(), self._tasks)
-
-    def sharing_port_with(self, http: Callable[[], asyncio.BaseProtocol]) -> Callable[[], asyncio.Protocol]:
-        """For the management port, which connection strings often name."""
-        return lambda: _FirstByte(self, http)
+        return _Connection(self._new_session(), self)
 
     async def __aenter__(self) -> Self:
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        for task in self._tasks:
+        for task in self.tasks:
             task.cancel()
-        await asyncio.gather(*self._tasks, return_exceptions=True)
-
-
-class _FirstByte(asyncio.Protocol):
-    """Hands a connection to the protocol that it speaks. No HTTP request starts as a packet does."""
-
-    def __init__(self, kv: KvService, http: Callable[[], asyncio.BaseProtocol]) -> None:
-        self._kv, self._http = kv, http
-
-    def connection_made(self, transport: asyncio.BaseTransport) -> None:
-        self._transport = transport
-        self._silence = asyncio.get_running_loop().call_later(LOGIN_SECONDS, transport.close)
-
-    def connection_lost(self, exc: Exception | None) -> None:
-        self._silence.cancel()
-
-    def data_received(self, data: bytes) -> None:
-        self._silence.cancel()
-        protocol = self._kv() if data[0] == REQUEST else cast(asyncio.Protocol, self._http())
-        self._transport.set_protocol(protocol)
-        protocol.connection_made(self._transport)
-        protocol.data_received(data)
+        await asyncio.gather(*self.tasks, return_exceptions=True)
 
 
 class _Connection(asyncio.Protocol):
-    def __init__(self, session: Session, tasks: set[asyncio.Task[None]]) -> None:
-        self._session, self._tasks = session, tasks
+    def __init__(self, session: Session, service: KvService) -> None:
+        self._session, self._service = session, service
         self._commands = Commands(session)
         self._decoder = Decoder()
         self._arrived = asyncio.Event()
@@ -78,8 +54,8 @@ class _Connection(asyncio.Protocol):
         self._transport = cast(asyncio.Transport, transport)
         self._session.client_address = (transport.get_extra_info("peername") or [""])[0]
         self._task = asyncio.create_task(self._serve())
-        self._tasks.add(self._task)
-        self._task.add_done_callback(self._tasks.discard)
+        self._service.tasks.add(self._task)
+        self._task.add_done_callback(self._service.tasks.discard)
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._task.cancel()
@@ -119,6 +95,7 @@ class _Connection(asyncio.Protocol):
         return self._decoder.take(MAX_HANDSHAKE_BYTES if self._session.user is None else MAX_PACKET_BYTES)
 
     async def _answer(self, requests: list[Request]) -> None:
+        self._service.requests += len(requests)
         done, limit = 0, MAX_REQUESTS
         while done < len(requests):
             if batch := Batch(self._session, requests, done, limit):

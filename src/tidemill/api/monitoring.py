@@ -1,0 +1,179 @@
+"""What watchers ask: whether the server is alive and ready, and its figures in Prometheus's format."""
+
+import asyncio
+from bisect import bisect_left
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import accumulate
+from types import SimpleNamespace
+from typing import TYPE_CHECKING, Any, cast
+
+from aiohttp import web
+
+from tidemill.api.kv.connection import KvService
+from tidemill.api.listening import Listener
+from tidemill.api.web import json_reply, principal, public
+from tidemill.auth.users import Users
+from tidemill.documents.catalog import Collection
+from tidemill.feed import checkpoints
+from tidemill.functions import monitor
+from tidemill.functions.service import Functions
+from tidemill.store import CollectionGone, Reader, StoreUnavailable
+from tidemill.store.sqlite import SqliteStore
+
+if TYPE_CHECKING:
+    from prometheus_client import Metric
+
+READY_SECONDS = 5
+COMMIT_BOUNDS_SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 10.0)
+
+# Each metric's type and meaning, by its name without the prefix `tidemill_`.
+METRICS = {
+    "http_requests": ("counter", "HTTP requests answered, by port and status."),
+    "kv_requests": ("counter", "Key-value requests received."),
+    "connections": ("gauge", "Open connections, by port."),
+    "connections_refused": ("counter", "Connections over the limit, by port."),
+    "login_failures": ("counter", "Wrong names or passwords."),
+    "commit_seconds": ("histogram", "From asking for a transaction until it is on disk."),
+    "commit_failures": ("counter", "Transactions that the store could not take, as when its disk is full."),
+    "store_bytes": ("gauge", "The size of each file of the embedded store."),
+    "changes": ("counter", "Writes and deletions in a collection."),
+    "backlog": ("gauge", "At most this many changes wait for a function, view, index or enrich table."),
+    "function_running": ("gauge", "1 if the function is deployed and has no problem."),
+    "function_invocations": ("counter", "Invocations, by handler and outcome."),
+    "function_backlog": ("gauge", "At most this many changes wait for the function."),
+    "function_timers": ("gauge", "Pending timers."),
+    "function_timer_lateness_seconds": ("gauge", "How late the latest timers fired on this node."),
+    "function_retries": ("gauge", "Events that wait for another attempt."),
+    "function_dead_letters": ("gauge", "Failed events that wait to be replayed or discarded."),
+}
+
+Sample = tuple[str, dict[str, str], float]  # a metric, its labels and its value
+
+
+class Monitoring:
+    """Counts in plain integers, so that the Prometheus library is loaded only if somebody scrapes."""
+
+    def __init__(self, users: Users, functions: Functions, kv: KvService) -> None:
+        self.listeners: dict[str, Listener] = {}
+        self._users, self._functions, self._kv = users, functions, kv
+        self._store, self._catalog = functions.database.store, functions.database.catalog
+        self._replies = Counter[tuple[str, int]]()
+        self._commits = [0] * (len(COMMIT_BOUNDS_SECONDS) + 1)
+        self._commit_seconds, self._commit_failures = 0.0, 0
+        self._store.on_transaction = self._count_transaction
+
+    def routes(self) -> list[web.RouteDef]:
+        return [
+            web.get("/tidemill/health", self.health),
+            web.get("/tidemill/ready", self.ready),
+            web.get("/metrics", self.metrics),
+        ]
+
+    def counting(self, name: str, app: web.Application) -> web.Application:
+        async def count(_: web.Request, reply: web.StreamResponse) -> None:
+            self._replies[name, reply.status] += 1
+
+        app.on_response_prepare.append(count)
+        return app
+
+    def _count_transaction(self, seconds: float | None) -> None:
+        if seconds is None:
+            self._commit_failures += 1
+        else:
+            self._commits[bisect_left(COMMIT_BOUNDS_SECONDS, seconds)] += 1
+            self._commit_seconds += seconds
+
+    @public
+    async def health(self, request: web.Request) -> web.Response:
+        return json_reply({"status": "alive"})
+
+    @public
+    async def ready(self, request: web.Request) -> web.Response:
+        """The cause of a failure is not told, as anybody may ask."""
+        try:
+            async with asyncio.timeout(READY_SECONDS):
+                await self._store.read(lambda reader: reader.get_entry(checkpoints.SPACE, b""))
+        except (StoreUnavailable, TimeoutError):
+            return json_reply({"status": "store unavailable"}, 503)
+        return json_reply({"status": "ready"})
+
+    async def metrics(self, request: web.Request) -> web.Response:
+        principal(request).require("monitor")
+        samples = list(self._node_samples())
+        with suppress(StoreUnavailable):  # the node's own figures matter most just then
+            collections = dict(self._catalog.by_id)
+            samples += await self._store.read(lambda reader: list(_feed_samples(reader, collections)))
+            samples += await self._function_samples()
+        body = await asyncio.to_thread(self._exposition, samples, list(self._commits), self._commit_seconds)
+        return web.Response(body=body, headers={"Content-Type": "text/plain; version=0.0.4; charset=utf-8"})
+
+    def _node_samples(self) -> Iterator[Sample]:
+        for (name, status), count in self._replies.items():
+            yield "http_requests", {"port": name, "status": str(status)}, count
+        for name, listener in self.listeners.items():
+            yield "connections", {"port": name}, len(listener.connections)
+            yield "connections_refused", {"port": name}, listener.refused
+        yield "kv_requests", {}, self._kv.requests
+        yield "login_failures", {}, self._users.throttle.failures
+        yield "commit_failures", {}, self._commit_failures
+        if isinstance(self._store, SqliteStore):
+            for path in self._store.path.parent.glob(self._store.path.name + "*"):
+                yield "store_bytes", {"file": path.name}, path.stat().st_size
+
+    async def _function_samples(self) -> list[Sample]:
+        samples: list[Sample] = []
+        for function in list(self._functions.stored.values()):
+            try:
+                found = await monitor.statistics(self._functions, function)
+            except CollectionGone:
+                continue
+            labels = {"function": str(function.definition.identity)}
+            running = function.state == "deployed" and not monitor.problem(self._functions, function)
+            samples += [
+                ("function_running", labels, running),
+                ("function_backlog", labels, found.backlog),
+                ("function_timers", labels, found.timers),
+                ("function_timer_lateness_seconds", labels, found.timer_lateness),
+                ("function_retries", labels, found.retries),
+                ("function_dead_letters", labels, found.dead_letters),
+            ]
+            for handler in ("on_update", "on_delete", "timer_callback"):
+                for outcome in ("success", "failure"):
+                    which = labels | {"handler": handler, "outcome": outcome}
+                    samples.append(("function_invocations", which, found.counters[f"{handler}_{outcome}"]))
+        return samples
+
+    @staticmethod
+    def _exposition(samples: list[Sample], commits: list[int], commit_seconds: float) -> bytes:
+        from prometheus_client import PROCESS_COLLECTOR, Metric, generate_latest
+
+        families = {name: Metric(f"tidemill_{name}", text, kind) for name, (kind, text) in METRICS.items()}
+        for name, labels, value in samples:
+            family = families[name]
+            family.add_sample(family.name + "_total" * (family.type == "counter"), labels, value)
+        _fill_histogram(families["commit_seconds"], commits, commit_seconds)
+        everything = [*families.values(), *PROCESS_COLLECTOR.collect()]
+        return generate_latest(cast(Any, SimpleNamespace(collect=lambda: everything)))
+
+
+def _fill_histogram(family: "Metric", counts: list[int], total_seconds: float) -> None:
+    for bound, count in zip([*map(str, COMMIT_BOUNDS_SECONDS), "+Inf"], accumulate(counts), strict=True):
+        family.add_sample(family.name + "_bucket", {"le": bound}, count)
+    family.add_sample(family.name + "_count", {}, sum(counts))
+    family.add_sample(family.name + "_sum", {}, total_seconds)
+
+
+def _feed_samples(reader: Reader, collections: dict[int, Collection]) -> Iterator[Sample]:
+    heads = {}
+    for collection in collections.values():
+        with suppress(CollectionGone):
+            heads[collection.id] = reader.heads(collection.id)
+            yield "changes", {"keyspace": str(collection.keyspace)}, sum(heads[collection.id])
+    waiting = Counter[tuple[str, int]]()
+    for follower, lane, seq in checkpoints.everyone(reader):
+        if lane.collection in heads:
+            waiting[follower, lane.collection] += heads[lane.collection][lane.partition] - seq
+    for (follower, number), count in waiting.items():
+        yield "backlog", {"follower": follower, "keyspace": str(collections[number].keyspace)}, count
