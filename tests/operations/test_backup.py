@@ -1,6 +1,7 @@
 import random
 import threading
 from contextlib import closing
+from itertools import takewhile
 
 import apsw
 import postgres
@@ -50,9 +51,8 @@ def test_a_backup_taken_under_writes_restores_one_instant(tmp_path, new_url):
         shop.settle()
 
         def write():
-            for n in iter(lambda: None if stop.is_set() else random.getrandbits(40), None):
-                shop.load("src", {f"{n}-{i}": {"n": n} for i in range(5)})
-                stop.wait(0.01)
+            for n in takewhile(lambda _: not stop.wait(0.005), range(1, 1_000_000)):
+                shop.put(f"src/{n}", {"n": n})
 
         writer = threading.Thread(target=write)
         writer.start()
@@ -75,7 +75,7 @@ def test_a_backup_taken_under_writes_restores_one_instant(tmp_path, new_url):
         shop = Project(new.client, "shop")
         count = shop.count("src")
         assert count > 1
-        assert count % 5 == 1
+        assert shop.query("SELECT RAW max(n) FROM src") == [count - 1]
         shop.put("src/last", {"n": -2})
         shop.settle()
         assert shop.get("dst/total") == {"n": count + 1}
