@@ -6,7 +6,7 @@ import pytest
 from handlers import API
 from kv.wire import Wire, upsert
 
-from tidemill.client import document_path
+from tidemill.client import collection_path, document_path
 from tidemill.documents.rules import MAX_BODY_BYTES, MAX_ELASTIC_KEY_BYTES, MAX_KEY_BYTES, MAX_NESTING
 
 JSON = {"Content-Type": "application/json"}
@@ -43,6 +43,12 @@ class Doors:
         outcome = reply["items"][0]["index"] if "items" in reply else reply
         return json.dumps(outcome["error"]) if "error" in outcome else None
 
+    def upload(self, key, body):
+        line = b'{"_id":"%b"%b\n' % (key.encode(), body[1:] if body == b"{}" else b"," + body[1:])
+        options = {"options": json.dumps({"name": "one.jsonl"})}
+        reply = self.client.http.post(f"{collection_path(self.bucket)}/import", params=options, content=line)
+        return reply.text if reply.is_error or '"reason"' in reply.text else None
+
     def handler(self, key, body):
         source = f"{self.bucket}.s.src"
         self.client.ensure(source)
@@ -72,19 +78,18 @@ class Doors:
         return reply.text if reply.is_error else None
 
 
-@pytest.fixture(params=["rest", "kv", "sqlpp", "index", "bulk", "handler"])
+@pytest.fixture(params=["rest", "kv", "sqlpp", "index", "bulk", "upload", "handler"])
 def store_through(request, server, bucket):
     return getattr(Doors(server, bucket), request.param)
 
 
 def stored(client, bucket):
-    return client.call("GET", f"/pools/default/buckets/{bucket}/scopes/_default/collections/_default")[
-        "itemCount"
-    ]
+    return client.call("GET", collection_path(bucket))["itemCount"]
 
 
 def test_a_key(store_through, client, bucket):
-    limit = MAX_ELASTIC_KEY_BYTES if store_through.__name__ in ("index", "bulk") else MAX_KEY_BYTES
+    is_id = store_through.__name__ in ("index", "bulk", "upload")
+    limit = MAX_ELASTIC_KEY_BYTES if is_id else MAX_KEY_BYTES
     assert str(limit) in store_through("é" * (limit // 2) + "k", b"{}")
     assert stored(client, bucket) == 0
     assert store_through("é" * (limit // 2), b"{}") is None
@@ -108,3 +113,22 @@ def test_nesting(store_through, client, bucket):
         assert any(word in refusal for word in ("nest", "depth", "call stack")), refusal
     assert stored(client, bucket) == 0
     assert store_through("k", body(MAX_NESTING)) is None
+
+
+@pytest.mark.parametrize(
+    ("source", "refusal"),
+    [
+        ("ctx.a = 'x'; for (int n = 0; n < 24; n++) ctx.a += ctx.a; ctx.b = ctx.a", f"{MAX_BODY_BYTES:,}"),
+        ("for (int n = 0; n < 200; n++) ctx.a = [ctx.a]", "nest"),
+    ],
+)
+def test_a_pipeline_cannot_take_a_document_past_a_limit(server, client, bucket, source, refusal):
+    client.call(
+        "PUT", f"/_p/elastic/_ingest/pipeline/{bucket}", json={"processors": [{"script": {"source": source}}]}
+    )
+    client.call("PUT", f"/_p/elastic/{bucket}/_settings", json={"index.default_pipeline": bucket})
+    doors = Doors(server, bucket)
+    for door in (doors.rest, doors.sqlpp, doors.bulk):
+        assert refusal in door("k", b"{}")
+    assert refusal in client.http.post(f"/_p/elastic/{bucket}/_doc", json={}).text
+    assert stored(client, bucket) == 0
