@@ -28,6 +28,7 @@ MAX_REQUEST_BYTES = 100 << 20
 MAX_FORM_FIELDS = 1000
 
 _CLIENT_LEFT = 499
+_UPLOADS: set[object] = set()
 _PUBLIC: set[object] = set()
 
 F = TypeVar("F")
@@ -82,6 +83,7 @@ def application(users: Users, error_reply: ErrorReply) -> web.Application:
         try:
             if PRINCIPAL not in request and not is_public(request.match_info.handler):
                 request[PRINCIPAL] = await _log_in(users, request)
+            _check_announced_size(request)
             return await handler(request)
         except ConnectionError:
             if request.transport is None or request.transport.is_closing():
@@ -101,8 +103,27 @@ def application(users: Users, error_reply: ErrorReply) -> web.Application:
             return reply
 
     app = web.Application(middlewares=[guard], client_max_size=MAX_REQUEST_BYTES)
-    app.on_response_prepare.append(_close_after_streamed_head)
+    app.on_response_prepare.extend([_close_after_streamed_head, _abandon_unread_body])
     return app
+
+
+def upload(handler: F) -> F:
+    """Mark a handler as streaming its request's body, under a limit of its own."""
+    _UPLOADS.add(handler)
+    return handler
+
+
+def _check_announced_size(request: web.Request) -> None:
+    size, handler = request.content_length or 0, request.match_info.handler
+    if size > MAX_REQUEST_BYTES and getattr(handler, "__func__", handler) not in _UPLOADS:
+        raise web.HTTPRequestEntityTooLarge(MAX_REQUEST_BYTES, size)
+
+
+async def _abandon_unread_body(request: web.Request, reply: web.StreamResponse) -> None:
+    """To keep the connection, aiohttp would go on unpacking a body that nobody wants, even a stranger's."""
+    if not request.content.is_eof() and (reply.status == 413 or "Content-Encoding" in request.headers):
+        reply.headers["Connection"] = "close"
+        request.protocol.close()
 
 
 async def _close_after_streamed_head(request: web.Request, reply: web.StreamResponse) -> None:

@@ -15,7 +15,7 @@ import msgspec
 from aiohttp import web
 
 from tidemill.api.couchbase.management import COLLECTION, keyspace_of
-from tidemill.api.web import boolean, integer, json_reply, principal
+from tidemill.api.web import boolean, integer, json_reply, principal, upload
 from tidemill.auth.access import Principal
 from tidemill.documents.catalog import Collection, Keyspace
 from tidemill.documents.database import Database
@@ -73,6 +73,7 @@ class ImportApi:
         rejected = sorted(sample.rejected, key=lambda row: row.line)[:limit]
         return json_reply(description | {"documents": documents, "rejected": rejected})
 
+    @upload
     async def import_file(self, request: web.Request) -> web.StreamResponse:
         """Replies with JSON Lines: `start`, then `rejected` and `progress` events, then `done` or `error`."""
         from tidemill.ingest.files.importer import Importer
