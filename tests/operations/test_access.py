@@ -192,6 +192,8 @@ STATEMENTS = {
         "CREATE PRIMARY INDEX ON shop",
         "DROP INDEX i ON shop",
         "BUILD INDEX ON shop(i)",
+        "ALTER INDEX i ON shop WITH {'action': 'replica_count', 'num_replica': 0}",
+        "ALTER COLLECTION shop.s.copy WITH {'maxTTL': 5}",
         "CREATE SCOPE shop.t",
         "DROP SCOPE shop.s",
         "CREATE COLLECTION shop.s.c",

@@ -7,7 +7,7 @@ import socket
 import ssl
 import subprocess
 import sys
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 
 import apsw
 import httpx
@@ -38,9 +38,17 @@ def certify(folder, name):
     return str(folder / "ca.pem"), str(folder / "server.pem")
 
 
+def tls_server(folder, certificate):
+    """One whose key-value port for TLS is free too."""
+    while True:
+        server = ServerProcess(folder, "--tls-cert", certificate)
+        with suppress(OSError), socket.create_server(("127.0.0.1", KV_TLS_PORT + server.offset)):
+            return server
+
+
 def test_real_clients_over_tls(tmp_path):
     authority, certificate = certify(tmp_path, "127.0.0.1")
-    with ServerProcess(tmp_path, "--tls-cert", certificate) as server:
+    with tls_server(tmp_path, certificate) as server:
         url, trust = server.url.replace("http", "https"), ssl.create_default_context(cafile=authority)
         client = Client(url, USER, PASSWORD, trust)
         client.ensure("b")
@@ -75,7 +83,7 @@ def test_real_clients_over_tls(tmp_path):
 
 def test_local_commands_trust_their_server_whatever_its_name(tmp_path):
     authority, certificate = certify(tmp_path, "db.example")
-    with ServerProcess(tmp_path, "--tls-cert", certificate) as server:
+    with tls_server(tmp_path, certificate) as server:
         assert USER in server.run("user", "list").stdout
         [login] = (tmp_path / "state").rglob("*.json")
         assert "PRIVATE" not in login.read_text()
