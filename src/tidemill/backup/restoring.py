@@ -27,6 +27,9 @@ async def restore_folder(backup: Path, folder: Path) -> Contents:
             await _fill(store, backup)
         finally:
             await store.close()
+        # Closing moves the log into the database, and says nothing if that fails.
+        if store.path.with_name(DATABASE_NAME + "-wal").exists():
+            raise StoreError(f"The store could not be written out. Is the disk of {folder} full?")
         publish(store.path, folder / DATABASE_NAME)
     return contents
 
