@@ -8,7 +8,7 @@ export const count = (number?: number) => number?.toLocaleString() ?? "–";
 
 export const short = (number: number) => SHORT.format(number);
 
-export const rate = (perSecond = 0) => `${short(perSecond)}/s`;
+export const rate = (perSecond = 0) => `${short(perSecond < 10 ? perSecond : Math.round(perSecond))}/s`;
 
 export const plural = (number: number, noun: string) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
 

@@ -24,6 +24,7 @@ export function Chart({ label, times, values }: { label: string; times: number[]
       {
         width: host.current!.clientWidth,
         height: HEIGHT,
+        padding: [12, 32, 0, 0],
         cursor: { y: false, drag: { x: false } },
         scales: {
           x: { range: ({ data: [seen] }, _, now) => [Math.min(seen[0], now - LEAST_SECONDS), now] },

@@ -108,7 +108,7 @@ function Setup(
             />
             <TextField
               label="Document ID"
-              hint="A column, or such as user::{id}."
+              hint="A column, or a pattern: user::{id}"
               placeholder="Generated"
               list="columns"
               value={reading.key}

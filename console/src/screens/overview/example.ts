@@ -20,13 +20,13 @@ const CATALOG = [
 ];
 const CUSTOMER_COUNT = 200;
 
-const TOTALS = `// Keeps a running total for each customer.
-// An invocation is a transaction, so no order is lost.
+const PROFILES = `// Keeps a profile of each customer. An invocation is a transaction,
+// so two orders at once cannot overwrite each other's change.
 function OnUpdate(order, meta) {
-  const customer = customers[order.customer] ?? { orders: 0, spent: 0 };
-  customer.orders += 1;
-  customer.spent += order.total;
-  customers[order.customer] = customer;
+  const profile = customers[order.customer] ?? { bought: {}, largest: 0 };
+  profile.bought[order.sku] = true;
+  profile.largest = Math.max(profile.largest, order.total);
+  customers[order.customer] = profile;
 }
 `;
 
@@ -65,7 +65,7 @@ export async function loadExample() {
   const map = "function (order) {\n  emit([order.product.category, order.sku], order.total);\n}";
   await putDesign(ORDERS, "sales", { views: { by_product: { map, reduce: "_sum" } } });
 
-  await deploy("customer_totals", "Adds up what each customer has spent", TOTALS, CUSTOMERS);
+  await deploy("customer_profiles", "Notes what each customer buys", PROFILES, CUSTOMERS);
   await deploy("payment_reminders", "Chases unpaid orders with a timer", REMIND, REMINDERS);
 }
 

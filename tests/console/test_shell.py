@@ -1,0 +1,101 @@
+"""The first run, getting around, and what each user sees."""
+
+import re
+
+import httpx
+from playwright.sync_api import expect
+
+SCREENS = {
+    "Buckets": "No buckets yet",
+    "Documents": "No buckets yet",
+    "Query": "No results yet",
+    "Indexes": "No indexes yet",
+    "Import": "Drop a file here",
+    "Functions": "No functions yet",
+    "Views": "No development views",
+    "Pipelines": "No pipelines yet",
+    "Enrich Policies": "No enrich policies yet",
+    "Nodes": "this node",
+    "Users": "No API keys",
+    "Overview": "Welcome to Tidemill",
+}
+
+
+def test_a_new_server_explains_each_screen_and_loads_the_example(open_console, own_server):
+    console = open_console(own_server).sign_in()
+    for screen, words in SCREENS.items():
+        console.go(screen)
+        expect(console.main).to_contain_text(words)
+
+    console.click("Load the Example")
+    node = console.page.locator(".flow-node")
+    for name in ("customers", "by_product", "demo-pricing"):
+        expect(node.filter(has_text=name).locator("small").last).to_have_text(re.compile("^[1-9]"))
+    expect(node).to_have_count(9)
+    console.click("Stop Example Orders")
+
+    console.page.keyboard.press("Control+k")
+    console.page.keyboard.type("reminders")
+    expect(console.dialog.get_by_role("option")).to_have_count(2)
+    console.page.keyboard.press("ArrowDown")
+    console.page.keyboard.press("Enter")
+    expect(console.page).to_have_title("payment_reminders · Tidemill")
+    console.tab("Timers")
+    console.page.reload()
+    expect(console.main.get_by_role("columnheader", name="Due")).to_be_visible()
+
+
+def test_unsaved_work_survives_a_stray_click_and_the_end_of_the_session(console, bucket):
+    console.page.goto("/ui/pipelines/detail")
+    console.fill({"Definition": '{"processors": []}', "Name": bucket})
+    console.page.once("dialog", lambda question: question.dismiss())
+    console.page.get_by_role("link", name="Buckets").click()
+
+    console.page.context.clear_cookies()
+    with console.refusal(401):
+        console.click("Save")
+        expect(console.dialog).to_contain_text("Your session has ended")
+    console.submit("Sign In", {"Password": "password"})
+    console.click("Save")
+    expect(console.page).to_have_url(re.compile(f"name={bucket}$"))
+    assert console.text_of("Definition") == '{"processors": []}'
+
+
+def test_a_new_user_sees_only_their_bucket_and_manages_their_own_account(
+    console, open_console, server, bucket
+):
+    console.go("Users")
+    console.click("Add User")
+    console.click("Add Role", console.dialog)
+    console.submit(
+        "Save", {"User name": bucket, "Password": "first-secret", "Role": "Data Reader", "Bucket": bucket}
+    )
+    expect(console.row(bucket)).to_contain_text(f"data_reader[{bucket}]")
+
+    reader = open_console(server).sign_in(bucket, "first-secret")
+    expect(reader.main.locator("tbody tr")).to_contain_text([bucket])
+    expect(reader.page.get_by_role("link", name="Functions")).to_have_count(0)
+    reader.open_collection(bucket)
+    reader.click("Add Document")
+    reader.fill({"ID": "mine"}, reader.dialog)
+    with reader.refusal(403):
+        reader.click("Save", reader.dialog)
+        expect(reader.dialog.get_by_role("alert")).to_contain_text("write")
+    reader.submit("Cancel")
+
+    reader.page.get_by_title("Your account").click()
+    reader.click("Change Password")
+    reader.submit("Save", {"New password": "second-secret", "New password again": "second-secret"})
+    reader.click("Create Key")
+    reader.fill({"Name": "nightly"}, reader.dialog)
+    reader.click("Create", reader.dialog)
+    key = reader.dialog.get_by_label("Key", exact=True).input_value()
+    who = httpx.get(f"{server.url}/whoami", headers={"Authorization": f"ApiKey {key}"})
+    assert who.json()["id"] == bucket
+    reader.submit("Close")
+
+    reader.page.get_by_role("button", name="Sign out").click()
+    reader.fill({"User name": bucket, "Password": "first-secret"}, reader.dialog)
+    with reader.refusal(401):
+        reader.click("Sign In", reader.dialog)
+        expect(reader.dialog.get_by_role("alert")).to_contain_text("wrong")
