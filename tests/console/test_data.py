@@ -49,7 +49,7 @@ def test_an_edit_changes_nothing_but_what_was_typed(console, client, bucket):
 
 
 def test_an_edit_keeps_extended_attributes(console, client, bucket):
-    exported = '{"_id": "tagged", "_xattrs": {"origin": "till 4"}, "n": 1}\n'
+    exported = '{"_id": "tagged", "_tidemill": {"xattrs": {"origin": "till 4"}}, "n": 1}\n'
     client.http.post(f"{collection_path(bucket)}/import", content=exported).raise_for_status()
     console.page.goto(f"/ui/documents?bucket={bucket}&id=tagged")
     console.submit("Save", {"Content": '{"n": 2}'})
