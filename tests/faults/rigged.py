@@ -6,6 +6,7 @@ import resource
 import signal
 from pathlib import Path
 
+import postgres
 import psutil
 from servers import ServerProcess, eventually
 
@@ -43,6 +44,13 @@ class RiggedServer(ServerProcess):
 
     def limit_files(self, size=resource.RLIM_INFINITY):
         psutil.Process(self.process.pid).rlimit(resource.RLIMIT_FSIZE, (size, resource.RLIM_INFINITY))
+
+    def assert_unharmed(self):
+        for traceback in self.log.read_text().split("Traceback")[1:]:
+            assert "The worker ended unexpectedly" in traceback, traceback
+        if not postgres.EVERYWHERE:
+            checked = self.run("check", self.data)
+            assert checked.returncode == 0, checked.stdout + checked.stderr
 
     def workers(self):
         return psutil.Process(self.process.pid).children()

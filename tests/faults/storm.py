@@ -7,6 +7,7 @@ The seed fixes the writes and the order of the kills. How they interleave is up 
 
 import argparse
 import random
+import shutil
 import tempfile
 import time
 from collections import Counter
@@ -65,7 +66,7 @@ def storm(folder, seed, targets, report=lambda *_: None):
                 workload.audit()
                 report(kills, workload)
         workload.audit()
-    assert "Traceback" not in server.log.read_text(), server.log.read_text()
+    server.assert_unharmed()
     return kills, workload
 
 
@@ -84,7 +85,8 @@ if __name__ == "__main__":
     parser.add_argument("--kills", type=int, default=500)
     parser.add_argument("--seed", type=int, default=random.randrange(10_000))
     options = parser.parse_args()
-    print("Seed", options.seed, flush=True)
-    with tempfile.TemporaryDirectory() as folder:
-        plan = islice(shuffled_targets(random.Random(options.seed)), options.kills)
-        _report(*storm(Path(folder), options.seed, plan, _report))
+    folder = Path(tempfile.mkdtemp())
+    print(f"Seed {options.seed}. After a failure, the store and its log stay in {folder}", flush=True)
+    plan = islice(shuffled_targets(random.Random(options.seed)), options.kills)
+    _report(*storm(folder, options.seed, plan, _report))
+    shutil.rmtree(folder)

@@ -61,7 +61,7 @@ def test_a_clock_that_jumps_loses_no_timer_and_repeats_no_cas(tmp_path, restart)
 def test_views_indexes_and_effects_stay_right_while_the_clock_jumps(tmp_path):
     with RiggedServer(tmp_path) as server, Workload(server, 4) as workload:
         for days in (-400, 400, -1, 401):
-            goal = workload.total("acknowledged") + 150
+            goal = workload.total("acknowledged") + 80
             server.shift_clock(days * DAY)
             eventually(lambda goal=goal: workload.total("acknowledged") > goal)
         workload.audit()

@@ -9,6 +9,10 @@ from faults.workload import Workload
 from handlers import Project
 from servers import eventually
 
+from tidemill.functions.invoker import PROGRAM
+from tidemill.sandbox import Worker, WorkerDied
+from tidemill.sandbox.process import spawn
+
 
 def test_kills_lose_no_write_and_repeat_no_effect(tmp_path):
     targets = [
@@ -63,3 +67,17 @@ def is_alive(process):
         return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:
         return False
+
+
+async def test_a_worker_that_dies_at_birth_is_a_dead_worker_like_any_other(monkeypatch):
+    async def stillborn(*arguments, **options):
+        process = await spawn(*arguments, **options)
+        process.kill()
+        await process.wait()
+        return process
+
+    monkeypatch.setattr("tidemill.sandbox.worker.spawn", stillborn)
+    worker = await Worker.start(PROGRAM)
+    with pytest.raises(WorkerDied):
+        await worker.evaluate("any.js", "1", 5)
+    await worker.close()

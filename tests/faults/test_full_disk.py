@@ -42,4 +42,4 @@ def test_a_full_disk_refuses_writes_and_all_goes_on_when_there_is_room(tmp_path,
         writes_all_go(workload, "acknowledged")
         workload.audit()
         assert workload.project.get("aux/late") is None
-    assert "Traceback" not in server.log.read_text(), server.log.read_text()
+    server.assert_unharmed()

@@ -195,7 +195,7 @@ class Workload:
         for writer in self.writers:
             writer.turn.acquire()
         try:
-            eventually(self._unfinished, {}, seconds=120)
+            self._settle()
             stored = {collection: self._read(collection) for collection in ("events", *DERIVED_FROM)}
             self._audit_writes(stored)
             self._audit_effects(stored)
@@ -204,6 +204,13 @@ class Workload:
         finally:
             for writer in self.writers:
                 writer.turn.release()
+
+    def _settle(self):
+        try:
+            eventually(self._unfinished, {}, seconds=120)
+        except AssertionError:
+            statuses = self.client.call("GET", "/_p/event/api/v1/status")
+            raise AssertionError(f"Work is stuck: {self._unfinished()}, {statuses}") from None
 
     def _unfinished(self):
         left = {}

@@ -26,7 +26,7 @@ def test_the_samples_are_valid_to_begin_with(name):
 
 
 def test_the_fuzzer_notices_a_stray_error_and_quadratic_time():
-    trial = Trial(Target(lambda text: max(text.count("b") for _ in text[::10]), (), []))
+    trial = Trial(Target(lambda text: max(text.count("b") for _ in text[::2]), (), []))
     trial.attempt("")
     trial.stretch("", "ab", "")
     assert [kind.split()[0] for kind in trial.faults] == ["ValueError", "More"]

@@ -109,11 +109,12 @@ def test_a_thrown_value_is_not_shown_to_the_outside(world):
         [Symbol.for("nodejs.util.inspect.custom")]: (depth, options, inspect) => globalThis.caught = inspect,
     }"""
     project = Project(world.server.client, "thrower")
-    body = f"Promise.reject({hook}); console.dir({hook}); dst[meta.id] = typeof caught;"
+    body = f"if (doc) Promise.reject({hook}); console.dir({hook}); dst[meta.id] = typeof caught;"
     project.deploy(f"function OnUpdate(doc, meta) {{ {body} }}")
-    for key in ("a", "b"):
-        project.put(f"src/{key}", {})
-        project.expect(f"dst/{key}", "undefined")
+    project.put("src/rejects", True)
+    eventually(lambda: list(project.letters()), ["rejects"])
+    project.put("src/looks", False)
+    project.expect("dst/looks", "undefined")
 
 
 async def test_even_code_that_left_its_context_would_have_no_permissions(world, tmp_path, monkeypatch):

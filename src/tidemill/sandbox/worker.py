@@ -120,7 +120,7 @@ class Worker:
 
     def _send(self, message: Message) -> None:
         if self._input.is_closing():
-            raise ConnectionResetError
+            return  # it has died, which the wait for its answer will show
         parts = [dumps(message.header), *message.parts]
         self._input.write(b"".join([array("I", [len(parts), *map(len, parts)]), *parts]))
 
