@@ -1,6 +1,7 @@
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from fuzz.fuzzer import Mutator, Trial
@@ -25,11 +26,14 @@ def test_the_samples_are_valid_to_begin_with(name):
     assert trial.outcomes == {"accepted": len(trial.target.samples)}
 
 
-def test_the_fuzzer_notices_a_stray_error_and_quadratic_time():
-    trial = Trial(Target(lambda text: max(text.count("b") for _ in text[::2]), (), []))
+@pytest.mark.parametrize(("power", "faults"), [(1, ["IndexError"]), (2, ["IndexError", "More"])])
+def test_the_fuzzer_notices_a_stray_error_and_quadratic_time(monkeypatch, power, faults):
+    costs = []
+    monkeypatch.setattr("fuzz.fuzzer.time", SimpleNamespace(process_time=lambda: sum(costs)))
+    trial = Trial(Target(lambda text: costs.append(len(text) ** power) or text[0], (), []))
     trial.attempt("")
     trial.stretch("", "ab", "")
-    assert [kind.split()[0] for kind in trial.faults] == ["ValueError", "More"]
+    assert [kind.split()[0] for kind in trial.faults] == faults
 
 
 def test_a_damaged_statement_never_breaks_the_engine(client, bucket):
