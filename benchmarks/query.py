@@ -8,6 +8,7 @@ keeps in memory the fields of a scan that is repeated; PostgreSQL has its tables
 import argparse
 import base64
 import csv
+import gc
 import http.client
 import json
 import random
@@ -22,6 +23,7 @@ import psutil
 from datasets import IP_RANGES
 
 ORDERS_PER_CUSTOMER = 50
+LOOK_UPS = 1000
 STATUSES = ["new", "paid", "packed", "sent", "returned"]
 
 
@@ -63,7 +65,7 @@ def ip_ranges():
 
 def workloads(count):
     chance = random.Random(2)
-    starts = [chance.randrange(count) for _ in range(2000)]
+    starts = [chance.randrange(count) for _ in range(LOOK_UPS)]
     return [
         Workload(
             "Point look-up by index",
@@ -104,7 +106,7 @@ def workloads(count):
             "ORDER BY low DESC LIMIT 1) r WHERE high >= $2",
             "SELECT body->>'country' FROM (SELECT body FROM ranges WHERE (body->'low')::bigint <= %s "
             "ORDER BY (body->'low')::bigint DESC LIMIT 1) r WHERE (body->'high')::bigint >= %s",
-            [[chance.randrange(2**32)] * 2 for _ in range(2000)],
+            [[chance.randrange(2**32)] * 2 for _ in range(LOOK_UPS)],
         ),
     ]
 
@@ -134,6 +136,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--documents", type=int, default=1_000_000)
     count = parser.parse_args().documents
+    gc.disable()  # Collecting among a million documents would slow the loading, and disturb the timings.
     with (
         harness.tidemill() as server,
         harness.postgresql() as database,

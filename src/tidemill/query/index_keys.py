@@ -143,7 +143,9 @@ class IndexKeys:
             numbers = list(compress(numbers, map(truth, _values_or_missing(self._admitted, rows))))
         encoded: list[bytes] = []
         for key, kernel in zip(self.keys, self._values, strict=True):
-            values = _values_or_missing(kernel, list(map(rows.__getitem__, numbers)))
+            values = _values_or_missing(
+                kernel, rows if type(numbers) is range else [rows[n] for n in numbers]
+            )
             is_leading = key is self.keys[0]
             if key.levels:
                 parts = [_elements(key, value, is_leading) for value in values]
@@ -151,7 +153,7 @@ class IndexKeys:
                 starts = [b""] * len(parts) if is_leading else encoded
                 encoded = [start + part for start, each in zip(starts, parts, strict=True) for part in each]
                 continue
-            if not key.columns[0].holds_missing:
+            if not key.columns[0].holds_missing and MISSING in values:
                 present = [value is not MISSING for value in values]
                 numbers, values = list(compress(numbers, present)), list(compress(values, present))
             column = map(sortable.encode, values)

@@ -14,7 +14,7 @@ T = TypeVar("T")
 
 
 def ordered_parts(items: list[T], key: Callable[[T], Any], reverse: bool) -> list[list[T]]:
-    """Short lists whose keys are all below those of the next, or above. Equal keys stay together, in order."""
+    """Short lists, in the order of their keys but not yet sorted within. Equal keys stay together."""
     if len(items) <= ITEMS_PER_SORT:
         return [items]
     sample = sorted(map(key, items[:: ITEMS_PER_SORT // (2 * _SAMPLES_PER_PART) + 1]))

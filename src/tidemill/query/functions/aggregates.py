@@ -8,6 +8,7 @@ from typing import Protocol
 
 from tidemill.query.functions.arithmetic import double, narrow
 from tidemill.query.functions.table import Number
+from tidemill.query.sorting import sorted_in_parts
 from tidemill.values.collation import MISSING, group_key, sort_key
 from tidemill.values.json import Json
 
@@ -117,7 +118,7 @@ class Median:
     def result(self) -> Json:
         if not self.numbers:
             return None
-        self.numbers.sort(key=sort_key)
+        self.numbers = sorted_in_parts(self.numbers, sort_key)
         middle, odd = divmod(len(self.numbers), 2)
         return self.numbers[middle] if odd else sum(map(double, self.numbers[middle - 1 : middle + 1])) / 2
 
@@ -130,7 +131,7 @@ class Collect:
         self.values += [value for value in values if value is not MISSING]
 
     def result(self) -> Json:
-        return sorted(self.values, key=sort_key) or None
+        return sorted_in_parts(self.values, sort_key) or None
 
 
 class Distinct:

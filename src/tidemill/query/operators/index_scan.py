@@ -70,9 +70,10 @@ class IndexScan(Access):
         ]
         if not self.limited:
             found = sum(view.estimate(ranges) for _, view, ranges in wanted)
-            if found > BATCH_ROWS and found * FETCH_COST > run.snapshot.reader.count(
-                collection, run.snapshot.now
-            ):
+            # Counting documents takes time, so an index that has at most one entry for each vouches first.
+            known = max((view.size for search, view, _ in wanted if not search.has_array), default=0)
+            cost, snapshot = found * FETCH_COST, run.snapshot
+            if found > BATCH_ROWS and cost > known and cost > snapshot.reader.count(collection, snapshot.now):
                 return Scan(self.keyspace).pages(frames[0], metadata)
         pages = (
             page
