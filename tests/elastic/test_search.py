@@ -93,6 +93,8 @@ def test_queries(es, samples, query, expected):
         ({"query": {"match": {"t": {"query": "fox", "fuzziness": 1}}}}, "fuzziness"),
         ({"sort": ["_score"]}, "scoring"),
         ({"sort": ["t"]}, "keyword"),
+        ({"sort": ["_seq_no"]}, "_seq_no"),
+        ({"query": {"exists": {"field": "_routing"}}}, "_routing"),
         ({"aggs": {}}, "GROUP BY"),
         ({"from": 9999, "size": 2}, "window"),
         ({"search_after": [1]}, "sort"),
@@ -106,15 +108,48 @@ def test_what_is_missing_or_wrong_is_named(es, samples, body, named):
     assert named in raised.value.body["error"]["reason"]
 
 
+def test_special_types_are_not_searched_as_plain_ones(es, name, refusal):
+    types = {"labels": {"type": "flattened"}, "v": {"type": "version"}, "off": {"enabled": False}}
+    es.indices.create(index=name, mappings={"properties": types})
+    es.index(index=name, id="a", document={"labels": {"p": "urgent"}, "v": "1.10.0", "off": {"x": 1}})
+    for query in (
+        {"term": {"labels.p": "urgent"}},
+        {"exists": {"field": "labels"}},
+        {"term": {"v": "1.10.0"}},
+    ):
+        assert found(es, name, query) == "a"
+    assert found(es, name, {"exists": {"field": "off"}}) == ""
+    for body in (
+        {"query": {"term": {"labels": "urgent"}}},
+        {"query": {"range": {"v": {"gt": "1.9.0"}}}},
+        {"sort": ["v"]},
+    ):
+        assert refusal(es.search, index=name, body=body) == (400, "illegal_argument_exception")
+
+
+def test_words_of_other_scripts(es, name):
+    texts = {"a": "İstanbul 😀", "b": "ΟΔΟΣ", "c": "كَتَبَ"}
+    helpers.bulk(es, [{"_id": key, "t": text} for key, text in texts.items()], index=name)
+    for word, expected in {"istanbul": "a", "😀": "a", "οδοσ": "b", "كَتَبَ": "c", "ك": ""}.items():
+        assert found(es, name, {"match": {"t": word}}) == expected
+
+
+def test_booleans_sort_as_numbers(es, samples):
+    first, second = es.search(index=samples, sort=["b"], size=2)["hits"]["hits"]
+    assert repr(first["sort"] + second["sort"]) == "[0, 1]"
+    assert found(es, samples, sort=["b"], search_after=first["sort"], size=1) == "a"
+
+
 def test_the_largest_query_runs(es, samples):
     clauses = [{"terms": {"n": list(range(n, n + 8))}} for n in range(30, 1053)]
     assert found(es, samples, {"bool": {"should": clauses}}) == "c"
     assert found(es, samples, {"terms": {"at": [*range(20_000), "2024-03-16"]}}) == "b"
 
 
-def test_hits_that_elasticsearch_would_rank_come_with_a_warning(es, samples):
+@pytest.mark.parametrize("kind", ["match", "term"])
+def test_hits_that_elasticsearch_would_rank_come_with_a_warning(es, samples, kind):
     with pytest.warns(ElasticsearchWarning, match="not ranked"):
-        assert es.search(index=samples, query={"match": {"t": "fox"}})["hits"]["total"]["value"] == 2
+        assert es.search(index=samples, query={kind: {"t": "fox"}})["hits"]["total"]["value"] == 2
 
 
 def test_sorting_paging_and_totals(es, samples):

@@ -18,9 +18,14 @@ MAX_NAME_LENGTH = 1000
 DOCUMENT = t.Identifier("document")
 
 # Close to Unicode's word boundaries, which the standard analyzer follows: "don't" and "3.14" are one word
-# each, and so is every ideograph.
-_ALONE = "\u3040-\u309f\u3400-\u4dbf\u4e00-\u9fff"
-_PART = rf"(?:[^\W{_ALONE}]|[\u0300-\u036f\u0900-\u0963\u0980-\u0dff])++"
+# each, and so is every ideograph and emoji.
+_ALONE = "\u3040-\u309f\u3400-\u4dbf\u4e00-\u9fff\u2600-\u27bf\U0001f300-\U0001faff"
+# Accents and vowel signs, which `\w` leaves out: Latin, Hebrew, Arabic, Indic, Thai and Lao.
+_MARKS = (
+    "\u0300-\u036f\u0591-\u05bd\u05c1\u05c2\u064b-\u065f\u0670\u0900-\u0963\u0980-\u0dff"
+    "\u0e31-\u0e3a\u0e47-\u0e4e\u0eb1-\u0ecd"
+)
+_PART = rf"(?:[^\W{_ALONE}]|[{_MARKS}])++"
 _JOINER = r"(?<=[^\W\d_])[.:'’·](?=[^\W\d_])|(?<=\d)[.,;'’](?=\d)"
 _WORD = re.compile(rf"[{_ALONE}]|{_PART}(?:(?:{_JOINER}){_PART})*+")
 
@@ -33,10 +38,12 @@ _COMPARABLE = KEYWORDS.union(
 UNTYPED = {"type": "untyped"}
 _NUMBER = {"type": "number"}
 _FALSE = (False, "false")
+_METADATA = ("_id", "_index", "_routing", "_seq_no", "_primary_term", "_version", "_ignored", "_source")
 
 
 def words(text: str) -> list[str]:
-    return _WORD.findall(text.lower())
+    # The analyzer lowers each letter alone, and these two are the ones that Python treats otherwise.
+    return _WORD.findall(text.replace("İ", "i").replace("Σ", "\N{GREEK SMALL LETTER SIGMA}").lower())
 
 
 class Field:
@@ -56,6 +63,8 @@ class Field:
         """Other APIs write without mapping, so an unmapped field takes its type from the example."""
         if len(name) > MAX_NAME_LENGTH:
             raise IllegalArgumentError(f"a field's name may have {MAX_NAME_LENGTH} characters at most")
+        if name in _METADATA:
+            raise unsupported(f"this query or sort on [{name}]")
         mapping = index.shape.mapping
         found = mappings.along(mapping, name)
         if found and type_of(found[-1]) == "alias":
@@ -69,11 +78,13 @@ class Field:
         if any(name in definition.get("copy_to", ()) for _, definition in mappings.fields(mapping)):
             raise unsupported(f"a query on [{name}], the target of a [copy_to],")
         if type_of(last) == "flattened":
-            return cls(name, name, {"type": "keyword"} if rest else {"type": "object"})
+            return cls(name, name, {"type": "keyword"} if rest else last)
+        if last.get("enabled") in _FALSE:
+            return cls(name, None, {"type": "keyword"})
         if not rest or rest in last.get("fields", ()):
             return cls(name, known, _plainly_analysed(index, name, last["fields"][rest] if rest else last))
         dynamic = [definition["dynamic"] for definition in (mapping, *found) if "dynamic" in definition]
-        if type_of(last) not in CONTAINERS or last.get("enabled") in _FALSE or dynamic[-1:] == ["false"]:
+        if type_of(last) not in CONTAINERS or dynamic[-1:] == ["false"]:
             return cls(name, None, {"type": "keyword"})
         if name.endswith(".keyword"):
             return cls(name, name.removesuffix(".keyword"), STRING["fields"]["keyword"])
@@ -82,6 +93,10 @@ class Field:
     def require_comparable(self, use: str) -> None:
         if self.kind not in _COMPARABLE and self.kind not in ("number", "untyped"):
             raise IllegalArgumentError(f"field [{self.name}] of type [{self.kind}] does not support {use}")
+
+    def require_ordered(self, use: str) -> None:
+        if self.kind == "version":  # 1.9 comes before 1.10, unlike their texts
+            raise unsupported(f"{use} on the version field [{self.name}]")
 
     def applying(self, function: Callable[[Json], Json]) -> t.Expr:
         """A function of the source. Where it can, the engine is told to decode this one field alone."""

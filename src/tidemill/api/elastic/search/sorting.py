@@ -20,6 +20,7 @@ _PICKS: dict[str, Callable[[list[Json]], Json]] = {
     "min": lambda values: min(values, key=sortable.encode),
     "max": lambda values: max(values, key=sortable.encode),
 }
+_SHOWN_AS: dict[str, Callable[[Json], Json]] = {"ip": field_types.address_text, "boolean": int}
 _WRITE_TIME = t.Field(t.Call("meta", (DOCUMENT,)), "cas")
 
 
@@ -63,6 +64,7 @@ class SortKey:
                 f"the text field [{self.name}] cannot be sorted by: use a keyword field"
             )
         field.require_comparable("sorting")
+        field.require_ordered("a sort")
         return field
 
     def _picker(self, field: Field) -> Callable[[Json], Json]:
@@ -88,9 +90,8 @@ class SortKey:
         return self._read(self._field(index), value)
 
     def shower(self, index: Index) -> Callable[[Json], Json]:
-        if self._field(index).kind == "ip":
-            return lambda value: None if value is None else field_types.address_text(value)
-        return lambda value: value
+        show = _SHOWN_AS.get(self._field(index).kind)
+        return lambda value: show(value) if show and value is not None else value
 
 
 def parse_sort(written: Json) -> list[SortKey]:

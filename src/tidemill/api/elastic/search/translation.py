@@ -116,7 +116,10 @@ class Translation:
         name, value, options = _on_field(body, "term", "value", ["case_insensitive"])
         if flag(options.get("case_insensitive", False), "case_insensitive"):
             return self._text_test(name, options, lambda wanted: wanted.__eq__, value)
-        return self._any_of(name, [value])
+        condition = self._any_of(name, [value])
+        if self._scoring and name not in ("_id", "_index"):
+            self.ranks |= Field.find(self._index, name, value).kind in TEXTS
+        return condition
 
     def _terms(self, body: dict[str, Json]) -> Expr:
         if len(body) != 1 or not isinstance(values := next(iter(body.values())), list):
@@ -168,6 +171,7 @@ class Translation:
         return self._between(self._field(name, example, "range queries"), bounds)
 
     def _between(self, field: Field, options: dict[str, Json]) -> Expr:
+        field.require_ordered("a range query")
         given = {name: options[name] for name in _BOUNDS if name in options}
         if field.kind in DATE_UNIT_NANOS:
             bound = date_bound(field.definition, options, self._now)
@@ -234,8 +238,6 @@ class Translation:
         return field.having(lambda term: test(fold(term)))
 
     def _field(self, name: str, example: Json, use: str) -> Field:
-        if name in ("_id", "_index", "_routing", "_seq_no", "_version"):
-            raise unsupported(f"this query on [{name}]")
         field = Field.find(self._index, name, example)
         if field.kind == "object":  # it has no terms of its own
             return Field(name, None, {"type": "keyword"})
