@@ -1,6 +1,6 @@
 /** State that comes from the server, from an action under way, or from the browser's storage. */
 
-import { useEffect, useMemo, useRef, useState } from "preact/hooks";
+import { useEffect, useLayoutEffect, useMemo, useRef, useState } from "preact/hooks";
 
 export const LIVE_MS = 1000;
 export const SLOW_MS = 3000;
@@ -25,7 +25,8 @@ export function useLoad<T>(
   const identity = useMemo(() => ({}), inputs);
   const [state, setState] = useState<{ identity?: object; data?: T; error?: Error }>({});
   const [round, setRound] = useState(0);
-  useEffect(() => {
+  // A plain effect would hold the request back until after the next frame.
+  useLayoutEffect(() => {
     const leaving = new AbortController();
     let timer: ReturnType<typeof setTimeout>;
     async function attempt() {

@@ -1,7 +1,7 @@
 /** Browsing and filtering a collection's documents. */
 
 import { ChevronLeft, ChevronRight, Download, FileBraces, Plus, Trash2 } from "lucide-preact";
-import { useState } from "preact/hooks";
+import { useRef, useState } from "preact/hooks";
 import { deleteDocument, exportDocuments, listDocuments, type Listed } from "../../api/documents.ts";
 import {
   type Bucket,
@@ -50,7 +50,10 @@ function Browser({ buckets, keyspace, params }: { buckets: Bucket[]; keyspace: K
     [from, limit],
     where ? undefined : SLOW_MS, // a condition may take a scan, which is not repeated unasked
   );
-  const usage = useLoad(() => usageOf(keyspace), [], SLOW_MS), exporting = useAction();
+  // Counting millions takes longer than reading a page, so it waits until the first page is shown.
+  const shown = useRef(false), exporting = useAction();
+  shown.current ||= !!page.data;
+  const usage = useLoad(async () => shown.current ? await usageOf(keyspace) : null, [shown.current], SLOW_MS);
   const next = page.data?.[limit]?.id;
 
   function reload() {
