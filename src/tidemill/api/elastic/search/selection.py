@@ -21,7 +21,7 @@ from tidemill.query.engine import Engine
 from tidemill.query.errors import Code, QueryError
 from tidemill.query.request import Request
 from tidemill.query.syntax import tree as t
-from tidemill.store import Document, Reader, Store
+from tidemill.store import Document, Reader, Store, StoreUnavailable
 from tidemill.values.json import Json
 
 T = TypeVar("T")
@@ -127,6 +127,8 @@ class Selection:
         except QueryError as error:
             if error.code == Code.NO_SUCH_KEYSPACE:
                 raise no_index(index.name) from None
+            if isinstance(error.__context__, StoreUnavailable):  # the request is not at fault
+                raise error.__context__ from None
             raise IngestError(error.message, type="search_phase_execution_exception", status=400) from None
 
 
