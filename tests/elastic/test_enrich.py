@@ -50,20 +50,32 @@ def test_from_an_uploaded_file_to_an_enriched_flight(es, name):
         es, [{"message": row} for row in AIRPORTS.splitlines()[1:]], index=name, pipeline=f"{name}-csv"
     )
 
-    es.enrich.put_policy(
-        name=name, match={"indices": [name], "match_field": "Loc_Id", "enrich_fields": ["Elevation"]}
-    )
+    match = {"indices": [name], "match_field": "Loc_Id", "enrich_fields": ["Elevation", "Passengers"]}
+    es.enrich.put_policy(name=name, match=match)
     es.enrich.execute_policy(name=name)
-    steps = [
-        {"enrich": {"policy_name": name, "field": "OriginAirportID", "target_field": "origin"}},
-        {"rename": {"field": "origin.Loc_Id", "target_field": "origin.id"}},
-        {"remove": {"field": "OriginAirportID"}},
-    ]
+    steps = []
+    for code, airport in {"OriginAirportID": "origin", "DestAirportID": "destination"}.items():
+        steps += [
+            {"enrich": {"policy_name": name, "field": code, "target_field": airport}},
+            {"rename": {"field": f"{airport}.Loc_Id", "target_field": f"{airport}.id"}},
+            {"remove": {"field": code}},
+        ]
     es.ingest.put_pipeline(id=name, processors=steps)
-    es.index(index=f"{name}-flights", id="f", document={"OriginAirportID": "0E0"}, pipeline=name)
-    assert es.get(index=f"{name}-flights", id="f")["_source"] == {
-        "origin": {"id": "0E0", "Elevation": 6204.0}
+
+    def flown():
+        flight = {"OriginAirportID": "0E0", "DestAirportID": "RST", "timestamp": "2019-10-15T08:41:22"}
+        es.index(index=f"{name}-flights", id="f", document=flight, pipeline=name)
+        return es.get(index=f"{name}-flights", id="f")["_source"]
+
+    assert flown() == {
+        "origin": {"id": "0E0", "Elevation": 6204.0, "Passengers": 0},
+        "destination": {"id": "RST", "Elevation": 1317.4, "Passengers": 183300},
+        "timestamp": "2019-10-15T08:41:22",
     }
+    es.update_by_query(index=name, script={"source": "ctx._source.Passengers += 1"})
+    assert flown()["destination"]["Passengers"] == 183300
+    es.enrich.execute_policy(name=name)
+    assert flown()["destination"]["Passengers"] == 183301
 
 
 def test_a_batch_that_misses_the_cache_gets_each_its_own_match(es, name, reference):
