@@ -78,6 +78,24 @@ def test_from_an_uploaded_file_to_an_enriched_flight(es, name):
     assert flown()["destination"]["Passengers"] == 183301
 
 
+@pytest.mark.parametrize(
+    ("sample", "later", "moment"),
+    [
+        (["15-MAR-2024", "01-DEC-2024"], "02-APR-2025", "2025-04-02T00:00"),
+        (["15 march 2024", "1 may 2024"], "2 april 2025", "2025-04-02T00:00"),
+        (["3/15/2024 1:05 PM", "12/1/2024 11:05 am"], "4/2/2025 3:00 pm", "2025-04-02T15:00"),
+    ],
+)
+def test_an_uploaded_file_is_taken_by_its_own_pipeline(es, name, sample, later, moment):
+    rows = [f"{number},{cell}" for number, cell in enumerate([*sample, later])]
+    structure = es.text_structure.find_structure(text_files=["id,at", *rows[:-1]])
+    es.indices.create(index=name, mappings=structure["mappings"])
+    es.ingest.put_pipeline(id=name, body=structure["ingest_pipeline"])
+    uploads = [{"_id": row[0], "message": row, "event": {"timezone": "UTC"}} for row in rows]
+    helpers.bulk(es, uploads, index=name, pipeline=name)
+    assert es.get(index=name, id="2")["_source"]["@timestamp"].startswith(moment)
+
+
 def test_a_batch_that_misses_the_cache_gets_each_its_own_match(es, name, reference):
     reference(
         [{"k": f"key{n}", "v": n, "large": "x" * (n % 7 * 100)} for n in range(3000)],

@@ -26,13 +26,12 @@ class Field:
     date_formats: list[str] = field(default_factory=list)
     needs_zone: bool = False
     rewrites: dict[str, str] = field(default_factory=dict)
-    """Patterns and their replacements, which turn 1.234,5 into a number that `convert` takes."""
+    """Patterns and their replacements, which spell 1.234,5 or 15-MAR-2024 in the way that Java parses."""
 
     def conversions(self, name: str) -> list[Json]:
-        if self.mapping["type"] not in ("long", "double", "boolean"):
-            return []
         steps = [("gsub", {"pattern": old, "replacement": new}) for old, new in self.rewrites.items()]
-        steps.append(("convert", {"type": self.mapping["type"]}))
+        if self.mapping["type"] in ("long", "double", "boolean"):
+            steps.append(("convert", {"type": self.mapping["type"]}))
         return [{kind: {"field": name, **options, "ignore_missing": True}} for kind, options in steps]
 
 
@@ -82,10 +81,28 @@ def _text_type(cells: list[str]) -> str:
 
 def _date_field(reading: read.DateReading, cells: list[str]) -> Field:
     matches = [match for match in map(reading.parts, cells) if match]
-    formats = list(dict.fromkeys(_java_format(match, reading is read.ISO_DATE) for match in matches))
+    formats = [_java_format(match, reading is read.ISO_DATE) for match in matches]
+    if any(
+        len(match[part] or "") == 1 for match in matches for part in match.re.groupindex.keys() & set("MdH")
+    ):
+        # One letter takes one digit or two, in mixtures that the sample may lack.
+        formats = [re.sub(r"\b([MdHh])\1\b", r"\1", pattern) for pattern in formats]
+    formats = list(dict.fromkeys(formats))
     mapping = {"type": "date", "format": "||".join(_MAPPING_FORMATS.get(name, name) for name in formats)}
     needs_zone = not all(match.groupdict().get("zone") for match in matches)
-    return Field(mapping, _date_stats(cells, list(map(reading.convert, cells))), formats, needs_zone)
+    stats = _date_stats(cells, list(map(reading.convert, cells)))
+    return Field(mapping, stats, formats, needs_zone, _recasing(matches))
+
+
+def _recasing(matches: list[re.Match[str]]) -> dict[str, str]:
+    """Java takes `Mar` and `PM` in no other letter case."""
+    words: list[str] = []
+    for parts in map(re.Match.groupdict, matches):
+        if (month := parts.get("name")) and not month.istitle():
+            words += (name[: 3 if len(month) == 3 else None] for name in read.MONTH_NAMES.title().split())
+        if (half := parts.get("a")) and not half.isupper():
+            words += ["AM", "PM"]
+    return {f"(?i){word}": word for word in words}
 
 
 def _date_stats(cells: list[str], sortable: list[str]) -> dict[str, Json]:

@@ -102,8 +102,8 @@ _ipv6 = _parses(ipaddress.IPv6Address)
 IP = Reading("ip", lambda cell: _ipv4(cell) or _ipv6(cell), str)
 JSON = Reading("json", _parses(msgspec.json.Decoder(msgspec.Raw).decode), msgspec.Raw)
 
-_MONTH_NAMES = "january february march april may june july august september october november december"
-_MONTHS = {name[:size]: n for n, name in enumerate(_MONTH_NAMES.split(), 1) for size in (3, 9)}
+MONTH_NAMES = "january february march april may june july august september october november december"
+_MONTHS = {name[:size]: n for n, name in enumerate(MONTH_NAMES.split(), 1) for size in (3, 9)}
 _YEAR, _MONTH, _DAY, _NAME = r"(?P<y>\d{4})", r"(?P<M>\d\d?)", r"(?P<d>\d\d?)", r"(?P<name>[a-z]{3,9})"
 _CLOCK = r"(?P<H>\d\d?):(?P<m>\d\d)(?::(?P<s>\d\d)(?:\.(?P<S>\d{1,9}))?)?"
 _ISO = rf"{_YEAR}-(?P<M>\d\d)-(?P<d>\d\d)(?:[T ]{_CLOCK}(?P<zone>Z|[-+]\d\d(?::?\d\d)?)?)?"

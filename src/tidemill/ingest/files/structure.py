@@ -45,7 +45,9 @@ def find_structure(body: bytes, parameters: Mapping[str, str]) -> dict[str, Json
         reply, fields, first_processors = *_ndjson(source, lines), []
 
     properties = {name: field.mapping for name, field in fields.items()}
-    processors = list(first_processors)
+    # Dates are respelled before the `date` processor reads one.
+    dated = [name for name in sorted(fields) if fields[name].date_formats]
+    processors = first_processors + [step for name in dated for step in fields[name].conversions(name)]
     reply["need_client_timezone"] = False
     if (name := _timestamp_field(fields, parameters)) is not None:
         given = parameters.get("timestamp_format")
@@ -60,7 +62,9 @@ def find_structure(body: bytes, parameters: Mapping[str, str]) -> dict[str, Json
             "need_client_timezone": needs_zone,
         }
     if isinstance(source, Table):
-        processors += [step for name in sorted(fields) for step in fields[name].conversions(name)]
+        processors += [
+            step for name in sorted(fields.keys() - dated) for step in fields[name].conversions(name)
+        ]
         if "message" not in reply["column_names"]:
             processors.append({"remove": {"field": "message"}})
     if processors:
