@@ -113,7 +113,7 @@ def test_deploying_and_trying_a_function(server, client):
 
     save("enrich.toml", example("command-line", "[buckets]"))
     printed = shell(server, "export BILLING_TOKEN=secret\n" + example("command-line", "function try"))
-    assert [line.strip().split(maxsplit=1)[1] for line in printed.splitlines()] == [
+    assert re.findall(r"(?m)^(?:write +|log .*?\] )(.*?) ?$", printed) == [
         'shop.sales.enriched "order::17" {"total":1}',
         'shop.sales.enriched "example" {"total":2}',
         '"expired" true',
