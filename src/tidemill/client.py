@@ -28,8 +28,12 @@ def collection_path(keyspace: Keyspace | str) -> str:
 
 
 def document_path(keyspace: Keyspace | str, key: str) -> str:
-    # Dots are escaped too, or a key of ".." would climb out of the path.
-    return f"{collection_path(keyspace)}/docs/{quote(key, safe='').replace('.', '%2E')}"
+    return f"{collection_path(keyspace)}/docs/{path_segment(key)}"
+
+
+def path_segment(name: str) -> str:
+    # Dots are escaped too, or a name of ".." would climb out of the path.
+    return quote(name, safe="").replace(".", "%2E")
 
 
 class Client:

@@ -9,14 +9,13 @@ import typer
 
 from tidemill.cli.connection import connect
 from tidemill.cli.display import counted, progress_bar, show, show_json, show_table
+from tidemill.cli.options import AsJson
 
 
-def nodes(
-    context: typer.Context, json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False
-) -> None:
+def nodes(context: typer.Context, as_json: AsJson = False) -> None:
     """List the nodes that share the store, and the partitions that each works on."""
     reply = connect(context).call("GET", "/tidemill/nodes")
-    if json:
+    if as_json:
         return show_json(reply)
     rows = [
         (

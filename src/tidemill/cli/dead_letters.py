@@ -7,8 +7,9 @@ import typer
 
 from tidemill.cli.connection import connect
 from tidemill.cli.display import counted, local_time, show, show_json, show_table, tell
-from tidemill.cli.function_flags import AsJson, FunctionName
+from tidemill.cli.function_flags import FunctionName
 from tidemill.cli.function_tools import describe_failure
+from tidemill.cli.options import AsJson
 from tidemill.function_client import Function
 
 PAGE_LETTERS = 1000

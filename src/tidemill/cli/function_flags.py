@@ -9,14 +9,13 @@ from typing import Annotated, Any
 import typer
 
 from tidemill.cli.display import printable
+from tidemill.cli.options import named_texts, named_values
 from tidemill.client import Client, ClientError
 from tidemill.function_client import Definition, refusal
 from tidemill.function_files import BucketBinding, Manifest, read_definitions
-from tidemill.values.json import JsonError, loads
 
 SHOWN_CHARS = 80
 
-AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 FunctionName = Annotated[
     str, typer.Argument(help="NAME, or BUCKET/SCOPE/NAME for a function that has a scope.")
 ]
@@ -59,33 +58,19 @@ class Flags:
     setting: list[str] | None
 
     def definitions(self, client: Client, file: Path) -> list[Definition]:
-        read_only = _split(self.bind_read, "--bind-read")
+        read_only = named_texts(self.bind_read, "--bind-read")
         overrides = Manifest(
             self.name,
             self.source,
             {
-                **_split(self.bind, "--bind"),
+                **named_texts(self.bind, "--bind"),
                 **{a: BucketBinding(name, True) for a, name in read_only.items()},
             },
-            {**_split(self.bind_url, "--bind-url")},
-            {name: _json_or_text(text) for name, text in _split(self.constant, "--constant").items()},
-            {name: _json_or_text(text) for name, text in _split(self.setting, "--set").items()},
+            {**named_texts(self.bind_url, "--bind-url")},
+            named_values(self.constant, "--constant"),
+            named_values(self.setting, "--set"),
         )
-        return read_definitions(client, file, overrides, _split(self.secret, "--secret"))
-
-
-def _split(pairs: list[str] | None, flag: str) -> dict[str, str]:
-    split = [pair.partition("=") for pair in pairs or []]
-    if not all(name and equals for name, equals, _ in split):
-        raise typer.BadParameter("write NAME=VALUE", param_hint=flag)
-    return {name: value for name, _, value in split}
-
-
-def _json_or_text(text: str) -> Any:
-    try:
-        return loads(text)
-    except JsonError:
-        return text
+        return read_definitions(client, file, overrides, named_texts(self.secret, "--secret"))
 
 
 @contextmanager

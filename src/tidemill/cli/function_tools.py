@@ -14,6 +14,7 @@ from tidemill.cli import function_flags as flag
 from tidemill.cli.connection import connect
 from tidemill.cli.display import local_time, show, show_json, tell
 from tidemill.cli.function_flags import FunctionName
+from tidemill.cli.options import AsJson
 from tidemill.client import ClientError
 from tidemill.function_client import EVENTING, POLL_SECONDS, Function
 from tidemill.function_files import read_manifest
@@ -48,7 +49,7 @@ def try_function(
         list[str] | None,
         typer.Option(metavar="JSON", help="What a curl() call gets: {status, headers, body}. Repeatable."),
     ] = None,
-    as_json: flag.AsJson = False,
+    as_json: AsJson = False,
     name: flag.Name = None,
     source: flag.Source = None,
     bind: flag.Bind = None,

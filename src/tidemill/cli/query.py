@@ -6,8 +6,8 @@ from typing import Annotated
 import typer
 
 from tidemill.cli.connection import connect
+from tidemill.cli.options import named_values
 from tidemill.cli.query_session import Format, Session
-from tidemill.values.json import Json, JsonError, loads
 
 
 def query(
@@ -28,7 +28,8 @@ def query(
     readonly: Annotated[bool, typer.Option("--readonly", help="Refuse statements that write.")] = False,
 ) -> None:
     """Run SQL++ statements. The first that fails stops the rest."""
-    fields = dict(map(_parameter, parameters or []))
+    values = named_values(parameters, "--param")
+    fields = {"$" + name.removeprefix("$"): value for name, value in values.items()}
     given = {"query_context": scope, "timeout": timeout, "readonly": readonly}
     fields |= {name: value for name, value in given.items() if value}
     session = Session(
@@ -40,13 +41,3 @@ def query(
         run_shell(session)
     else:
         session.run(sys.stdin.read() if statements is None else statements)
-
-
-def _parameter(option: str) -> tuple[str, Json]:
-    name, equals, text = option.partition("=")
-    if not name or not equals:
-        raise typer.BadParameter(f"{option!r} is not NAME=VALUE", param_hint="--param")
-    try:
-        return "$" + name.removeprefix("$"), loads(text)
-    except JsonError:
-        return "$" + name.removeprefix("$"), text

@@ -2,14 +2,14 @@
 
 import sys
 from typing import Annotated, Any
-from urllib.parse import quote
 
 import typer
 
 from tidemill.auth.access import ADMIN, MONITOR, READER, WRITER
 from tidemill.cli.connection import connect
 from tidemill.cli.display import show, show_json, show_table
-from tidemill.client import ClientError
+from tidemill.cli.options import AsJson
+from tidemill.client import ClientError, path_segment
 
 app = typer.Typer(no_args_is_help=True, help="Manage users and their roles.")
 
@@ -28,12 +28,10 @@ Writes = Annotated[
 
 
 @app.command("list")
-def list_users(
-    context: typer.Context, json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False
-) -> None:
+def list_users(context: typer.Context, as_json: AsJson = False) -> None:
     """List the users, with the roles that they have directly or through groups."""
     users = connect(context).call("GET", _USERS)
-    if json:
+    if as_json:
         return show_json(users)
     rows = [
         (user["id"], ", ".join(map(_spelled, user["roles"])), ", ".join(user["groups"])) for user in users
@@ -128,7 +126,7 @@ def _spelled(role: dict[str, Any]) -> str:
 
 
 def _path(name: str) -> str:
-    return f"{_USERS}/{quote(name, safe='').replace('.', '%2E')}"
+    return f"{_USERS}/{path_segment(name)}"
 
 
 def _new_password() -> str:

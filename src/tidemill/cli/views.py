@@ -3,14 +3,13 @@
 import sys
 from pathlib import Path
 from typing import Annotated, Any
-from urllib.parse import quote
 
 import typer
 
 from tidemill.cli.connection import connect
 from tidemill.cli.display import counted, show_json, show_table, tell
 from tidemill.cli.documents import KeyspaceName
-from tidemill.client import Client, ClientError
+from tidemill.client import Client, ClientError, path_segment
 from tidemill.documents.catalog import Keyspace
 from tidemill.values.json import JsonError, dumps, loads
 
@@ -31,13 +30,11 @@ Group = Annotated[bool, typer.Option("--group", help="Reduce each distinct key."
 GroupLevel = Annotated[int | None, typer.Option(help="Group array keys by this many elements.")]
 
 
-def _segment(name: str) -> str:
-    return quote(name, safe="").replace(".", "%2E")
-
-
 def _path(keyspace: str, *rest: str) -> str:
     bucket, scope, collection = Keyspace.parse(keyspace)
-    return "/_p/views/" + "/".join(map(_segment, (bucket, "scopes", scope, "collections", collection, *rest)))
+    return "/_p/views/" + "/".join(
+        map(path_segment, (bucket, "scopes", scope, "collections", collection, *rest))
+    )
 
 
 def _split(name: str) -> tuple[str, str]:
