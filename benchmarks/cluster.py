@@ -7,13 +7,13 @@ import argparse
 import random
 import threading
 import time
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import harness
-import psutil
 import psycopg
 from handlers import Project
+from harness import cpu_seconds
 from postgres import Postgres
 from servers import eventually
 
@@ -36,15 +36,6 @@ def orders(count, size=0, random_keys=False):
     for number in range(count):
         key = f"{rng.getrandbits(64):016x}" if random_keys else f"order-{number:010}"
         yield key, {"price": number % 997, "count": number % 7, "note": rng.randbytes(size // 2).hex()}
-
-
-def cpu_seconds(pid):
-    """Of a process and all that it started."""
-    total, process = 0, psutil.Process(pid)
-    for member in [process, *process.children(recursive=True)]:
-        with suppress(psutil.NoSuchProcess):
-            total += sum(member.cpu_times()[:4])
-    return total
 
 
 def wait_until_handled(project, count):

@@ -60,6 +60,15 @@ def timed(work):
     return time.perf_counter() - started
 
 
+def cpu_seconds(pid):
+    """Of a process and all that it started."""
+    total, process = 0, psutil.Process(pid)
+    for member in [process, *process.children(recursive=True)]:
+        with suppress(psutil.NoSuchProcess):
+            total += sum(member.cpu_times()[:4])
+    return total
+
+
 def percentile(samples, share):
     return sorted(samples)[min(len(samples) - 1, int(len(samples) * share))]
 

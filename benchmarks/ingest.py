@@ -12,8 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 
 import httpx
-import psutil
-from harness import PeakMemory, latencies, show, tidemill
+from harness import PeakMemory, cpu_seconds, latencies, show, tidemill
 from servers import PASSWORD, USER
 
 INDEX = "benchmark-ingest"
@@ -98,10 +97,10 @@ def measure(http, server, processors, rounds, options):
     for requests in [*rounds, rounds[0]]:
         http.delete(f"/{INDEX}")
         http.put(f"/{INDEX}", json=shape).raise_for_status()
-        before = cpu_seconds(server)
+        before = cpu_seconds(server.process.pid) if server else 0
         with PeakMemory(server) if server else nullcontext() as memory:
             seconds, each = send_all(http, f"/{INDEX}/_bulk?pipeline={INDEX}", requests, options.clients)
-        cpu = cpu_seconds(server) - before
+        cpu = cpu_seconds(server.process.pid) - before if server else 0
         rates.append(options.size / seconds)
     http.post(f"/{INDEX}/_refresh").raise_for_status()
     assert http.get(f"/{INDEX}/_count").json()["count"] == options.size
@@ -109,13 +108,6 @@ def measure(http, server, processors, rounds, options):
     http.delete(f"/_ingest/pipeline/{INDEX}")
     costs = [f"{cpu / options.size * 1e6:.1f} µs", f"{memory.megabytes} MB"] if server else ["", ""]
     return rates[-1], [f"{rates[0]:,.0f}", f"{rates[-1]:,.0f}", latencies(each), *costs]
-
-
-def cpu_seconds(server):
-    if server is None:
-        return 0
-    process = psutil.Process(server.process.pid)
-    return sum(sum(each.cpu_times()[:2]) for each in [process, *process.children(recursive=True)])
 
 
 def load_places(http, count):

@@ -1,5 +1,7 @@
 """Real servers in processes of their own, for tests and benchmarks."""
 
+import asyncio
+import inspect
 import os
 import signal
 import subprocess
@@ -20,6 +22,13 @@ def eventually(read, expected=True, seconds=30):
     while (found := read()) != expected and time.monotonic() < deadline:
         time.sleep(0.02)
     assert found == expected
+
+
+async def until(condition, seconds=60):
+    """Wait, without holding up the event loop, until `condition()` is true. Its result may be awaitable."""
+    async with asyncio.timeout(seconds):
+        while not (await met if inspect.isawaitable(met := condition()) else met):  # noqa: ASYNC110
+            await asyncio.sleep(0.02)
 
 
 class ServerProcess:

@@ -12,6 +12,7 @@ import psycopg
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from servers import until
 
 from tidemill.documents.catalog import Bucket, Keyspace
 from tidemill.documents.database import Database
@@ -35,12 +36,6 @@ async def join(postgres_url):
             return store
 
         yield join
-
-
-async def until(condition):
-    async with asyncio.timeout(30):
-        while not condition():  # noqa: ASYNC110
-            await asyncio.sleep(0.02)
 
 
 async def balanced(*stores):

@@ -3,8 +3,10 @@
 import asyncio
 import random
 from contextlib import asynccontextmanager
+from functools import partial
 
 import pytest
+from servers import until
 
 from tidemill.documents.catalog import Keyspace
 from tidemill.documents.mutations import Put, Remove
@@ -43,12 +45,6 @@ async def running(indexes):
         task.cancel()
         await asyncio.wait([task])
     assert task.cancelled()
-
-
-async def until(store, condition):
-    async with asyncio.timeout(60):
-        while not await store.read(condition):  # noqa: ASYNC110
-            await asyncio.sleep(0.01)
 
 
 @pytest.fixture
@@ -133,8 +129,12 @@ async def test_runs_and_dead_entries_stay_few_when_documents_are_rewritten(
     async with running(indexes):
         for _ in range(40):
             await put_numbers(database, collection, range(50))
-        await until(database.store, lambda r: index.view(r).size < 200 and len(index.view(r).runs) < 4)
-        await until(database.store, lambda reader: reader.count_entries(index.record.space) < 100)
+        await until(
+            partial(database.store.read, lambda r: index.view(r).size < 200 and len(index.view(r).runs) < 4)
+        )
+        await until(
+            partial(database.store.read, lambda reader: reader.count_entries(index.record.space) < 100)
+        )
 
 
 async def test_reading_dead_entries_gets_them_removed(database, collection, indexes):
@@ -150,7 +150,7 @@ async def test_reading_dead_entries_gets_them_removed(database, collection, inde
                 assert keys_in(index, reader, [span(0, 101)]) == ["k100"]
             return index.view(reader).size == 2900
 
-        await until(database.store, is_clean)
+        await until(partial(database.store.read, is_clean))
 
 
 async def test_an_estimate_is_near_the_truth(database, collection, indexes):
@@ -203,4 +203,4 @@ async def test_a_flush_keeps_the_index_and_a_drop_leaves_nothing(database, colle
 
         await catalog.drop_bucket("b")
         assert indexes.all() == []
-        await until(store, lambda reader: not leftovers(reader))
+        await until(partial(store.read, lambda reader: not leftovers(reader)))

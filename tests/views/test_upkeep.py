@@ -7,6 +7,7 @@ from itertools import groupby
 
 import msgspec
 import pytest
+from servers import until
 
 from tidemill.documents.catalog import Keyspace
 from tidemill.documents.mutations import Put, Remove
@@ -69,12 +70,6 @@ async def query(views, design="d", **parameters):
 
 async def status(views, design="d"):
     return (await views.status(SHOP, design))["v"]
-
-
-async def until(condition):
-    async with asyncio.timeout(30):
-        while not await condition():  # noqa: ASYNC110
-            await asyncio.sleep(0.02)
 
 
 def index_spaces(reader):
