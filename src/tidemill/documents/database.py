@@ -18,8 +18,18 @@ from tidemill.documents.errors import (
 )
 from tidemill.documents.mutations import Edit, Mutation, Put
 from tidemill.documents.rules import JSON_FLAGS, MAX_KEY_BYTES
-from tidemill.documents.write_queue import HELD_RETRY_SECONDS, Outcome, WriteQueue
-from tidemill.store import JSON, Claims, CollectionGone, Document, Reader, Store, Transaction, Writes
+from tidemill.documents.write_queue import HELD_RETRY_SECONDS, Outcome, WriteQueue, partly_stored
+from tidemill.store import (
+    JSON,
+    Claims,
+    CollectionGone,
+    Document,
+    Reader,
+    Store,
+    StoreUnavailable,
+    Transaction,
+    Writes,
+)
 
 DEFAULT_LOCK_SECONDS = 15
 MAX_LOCK_SECONDS = 30
@@ -125,11 +135,13 @@ class Database:
     ) -> list[Outcome]:
         if len(mutations) > 1 and any(mutation.reads_body for mutation in mutations):
             # An edit's new body is known only once all before it are applied.
-            return [
-                outcome
-                for mutation in mutations
-                for outcome in await self._mutate_through(pipelines, collection, [mutation], key_limit)
-            ]
+            done: list[Outcome] = []
+            try:
+                for mutation in mutations:
+                    done += await self._mutate_through(pipelines, collection, [mutation], key_limit)
+            except StoreUnavailable as error:
+                raise (partly_stored(error) if done else error) from None
+            return done
         if mutations and isinstance(mutations[0], Edit):
             return [await self._edit_through(pipelines, collection, mutations[0], key_limit)]
         puts = {n: put for n, put in enumerate(mutations) if isinstance(put, Put) and put.kind == JSON}

@@ -11,7 +11,17 @@ from tidemill.documents.catalog import Collection
 from tidemill.documents.errors import DocumentError, KeyspaceNotFound, Locked
 from tidemill.documents.mutations import Edit, Mutation, check_cas
 from tidemill.documents.rules import check_body, check_key
-from tidemill.store import DELETED, Claims, CollectionGone, Document, Store, Transaction, Writes
+from tidemill.store import (
+    DELETED,
+    Claims,
+    CollectionGone,
+    Document,
+    OutcomeUnknown,
+    Store,
+    StoreUnavailable,
+    Transaction,
+    Writes,
+)
 from tidemill.store.fault_points import reach
 
 # The version written; the live document, or None, if the mutation changed nothing; or why it was refused.
@@ -29,6 +39,14 @@ class _Request:
     outcomes: list[Outcome]
     waiting: Sequence[int]  # positions of the mutations that have no outcome yet
     done: asyncio.Future[list[Outcome]]
+    begun: bool = False  # an earlier commit applied some of the mutations
+
+
+def partly_stored(error: Exception) -> Exception:
+    """The error for a request that failed after part of it was stored, which clients must not repeat."""
+    if isinstance(error, StoreUnavailable):
+        return OutcomeUnknown(f"Only part of the request was stored. {error}")
+    return error
 
 
 class WriteQueue:
@@ -59,9 +77,10 @@ class WriteQueue:
             except Exception as error:
                 for request in group:
                     if not request.done.done():
-                        request.done.set_exception(error)
+                        request.done.set_exception(partly_stored(error) if request.begun else error)
                 continue
             for request in group:
+                request.begun = len(request.waiting) < len(request.mutations)
                 if not request.waiting and not request.done.done():
                     request.done.set_result(request.outcomes)
             if held := [request for request in group if request.waiting]:
