@@ -1,5 +1,6 @@
 import signal
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 import pytest
@@ -50,16 +51,17 @@ def test_workers_die_with_their_server_even_in_a_loop(own_server, how):
     project.deploy("function OnUpdate() { for (;;); }")
     view = {"views": {"v": {"map": "function () { for (;;); }"}}}
     client.call("PUT", "/_p/views/loops/scopes/s/collections/src/_design/d", json=view)
-    steps = [{"grok": {"field": "text", "patterns": ["%{WORD:word}"]}}]
-    request = {"pipeline": {"processors": steps}, "docs": [{"_source": {"text": "tide"}}]}
-    client.call("POST", "/_p/elastic/_ingest/pipeline/_simulate", json=request)
+    spin = "void spin() { for (int n = 0; n < 900000; n++) {} } for (int n = 0; n < 900000; n++) spin();"
+    request = {"pipeline": {"processors": [{"script": {"source": spin}}]}, "docs": [{"_source": {}}] * 3}
+    pool = ThreadPoolExecutor()
+    pool.submit(client.call, "POST", "/_p/elastic/_ingest/pipeline/_simulate", json=request)
     project.put("src/k", {})
     server = psutil.Process(own_server.process.pid)
-    eventually(lambda: sum(worker.cpu_times().user > 0.5 for worker in server.children()) >= 2)
+    eventually(lambda: sum(worker.cpu_times().user > 0.8 for worker in server.children()) >= 3)
     workers = server.children()
-    assert len(workers) >= 3
     own_server.stop(how)
     eventually(lambda: list(filter(is_alive, workers)), [], seconds=5)
+    pool.shutdown()
 
 
 def is_alive(process):

@@ -5,6 +5,7 @@ ticks in the main thread, and each tick is charged to the document in hand. Betw
 nothing. The timer counts CPU time: a busy machine or a slow disk never fails a document.
 """
 
+import os
 import signal
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -39,6 +40,7 @@ class Abort(BaseException):
 
 class Watchdog:
     _memory_in_use: Callable[[], int]
+    _parent: int
 
     def __init__(self) -> None:
         self.subject: object = None
@@ -50,7 +52,7 @@ class Watchdog:
         """Enforce the limits inside this block. Only the main thread of a process can."""
         import psutil  # slow to load, and only workers need it
 
-        process = psutil.Process()
+        process, self._parent = psutil.Process(), os.getppid()
         self._memory_in_use = lambda: process.memory_info().rss
         previous = signal.signal(signal.SIGVTALRM, self._tick)
         signal.setitimer(signal.ITIMER_VIRTUAL, TICK_SECONDS, TICK_SECONDS)
@@ -76,6 +78,8 @@ class Watchdog:
         self._breach: str | None = None
 
     def _tick(self, _signal: int, frame: FrameType | None) -> None:
+        if os.getppid() != self._parent:
+            os._exit(1)  # the server was killed, and a busy worker would not see its socket close
         if self.subject is None:
             return
         if self.subject is not self._charged:
