@@ -14,6 +14,7 @@ from tidemill.api.elastic.search.scrolls import Spool
 from tidemill.api.elastic.search.selection import Hit, Search, Selector
 from tidemill.api.elastic.tasks import Tasks
 from tidemill.auth.access import Principal
+from tidemill.documents.write_queue import partly_stored
 from tidemill.ingest import refusals
 from tidemill.ingest.errors import IllegalArgumentError, IngestError
 from tidemill.ingest.index_names import resolve_index_name
@@ -25,6 +26,7 @@ from tidemill.ingest.workers.protocol import RunScript
 from tidemill.ingest.writes.model import Condition, Result, Write
 from tidemill.ingest.writes.update_request import ScriptCall
 from tidemill.ingest.writes.versions import unchanged_since, version_of
+from tidemill.store import StoreUnavailable
 from tidemill.values.json import Json, dumps, loads
 
 BATCH_DOCUMENTS = 1000
@@ -150,11 +152,15 @@ class _Run:
             while not self._failures and (hits := await asyncio.to_thread(spool.next_page)):
                 self.counts["batches"] += 1
                 await self._batch(hits)
+        except StoreUnavailable as outage:
+            raise (partly_stored(outage) if self.counts["batches"] > 1 else outage) from None
         finally:
             spool.close()
         unthrottled = {"throttled_millis": 0, "requests_per_second": -1.0, "throttled_until_millis": 0}
         body = {"took": milliseconds_since(started), "timed_out": False, **self.counts, **unthrottled}
         status = max((failure["status"] for failure in self._failures), default=200)
+        if status == 503:  # clients would run it again, also over the documents that it has changed
+            status = 500
         return Reply(status, body | {"retries": {"bulk": 0, "search": 0}, "failures": self._failures})
 
     async def _batch(self, hits: list[Hit]) -> None:

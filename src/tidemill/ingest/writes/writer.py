@@ -30,7 +30,7 @@ from tidemill.ingest.writes.model import (
 )
 from tidemill.ingest.writes.preparer import Preparer
 from tidemill.ingest.writes.versions import VersionConflict, VersionedWrite
-from tidemill.store import Document
+from tidemill.store import Document, OutcomeUnknown, StoreUnavailable
 
 # Many writes are committed in parts, so that other writers get their turns.
 COMMIT_DOCUMENTS = 5000
@@ -57,6 +57,7 @@ class _Batch:
         self._database, self._directory, self._preparer = writer.database, writer.directory, writer.preparer
         self._writes, self._principal, self._mode, self._choice = writes, principal, mode, writer.choice
         self._results: list[Result | None] = [None] * len(writes)
+        self._outages: list[StoreUnavailable] = []
 
     async def run(self) -> list[Result]:
         writes = self._writes
@@ -67,7 +68,10 @@ class _Batch:
                 self._fail(positions, error)
         await self._prepare([n for n in self._open() if writes[n].action in ("index", "create")])
         groups = self._by_index(self._open())
-        await asyncio.gather(*(self._write_to(name, positions) for name, positions in groups.items()))
+        await asyncio.gather(*(self._try_to_write(name, positions) for name, positions in groups.items()))
+        # Clients send a request again after a 503, so it fails as a whole only if none of it was stored.
+        if self._outages and not any(isinstance(result, Written) for result in self._results):
+            raise max(self._outages, key=lambda outage: isinstance(outage, OutcomeUnknown))
         return self._results  # type: ignore[return-value]
 
     def _open(self) -> Sequence[int]:
@@ -113,6 +117,15 @@ class _Batch:
                 write.index, write.id or "auto-generated", DROPPED_VERSION, "noop", 200, NO_SHARD
             )
             self._results[positions[place]] = error or dropped
+
+    async def _try_to_write(self, name: str, positions: Sequence[int]) -> None:
+        try:
+            await self._write_to(name, positions)
+        except StoreUnavailable as outage:
+            self._outages.append(outage)
+            status = 500 if isinstance(outage, OutcomeUnknown) else 503
+            error = IngestError(str(outage), type="unavailable_shards_exception", status=status)
+            self._fail([n for n in positions if self._results[n] is None], error)
 
     async def _write_to(self, name: str, positions: Sequence[int]) -> None:
         writes = self._writes
