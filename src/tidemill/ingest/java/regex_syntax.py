@@ -7,6 +7,7 @@ from tidemill.ingest.java import charsets
 from tidemill.ingest.java.charsets import POSIX, Ranges
 
 MAX_GROUP_NESTING = 100
+MAX_NAMED_CLASSES = 500  # one of Unicode's is spelled out in thousands of characters
 
 _QUANTIFIER = re.compile(r"(?:[*+?]|\{[0-9]+(?:,[0-9]*)?\}|\{,[0-9]+\})[?+]?")
 _FLAG_GROUP = re.compile(r"\?([a-zA-Z]*)(?:-([a-zA-Z]*))?([:)])")
@@ -36,6 +37,8 @@ class Translation:
     """
 
     def __init__(self, pattern: str, flags: str = "", *, ruby: bool = False) -> None:
+        if sum(map(pattern.count, ("\\p", "\\P", "[:"))) > MAX_NAMED_CLASSES:
+            raise ValueError(f"it names more than [{MAX_NAMED_CLASSES}] character classes")
         self._text = _QUOTED.sub(lambda m: m[0] if m[1] is None else re.escape(m[1]), pattern)
         self._at = self._groups = self._depth = 0
         self._ruby = ruby
