@@ -1,4 +1,5 @@
 import secrets
+import signal
 
 import postgres
 import pytest
@@ -10,6 +11,9 @@ from tidemill.store.opening import open_store
 
 settings.register_profile("seeded", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
 settings.load_profile("seeded")
+
+# A run in the background ignores Ctrl-C, and so would the commands that tests stop with it.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session")
