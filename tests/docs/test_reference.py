@@ -38,7 +38,7 @@ def test_every_command():
 
 def test_every_option_and_its_variable():
     # The page on views sends its reader to --help for their options.
-    options = [p for path, command in commands() if path[:1] != ("view",) for p in command.params]
+    options = [p for path, command in commands() for p in command.params]
     options = [option for option in options if option.opts[0].startswith("-")]
     assert [o.opts for o in options if (names := o.opts + o.secondary_opts) == missing(names, MANUAL)] == []
     assert missing([option.envvar for option in options if option.envvar], MANUAL) == []
