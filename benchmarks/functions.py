@@ -70,9 +70,15 @@ class Link:
         return content
 
 
+def wait_for(project, figure):
+    """Until one of the function's figures is 0. Asking seldom leaves the cores to the work."""
+    while project.stats()[figure]:
+        time.sleep(0.05)
+
+
 def backfill(project, code, count, **options):
     """Seconds from the deploy call to the last commit."""
-    seconds = timed(lambda: (project.deploy(code, **options), project.settle(3600)))
+    seconds = timed(lambda: (project.deploy(code, **options), wait_for(project, "dcp_backlog")))
     stats = project.stats()
     assert (stats["on_update_success"], stats["on_update_failure"]) == (count, 0), stats
     return seconds
@@ -166,7 +172,7 @@ def live_writes(options):
             "".join(f'{{"index":{{"_id":"{k}"}}}}\n{body}\n' for k, body in batch).encode()
             for batch in batches
         ]
-        seconds = timed(lambda: (in_parallel(index, bulks), project.settle(3600)))
+        seconds = timed(lambda: (in_parallel(index, bulks), wait_for(project, "dcp_backlog")))
         assert project.count("dst") == len(documents)
     yield (
         "Live bulk writes, function keeping up",
@@ -225,7 +231,7 @@ def timers(options):
         due = time.time() + 8 + count / 50_000
         with PeakMemory(server) as memory:
             project.load("src", {f"k{n:06}-": {"at": due * 1000} for n in range(count // 1000)})
-            seconds = timed(lambda: project.settle(3600))
+            seconds = timed(lambda: wait_for(project, "dcp_backlog"))
         yield "Timers created", *rate(count, seconds), memory.megabytes
         with PeakMemory(server) as memory:
             project.load("src", {f"probe{n}": {"wait": 200 + 10 * n} for n in range(300)})
@@ -235,8 +241,7 @@ def timers(options):
         yield f"Timer lateness, {count:,} pending", latencies(late), "", "", memory.megabytes
         time.sleep(due - time.time())
         with PeakMemory(server) as memory:
-            while project.stats()["timers"]:
-                time.sleep(0.05)
+            wait_for(project, "timers")
         yield "Timers drained", *rate(count, time.time() - due), memory.megabytes
 
 

@@ -1,7 +1,7 @@
 // Bucket bindings: as maps, and through the `couchbase.get` family.
 
 import { EventingError, KVError } from "./errors.js";
-import { note, noting, transaction } from "./transaction.js";
+import { note, transaction } from "./transaction.js";
 import { checkKey, DELETED, JSON_KIND, jsonOf, Page, parse, rawJSON, stringify, Version } from "./values.js";
 
 const MAX_EXPIRY = 2 ** 32 - 1;
@@ -22,11 +22,6 @@ const bindings = new WeakMap();
 function failure(flag) {
   const [code, name, desc] = FAILURES[flag];
   return { success: false, error: { code, name, desc, [flag]: true } };
-}
-
-function notingFailures(operations) {
-  const noted = ([name, operation]) => [name, noting("bucket_op_exception_count", KVError, operation)];
-  return Object.fromEntries(Object.entries(operations).map(noted));
 }
 
 class Binding {
@@ -91,23 +86,20 @@ export function bucketMap(alias, description, missingKeysThrow) {
     if (version || !missingKeysThrow) return version;
     throw new KVError(failure("key_not_found").error);
   }
-  const map = new Proxy(
-    {},
-    notingFailures({
-      get: (_, key) => typeof key === "symbol" ? undefined : present(binding.resolveAsMap(), key)?.value,
-      has: (_, key) => typeof key !== "symbol" && readLive(binding.resolveAsMap(), key) !== undefined,
-      set(_, key, value) {
-        write(binding.resolveAsMap(WRITING), `${key}`, Version.of(value));
-        return true;
-      },
-      deleteProperty(_, key) {
-        const id = binding.resolveAsMap(DELETING);
-        if (missingKeysThrow) present(id, key);
-        write(id, `${key}`, new Version(DELETED, ""));
-        return true;
-      },
-    }),
-  );
+  const map = new Proxy({}, {
+    get: (_, key) => typeof key === "symbol" ? undefined : present(binding.resolveAsMap(), key)?.value,
+    has: (_, key) => typeof key !== "symbol" && readLive(binding.resolveAsMap(), key) !== undefined,
+    set(_, key, value) {
+      write(binding.resolveAsMap(WRITING), `${key}`, Version.of(value));
+      return true;
+    },
+    deleteProperty(_, key) {
+      const id = binding.resolveAsMap(DELETING);
+      if (missingKeysThrow) present(id, key);
+      write(id, `${key}`, new Version(DELETED, ""));
+      return true;
+    },
+  });
   bindings.set(map, binding);
   return map;
 }
@@ -212,7 +204,7 @@ function spec(operation, path, options, value) {
 
 const valueSpec = (operation) => (path, value, options) => spec(operation, path, options, jsonOf(value));
 
-const operations = {
+export const accessors = {
   get(map, meta, options) {
     const target = new Target(map, meta);
     option(options, "cache");
@@ -267,10 +259,6 @@ const operations = {
     if (refused) return failure(refused);
     return target.write(Object.assign(new Page(columns).version(0), { expiry: target.expiry }), options);
   },
-};
-
-export const accessors = {
-  ...notingFailures(operations),
   LookupInSpec: { get: (path, options) => spec("get", path, options) },
   MutateInSpec: {
     insert: valueSpec("insert"),

@@ -1,9 +1,12 @@
 // The error classes that handlers can catch, and descriptions of what they fail with.
 
-function errorClass(name) {
+import { note } from "./transaction.js";
+
+function errorClass(name, incident) {
   const made = class extends Error {
     constructor(message) {
       super(typeof message === "object" ? JSON.stringify(message) : message);
+      if (incident) note(incident);
       // Enumerable, so that JSON.stringify(error) and log(error) show them.
       Object.defineProperty(this, "message", { value: message, enumerable: true, writable: true });
       Object.defineProperty(this, "stack", {
@@ -17,8 +20,8 @@ function errorClass(name) {
   return Object.defineProperty(made, "name", { value: name });
 }
 
-export const KVError = errorClass("KVError");
-export const N1QLError = errorClass("N1QLError");
+export const KVError = errorClass("KVError", "bucket_op_exception_count");
+export const N1QLError = errorClass("N1QLError", "n1ql_op_exception_count");
 export const EventingError = errorClass("EventingError");
 export const CurlError = errorClass("CurlError");
 

@@ -10,7 +10,7 @@ import { takeRejections, watchRejections } from "./host.js";
 import { log, logIsFull, takeLog } from "./log.js";
 import { N1QL, N1qlQuery } from "./queries.js";
 import { cancelTimer, createTimer } from "./timers.js";
-import { noting, Transaction } from "./transaction.js";
+import { Transaction } from "./transaction.js";
 
 // No invocation starts after a batch has run this long. So a time limit on the whole batch that is this
 // much longer than the function's gives each invocation its due, at no cost for each.
@@ -24,13 +24,7 @@ const REHEARSAL_LIMIT_MILLISECONDS = 1000;
 
 const EVENTS = { changes: Changes, timers: Timers, deploy: Deploy };
 const now = Date.now;
-const builtIns = {
-  log,
-  curl,
-  createTimer: noting("timer_create_failure", EventingError, createTimer),
-  cancelTimer,
-  ...codecs,
-};
+const builtIns = { log, curl, createTimer, cancelTimer, ...codecs };
 
 let options, batch;
 let rehearsalsAreSafe = true;

@@ -19,6 +19,15 @@ function keyOf(caller, callback, reference) {
 }
 
 export function createTimer(callback, date, reference, context) {
+  try {
+    return schedule(callback, date, reference, context);
+  } catch (error) {
+    note("timer_create_failure");
+    throw error;
+  }
+}
+
+function schedule(callback, date, reference, context) {
   const running = transaction();
   if (!(date instanceof Date) || Number.isNaN(date.getTime())) {
     throw new EventingError("Second argument to createTimer must be a Date object instance");

@@ -41,18 +41,6 @@ export function note(incident) {
   }
 }
 
-/** The function, changed to note each error of that class that it throws. */
-export function noting(incident, kind, operation) {
-  return (...values) => {
-    try {
-      return operation(...values);
-    } catch (error) {
-      if (error instanceof kind) note(incident);
-      throw error;
-    }
-  };
-}
-
 export class Transaction {
   open = false;
   rehearsing = false;
