@@ -42,6 +42,7 @@ BACKFILL_SQL = (
     "INSERT INTO dst SELECT key, enriched(body) FROM src ON CONFLICT (key) DO UPDATE SET body = EXCLUDED.body"
 )
 BATCH = 1000
+STEADY_WRITERS = 8
 
 
 def ranges(count, options):
@@ -182,33 +183,38 @@ def live_writes(options):
 
 
 def write_to_effect(options):
-    """From sending a write until a reader sees its effect. The reader's own requests are in the figure."""
-    docs = "/pools/default/buckets/b/scopes/s/collections/{}/docs/{}"
+    """From sending a write until a second function, which follows the effects, is invoked for its effect."""
+    docs = "/pools/default/buckets/b/scopes/s/collections/src/docs/"
     with tidemill() as server:
         project = Project(server.client, "b")
-        project.deploy("function OnUpdate(doc, meta) { dst[meta.id] = doc; }")
+        project.client.ensure(project.keyspace("seen"))
+        project.deploy(
+            "function OnUpdate(d, {id}) { (d.sent ? aux : dst)[id] = d; }", bind={"aux": "rw", "dst": "rw"}
+        )
+        watcher = (
+            "function OnUpdate(d, {id}) { seen[id] = Date.now() + 0.5 - d.sent; }"  # the clock rounds down
+        )
+        project.deploy(watcher, name="watcher", source="aux", bind={"seen": "rw"})
         link, over = Link(server, server.ports.management), threading.Event()
 
-        def probe(number):
-            link.send("POST", docs.format("src", "probe"), b'"%d"' % number)
-            while b'"%d\\"' % number not in link.send("GET", docs.format("dst", "probe")):
-                pass
-
         def sample():
-            return [(time.sleep(0.01), timed(lambda n=n: probe(n)))[1] for n in range(500)]
+            for number in range(500):
+                time.sleep(0.01)
+                link.send("POST", f"{docs}probe{number}", b'{"sent": %f}' % (time.time() * 1000))
+            time.sleep(0.5)
+            return [milliseconds / 1000 for milliseconds in project.query("SELECT RAW seen FROM seen")]
 
         def write_steadily(client):
             own, due, sent = Link(server, server.ports.management), time.perf_counter() + client / 1000, 0
             while not over.wait(max(0, due - time.perf_counter())):
-                own.send("POST", docs.format("src", f"{client}-{sent}"), b'{"n": 1}')
-                due, sent = due + 4 / 1000, sent + 1
+                own.send("POST", f"{docs}{client}-{sent}", b'{"n": 1}')
+                due, sent = due + STEADY_WRITERS / 1000, sent + 1
             return sent
 
-        project.put("src/probe", 0)
-        project.settle()
         yield "Write to effect, idle", latencies(sample()), "", "", ""
-        with ThreadPoolExecutor(4) as clients:
-            started, writers = time.perf_counter(), [clients.submit(write_steadily, n) for n in range(4)]
+        with ThreadPoolExecutor(STEADY_WRITERS) as clients:
+            started = time.perf_counter()
+            writers = [clients.submit(write_steadily, n) for n in range(STEADY_WRITERS)]
             samples = sample()
             over.set()
             achieved = sum(writer.result() for writer in writers) / (time.perf_counter() - started)

@@ -16,7 +16,7 @@ import { Transaction } from "./transaction.js";
 // much longer than the function's gives each invocation its due, at no cost for each.
 const BATCH_MILLISECONDS = 150;
 // A read that has to wait for the server costs as much as dozens of invocations. So once a few have, the rest
-// of the batch is rehearsed up to each invocation's first unknown key, and those keys are fetched together.
+// of the batch is rehearsed to learn which keys it wants, and those are fetched together.
 const MISSES_BEFORE_REHEARSAL = 3;
 const REHEARSALS = 4;
 const REHEARSAL_MILLISECONDS = 50;
@@ -86,6 +86,7 @@ class Batch {
       if (this.next > 0 && (this.started > this.closing || transaction.isFull || logIsFull())) break;
       if (this.shouldRehearse()) {
         transaction.rehearsing = true;
+        [this.stackTraceLimit, Error.stackTraceLimit] = [Error.stackTraceLimit, 0];
         return REHEARSAL_LIMIT_MILLISECONDS;
       }
       transaction.begin();
@@ -130,7 +131,7 @@ class Batch {
       try {
         events.call(index);
       } catch {
-        // Either it met an unknown key, or it will fail again when it runs for real.
+        // Either it needed an unknown key, or it will fail again when it runs for real.
       }
       transaction.rollBack();
     }
@@ -139,6 +140,7 @@ class Batch {
 
   endRehearsal() {
     this.rehearsals++;
+    Error.stackTraceLimit = this.stackTraceLimit;
     this.transaction.endRehearsal();
     return this.timeLimit();
   }

@@ -23,7 +23,9 @@ const MAX_WRITES = 100_000;
 const MAX_WRITTEN_CHARACTERS = 128 << 20;
 const BATCH_CHARACTERS = 16 << 20;
 
-/** Thrown to end a rehearsal at the first thing that it cannot know. */
+const MAX_GUESSES = 16;
+
+/** Thrown to end a rehearsal that cannot go on. */
 const UNKNOWN = Object.freeze({});
 
 let current;
@@ -51,6 +53,7 @@ export class Transaction {
   #mark = 0;
   #shared = 0; // how much of the journal the server has been shown
   #undone = []; // writes that the server was shown and that were then undone
+  #guesses = 0; // keys that the invocation being rehearsed has taken for absent
   #writes = 0;
   #characters = 0;
   #charactersAtMark = 0;
@@ -74,6 +77,7 @@ export class Transaction {
   begin() {
     this.#mark = this.#journal.length;
     this.#charactersAtMark = this.#characters;
+    this.#guesses = 0;
     this.open = true;
   }
 
@@ -99,7 +103,9 @@ export class Transaction {
       if (this.rehearsing) {
         if (!this.#wanted.has(id)) this.#wanted.set(id, new Set());
         this.#wanted.get(id).add(key);
-        throw UNKNOWN;
+        // Going on as if it were absent is cheaper than throwing, and finds the invocation's other keys.
+        if (++this.#guesses > MAX_GUESSES) throw UNKNOWN;
+        return ABSENT;
       }
       this.misses++;
       this.#fetch(id, [key]);
