@@ -7,7 +7,8 @@ import random
 import threading
 import time
 from base64 import b64encode
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
+from functools import partial
 
 from harness import PeakMemory, copy, latencies, load, postgresql, show, tidemill, timed
 
@@ -41,6 +42,10 @@ END $$"""
 BACKFILL_SQL = (
     "INSERT INTO dst SELECT key, enriched(body) FROM src ON CONFLICT (key) DO UPDATE SET body = EXCLUDED.body"
 )
+LONG_QUERY = (
+    "SELECT RAW COUNT(*) FROM (SELECT src.`to`, COUNT(*) FROM src GROUP BY src.`to` ORDER BY src.`to`) g"
+)
+POINT = "/pools/default/buckets/b/scopes/s/collections/aux/docs/k"
 BATCH = 1000
 STEADY_WRITERS = 8
 
@@ -125,17 +130,24 @@ def backfills(options):
             yield f"Backfill with {name}", *rate(count, seconds), memory.megabytes
 
         restart(project)
-        link, path = (
-            Link(server, server.ports.management),
-            "/pools/default/buckets/b/scopes/s/collections/aux/docs/k",
-        )
+        link = Link(server, server.ports.management)
         project.deploy(ENRICH)
         reads, writes = [], []
         while len(reads) % 50 or project.stats()["dcp_backlog"]:
-            writes.append(timed(lambda: link.send("POST", path, b"{}")))
-            reads.append(timed(lambda: link.send("GET", path)))
+            writes.append(timed(lambda: link.send("POST", POINT, b"{}")))
+            reads.append(timed(lambda: link.send("GET", POINT)))
         yield "REST read during a backfill", latencies(reads), "", "", ""
         yield "REST write during a backfill", latencies(writes), "", "", ""
+
+
+def reads_during(server, work):
+    link, samples = Link(server, server.ports.management), []
+    with ThreadPoolExecutor(1) as pool:
+        working = pool.submit(work)
+        while not wait([working], 0.002).done:
+            samples.append(timed(lambda: link.send("GET", POINT)))
+        working.result()
+    return samples
 
 
 def live_writes(options):
@@ -175,6 +187,16 @@ def live_writes(options):
         ]
         seconds = timed(lambda: (in_parallel(index, bulks), wait_for(project, "dcp_backlog")))
         assert project.count("dst") == len(documents)
+
+        project.call("POST", "/undeploy")
+        project.put("aux/k", {})
+        beside = {
+            "a bulk load": partial(in_parallel, index, bulks),
+            "a long query": partial(project.query, LONG_QUERY),
+        }
+        reads = {name: reads_during(server, work) for name, work in beside.items()}
+    for name, samples in reads.items():
+        yield f"REST read during {name}", latencies(samples), "", "", ""
     yield (
         "Live bulk writes, function keeping up",
         *rate(len(documents), seconds, peer_seconds),

@@ -20,8 +20,6 @@ def anchors(path):
 def resolves(link, source):
     name, _, anchor = link.partition("#")
     target = source.parent / name if name else source
-    if target == ROOT / "docs/performance.md" and not target.exists():
-        pytest.xfail("docs/performance.md is not written yet")
     return target.exists() and (not anchor or anchor in anchors(target))
 
 
