@@ -34,7 +34,9 @@ BATCH_SECONDS = 0.08
 COMMITS_PER_BATCH = 4
 LONGEST_BATCH_SECONDS = 0.5
 LONGEST_BACKOFF_SECONDS = 5.0
-LONGEST_SERIAL_RUN = 256
+# After a conflict, batches run one at a time for a while, and for longer if conflicts keep coming.
+SERIAL_RUN_GROWTH = 4
+MOST_REMEMBERED_CONFLICTS = 4
 # Time for the node to learn which leases it has now.
 LEASE_LOST_SECONDS = 0.5
 # A follower that waits this long for work, and does not fail, is over its last error.
@@ -112,7 +114,7 @@ class Follower(Generic[B]):
         self._size = FIRST_BATCH
         self._singly = 0  # items still to be tried one by one
         self._serially = 0  # batches still to be run without computing ahead
-        self._conflicts = 0
+        self._conflicts = 0.0  # recent ones; each takes a few windows of clean batches to be forgotten
         self._flights: deque[tuple[B, asyncio.Task[Output]]] = deque()
         self._room, self._arrived = asyncio.Event(), asyncio.Event()
         self._stopping = False
@@ -139,8 +141,8 @@ class Follower(Generic[B]):
             except LeaseLost:
                 await asyncio.sleep(LEASE_LOST_SECONDS)
             except Conflict as conflict:
-                self._conflicts += 1
-                self._serially = min(2**self._conflicts, LONGEST_SERIAL_RUN)
+                self._conflicts = min(self._conflicts + 1, MOST_REMEMBERED_CONFLICTS)
+                self._serially = int(SERIAL_RUN_GROWTH**self._conflicts)
                 await asyncio.sleep(conflict.retry_after)
             except Exception as error:
                 if self.error is None:
@@ -249,7 +251,7 @@ class Follower(Generic[B]):
         if self._serially:
             self._serially -= 1
         else:
-            self._conflicts = max(0, self._conflicts - 1)
+            self._conflicts = max(0, self._conflicts - 0.5 / (self._ahead + 1))
         self._settle()
         return handled == batch.size and not outdates
 
