@@ -9,10 +9,10 @@ import json
 import os
 import shutil
 import subprocess
+from importlib.metadata import files
 from pathlib import Path
 from typing import Any
 
-import deno
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
 CONSOLE = Path(__file__).parent
@@ -55,5 +55,7 @@ def _licenses() -> bytes:
 def _deno(command: str, *arguments: str) -> bytes:
     # Trust the certificates that the system does, as the installer that fetched Deno did.
     environment = {"DENO_TLS_CA_STORE": "system,mozilla", "DENO_NO_UPDATE_CHECK": "1", **os.environ}
-    line = [deno.find_deno_bin(), command, "--frozen", *arguments]
+    # The package's own finder looks beside the interpreter, and pip keeps build tools elsewhere.
+    [program] = (file.locate() for file in files("deno") or () if file.parts[-2:] == ("bin", "deno"))
+    line = [program, command, "--frozen", *arguments]
     return subprocess.run(line, cwd=CONSOLE, env=environment, stdout=subprocess.PIPE, check=True).stdout
