@@ -1,16 +1,14 @@
 """Functions and timers, beside the same work in PL/pgSQL. Both sides use default, fully durable commits."""
 
 import argparse
-import http.client
 import json
 import random
 import threading
 import time
-from base64 import b64encode
 from concurrent.futures import ThreadPoolExecutor, wait
 from functools import partial
 
-from harness import PeakMemory, copy, latencies, load, postgresql, show, tidemill, timed
+from harness import Link, PeakMemory, copy, latencies, load, postgresql, show, tidemill, timed
 
 from handlers import Project  # isort: skip
 
@@ -58,22 +56,6 @@ def ranges(count, options):
         if options.large:
             document["notes"] = [{"line": line, "text": rng.randbytes(50).hex()} for line in range(40)]
         yield f"{rng.getrandbits(64):016x}" if options.random_keys else f"k{number:09}", document
-
-
-class Link:
-    """A kept-alive connection that costs the two cores as little as a Python client can."""
-
-    def __init__(self, server, port):
-        self._connection = http.client.HTTPConnection("127.0.0.1", port)
-        login = b64encode(f"{server.client.user}:{server.client.password}".encode()).decode()
-        self._headers = {"Authorization": f"Basic {login}", "Content-Type": "application/json"}
-
-    def send(self, method, path, body=None):
-        self._connection.request(method, path, body, self._headers)
-        reply = self._connection.getresponse()
-        content = reply.read()
-        assert reply.status < 300, content
-        return content
 
 
 def wait_for(project, figure):
@@ -134,8 +116,8 @@ def backfills(options):
         project.deploy(ENRICH)
         reads, writes = [], []
         while len(reads) % 50 or project.stats()["dcp_backlog"]:
-            writes.append(timed(lambda: link.send("POST", POINT, b"{}")))
-            reads.append(timed(lambda: link.send("GET", POINT)))
+            writes.append(timed(lambda: link.send(POINT, b"{}")))
+            reads.append(timed(lambda: link.send(POINT)))
         yield "REST read during a backfill", latencies(reads), "", "", ""
         yield "REST write during a backfill", latencies(writes), "", "", ""
 
@@ -145,7 +127,7 @@ def reads_during(server, work):
     with ThreadPoolExecutor(1) as pool:
         working = pool.submit(work)
         while not wait([working], 0.002).done:
-            samples.append(timed(lambda: link.send("GET", POINT)))
+            samples.append(timed(lambda: link.send(POINT)))
         working.result()
     return samples
 
@@ -179,7 +161,7 @@ def live_writes(options):
         def index(share):
             link = Link(server, server.ports.elastic)
             for batch in share:
-                assert b'"errors":false' in link.send("POST", "/b.s.src/_bulk", batch)[:100]
+                assert b'"errors":false' in link.send("/b.s.src/_bulk", batch)[:100]
 
         bulks = [
             "".join(f'{{"index":{{"_id":"{k}"}}}}\n{body}\n' for k, body in batch).encode()
@@ -222,14 +204,14 @@ def write_to_effect(options):
         def sample():
             for number in range(500):
                 time.sleep(0.01)
-                link.send("POST", f"{docs}probe{number}", b'{"sent": %f}' % (time.time() * 1000))
+                link.send(f"{docs}probe{number}", b'{"sent": %f}' % (time.time() * 1000))
             time.sleep(0.5)
             return [milliseconds / 1000 for milliseconds in project.query("SELECT RAW seen FROM seen")]
 
         def write_steadily(client):
             own, due, sent = Link(server, server.ports.management), time.perf_counter() + client / 1000, 0
             while not over.wait(max(0, due - time.perf_counter())):
-                own.send("POST", f"{docs}{client}-{sent}", b'{"n": 1}')
+                own.send(f"{docs}{client}-{sent}", b'{"n": 1}')
                 due, sent = due + STEADY_WRITERS / 1000, sent + 1
             return sent
 

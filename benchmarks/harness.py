@@ -5,11 +5,13 @@ import sys
 import tempfile
 import threading
 import time
+from base64 import b64encode
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psutil
 import psycopg
+import pycurl
 from rich.console import Console
 from rich.table import Table
 
@@ -34,6 +36,28 @@ def postgresql():
         psycopg.connect(server.url, autocommit=True) as connection,
     ):
         yield connection
+
+
+class Link:
+    """One kept-alive connection through libcurl, which is to HTTP what libpq is to PostgreSQL."""
+
+    def __init__(self, server, port):
+        self._address, self._curl, self._target = f"http://127.0.0.1:{port}", pycurl.Curl(), None
+        login = b64encode(f"{server.client.user}:{server.client.password}".encode()).decode()
+        headers = [f"Authorization: Basic {login}", "Content-Type: application/json", "Expect:"]
+        self._curl.setopt(pycurl.HTTPHEADER, headers)
+        self._curl.setopt(pycurl.PROXY, "")
+
+    def send(self, path, body=None):
+        """With a body it is a POST, and otherwise a GET."""
+        curl = self._curl
+        if path != self._target:
+            curl.setopt(pycurl.URL, self._address + path)
+            self._target = path
+        curl.setopt(*((pycurl.HTTPGET, 1) if body is None else (pycurl.POSTFIELDS, body)))
+        content = curl.perform_rb()
+        assert curl.getinfo(pycurl.RESPONSE_CODE) < 300, content
+        return content
 
 
 def load(server, keyspace, documents):

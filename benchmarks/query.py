@@ -6,14 +6,10 @@ keeps in memory the fields of a scan that is repeated; PostgreSQL has its tables
 """
 
 import argparse
-import base64
 import csv
 import gc
-import http.client
-import json
 import random
 import statistics
-from contextlib import closing
 from functools import partial
 from ipaddress import IPv4Address
 from typing import NamedTuple
@@ -21,6 +17,8 @@ from typing import NamedTuple
 import harness
 import psutil
 from datasets import IP_RANGES
+
+from tidemill.values.json import dumps, loads
 
 ORDERS_PER_CUSTOMER = 50
 LOOK_UPS = 1000
@@ -111,11 +109,8 @@ def workloads(count):
     ]
 
 
-def ask_tidemill(connection, login, statement, arguments=()):
-    body = json.dumps({"statement": statement, "args": arguments}).encode()
-    headers = {"Authorization": login, "Content-Type": "application/json"}
-    connection.request("POST", "/query/service", body, headers)
-    reply = json.loads(connection.getresponse().read())
+def ask_tidemill(link, statement, arguments=()):
+    reply = loads(link.send("/query/service", dumps({"statement": statement, "args": arguments})))
     assert reply["status"] == "success", reply
     return reply["results"]
 
@@ -140,7 +135,6 @@ def main():
     with (
         harness.tidemill() as server,
         harness.postgresql() as database,
-        closing(http.client.HTTPConnection("127.0.0.1", server.ports.query)) as connection,
     ):
         tables = {
             "orders": partial(orders, count),
@@ -152,10 +146,9 @@ def main():
             harness.load(server, name, documents)
             harness.copy(database, name, documents)
         del documents
-        login = (
-            "Basic " + base64.b64encode(f"{server.client.user}:{server.client.password}".encode()).decode()
-        )
-        ours, theirs = partial(ask_tidemill, connection, login), partial(ask_postgresql, database)
+        link = harness.Link(server, server.ports.query)
+        ours, theirs = partial(ask_tidemill, link), partial(ask_postgresql, database)
+        ours("SELECT 1")  # the first login is slow by design, and the peer's came before the clock too
         builds = [
             Workload(
                 f"Build an index on {table}",

@@ -2,17 +2,15 @@
 
 import argparse
 import asyncio
-import base64
 import json
 import random
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager
-from http.client import HTTPConnection
+from contextlib import contextmanager
 from itertools import islice
 from urllib.parse import urlencode
 
-from harness import PeakMemory, copy, latencies, postgresql, show, tidemill, timed
+from harness import Link, PeakMemory, copy, latencies, postgresql, show, tidemill, timed
 
 from tidemill.documents.catalog import Catalog, Keyspace
 from tidemill.store import JSON, Claims, Document, Writes
@@ -96,17 +94,13 @@ def compare_builds(sql, name, count, **shape):
 
 
 def query_times(server, parameters, times):
-    """Through a bare client, since a fuller one takes longer than a look-up does."""
-    login = base64.b64encode(f"{server.client.user}:{server.client.password}".encode()).decode()
-    seconds = []
-    with closing(HTTPConnection("127.0.0.1", server.ports.views)) as connection:
-        for _ in range(times):
-            path = f"/shop/_design/d/_view/v?{urlencode(parameters())}"
-            started = time.perf_counter()
-            connection.request("GET", path, headers={"Authorization": f"Basic {login}"})
-            rows = json.loads(connection.getresponse().read())["rows"]
-            seconds.append(time.perf_counter() - started)
-            assert len(rows) == 1, rows
+    link, seconds = Link(server, server.ports.views), []
+    for _ in range(times):
+        path = f"/shop/_design/d/_view/v?{urlencode(parameters())}"
+        started = time.perf_counter()
+        rows = json.loads(link.send(path))["rows"]
+        seconds.append(time.perf_counter() - started)
+        assert len(rows) == 1, rows
     return seconds
 
 

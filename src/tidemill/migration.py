@@ -21,7 +21,18 @@ from tidemill.functions.invoker import timers_of_function
 from tidemill.functions.lifecycle import Function
 from tidemill.functions.records import Records, decode_letter
 from tidemill.indexes.index import IndexRecord
-from tidemill.store import DELETED, Claims, Clock, Reader, Registry, Store, StoreError, Transaction, Writes
+from tidemill.store import (
+    DELETED,
+    WITHOUT_BODIES,
+    Claims,
+    Clock,
+    Reader,
+    Registry,
+    Store,
+    StoreError,
+    Transaction,
+    Writes,
+)
 from tidemill.store.interface import PAGE_BYTES, PAGE_ROWS, Entry
 from tidemill.store.postgres import PostgresStore
 from tidemill.store.sqlite.store import DATABASE_NAME, SqliteStore
@@ -127,7 +138,7 @@ class _Migration:
             for collection in {letter.collection for letter in letters} & self._old.catalog.by_id.keys():
                 its = [letter for letter in letters if letter.collection == collection]
                 keys = [letter.key for letter in its]
-                old, new = (reader.get(collection, keys, bodies=False) for reader in (self._source, target))
+                old, new = (reader.get(collection, keys, WITHOUT_BODIES) for reader in (self._source, target))
                 for letter in its:
                     stands = letter.key in old and old[letter.key].seq == letter.seq
                     letter.seq = new[letter.key].seq if stands else 0

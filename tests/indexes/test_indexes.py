@@ -12,7 +12,7 @@ from tidemill.documents.catalog import Keyspace
 from tidemill.documents.mutations import Put, Remove
 from tidemill.indexes import Indexes, IndexExists, IndexNotFound, manifest, merger, runs
 from tidemill.indexes import index as index_module
-from tidemill.store import BINARY, JSON
+from tidemill.store import BINARY, JSON, WHOLE, Parts
 from tidemill.values import sortable
 from tidemill.values.json import dumps, loads
 
@@ -29,6 +29,7 @@ def compile_field(field):
         ]
         return [row for row, _ in found], [key for _, key in found]
 
+    entry_keys.parts = Parts(metadata=False)
     return entry_keys if field else None
 
 
@@ -62,7 +63,7 @@ async def indexes(database):
 def tiny_runs(monkeypatch):
     """So that a few hundred documents make many blocks, runs and merges."""
     monkeypatch.setattr(manifest, "BLOCK_BYTES", 60)
-    monkeypatch.setattr(index_module, "BLOCK_BYTES", 60)
+    monkeypatch.setattr(index_module, "LARGEST_FRESH_BYTES", 60)
     monkeypatch.setattr(runs, "MOST_ENTRIES_PER_SORT", 40)
     monkeypatch.setattr(merger, "PAUSE_SECONDS", 0.001)
 
@@ -72,7 +73,11 @@ async def put_numbers(database, collection, numbers):
 
 
 def keys_in(index, reader, ranges=(runs.EVERYTHING,), now=0, **options):
-    return [key for page in index.view(reader).pages(ranges, now, **options) for key in page.keys]
+    return [
+        key
+        for page in index.view(reader).pages(runs.disjoint(ranges), now, WHOLE, **options)
+        for key in page.keys
+    ]
 
 
 @pytest.mark.parametrize("seed", range(4))

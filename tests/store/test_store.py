@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from tidemill.store import BINARY, DELETED, JSON, Claims, CollectionGone, Document, Page, Writes
+from tidemill.store import BINARY, DELETED, JSON, Claims, CollectionGone, Document, Page, Parts, Writes
 from tidemill.store.interface import PAGE_BYTES
 
 C = 8
@@ -62,7 +62,9 @@ async def test_every_way_of_reading_agrees_with_a_model(store):
         assert {d.key: d for d in feed(store, reader)} == model
         assert {d.key: d for page in reader.scan(C, NOW) for d in page.documents} == live
         bare = [
-            pair for p in reader.scan(C, NOW, metadata=False) for pair in zip(p.keys, p.bodies, strict=True)
+            pair
+            for p in reader.scan(C, NOW, Parts(metadata=False))
+            for pair in zip(p.keys, p.bodies, strict=True)
         ]
         assert dict(bare) == {key: d.body for key, d in live.items()}
         assert reader.key_range(C, NOW, "", None, 1000).keys == sorted(live, key=str.encode)

@@ -5,6 +5,7 @@ from base64 import b64decode
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 from urllib.parse import parse_qsl, urlsplit
+from weakref import WeakKeyDictionary
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
@@ -78,11 +79,13 @@ def public(handler: F) -> F:
 def application(users: Users, error_reply: ErrorReply) -> web.Application:
     """An application in which every route needs a login. Handlers check rights with `principal(request)`."""
 
+    logins = _Logins(users)
+
     @web.middleware
     async def guard(request: web.Request, handler: Handler) -> web.StreamResponse:
         try:
-            if PRINCIPAL not in request and not is_public(request.match_info.handler):
-                request[PRINCIPAL] = await _log_in(users, request)
+            if request.get(PRINCIPAL) is None and not is_public(request.match_info.handler):
+                request[PRINCIPAL] = logins.repeated(request) or await logins.check(request)
             _check_announced_size(request)
             return await handler(request)
         except ConnectionError:
@@ -103,7 +106,7 @@ def application(users: Users, error_reply: ErrorReply) -> web.Application:
             return reply
 
     app = web.Application(middlewares=[guard], client_max_size=MAX_REQUEST_BYTES)
-    app.on_response_prepare.extend([_close_after_streamed_head, _abandon_unread_body])
+    app.on_response_prepare.append(_close_if_unfit_for_reuse)
     return app
 
 
@@ -114,20 +117,19 @@ def upload(handler: F) -> F:
 
 
 def _check_announced_size(request: web.Request) -> None:
+    if request.content.is_eof():
+        return
     size, handler = request.content_length or 0, request.match_info.handler
     if size > MAX_REQUEST_BYTES and getattr(handler, "__func__", handler) not in _UPLOADS:
         raise web.HTTPRequestEntityTooLarge(MAX_REQUEST_BYTES, size)
 
 
-async def _abandon_unread_body(request: web.Request, reply: web.StreamResponse) -> None:
-    """To keep the connection, aiohttp would go on unpacking a body that nobody wants, even a stranger's."""
+async def _close_if_unfit_for_reuse(request: web.Request, reply: web.StreamResponse) -> None:
+    # To keep the connection, aiohttp would go on unpacking a body that nobody wants, even a stranger's.
     if not request.content.is_eof() and (reply.status == 413 or "Content-Encoding" in request.headers):
         reply.headers["Connection"] = "close"
         request.protocol.close()
-
-
-async def _close_after_streamed_head(request: web.Request, reply: web.StreamResponse) -> None:
-    """A handler streams its body even for HEAD, and the client would take that for the next reply."""
+    # A handler streams its body even for HEAD, and the client would take that for the next reply.
     if request.method == "HEAD" and not isinstance(reply, web.Response):
         reply.headers["Connection"] = "close"
         reply.force_close()
@@ -137,21 +139,40 @@ def is_public(handler: Handler) -> bool:
     return getattr(handler, "__func__", handler) in _PUBLIC
 
 
-async def _log_in(users: Users, request: web.Request) -> Principal:
-    # A browser repeats a remembered login even on requests that another site's page makes.
-    if (origin := request.headers.get("Origin")) and urlsplit(origin).netloc != request.host:
-        raise Forbidden("Requests from other web sites are refused")
-    scheme, _, encoded = request.headers.get("Authorization", "").partition(" ")
-    try:
-        name, secret = b64decode(encoded.strip(), validate=True).decode().split(":", 1)
-    except ValueError:
-        scheme = ""
-    match scheme.lower():
-        case "basic":
-            return await users.log_in(name, secret, request.remote or "")
-        case "apikey":
-            return ApiKeys(users).log_in(name, secret)
-    raise Unauthenticated("This request needs a user name and password, or an API key")
+class _Logins:
+    """A connection that repeats a right password is not checked again until some account changes."""
+
+    def __init__(self, users: Users) -> None:
+        self._users = users
+        # By the task that serves the connection.
+        self._accepted: WeakKeyDictionary[object, tuple[str, int, Principal]] = WeakKeyDictionary()
+
+    def repeated(self, request: web.Request) -> Principal | None:
+        header, version, known = self._accepted.get(request.task, ("", 0, None))
+        headers = request.headers
+        is_same = headers.get("Authorization") == header and version == self._users.version
+        return known if is_same and "Origin" not in headers else None
+
+    async def check(self, request: web.Request) -> Principal:
+        # A browser repeats a remembered login even on requests that another site's page makes.
+        if (origin := request.headers.get("Origin")) and urlsplit(origin).netloc != request.host:
+            raise Forbidden("Requests from other web sites are refused")
+        header, version = request.headers.get("Authorization", ""), self._users.version
+        # Forgotten first, so that a connection that several people share cannot be used to guess at speed.
+        self._accepted.pop(request.task, None)
+        scheme, _, encoded = header.partition(" ")
+        try:
+            name, secret = b64decode(encoded.strip(), validate=True).decode().split(":", 1)
+        except ValueError:
+            scheme = ""
+        match scheme.lower():
+            case "basic":
+                known = await self._users.log_in(name, secret, request.remote or "")
+                self._accepted[request.task] = header, version, known
+                return known
+            case "apikey":
+                return ApiKeys(self._users).log_in(name, secret)
+        raise Unauthenticated("This request needs a user name and password, or an API key")
 
 
 def principal(request: web.Request) -> Principal:
@@ -164,8 +185,12 @@ def json_reply(value: Any, status: int = 200) -> web.Response:
 
 async def read_json(request: web.Request) -> Any:
     """The body as JSON, whatever its Content-Type."""
+    return parse_json(await request.read())
+
+
+def parse_json(body: bytes) -> Any:
     try:
-        return loads(await request.read())
+        return loads(body)
     except (JsonError, RecursionError) as error:
         raise errors.Invalid(f"The request's body is not valid JSON: {error}") from None
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 import msgspec
+from propcache.api import cached_property
 
 Action = Literal["read", "write", "monitor", "manage"]
 
@@ -100,10 +101,11 @@ class Principal:
 
     def may(self, action: Action, bucket: str = EVERY_BUCKET) -> bool:
         """`read` and `write` are about a bucket's documents; `manage` is about definitions and settings."""
-        return any(
-            role.bucket in (EVERY_BUCKET, bucket) and action in ROLE_KINDS[role.name].allows
-            for role in self.roles
-        )
+        return (action, EVERY_BUCKET) in self._rights or (action, bucket) in self._rights
+
+    @cached_property
+    def _rights(self) -> set[tuple[Action, str]]:
+        return {(action, role.bucket) for role in self.roles for action in ROLE_KINDS[role.name].allows}
 
     def require(self, action: Action, bucket: str = EVERY_BUCKET) -> None:
         if not self.may(action, bucket):

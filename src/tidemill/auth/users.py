@@ -69,6 +69,11 @@ class Users:
         users, groups = await Registry.open(store, "users", User), await Registry.open(store, "groups", Group)
         return cls(store, users, groups, decoy)
 
+    @property
+    def version(self) -> int:
+        """Rises with every change to a user or group."""
+        return self.registry.version + self.groups.version
+
     def principal(self, name: str, uid: str | None = None) -> Principal:
         """The current rights of someone who has logged in."""
         if name == LOCAL_USER:

@@ -17,6 +17,7 @@ from tidemill.store import (
     CollectionGone,
     Document,
     OutcomeUnknown,
+    Parts,
     Store,
     StoreUnavailable,
     Transaction,
@@ -114,7 +115,7 @@ class WriteQueue:
         now = self._store.clock.now()
         cas = self._store.clock.reserve_cas(len(keys))
         bodies = any(mutation.reads_body for request in requests for mutation in request.mutations)
-        stored = transaction.get(collection, keys, bodies=bodies)
+        stored = transaction.get(collection, keys, Parts(bodies=bodies))
         locked = locks.active(transaction, collection, keys, now)
         stamped = bodies and any(isinstance(m, Edit) and m.stamp for r in requests for m in r.mutations)
         heads = transaction.heads(collection) if stamped else []

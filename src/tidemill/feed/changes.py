@@ -7,7 +7,7 @@ from functools import partial
 from tidemill.feed import checkpoints
 from tidemill.feed.checkpoints import Checkpoints, Lane
 from tidemill.feed.follower import Batch, Conflict
-from tidemill.store import Page, Reader, Store, Transaction
+from tidemill.store import WHOLE, Page, Parts, Reader, Store, Transaction
 
 
 class Changes(Batch):
@@ -42,12 +42,14 @@ class ChangeFeed:
         skip_origin: int = 0,
         *,
         shared: bool = False,
+        parts: Parts = WHOLE,
     ) -> None:
         self.checkpoints = Checkpoints(follower)
         self.collections = collections
         self.shared = shared
         self._store = store
         self._skip_origin = skip_origin
+        self._parts = parts._replace(seqs=True)
         self._turn = 0
 
     async def batches(self, size: Callable[[], int]) -> AsyncGenerator[Changes, None]:
@@ -73,8 +75,10 @@ class ChangeFeed:
             return None, False
         self._turn += 1
         lane = behind[self._turn % len(behind)]
-        page = reader.changes(*lane, cursors[lane], size, self._skip_origin)
-        end = int(page.seq_column.rpartition(b",")[2]) if page else heads[lane]
+        page = reader.changes(
+            *lane, cursors[lane], min(size, heads[lane] - cursors[lane]), self._skip_origin, self._parts
+        )
+        end = page.last_seq if page else heads[lane]
         return Changes(self.checkpoints, lane, cursors[lane], end, page), len(behind) > 1 or end < heads[lane]
 
     def is_current(self, reader: Reader) -> bool:

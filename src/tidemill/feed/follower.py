@@ -106,12 +106,13 @@ class Follower(Generic[B]):
         source: Source[B],
         compute: Callable[[B], Awaitable[Output]],
         ahead: int = 1,
+        largest_batch: int = LARGEST_BATCH,
     ) -> None:
         self.name = name
         self.error: str | None = None  # why it is not making progress
         self._store, self._source, self._compute, self._ahead = store, source, compute, ahead
         self._home = None if getattr(source, "shared", False) else store.partition_of(name)
-        self._size = FIRST_BATCH
+        self._size, self._largest = FIRST_BATCH, largest_batch
         self._singly = 0  # items still to be tried one by one
         self._serially = 0  # batches still to be run without computing ahead
         self._conflicts = 0.0  # recent ones; each takes a few windows of clean batches to be forgotten
@@ -214,7 +215,7 @@ class Follower(Generic[B]):
         if seconds > budget or handled < batch.size:
             self._size = max(1, int(handled * budget / max(seconds, budget)))
         elif seconds < budget / 2:
-            self._size = min(max(self._size, batch.size * (2 if self._conflicts else 4)), LARGEST_BATCH)
+            self._size = min(max(self._size, batch.size * (2 if self._conflicts else 4)), self._largest)
 
     async def _commit(self, term: Term, batch: B, computing: asyncio.Task[Output]) -> bool:
         """Commit the oldest batch, and say whether the round can go on."""

@@ -14,7 +14,7 @@ from tidemill.functions.effects import TIMERS, Effects
 from tidemill.functions.events import ChangeEvents, Events
 from tidemill.functions.lifecycle import Function
 from tidemill.functions.records import Letter, Records, letter_id, retry_key
-from tidemill.store import DELETED, Claims, Document, Reader, Store, Transaction, Writes
+from tidemill.store import DELETED, WITHOUT_BODIES, Claims, Document, Reader, Store, Transaction, Writes
 from tidemill.store.fault_points import reach
 
 LONGEST_RETRY_DELAY_SECONDS = 3600
@@ -153,7 +153,9 @@ class Commit:
         deleted = [key for key, kind in zip(writes.keys, writes.kinds, strict=True) if kind == DELETED]
         now = self._to.store.clock.now()
         live = {
-            key for key, found in reader.get(collection, deleted, bodies=False).items() if found.is_live(now)
+            key
+            for key, found in reader.get(collection, deleted, WITHOUT_BODIES).items()
+            if found.is_live(now)
         }
         return writes.only(
             [n for n, key in enumerate(writes.keys) if writes.kinds[n] != DELETED or key in live]
@@ -172,7 +174,7 @@ class Commit:
         if not others:
             return False
         done = Checkpoints(function.follower).load(reader)
-        stored = reader.get(collection, others, bodies=False).values()
+        stored = reader.get(collection, others, WITHOUT_BODIES).values()
         owed = {found.key for found in stored if is_coming(store, function, done, collection, found)}
         # The function still owes these keys an invocation, which it now gets for its own version.
         writes.origins = [0 if k in owed else o for k, o in zip(writes.keys, writes.origins, strict=True)]
@@ -189,7 +191,7 @@ def is_coming(
 
 def _seqs(reader: Reader, collection: int, keys: list[str]) -> dict[str, int]:
     found: dict[str, int] = {}
-    for page in reader.fetch(collection, keys, bodies=False):
+    for page in reader.fetch(collection, keys, WITHOUT_BODIES):
         found.update(zip(page.keys, page.seqs, strict=True))
     return found
 

@@ -83,7 +83,7 @@ class QuerySession:
             return _refusal(error)
         number = next(self._numbers)
         cursor = self._cursors[number] = self._engine.start(request)
-        answer = await self._pull(number)
+        answer = await self._pull(number, len(statement) + len(parameters))
         if "error" in answer.header:
             return answer
         writes = {
@@ -93,10 +93,11 @@ class QuerySession:
         columns = [column for versions in writes.values() for column in Page.of(versions).columns()]
         return Message(answer.header | {"written": list(writes)}, [*answer.parts, *columns])
 
-    async def _pull(self, number: int) -> Message:
+    async def _pull(self, number: int, request_bytes: int | None = None) -> Message:
         cursor = self._cursors[number]
         try:
-            rows = await cursor.next_as(encode)
+            first = None if request_bytes is None else cursor.first_if_brief(encode, request_bytes)
+            rows = first or await cursor.next_as(encode)
         except QueryError as error:
             cursor.close()
             return _refusal(error)

@@ -10,7 +10,7 @@ from tidemill.functions.commit import is_coming
 from tidemill.functions.events import ChangeEvents, Events, TimerEvents
 from tidemill.functions.lifecycle import Function
 from tidemill.functions.records import Letter, decode_letter
-from tidemill.store import DELETED, Document, Page, Reader
+from tidemill.store import DELETED, WITHOUT_BODIES, Document, Page, Reader
 
 
 @dataclass
@@ -34,7 +34,7 @@ def next_attempt(reader: Reader, database: Database, function: Function, batch: 
     collection = database.catalog.by_id.get(first.collection)
     if collection is None:
         return Attempt(letters, None)
-    stored = reader.get(collection.id, [letter.key for letter in letters], bodies=False)
+    stored = reader.get(collection.id, [letter.key for letter in letters], WITHOUT_BODIES)
     done = Checkpoints(function.follower).load(reader)
 
     def stands(letter: Letter) -> bool:

@@ -6,16 +6,17 @@ from functools import partial
 import msgspec
 
 from tidemill.feed import ChangeFeed, Changes, Checkpoints, Conflict, Follower, Output
-from tidemill.indexes.manifest import BLOCK_BYTES, Manifest, run_key
+from tidemill.indexes.manifest import Manifest, run_key
 from tidemill.indexes.merger import Merger
-from tidemill.indexes.runs import read_values
+from tidemill.indexes.runs import MOST_ENTRIES_PER_SORT, read_values
 from tidemill.indexes.view import EntryKeys, View, entries_of, pages_between
-from tidemill.store import Claims, Reader, Store, Transaction
+from tidemill.store import WHOLE, Claims, Reader, Store, Transaction
 from tidemill.values.json import Json
 
 # A read works out the entries of unfollowed changes in memory. Beyond this many it should scan instead.
 LONGEST_TAIL = 100_000
 LARGEST_FRESH_WEIGHT = 1024
+LARGEST_FRESH_BYTES = 4000
 
 
 class IndexRecord(msgspec.Struct):
@@ -51,10 +52,13 @@ class Index:
         self.definition, self.deferred = record.definition, record.deferred
         self._store, self._space, self._collection = store, record.space, record.collection
         self._entry_keys = None if record.deferred else entry_keys
+        self._parts = entry_keys.parts if entry_keys else WHOLE
         self._merger = Merger(store, self._space, self._collection)
         self._fences: dict[int, list[bytes]] = {}  # by run; a run never changes
-        feed = ChangeFeed(store, self._space, [self._collection])
-        self.follower = Follower(store, self._space, feed, self._compute, ahead=2)
+        feed = ChangeFeed(store, self._space, [self._collection], parts=self._parts)
+        self.follower = Follower(
+            store, self._space, feed, self._compute, ahead=2, largest_batch=MOST_ENTRIES_PER_SORT
+        )
 
     async def run(self) -> None:
         """Keep the index current until cancelled."""
@@ -85,7 +89,9 @@ class Index:
             return None
         recent = manifest.fresh
         if heads != manifest.followed:
-            for partition, page in pages_between(reader, self._collection, manifest.followed, heads):
+            for partition, page in pages_between(
+                reader, self._collection, manifest.followed, heads, self._parts
+            ):
                 recent += entries_of(page, partition, self._entry_keys)
             recent.sort()
         fences = self._fences_of([run.number for run in manifest.runs], reader)
@@ -113,6 +119,6 @@ class Index:
         manifest.followed[changes.lane.partition] = changes.end
         fresh = manifest.fresh = sorted(manifest.fresh + entries) if manifest.fresh else entries
         manifest.fresh_weight += max(changes.size, len(entries))
-        if manifest.fresh_weight >= LARGEST_FRESH_WEIGHT or sum(map(len, fresh)) >= BLOCK_BYTES:
+        if manifest.fresh_weight >= LARGEST_FRESH_WEIGHT or sum(map(len, fresh)) >= LARGEST_FRESH_BYTES:
             manifest.seal_fresh(transaction, self._space)
         manifest.save(transaction, self._space)

@@ -9,13 +9,13 @@ Runs and blocks are numbered in 6 and 4 bytes, big-endian. An entry is its key a
 
 import struct
 from collections.abc import Sequence
-from typing import Self
 
 import msgspec
 
 from tidemill.store import Reader, Transaction
 
-BLOCK_BYTES = 4000
+# SQLite reads the whole of a row that outgrows a quarter of its page at each step of a search.
+BLOCK_BYTES = 900
 
 PLACE = struct.Struct(">Q")
 
@@ -52,10 +52,10 @@ class Manifest(msgspec.Struct, array_like=True):
     fresh_weight: int = 0
     last_number: int = 0
 
-    @classmethod
-    def load(cls, reader: Reader, space: str) -> Self | None:
+    @staticmethod
+    def load(reader: Reader, space: str) -> "Manifest | None":
         stored = reader.get_entry(space, b"")
-        return None if stored is None else msgspec.msgpack.decode(stored, type=cls)
+        return None if stored is None else _decode_manifest(stored)
 
     def save(self, transaction: Transaction, space: str) -> None:
         transaction.put_entries(space, [(b"", pack(self))])
@@ -70,6 +70,9 @@ class Manifest(msgspec.Struct, array_like=True):
     def next_number(self) -> int:
         self.last_number += 1
         return self.last_number
+
+
+_decode_manifest = msgspec.msgpack.Decoder(Manifest).decode
 
 
 def run_key(run: int) -> bytes:

@@ -8,11 +8,21 @@ import asyncio
 import logging
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from operator import lt
 from typing import TypeVar
 
 from tidemill.indexes.manifest import Manifest, Merge, Run, RunWriter, delete_run, places_of, run_key
-from tidemill.indexes.runs import EVERYTHING, Chunk, merged, read_values, streams
-from tidemill.store import SEQ_BITS, Claims, CollectionGone, Reader, Store, StoreUnavailable, Transaction
+from tidemill.indexes.runs import EVERYTHING, Chunk, in_order, read_values
+from tidemill.store import (
+    SEQ_BITS,
+    Claims,
+    CollectionGone,
+    Parts,
+    Reader,
+    Store,
+    StoreUnavailable,
+    Transaction,
+)
 
 log = logging.getLogger(__name__)
 
@@ -21,7 +31,7 @@ T = TypeVar("T")
 # A run is merged with the lighter ones once they weigh this share of it. Runs then grow fivefold.
 MERGE_SHARE = 0.25
 MOST_RUNS_PER_MERGE = 256
-# While its follower is this far behind, an index merges only to keep the number of its runs bounded.
+# While it builds, or its follower is this far behind, an index merges only to bound the number of its runs.
 BUSY_BACKLOG = 20_000
 MERGE_OVERHEAD = 2000  # what the smallest merge costs, counted in entries
 LEASE_SECONDS = 30
@@ -29,15 +39,17 @@ PAUSE_SECONDS = 0.05
 # Every so many entries, one is looked up to see whether its neighbours are worth looking up.
 SAMPLE_STRIDE = 32
 
+_KEYS_AND_SEQS = Parts(metadata=False, bodies=False)
+
 
 class _Abandoned(Exception):
     """The index was dropped, or the merge's lease lapsed."""
 
 
-def due(runs: list[Run], backlog: int) -> list[Run]:
+def due(runs: list[Run], is_busy: bool) -> list[Run]:
     """The runs to merge now, if any."""
     runs = sorted(runs, key=lambda run: run.weight)[:MOST_RUNS_PER_MERGE]
-    if backlog > BUSY_BACKLOG and len(runs) < MOST_RUNS_PER_MERGE:
+    if is_busy and len(runs) < MOST_RUNS_PER_MERGE:
         return []
     lighter = count = 0
     for position, run in enumerate(runs):
@@ -80,7 +92,8 @@ class Merger:
         taken = {number for merge in manifest.merges for number in merge.inputs}
         free = [run for run in manifest.runs if run.number not in taken]
         backlog = sum(reader.heads(self._collection)) - sum(manifest.followed)
-        return due(free, backlog)
+        is_building = any(map(lt, manifest.followed, manifest.goal))
+        return due(free, is_building or backlog > BUSY_BACKLOG)
 
     def _is_cluttered(self, manifest: Manifest) -> bool:
         """Whether reads have lost as much time to dead entries as it takes to be rid of them all."""
@@ -127,12 +140,12 @@ class Merger:
                 return reader.get_entries(self._space, keys)
 
         fences = read_values(fetch, list(map(run_key, runs)))
-        yield from merged(streams(fetch, dict(zip(runs, fences, strict=True)), [EVERYTHING]))
+        yield from in_order(fetch, dict(zip(runs, fences, strict=True)), [], [EVERYTHING])
 
     def _living(self, entries: Chunk, thorough: bool) -> Chunk:
         """Leave out dead entries, unless a sample shows none. One that stays costs time, not correctness."""
         with self._store.snapshot() as reader:
-            look_up = partial(reader.versions, self._collection, 0, bodies=False)
+            look_up = partial(reader.versions, self._collection, 0, parts=_KEYS_AND_SEQS)
             sample = places_of(entries[::SAMPLE_STRIDE])
             if not thorough and sum(map(len, look_up(sample))) == len(sample):
                 return entries

@@ -1,7 +1,6 @@
 """Reading ranges of sorted runs as one sorted stream.
 
 Entries travel in *chunks*, sorted lists, so that the work for each entry is done by `bisect` and `sort`.
-In reverse the chunks come last first, but each still ascends.
 """
 
 from bisect import bisect_left, bisect_right
@@ -18,7 +17,8 @@ Chunk = list[bytes]
 Fetch = Callable[[Sequence[bytes]], dict[bytes, bytes]]
 
 EVERYTHING: Range = (b"", b"\xff")
-MOST_BLOCKS_PER_READ = 16
+MOST_BLOCKS_PER_READ = 64
+SPARE_BLOCKS = 6
 FIRST_SHARE = 2
 # One sort holds the interpreter, so it must stay short.
 MOST_ENTRIES_PER_SORT = 16_384
@@ -36,13 +36,13 @@ def disjoint(ranges: Iterable[Range]) -> list[Range]:
 
 
 def within(entries: Chunk, ranges: list[Range]) -> Chunk:
-    if not entries:
-        return []
-    first = bisect_right(ranges, entries[0], key=itemgetter(1))
-    last = bisect_right(ranges, entries[-1], key=itemgetter(0))
     found: Chunk = []
-    for low, high in ranges[first:last]:
-        found += entries[bisect_left(entries, low) : bisect_left(entries, high)]
+    if entries:
+        if len(ranges) > 1:
+            first = bisect_right(ranges, entries[0], key=itemgetter(1))
+            ranges = ranges[first : bisect_right(ranges, entries[-1], key=itemgetter(0))]
+        for low, high in ranges:
+            found += entries[bisect_left(entries, low) : bisect_left(entries, high)]
     return found
 
 
@@ -64,34 +64,46 @@ def read_values(fetch: Fetch, keys: Sequence[bytes]) -> list[list[bytes]]:
     return [unpack(stored[key]) for key in keys]
 
 
-def _reads(run: int, fences: list[bytes], ranges: list[Range], reverse: bool) -> Iterator[list[bytes]]:
-    """The keys of the blocks to read. Reads start small, so that a caller who wants a few pays for a few."""
-    spans = _blocks_holding(fences, ranges)
-    numbers = chain.from_iterable([span[::-1] for span in reversed(spans)] if reverse else spans)
-    count = min(len(spans), MOST_BLOCKS_PER_READ)
-    while batch := sorted(islice(numbers, count)):
-        yield [block_key(run, number) for number in batch]
-        count = min(count * 4, MOST_BLOCKS_PER_READ)
-
-
-def streams(
-    fetch: Fetch, fences: Mapping[int, list[bytes]], ranges: list[Range], reverse: bool = False
-) -> list[Iterator[Chunk]]:
-    """The entries in the ranges, for each of the runs whose fences are given."""
+def in_order(
+    fetch: Fetch, fences: Mapping[int, list[bytes]], recent: Chunk, ranges: list[Range], reverse: bool = False
+) -> Iterable[Chunk]:
+    """The entries in the ranges: the `recent` ones, and those of the runs whose fences are given."""
+    spans = {run: _blocks_holding(own, ranges) for run, own in fences.items()}
+    if sum(map(len, chain(*spans.values()))) <= len(spans) + SPARE_BLOCKS:
+        # So narrow a search has nothing to gain from streaming.
+        found = within(recent, ranges)
+        keys = [block_key(run, number) for run, own in spans.items() for span in own for number in span]
+        for block in read_values(fetch, keys):
+            found += within(block, ranges)
+        found.sort(reverse=reverse)
+        return [found]
 
     def stream(first: list[list[bytes]], later: Iterator[list[bytes]]) -> Iterator[Chunk]:
         for blocks in chain([first], (read_values(fetch, keys) for keys in later)):
             yield within(blocks[0] if len(blocks) == 1 else list(chain.from_iterable(blocks)), ranges)
 
-    reads = [_reads(run, fences[run], ranges, reverse) for run in fences]
-    # The first reads of all the runs go together, and for most look-ups there are no others.
+    reads = [_reads(run, own, reverse) for run, own in spans.items()]
+    # The first reads of all the runs go together, and under a small LIMIT there are no others.
     firsts = [next(later, []) for later in reads]
     blocks = iter(read_values(fetch, list(chain.from_iterable(firsts))))
-    return [stream(list(islice(blocks, len(keys))), later) for keys, later in zip(firsts, reads, strict=True)]
+    streams = [
+        stream(list(islice(blocks, len(keys))), later) for keys, later in zip(firsts, reads, strict=True)
+    ]
+    chunks = _merged([*streams, [within(recent, ranges)]], reverse)
+    return (chunk[::-1] for chunk in chunks) if reverse else chunks
 
 
-def merged(sources: Iterable[Iterable[Chunk]], reverse: bool = False) -> Iterator[Chunk]:
-    """Several streams of chunks as one. Its chunks start small and grow."""
+def _reads(run: int, spans: list[range], reverse: bool) -> Iterator[list[bytes]]:
+    """The keys of the blocks to read. Reads start small, so that a caller who wants a few pays for a few."""
+    numbers = chain.from_iterable([span[::-1] for span in reversed(spans)] if reverse else spans)
+    count = min(len(spans), MOST_BLOCKS_PER_READ)
+    while batch := sorted(islice(numbers, count)):
+        yield [block_key(run, number) for number in batch]
+        count = min(count * 8, MOST_BLOCKS_PER_READ)
+
+
+def _merged(sources: Iterable[Iterable[Chunk]], reverse: bool = False) -> Iterator[Chunk]:
+    """Several streams of chunks as one. They start small and grow. In reverse, each still ascends."""
     held: dict[Iterator[Chunk], Chunk] = {iter(source): [] for source in sources}
     share = FIRST_SHARE
     while True:

@@ -1,36 +1,40 @@
-"""The query engine's front door. Statements run on worker threads, so a long one holds up nothing else.
+"""The query engine's front door. All but brief statements run on threads, and hold up nothing else.
 
 The parser, planner and operators are imported on first use, and so cost nothing at start-up.
 """
 
 import asyncio
+import math
 import threading
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from typing import TYPE_CHECKING, Self, TypeVar
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, NamedTuple, Self, TypeVar
 from weakref import WeakSet
 
 from tidemill.documents.database import Database
 from tidemill.indexes.indexes import Indexes
 from tidemill.query.environment import Environment, UserFunction
 from tidemill.query.errors import Code, QueryError
-from tidemill.query.failures import as_query_errors
+from tidemill.query.failures import as_query_error
 from tidemill.query.prepared import Prepared, PreparedStatements
 from tidemill.query.request import Request
+from tidemill.query.run import NeedsThread
 from tidemill.store import Reader, Registry
+from tidemill.store.shortcut import BRIEF_SECONDS, Shortcut
 from tidemill.values.json import Json
 
 if TYPE_CHECKING:
     from tidemill.indexes.view import EntryKeys
     from tidemill.query.execution import Execution
-    from tidemill.query.plans import Plans
 
 QUERY_THREADS = 64
 # A chunk of rows ends at the first of these. Batches are bounded in bytes, and so chunks are.
-CHUNK_ROWS = 1000
+CHUNK_ROWS = 2000
 CHUNK_BATCHES = 8
 CHUNK_SECONDS = 0.05
+BRIEF_REQUEST_BYTES = 8192
 
 T = TypeVar("T")
 
@@ -38,12 +42,15 @@ T = TypeVar("T")
 class Cursor:
     """A statement's rows, a chunk at a time. It holds a snapshot until it is `done`, so close it."""
 
-    def __init__(self, execution: "Execution", threads: ThreadPoolExecutor) -> None:
-        self.outcome = execution
+    def __init__(self, execute: Callable[[], "Execution"], workers: "_Workers") -> None:
         self.done = False
-        self._threads = threads
-        self._batches = execution.batches()
+        self._execute, self._workers = execute, workers
         self._turn = threading.Lock()
+        self._begin()
+
+    def _begin(self) -> None:
+        self.outcome = self._execute()
+        self._batches = self.outcome.batches()
         self._failure: Exception | None = None
 
     async def next(self) -> list[Json]:
@@ -52,25 +59,47 @@ class Cursor:
 
     async def next_as(self, convert: Callable[[list[Json]], T]) -> T:
         """The same, passed through a function on the worker thread."""
-        return await asyncio.get_running_loop().run_in_executor(self._threads, self._pull, convert)
+        self._workers.cursors.add(self)
+        return await asyncio.get_running_loop().run_in_executor(self._workers.threads, self._pull, convert)
+
+    def first_if_brief(self, convert: Callable[[list[Json]], T], request_bytes: int) -> T | None:
+        """The first chunk with no thread, if the statement turns out brief. If not, nothing has happened."""
+        shortcut, stop = self._workers.shortcut, self.outcome.stop
+        if request_bytes > BRIEF_REQUEST_BYTES or not shortcut.is_open:
+            return None
+        stop.on_loop_until = time.monotonic() + BRIEF_SECONDS
+        try:
+            with shortcut:
+                return self._pull(convert)
+        except NeedsThread:
+            self._begin()
+            return None
+        finally:
+            stop.on_loop_until = math.inf
 
     def _pull(self, convert: Callable[[list[Json]], T]) -> T:
+        with self._turn:
+            try:
+                return convert(self._chunk())
+            except Exception as error:
+                raise as_query_error(error) from None
+
+    def _chunk(self) -> list[Json]:
         rows: list[Json] = []
         due = time.monotonic() + CHUNK_SECONDS
-        with self._turn, as_query_errors():
-            try:
-                for number, batch in enumerate(filter(None, self._batches), 1):
-                    rows += batch
-                    if len(rows) >= CHUNK_ROWS or number == CHUNK_BATCHES or time.monotonic() > due:
-                        return convert(rows)
-            except Exception as error:
-                self._failure = error
-            if self._failure and rows:
-                return convert(rows)
-            self.done = True
-            if self._failure:
-                raise self._failure
-            return convert(rows)
+        try:
+            for number, batch in enumerate(filter(None, self._batches), 1):
+                rows += batch
+                if len(rows) >= CHUNK_ROWS or number == CHUNK_BATCHES or time.monotonic() > due:
+                    return rows
+        except Exception as error:
+            self._failure = error
+        if self._failure and rows:
+            return rows
+        self.done = True
+        if self._failure:
+            raise self._failure
+        return rows
 
     def stop(self) -> None:
         """Make the statement fail at its next step."""
@@ -79,7 +108,7 @@ class Cursor:
     def close(self) -> None:
         if not self.done:
             self.stop()
-            self._threads.submit(self.release)
+            self._workers.threads.submit(self.release)
 
     def release(self) -> None:
         """Give up the snapshot, once the step that is under way has ended."""
@@ -94,15 +123,20 @@ class Cursor:
         self.close()
 
 
+class _Workers(NamedTuple):
+    threads: ThreadPoolExecutor
+    shortcut: Shortcut
+    cursors: WeakSet[Cursor]  # those that have used a thread
+
+
 class Engine:
     def __init__(self, environment: Environment) -> None:
         self.indexes = environment.indexes
         """Whoever opens the engine keeps `indexes.run()` going."""
         self._environment = environment
-        self._plans: Plans | None = None
         self._loop = asyncio.get_running_loop()
-        self._threads = ThreadPoolExecutor(QUERY_THREADS, "tidemill-query")
-        self._cursors: WeakSet[Cursor] = WeakSet()
+        threads = ThreadPoolExecutor(QUERY_THREADS, "tidemill-query")
+        self._workers = _Workers(threads, environment.database.store.shortcut, WeakSet())
 
     @classmethod
     async def open(cls, database: Database) -> Self:
@@ -112,18 +146,16 @@ class Engine:
         return cls(Environment(database, indexes, functions, prepared))
 
     async def close(self) -> None:
-        cursors = list(self._cursors)
+        cursors = list(self._workers.cursors)
         for cursor in cursors:
             cursor.stop()
-        await asyncio.to_thread(self._threads.shutdown)
+        await asyncio.to_thread(self._workers.threads.shutdown)
         for cursor in cursors:
             cursor.release()
 
     def start(self, request: Request) -> Cursor:
         """Nothing happens until the first rows are asked for."""
-        cursor = Cursor(self._execution(request), self._threads)
-        self._cursors.add(cursor)
-        return cursor
+        return Cursor(partial(self._execution, request), self._workers)
 
     async def rows(self, request: Request) -> list[Json]:
         rows = []
@@ -137,12 +169,12 @@ class Engine:
         for batch in self._execution(request, reader).batches():
             yield from batch
 
-    def _execution(self, request: Request, reader: Reader | None = None) -> "Execution":
+    @cached_property
+    def _execution(self) -> Callable[..., "Execution"]:
         from tidemill.query.execution import Execution
         from tidemill.query.plans import Plans
 
-        self._plans = self._plans or Plans(self._environment)
-        return Execution(self._environment, self._plans, self._loop, request, reader)
+        return partial(Execution, self._environment, Plans(self._environment), self._loop)
 
 
 def _entry_keys(definition: Json) -> "EntryKeys | None":

@@ -1,17 +1,19 @@
 """Runs one request, from its text to its last row, on whichever thread pulls from it."""
 
 import asyncio
+import dataclasses
 import math
 import time
 from collections.abc import Generator
 from contextlib import nullcontext
-from dataclasses import replace
 from functools import partial
+
+from msgspec.structs import replace
 
 from tidemill.query.definitions import Definitions
 from tidemill.query.environment import Environment, StatementNames
 from tidemill.query.errors import Code, QueryError, unsupported
-from tidemill.query.failures import as_query_errors
+from tidemill.query.failures import as_query_error
 from tidemill.query.functions import Context
 from tidemill.query.host import RequestHost
 from tidemill.query.infer import infer
@@ -25,6 +27,7 @@ from tidemill.query.syntax import statements as s
 from tidemill.query.syntax import tree as t
 from tidemill.query.syntax.parser import parse
 from tidemill.store import Reader
+from tidemill.store.shortcut import BRIEF_SECONDS
 from tidemill.values.json import Json
 
 Batches = Generator[list[Json], None, None]
@@ -63,15 +66,19 @@ class Execution:
         return self._run.snapshot.reads if self._run else {}
 
     def batches(self) -> Batches:
-        with as_query_errors():
+        try:
             self.stop.check()
             yield from self._statement(self._request.statement, self._request.context)
+        except Exception as error:
+            raise as_query_error(error) from None
 
     def _statement(self, source: str | t.Statement, context: QueryContext | None) -> Batches:
         key = (source, context) if isinstance(source, str) and len(source) <= MAX_CACHED_CHARACTERS else None
         if plan := self._plans.find(key, self._request):
             yield from self._results(plan)
             return
+        if not isinstance(source, s.Execute):
+            self.stop.need_thread()
         names = StatementNames(self._environment, self._request, context)
         match statement := parse(source) if isinstance(source, str) else source:
             case t.Select() | s.Write():
@@ -98,7 +105,7 @@ class Execution:
     def _explain_function(self, path: tuple[str, ...], names: StatementNames) -> Json:
         if (function := names.function(path)) is None:
             raise QueryError(Code.NO_SUCH_FUNCTION, f"Function not found: {'.'.join(filter(None, path))}")
-        plan = plan_function(function, replace(names, context=function.context))
+        plan = plan_function(function, dataclasses.replace(names, context=function.context))
         plans = [{"plan": each.explain()} for each in plan.subqueries]
         return {"function": f"default:{'.'.join(function.path)}", "plans": plans}
 
@@ -114,26 +121,34 @@ class Execution:
         request, store = self._request, self._environment.database.store
         if plan.is_write:
             self._refuse_if_read_only()
-        self.signature = plan.signature
+        if not plan.is_brief:
+            self.stop.need_thread()
+        self.signature, started, was_brief = plan.signature, time.monotonic(), False
         with nullcontext(self._reader) if self._reader else store.snapshot() as reader:
-            snapshot = Snapshot(reader, self._now, request.pending)
             run = self._run = Run(
                 self._host,
-                snapshot,
+                Snapshot(reader, self._now, request.pending),
                 request.parameters,
                 self._context,
                 self.stop.check,
                 request.memory_quota,
                 request.preserve_expiry,
                 self._environment.field_cache,
+                peers=self._environment.runs,
             )
             frame = Frame(run, {})
-            with run.among(self._environment.runs):
+            run.peers.add(run)
+            try:
                 if plan.is_write and request.pending is not None:
                     # A handler's write happens whether or not it reads the rows.
                     yield collect(plan.root.results(frame), frame)
                 else:
                     yield from plan.root.results(frame)
+                was_brief = time.monotonic() - started < BRIEF_SECONDS
+            finally:
+                plan.is_brief = plan.is_steady and was_brief
+                run.peers.remove(run)
+                run.memo.clear()
 
     def _all(self, select: t.Select) -> list[Json]:
         """The results of a query that is part of another statement."""

@@ -1,8 +1,5 @@
 """Gives the failures of other layers, and of awkward values, their query error codes."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-
 from tidemill.query.errors import Code, QueryError
 from tidemill.query.functions import FunctionError
 from tidemill.store import CollectionGone, StoreUnavailable
@@ -14,15 +11,12 @@ _BAD_VALUES: dict[type[Exception], str] = {
 }
 
 
-@contextmanager
-def as_query_errors() -> Iterator[None]:
-    try:
-        yield
-    except FunctionError as error:
-        raise QueryError(error.code, str(error)) from None
-    except CollectionGone as error:
-        raise QueryError(Code.NO_SUCH_KEYSPACE, f"Keyspace not found. {error}.") from None
-    except StoreUnavailable as error:
-        raise QueryError(Code.INTERNAL, str(error)) from None
-    except tuple(_BAD_VALUES) as error:
-        raise QueryError(Code.EVALUATION, _BAD_VALUES[type(error)]) from None
+def as_query_error(error: Exception) -> Exception:
+    """A failure that is none of those comes back as it is."""
+    if isinstance(error, FunctionError):
+        return QueryError(error.code, str(error))
+    if isinstance(error, CollectionGone):
+        return QueryError(Code.NO_SUCH_KEYSPACE, f"Keyspace not found. {error}.")
+    if isinstance(error, StoreUnavailable):
+        return QueryError(Code.INTERNAL, str(error))
+    return QueryError(Code.EVALUATION, _BAD_VALUES[type(error)]) if type(error) in _BAD_VALUES else error

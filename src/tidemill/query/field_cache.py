@@ -4,6 +4,7 @@ A collection's columns are a copy of its feed up to some heads. A later snapshot
 and strikes out the versions that they replaced, so a scan from here gives just what the store would.
 """
 
+import io
 import pickle
 import threading
 from collections import OrderedDict
@@ -12,7 +13,7 @@ from dataclasses import dataclass, replace
 from itertools import compress
 
 from tidemill.indexes import pages_between
-from tidemill.store import DELETED, Page, Reader
+from tidemill.store import DELETED, WHOLE, Page, Reader
 from tidemill.values.json import Json, loads
 
 CACHE_BYTES = 128 << 20
@@ -22,6 +23,9 @@ MOST_CHANGES = 100_000
 """With more changes than this to catch up on, or more scraps of segments, the columns are made anew."""
 MOST_SMALL_SEGMENTS = 256
 REMEMBERED_SCANS = 1024
+
+_SAMPLE_VALUES = 256
+_IS_DOCUMENT = bytes(byte < ord("0") + DELETED for byte in range(256))  # by the digit of a kind
 
 Columns = Sequence[Sequence[Json]]
 Extract = Callable[[Page, tuple[str, ...]], Columns]
@@ -43,15 +47,10 @@ class Segment:
 
     @classmethod
     def of(cls, page: Page, names: tuple[str, ...], extract: Extract) -> "Segment":
-        columns = {
-            name: pickle.dumps(_shared(column))
-            for name, column in zip(names, extract(page, names), strict=True)
-        }
+        columns = {name: _pickled(column) for name, column in zip(names, extract(page, names), strict=True)}
         expiries = b"[%b]" % page.expiry_column
         soonest = min(filter(None, loads(expiries)), default=0)
-        return cls(
-            page.key_column, expiries, columns, soonest, bytes([kind < DELETED for kind in page.kinds])
-        )
+        return cls(page.key_column, expiries, columns, soonest, page.kind_column[::2].translate(_IS_DOCUMENT))
 
     @property
     def size(self) -> int:
@@ -76,10 +75,17 @@ class Segment:
         return [list(compress(column, live)) for column in columns] if 0 in live else columns
 
 
-def _shared(column: Sequence[Json]) -> list[Json]:
-    """Equal strings as one object, which pickle then stores once."""
-    known: dict[str, str] = {}
-    return [known.setdefault(value, value) if type(value) is str else value for value in column]
+def _pickled(column: Sequence[Json]) -> bytes:
+    """Strings that repeat become one object, stored once. With none, pickle need not look for such."""
+    sample = [value for value in column[:_SAMPLE_VALUES] if type(value) is str]
+    pickler = pickle.Pickler(pickled := io.BytesIO())
+    if len(set(sample)) < len(sample):
+        known: dict[str, str] = {}
+        column = [known.setdefault(value, value) if type(value) is str else value for value in column]
+    else:
+        pickler.fast = True
+    pickler.dump(column)
+    return pickled.getvalue()
 
 
 @dataclass(frozen=True, slots=True)
@@ -139,7 +145,7 @@ class FieldCache:
     ) -> Iterator[Segment]:
         names = tuple(sorted({*asked, *(old.names if old else ())}))
         segments, size = [], 0
-        for _, page in pages_between(reader, collection, [0] * len(heads), heads):
+        for _, page in pages_between(reader, collection, [0] * len(heads), heads, WHOLE):
             yield (segment := Segment.of(page, names, extract))
             if (size := size + segment.size) <= CACHE_BYTES:
                 segments.append(segment)
@@ -172,7 +178,7 @@ def _caught_up(
         return None
     added = [
         Segment.of(page, table.names, extract)
-        for _, page in pages_between(reader, collection, table.heads, heads)
+        for _, page in pages_between(reader, collection, table.heads, heads, WHOLE)
     ]
     # The table holds every current document and perhaps more, so it is exact once the counts agree.
     documents = reader.count(collection, 0)

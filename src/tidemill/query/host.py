@@ -4,9 +4,11 @@ import asyncio
 import concurrent.futures
 from collections.abc import Callable, Coroutine, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, TypeVar
+
+from msgspec.structs import replace
 
 from tidemill.documents.mutations import Mutation
 from tidemill.documents.write_queue import Outcome

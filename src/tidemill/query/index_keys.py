@@ -15,7 +15,7 @@ from tidemill.query.compiler.kernels import Compiler, Kernel
 from tidemill.query.compiler.layout import Batch, document_layout
 from tidemill.query.errors import Code, QueryError
 from tidemill.query.functions import FunctionError, functions
-from tidemill.query.operators.decoding import decode
+from tidemill.query.operators.decoding import Decoder
 from tidemill.query.ranges import Column
 from tidemill.query.resolver.queries import QueryResolver
 from tidemill.query.resolver.scope import Scope
@@ -100,9 +100,11 @@ class IndexKeys:
         if sum(bool(key.levels) for key in self.keys) > 1:
             raise QueryError(Code.SEMANTICS, "An index can have only one array key.")
         values = [_values_of(key) for key in self.keys]
-        self._layout = document_layout(DOCUMENT, *values, self.condition)
-        self._values = [compiler.values(self._layout, each) for each in values]
-        self._admitted = compiler.values(self._layout, self.condition) if self.condition else None
+        layout = document_layout(DOCUMENT, *values, self.condition)
+        self._decoder = Decoder(layout)
+        self.parts = self._decoder.parts
+        self._values = [compiler.values(layout, each) for each in values]
+        self._admitted = compiler.values(layout, self.condition) if self.condition else None
 
     def _key(self, key: IndexKey, scope: Scope, leading: bool) -> Key:
         levels: list[Level] = []
@@ -137,7 +139,7 @@ class IndexKeys:
 
     def __call__(self, page: Page) -> Entries:
         """Keys grow a column at a time, while the rows that they belong to are dropped or repeated."""
-        rows = decode(page, self._layout)
+        rows = self._decoder.rows(page)
         numbers: Sequence[int] = range(len(rows))
         if self._admitted:
             numbers = list(compress(numbers, map(truth, _values_or_missing(self._admitted, rows))))

@@ -24,8 +24,10 @@ from tidemill.values.json import Json
 CACHED_PLANS = 1000
 MAX_CACHED_CHARACTERS = 8000
 
+_UNSTEADY = (t.Call, t.UserCall, t.Native, t.Evaluate, t.Keyspace)
 
-@dataclass(frozen=True, slots=True)
+
+@dataclass(slots=True)
 class Plan:
     root: Results
     subqueries: list[Results]
@@ -34,6 +36,10 @@ class Plan:
     is_write: bool = False
     parameters: tuple[t.Var, ...] = ()
     """For a user function: the variables that its arguments go in."""
+    is_steady: bool = False
+    """Whether it only reads, and calls no function, which might run long without looking at the clock."""
+    is_brief: bool = False
+    """Whether it is steady and its last run was brief."""
 
     def explain(self) -> Json:
         subqueries = [each.explain() for each in self.subqueries]
@@ -47,12 +53,15 @@ def plan_statement(statement: t.Statement, names: StatementNames) -> Plan:
         assert isinstance(write.target.expression, t.Stored)
         names.need("write", write.target.expression.bucket)
         root, projection = planner.write(write), write.returning
+        is_steady = False
     else:
         assert isinstance(statement, t.Select)
         select = resolver.select(statement, Scope())
         root, projection = planner.select(select), t.first_block(select).projection
+        is_steady = not any(isinstance(node, _UNSTEADY) for node in t.walk(select, subqueries=True))
     signature = projection and _signature(projection)
-    return Plan(root, list(planner.subqueries.values()), signature, names.needs, isinstance(statement, Write))
+    subqueries, is_write = list(planner.subqueries.values()), isinstance(statement, Write)
+    return Plan(root, subqueries, signature, names.needs, is_write, is_steady=is_steady)
 
 
 def plan_function(function: UserFunction, names: StatementNames) -> Plan:

@@ -1,7 +1,8 @@
 """What a caller asks of the engine."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+
+import msgspec
 
 from tidemill.auth.access import Action
 from tidemill.query.errors import Code, QueryError
@@ -14,12 +15,11 @@ QueryContext = tuple[str, str]
 """The bucket and scope in which a bare name is a collection."""
 
 
-@dataclass(frozen=True, slots=True)
-class Request:
+class Request(msgspec.Struct, frozen=True):
     statement: str | Statement
     may: Callable[[Action, str], bool]
     """Whether the caller may do this to a bucket, or with "*" to the server. Called on worker threads."""
-    parameters: Mapping[str, Json] = field(default_factory=dict)
+    parameters: Mapping[str, Json] = {}
     """By name without the dollar sign; positional ones are "1", "2" and so on."""
     user: str = ""
     context: QueryContext | None = None

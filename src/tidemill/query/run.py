@@ -1,10 +1,11 @@
 """The state of one execution of a statement, and the limits that it runs under."""
 
+import math
 import sys
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from itertools import islice
 from typing import Any, Protocol, cast
 
@@ -42,22 +43,33 @@ class Host(Protocol):
     def write(self, target: Stored, mutations: Sequence[Mutation], run: "Run") -> Sequence[Outcome]: ...
 
 
+class NeedsThread(BaseException):
+    """The statement is not brief enough for the event loop. It has had no effect, and starts again."""
+
+
 @dataclass(slots=True)
 class Stop:
     """How another thread, or the clock, ends a statement."""
 
     deadline: float
     requested: bool = False
+    on_loop_until: float = math.inf
+    """Finite while the statement runs on the event loop."""
+
+    def need_thread(self) -> None:
+        if self.on_loop_until < math.inf:
+            raise NeedsThread
 
     def check(self) -> None:
         if self.requested:
             raise QueryError(Code.STOPPED, "The request was stopped.")
-        if time.monotonic() > self.deadline:
+        if (now := time.monotonic()) > self.deadline:
             raise QueryError(Code.TIMEOUT, "Timeout exceeded.")
+        if now > self.on_loop_until:
+            raise NeedsThread
 
 
-@dataclass(slots=True, eq=False)
-class Run:
+class Run(msgspec.Struct, eq=False):
     host: Host
     snapshot: Snapshot
     parameters: Mapping[str, Json]
@@ -70,10 +82,11 @@ class Run:
     memory_used: int = 0
     mutation_count: int = 0
     call_depth: int = 0
-    memo: dict[object, Any] = field(default_factory=dict)
+    memo: dict[object, Any] = msgspec.field(default_factory=dict)
     """What parts of the plan worked out once, keyed by that part."""
 
-    peers: set["Run"] = field(default_factory=set)
+    peers: set["Run"] = msgspec.field(default_factory=set)
+    """The statements under way, which share memory."""
 
     @classmethod
     def detached(cls) -> "Run":
@@ -82,17 +95,6 @@ class Run:
 
     def parameter(self, name: str) -> Json:
         return parameter_value(self.parameters, name)
-
-    @contextmanager
-    def among(self, peers: set["Run"]) -> Iterator[None]:
-        """Share memory with the other statements under way, until the block ends."""
-        self.peers = peers
-        peers.add(self)
-        try:
-            yield
-        finally:
-            peers.remove(self)
-            self.memo.clear()
 
     def array_of(self, elements: Iterator[Json]) -> list[Json]:
         """The elements, unless they outgrow the quota."""
@@ -169,8 +171,7 @@ def _size_of(value: Any) -> int:
     return sys.getsizeof(value) + (sum(map(_size_of, sample)) * len(parts) // len(sample) if parts else 0)
 
 
-@dataclass(frozen=True, slots=True)
-class Frame:
+class Frame(msgspec.Struct, frozen=True):
     """A run, and the values that a query takes from the scopes around it."""
 
     run: Run

@@ -1,6 +1,7 @@
 """The documents that one statement sees: a state of the store, under the caller's uncommitted writes."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
+from collections.abc import Iterator, Mapping, Sequence, Set
+from itertools import chain
 from typing import TypeAlias
 
 from tidemill.documents.catalog import Collection
@@ -8,7 +9,7 @@ from tidemill.documents.errors import DocumentError
 from tidemill.documents.mutations import Mutation
 from tidemill.documents.rules import check_body, check_key
 from tidemill.documents.write_queue import Outcome
-from tidemill.store import DELETED, Document, Page, Reader
+from tidemill.store import DELETED, WHOLE, Document, Page, Parts, Reader
 
 Pending: TypeAlias = Mapping[int, Mapping[str, Document]]
 """Uncommitted versions by collection id and key. A deletion is a tombstone."""
@@ -29,17 +30,16 @@ class Snapshot:
         """No less than the number of documents, and found at once."""
         return sum(self.reader.heads(collection))
 
-    def scan(self, collection: int, metadata: bool) -> Iterator[Page]:
-        pages = self.reader.scan(collection, self.now, metadata=metadata or bool(self.pending(collection)))
+    def scan(self, collection: int, parts: Parts) -> Iterator[Page]:
+        pages = self.reader.scan(collection, self.now, WHOLE if self.pending(collection) else parts)
         return self.under_pending(collection, pages)
 
-    def under_pending(self, collection: int, stored: Iterable[Page]) -> Iterator[Page]:
+    def under_pending(self, collection: int, stored: Iterator[Page]) -> Iterator[Page]:
         """The stored documents that no pending write replaces, and then all the pending ones."""
-        pending = self.pending(collection)
-        for page in stored:
-            yield without_keys(page, pending.keys())
-        if pending:
-            yield Page.of([document for document in pending.values() if document.is_live(self.now)])
+        if not (pending := self.pending(collection)):
+            return stored
+        own = Page.of([document for document in pending.values() if document.is_live(self.now)])
+        return chain((without_keys(page, pending.keys()) for page in stored), [own])
 
     def fetch(self, collection: int, keys: Sequence[str], *, named: bool) -> Iterator[Page]:
         """The live documents with these keys, in their order. `named` says that the statement chose them."""

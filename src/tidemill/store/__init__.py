@@ -15,7 +15,18 @@ from tidemill.store.interface import (
     after_prefix,
 )
 from tidemill.store.leases import Node, Term
-from tidemill.store.records import BINARY, DELETED, EXPIRED, JSON, Document, Page, Writes
+from tidemill.store.records import (
+    BINARY,
+    DELETED,
+    EXPIRED,
+    JSON,
+    WHOLE,
+    WITHOUT_BODIES,
+    Document,
+    Page,
+    Parts,
+    Writes,
+)
 from tidemill.store.registry import Registry
 
 __all__ = [
@@ -24,6 +35,8 @@ __all__ = [
     "EXPIRED",
     "JSON",
     "SEQ_BITS",
+    "WHOLE",
+    "WITHOUT_BODIES",
     "Claims",
     "Clock",
     "CollectionGone",
@@ -32,6 +45,7 @@ __all__ = [
     "Node",
     "OutcomeUnknown",
     "Page",
+    "Parts",
     "Reader",
     "Registry",
     "Store",

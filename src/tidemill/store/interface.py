@@ -18,7 +18,8 @@ from typing import TypeVar
 
 from tidemill.store.clock import Clock
 from tidemill.store.leases import Lease, Leases, Node
-from tidemill.store.records import Document, Page, Writes
+from tidemill.store.records import WHOLE, Document, Page, Parts, Writes
+from tidemill.store.shortcut import Shortcut
 
 T = TypeVar("T")
 Entry = tuple[bytes, bytes]
@@ -83,26 +84,34 @@ class Reader(ABC):
         """The newest seq of each partition."""
 
     @abstractmethod
-    def changes(self, collection: int, partition: int, after: int, limit: int, skip_origin: int = 0) -> Page:
+    def changes(
+        self,
+        collection: int,
+        partition: int,
+        after: int,
+        limit: int,
+        skip_origin: int = 0,
+        parts: Parts = WHOLE,
+    ) -> Page:
         """The next versions in a feed. A short page does not mean the end; an empty one does."""
 
     @abstractmethod
-    def fetch(self, collection: int, keys: Sequence[str], *, bodies: bool = True) -> Iterator[Page]:
+    def fetch(self, collection: int, keys: Sequence[str], parts: Parts = WHOLE) -> Iterator[Page]:
         """The stored versions of those keys that have one, in no set order."""
 
     @abstractmethod
     def versions(
-        self, collection: int, now: float, places: Sequence[int], *, bodies: bool = True
+        self, collection: int, now: float, places: Sequence[int], parts: Parts = WHOLE
     ) -> Iterator[Page]:
         """The live documents at those places in the feeds, in the order asked. Replaced ones are left out."""
 
     @abstractmethod
-    def scan(self, collection: int, now: float, *, metadata: bool = True) -> Iterator[Page]:
-        """Every live document in no set order. Without `metadata`, only keys, kinds and bodies are filled."""
+    def scan(self, collection: int, now: float, parts: Parts = WHOLE) -> Iterator[Page]:
+        """Every live document in no set order."""
 
     @abstractmethod
     def key_range(
-        self, collection: int, now: float, start: str, stop: str | None, limit: int, *, bodies: bool = True
+        self, collection: int, now: float, start: str, stop: str | None, limit: int, parts: Parts = WHOLE
     ) -> Page:
         """The first live documents with start <= key < stop, in byte order. Only an empty page is the end."""
 
@@ -129,9 +138,9 @@ class Reader(ABC):
     @abstractmethod
     def spaces(self) -> list[str]: ...
 
-    def get(self, collection: int, keys: Sequence[str], *, bodies: bool = True) -> dict[str, Document]:
+    def get(self, collection: int, keys: Sequence[str], parts: Parts = WHOLE) -> dict[str, Document]:
         found: dict[str, Document] = {}
-        for page in self.fetch(collection, keys, bodies=bodies):
+        for page in self.fetch(collection, keys, parts):
             found.update(zip(page.keys, page.documents, strict=True))
         return found
 
@@ -194,10 +203,12 @@ class Transaction(Reader):
 class Store(ABC):
     name: str
     partitions: int
+    is_local: bool  # whether a read needs no network
 
     def __init__(self, clock: Clock) -> None:
         self.clock = clock
         self.leases = Leases()
+        self.shortcut = Shortcut(exists=self.is_local)
         self.mirrors: list[Mirror] = []  # run whenever another node has changed definitions
         # Told how many seconds each transaction took, or None if the store could not take it.
         self.on_transaction: Callable[[float | None], None] = lambda _: None
@@ -228,7 +239,7 @@ class Store(ABC):
         Work must be quick, since other writes wait for it. Background work gives way to the rest.
         """
         started = time.monotonic()
-        if not background:
+        if not background and not claims.exclusive:
             self._last_foreground = started
         try:
             result = await self._transact(claims, work, background)
@@ -246,13 +257,16 @@ class Store(ABC):
     async def close(self) -> None:
         await asyncio.to_thread(self._reader_threads.shutdown)
 
-    async def read(self, work: Callable[[Reader], T]) -> T:
-        """Run a short read off the event loop."""
+    async def read(self, work: Callable[[Reader], T], *, brief: bool = False) -> T:
+        """Run a short read off the event loop. A `brief` one, of a few rows, may take the shortcut."""
 
         def run() -> T:
             with self.snapshot() as reader:
                 return work(reader)
 
+        if brief and self.shortcut.is_open:
+            with self.shortcut:
+                return run()
         return await asyncio.get_running_loop().run_in_executor(self._reader_threads, run)
 
     def partition_of(self, key: str) -> int:

@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
-from typing import Final, Self
+from typing import Final, NamedTuple, Self
 
 import msgspec
+from propcache.api import cached_property
 
 # What a document's row holds. The last two are tombstones.
 JSON: Final = 0
@@ -38,8 +38,20 @@ class Document(msgspec.Struct, gc=False):
         return self.kind < DELETED and not 0 < self.expiry <= now
 
 
-@dataclass(frozen=True)
-class Page:
+class Parts(NamedTuple):
+    """What a reader needs of a page besides its count and kinds. The other columns may come back empty."""
+
+    keys: bool = True
+    seqs: bool = True
+    metadata: bool = True
+    bodies: bool = True
+
+
+WHOLE: Final = Parts()
+WITHOUT_BODIES: Final = Parts(bodies=False)
+
+
+class Page(msgspec.Struct, frozen=True, dict=True):
     """Documents as the database joined them, so that a batch reaches V8 with no work per row in Python.
 
     `key_column` is a JSON array and the number columns are comma-separated. Bodies and xattrs are joined
@@ -81,6 +93,10 @@ class Page:
     @cached_property
     def seqs(self) -> list[int]:
         return _numbers(self.seq_column)
+
+    @property
+    def last_seq(self) -> int:
+        return int(self.seq_column[self.seq_column.rfind(b",") + 1 :])
 
     @cached_property
     def kinds(self) -> list[int]:

@@ -63,7 +63,7 @@ class Backlog:
 
     def _next(self, reader: Reader, lane: Lane) -> Page:
         if page := reader.changes(*lane, self.cursors[lane], self._page_rows):
-            self.cursors[lane] = int(page.seq_column.rpartition(b",")[2])
+            self.cursors[lane] = page.last_seq
             self.pages_read += 1
             self._documents_read += len(page)
             self._page_rows = min(len(page) * PAGE_BYTES // (len(page.body_column) + 1) + 1, PAGE_ROWS)

@@ -20,7 +20,7 @@ from tidemill.documents.rules import (
     check_body,
     kind_of,
 )
-from tidemill.store import BINARY, JSON, Document, Reader
+from tidemill.store import BINARY, JSON, Document, Parts, Reader
 from tidemill.values.json import JsonError, loads
 
 MAX_LISTED = 1000
@@ -95,7 +95,7 @@ class DocumentApi:
             found: list[Document] = []
             start, size = first, 0
             while (wanted := skip + limit - len(found)) and (
-                page := reader.key_range(collection.id, now, start, stop, wanted, bodies=bodies)
+                page := reader.key_range(collection.id, now, start, stop, wanted, Parts(bodies=bodies))
             ):
                 if (size := size + len(page.body_column)) > MAX_LISTED_BYTES:
                     raise Invalid(f"These documents exceed {MAX_LISTED_BYTES:,} bytes: ask for fewer")

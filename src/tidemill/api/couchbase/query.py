@@ -1,6 +1,7 @@
 """The query service: `/query/service`, compatible with Couchbase's. Long results are streamed."""
 
 import asyncio
+import itertools
 import time
 import uuid
 from collections.abc import Iterator
@@ -9,7 +10,7 @@ from contextlib import contextmanager
 import msgspec
 from aiohttp import web
 
-from tidemill.api.couchbase.query_request import Envelope, envelope_from, read_fields, request_from
+from tidemill.api.couchbase.query_request import Fields, read_fields, request_from
 from tidemill.api.web import application, json_reply, message_of
 from tidemill.auth.users import Users
 from tidemill.query.engine import Cursor, Engine
@@ -34,14 +35,16 @@ _HTTP_STATUSES: dict[int, int] = {
 }
 _STATUS_WORDS: dict[int, str] = {Code.TIMEOUT: "timeout", Code.STOPPED: "stopped", Code.DML_FAILED: "errors"}
 
+# UUIDs that count up from a random start, which is several times quicker than drawing each.
+_request_ids = map(f"{str(uuid.uuid4())[:24]}{{:012x}}".format, itertools.count())
+
 
 def query_service(users: Users, engine: Engine) -> web.Application:
     async def serve(http: web.Request) -> web.StreamResponse:
         reply = Reply(http)
         try:
-            fields = await read_fields(http)
-            reply.envelope = envelope_from(fields)
-            with engine.start(request_from(fields, http)) as cursor, _stopped_if_client_leaves(cursor, http):
+            fields = reply.fields = await read_fields(http)
+            with engine.start(request_from(fields, http)) as cursor:
                 await reply.take_rows(cursor)
         except QueryError as error:
             return await reply.finish(error)
@@ -60,7 +63,7 @@ def query_service(users: Users, engine: Engine) -> web.Application:
 def _error_reply(error: Exception, status: int) -> web.Response:
     code = Code.ACCESS_DENIED if status in (401, 403) else Code.INTERNAL if status >= 500 else Code.BAD_VALUE
     errors = [QueryError(code, message_of(error)).describe()]
-    return json_reply({"requestID": str(uuid.uuid4()), "errors": errors, "status": "fatal"}, status)
+    return json_reply({"requestID": next(_request_ids), "errors": errors, "status": "fatal"}, status)
 
 
 @contextmanager
@@ -87,7 +90,7 @@ class Reply:
     """One response. It goes out whole if its rows come in one chunk, and otherwise as they come."""
 
     def __init__(self, http: web.Request) -> None:
-        self.envelope = Envelope()
+        self.fields = Fields()
         self._http = http
         self._started = time.perf_counter()
         self._cursor: Cursor | None = None
@@ -96,14 +99,21 @@ class Reply:
         self._count = self._size = 0
 
     async def take_rows(self, cursor: Cursor) -> None:
-        self._cursor = cursor
-        while not cursor.done:
-            count, text = await cursor.next_as(lambda rows: (len(rows), encode(rows)[1:-1]))
-            self._unsent = b"," + text if count and self._count else text
-            self._count += count
-            self._size += len(text)
-            if not cursor.done:
-                await self._send(b"")
+        self._cursor, http = cursor, self._http
+        if chunk := cursor.first_if_brief(_counted_text, http.content.total_bytes + len(http.raw_path)):
+            self._take(*chunk)
+        if cursor.done:
+            return
+        with _stopped_if_client_leaves(cursor, http):
+            while not cursor.done:
+                if chunk:
+                    await self._send(b"")
+                self._take(*(chunk := await cursor.next_as(_counted_text)))
+
+    def _take(self, count: int, text: bytes) -> None:
+        self._unsent = b"," + text if count and self._count else text
+        self._count += count
+        self._size += len(text)
 
     async def _send(self, ending: bytes) -> web.StreamResponse:
         text, self._unsent = self._unsent + ending, b""
@@ -125,46 +135,61 @@ class Reply:
             return await self._send(self._tail(error))
         body = self._head() + self._unsent + self._tail(error)
         status = _HTTP_STATUSES.get(error.code, 400) if error else 200
-        pretty = msgspec.json.format(body, indent=4) if self.envelope.pretty else body
+        pretty = msgspec.json.format(body, indent=4) if self.fields.pretty else body
         return web.Response(body=pretty, status=status, content_type="application/json")
 
     def _head(self) -> bytes:
-        outcome = self._cursor and self._cursor.outcome
-        head: dict[str, Json] = {"requestID": str(uuid.uuid4())}
-        if self.envelope.client_context_id:
-            head["clientContextID"] = self.envelope.client_context_id
-        if outcome and outcome.prepared_name:
-            head["prepared"] = outcome.prepared_name
-        if outcome and self.envelope.signature:
-            head["signature"] = outcome.signature
+        head = _Head(next(_request_ids), self.fields.client_context_id or None)
+        if self._cursor:
+            head.prepared = self._cursor.outcome.prepared_name
+            if self.fields.signature:
+                head.signature = self._cursor.outcome.signature
         return dumps(head)[:-1] + b',"results":['
 
     def _tail(self, error: QueryError | None) -> bytes:
-        outcome = self._cursor and self._cursor.outcome
-        errors = [each.describe() for each in (error, *error.others)] if error else []
-        warnings = (
-            [{"code": int(code), "msg": text} for code, text in outcome.warnings.items()] if outcome else []
-        )
-        tail: dict[str, Json] = {
-            name: each for name, each in (("errors", errors), ("warnings", warnings)) if each
-        }
-        tail["status"] = _STATUS_WORDS.get(error.code, "fatal") if error else "success"
+        fields, outcome = self.fields, self._cursor and self._cursor.outcome
+        tail = _Tail(status=_STATUS_WORDS.get(error.code, "fatal") if error else "success")
+        if error:
+            tail.errors = [each.describe() for each in (error, *error.others)]
+        if outcome and outcome.warnings:
+            tail.warnings = [{"code": int(code), "msg": text} for code, text in outcome.warnings.items()]
         elapsed = f"{(time.perf_counter() - self._started) * 1000:.3f}ms"
-        if self.envelope.metrics:
-            counts = {
-                "mutationCount": outcome and outcome.mutation_count,
-                "errorCount": len(errors),
-                "warningCount": len(warnings),
-            }
-            tail["metrics"] = {
-                "elapsedTime": elapsed,
-                "executionTime": elapsed,
-                "resultCount": self._count,
-                "resultSize": self._size,
-                **{name: count for name, count in counts.items() if count},
-            }
-        if self.envelope.controls:
-            tail["controls"] = self.envelope.controls
-        if self.envelope.profile:
-            tail["profile"] = {"phaseTimes": {"run": elapsed}}
+        if fields.metrics:
+            counts = outcome.mutation_count if outcome else 0, len(tail.errors), len(tail.warnings)
+            tail.metrics = _Metrics(elapsed, elapsed, self._count, self._size, *counts)
+        if fields.controls:
+            named = {f"${name}": value for name, value in fields.named.items()}
+            tail.controls = {"namedArgs": named, "positionalArgs": fields.args}
+        if fields.profile != "off":
+            tail.profile = {"phaseTimes": {"run": elapsed}}
         return b"]," + dumps(tail)[1:]
+
+
+class _Head(msgspec.Struct, omit_defaults=True):
+    request_id: str = msgspec.field(name="requestID")
+    client_context_id: str | None = msgspec.field(default=None, name="clientContextID")
+    prepared: str | None = None
+    signature: Json = msgspec.UNSET
+
+
+class _Metrics(msgspec.Struct, omit_defaults=True, rename="camel"):
+    elapsed_time: str
+    execution_time: str
+    result_count: int
+    result_size: int
+    mutation_count: int = 0
+    error_count: int = 0
+    warning_count: int = 0
+
+
+class _Tail(msgspec.Struct, omit_defaults=True, kw_only=True):
+    errors: list[Json] = []
+    warnings: list[Json] = []
+    status: str
+    metrics: _Metrics | None = None
+    controls: Json = None
+    profile: Json = None
+
+
+def _counted_text(rows: list[Json]) -> tuple[int, bytes]:
+    return len(rows), encode(rows)[1:-1]

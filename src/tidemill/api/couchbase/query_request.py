@@ -1,13 +1,12 @@
 """Reads the query service's request parameters, from a JSON body, a form or a URL."""
 
 import re
-from collections.abc import Iterable
-from dataclasses import dataclass
-from typing import TypeVar
+from collections.abc import Callable, Iterable
 
+import msgspec
 from aiohttp import web
 
-from tidemill.api.web import principal, read_form, read_json
+from tidemill.api.web import parse_json, principal, read_form
 from tidemill.query.errors import Code, QueryError, unsupported
 from tidemill.query.functions import functions
 from tidemill.query.request import QueryContext, Request, named_parameters
@@ -17,145 +16,140 @@ from tidemill.values.json import Json, JsonError, loads
 
 MAX_CLIENT_ID_BYTES = 64
 
-_USED = """statement prepared args query_context client_context_id timeout readonly metrics signature pretty
-    controls profile preserve_expiry auto_execute memory_quota scan_consistency format namespace"""
 # Reads are always current and writes always durable, so these cannot change a result.
-_WITHOUT_EFFECT = """scan_wait scan_vector scan_vectors auto_prepare encoded_plan max_parallelism scan_cap
+_WITHOUT_EFFECT = frozenset(
+    """scan_wait scan_vector scan_vectors auto_prepare encoded_plan max_parallelism scan_cap
     pipeline_cap pipeline_batch use_replica use_fts use_cbo max_index_api kvtimeout durability_level
     durability_timeout error_limit sort_projection loglevel duration_style encoding compression creds
-    txtimeout atrcollection numatrs"""
+    txtimeout atrcollection numatrs""".split()  # noqa: SIM905
+)
 _TRANSACTIONAL = ("txid", "tximplicit", "txstmtnum", "txdata")
-_KNOWN = frozenset([*_USED.split(), *_WITHOUT_EFFECT.split(), *_TRANSACTIONAL])
-_CHOICES = {
-    "scan_consistency": ("not_bounded", "request_plus", "statement_plus", "at_plus"),
-    "profile": ("off", "phases", "timings"),
-    "format": ("json",),
-    "namespace": ("default",),
-}
-
-T = TypeVar("T")
 
 
-@dataclass
-class Envelope:
-    """What the reply holds besides the rows."""
+class Fields(msgspec.Struct):
+    """The parameters that have an effect."""
 
+    statement: str | None = None
+    prepared: str | None = None
+    args: list[Json] = []
+    named: dict[str, Json] = {}
+    query_context: QueryContext | None = None
+    timeout: float | None = None
+    readonly: bool = False
+    preserve_expiry: bool = False
+    auto_execute: bool = False
+    memory_quota: int = MEMORY_QUOTA_BYTES
     client_context_id: str | None = None
     signature: bool = True
     metrics: bool = True
     pretty: bool = False
-    profile: bool = False
-    controls: Json = None
-
-
-class Fields:
-    """Values are JSON from a JSON body, and text from anywhere else."""
-
-    def __init__(self, pairs: Iterable[tuple[str, Json]], are_text: bool) -> None:
-        self._are_text = are_text
-        self._values: dict[str, Json] = {}
-        self.parameters: dict[str, Json] = {}
-        for name, value in pairs:
-            if name.startswith(("$", "@")):
-                self.parameters[name[1:]] = self._decoded(name, value)
-            elif name.lower() in self._values:
-                raise QueryError(Code.REPEATED_VALUE, f"Multiple values for {name}.")
-            elif name.lower() in _KNOWN:
-                self._values[name.lower()] = value
-            else:
-                raise QueryError(Code.UNKNOWN_PARAMETER, f"Unrecognized parameter in request: {name[:100]}")
-
-    def _decoded(self, name: str, value: Json) -> Json:
-        try:
-            return loads(value) if self._are_text else value
-        except (JsonError, RecursionError):
-            raise QueryError(
-                Code.BAD_VALUE, f"{name} must be JSON; a string goes in double quotes."
-            ) from None
-
-    def has(self, name: str) -> bool:
-        return self._values.get(name) not in (None, False, "false", "")
-
-    def text(self, name: str) -> str | None:
-        value = self._values.get(name)
-        if value is not None and not isinstance(value, str):
-            raise QueryError(Code.WRONG_TYPE, f"{name} has to be of type string.")
-        return value
-
-    def flag(self, name: str, default: bool = False) -> bool:
-        text = str(self._values.get(name, default)).lower()
-        if text not in ("true", "false"):
-            raise QueryError(Code.WRONG_TYPE, f"{name} has to be of type boolean.")
-        return text == "true"
-
-    def whole_number(self, name: str) -> int:
-        if not re.fullmatch(r"[0-9]{1,12}", text := str(self._values.get(name, 0))):
-            raise QueryError(Code.WRONG_TYPE, f"{name} has to be a whole number.")
-        return int(text)
-
-    def array(self, name: str) -> list[Json]:
-        value = self._decoded(name, self._values[name]) if self._values.get(name) is not None else []
-        if not isinstance(value, list):
-            raise QueryError(Code.WRONG_TYPE, f"{name} has to be of type array.")
-        return value
+    controls: bool = False
+    profile: str = "off"
+    scan_consistency: str = "not_bounded"
+    format: str = "json"
+    namespace: str = "default"
 
 
 async def read_fields(http: web.Request) -> Fields:
     if http.method == "GET":
-        return Fields(http.query.items(), are_text=True)
-    if (await http.read()).startswith(b"{") or http.content_type == "application/json":
-        if not isinstance(body := await read_json(http), dict):
+        return _fields(http.query.items(), are_text=True)
+    if (sent := await http.read()).startswith(b"{") or http.content_type == "application/json":
+        if not isinstance(body := parse_json(sent), dict):
             raise QueryError(Code.WRONG_TYPE, "The request's body has to be a JSON object.")
-        return Fields(body.items(), are_text=False)
+        return _fields(body.items(), are_text=False)
     form = [(name, value.decode()) for name, value in (await read_form(http)).items()]
-    return Fields([*http.query.items(), *form], are_text=True)
-
-
-def envelope_from(fields: Fields) -> Envelope:
-    client_id = fields.text("client_context_id")
-    if client_id and ('"' in client_id or "\\" in client_id):
-        raise QueryError(Code.BAD_CLIENT_ID, "client_context_id cannot hold a double quote or a backslash.")
-    named = {f"${name}": value for name, value in fields.parameters.items()}
-    return Envelope(
-        client_id and client_id.encode()[:MAX_CLIENT_ID_BYTES].decode(errors="ignore"),
-        fields.flag("signature", True),
-        fields.flag("metrics", True),
-        fields.flag("pretty"),
-        (fields.text("profile") or "off").lower() != "off",
-        {"namedArgs": named, "positionalArgs": fields.array("args")} if fields.flag("controls") else None,
-    )
+    return _fields([*http.query.items(), *form], are_text=True)
 
 
 def request_from(fields: Fields, http: web.Request) -> Request:
-    for name, choices in _CHOICES.items():
-        if (value := fields.text(name)) and value.lower() not in choices:
-            raise QueryError(
-                Code.UNKNOWN_VALUE, f"Unknown {name} value: it must be one of {', '.join(choices)}."
-            )
-    if any(map(fields.has, _TRANSACTIONAL)):
-        raise unsupported("A multi-statement transaction")
-    statement, prepared = fields.text("statement"), fields.text("prepared")
-    if statement and prepared:
+    if fields.statement and fields.prepared:
         raise QueryError(Code.REPEATED_VALUE, "Give either statement or prepared, not both.")
-    if not statement and not prepared:
+    if not fields.statement and not fields.prepared:
         raise QueryError(Code.MISSING_VALUE, "No statement or prepared value.")
     user = principal(http)
     return Request(
-        statement or Execute(prepared or "", None),
+        fields.statement or Execute(fields.prepared or "", None),
         user.may,
-        fields.parameters | named_parameters(fields.array("args")),
+        fields.named | named_parameters(fields.args),
         user.name,
-        _context(fields.text("query_context")),
-        _seconds(fields.text("timeout")),
-        read_only=fields.flag("readonly") or http.method == "GET",
-        preserve_expiry=fields.flag("preserve_expiry"),
-        auto_execute=fields.flag("auto_execute"),
-        memory_quota=min(fields.whole_number("memory_quota") << 20 or MEMORY_QUOTA_BYTES, MEMORY_QUOTA_BYTES),
+        fields.query_context,
+        fields.timeout,
+        fields.readonly or http.method == "GET",
+        fields.preserve_expiry,
+        fields.auto_execute,
+        fields.memory_quota,
     )
 
 
-def _seconds(duration: str | None) -> float | None:
-    if not duration:
+def _fields(pairs: Iterable[tuple[str, Json]], are_text: bool) -> Fields:
+    """Values are JSON from a JSON body, and text from anywhere else."""
+    fields, seen = Fields(), set()
+    for written, value in pairs:
+        if written.startswith(("$", "@")):
+            fields.named[written[1:]] = _decoded(written, value) if are_text else value
+            continue
+        if (name := written.lower()) in seen:
+            raise QueryError(Code.REPEATED_VALUE, f"Multiple values for {written}.")
+        seen.add(name)
+        if read := _READERS.get(name):
+            setattr(fields, name, read(name, _decoded(name, value) if are_text and name == "args" else value))
+        elif name in _TRANSACTIONAL:
+            if value not in (None, False, "false", ""):
+                raise unsupported("A multi-statement transaction")
+        elif name not in _WITHOUT_EFFECT:
+            raise QueryError(Code.UNKNOWN_PARAMETER, f"Unrecognized parameter in request: {written[:100]}")
+    return fields
+
+
+def _decoded(name: str, text: str) -> Json:
+    try:
+        return loads(text)
+    except (JsonError, RecursionError):
+        raise QueryError(Code.BAD_VALUE, f"{name} must be JSON; a string goes in double quotes.") from None
+
+
+def _text(name: str, value: Json) -> str | None:
+    if value is not None and not isinstance(value, str):
+        raise QueryError(Code.WRONG_TYPE, f"{name} has to be of type string.")
+    return value
+
+
+def _flag(name: str, value: Json) -> bool:
+    if (text := str(value).lower()) not in ("true", "false"):
+        raise QueryError(Code.WRONG_TYPE, f"{name} has to be of type boolean.")
+    return text == "true"
+
+
+def _array(name: str, value: Json) -> list[Json]:
+    if value is not None and not isinstance(value, list):
+        raise QueryError(Code.WRONG_TYPE, f"{name} has to be of type array.")
+    return value or []
+
+
+def _one_of(*choices: str) -> Callable[[str, Json], str]:
+    def read(name: str, value: Json) -> str:
+        if (text := (_text(name, value) or choices[0]).lower()) not in choices:
+            problem = f"Unknown {name} value: it must be one of {', '.join(choices)}."
+            raise QueryError(Code.UNKNOWN_VALUE, problem)
+        return text
+
+    return read
+
+
+def _quota(name: str, megabytes: Json) -> int:
+    if not re.fullmatch(r"[0-9]{1,12}", str(megabytes)):
+        raise QueryError(Code.WRONG_TYPE, f"{name} has to be a whole number.")
+    return min(int(megabytes) << 20 or MEMORY_QUOTA_BYTES, MEMORY_QUOTA_BYTES)
+
+
+def _client_id(name: str, value: Json) -> str | None:
+    if (text := _text(name, value)) and ('"' in text or "\\" in text):
+        raise QueryError(Code.BAD_CLIENT_ID, f"{name} cannot hold a double quote or a backslash.")
+    return text and text.encode()[:MAX_CLIENT_ID_BYTES].decode(errors="ignore")
+
+
+def _seconds(name: str, value: Json) -> float | None:
+    if not (duration := _text(name, value)):
         return None
     nanoseconds = functions()["str_to_duration"].call(duration)
     if nanoseconds is None:
@@ -163,11 +157,28 @@ def _seconds(duration: str | None) -> float | None:
     return nanoseconds / 1e9 if nanoseconds > 0 else None
 
 
-def _context(text: str | None) -> QueryContext | None:
-    if not text or text in ("default", "default:"):
+def _context(name: str, value: Json) -> QueryContext | None:
+    if not (text := _text(name, value)) or text in ("default", "default:"):
         return None
     if match := re.fullmatch(r"(?:(?:default|`default`):)?(`[^`]+`|[^.`:]+)\.(`[^`]+`|[^.`]+)", text):
         return match[1].strip("`"), match[2].strip("`")
     raise QueryError(
         Code.BAD_VALUE, "query_context must be BUCKET.SCOPE, with backticks round a name that has a dot."
     )
+
+
+_READERS: dict[str, Callable[[str, Json], object]] = {
+    "statement": _text,
+    "prepared": _text,
+    "args": _array,
+    "query_context": _context,
+    "timeout": _seconds,
+    "memory_quota": _quota,
+    "client_context_id": _client_id,
+    "profile": _one_of("off", "phases", "timings"),
+    "scan_consistency": _one_of("not_bounded", "request_plus", "statement_plus", "at_plus"),
+    "format": _one_of("json"),
+    "namespace": _one_of("default"),
+    **dict.fromkeys(("readonly", "preserve_expiry", "auto_execute"), _flag),
+    **dict.fromkeys(("signature", "metrics", "pretty", "controls"), _flag),
+}

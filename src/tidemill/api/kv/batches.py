@@ -20,6 +20,7 @@ from tidemill.store import CollectionGone, Document, Reader
 
 MAX_REQUESTS = 2048
 MAX_REQUESTS_WITH_EDITS = 128  # a commit that edits loads the stored bodies, whose sizes are not known yet
+BRIEF_REQUESTS = 32
 READ_BYTES = 16 << 20  # a batch whose documents pass this is run again in smaller ones
 HIDDEN_CAS = 2**64 - 1  # what a read shows of a locked document
 
@@ -89,7 +90,7 @@ class Batch:
     async def run(self) -> None:
         if self._reads:
             try:
-                await self._session.database.store.read(self._read)
+                await self._session.database.store.read(self._read, brief=len(self._steps) <= BRIEF_REQUESTS)
             except TooMuchToRead:
                 raise
             except Exception as error:

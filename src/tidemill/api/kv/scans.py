@@ -21,7 +21,7 @@ from tidemill.documents.catalog import Collection
 from tidemill.documents.database import Database
 from tidemill.documents.errors import Invalid
 from tidemill.documents.metadata import HISTORY_UUID
-from tidemill.store import JSON, Document, after_prefix
+from tidemill.store import JSON, Document, Parts, after_prefix
 
 MAX_OPEN_SCANS = 128  # on one connection
 IDLE_SECONDS = 180  # after which a scan may have to make room for another
@@ -105,7 +105,7 @@ class _Scan:
         now = self._database.clock.now()
         page = await self._database.store.read(
             lambda reader: reader.key_range(
-                self._collection.id, now, start, self._stop, PAGE_DOCUMENTS, bodies=bodies
+                self._collection.id, now, start, self._stop, PAGE_DOCUMENTS, Parts(bodies=bodies)
             )
         )
         self._start = page.keys[-1] + "\x01" if page else None

@@ -5,7 +5,7 @@ from tidemill.ingest.errors import IngestError
 from tidemill.ingest.indices import mappings
 from tidemill.ingest.indices.directory import Index
 from tidemill.ingest.indices.field_types import CONTAINERS, RANGES, Definition, type_of
-from tidemill.store import JSON, Store
+from tidemill.store import JSON, Parts, Store
 from tidemill.values.json import loads
 
 
@@ -28,7 +28,7 @@ def _some_document_has(store: Store, index: Index, path: str) -> bool:
     with store.snapshot() as reader:
         return any(
             kind == JSON and mappings.values_at(loads(body), path)
-            for page in reader.scan(index.collection.id, store.clock.now(), metadata=False)
+            for page in reader.scan(index.collection.id, store.clock.now(), Parts(seqs=False, metadata=False))
             for kind, body in zip(page.kinds, page.bodies, strict=True)
         )
 

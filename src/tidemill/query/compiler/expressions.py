@@ -11,7 +11,7 @@ from itertools import count
 from tidemill.query import errors
 from tidemill.query.compiler import support
 from tidemill.query.compiler.code import Code, call, joined
-from tidemill.query.compiler.layout import Fields, Layout
+from tidemill.query.compiler.layout import Layout
 from tidemill.query.functions import functions
 from tidemill.query.functions.patterns import like_matcher
 from tidemill.query.run import Frame
@@ -68,13 +68,7 @@ class Translator:
         self._subquery = subquery
         self._serials = count()
         self._size = 0
-        self._known: dict[t.Expr, Code] = {}
-        for position, column in enumerate(layout):
-            if isinstance(column, Fields):
-                for number, name in enumerate(column.names):
-                    self._known[t.Field(column.variable, name)] = f"c{position}.f{number}"
-            else:
-                self._known[column] = f"c{position}"
+        self._known: dict[t.Expr, Code] = {column: f"c{position}" for position, column in enumerate(layout)}
 
     def temporary(self) -> str:
         return f"t{next(self._serials)}"

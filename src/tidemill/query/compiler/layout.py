@@ -1,8 +1,8 @@
 """How rows are laid out.
 
 A row is a tuple, and its layout names the expression whose value stands at each position: a variable, a
-document's key, an aggregate that has been computed. The compiler reads such an expression from the row
-instead of evaluating it.
+document's field or key, an aggregate that has been computed. The compiler reads such an expression from
+the row instead of evaluating it.
 """
 
 from typing import Any, TypeAlias
@@ -15,30 +15,15 @@ Batch: TypeAlias = list[Row]
 Layout: TypeAlias = tuple[Expr, ...]
 
 
-class Fields(Expr, frozen=True):
-    """Some fields of a document, as attributes f0, f1... They are far cheaper to read than all of it."""
-
-    variable: Var
-    names: tuple[str, ...]
-
-
 class Version(Expr, frozen=True):
     """The stored `Document`, which a statement that changes it needs."""
 
     variable: Var
 
 
-class _NoFields:
-    def __getattr__(self, name: str) -> Any:
-        return MISSING
-
-
-NO_FIELDS = _NoFields()
-
-
 def blank_row(layout: Layout) -> Row:
     """The row of an outer join's side that has no match."""
-    return tuple(NO_FIELDS if isinstance(column, Fields) else MISSING for column in layout)
+    return (MISSING,) * len(layout)
 
 
 def key_of(variable: Var) -> Expr:
@@ -46,18 +31,25 @@ def key_of(variable: Var) -> Expr:
 
 
 def document_layout(variable: Var, *users: object) -> Layout:
-    """The cheapest columns that give these nodes all they use of a document."""
+    """The cheapest columns that give these nodes all they use of a document: its body's come first."""
     used = {reference for reference, owner in references(*users) if owner == variable}
     of_meta = {each for each in used if isinstance(each.base if isinstance(each, Field) else each, Meta)}
     names = sorted(each.name for each in used - of_meta if isinstance(each, Field))
     columns: list[Expr] = []
     if variable in used or not all(map(_is_plain_name, names)):
         columns.append(variable)
-    elif names:
-        columns.append(Fields(variable, tuple(names)))
+    else:
+        columns += [Field(variable, name) for name in names]
     if of_meta:
         columns.append(key_of(variable) if of_meta == {key_of(variable)} else Meta(variable))
     return tuple(columns)
+
+
+def field_names(layout: Layout) -> tuple[str, ...]:
+    """The fields that a document's layout picks out of its body."""
+    return tuple(
+        column.name for column in layout if isinstance(column, Field) and isinstance(column.base, Var)
+    )
 
 
 def _is_plain_name(name: str) -> bool:

@@ -1,28 +1,57 @@
-"""Turns pages of stored documents into the columns of rows."""
+"""Turns pages of stored documents into rows."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import lru_cache
-from operator import attrgetter
+from operator import add, attrgetter
 from typing import Any
 
 import msgspec
+from msgspec.structs import astuple
 
-from tidemill.query.compiler.layout import NO_FIELDS, Batch, Fields, Layout, Version
-from tidemill.query.field_cache import Columns, FieldCache, Segment
+from tidemill.query.compiler.layout import Batch, Layout, Row, Version, field_names
+from tidemill.query.field_cache import Columns, FieldCache
 from tidemill.query.snapshot import Snapshot
 from tidemill.query.syntax.tree import Expr, Field, Meta
-from tidemill.store import JSON, Document, Page
+from tidemill.store import JSON, Document, Page, Parts
 from tidemill.store.records import SEPARATOR
 from tidemill.values.collation import MISSING, Binary
 from tidemill.values.json import Json, loads
 
 
-def decode(page: Page, layout: Layout, positions: Sequence[int] | None = None) -> Batch:
-    """The rows of a page's documents, or of those at the positions."""
-    count = len(page) if positions is None else len(positions)
-    if not count or not layout:
-        return [()] * count
-    return list(zip(*[_column(page, column, positions) for column in layout], strict=True))
+class Decoder:
+    """For the layout of one document."""
+
+    def __init__(self, layout: Layout) -> None:
+        self._names = field_names(layout)
+        self._others = layout[len(self._names) :]
+        whole = any(isinstance(column, Meta | Version) for column in self._others)
+        keys = whole or any(isinstance(column, Field) for column in self._others)
+        self.parts = Parts(keys=keys, seqs=whole, metadata=whole)
+
+    def rows(self, page: Page, positions: Sequence[int] | None = None) -> Batch:
+        """The rows of a page's documents, or of those at the positions."""
+        count = page.count if positions is None else len(positions)
+        if not count or not (self._names or self._others):
+            return [()] * count
+        if not self._others:
+            return list(map(astuple, _bodies(page, self._names, positions)))
+        others = zip(*[_column(page, column, positions) for column in self._others], strict=True)
+        if not self._names:
+            return list(others)
+        return list(map(add, map(astuple, _bodies(page, self._names, positions)), others))
+
+    def cached(
+        self, cache: FieldCache, snapshot: Snapshot, collection: int
+    ) -> Iterator[Iterable[Row]] | None:
+        """The rows of a whole collection from the cache, if it can give them."""
+        names, with_keys = self._names, bool(self._others)
+        if snapshot.pending(collection) or not (names or with_keys):
+            return None
+        if not all(isinstance(column, Field) for column in self._others):
+            return None
+        if (segments := cache.segments(snapshot.reader, collection, names, _field_columns)) is None:
+            return None
+        return (zip(*segment.read(names, with_keys, snapshot.now), strict=False) for segment in segments)
 
 
 def _column(page: Page, column: Expr, positions: Sequence[int] | None) -> list[Any]:
@@ -32,11 +61,11 @@ def _column(page: Page, column: Expr, positions: Sequence[int] | None) -> list[A
         return _chosen(page.documents, positions)
     if isinstance(column, Meta):
         return list(map(meta_of, _chosen(page.documents, positions)))
-    return _bodies(page, column.names if isinstance(column, Fields) else None, positions)
+    return _bodies(page, None, positions)
 
 
 def _bodies(page: Page, names: tuple[str, ...] | None, positions: Sequence[int] | None = None) -> list[Any]:
-    """Whole documents, or with `names` just those fields."""
+    """Whole documents, or with `names` structs of just those fields, which are far cheaper to read."""
     decode_array = loads if names is None else _fields_decoder(names)
     if page.all_json:
         joined = (
@@ -53,10 +82,8 @@ def _bodies(page: Page, names: tuple[str, ...] | None, positions: Sequence[int] 
     bodies = zip(_chosen(page.kinds, positions), _chosen(page.bodies, positions), strict=True)
     if names is None:
         return [loads(body) if kind == JSON else Binary(body) for kind, body in bodies]
-    return [
-        decode_array(b"[%b]" % body)[0] if kind == JSON and body.lstrip().startswith(b"{") else NO_FIELDS
-        for kind, body in bodies
-    ]
+    objects = [body if kind == JSON and body.lstrip().startswith(b"{") else b"{}" for kind, body in bodies]
+    return list(decode_array(b"[%b]" % b",".join(objects)))
 
 
 def _chosen(items: list[Any], positions: Sequence[int] | None) -> list[Any]:
@@ -64,39 +91,17 @@ def _chosen(items: list[Any], positions: Sequence[int] | None) -> list[Any]:
 
 
 @lru_cache(512)
-def _fields_type(names: tuple[str, ...]) -> type[msgspec.Struct]:
+def _fields_decoder(names: tuple[str, ...]) -> Callable[[bytes], Any]:
     attributes = {f"f{number}": name for number, name in enumerate(names)}
-    return msgspec.defstruct(
+    fields = msgspec.defstruct(
         "Fields", [(each, Any, MISSING) for each in attributes], rename=attributes, gc=False
     )
-
-
-@lru_cache(512)
-def _fields_decoder(names: tuple[str, ...]) -> Callable[[bytes], Any]:
-    fields = _fields_type(names)
     return msgspec.json.Decoder(list[fields]).decode  # type: ignore[valid-type]
 
 
 def _field_columns(page: Page, names: tuple[str, ...]) -> Columns:
     documents = _bodies(page, names) if names else []
     return [list(map(attrgetter(f"f{number}"), documents)) for number in range(len(names))]
-
-
-def cached_rows(
-    cache: FieldCache, snapshot: Snapshot, collection: int, layout: Layout
-) -> Iterator[Batch] | None:
-    """The rows of a whole collection from the cache, if it can give them."""
-    if snapshot.pending(collection) or not layout or not all(isinstance(c, Fields | Field) for c in layout):
-        return None
-    names = layout[0].names if isinstance(layout[0], Fields) else ()
-    segments = cache.segments(snapshot.reader, collection, names, _field_columns)
-
-    def rows(segment: Segment) -> Batch:
-        columns = segment.read(names, isinstance(layout[-1], Field), snapshot.now)
-        fields = [map(_fields_type(names), *columns[: len(names)])] if names else []
-        return list(zip(*fields, *columns[len(names) :], strict=True))
-
-    return None if segments is None else map(rows, segments)
 
 
 def meta_of(document: Document) -> dict[str, Json]:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from tidemill.query.compiler.kernels import Kernel
 from tidemill.query.compiler.layout import Batch, Layout, Row, blank_row
 from tidemill.query.functions.aggregates import AGGREGATES, Accumulator
-from tidemill.query.operators.base import TABLE_ENTRY_BYTES, Rows, append_each, batched, paced
+from tidemill.query.operators.base import TABLE_ENTRY_BYTES, Rows, batched, paced
 from tidemill.query.run import Frame, Holding
 from tidemill.query.syntax.printer import show
 from tidemill.query.syntax.tree import Aggregate
@@ -64,10 +64,11 @@ class Group(Rows):
 
 class _Groups:
     def __init__(self, aggregates: list[Aggregator], arguments: int, kept: Holding, waiting: Holding) -> None:
-        self._aggregates, self._kept, self._waiting = aggregates, kept, waiting
+        self._aggregates, self._arguments, self._kept, self._waiting = aggregates, arguments, kept, waiting
         self._rows: dict[Hashable, Row] = {}
         self._totals: dict[Hashable, list[Accumulator]] = {}
-        self._gathered = [defaultdict[Hashable, list[Json]](list) for _ in range(arguments)]
+        # For each group, the arguments of its rows lie end to end.
+        self._gathered = defaultdict[Hashable, list[Json]](list)
 
     def meet(self, keys: list[Hashable], rows: Batch) -> None:
         known = len(self._rows)
@@ -77,13 +78,16 @@ class _Groups:
             self._kept.add(keys[:new])
 
     def gather(self, keys: list[Hashable], rows: Batch, columns: list[list[Json]]) -> None:
-        self.meet(keys, rows)
-        for gathered, column in zip(self._gathered, columns, strict=True):
-            append_each(gathered, keys, column)
+        gathered, known = self._gathered, len(self._gathered)
+        if columns:
+            deque(map(list.extend, map(gathered.__getitem__, keys), zip(*columns, strict=True)), maxlen=0)
+        if len(gathered) > known or not columns:
+            self.meet(keys, rows)
+        for column in columns:
             self._waiting.add(column)
         self._charge(columns)
         if self._waiting.size > min(GATHERED_BYTES, self._waiting.run.memory_quota // 8):
-            for key in list(self._gathered[0]):
+            for key in list(gathered):
                 self._totals[key] = self._caught_up(key)
             self._waiting.release()
 
@@ -103,7 +107,8 @@ class _Groups:
         return totals
 
     def _caught_up(self, key: Hashable) -> list[Accumulator]:
-        return self._added(key, [gathered.pop(key, []) for gathered in self._gathered])
+        gathered, width = self._gathered.pop(key, []), self._arguments
+        return self._added(key, [gathered[argument::width] for argument in range(width)])
 
     def finished(self) -> Iterator[Row]:
         for key, row in self._rows.items():

@@ -2,9 +2,10 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain
 
 from tidemill.indexes.index import Index
-from tidemill.indexes.runs import Range
+from tidemill.indexes.runs import Range, disjoint
 from tidemill.indexes.view import View
 from tidemill.query.compiler.kernels import Scalar
 from tidemill.query.operators.base import BATCH_ROWS, Step
@@ -13,7 +14,7 @@ from tidemill.query.ranges import Bounds, spans
 from tidemill.query.run import Frame, Run
 from tidemill.query.snapshot import without_keys
 from tidemill.query.syntax.printer import show
-from tidemill.store import Page
+from tidemill.store import WHOLE, Page, Parts
 from tidemill.values.json import Json
 
 FETCH_COST = 5
@@ -57,14 +58,14 @@ class IndexScan(Access):
     def is_ready(self, frame: Frame) -> bool:
         return all(search.view(frame.run) for search in self.searches)
 
-    def pages(self, frame: Frame, metadata: bool) -> Iterator[Page]:
-        return self.pages_for([frame], metadata)
+    def pages(self, frame: Frame, parts: Parts) -> Iterator[Page]:
+        return self.pages_for([frame], parts)
 
-    def pages_for(self, frames: Sequence[Frame], metadata: bool) -> Iterator[Page]:
+    def pages_for(self, frames: Sequence[Frame], parts: Parts) -> Iterator[Page]:
         """What the searches find for any of the frames."""
         run, collection = frames[0].run, self.keyspace.collection_id
         wanted = [
-            (search, view, [span for frame in frames for span in search.spans(frame)])
+            (search, view, disjoint([span for frame in frames for span in search.spans(frame)]))
             for search in self.searches
             if (view := search.view(run))
         ]
@@ -74,13 +75,14 @@ class IndexScan(Access):
             known = max((view.size for search, view, _ in wanted if not search.has_array), default=0)
             cost, snapshot = found * FETCH_COST, run.snapshot
             if found > BATCH_ROWS and cost > known and cost > snapshot.reader.count(collection, snapshot.now):
-                return Scan(self.keyspace).pages(frames[0], metadata)
-        pages = (
-            page
+                return Scan(self.keyspace).pages(frames[0], parts)
+        if len(wanted) > 1 or run.snapshot.pending(collection):
+            parts = WHOLE
+        each = [
+            view.pages(ranges, run.snapshot.now, parts, reverse=self.reverse, distinct=search.has_array)
             for search, view, ranges in wanted
-            for page in view.pages(ranges, run.snapshot.now, reverse=self.reverse, distinct=search.has_array)
-        )
-        return run.snapshot.under_pending(collection, _once_each(pages) if len(wanted) > 1 else pages)
+        ]
+        return run.snapshot.under_pending(collection, each[0] if len(each) == 1 else _once_each(chain(*each)))
 
     def explain(self) -> Json:
         return super().explain() | ({"reverse": True} if self.reverse else {})

@@ -21,7 +21,7 @@ from tidemill.query.operators.base import (
     batched,
     paced,
 )
-from tidemill.query.operators.decoding import decode
+from tidemill.query.operators.decoding import Decoder
 from tidemill.query.operators.index_scan import IndexScan
 from tidemill.query.operators.read import Access, Read, keys_in, warn_of_absent
 from tidemill.query.operators.rows import elements_of
@@ -130,7 +130,7 @@ class KeyLookup(Matcher):
     """Whether a key that a row gives twice matches twice."""
 
     def match(self, left: Iterator[Batch], frame: Frame) -> Matches:
-        keys_of = self.keys.bind(frame)
+        keys_of, decode = self.keys.bind(frame), Decoder(self.layout).rows
         for batch in left:
             keys = [keys_in(value) for value in keys_of(batch)]
             wanted = dict.fromkeys(chain.from_iterable(keys))
@@ -138,7 +138,7 @@ class KeyLookup(Matcher):
             with frame.run.holding() as holding:
                 for page in self.access.fetch(wanted, frame, named=True):
                     frame.run.check()
-                    holding.add(rows := decode(page, self.layout))
+                    holding.add(rows := decode(page))
                     found.update(zip(page.keys, rows, strict=True))
                 if self.validate:
                     warn_of_absent((key for key in wanted if key not in found), frame)
@@ -165,7 +165,7 @@ class IndexLookup(Matcher):
             chain.from_iterable(left), frame, BATCH_ROWS if self.table.left_keys.source else 1
         ):
             frames = [frame.extended(self.captures, each) for each in values(batch)]
-            found = self.right.rows_of(self.scan.pages_for(frames, self.right.needs_metadata), frame)
+            found = self.right.rows_of(self.scan.pages_for(frames, self.right.parts), frame)
             yield from self.table.match_in(found, batch, None, frame)
 
     def explain(self) -> Json:

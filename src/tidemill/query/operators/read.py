@@ -7,14 +7,14 @@ from dataclasses import dataclass
 from itertools import islice
 
 from tidemill.query.compiler.kernels import Kernel, Scalar
-from tidemill.query.compiler.layout import Batch, Layout, Version
+from tidemill.query.compiler.layout import Batch, Layout, Row
 from tidemill.query.errors import Code
 from tidemill.query.operators.base import BATCH_ROWS, TABLE_ENTRY_BYTES, Rows, Step, append_each
-from tidemill.query.operators.decoding import cached_rows, decode
+from tidemill.query.operators.decoding import Decoder
 from tidemill.query.operators.rows import elements_of
 from tidemill.query.run import Frame, Holding
-from tidemill.query.syntax.tree import Meta, Stored
-from tidemill.store import Page
+from tidemill.query.syntax.tree import Stored
+from tidemill.store import Page, Parts
 from tidemill.store.interface import PAGE_BYTES
 from tidemill.values.json import Json
 
@@ -32,7 +32,7 @@ class Access(Step, ABC):
         return True
 
     @abstractmethod
-    def pages(self, frame: Frame, metadata: bool) -> Iterator[Page]: ...
+    def pages(self, frame: Frame, parts: Parts) -> Iterator[Page]: ...
 
     def explain(self) -> Json:
         where = self.keyspace
@@ -58,8 +58,8 @@ class Scan(Access):
     limited: bool = False
     """Whether a LIMIT will stop it early."""
 
-    def pages(self, frame: Frame, metadata: bool) -> Iterator[Page]:
-        return frame.run.snapshot.scan(self.keyspace.collection_id, metadata)
+    def pages(self, frame: Frame, parts: Parts) -> Iterator[Page]:
+        return frame.run.snapshot.scan(self.keyspace.collection_id, parts)
 
 
 def keys_in(value: Json) -> list[str]:
@@ -79,7 +79,7 @@ class KeyFetch(Access):
     repeats: bool = False
     """Whether a key that is given twice gives two rows."""
 
-    def pages(self, frame: Frame, metadata: bool) -> Iterator[Page]:
+    def pages(self, frame: Frame, parts: Parts) -> Iterator[Page]:
         given = [key for each in self.keys for key in keys_in(each.evaluate(frame))]
         wanted = given if self.repeats else list(dict.fromkeys(given))
         absent = set(wanted) if self.validate else set()
@@ -101,7 +101,7 @@ class KeyRange(Access):
     def is_ready(self, frame: Frame) -> bool:
         return not frame.run.snapshot.pending(self.keyspace.collection_id)
 
-    def pages(self, frame: Frame, metadata: bool) -> Iterator[Page]:
+    def pages(self, frame: Frame, parts: Parts) -> Iterator[Page]:
         low, high, prefixes = (
             [text for bound in bounds if type(text := bound.evaluate(frame)) is str]
             for bounds in (self.low, self.high, self.prefixes)
@@ -132,28 +132,29 @@ class Read(Rows):
     condition: Kernel | None
     screen: Layout | None
 
+    def __post_init__(self) -> None:
+        self._decoder, self._screener = Decoder(self.layout), Decoder(self.screen or ())
+        self.parts = self._decoder.parts
+
     def rows(self, frame: Frame) -> Iterator[Batch]:
         access = self.access if self.access.is_ready(frame) else Scan(self.access.keyspace)
         run = frame.run
-        is_whole_scan = isinstance(access, Scan) and not access.limited and self.screen is None
+        is_whole_scan = type(access) is Scan and not access.limited and self.screen is None
         if is_whole_scan and run.field_cache:
-            batches = cached_rows(run.field_cache, run.snapshot, access.keyspace.collection_id, self.layout)
+            batches = self._decoder.cached(run.field_cache, run.snapshot, access.keyspace.collection_id)
             if batches is not None:
                 return self._filtered(batches, frame)
-        return self.rows_of(access.pages(frame, self.needs_metadata), frame)
-
-    @property
-    def needs_metadata(self) -> bool:
-        return any(isinstance(column, Meta | Version) for column in self.layout)
+        return self.rows_of(access.pages(frame, self.parts), frame)
 
     def rows_of(self, pages: Iterable[Page], frame: Frame) -> Iterator[Batch]:
+        decode = self._decoder.rows
         if self.screen is None or self.condition is None:
-            return self._filtered((decode(page, self.layout) for page in pages), frame)
-        passing, screen = self.condition.bind(frame), self.screen
-        return _checked((decode(page, self.layout, passing(decode(page, screen))) for page in pages), frame)
+            return self._filtered(map(decode, pages), frame)
+        passing, screened = self.condition.bind(frame), self._screener.rows
+        return _checked((decode(page, passing(screened(page))) for page in pages), frame)
 
-    def _filtered(self, batches: Iterable[Batch], frame: Frame) -> Iterator[Batch]:
-        return _checked(map(self.condition.bind(frame), batches) if self.condition else batches, frame)
+    def _filtered(self, batches: Iterable[Iterable[Row]], frame: Frame) -> Iterator[Batch]:
+        return _checked(map(self.condition.bind(frame) if self.condition else list, batches), frame)
 
 
 def _checked(batches: Iterable[Batch], frame: Frame) -> Iterator[Batch]:

@@ -17,7 +17,7 @@ from tidemill.query.compiler.support import NUMBERS
 from tidemill.query.errors import Code, QueryError, unsupported
 from tidemill.query.functions.encoding import encode
 from tidemill.query.operators.base import Results, Rows, Step, batched
-from tidemill.query.operators.decoding import decode
+from tidemill.query.operators.decoding import Decoder
 from tidemill.query.operators.edit import Assign, Draft, edit
 from tidemill.query.operators.results import Projector
 from tidemill.query.run import Frame
@@ -203,9 +203,7 @@ class Send(Results):
             versions = action.version.bind(frame)(rows)
         elif isinstance(action, Insert):
             rows = [blank_row(self.child.layout)] * len(rows)
-        return [
-            row + columns for row, columns in zip(rows, decode(Page.of(versions), self.written), strict=True)
-        ]
+        return list(map(tuple.__add__, rows, Decoder(self.written).rows(Page.of(versions))))
 
 
 def _refuse_repeats(mutations: list[Mutation], touched: set[str], action: Action) -> None:

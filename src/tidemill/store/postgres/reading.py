@@ -18,7 +18,7 @@ from tidemill.store.interface import (
     Reader,
 )
 from tidemill.store.postgres.connections import Blobs, Connection, numbers, unavailable
-from tidemill.store.records import DELETED, Document, Page
+from tidemill.store.records import DELETED, WHOLE, Document, Page, Parts
 
 # PostgreSQL indexes rows of up to about 2,700 bytes, and the space's name is part of the row.
 INDEXED_KEY_BYTES = 1024
@@ -61,7 +61,15 @@ class PostgresReader(Reader):
         self._present.add(collection)
         return [seq for (seq,) in rows]
 
-    def changes(self, collection: int, partition: int, after: int, limit: int, skip_origin: int = 0) -> Page:
+    def changes(
+        self,
+        collection: int,
+        partition: int,
+        after: int,
+        limit: int,
+        skip_origin: int = 0,
+        parts: Parts = WHOLE,
+    ) -> Page:
         where = (
             "partition = %(partition)s AND place > 0 AND place > %(after)s::bigint "
             "AND place < %(end)s::bigint AND origin <> %(skip)s ORDER BY place"
@@ -70,20 +78,20 @@ class PostgresReader(Reader):
         bounds = {"partition": partition, "after": first + after, "end": first + (1 << SEQ_BITS)}
         return _page(self._documents(collection, where, bounds | {"skip": skip_origin or -1}, limit)[0])
 
-    def fetch(self, collection: int, keys: Sequence[str], *, bodies: bool = True) -> Iterator[Page]:
+    def fetch(self, collection: int, keys: Sequence[str], parts: Parts = WHOLE) -> Iterator[Page]:
         wanted = list(map(str.encode, keys))
-        for _, rows in self._look_up(collection, "key = ANY(%(items)s)", wanted, Blobs, {}, bodies):
+        for _, rows in self._look_up(collection, "key = ANY(%(items)s)", wanted, Blobs, {}, parts.bodies):
             yield _page(rows)
 
     def versions(
-        self, collection: int, now: float, places: Sequence[int], *, bodies: bool = True
+        self, collection: int, now: float, places: Sequence[int], parts: Parts = WHOLE
     ) -> Iterator[Page]:
         where = f"place > 0 AND place = ANY(%(items)s::bigint[]) AND {_LIVE}"
-        for asked, rows in self._look_up(collection, where, places, numbers, {"now": int(now)}, bodies):
+        for asked, rows in self._look_up(collection, where, places, numbers, {"now": int(now)}, parts.bodies):
             found = {row[1]: row for row in rows}
             yield _page([found[place] for place in asked if place in found])
 
-    def scan(self, collection: int, now: float, *, metadata: bool = True) -> Iterator[Page]:
+    def scan(self, collection: int, now: float, parts: Parts = WHOLE) -> Iterator[Page]:
         start, limit, more = "", 64, True
         while more:
             page, more = self._key_range(collection, now, start, None, limit, True)
@@ -92,9 +100,9 @@ class PostgresReader(Reader):
                 start, limit = page.keys[-1] + "\0", min(len(page) * 4, PAGE_ROWS)
 
     def key_range(
-        self, collection: int, now: float, start: str, stop: str | None, limit: int, *, bodies: bool = True
+        self, collection: int, now: float, start: str, stop: str | None, limit: int, parts: Parts = WHOLE
     ) -> Page:
-        return self._key_range(collection, now, start, stop, limit, bodies)[0]
+        return self._key_range(collection, now, start, stop, limit, parts.bodies)[0]
 
     def count(self, collection: int, now: float) -> int:
         parameters = {"collection": self._existing(collection), "now": int(now)}

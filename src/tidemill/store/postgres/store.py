@@ -40,6 +40,7 @@ _SNAPSHOT = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"
 
 
 class PostgresStore(Store):
+    is_local = False
     name = "postgresql"
 
     def __init__(self, node: str, conninfo: str, partitions: int, clock: Clock) -> None:
@@ -113,7 +114,7 @@ class PostgresStore(Store):
         with pool.begin(_SNAPSHOT) as opened:
             yield PostgresReader(opened.connection, self.partitions, present)
 
-    async def read(self, work: Callable[[Reader], T]) -> T:
+    async def read(self, work: Callable[[Reader], T], *, brief: bool = False) -> T:
         def run() -> T:
             with self._snapshot_from(self._reading) as reader:
                 return work(reader)

@@ -6,7 +6,7 @@ winning it back from a busy thread for every row would cost far more than the ro
 """
 
 from collections.abc import Iterable, Iterator, Sequence
-from functools import lru_cache
+from functools import cache, lru_cache
 from itertools import accumulate, chain, compress, pairwise
 from typing import Any
 
@@ -14,7 +14,7 @@ import apsw
 import msgspec
 
 from tidemill.store.interface import PAGE_BYTES, PAGE_ROWS, CollectionGone, Entry, Topic, Transaction
-from tidemill.store.records import BINARY, DELETED, Page, Writes
+from tidemill.store.records import BINARY, DELETED, WHOLE, Page, Parts, Writes
 
 SCHEMA = """
 CREATE TABLE heads (collection INTEGER PRIMARY KEY, seq INTEGER NOT NULL);
@@ -31,6 +31,7 @@ INSERT INTO heads VALUES ({{0}}, 0);
 _SPACE_PREFIX = "space:"
 
 _LIVE = f"kind < {DELETED} AND (expiry = 0 OR expiry > :now)"
+_LIVE_VERSION = f"d.seq = k.value AND {_LIVE}"
 _BODY = f"iif(kind = {BINARY}, hex(body), body)"
 _SYSTEM_XATTRS = """iif(coalesce(length(xattrs), 0) = 0, NULL, (
     SELECT CAST(nullif(json_group_object(x.key, CAST(xattrs AS TEXT) -> x.fullkey), '{}') AS BLOB)
@@ -41,6 +42,7 @@ _ENTRY_COLUMNS = """json_group_array(length(key)), CAST(group_concat(key, '') AS
 # Without the plus, SQLite plans a statement anew for every value of the limit.
 _LIMIT = "LIMIT +:limit"
 _SHAREABLE = range(3, 9)  # the columns from revision to xattrs
+_FEW_ROWS = 3  # joining and splitting them would cost more than a step for each
 _SAMPLE_ROWS = 128
 _FIRST_PAGE_ROWS = 256
 _WIDEST_SCAN = 16 * PAGE_ROWS  # seqs, most of which may belong to versions that were replaced
@@ -48,22 +50,26 @@ _WIDEST_SCAN = 16 * PAGE_ROWS  # seqs, most of which may belong to versions that
 # Statements take rows in these numbers only, so that few of them need preparing.
 _ROWS_PER_STATEMENT = (1024, 256, 64, 16, 8, 4, 2, 1)
 
+_encode = msgspec.json.Encoder().encode
 
-def _page_columns(*, metadata: bool = True, bodies: bool = True) -> str:
-    def numbers(name: str) -> str:
-        return f"group_concat({name})" if metadata or name == "kind" else "''"
 
+@cache
+def _page_columns(parts: Parts) -> str:
+    numbers = ["cas", "max(revision, 1)", "expiry", "flags", "kind", "origin"]
     columns = [
-        "json_group_array(key)",
-        *map(numbers, ["seq", "cas", "max(revision, 1)", "expiry", "flags", "kind", "origin"]),
-        "group_concat(coalesce(xattrs, ''), char(30))" if metadata else "''",
-        f"group_concat({_BODY if bodies else repr('')}, char(30))",
+        "json_group_array(key)" if parts.keys else "''",
+        "group_concat(seq)" if parts.seqs else "''",
+        *(f"group_concat({name})" if parts.metadata or name == "kind" else "''" for name in numbers),
+        "group_concat(coalesce(xattrs, ''), char(30))" if parts.metadata else "''",
+        f"group_concat({_BODY if parts.bodies else repr('')}, char(30))",
     ]
     return ", ".join(["count(*)", *(f"CAST(coalesce({column}, '') AS BLOB)" for column in columns)])
 
 
-_PAGE = {True: _page_columns(), False: _page_columns(bodies=False)}
-_BARE_PAGE = _page_columns(metadata=False)
+@lru_cache(1024)
+def _look_up(collection: int, match: str, parts: Parts) -> str:
+    rows = f"json_each(:items) k CROSS JOIN documents_{collection:d} d ON {match}"
+    return f"SELECT {_page_columns(parts)} FROM (SELECT d.* FROM {rows})"
 
 
 class SqliteTransaction(Transaction):
@@ -79,37 +85,42 @@ class SqliteTransaction(Transaction):
             raise CollectionGone("The collection was dropped or flushed")
         return [rows[0][0]]
 
-    def changes(self, collection: int, partition: int, after: int, limit: int, skip_origin: int = 0) -> Page:
+    def changes(
+        self,
+        collection: int,
+        partition: int,
+        after: int,
+        limit: int,
+        skip_origin: int = 0,
+        parts: Parts = WHOLE,
+    ) -> Page:
         # Rows are joined twice as fast from a range of seqs as from under a LIMIT, so find the range first.
         rows = f"FROM documents_{collection:d} WHERE seq > :after AND origin != :skip"
         bounds = {"after": after, "skip": skip_origin or -1}
         _, last = self._fit(f"{rows} ORDER BY seq", "body", bounds, limit, "seq")
-        return Page(*self._run(f"SELECT {_PAGE[True]} {rows} AND seq <= :last", bounds | {"last": last})[0])
+        sql = f"SELECT {_page_columns(parts)} {rows} AND seq <= :last"
+        return Page(*self._run(sql, bounds | {"last": last})[0])
 
-    def fetch(self, collection: int, keys: Sequence[str], *, bodies: bool = True) -> Iterator[Page]:
-        return self._look_up(collection, "d.key = k.value", keys, {}, bodies)
+    def fetch(self, collection: int, keys: Sequence[str], parts: Parts = WHOLE) -> Iterator[Page]:
+        return self._pages(_look_up(collection, "d.key = k.value", parts), keys, 0, parts)
 
     def versions(
-        self, collection: int, now: float, places: Sequence[int], *, bodies: bool = True
+        self, collection: int, now: float, places: Sequence[int], parts: Parts = WHOLE
     ) -> Iterator[Page]:
-        return self._look_up(collection, f"d.seq = k.value AND {_LIVE}", places, {"now": now}, bodies)
+        return self._pages(_look_up(collection, _LIVE_VERSION, parts), places, now, parts)
 
-    def _look_up(
-        self, collection: int, match: str, items: Sequence[object], parameters: dict[str, Any], bodies: bool
-    ) -> Iterator[Page]:
-        rows = f"json_each(:items) k CROSS JOIN documents_{collection:d} d ON {match}"
-        sql = f"SELECT {_PAGE[bodies]} FROM (SELECT d.* FROM {rows})"
-        done, count = 0, _FIRST_PAGE_ROWS if bodies else PAGE_ROWS
-        while done < len(items):
-            chunk = items[done : done + count]
-            page = self._page(sql, parameters | {"items": msgspec.json.encode(chunk).decode()}, len(chunk))
+    def _pages(self, sql: str, items: Sequence[object], now: float, parts: Parts) -> Iterator[Page]:
+        done, count = 0, _FIRST_PAGE_ROWS if parts.bodies else PAGE_ROWS
+        while chunk := items[done : done + count]:
+            page = self._page(sql, {"items": _encode(chunk).decode(), "now": now}, len(chunk))
             if page:
                 yield page
             done += 0 if page is None else len(chunk)
-            count = min(_next_count(len(chunk), page), PAGE_ROWS)
+            if done < len(items):
+                count = min(_next_count(len(chunk), page), PAGE_ROWS)
 
-    def scan(self, collection: int, now: float, *, metadata: bool = True) -> Iterator[Page]:
-        table, columns = f"documents_{collection:d}", _PAGE[True] if metadata else _BARE_PAGE
+    def scan(self, collection: int, now: float, parts: Parts = WHOLE) -> Iterator[Page]:
+        table, columns = f"documents_{collection:d}", _page_columns(parts)
         sql = f"SELECT {columns} FROM {table} WHERE seq >= :start AND seq < :stop AND {_LIVE}"
         start, span = 0, 64
         while start := self._run(f"SELECT min(seq) FROM {table} WHERE seq >= ?", (start,))[0][0]:
@@ -120,11 +131,11 @@ class SqliteTransaction(Transaction):
             span = min(_next_count(span, page), _WIDEST_SCAN)
 
     def key_range(
-        self, collection: int, now: float, start: str, stop: str | None, limit: int, *, bodies: bool = True
+        self, collection: int, now: float, start: str, stop: str | None, limit: int, parts: Parts = WHOLE
     ) -> Page:
         rows = f"FROM documents_{collection:d} WHERE {_between(stop)} AND {_LIVE} ORDER BY key"
         bounds = {"start": start, "stop": stop, "now": now}
-        return Page(*self._join(_PAGE[bodies], rows, "body" if bodies else "key", bounds, limit))
+        return Page(*self._join(_page_columns(parts), rows, "body" if parts.bodies else "key", bounds, limit))
 
     def count(self, collection: int, now: float) -> int:
         rows = f"SELECT count(*) FROM documents_{collection:d}"
@@ -136,7 +147,13 @@ class SqliteTransaction(Transaction):
         [(text,)] = self._run(f"SELECT json_group_array(json_array(expiry, key)) FROM ({rows})", (limit,))
         return msgspec.json.decode(text, type=list[tuple[int, str]])
 
+    def get_entry(self, space: str, key: bytes) -> bytes | None:
+        rows = self._run(f"SELECT value FROM {_table(space)} WHERE key = ?", (key,))
+        return rows[0][0] if rows else None
+
     def get_entries(self, space: str, keys: Sequence[bytes]) -> dict[bytes, bytes]:
+        if len(keys) <= _FEW_ROWS:
+            return {key: value for key in keys if (value := self.get_entry(space, key)) is not None}
         found: dict[bytes, bytes] = {}
         for count, chunk in _chunks(keys, 1):
             sql = f"SELECT {_ENTRY_COLUMNS} FROM {_table(space)} WHERE key IN ({_marks(count, '?')})"
@@ -239,12 +256,12 @@ class SqliteTransaction(Transaction):
 
     def _page(self, sql: str, parameters: dict[str, Any], count: int) -> Page | None:
         """The page that a statement joins from up to `count` rows, or None if several rows overfill it."""
-        usual = self.connection.limit(apsw.SQLITE_LIMIT_LENGTH, PAGE_BYTES if count > 1 else -1)
+        if count == 1:
+            return Page(*self._run(sql, parameters)[0])
+        usual = self.connection.limit(apsw.SQLITE_LIMIT_LENGTH, PAGE_BYTES)
         try:
             return Page(*self._run(sql, parameters)[0])
         except apsw.TooBigError:
-            if count == 1:
-                raise
             return None
         finally:
             self.connection.limit(apsw.SQLITE_LIMIT_LENGTH, usual)
@@ -254,7 +271,7 @@ class SqliteTransaction(Transaction):
     ) -> tuple[int, Any]:
         """How many of the rows fit in a page, and the highest `order` among those. No value is read."""
         sizes = f"SELECT {order}, length({large}) AS size {rows} {_LIMIT}"
-        sql, limit = f"SELECT count(*), total(size), max({order}) FROM ({sizes})", min(limit, PAGE_ROWS)
+        sql = f"SELECT count(*), total(size), max({order}) FROM ({sizes})"
         # The first few tell how many will fit, so that large rows are not all measured for every page.
         trying, is_sample = min(limit, _SAMPLE_ROWS), limit > _SAMPLE_ROWS
         while True:
@@ -265,7 +282,7 @@ class SqliteTransaction(Transaction):
 
     def _join(self, columns: str, rows: str, large: str, parameters: dict[str, Any], limit: int) -> Any:
         """The aggregate `columns` over as many of the first rows as fit in a page."""
-        limit = self._fit(rows, large, parameters, limit, "key")[0] if limit > 1 else limit
+        limit = self._fit(rows, large, parameters, min(limit, PAGE_ROWS), "key")[0] if limit > 1 else limit
         found = self._run(f"SELECT {columns} FROM (SELECT * {rows} {_LIMIT})", parameters | {"limit": limit})
         return found[0] if found else None
 
@@ -278,6 +295,7 @@ def _next_count(count: int, page: Page | None) -> int:
     return max(int(count * room), 1)
 
 
+@lru_cache(4096)
 def _table(space: str) -> str:
     # In hex, because SQLite's names ignore case.
     return f'"{_SPACE_PREFIX}{space.encode().hex()}"'

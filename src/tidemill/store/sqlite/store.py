@@ -2,8 +2,8 @@
 
 import fcntl
 import socket
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable
+from contextlib import AbstractContextManager, ExitStack
 from pathlib import Path
 from typing import TypeVar
 
@@ -39,6 +39,7 @@ PRAGMA journal_size_limit = 67108864;
 class SqliteStore(Store):
     name = "embedded"
     partitions = 1
+    is_local = True
 
     def __init__(self, folder: Path, clock: Clock) -> None:
         super().__init__(clock)
@@ -86,25 +87,8 @@ class SqliteStore(Store):
                 connection.pragma("application_id", APPLICATION_ID)
                 connection.pragma("user_version", FORMAT_VERSION)
 
-    @contextmanager
-    def snapshot(self) -> Iterator[Reader]:
-        try:
-            try:
-                reader = self._readers.pop()
-            except IndexError:
-                reader = SqliteTransaction(self._connect(apsw.SQLITE_OPEN_READONLY))
-            try:
-                reader.connection.execute("BEGIN")
-                yield reader
-            finally:
-                if reader.connection.in_transaction:
-                    reader.connection.execute("ROLLBACK")
-                if len(self._readers) < IDLE_READERS:
-                    self._readers.append(reader)
-                else:
-                    reader.connection.close()
-        except apsw.Error as error:
-            raise StoreUnavailable(f"The store could not be read: {error}") from error
+    def snapshot(self) -> AbstractContextManager[Reader]:
+        return _Snapshot(self._readers, self._connect)
 
     async def _transact(self, claims: Claims, work: Callable[[Transaction], T], background: bool) -> T:
         return await self._writer.submit(work, background)
@@ -121,3 +105,36 @@ class SqliteStore(Store):
         while self._readers:
             self._readers.pop().connection.close()
         self._resources.close()
+
+
+class _Snapshot:
+    """A read transaction on an idle connection, or else on a new one."""
+
+    def __init__(self, idle: list[SqliteTransaction], connect: Callable[[int], apsw.Connection]) -> None:
+        self._idle, self._connect = idle, connect
+
+    def __enter__(self) -> Reader:
+        try:
+            try:
+                self._reader = self._idle.pop()
+            except IndexError:
+                self._reader = SqliteTransaction(self._connect(apsw.SQLITE_OPEN_READONLY))
+            self._reader.connection.execute("BEGIN")
+        except apsw.Error as error:
+            raise _unreadable(error) from error
+        return self._reader
+
+    def __exit__(self, _kind: object, error: BaseException | None, _trace: object) -> None:
+        connection = self._reader.connection
+        if isinstance(error, apsw.Error):
+            connection.close(force=True)
+            raise _unreadable(error) from error
+        if len(self._idle) < IDLE_READERS and connection.in_transaction:
+            connection.execute("ROLLBACK")
+            self._idle.append(self._reader)
+        else:
+            connection.close()
+
+
+def _unreadable(error: apsw.Error) -> StoreUnavailable:
+    return StoreUnavailable(f"The store could not be read: {error}")
