@@ -107,8 +107,8 @@ async def serve(options: Options) -> AsyncIterator[Server]:
         }
 
         admin = application(users, management.error_reply)
+        admin.add_routes(DocumentApi(database).routes())  # first, since routes are tried in order
         admin.add_routes(management.ManagementApi(database, ports).routes())
-        admin.add_routes(DocumentApi(database).routes())
         admin.add_routes(ImportApi(database, ingest.foreign.named).routes())
         admin.add_routes(view_api.management_routes())
         admin.add_routes(NodeApi(store).routes())

@@ -11,14 +11,15 @@ from tidemill.store import DELETED, JSON, Document
 from tidemill.values.json import dumps, loads
 
 
-class Mutation(msgspec.Struct, gc=False):
+class _Conditional(msgspec.Struct, gc=False, kw_only=True):
+    cas: int = 0
+
+
+class Mutation(_Conditional):
     """A `cas` other than 0 must be the document's, or its lock's."""
 
     key: str
     reads_body: ClassVar[bool] = False
-
-    def expected_cas(self) -> int:
-        return 0
 
     def apply(self, current: Document | None, stored: Document | None) -> Document | None:
         """The next version, or None to leave things as they are; raise a DocumentError to refuse.
@@ -36,13 +37,9 @@ class Put(Mutation):
     kind: int = JSON
     flags: int = JSON_FLAGS
     expiry: int = 0  # Unix seconds
-    cas: int = 0
     mode: Literal["upsert", "insert", "replace"] = "upsert"
     preserve_expiry: bool = False
     preserve_xattrs: bool = False  # otherwise only the system's stay
-
-    def expected_cas(self) -> int:
-        return self.cas
 
     def apply(self, current: Document | None, stored: Document | None) -> Document:
         expiry, xattrs = self.expiry, b""
@@ -58,11 +55,6 @@ class Put(Mutation):
 
 
 class Remove(Mutation):
-    cas: int = 0
-
-    def expected_cas(self) -> int:
-        return self.cas
-
     def apply(self, current: Document | None, stored: Document | None) -> Document:
         if current is None:
             raise NotFound(self.key)
@@ -76,12 +68,8 @@ class Edit(Mutation):
     """
 
     change: Callable[[Document | None], Document | None]
-    cas: int = 0
     stamp: Callable[[Document], None] | None = None  # may amend the new version once it has its CAS and seq
     reads_body: ClassVar[bool] = True
-
-    def expected_cas(self) -> int:
-        return self.cas
 
     def apply(self, current: Document | None, stored: Document | None) -> Document | None:
         return self.change(current and msgspec.structs.replace(current, revision=0, origin=0))

@@ -1,6 +1,7 @@
 """What may be stored: limits on keys and bodies, and the meaning of flags and expiry."""
 
 import re
+from collections.abc import Sequence
 from itertools import accumulate
 
 from tidemill.documents.errors import Invalid, TooLarge
@@ -11,6 +12,7 @@ MAX_KEY_BYTES = 250
 MAX_ELASTIC_KEY_BYTES = 512
 MAX_BODY_BYTES = 20 << 20
 MAX_NESTING = 200
+PLAIN_BODY_BYTES = 2 * MAX_NESTING  # no body this short fails `check_body`
 MAX_EXPIRY = 2**32 - 1
 
 # The flags by which Couchbase's SDKs choose a decoder.
@@ -34,10 +36,16 @@ def check_key(key: str, limit: int = MAX_KEY_BYTES) -> None:
         raise Invalid("A key must not contain the character U+0000")
 
 
+def are_plain_keys(keys: Sequence[str], limit: int = MAX_KEY_BYTES) -> bool:
+    """Whether all are sure to pass `check_key`, as is quick to tell of many at once."""
+    joined = "".join(keys)
+    return joined.isascii() and "\0" not in joined and all(keys) and max(map(len, keys), default=0) <= limit
+
+
 def check_body(body: bytes, kind: int) -> None:
     if len(body) > MAX_BODY_BYTES:
         raise TooLarge(f"A document may have {MAX_BODY_BYTES:,} bytes, and this one has {len(body):,}")
-    if kind == JSON and len(body) > 2 * MAX_NESTING and _opening_brackets(body) > MAX_NESTING:
+    if kind == JSON and len(body) > PLAIN_BODY_BYTES and _opening_brackets(body) > MAX_NESTING:
         brackets = _STRING.sub(b"", body).translate(None, _NOT_BRACKETS)
         if max(accumulate(map(_DEPTH_CHANGE.__getitem__, brackets)), default=0) > MAX_NESTING:
             raise Invalid(f"A JSON document may be nested {MAX_NESTING} levels deep at most")

@@ -5,12 +5,13 @@ from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
+from operator import attrgetter
 
 from tidemill.documents import locks
 from tidemill.documents.catalog import Collection
 from tidemill.documents.errors import DocumentError, KeyspaceNotFound, Locked
 from tidemill.documents.mutations import Edit, Mutation, check_cas
-from tidemill.documents.rules import check_body, check_key
+from tidemill.documents.rules import PLAIN_BODY_BYTES, are_plain_keys, check_body, check_key
 from tidemill.store import (
     DELETED,
     Claims,
@@ -114,7 +115,7 @@ class WriteQueue:
     ) -> None:
         now = self._store.clock.now()
         cas = self._store.clock.reserve_cas(len(keys))
-        bodies = any(mutation.reads_body for request in requests for mutation in request.mutations)
+        bodies = any(any(map(attrgetter("reads_body"), request.mutations)) for request in requests)
         stored = transaction.get(collection, keys, Parts(bodies=bodies))
         locked = locks.active(transaction, collection, keys, now)
         stamped = bodies and any(isinstance(m, Edit) and m.stamp for r in requests for m in r.mutations)
@@ -122,13 +123,18 @@ class WriteQueue:
         unlocked: list[str] = []
         written: list[Document] = []
         for request in requests:
-            held = []
+            held, mutations, outcomes, max_ttl = (
+                [],
+                request.mutations,
+                request.outcomes,
+                request.collection.max_ttl,
+            )
             for position in request.waiting:
-                mutation = request.mutations[position]
-                key, expected = mutation.key, mutation.expected_cas()
+                mutation = mutations[position]
+                key, expected = mutation.key, mutation.cas
                 previous = stored.get(key)
                 current = previous if previous is not None and previous.is_live(now) else None
-                lock = locked.get(key)
+                lock = locked.get(key) if locked else None
                 if lock is not None and not lock.cas:
                     held.append(position)
                     continue
@@ -139,15 +145,15 @@ class WriteQueue:
                     elif expected:
                         check_cas(key, expected, current)
                     document = mutation.apply(current, previous)
-                    if document is not None:
+                    if document is not None and len(document.body) > PLAIN_BODY_BYTES:
                         check_body(document.body, document.kind)
                 except DocumentError as error:
-                    request.outcomes[position] = error.with_traceback(None)
+                    outcomes[position] = error.with_traceback(None)
                     continue
                 if document is not None:
                     document.cas = cas + len(written)
                     document.revision = document.revision or (previous.revision + 1 if previous else 1)
-                    if request.collection.max_ttl and document.kind < DELETED:
+                    if max_ttl and document.kind < DELETED:
                         document.expiry = request.collection.limit_expiry(document.expiry, now)
                     if stamped:
                         self._stamp(mutation, document, heads)
@@ -156,7 +162,7 @@ class WriteQueue:
                     if lock is not None:
                         unlocked.append(key)
                         del locked[key]
-                request.outcomes[position] = document or current
+                outcomes[position] = document or current
             request.waiting = held
         locks.release(transaction, collection, unlocked)
         if written:
@@ -174,15 +180,16 @@ class WriteQueue:
 
 def _valid_keys(request: _Request) -> list[str]:
     """Refuse the mutations with a bad key, and return the keys of the rest."""
-    keys, valid = [], []
-    for position in request.waiting:
-        key = request.mutations[position].key
+    keys = [request.mutations[position].key for position in request.waiting]
+    if are_plain_keys(keys, request.key_limit):
+        return keys
+    valid = {}
+    for position, key in zip(request.waiting, keys, strict=True):
         try:
             check_key(key, request.key_limit)
         except DocumentError as error:
             request.outcomes[position] = error
         else:
-            keys.append(key)
-            valid.append(position)
-    request.waiting = valid
-    return keys
+            valid[position] = key
+    request.waiting = list(valid)
+    return list(valid.values())

@@ -6,7 +6,7 @@ from functools import partial
 
 from tidemill.feed import checkpoints
 from tidemill.feed.checkpoints import Checkpoints, Lane
-from tidemill.feed.follower import Batch, Conflict
+from tidemill.feed.follower import TRICKLE_ITEMS, Batch, Conflict
 from tidemill.store import WHOLE, Page, Parts, Reader, Store, Transaction
 
 
@@ -59,9 +59,11 @@ class ChangeFeed:
                 cursors = {
                     lane: seq for lane, seq in cursors.items() if lane.partition in self._store.leases.held
                 }
+            is_trickle = False
             while True:
                 written.clear()
-                batch, more = await self._store.read(partial(self._next, cursors, size()))
+                batch, more = await self._store.read(partial(self._next, cursors, size()), brief=is_trickle)
+                is_trickle = not more and (batch is None or batch.size < TRICKLE_ITEMS)
                 if batch is not None:
                     cursors[batch.lane] = batch.end
                     yield batch

@@ -27,6 +27,10 @@ LARGEST_BATCH = 5000
 # While applications write, so that one of their commits never waits long behind one of ours.
 LARGEST_CONTENDED_BATCH = 1024
 FIRST_BATCH = 16
+# When items trickle in, batches computed ahead would only queue for their commits. So a small batch gets
+# this long to commit before the next is read.
+TRICKLE_ITEMS = 64
+TRICKLE_SECONDS = 0.005
 # Batches grow and shrink to take about this long to compute.
 BATCH_SECONDS = 0.08
 # On a slow or distant store, round trips alone would use that up and keep batches at one item. There a batch
@@ -63,7 +67,6 @@ class Output:
 
     apply: Callable[[Transaction], bool | None]
     claims: Claims = field(default_factory=Claims)
-    writes: Collection[int] = ()  # the collections that it changes, for later batches that read them
     seconds: float = 0  # how long computing took, if known without the waiting for a turn
     handled: int | None = None  # how many items it covers, if not all; at least one
     committed: Callable[[], None] | None = None
@@ -77,7 +80,7 @@ class Batch:
         self.claim = claim
         self.partition = partition  # where it comes from, if its source is shared
         self.earlier: list[Batch] = []
-        self.output: Output | None = None
+        self.writes: Collection[int] = ()  # the collections that it changes, for later batches that read them
         self.settled = asyncio.Event()
 
     def finish(self, transaction: Transaction, handled: int) -> None:
@@ -194,6 +197,10 @@ class Follower(Generic[B]):
                 batch.earlier = [earlier for earlier, _ in self._flights]
                 self._flights.append((batch, asyncio.create_task(self._timed_compute(batch))))
                 self._arrived.set()
+                if batch.size < min(self._size, TRICKLE_ITEMS):
+                    with suppress(TimeoutError):
+                        async with asyncio.timeout(TRICKLE_SECONDS):
+                            await batch.settled.wait()
                 while len(self._flights) > (0 if self._serially or self._singly else self._ahead):
                     self._room.clear()
                     await self._room.wait()
@@ -205,7 +212,7 @@ class Follower(Generic[B]):
 
     async def _timed_compute(self, batch: B) -> Output:
         started = time.monotonic()
-        batch.output = output = await self._compute(batch)
+        output = await self._compute(batch)
         output.seconds = output.seconds or (time.monotonic() - started) / (1 + len(batch.earlier))
         return output
 

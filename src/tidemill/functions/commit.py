@@ -50,8 +50,7 @@ class Commit:
     @property
     def output(self) -> Output:
         effects = self._effects
-        written = [*effects.writes, *[TIMERS] * bool(effects.timers)]
-        return Output(self._apply, self._claims(), written, effects.seconds, effects.handled)
+        return Output(self._apply, self._claims(), effects.seconds, effects.handled)
 
     def _sort_out(self, failed: list[Letter]) -> tuple[list[Letter], list[Item]]:
         settings = self._to.function.definition.settings

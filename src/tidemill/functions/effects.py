@@ -14,8 +14,8 @@ from tidemill.documents.rules import (
     BINARY_FLAGS,
     JSON_FLAGS,
     MAX_EXPIRY,
-    MAX_KEY_BYTES,
-    MAX_NESTING,
+    PLAIN_BODY_BYTES,
+    are_plain_keys,
     check_body,
     check_key,
     kind_of,
@@ -99,7 +99,8 @@ def writes_of(table: Table, joined: bytes, first_cas: int, origin: int) -> Write
                 raise ValueError("xattrs are not a JSON object")
         if kind == BINARY:
             bodies[position] = bytes.fromhex(bodies[position].decode())
-    _check_keys(table.keys)
+    if not are_plain_keys(table.keys):
+        deque(map(check_key, table.keys), 0)
     _check_bodies(bodies, kinds)
     cas = list(map(first_cas.__add__, table.cas))
     return Writes(table.keys, cas, [0] * count, expiries, flags, kinds, origins, xattrs, bodies)
@@ -115,15 +116,7 @@ def timers_of(table: Table, joined: bytes) -> list[Item]:
     return [Item(*fields) for fields in zip(table.keys, dues, contexts, strict=True)]
 
 
-def _check_keys(keys: Sequence[str]) -> None:
-    joined = "".join(keys)
-    longest = max(map(len, keys)) * (1 if joined.isascii() else 4)
-    if longest > MAX_KEY_BYTES or "\0" in joined or not all(keys):
-        for key in keys:
-            check_key(key)
-
-
 def _check_bodies(bodies: Sequence[bytes], kinds: Sequence[int]) -> None:
-    if max(map(len, bodies)) > 2 * MAX_NESTING:
+    if max(map(len, bodies)) > PLAIN_BODY_BYTES:
         deque(map(check_body, bodies, kinds), 0)
     deque(map(_check_json, compress(bodies, map(JSON.__eq__, kinds))), 0)

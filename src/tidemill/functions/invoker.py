@@ -1,10 +1,12 @@
 """Running a batch of events in a worker, and vetting what comes back. Nothing here commits."""
 
+import asyncio
 import time
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
 
@@ -13,7 +15,7 @@ from tidemill.documents.errors import DocumentError
 from tidemill.feed import Batch, Conflict, OneByOne
 from tidemill.functions.agenda import Agenda
 from tidemill.functions.definition import ANY
-from tidemill.functions.effects import CAS_RANGE, TIMERS, Effects, Failure, Reply, timers_of, writes_of
+from tidemill.functions.effects import CAS_RANGE, TIMERS, Effects, Failure, Reply, Table, timers_of, writes_of
 from tidemill.functions.events import Events
 from tidemill.functions.lifecycle import Function
 from tidemill.functions.queries import QuerySession
@@ -26,12 +28,24 @@ from tidemill.store import DELETED, JSON, CollectionGone, Writes
 
 PROGRAM = Path(__file__).with_name("runtime")
 LOAD_SECONDS = 10
+# A batch's time limit is this much longer than an invocation's; see BATCH_MILLISECONDS in runtime/program.js.
+SLACK_SECONDS = 0.3
+# The writes of a larger batch are vetted on a thread, while the event loop sends the worker its next.
+VETTED_ON_LOOP = 256
 
 _COUNTERS = {"OnUpdate": "on_update", "OnDelete": "on_delete", "OnDeploy": "on_deploy"}
 
 
 class LoadError(Exception):
     """The function's constants, headers or declarations threw."""
+
+
+class _Written(NamedTuple):
+    """A batch's writes as the worker sent them."""
+
+    tables: list[tuple[Table, bytes]]
+    first_cas: int
+    by_query: Collection[int]
 
 
 class Invoker:
@@ -94,7 +108,7 @@ class Invoker:
         )
         try:
             run = partial(self._run, events, session)
-            return await (self._pool.run(run) if worker is None else run(worker))
+            return await self._vet(await (self._pool.run(run) if worker is None else run(worker)), session)
         except WorkerDied as error:
             if worker is not None:
                 raise
@@ -117,7 +131,7 @@ class Invoker:
         failed.counts[_COUNTERS.get(events.entry_point(0), "timer_callback") + "_failure"] = 1
         return failed
 
-    async def _run(self, events: Events, session: Session, worker: Worker) -> Effects:
+    async def _run(self, events: Events, session: Session, worker: Worker) -> _Written:
         settings, clock = self.function.definition.settings, self._database.clock
         request, parts = events.message()
         seconds = settings.on_deploy_timeout if request["kind"] == "deploy" else settings.execution_timeout
@@ -127,11 +141,14 @@ class Invoker:
             "first_cas": str(first_cas),
             "clock_offset": round(clock.offset * 1000),
             "milliseconds": seconds * 1000,
+            "limit_milliseconds": (seconds + SLACK_SECONDS) * 1000,
             "timer_context_size": settings.timer_context_size,
         }
         started = time.monotonic()
         with QuerySession(self._queries, self.function, session, first_cas) as queries:
-            answer = await worker.call("run", Message(request, parts), seconds, queries.answer)
+            answer = await worker.call(
+                "run", Message(request, parts), seconds + SLACK_SECONDS, queries.answer
+            )
         effects, reply = session.effects, msgspec.convert(answer.header, Reply)
         effects.seconds = time.monotonic() - started
         effects.log, *bodies = answer.parts
@@ -141,14 +158,18 @@ class Invoker:
         effects.counts.update(reply.incidents)
         for name, (successes, failures) in reply.counters.items():
             effects.counts.update({f"{name}_success": successes, f"{name}_failure": failures})
-        for table, joined in zip(reply.tables, bodies, strict=True):
+        session.announce([table.id for table in reply.tables])
+        return _Written(list(zip(reply.tables, bodies, strict=True)), first_cas, queries.written)
+
+    async def _vet(self, written: _Written, session: Session) -> Effects:
+        effects = session.effects
+        for table, joined in written.tables:
             if table.id == TIMERS:
                 effects.timers = timers_of(table, joined)
-            elif writes := await self._admit(
-                table.id,
-                writes_of(table, joined, first_cas, self.function.instance),
-                table.id in queries.written,
-            ):
+                continue
+            read = partial(writes_of, table, joined, written.first_cas, self.function.instance)
+            writes = await asyncio.to_thread(read) if len(table.keys) > VETTED_ON_LOOP else read()
+            if writes := await self._admit(table.id, writes, table.id in written.by_query):
                 effects.writes[table.id] = writes
         return effects
 

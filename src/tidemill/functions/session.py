@@ -95,6 +95,11 @@ class Session:
         """The batches before this one that may not have committed yet."""
         return self._batch.earlier if self._batch else []
 
+    def announce(self, tables: list[int]) -> None:
+        """Have later batches wait for this one before they read the tables."""
+        if self._batch:
+            self._batch.writes = tables
+
     async def wait_for(self, batches: list[Batch]) -> None:
         """The wait counts toward the invocation's time, so rather than wait long, it is run again later."""
         try:
@@ -115,9 +120,7 @@ class Session:
                 raise CollectionGone("A collection was dropped or flushed while the function read it")
             if not bound(self._wiring, collection.keyspace):
                 raise Forged(f"{collection.keyspace} is not bound")
-        await self.wait_for(
-            [batch for batch in self.earlier if batch.output and table in batch.output.writes]
-        )
+        await self.wait_for([batch for batch in self.earlier if table in batch.writes])
         seen = self.effects.reads.setdefault(table, {})
 
         def read(reader: Reader) -> Message:
@@ -138,7 +141,7 @@ class Session:
             seen.update(found | {key: seen[key] for key in found.keys() & seen.keys()})
             return Message(size <= PREFETCH_BYTES, [column for page in pages for column in page.columns()])
 
-        return await self._database.store.read(read)
+        return await self._database.store.read(read, brief=len(keys) == 1)
 
     def _resolve(self, message: Message) -> Message:
         collection = self._database.catalog.collections.get(msgspec.convert(message.header, Keyspace))

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, Self
 import msgspec
 import psutil
 
-from tidemill.sandbox.process import RUNTIME, spawn
+from tidemill.sandbox.process import RUNTIME, SOCKET_BUFFER_BYTES, give_way, socket_pair, spawn
 from tidemill.values.json import JsonError, dumps, loads
 
 # V8 limits its own heap, but ArrayBuffers lie outside that, so the whole process is watched too.
@@ -42,9 +42,14 @@ class WorkerDied(Exception):
 
 
 class Worker:
-    def __init__(self, process: asyncio.subprocess.Process, debugging: bool) -> None:
-        assert process.stdin and process.stdout and process.stderr
-        self._process, self._input, self._output = process, process.stdin, process.stdout
+    def __init__(
+        self,
+        process: asyncio.subprocess.Process,
+        streams: tuple[asyncio.StreamReader, asyncio.StreamWriter],
+        debugging: bool,
+    ) -> None:
+        assert process.stderr
+        self._process, (self._output, self._input) = process, streams
         self._debugging = debugging
         self._cause: str | None = None
         self._watch: asyncio.TimerHandle | None = None
@@ -56,7 +61,18 @@ class Worker:
         """When debugging, there are no time limits and nothing runs until DevTools attaches."""
         # The inspector's port is on loopback, and does not list the secret part of its address.
         flags = ("--inspect-wait=127.0.0.1:0", "--inspect-publish-uid=stderr") if debugging else ()
-        worker = cls(await spawn("worker.js", *["debug"] * debugging, flags=flags), debugging)
+        ours, theirs = socket_pair()
+        with theirs:
+            streams = await asyncio.open_unix_connection(sock=ours, limit=SOCKET_BUFFER_BYTES)
+            try:
+                process = await spawn(
+                    "worker.js", *["debug"] * debugging, flags=flags, channel=theirs.fileno()
+                )
+            except BaseException:
+                streams[1].close()
+                raise
+        give_way(process)
+        worker = cls(process, streams, debugging)
         worker._send(Message(_modules(program)))
         return worker
 
@@ -114,7 +130,7 @@ class Worker:
 
     async def close(self) -> None:
         self.kill()
-        self._input.close()
+        self._input.transport.abort()
         await asyncio.wait([self._complaints])
         await self._process.wait()
 

@@ -33,6 +33,7 @@ PAGE_BYTES = 4 << 20  # a page is larger only when one row is
 READER_THREADS = 8
 SEQ_BITS = 48  # the *place* of a version is `partition << SEQ_BITS | seq`
 CONTENDED_SECONDS = 0.25
+BULK_KEYS = 512
 DEFINITIONS_PREFIX = "registry/"  # of the spaces that nodes mirror
 
 
@@ -61,13 +62,18 @@ class Claims:
     """What a transaction needs to itself. A store with many writers locks these before the work starts."""
 
     # The keys that it writes or depends on, by collection; None claims the whole collection.
-    documents: Mapping[int, Iterable[str] | None] = field(default_factory=dict)
+    documents: Mapping[int, Collection[str] | None] = field(default_factory=dict)
     # Names that guard entries: transactions that share a name run one after the other.
     names: Collection[str] = ()
     # It runs with no other beside it and this node's mirrors current, and returns once all nodes' are.
     exclusive: bool = False
     # It commits only if this node still has the lease.
     lease: Lease | None = None
+
+    @property
+    def is_small(self) -> bool:
+        """Whether it is an application's write that a large background commit would hold up unduly."""
+        return not self.exclusive and sum(len(keys or ()) for keys in self.documents.values()) < BULK_KEYS
 
 
 def after_prefix(prefix: bytes) -> bytes | None:
@@ -239,7 +245,7 @@ class Store(ABC):
         Work must be quick, since other writes wait for it. Background work gives way to the rest.
         """
         started = time.monotonic()
-        if not background and not claims.exclusive:
+        if not background and claims.is_small:
             self._last_foreground = started
         try:
             result = await self._transact(claims, work, background)
@@ -251,7 +257,7 @@ class Store(ABC):
 
     @property
     def contended(self) -> bool:
-        """Whether applications wrote just now, so that background work should come in small pieces."""
+        """Whether small writes came just now, so that background work should come in small pieces."""
         return time.monotonic() - self._last_foreground < CONTENDED_SECONDS
 
     async def close(self) -> None:

@@ -77,7 +77,7 @@ class DocumentApi:
         return json_reply({"cas": str(document.cas)} if document else {"dropped": True})
 
     async def delete(self, request: web.Request) -> web.Response:
-        remove = Remove(request.match_info["key"], integer(request.query, "cas", 0, 0, 2**64 - 1))
+        remove = Remove(request.match_info["key"], cas=integer(request.query, "cas", 0, 0, 2**64 - 1))
         await self._database.mutate_one(self._collection(request, "write"), remove)
         return json_reply({})
 

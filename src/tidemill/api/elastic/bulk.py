@@ -1,5 +1,7 @@
 """The body of a bulk request: lines that each name an action, most of them followed by a document."""
 
+from operator import attrgetter
+
 import msgspec
 
 from tidemill.ingest.errors import IllegalArgumentError
@@ -24,7 +26,8 @@ class _Target(msgspec.Struct, forbid_unknown_fields=True, gc=False):
 
 
 _decode_action = msgspec.json.Decoder(dict[Action, _Target], strict=False).decode
-_NO_CONDITION = Condition()
+_condition_of = attrgetter(*Condition.__struct_fields__)
+_NO_CONDITION = _condition_of(_Target())
 
 
 def parse_bulk(body: bytes, defaults: Write) -> tuple[list[Write], dict[int, SourceFilter]]:
@@ -65,12 +68,17 @@ def _parse_action(line: bytes, defaults: Write, number: int) -> tuple[Write, _Ta
     except (ValueError, msgspec.DecodeError) as error:
         fault = error if isinstance(error, msgspec.DecodeError) else "it must be one action, in UTF-8"
         raise IllegalArgumentError(f"Malformed action/metadata line of item [{number}]: {fault}") from None
-    write = Write(action, target.index or defaults.index, None if target.id is None else str(target.id))
-    write.pipeline = target.pipeline or defaults.pipeline
-    write.routing = defaults.routing if target.routing is None else str(target.routing)
-    condition = Condition(target.if_seq_no, target.if_primary_term, target.version, target.version_type)
-    if condition != _NO_CONDITION:
-        write.condition = condition
+    key, routing = target.id, target.routing
+    write = Write(
+        action,
+        target.index or defaults.index,
+        None if key is None else str(key),
+        b"",
+        target.pipeline or defaults.pipeline,
+        defaults.routing if routing is None else str(routing),
+    )
+    if (condition := _condition_of(target)) != _NO_CONDITION:
+        write.condition = Condition(*condition)
     if not write.index:
         raise invalid_request("index is missing")
     write.validate()

@@ -53,15 +53,15 @@ def _put(request: Request, key: str, now: float) -> tuple[Mutation, Answer]:
         kind_of(body),
         flags,
         expiry and absolute_expiry(expiry, now),
-        request.cas,
         _PUT_MODES[request.opcode],
         request.frames != b"" and preserves_expiry(request.frames),
+        cas=request.cas,
     )
     return put, Session.mutation_response
 
 
 def _remove(request: Request, key: str, now: float) -> tuple[Mutation, Answer]:
-    return Remove(key, request.cas), Session.mutation_response
+    return Remove(key, cas=request.cas), Session.mutation_response
 
 
 def _count(request: Request, key: str, now: float) -> tuple[Mutation, Answer]:
@@ -73,7 +73,7 @@ def _count(request: Request, key: str, now: float) -> tuple[Mutation, Answer]:
         None if expiry == _NEVER_CREATE else initial,
         absolute_expiry(expiry, now),
     )
-    return Edit(key, change, request.cas), _counted
+    return Edit(key, change, cas=request.cas), _counted
 
 
 def _counted(session: Session, request: Request, document: Document | None) -> bytes:
@@ -90,7 +90,7 @@ def _extend(request: Request, key: str, now: float) -> tuple[Mutation, Answer]:
             raise Refusal(Status.NOT_STORED, f"Document {key!r} is not found")
         return counters.surround(key, before, after, current)
 
-    return Edit(key, change, request.cas), Session.mutation_response
+    return Edit(key, change, cas=request.cas), Session.mutation_response
 
 
 def _touch(request: Request, key: str, now: float) -> tuple[Mutation, Answer]:

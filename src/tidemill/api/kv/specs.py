@@ -99,7 +99,7 @@ def mutate_in(
         return session.mutation_response(request, document, b"".join(results))
 
     has_macros = any(spec.expand_macros for spec in changes)
-    return Edit(key, change, request.cas, stamp if has_macros else None), answer
+    return Edit(key, change, stamp if has_macros else None, cas=request.cas), answer
 
 
 def _mutation_extras(extras: bytes) -> tuple[int, int | None, Literal["replace", "upsert", "insert"]]:

@@ -103,7 +103,7 @@ class Batch {
   }
 
   timeLimit() {
-    return options.milliseconds + 2 * BATCH_MILLISECONDS;
+    return this.transaction.request.limit_milliseconds;
   }
 
   close() {
@@ -177,7 +177,7 @@ export function run(request, parts) {
   setClockOffset(request.clock_offset);
   options.milliseconds = request.milliseconds;
   batch = new Batch(request, parts);
-  return batch.timeLimit();
+  return batch.proceed();
 }
 
 export const resume = () => batch.proceed();

@@ -4,7 +4,6 @@ import asyncio
 import logging
 import os
 import pickle
-import socket
 import sys
 import time
 from bisect import insort
@@ -15,6 +14,7 @@ from typing import Any, Protocol, Self
 
 from tidemill.ingest.errors import IngestError
 from tidemill.ingest.workers.protocol import LENGTH_BYTES, CacheFigures, Job, Outdated, R, Versions, frame
+from tidemill.sandbox.process import SOCKET_BUFFER_BYTES, give_way, socket_pair
 
 log = logging.getLogger(__name__)
 
@@ -25,7 +25,6 @@ MAX_WORKERS = CORES + 8
 SPARE_WORKER_SECONDS = 60
 # Workers limit each document's time themselves. This is the last resort.
 SILENCE_SECONDS = 60
-SOCKET_BUFFER_BYTES = 4 << 20
 
 
 class WorkerLost(IngestError):
@@ -51,16 +50,14 @@ class _Worker:
 
     @classmethod
     async def start(cls, geoip_folder: Path) -> Self:
-        ours, theirs = socket.socketpair()
-        for end in (ours, theirs):
-            with suppress(OSError):
-                end.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, SOCKET_BUFFER_BYTES)
+        ours, theirs = socket_pair()
         with theirs:
             command = [sys.executable, "-P", "-m", "tidemill.ingest.workers.main", str(geoip_folder)]
             # In a session of its own it misses the terminal's Ctrl-C. It ends when its socket closes.
             process = await asyncio.create_subprocess_exec(
                 *command, stdin=theirs.fileno(), stdout=asyncio.subprocess.DEVNULL, start_new_session=True
             )
+        give_way(process)
         return cls(process, *await asyncio.open_unix_connection(sock=ours, limit=SOCKET_BUFFER_BYTES))
 
     @property

@@ -5,7 +5,7 @@ import time
 import msgspec
 
 from tidemill.documents.errors import DocumentError
-from tidemill.documents.rules import MAX_NESTING, check_body
+from tidemill.documents.rules import PLAIN_BODY_BYTES, check_body
 from tidemill.ingest.errors import IllegalArgumentError, IngestError
 from tidemill.ingest.index_names import resolve_index_name
 from tidemill.ingest.indices.settings import NO_PIPELINE
@@ -52,7 +52,7 @@ class Preparation:
                 kept = self._update(position, write)
             if not kept:
                 self._result.stopped[position] = None
-            elif len(write.body) > 2 * MAX_NESTING:
+            elif len(write.body) > PLAIN_BODY_BYTES:
                 check_body(write.body, JSON)
         except IngestError as error:
             self._result.stopped[position] = error

@@ -154,7 +154,7 @@ class _Batch:
             return await self._append(index, positions, ids, [write.body for write in unnamed])
         for write, key in zip(unnamed, ids, strict=True):
             write.id = key
-        if not any(writes[n].action == "update" for n in positions):
+        if "update" not in {writes[n].action for n in positions}:
             return await self._commit(index, positions)
         # An update must see what came before it, so each wave has at most one write for an id.
         waves: defaultdict[int, list[int]] = defaultdict(list)
@@ -226,8 +226,8 @@ _RESULTS = ((("created", 201), ("updated", 200)), (("not_found", 404), ("deleted
 
 
 def _written(index: Index, document: Document, result: str, status: int, shards: msgspec.Raw) -> Written:
-    version, seq_no = versions.version_of(document), versions.seq_no_of(document)
-    return Written(index.name, document.key, version, result, status, shards, seq_no, PRIMARY_TERM)
+    version = versions.version_of(document) if document.xattrs else document.revision
+    return Written(index.name, document.key, version, result, status, shards, document.seq - 1, PRIMARY_TERM)
 
 
 def _creates_index(write: Write) -> bool:

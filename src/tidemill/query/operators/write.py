@@ -96,7 +96,7 @@ class Delete(Action):
     version: Kernel
 
     def mutations(self, rows: Batch, frame: Frame) -> list[Mutation]:
-        return [Remove(version.key, version.cas) for version in self.version.bind(frame)(rows)]
+        return [Remove(version.key, cas=version.cas) for version in self.version.bind(frame)(rows)]
 
 
 class _PutWithXattrs(Put):

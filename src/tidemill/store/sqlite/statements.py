@@ -5,6 +5,7 @@ a table too. Every statement handles a whole batch in one step: SQLite gives up 
 winning it back from a busy thread for every row would cost far more than the row.
 """
 
+from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cache, lru_cache
 from itertools import accumulate, chain, compress, pairwise
@@ -43,12 +44,13 @@ _ENTRY_COLUMNS = """json_group_array(length(key)), CAST(group_concat(key, '') AS
 _LIMIT = "LIMIT +:limit"
 _SHAREABLE = range(3, 9)  # the columns from revision to xattrs
 _FEW_ROWS = 3  # joining and splitting them would cost more than a step for each
+_REMEMBERED_SPACES = 4096
 _SAMPLE_ROWS = 128
 _FIRST_PAGE_ROWS = 256
 _WIDEST_SCAN = 16 * PAGE_ROWS  # seqs, most of which may belong to versions that were replaced
 
 # Statements take rows in these numbers only, so that few of them need preparing.
-_ROWS_PER_STATEMENT = (1024, 256, 64, 16, 8, 4, 2, 1)
+_ROWS_PER_STATEMENT = (1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 768, 1024)
 
 _encode = msgspec.json.Encoder().encode
 
@@ -78,6 +80,8 @@ class SqliteTransaction(Transaction):
     def __init__(self, connection: apsw.Connection) -> None:
         self.connection = connection
         self.touched: set[Topic] = set()
+        self._is_writer = not connection.readonly("main")
+        self._spaces: dict[str, bool] = {}
 
     def heads(self, collection: int) -> list[int]:
         rows = self._run("SELECT seq FROM heads WHERE collection = ?", (collection,))
@@ -148,7 +152,9 @@ class SqliteTransaction(Transaction):
         return msgspec.json.decode(text, type=list[tuple[int, str]])
 
     def get_entry(self, space: str, key: bytes) -> bytes | None:
-        rows = self._run(f"SELECT value FROM {_table(space)} WHERE key = ?", (key,))
+        rows = not self._lacks(space) and self._run(
+            f"SELECT value FROM {_table(space)} WHERE key = ?", (key,)
+        )
         return rows[0][0] if rows else None
 
     def get_entries(self, space: str, keys: Sequence[bytes]) -> dict[bytes, bytes]:
@@ -164,6 +170,8 @@ class SqliteTransaction(Transaction):
     def entry_page(
         self, space: str, start: bytes, stop: bytes | None, limit: int, *, reverse: bool = False
     ) -> list[Entry]:
+        if self._lacks(space):
+            return []
         rows = f"FROM {_table(space)} WHERE {_between(stop)} ORDER BY key {'DESC' * reverse}"
         row = self._join(_ENTRY_COLUMNS, rows, "value", {"start": start, "stop": stop}, limit)
         return list(_split_entries(*row)) if row else []
@@ -192,8 +200,7 @@ class SqliteTransaction(Transaction):
         columns: list[Sequence[object]] = [seqs, *vars(writes).values()]
         # Most columns have one value all through a batch, which is then bound once and not for each row.
         is_shared = tuple(
-            number in _SHAREABLE and column.count(column[0]) == len(column)
-            for number, column in enumerate(columns)
+            [n in _SHAREABLE and column.count(column[0]) == len(column) for n, column in enumerate(columns)]
         )
         shared = [column[0] for column in compress(columns, is_shared)]
         varying = [column for column, same in zip(columns, is_shared, strict=True) if not same]
@@ -223,9 +230,12 @@ class SqliteTransaction(Transaction):
     def put_entries(self, space: str, entries: Iterable[Entry]) -> None:
         if values := list(chain.from_iterable(entries)):
             table = _table(space)
-            self._run(f"CREATE TABLE IF NOT EXISTS {table} (key BLOB PRIMARY KEY, value BLOB) WITHOUT ROWID")
+            if not self._has(space):
+                self._run(f"CREATE TABLE {table} (key BLOB PRIMARY KEY, value BLOB) WITHOUT ROWID")
+                self._spaces[space] = True
             for count, chunk in _chunks(values, 2):
-                self._run(f"INSERT OR REPLACE INTO {table} VALUES {_marks(count, '(?,?)')}", chunk)
+                rows = f"SELECT * FROM (VALUES {_marks(count, '(?,?)')}) WHERE column1 IS NOT NULL"
+                self._run(f"INSERT OR REPLACE INTO {table} {rows}", chunk)
             self.touched.add(space)
 
     def delete_entries(self, space: str, keys: Sequence[bytes]) -> int:
@@ -241,7 +251,23 @@ class SqliteTransaction(Transaction):
 
     def drop_space(self, space: str) -> None:
         self._run(f"DROP TABLE IF EXISTS {_table(space)}")
+        self._spaces.pop(space, None)
         self.touched.add(space)
+
+    def forget_spaces(self) -> None:
+        """After a rollback, which may have undone the making or dropping of some."""
+        self._spaces.clear()
+
+    def _has(self, space: str) -> bool:
+        """For the writer, which alone changes that. A statement on a missing table is slow to fail."""
+        if space not in self._spaces:
+            if len(self._spaces) > _REMEMBERED_SPACES:
+                self._spaces.clear()
+            self._spaces[space] = self.connection.table_exists("main", _table(space).strip('"'))
+        return self._spaces[space]
+
+    def _lacks(self, space: str) -> bool:
+        return self._is_writer and not self._has(space)
 
     def _run(self, sql: str, parameters: Any = None) -> list[Any]:
         """All the rows of a statement; none at all if it names a space that has no table yet."""
@@ -318,7 +344,7 @@ def _upsert_documents(collection: int, count: int, is_shared: tuple[bool, ...]) 
     return f"""
         INSERT INTO documents_{collection:d}
         SELECT {", ".join("?" if shared else next(names) for shared in is_shared)}
-        FROM (VALUES {_marks(count, f"({row})")}) WHERE true
+        FROM (VALUES {_marks(count, f"({row})")}) WHERE column1 IS NOT NULL
         ON CONFLICT (key) DO UPDATE SET
             seq = excluded.seq, cas = excluded.cas, expiry = excluded.expiry, flags = excluded.flags,
             kind = excluded.kind, origin = excluded.origin, body = excluded.body,
@@ -327,12 +353,12 @@ def _upsert_documents(collection: int, count: int, is_shared: tuple[bool, ...]) 
 
 
 def _chunks(values: Sequence[Any], width: int) -> Iterator[tuple[int, Sequence[Any]]]:
-    """Cut rows that lie end to end, `width` values each, into the sizes that statements take."""
-    done = 0
-    for count in _ROWS_PER_STATEMENT:
-        while len(values) - done >= count * width:
-            yield count, values[done : done + count * width]
-            done += count * width
+    """Cut rows that lie end to end, `width` values each, into sizes that statements take. NULLs fill up."""
+    most = _ROWS_PER_STATEMENT[-1] * width
+    for start in range(0, len(values), most):
+        chunk = values[start : start + most]
+        count = _ROWS_PER_STATEMENT[bisect_left(_ROWS_PER_STATEMENT, len(chunk) // width)]
+        yield count, [*chunk, *[None] * (count * width - len(chunk))]
 
 
 def _split_entries(

@@ -90,6 +90,7 @@ class Writer:
         except apsw.Error as error:
             if connection.in_transaction:
                 connection.execute("ROLLBACK")
+            self._transaction.forget_spaces()
             for job in group:
                 job.error = StoreUnavailable(f"The write was not stored: {error}")
         self._loop.call_soon_threadsafe(self._settle, group, touched)
@@ -106,6 +107,7 @@ class Writer:
         except Exception as error:
             job.error = error
             execute("ROLLBACK; BEGIN IMMEDIATE" if first else "ROLLBACK TO job")
+            self._transaction.forget_spaces()
         if not first:
             execute("RELEASE job")
 
