@@ -15,6 +15,7 @@ from tidemill.values.json import dumps
 
 VALUES = [None, True, 1, 1.0, 2**70, "a", "b", [1], {"x": [None]}]
 TERMS = ["d.a", "d.a, d.b", "META(d).id, d.c", "META(d).id", "d.b.x"]
+SCREENED = ["WHERE d.a = 1", "WHERE d.b < META(d).id"]
 
 
 @pytest.fixture
@@ -33,9 +34,9 @@ def cached_reads(monkeypatch):
     return reads
 
 
-def check(engine, reader, terms):
+def check(engine, reader, terms, where=""):
     def rows(limit):
-        request = Request(f"SELECT {terms} FROM b d {limit}", may=lambda *_: True)
+        request = Request(f"SELECT {terms} FROM b d {where} {limit}", may=lambda *_: True)
         return sorted(map(repr, engine.rows_in(reader, request)))
 
     assert rows("") == rows("LIMIT 1000000")  # A scan that may stop early reads the store.
@@ -67,6 +68,7 @@ async def test_cached_scans_under_random_writes(database, engine, cached_reads, 
                 await Sweeper(database).tidy()
             with store.snapshot() as newer:
                 check(engine, newer, terms)
+                check(engine, newer, "d, META(d).cas", chance.choice(SCREENED))
             check(engine, older, terms)
     assert len(cached_reads) > 40
 

@@ -21,8 +21,9 @@ if TYPE_CHECKING:
 
 # How long a busy thread may keep the GIL from the event loop. Python's 5 ms would show in every reply.
 GIL_SWITCH_SECONDS = 0.0005
-# Batches allocate many objects and few cycles, so the collector can look less often.
-GC_THRESHOLD = 50_000
+# Batches allocate many objects and few cycles, so the collector can look less often. It holds the GIL, so
+# the middle generation is kept small.
+GC_THRESHOLDS = (20_000, 1, 250)
 OPEN_FILES = 65_536
 
 _CERTIFICATE = re.compile(rb"-----BEGIN CERTIFICATE-----.*?-----END CERTIFICATE-----", re.DOTALL)
@@ -96,7 +97,7 @@ def serve(
 def _prepare_process() -> None:
     os.umask(0o077)  # whatever the server writes is private, also in a folder that is not
     sys.setswitchinterval(GIL_SWITCH_SECONDS)
-    gc.set_threshold(GC_THRESHOLD)
+    gc.set_threshold(*GC_THRESHOLDS)
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     with suppress(ValueError):  # macOS has a ceiling below the hard limit that it reports
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, OPEN_FILES)), hard))

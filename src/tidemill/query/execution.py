@@ -44,7 +44,8 @@ class Execution:
         request: Request,
         reader: Reader | None = None,
     ) -> None:
-        self.stop = Stop(time.monotonic() + (request.timeout_seconds or math.inf))
+        started = time.monotonic()
+        self.stop = Stop(started, started + (request.timeout_seconds or math.inf))
         self._environment, self._plans, self._request, self._reader = environment, plans, request, reader
         self._host = RequestHost(environment, plans, loop, request, self.stop)
         self._now = environment.database.clock.now()

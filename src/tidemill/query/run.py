@@ -11,6 +11,7 @@ from typing import Any, Protocol, cast
 
 import msgspec
 
+from tidemill import courtesy
 from tidemill.documents.mutations import Mutation
 from tidemill.documents.write_queue import Outcome
 from tidemill.query.errors import Code, QueryError
@@ -27,6 +28,8 @@ MEMORY_QUOTA_BYTES = 1 << 30
 SHARED_MEMORY_BYTES = 2 << 30
 """What all statements together may keep. Past it, those that keep more than a little are refused."""
 LITTLE_MEMORY_BYTES = 8 << 20
+LONG_SECONDS = 0.02
+"""After this long, a statement gives way to other requests."""
 _SIZE_SAMPLE = 4
 _FIRST_ELEMENTS = 16
 
@@ -51,6 +54,7 @@ class NeedsThread(BaseException):
 class Stop:
     """How another thread, or the clock, ends a statement."""
 
+    started: float
     deadline: float
     requested: bool = False
     on_loop_until: float = math.inf
@@ -67,6 +71,8 @@ class Stop:
             raise QueryError(Code.TIMEOUT, "Timeout exceeded.")
         if now > self.on_loop_until:
             raise NeedsThread
+        if now > self.started + LONG_SECONDS:
+            courtesy.give_way()
 
 
 class Run(msgspec.Struct, eq=False):
@@ -130,9 +136,10 @@ class Holding:
 
     def add(self, items: Sequence[Any], overhead: int = 0) -> None:
         """`overhead` is what each item costs besides itself."""
-        if not items:
-            return
-        size = (typical_size(items) + overhead) * len(items)
+        if items:
+            self.grow((typical_size(items) + overhead) * len(items))
+
+    def grow(self, size: int) -> None:
         self.size += size
         self.run.memory_used += size
         if self.run.memory_used > self.run.memory_quota:

@@ -1,13 +1,14 @@
-"""Sorting long lists without holding the interpreter, and with it every other request, for long."""
+"""Sorting and freeing long lists without holding the GIL, and with it every other request, for long."""
 
 from bisect import bisect_left
 from collections import deque
 from collections.abc import Callable
 from functools import partial
-from itertools import chain
 from typing import Any, TypeVar
 
-ITEMS_PER_SORT = 20_000
+from tidemill import courtesy
+
+ITEMS_PER_SORT = 5000
 _SAMPLES_PER_PART = 8
 
 T = TypeVar("T")
@@ -21,6 +22,7 @@ def ordered_parts(items: list[T], key: Callable[[T], Any], reverse: bool) -> lis
     fences = sample[::_SAMPLES_PER_PART]
     parts: list[list[T]] = [[] for _ in range(len(fences) + 1)]
     for start in range(0, len(items), ITEMS_PER_SORT):
+        courtesy.give_way()
         some = items[start : start + ITEMS_PER_SORT]
         numbers = map(partial(bisect_left, fences), map(key, some))
         deque(map(list.append, map(parts.__getitem__, numbers), some), maxlen=0)
@@ -29,6 +31,17 @@ def ordered_parts(items: list[T], key: Callable[[T], Any], reverse: bool) -> lis
 
 def sorted_in_parts(items: list[T], key: Callable[[T], Any], reverse: bool = False) -> list[T]:
     """The same as `sorted`."""
-    return list(
-        chain(*[sorted(part, key=key, reverse=reverse) for part in ordered_parts(items, key, reverse)])
-    )
+    if len(items) <= ITEMS_PER_SORT:
+        return sorted(items, key=key, reverse=reverse)
+    ordered: list[T] = []
+    for part in ordered_parts(items, key, reverse):
+        courtesy.give_way()
+        ordered += sorted(part, key=key, reverse=reverse)
+    return ordered
+
+
+def let_go(*lists: list[Any]) -> None:
+    """Empty the lists, a part at a time."""
+    for items in lists:
+        while items:
+            del items[-ITEMS_PER_SORT:]

@@ -48,6 +48,8 @@ OPERATOR_FUNCTIONS = {
     "IS DISTINCT FROM": "is_distinct_from",
 }
 _MAY_BE_LARGE = (t.Call, t.UserCall, t.Evaluate, t.Comprehension, t.Subquery)
+_LOOPS = (t.Quantified, *_MAY_BE_LARGE)
+_SHORT_LOOP = 16
 _SUBJECT_SERIAL = -5
 _LOGICAL = {"=", "<", "<=", "LIKE", "IN", "NOT", "EXISTS", "IS NULL", "IS MISSING", "IS VALUED"}
 # NaN is the least number, and these spellings keep it so when it stands on the left.
@@ -285,13 +287,26 @@ class Translator:
             del self._known[variable]
         self._known.update(hidden.items())
         # Loops in loops can run for a very long time, so each one first looks whether it should stop.
-        template = f"(_2() or _1) if type({items} := _0) is list else unknown({items})"
+        is_innermost = sum(isinstance(node, _LOOPS) for node in t.walk(expression)) == 1
+        look = f"len({items}) > {_SHORT_LOOP} and _2()" if is_innermost else "_2()"
+        template = f"({look} or _1) if type({items} := _0) is list else unknown({items})"
         return (template, source, body, self._input(lambda frame: frame.run.check))
+
+    def _sought(self, quantified: t.Quantified) -> t.Expr | None:
+        """The `x` of `ANY v IN array SATISFIES v = x END`."""
+        match quantified:
+            case t.Quantified("ANY", (t.Loop(variable, _, None, False),), t.Operation("=", (left, right))):
+                other = right if left == variable else left if right == variable else None
+                return other if other and self.fixed(other) else None
+        return None
 
     def _loop_body(self, expression: t.Quantified | t.Comprehension, turns: str, items: str) -> Code:
         if isinstance(expression, t.Quantified):
             template = _QUANTIFIERS[expression.quantifier].format(f"_0 {turns}", items=items)
-            return (template, self.test(expression.condition))
+            tried: Code = (template, self.test(expression.condition))
+            if (sought := self._sought(expression)) is None:
+                return tried
+            return (f"_0 in {items} if type(_0) is str else _1", self.value(sought), tried)
         pieces = (
             self.value(expression.value),
             self.test(expression.condition) if expression.condition else "True",

@@ -1,9 +1,10 @@
 """Aggregate functions, as accumulators that take their values a batch at a time."""
 
 import math
-from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import partial
+from itertools import chain
 from typing import Protocol
 
 from tidemill.query.functions.arithmetic import double, narrow
@@ -150,6 +151,14 @@ class Distinct:
         return self.inner.result()
 
 
+def _total(numbers: Sequence[Number]) -> Number:
+    return narrow(sum(numbers))
+
+
+def _mean(numbers: Sequence[Number]) -> float:
+    return double(sum(numbers)) / len(numbers)
+
+
 @dataclass(frozen=True, slots=True)
 class Aggregate:
     name: str
@@ -157,25 +166,36 @@ class Aggregate:
     result_type: str = "number"
     keeps_values: bool = False
     """Whether its memory grows with its input, as that of any DISTINCT aggregate does."""
+    built_in: Mapping[type, Callable[[Sequence[Json]], Json]] = field(default_factory=dict)
+    """For a type: what gives the result at once for one or more values that are all of it."""
 
     def start(self, distinct: bool = False) -> Accumulator:
         return Distinct(self.make()) if distinct else self.make()
+
+    def of_each(self, groups: list[list[Json]], distinct: bool) -> list[Json]:
+        kinds = set(map(type, chain.from_iterable(groups)))
+        if not distinct and len(kinds) == 1 and all(groups) and (built_in := self.built_in.get(*kinds)):
+            return list(map(built_in, groups))
+        totals = [self.start(distinct) for _ in groups]
+        for total, values in zip(totals, groups, strict=True):
+            total.add(values)
+        return [total.result() for total in totals]
 
 
 AGGREGATES = {
     aggregate.name: aggregate
     for aggregate in (
         Aggregate("array_agg", Collect, "array", keeps_values=True),
-        Aggregate("avg", Average),
-        Aggregate("count", Count),
+        Aggregate("avg", Average, built_in={int: _mean, float: _mean}),
+        Aggregate("count", Count, built_in={int: len, str: len}),
         Aggregate("countn", CountNumbers),
-        Aggregate("max", partial(Extreme, max), "json"),
+        Aggregate("max", partial(Extreme, max), "json", built_in={int: max, str: max}),
         Aggregate("median", Median, keeps_values=True),
-        Aggregate("min", partial(Extreme, min), "json"),
+        Aggregate("min", partial(Extreme, min), "json", built_in={int: min, str: min}),
         Aggregate("stddev", partial(Variance, sample=True, of_one=0, root=True)),
         Aggregate("stddev_pop", partial(Variance, sample=False, of_one=0, root=True)),
         Aggregate("stddev_samp", partial(Variance, sample=True, of_one=None, root=True)),
-        Aggregate("sum", Sum),
+        Aggregate("sum", Sum, built_in={int: _total, float: _total}),
         Aggregate("variance", partial(Variance, sample=True, of_one=0, root=False)),
         Aggregate("var_pop", partial(Variance, sample=False, of_one=0, root=False)),
         Aggregate("var_samp", partial(Variance, sample=True, of_one=None, root=False)),

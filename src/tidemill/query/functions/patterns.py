@@ -66,6 +66,9 @@ def like_matcher(pattern: str, escape: str = "\\") -> Callable[[str], bool]:
         matches = regex("(?s)" + "".join(pieces)).fullmatch
         return lambda text: matches(text) is not None
     first, *middle, last = literals
+    if len(middle) == 1 and not first and not last:
+        [part] = middle
+        return lambda text: part in text
 
     def holds_in_order(text: str) -> bool:
         position, end = len(first), len(text) - len(last)

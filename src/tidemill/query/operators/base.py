@@ -13,6 +13,7 @@ from tidemill.values.json import Json
 
 BATCH_ROWS = 2000
 PIECE_BYTES = 8 << 20
+PIECE_ROWS = 2500  # a step over a piece may hold the GIL to its end
 _FIRST_PIECE_ROWS = 4
 TABLE_ENTRY_BYTES = 100
 """What a row costs in a hash table, besides itself."""
@@ -72,14 +73,18 @@ def append_each(lists: defaultdict[Hashable, list[T]], keys: Iterable[Hashable],
     deque(map(list.append, map(lists.__getitem__, keys), items), maxlen=0)
 
 
-def paced(kernels: Sequence[Bound], batches: Iterable[Batch]) -> Iterator[tuple[Batch, list[list[Json]]]]:
+def paced(
+    kernels: Sequence[Bound], batches: Iterable[Batch], frame: Frame
+) -> Iterator[tuple[Batch, list[list[Json]]]]:
     """Rows with each kernel's values, in pieces that stay small even when a small row gives a huge value."""
     size, columns = _FIRST_PIECE_ROWS, None
     for batch in batches:
         start = 0
         while start < len(batch):
             if columns is not None:
-                size = max(min(size * 16, PIECE_BYTES // (sum(map(typical_size, columns)) + 1)), 1)
+                fitting = PIECE_BYTES // (sum(map(typical_size, columns)) + 1)
+                size = max(min(size * 16, fitting, PIECE_ROWS), 1)
+            frame.run.check()
             rows = batch[start : start + size]
             start, columns = start + size, [kernel(rows) for kernel in kernels]
             yield rows, columns

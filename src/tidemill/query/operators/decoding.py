@@ -9,7 +9,8 @@ import msgspec
 from msgspec.structs import astuple
 
 from tidemill.query.compiler.layout import Batch, Layout, Row, Version, field_names
-from tidemill.query.field_cache import Columns, FieldCache
+from tidemill.query.field_cache import FieldCache
+from tidemill.query.segments import Columns, Segment
 from tidemill.query.snapshot import Snapshot
 from tidemill.query.syntax.tree import Expr, Field, Meta
 from tidemill.store import JSON, Document, Page, Parts
@@ -40,18 +41,16 @@ class Decoder:
             return list(others)
         return list(map(add, map(astuple, _bodies(page, self._names, positions)), others))
 
-    def cached(
-        self, cache: FieldCache, snapshot: Snapshot, collection: int
-    ) -> Iterator[Iterable[Row]] | None:
-        """The rows of a whole collection from the cache, if it can give them."""
-        names, with_keys = self._names, bool(self._others)
-        if snapshot.pending(collection) or not (names or with_keys):
+    def segments(self, cache: FieldCache, snapshot: Snapshot, collection: int) -> Iterator[Segment] | None:
+        """A whole collection from the cache, if that can give these rows."""
+        if snapshot.pending(collection) or not (self._names or self._others):
             return None
         if not all(isinstance(column, Field) for column in self._others):
             return None
-        if (segments := cache.segments(snapshot.reader, collection, names, _field_columns)) is None:
-            return None
-        return (zip(*segment.read(names, with_keys, snapshot.now), strict=False) for segment in segments)
+        return cache.segments(snapshot.reader, collection, self._names, _field_columns)
+
+    def rows_in(self, segment: Segment, now: float) -> Iterable[Row]:
+        return zip(*segment.read(self._names, bool(self._others), now), strict=False)
 
 
 def _column(page: Page, column: Expr, positions: Sequence[int] | None) -> list[Any]:

@@ -3,18 +3,22 @@
 from collections import defaultdict, deque
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
+from itertools import repeat
+from operator import add, itemgetter
 
 from tidemill.query.compiler.kernels import Kernel
 from tidemill.query.compiler.layout import Batch, Layout, Row, blank_row
 from tidemill.query.functions.aggregates import AGGREGATES, Accumulator
 from tidemill.query.operators.base import TABLE_ENTRY_BYTES, Rows, batched, paced
 from tidemill.query.run import Frame, Holding
+from tidemill.query.sorting import let_go
 from tidemill.query.syntax.printer import show
 from tidemill.query.syntax.tree import Aggregate
 from tidemill.values.json import Json
 
-GATHERED_BYTES = 16 << 20
-"""Values wait in their groups up to this size, so that an aggregate takes many in one call."""
+GATHERED_BYTES = 8 << 20
+GATHERED_BYTES_PER_GROUP = 8 << 10
+"""Values wait in their groups up to the larger of these, so that an aggregate takes many in one call."""
 _ACCUMULATOR_BYTES = 160
 
 
@@ -26,6 +30,9 @@ class Aggregator:
 
     def start(self) -> Accumulator:
         return AGGREGATES[self.call.name].start(self.call.distinct)
+
+    def of_each(self, groups: list[list[Json]]) -> list[Json]:
+        return AGGREGATES[self.call.name].of_each(groups, self.call.distinct)
 
     @property
     def keeps_values(self) -> bool:
@@ -54,27 +61,30 @@ class Group(Rows):
             kernels = [kernel.bind(frame) for kernel in (*self.arguments, self.keys) if kernel]
             if self.keys is None:
                 groups.meet([()], [blank_row(self.child.layout)])
-            for batch, columns in paced(kernels, self.child.rows(frame)):
+            for batch, columns in paced(kernels, self.child.rows(frame), frame):
                 if self.keys is None:
                     groups.accumulate((), columns)
                 else:
                     groups.gather(columns[-1], batch, columns[:-1])
-            yield from batched(groups.finished(), frame)
+            for keys in batched(every_key := list(groups.rows), frame):
+                yield groups.finished(keys)
+            let_go(every_key)
 
 
 class _Groups:
     def __init__(self, aggregates: list[Aggregator], arguments: int, kept: Holding, waiting: Holding) -> None:
-        self._aggregates, self._arguments, self._kept, self._waiting = aggregates, arguments, kept, waiting
-        self._rows: dict[Hashable, Row] = {}
+        self.rows: dict[Hashable, Row] = {}
+        self._aggregates, self._width, self._kept, self._waiting = aggregates, arguments, kept, waiting
         self._totals: dict[Hashable, list[Accumulator]] = {}
         # For each group, the arguments of its rows lie end to end.
         self._gathered = defaultdict[Hashable, list[Json]](list)
+        self._values_waiting = self._bytes_left_waiting = 0
 
     def meet(self, keys: list[Hashable], rows: Batch) -> None:
-        known = len(self._rows)
-        deque(map(self._rows.setdefault, keys, rows), maxlen=0)
-        if new := len(self._rows) - known:
-            self._kept.add(rows[:new], TABLE_ENTRY_BYTES + _ACCUMULATOR_BYTES * len(self._aggregates))
+        known = len(self.rows)
+        deque(map(self.rows.setdefault, keys, rows), maxlen=0)
+        if new := len(self.rows) - known:
+            self._kept.add(rows[:new], 2 * TABLE_ENTRY_BYTES)
             self._kept.add(keys[:new])
 
     def gather(self, keys: list[Hashable], rows: Batch, columns: list[list[Json]]) -> None:
@@ -85,11 +95,25 @@ class _Groups:
             self.meet(keys, rows)
         for column in columns:
             self._waiting.add(column)
+            self._values_waiting += len(column)
         self._charge(columns)
-        if self._waiting.size > min(GATHERED_BYTES, self._waiting.run.memory_quota // 8):
-            for key in list(gathered):
-                self._totals[key] = self._caught_up(key)
-            self._waiting.release()
+        room = max(GATHERED_BYTES, GATHERED_BYTES_PER_GROUP * len(self.rows))
+        if self._waiting.size - self._bytes_left_waiting > min(room, self._kept.run.memory_quota // 8):
+            self._thin_out()
+
+    def _thin_out(self) -> None:
+        """Accumulate the groups whose values take more room than their accumulators would."""
+        value_bytes = self._waiting.size / self._values_waiting
+        totals_bytes = _ACCUMULATOR_BYTES * len(self._aggregates)
+        most = 2 * totals_bytes / value_bytes
+        for key in [key for key, values in self._gathered.items() if len(values) > most]:
+            if key not in self._totals:
+                self._kept.grow(totals_bytes)
+            self._values_waiting -= len(self._gathered[key])
+            self._totals[key] = self._caught_up(key)
+        self._bytes_left_waiting = int(self._values_waiting * value_bytes)
+        self._waiting.release()
+        self._waiting.grow(self._bytes_left_waiting)
 
     def accumulate(self, key: Hashable, columns: list[list[Json]]) -> None:
         self._totals[key] = self._added(key, columns)
@@ -107,9 +131,17 @@ class _Groups:
         return totals
 
     def _caught_up(self, key: Hashable) -> list[Accumulator]:
-        gathered, width = self._gathered.pop(key, []), self._arguments
-        return self._added(key, [gathered[argument::width] for argument in range(width)])
+        gathered = self._gathered.pop(key, [])
+        return self._added(key, [gathered[argument :: self._width] for argument in range(self._width)])
 
-    def finished(self) -> Iterator[Row]:
-        for key, row in self._rows.items():
-            yield (*row, *[total.result() for total in self._caught_up(key)])
+    def finished(self, keys: list[Hashable]) -> Batch:
+        rows = map(self.rows.pop, keys)
+        if not self._aggregates:
+            return list(rows)
+        if not self._totals.keys().isdisjoint(keys):
+            results = (tuple([total.result() for total in self._caught_up(key)]) for key in keys)
+            return list(map(add, rows, results))
+        groups = list(map(self._gathered.pop, keys, repeat(list[Json]())))
+        arguments = [list(map(itemgetter(slice(n, None, self._width)), groups)) for n in range(self._width)]
+        columns = [aggregate.of_each(arguments[aggregate.argument]) for aggregate in self._aggregates]
+        return list(map(add, rows, zip(*columns, strict=True)))

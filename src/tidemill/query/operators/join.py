@@ -34,6 +34,7 @@ Matches = Iterator[tuple[Batch, Iterable[Batch]]]
 
 SMALL_SIDE_ROWS = 20_000
 """The size that a join assumes for a right side that is not a keyspace."""
+MOST_ROWS_AHEAD = 100_000
 _ALWAYS_AFFORDABLE = 2000
 _QUICKLY_TRIED = 50
 
@@ -52,15 +53,17 @@ class Derived(Matcher):
     numbered: bool = False
 
     def match(self, left: Iterator[Batch], frame: Frame) -> Matches:
-        for batch, [values] in paced([self.expression.bind(frame)], left):
-            frame.run.check()
-            arrays = (
+        for batch, [values] in paced([self.expression.bind(frame)], left, frame):
+            arrays = [
                 value if type(value) is list else [] if self.arrays_only else elements_of(value)
                 for value in values
-            )
+            ]
             yield (
                 batch,
-                (list(zip(a, range(len(a)), strict=True) if self.numbered else zip(a)) for a in arrays),
+                map(
+                    list,
+                    map(zip, arrays, map(range, map(len, arrays))) if self.numbered else map(zip, arrays),
+                ),
             )
 
 
@@ -86,7 +89,7 @@ class HashTable(Matcher):
             for batch in left:
                 head += batch
                 holding.add(batch)
-                if len(head) > ahead or holding.size > run.memory_quota // 16:
+                if len(head) > min(ahead, MOST_ROWS_AHEAD) or holding.size > run.memory_quota // 16:
                     yield from self.match_in(self.right.rows(frame), head, left, frame)
                     return
             if head:

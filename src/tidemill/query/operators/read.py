@@ -138,13 +138,32 @@ class Read(Rows):
 
     def rows(self, frame: Frame) -> Iterator[Batch]:
         access = self.access if self.access.is_ready(frame) else Scan(self.access.keyspace)
-        run = frame.run
-        is_whole_scan = type(access) is Scan and not access.limited and self.screen is None
-        if is_whole_scan and run.field_cache:
-            batches = self._decoder.cached(run.field_cache, run.snapshot, access.keyspace.collection_id)
-            if batches is not None:
-                return self._filtered(batches, frame)
-        return self.rows_of(access.pages(frame, self.parts), frame)
+        is_whole_scan = type(access) is Scan and not access.limited
+        cached = self._from_cache(frame) if is_whole_scan else None
+        return cached or self.rows_of(access.pages(frame, self.parts), frame)
+
+    def _from_cache(self, frame: Frame) -> Iterator[Batch] | None:
+        cache, snapshot, collection = (
+            frame.run.field_cache,
+            frame.run.snapshot,
+            self.access.keyspace.collection_id,
+        )
+        first = self._decoder if self.screen is None else self._screener
+        if cache is None or (segments := first.segments(cache, snapshot, collection)) is None:
+            return None
+        if self.screen is None or self.condition is None:
+            return self._filtered((first.rows_in(segment, snapshot.now) for segment in segments), frame)
+        passing = self.condition.bind(frame)
+
+        def screened() -> Iterator[Batch]:
+            for segment in segments:
+                frame.run.check()
+                if positions := passing(first.rows_in(segment, snapshot.now)):
+                    places = segment.places(positions, snapshot.now)
+                    pages = snapshot.reader.versions(collection, snapshot.now, places, self.parts)
+                    yield from map(self._decoder.rows, pages)
+
+        return screened()
 
     def rows_of(self, pages: Iterable[Page], frame: Frame) -> Iterator[Batch]:
         decode = self._decoder.rows

@@ -28,8 +28,7 @@ class Projector(Step):
 
     def apply(self, batches: Iterable[Batch], frame: Frame) -> Iterator[list[Json]]:
         exclude = self.exclude and self.exclude.bind(frame)
-        for batch, [results] in paced([self.terms.bind(frame)], batches):
-            frame.run.check()
+        for batch, [results] in paced([self.terms.bind(frame)], batches, frame):
             if exclude:
                 pairs = zip(results, exclude(batch), strict=True)
                 results = [self._without(result, paths) for result, paths in pairs]
@@ -97,7 +96,7 @@ class DistinctRows(Rows):
         keys = self.keys.bind(frame)
         with frame.run.holding() as holding:
             seen = _Seen(holding)
-            for batch, [own] in paced([keys], self.child.rows(frame)):
+            for batch, [own] in paced([keys], self.child.rows(frame), frame):
                 yield seen.fresh(batch, own)
 
 

@@ -65,7 +65,7 @@ class Let(Rows):
     child: Rows
 
     def rows(self, frame: Frame) -> Iterator[Batch]:
-        for batch, [values] in paced([self.value.bind(frame)], self.child.rows(frame)):
+        for batch, [values] in paced([self.value.bind(frame)], self.child.rows(frame), frame):
             yield [(*row, value) for row, value in zip(batch, values, strict=True)]
 
 

@@ -5,12 +5,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from tidemill import courtesy
 from tidemill.query.compiler.kernels import Kernel
 from tidemill.query.compiler.layout import Batch, Layout
 from tidemill.query.operators.base import Rows, batched, paced
 from tidemill.query.operators.rows import Slice
 from tidemill.query.run import Frame
-from tidemill.query.sorting import ordered_parts, sorted_in_parts
+from tidemill.query.sorting import let_go, ordered_parts, sorted_in_parts
 from tidemill.query.syntax.tree import SortTerm
 from tidemill.values.collation import MISSING, sort_key
 from tidemill.values.json import Json
@@ -45,6 +46,8 @@ def sorted_positions(
     keys = [leading, *map(sort_keys, columns[1:], terms[1:])]
     parts, positions = ordered_parts(positions, leading.__getitem__, terms[0].descending), []
     for part in parts:
+        if positions:
+            courtesy.give_way()
         for column, term in zip(reversed(keys), reversed(terms), strict=True):
             part = sorted_in_parts(part, column.__getitem__, term.descending)
         positions += part
@@ -65,7 +68,7 @@ class Sort(Rows):
         rows: Batch = []
         columns: list[list[Json]] = [[] for _ in kernels]
         with frame.run.holding() as holding:
-            for batch, values in paced(kernels, self.child.rows(frame)):
+            for batch, values in paced(kernels, self.child.rows(frame), frame):
                 rows += batch
                 for column, more in zip(columns, values, strict=True):
                     column += more
@@ -76,4 +79,8 @@ class Sort(Rows):
                     batch, values = rows, columns
                 for kept in (batch, *values):
                     holding.add(kept)
-            yield from batched(map(rows.__getitem__, sorted_positions(columns, self.terms, first)), frame)
+            positions = sorted_positions(columns, self.terms, first)
+            try:
+                yield from batched(map(rows.__getitem__, positions), frame)
+            finally:
+                let_go(positions, rows, *columns)
