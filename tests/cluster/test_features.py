@@ -53,6 +53,17 @@ def test_functions_views_indexes_and_pipelines_span_nodes(start_node, postgres_u
     eventually(lambda: [enriched(node) for node in nodes], ["uno", "uno"])
 
 
+def test_another_node_leaves_a_long_build_of_a_live_policy_alone(start_node, postgres_url):
+    builder, bystander = (start_node(postgres_url) for _ in range(2))
+    builder.client.ensure("names")
+    fill = "INSERT INTO names (KEY TO_STRING(n), VALUE {n}) SELECT n FROM ARRAY_RANGE(0, 80000) n"
+    builder.client.call("POST", "/_p/query/query/service", json={"statement": fill})
+    policy = {"indices": "names", "match_field": "n", "enrich_fields": [], "live": True}
+    reply = builder.client.call("PUT", ELASTIC + "/_enrich/policy/names", json={"match": policy})
+    assert reply == {"acknowledged": True}
+    assert "out of date" not in bystander.log.read_text()
+
+
 def test_a_migrated_store_carries_on_where_it_stopped(tmp_path, start_node, postgres_url):
     code = """
         function OnUpdate(doc, meta) {

@@ -209,7 +209,7 @@ class Transaction(Reader):
 class Store(ABC):
     name: str
     partitions: int
-    is_local: bool  # whether a read needs no network
+    is_local: bool  # whether this node alone uses it, with no network in between
 
     def __init__(self, clock: Clock) -> None:
         self.clock = clock

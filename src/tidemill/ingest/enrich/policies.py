@@ -23,6 +23,8 @@ from tidemill.store import CollectionGone, Registry, Store, StoreError, StoreUna
 log = logging.getLogger(__name__)
 
 LONGEST_REBUILD_PAUSE_SECONDS = 600
+# A build that adds nothing for this long is taken to have died with its node.
+STALLED_BUILD_SECONDS = 10
 
 
 class Policies:
@@ -72,7 +74,7 @@ class Policies:
             if name in records and (not replace or records[name].table):
                 raise already_exists(f"policy [{name}]")
             _drop(transaction, records[name].building if name in records else None)
-            records[name] = Record(policy)
+            records[name] = Record(policy, building=_new_space() if policy.live else None)
 
         if policy.live and policy.kind == "range":
             range_field(policy, self._directory.expand(policy.indices))
@@ -132,7 +134,7 @@ class Policies:
             raise no_index(",".join(policy.indices))
         await self._check_sources(policy, sources)
         field = range_field(policy, sources) if policy.kind == "range" else {}
-        table = Table(f"enrich/{secrets.token_hex(8)}", policy, _ids(sources), field)
+        table = Table(_new_space(), policy, _ids(sources), field)
         filler = await asyncio.to_thread(Filler, self._store, table, sources, self._compile_filter)
 
         def begin(records: dict[str, Record], transaction: Transaction) -> None:
@@ -201,18 +203,33 @@ class Policies:
         return chores
 
     async def _tend(self, name: str, table: Table | None, sources: list[Index]) -> None:
-        """Follow the table's sources, or build another if the policy now names other collections."""
-        if table and table.collections == _ids(sources):
-            return await self._follow(table, sources)
+        """Follow the table's sources, and build another if the policy now names other collections."""
+        async with asyncio.TaskGroup() as chores:
+            if table and set(table.collections) <= set(_ids(sources)):
+                chores.create_task(self._follow(table, sources))
+            if not table or table.collections != _ids(sources):
+                chores.create_task(self._rebuild(name))
+
+    async def _rebuild(self, name: str) -> None:
         pause = 1
         while True:
-            if name not in self.executing and (pause > 1 or not self.records[name].building):
+            if name not in self.executing and not await self._is_built_elsewhere(name, pause):
                 try:
                     return await self.execute(name)
                 except (IngestError, StoreError) as error:
                     log.warning("The live enrich policy %s is out of date: %s", name, error)
             await asyncio.sleep(pause)
             pause = min(pause * 2, LONGEST_REBUILD_PAUSE_SECONDS)
+
+    async def _is_built_elsewhere(self, name: str, patience: float) -> bool:
+        if self._store.is_local or not (space := self.records[name].building):
+            return False
+        with suppress(StoreUnavailable):
+            size = await self._store.read(lambda reader: reader.count_entries(space))
+            await asyncio.sleep(max(patience, STALLED_BUILD_SECONDS))
+            if size == await self._store.read(lambda reader: reader.count_entries(space)):
+                return self.records[name].building not in (space, None)
+        return True
 
     async def _follow(self, table: Table, sources: list[Index]) -> None:
         follower: Follower[Changes] | None = None
@@ -240,6 +257,10 @@ class Policies:
             self.changes.pop(table.space, None)
             if follower:
                 await follower.stop()
+
+
+def _new_space() -> str:
+    return f"enrich/{secrets.token_hex(8)}"
 
 
 def _ids(sources: list[Index]) -> list[int]:
