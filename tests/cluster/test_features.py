@@ -56,7 +56,7 @@ def test_functions_views_indexes_and_pipelines_span_nodes(start_node, postgres_u
 def test_another_node_leaves_a_long_build_of_a_live_policy_alone(start_node, postgres_url):
     builder, bystander = (start_node(postgres_url) for _ in range(2))
     builder.client.ensure("names")
-    fill = "INSERT INTO names (KEY TO_STRING(n), VALUE {n}) SELECT n FROM ARRAY_RANGE(0, 80000) n"
+    fill = "INSERT INTO names (KEY TO_STRING(n), VALUE {n}) SELECT n FROM ARRAY_RANGE(0, 100000) n"
     builder.client.call("POST", "/_p/query/query/service", json={"statement": fill})
     policy = {"indices": "names", "match_field": "n", "enrich_fields": [], "live": True}
     reply = builder.client.call("PUT", ELASTIC + "/_enrich/policy/names", json={"match": policy})

@@ -5,6 +5,7 @@ import struct
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
+from weakref import WeakSet
 
 import msgspec
 import psycopg
@@ -41,6 +42,8 @@ SELECT set_config(name, 'lz4', false) FROM pg_settings
 # Claims order our writes, so Citus need not. One connection to a worker sees one state of it.
 _CITUS_SESSION = "SET citus.all_modifications_commutative = on; SET citus.max_adaptive_executor_pool_size = 1"
 
+_on_citus: WeakSet[Connection] = WeakSet()
+
 # An outage is reported once, by the node, and not for each connection.
 logging.getLogger("psycopg.pool").setLevel(logging.ERROR)
 
@@ -65,6 +68,21 @@ def configure(connection: Connection) -> None:
     connection.execute(SESSION)
     if has_citus(connection):
         connection.execute(_CITUS_SESSION)
+        _on_citus.add(connection)
+
+
+def among(connection: Connection, table: str, condition: str, column: str, array: str) -> str:
+    """`table WHERE ...` for the rows that meet the condition and have one of the array's values.
+
+    Given `= ANY`, a planner that has no statistics on a new collection or space reads the whole of it. Citus
+    cannot run the form that rules that out.
+    """
+    if connection in _on_citus:
+        return f"{table} WHERE {condition} AND {column} = ANY({array})"
+    found = f"SELECT ctid FROM {table} WHERE {condition} AND {column} = wanted OFFSET 0"
+    return (
+        f"{table} WHERE ctid = ANY(ARRAY(SELECT ctid FROM unnest({array}) wanted, LATERAL ({found}) found))"
+    )
 
 
 def reason(error: Exception) -> str:

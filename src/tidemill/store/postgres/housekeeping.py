@@ -1,6 +1,6 @@
 """Deleting what nobody can read any more, a little at a time."""
 
-from tidemill.store.postgres.connections import Blobs, Pool
+from tidemill.store.postgres.connections import Pool
 from tidemill.store.postgres.writer import RECEIPT_KEPT_SECONDS
 
 RECLAIM_ROWS = 5000
@@ -24,7 +24,7 @@ def reclaim(pool: Pool, reached: dict[int, bytes]) -> bool:
             key for (key,) in cursor.execute(f"SELECT key FROM {rows} >= %s ORDER BY key LIMIT %s", bounds)
         ]
         if keys:
-            cursor.execute(f"DELETE FROM {rows} = ANY(%s)", [collection, Blobs(keys)])
+            cursor.execute(f"DELETE FROM {rows} BETWEEN %s AND %s", [collection, keys[0], keys[-1]])
             reached[collection] = keys[-1]
         else:
             cursor.execute("DELETE FROM dropped WHERE collection = %s", [collection])

@@ -17,7 +17,7 @@ from tidemill.store.interface import (
     Entry,
     Reader,
 )
-from tidemill.store.postgres.connections import Blobs, Connection, numbers, unavailable
+from tidemill.store.postgres.connections import Blobs, Connection, among, numbers, unavailable
 from tidemill.store.records import DELETED, WHOLE, Document, Page, Parts
 
 # PostgreSQL indexes rows of up to about 2,700 bytes, and the space's name is part of the row.
@@ -26,6 +26,7 @@ _DIGEST_BYTES = 32
 _SEQ_MASK = (1 << SEQ_BITS) - 1
 
 _LIVE = f"kind < {DELETED} AND (expiry = 0 OR expiry > %(now)s::bigint)"
+_IN_COLLECTION = "collection = %(collection)s"
 _DOCUMENT = "key, place, cas, abs(revision), expiry, flags, kind, origin, xattrs"
 _WHOLE_KEY = f"(CASE WHEN tail IS NULL THEN key ELSE substr(key, 1, {INDEXED_KEY_BYTES}) || tail END)"
 
@@ -70,24 +71,28 @@ class PostgresReader(Reader):
         skip_origin: int = 0,
         parts: Parts = WHOLE,
     ) -> Page:
-        where = (
-            "partition = %(partition)s AND place > 0 AND place > %(after)s::bigint "
-            "AND place < %(end)s::bigint AND origin <> %(skip)s ORDER BY place"
+        source = (
+            f"documents WHERE {_IN_COLLECTION} AND partition = %(partition)s AND place > 0 "
+            "AND place > %(after)s::bigint AND place < %(end)s::bigint AND origin <> %(skip)s ORDER BY place"
         )
         first = partition << SEQ_BITS
         bounds = {"partition": partition, "after": first + after, "end": first + (1 << SEQ_BITS)}
-        return _page(self._documents(collection, where, bounds | {"skip": skip_origin or -1}, limit)[0])
+        return _page(self._documents(collection, source, bounds | {"skip": skip_origin or -1}, limit)[0])
 
     def fetch(self, collection: int, keys: Sequence[str], parts: Parts = WHOLE) -> Iterator[Page]:
         wanted = list(map(str.encode, keys))
-        for _, rows in self._look_up(collection, "key = ANY(%(items)s)", wanted, Blobs, {}, parts.bodies):
+        source = self._among("documents", _IN_COLLECTION, "key", "%(items)s")
+        for _, rows in self._look_up(collection, source, wanted, Blobs, {}, parts.bodies):
             yield _page(rows)
 
     def versions(
         self, collection: int, now: float, places: Sequence[int], parts: Parts = WHOLE
     ) -> Iterator[Page]:
-        where = f"place > 0 AND place = ANY(%(items)s::bigint[]) AND {_LIVE}"
-        for asked, rows in self._look_up(collection, where, places, numbers, {"now": int(now)}, parts.bodies):
+        live = f"{_IN_COLLECTION} AND place > 0 AND {_LIVE}"
+        source = self._among("documents", live, "place", "%(items)s::bigint[]")
+        for asked, rows in self._look_up(
+            collection, source, places, numbers, {"now": int(now)}, parts.bodies
+        ):
             found = {row[1]: row for row in rows}
             yield _page([found[place] for place in asked if place in found])
 
@@ -158,6 +163,9 @@ class PostgresReader(Reader):
         except psycopg.Error as error:
             raise unavailable(error) from error
 
+    def _among(self, table: str, condition: str, column: str, array: str) -> str:
+        return among(self._cursor.connection, table, condition, column, array)
+
     def _existing(self, collection: int) -> int:
         """A dropped collection's documents stay for a while, so only its heads tell."""
         if collection not in self._present:
@@ -167,15 +175,16 @@ class PostgresReader(Reader):
     def _key_range(
         self, collection: int, now: float, start: str, stop: str | None, limit: int, bodies: bool
     ) -> tuple[Page, bool]:
-        where = f"key >= %(start)s {'' if stop is None else 'AND key < %(stop)s'} AND {_LIVE} ORDER BY key"
+        keys = f"key >= %(start)s {'' if stop is None else 'AND key < %(stop)s'}"
+        source = f"documents WHERE {_IN_COLLECTION} AND {keys} AND {_LIVE} ORDER BY key"
         parameters = {"start": start.encode(), "stop": (stop or "").encode(), "now": int(now)}
-        rows, more = self._documents(collection, where, parameters, limit, bodies)
+        rows, more = self._documents(collection, source, parameters, limit, bodies)
         return _page(rows), more
 
     def _look_up(
         self,
         collection: int,
-        where: str,
+        source: str,
         items: Sequence[T],
         array: Callable[[Sequence[T]], object],
         parameters: Parameters,
@@ -185,7 +194,7 @@ class PostgresReader(Reader):
         done, count = 0, PAGE_ROWS
         while asked := items[done : done + count]:
             parameters["items"] = array(asked)
-            rows, more = self._documents(collection, where, parameters, len(asked), bodies)
+            rows, more = self._documents(collection, source, parameters, len(asked), bodies)
             if more and len(rows) < len(asked):
                 count = len(rows)
                 continue
@@ -196,10 +205,9 @@ class PostgresReader(Reader):
                 count = min(count * 2, PAGE_ROWS)
 
     def _documents(
-        self, collection: int, where: str, parameters: Parameters, limit: int, bodies: bool = True
+        self, collection: int, source: str, parameters: Parameters, limit: int, bodies: bool = True
     ) -> tuple[list[Any], bool]:
         parameters["collection"] = self._existing(collection)
-        source = f"documents WHERE collection = %(collection)s AND {where}"
         return self._fitted(_DOCUMENT, "body" if bodies else "''::bytea", source, parameters, limit)
 
     def _fitted(
@@ -234,10 +242,8 @@ class PostgresReader(Reader):
     def _keyed(self, space: str, keys: Sequence[bytes]) -> tuple[str, Parameters]:
         table, parameters = self._space(space)
         parameters["keys"] = Blobs(list(map(indexed, keys)))
-        return (
-            f"{table} WHERE space = %(space)s AND partition = %(partition)s AND key = ANY(%(keys)s)",
-            parameters,
-        )
+        in_space = "space = %(space)s AND partition = %(partition)s"
+        return self._among(table, in_space, "key", "%(keys)s"), parameters
 
     def _between(self, space: str, start: bytes, stop: bytes | None) -> tuple[str, Parameters]:
         table, parameters = self._space(space)

@@ -164,16 +164,15 @@ class PostgresTransaction(PostgresReader, Transaction):
     def purge_tombstones(
         self, collection: int, partition: int, up_to: int, below_cas: int, limit: int
     ) -> int:
-        old = f"documents WHERE collection = %s AND partition = %s AND kind >= {DELETED}"
-        old += " AND cas < %s AND place <= %s"
-        parameters = [collection, partition, below_cas, partition << SEQ_BITS | up_to]
-        keys = [key for (key,) in self._rows(f"SELECT key FROM {old} LIMIT %s", [*parameters, limit])]
+        old = f"collection = {collection:d} AND partition = {partition:d} AND kind >= {DELETED}"
+        old += f" AND cas < {below_cas:d} AND place <= {partition << SEQ_BITS | up_to:d}"
+        keys = [key for (key,) in self._rows(f"SELECT key FROM documents WHERE {old} LIMIT %s", [limit])]
         if not keys:
             return 0
         self._lock(collection, {partition})
         self.wrote = True
         return self._cursor.execute(
-            f"DELETE FROM {old} AND key = ANY(%s)", [*parameters, Blobs(keys)]
+            f"DELETE FROM {self._among('documents', old, 'key', '%s')}", [Blobs(keys)]
         ).rowcount
 
     def put_entries(self, space: str, entries: Iterable[Entry]) -> None:
@@ -234,9 +233,11 @@ class PostgresTransaction(PostgresReader, Transaction):
         """Replace each None by the system xattrs that its key has by then."""
         current: dict[bytes, bytes] = {}
         if None in given:
-            sql = "SELECT key, xattrs FROM documents WHERE collection = %s AND xattrs <> ''"
-            if self._rows(f"{sql} LIMIT 1", [collection]):
-                current.update(self._rows(f"{sql} AND key = ANY(%s)", [collection, Blobs(keys)]))
+            marked = "collection = %(collection)s AND xattrs <> ''"
+            parameters = {"collection": collection, "keys": Blobs(keys)}
+            if self._rows(f"SELECT 1 FROM documents WHERE {marked} LIMIT 1", parameters):
+                rows = self._among("documents", marked, "key", "%(keys)s")
+                current.update(self._rows(f"SELECT key, xattrs FROM {rows}", parameters))
         if not current and not any(given):
             return [b""] * len(keys)
         resolved = []
