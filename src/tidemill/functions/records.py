@@ -94,7 +94,7 @@ class Records:
             counters[_LOG_BYTES] += len(lines)
             if counters[_LOG_BYTES] > room:
                 counters[_LOG_BYTES] -= self._trim_log(transaction, counters[_LOG_BYTES] - room * 15 // 16)
-            transaction.put_entries(self.log_space, [(number.to_bytes(8), lines)])
+            transaction.put_entries(self.log_space, [(number.to_bytes(8), lines)], bulky=True)
         transaction.put_entries(_STATS, [(key, msgspec.json.encode(dict(counters)))])
 
     def _trim_log(self, transaction: Transaction, excess: int) -> int:
@@ -137,7 +137,7 @@ class Records:
 
     def keep(self, transaction: Transaction, letters: Iterable[Letter]) -> None:
         transaction.put_entries(
-            self.letter_space, [(it.id.encode(), msgspec.json.encode(it)) for it in letters]
+            self.letter_space, [(it.id.encode(), msgspec.json.encode(it)) for it in letters], bulky=True
         )
 
     def letters(self, reader: Reader, after: str, limit: int) -> list[Letter]:

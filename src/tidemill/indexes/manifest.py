@@ -14,7 +14,7 @@ import msgspec
 
 from tidemill.store import Reader, Transaction
 
-# SQLite reads the whole of a row that outgrows a quarter of its page at each step of a search.
+# A look-up decodes a whole block.
 BLOCK_BYTES = 900
 
 PLACE = struct.Struct(">Q")
@@ -58,7 +58,7 @@ class Manifest(msgspec.Struct, array_like=True):
         return None if stored is None else _decode_manifest(stored)
 
     def save(self, transaction: Transaction, space: str) -> None:
-        transaction.put_entries(space, [(b"", pack(self))])
+        transaction.put_entries(space, [(b"", pack(self))], bulky=True)
 
     def seal_fresh(self, transaction: Transaction, space: str) -> None:
         """Make a run of the fresh entries."""

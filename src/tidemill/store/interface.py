@@ -193,7 +193,8 @@ class Transaction(Reader):
         """Forget tombstones with seq <= up_to and cas < below_cas, and return how many."""
 
     @abstractmethod
-    def put_entries(self, space: str, entries: Iterable[Entry]) -> None: ...
+    def put_entries(self, space: str, entries: Iterable[Entry], *, bulky: bool = False) -> None:
+        """`bulky` says that the space will hold values of kilobytes, even if these are small."""
 
     @abstractmethod
     def delete_entries(self, space: str, keys: Sequence[bytes]) -> int:

@@ -154,5 +154,6 @@ class Draft:
         transaction.put_entries(
             self._space,
             [*((_key(number), node) for number, node in nodes.items()), *entries, (_OWNER, token)],
+            bulky=True,
         )
         return token

@@ -175,7 +175,7 @@ class PostgresTransaction(PostgresReader, Transaction):
             f"DELETE FROM {self._among('documents', old, 'key', '%s')}", [Blobs(keys)]
         ).rowcount
 
-    def put_entries(self, space: str, entries: Iterable[Entry]) -> None:
+    def put_entries(self, space: str, entries: Iterable[Entry], *, bulky: bool = False) -> None:
         table, parameters = self._space(space)
         latest = dict(entries)
         keys, values = list(latest), list(latest.values())

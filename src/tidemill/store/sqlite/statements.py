@@ -45,6 +45,7 @@ _LIMIT = "LIMIT +:limit"
 _SHAREABLE = range(3, 9)  # the columns from revision to xattrs
 _FEW_ROWS = 3  # joining and splitting them would cost more than a step for each
 _REMEMBERED_SPACES = 4096
+_BULKY_BYTES = 2000
 _SAMPLE_ROWS = 128
 _FIRST_PAGE_ROWS = 256
 _WIDEST_SCAN = 16 * PAGE_ROWS  # seqs, most of which may belong to versions that were replaced
@@ -227,11 +228,13 @@ class SqliteTransaction(Transaction):
         )
         return self.connection.changes()
 
-    def put_entries(self, space: str, entries: Iterable[Entry]) -> None:
+    def put_entries(self, space: str, entries: Iterable[Entry], *, bulky: bool = False) -> None:
         if values := list(chain.from_iterable(entries)):
             table = _table(space)
             if not self._has(space):
-                self._run(f"CREATE TABLE {table} (key BLOB PRIMARY KEY, value BLOB) WITHOUT ROWID")
+                # With no rowids a search reads the whole of each row that it passes, which suits small ones.
+                kind = "" if bulky or max(map(len, values)) > _BULKY_BYTES else "WITHOUT ROWID"
+                self._run(f"CREATE TABLE {table} (key BLOB PRIMARY KEY, value BLOB) {kind}")
                 self._spaces[space] = True
             for count, chunk in _chunks(values, 2):
                 rows = f"SELECT * FROM (VALUES {_marks(count, '(?,?)')}) WHERE column1 IS NOT NULL"
