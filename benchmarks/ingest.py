@@ -10,6 +10,7 @@ import random
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
+from pathlib import Path
 
 import httpx
 from harness import PeakMemory, cpu_seconds, latencies, show, tidemill
@@ -31,6 +32,12 @@ LOG_LINES = [
     {"convert": {"field": "response", "type": "integer"}},
     {"convert": {"field": "bytes", "type": "integer"}},
     {"remove": {"field": ["message", "timestamp"]}},
+]
+AGENTS = [
+    "Mozilla/5.0 (X11; Linux x86_64; rv:{version}.0) Gecko/20100101 Firefox/{version}.0",
+    "Mozilla/5.0 (Windows NT 10.0; Win64; x64) AppleWebKit/537.36 Chrome/{version}.0.0.0 Safari/537.36",
+    "Mozilla/5.0 (Linux; Android 14; Pixel 8) AppleWebKit/537.36 Chrome/{version}.0.0.0 Mobile Safari/537.36",
+    "curl/8.{version}.0",
 ]
 
 
@@ -59,6 +66,18 @@ def log_line(chance, places):
     return {"message": f'{address} {who} [{when}] "{request}" {answer} "https://example.com/" "{agent}"'}
 
 
+def access_line(chance, _):
+    """Agents repeat as they do in real traffic: a few are very common, and there is a long tail."""
+    address = ".".join(str(chance.randrange(1, 224)) for _ in range(4))
+    when = f"15/Mar/2024:{chance.randrange(24):02}:{chance.randrange(60):02}:{chance.randrange(60):02} +0000"
+    request = f"{chance.choice(['GET', 'GET', 'POST'])} /item/{chance.randrange(10**5)}?ref=home&p=2 HTTP/1.1"
+    agent = chance.choice(AGENTS).format(version=int(chance.paretovariate(0.8)) + 100)
+    answer = f"{chance.choice([200, 200, 304, 404])} {chance.randrange(50_000)}"
+    user = chance.choice(["-", "-", "-", f"user{chance.randrange(1000)}"])
+    line = f'{address} - {user} [{when}] "{request}" {answer} "https://example.com/" "{agent}"'
+    return {"@timestamp": "2024-03-16T00:00:00.000Z", "message": line}
+
+
 def requests_of(make, options, seed):
     chance = random.Random(seed)
     padding = {"padding": "p" * options.padding} if options.padding else {}
@@ -69,7 +88,8 @@ def requests_of(make, options, seed):
     }
     action = actions[options.keys]
     lines = [
-        f"{action(n)}\n{json.dumps(make(chance, options.reference) | padding)}\n" for n in range(options.size)
+        f"{action(n)}\n{json.dumps(make(chance, options.reference or 1000) | padding)}\n"
+        for n in range(options.size)
     ]
     return ["".join(lines[n : n + options.batch]).encode() for n in range(0, len(lines), options.batch)]
 
@@ -89,9 +109,9 @@ def send_all(http, path, requests, clients):
     return time.perf_counter() - started, each
 
 
-def measure(http, server, processors, rounds, options):
+def measure(http, server, pipeline, rounds, options):
     """The rate and the details of the last of three rounds. The earlier ones warm up caches and compilers."""
-    http.put(f"/_ingest/pipeline/{INDEX}", json={"processors": processors}).raise_for_status()
+    http.put(f"/_ingest/pipeline/{INDEX}", json=pipeline).raise_for_status()
     shape = {"mappings": {} if options.mapped else {"enabled": False}, "settings": {"number_of_replicas": 0}}
     rates = []
     for requests in [*rounds, rounds[0]]:
@@ -104,6 +124,8 @@ def measure(http, server, processors, rounds, options):
         rates.append(options.size / seconds)
     http.post(f"/{INDEX}/_refresh").raise_for_status()
     assert http.get(f"/{INDEX}/_count").json()["count"] == options.size
+    [sample] = http.get(f"/{INDEX}/_search?size=1").json()["hits"]["hits"]
+    assert "error" not in sample["_source"], sample
     http.delete(f"/{INDEX}")
     http.delete(f"/_ingest/pipeline/{INDEX}")
     costs = [f"{cpu / options.size * 1e6:.1f} µs", f"{memory.megabytes} MB"] if server else ["", ""]
@@ -123,7 +145,9 @@ def load_places(http, count):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--size", type=int, default=200_000, help="documents in each round")
-    parser.add_argument("--reference", type=int, default=1_000_000, help="reference rows to enrich from")
+    parser.add_argument(
+        "--reference", type=int, default=1_000_000, help="rows to enrich from; 0 for no look-ups"
+    )
     parser.add_argument("--opensearch", metavar="URL", help="the peer, such as http://127.0.0.1:9200")
     parser.add_argument("--clients", type=int, default=3)
     parser.add_argument("--batch", type=int, default=2000, help="documents in each request")
@@ -132,6 +156,13 @@ def main():
     parser.add_argument(
         "--mapped", action="store_true", help="map every field, as both servers do by default"
     )
+    parser.add_argument(
+        "--access-log",
+        type=Path,
+        default=Path(__file__).with_name("access_log.json"),
+        help="a pipeline for access logs in the combined format, as JSON",
+    )
+    parser.add_argument("--only", choices=["edits", "grok", "access"], help="and with no look-ups")
     options = parser.parse_args()
 
     rows, limits = [], httpx.Limits(max_keepalive_connections=options.clients)
@@ -145,27 +176,31 @@ def main():
         ) as ours,
         httpx.Client(base_url=options.opensearch or "", timeout=600, limits=limits) as peer,
     ):
-        events, logs = ([requests_of(make, options, seed) for seed in (1, 2)] for make in (event, log_line))
-        work = [
-            ("Field edits", EDITS, events, look_ups("origin", "destination")),
-            ("Grok log lines", LOG_LINES, logs, look_ups("ident", "auth")),
-        ]
-        rates = {}
-        for name, processors, rounds, _ in work:
-            rates[name], details = measure(ours, server, processors, rounds, options)
+        work = {
+            "edits": ("Field edits", {"processors": EDITS}, event, look_ups("origin", "destination")),
+            "grok": ("Grok log lines", {"processors": LOG_LINES}, log_line, look_ups("ident", "auth")),
+            "access": (options.access_log.name, json.loads(options.access_log.read_text()), access_line, []),
+        }
+        enriched = []
+        for name, pipeline, make, enriching in [work[options.only]] if options.only else work.values():
+            rounds = [requests_of(make, options, seed) for seed in (1, 2)]
+            rate, details = measure(ours, server, pipeline, rounds, options)
             rows.append([name, "Tidemill", *details, ""])
             if options.opensearch:
-                rate, details = measure(peer, None, processors, rounds, options)
-                rows[-1][-1] = f"{rates[name] / rate:.2f} times OpenSearch"
+                peer_rate, details = measure(peer, None, pipeline, rounds, options)
+                rows[-1][-1] = f"{rate / peer_rate:.2f} times OpenSearch"
                 rows.append([name, "OpenSearch", *details, ""])
-        executed = load_places(ours, options.reference)
-        for name, processors, rounds, enriching in work:
-            rate, details = measure(ours, server, processors + enriching, rounds, options)
-            rows.append([f"{name}, 2 look-ups", "Tidemill", *details, f"{1 - rate / rates[name]:.0%} slower"])
+            if enriching and options.reference and not options.only:
+                enriched.append((name, {"processors": pipeline["processors"] + enriching}, rounds, rate))
+        if enriched:
+            executed = load_places(ours, options.reference)
+            print(f"The policy over {options.reference:,} reference rows executed in {executed:.1f} s.")
+        for name, pipeline, rounds, plain_rate in enriched:
+            rate, details = measure(ours, server, pipeline, rounds, options)
+            rows.append([f"{name}, 2 look-ups", "Tidemill", *details, f"{1 - rate / plain_rate:.0%} slower"])
     title = f"{options.size:,} documents, {options.keys} ids, {options.clients} connections"
     columns = ["Pipeline", "Server", "Cold /s", "Warm /s", "Request", "CPU each", "Memory", ""]
     show(title, columns, rows)
-    print(f"The policy over {options.reference:,} reference rows executed in {executed:.1f} s.")
 
 
 if __name__ == "__main__":

@@ -7,6 +7,7 @@ import re
 import resource
 import signal
 import sys
+import time
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -24,6 +25,8 @@ GIL_SWITCH_SECONDS = 0.0005
 # Batches allocate many objects and few cycles, so the collector can look less often. It holds the GIL, so
 # the middle generation is kept small.
 GC_THRESHOLDS = (20_000, 1, 250)
+FULL_COLLECTION_SECONDS = 15
+FULL_COLLECTION_SHARE = 0.002  # of the time, at most
 OPEN_FILES = 65_536
 
 _CERTIFICATE = re.compile(rb"-----BEGIN CERTIFICATE-----.*?-----END CERTIFICATE-----", re.DOTALL)
@@ -123,7 +126,19 @@ async def _run(options: "Options") -> None:
                     flush=True,
                 )
             gc.freeze()
+            collecting = asyncio.create_task(_collect_now_and_then())
             await stop.wait()
+            collecting.cancel()
+
+
+async def _collect_now_and_then() -> None:
+    """The collector counts objects and not bytes, so a few cycles could otherwise hold on to large bodies."""
+    seconds = 0.0
+    while True:
+        await asyncio.sleep(max(FULL_COLLECTION_SECONDS, seconds / FULL_COLLECTION_SHARE))
+        started = time.monotonic()
+        gc.collect()
+        seconds = time.monotonic() - started
 
 
 def _own_certificate(options: "Options") -> str | None:

@@ -49,7 +49,7 @@ class Execution:
         self._environment, self._plans, self._request, self._reader = environment, plans, request, reader
         self._host = RequestHost(environment, plans, loop, request, self.stop)
         self._now = environment.database.clock.now()
-        self._context = Context(now_millis=round(self._now * 1000, 3), user=request.user)
+        self._context = Context(now_millis=int(self._now * 1e6) / 1000, user=request.user)
         self._run: Run | None = None
         self.signature: Json = None
         self.prepared_name: str | None = None

@@ -68,22 +68,16 @@ def _error_reply(error: Exception, status: int) -> web.Response:
 
 @contextmanager
 def _stopped_if_client_leaves(cursor: Cursor, http: web.Request) -> Iterator[None]:
-    loop = asyncio.get_running_loop()
+    async def watch() -> None:
+        while http.transport is not None and not http.transport.is_closing():  # noqa: ASYNC110
+            await asyncio.sleep(_DEPARTURE_POLL_SECONDS)
+        cursor.stop()
 
-    timer: asyncio.TimerHandle
-
-    def look() -> None:
-        nonlocal timer
-        if http.transport is None or http.transport.is_closing():
-            cursor.stop()
-        else:
-            timer = loop.call_later(_DEPARTURE_POLL_SECONDS, look)
-
-    timer = loop.call_later(_DEPARTURE_POLL_SECONDS, look)
+    watching = asyncio.create_task(watch())
     try:
         yield
     finally:
-        timer.cancel()
+        watching.cancel()
 
 
 class Reply:

@@ -178,10 +178,12 @@ def settle(value: Any, depth: int = 0) -> Json:
     if depth > MAX_NESTING:
         raise IllegalArgumentError(f"the document contains itself, or nests deeper than [{MAX_NESTING}]")
     if isinstance(value, dict):
-        return {
-            k if type(k) is str else to_text(k): v if type(v) in _PLAIN_SCALARS else settle(v, depth + 1)
-            for k, v in value.items()
-        }
+        copy = {}
+        for k, v in value.items():
+            copy[k if type(k) is str else to_text(k)] = (
+                v if type(v) in _PLAIN_SCALARS else settle(v, depth + 1)
+            )
+        return copy
     if isinstance(value, list):
         return [item if type(item) in _PLAIN_SCALARS else settle(item, depth + 1) for item in value]
     if isinstance(value, float):

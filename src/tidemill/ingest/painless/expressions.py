@@ -86,7 +86,12 @@ class ExpressionCompiler(ABC):
         if kind in ("def", "Object", "void"):
             return value
         self.sees_number_types = True
-        return self.names.call(casts.converter(kind, explicit), value)
+        converter = casts.converter(kind, explicit)
+        if kind not in library.CLASSES:
+            return self.names.call(converter, value)
+        held = self.names.new_name()
+        fits = self.names.call(isinstance, bind(held, value), self.names.constant(library.CLASSES[kind]))
+        return ast.IfExp(fits, load(held), self.names.call(converter, load(held)))
 
     def _all(self, nodes: list[Node]) -> list[ast.expr]:
         return [self.expression(node) for node in nodes]

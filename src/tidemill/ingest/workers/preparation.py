@@ -32,11 +32,14 @@ class Preparation:
 
     def run(self) -> Prepared:
         result, started = self._result, time.perf_counter_ns()
+        given = [write.body for write in self._writes]
         try:
             self._knowledge.reference.interleave(len(self._writes), self._prepare)
         finally:
             result.mappings = self._knowledge.take_extended_mappings()
-        result.bodies = [write.body for write in self._writes]
+        result.bodies = [
+            None if w.body is body else w.body for w, body in zip(self._writes, given, strict=True)
+        ]
         result.changed = msgspec.msgpack.encode(self._changed)
         result.stats = self._knowledge.take_stats()
         result.total.nanoseconds = time.perf_counter_ns() - started if result.total.count else 0

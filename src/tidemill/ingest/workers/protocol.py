@@ -48,7 +48,7 @@ class Stored(NamedTuple):
 
 @dataclass
 class Prepared:
-    bodies: list[bytes]
+    bodies: list[bytes | None]  # None for one that is as it was
     changed: bytes = b"\x80"  # MessagePack: by position, the writes of which more than the body changed
     stopped: dict[int, IngestError | None] = field(default_factory=dict)
     mappings: dict[str, Mapping] = field(default_factory=dict)  # of the indices that gained fields
@@ -59,7 +59,7 @@ class Prepared:
 
     @classmethod
     def failure(cls, count: int, error: IngestError) -> Self:
-        return cls([b""] * count, stopped=dict.fromkeys(range(count), error), lost=True)
+        return cls([None] * count, stopped=dict.fromkeys(range(count), error), lost=True)
 
 
 @dataclass

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import msgspec
 
@@ -27,6 +28,14 @@ _encode = msgspec.msgpack.Encoder().encode
 _decode = msgspec.msgpack.Decoder(dict[int, Write]).decode
 
 
+class _Work(NamedTuple):
+    writes: list[Write]
+    mode: Mode
+    principal: Principal | None
+    stored: list[Stored | None] | None
+    stopped: Stopped
+
+
 class Preparer:
     def __init__(self, pool: Pool, directory: Directory, tally: Tally) -> None:
         self._pool, self._directory, self._tally = pool, directory, tally
@@ -39,43 +48,45 @@ class Preparer:
         stored: list[Stored | None] | None = None,
     ) -> Stopped:
         """Change each write to what is to be stored. With `stored`, the writes are updates of those."""
-        stopped: Stopped = {}
-
-        async def run(piece: slice) -> Prepared:
-            job = Prepare(_encode(writes[piece]), mode, stored and stored[piece])
-            try:
-                return await self._pool.run(job)
-            except WorkerLost as error:
-                return Prepared.failure(len(writes[piece]), error)
-
-        async def settle(piece: slice, prepared: Prepared) -> None:
-            for attempt in range(1, MAPPING_ATTEMPTS + 1):
-                if prepared.lost and len(prepared.bodies) > 1:  # find the document that did it
-                    middle = piece.start + len(prepared.bodies) // 2
-                    for half in (slice(piece.start, middle), slice(middle, piece.stop)):
-                        await settle(half, await run(half))
-                    return
-                refused = await self._extend_mappings(prepared, principal)
-                if not refused or prepared.version == self._directory.version or attempt == MAPPING_ATTEMPTS:
-                    break
-                prepared = await run(piece)
-            for write, body in zip(writes[piece], prepared.bodies, strict=True):
-                write.body = body
-            for n, changed in _decode(prepared.changed).items():
-                writes[piece.start + n].assume(changed)
-            for n, write in enumerate(writes[piece] if refused else ()):
-                if write.index in refused:
-                    stopped[piece.start + n] = refused[write.index]
-            stopped.update({piece.start + n: error for n, error in prepared.stopped.items()})
-            self._tally.add(prepared.total, prepared.stats)
-
+        work = _Work(writes, mode, principal, stored, {})
         pieces = list(_pieces(writes))
         for start in range(0, len(pieces), CORES):
             group = pieces[start : start + CORES]
+            results = await asyncio.gather(*(self._run(work, piece) for piece in group))
             # In order, so that the first document with a field is the one that decides its type.
-            for piece, prepared in zip(group, await asyncio.gather(*map(run, group)), strict=True):
-                await settle(piece, prepared)
-        return stopped
+            for piece, prepared in zip(group, results, strict=True):
+                await self._settle(work, piece, prepared)
+        return work.stopped
+
+    async def _run(self, work: _Work, piece: slice) -> Prepared:
+        job = Prepare(_encode(work.writes[piece]), work.mode, work.stored and work.stored[piece])
+        try:
+            return await self._pool.run(job)
+        except WorkerLost as error:
+            return Prepared.failure(len(work.writes[piece]), error)
+
+    async def _settle(self, work: _Work, piece: slice, prepared: Prepared) -> None:
+        for attempt in range(1, MAPPING_ATTEMPTS + 1):
+            if prepared.lost and len(prepared.bodies) > 1:  # find the document that did it
+                middle = piece.start + len(prepared.bodies) // 2
+                for half in (slice(piece.start, middle), slice(middle, piece.stop)):
+                    await self._settle(work, half, await self._run(work, half))
+                return
+            refused = await self._extend_mappings(prepared, work.principal)
+            if not refused or prepared.version == self._directory.version or attempt == MAPPING_ATTEMPTS:
+                break
+            prepared = await self._run(work, piece)
+        writes = work.writes[piece]
+        for write, body in zip(writes, prepared.bodies, strict=True):
+            if body is not None:
+                write.body = body
+        for n, changed in _decode(prepared.changed).items():
+            writes[n].assume(changed)
+        for n, write in enumerate(writes if refused else ()):
+            if write.index in refused:
+                work.stopped[piece.start + n] = refused[write.index]
+        work.stopped.update({piece.start + n: error for n, error in prepared.stopped.items()})
+        self._tally.add(prepared.total, prepared.stats)
 
     async def _extend_mappings(
         self, prepared: Prepared, principal: Principal | None

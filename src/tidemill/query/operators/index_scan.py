@@ -69,12 +69,14 @@ class IndexScan(Access):
             for search in self.searches
             if (view := search.view(run))
         ]
-        if not self.limited:
-            found = sum(view.estimate(ranges) for _, view, ranges in wanted)
+        if (
+            not self.limited
+            and (found := sum([view.estimate(ranges) for _, view, ranges in wanted])) > BATCH_ROWS
+        ):
             # Counting documents takes time, so an index that has at most one entry for each vouches first.
             known = max((view.size for search, view, _ in wanted if not search.has_array), default=0)
             cost, snapshot = found * FETCH_COST, run.snapshot
-            if found > BATCH_ROWS and cost > known and cost > snapshot.reader.count(collection, snapshot.now):
+            if cost > known and cost > snapshot.reader.count(collection, snapshot.now):
                 return Scan(self.keyspace).pages(frames[0], parts)
         if len(wanted) > 1 or run.snapshot.pending(collection):
             parts = WHOLE

@@ -20,6 +20,7 @@ from tidemill.store.interface import (
     Transaction,
 )
 from tidemill.store.leases import Lease, Node
+from tidemill.store.sqlite.checkpointer import Checkpointer
 from tidemill.store.sqlite.statements import SCHEMA, SqliteTransaction
 from tidemill.store.sqlite.writer import Writer
 
@@ -29,9 +30,10 @@ DATABASE_NAME = "tidemill.db"
 APPLICATION_ID = int.from_bytes(b"Tide")
 IDLE_READERS = 12
 
-_WRITER_PRAGMAS = """
-PRAGMA page_size = 8192; PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;
-PRAGMA cache_size = -49152; PRAGMA temp_store = MEMORY; PRAGMA wal_autocheckpoint = 2000;
+_DURABLE = "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;"
+_WRITER_PRAGMAS = f"""
+PRAGMA page_size = 8192; {_DURABLE}
+PRAGMA cache_size = -49152; PRAGMA temp_store = MEMORY;
 PRAGMA journal_size_limit = 67108864;
 """
 
@@ -57,6 +59,9 @@ class SqliteStore(Store):
                 connection = self._connect(apsw.SQLITE_OPEN_READWRITE)
                 resources.callback(connection.close)
                 self._prepare(connection)
+                copying = self._connect(apsw.SQLITE_OPEN_READWRITE)
+                resources.callback(Checkpointer(connection, copying).close)
+                copying.execute(_DURABLE).fetchall()
             except BlockingIOError:
                 raise StoreError(f"Another Tidemill server is using the data folder {folder}") from None
             except (OSError, apsw.Error) as error:

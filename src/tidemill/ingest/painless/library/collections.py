@@ -1,7 +1,7 @@
 """Lists, sets and iterators. An array is a list here."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cmp_to_key
 from typing import Any
 
@@ -31,6 +31,10 @@ class Collection(JavaObject):
 
     def keys(self) -> Iterator[Any]:
         return iter(self.members)
+
+    def pairs(self) -> Iterable[tuple[Any, Any]]:
+        """Each key with its item."""
+        return self.members.items() if type(self) is Collection else zip(self.keys(), self, strict=True)
 
     def __contains__(self, value: Any) -> bool:
         return contains(list(self), value)
@@ -136,9 +140,11 @@ def position(index: Any, size: int) -> int:
 
 
 def items_of(collection: Any) -> list[Any]:
-    if not isinstance(collection, (list, Collection)):
+    if isinstance(collection, list):
+        return collection.copy()
+    if not isinstance(collection, Collection):
         raise cannot("iterate over {}", collection)
-    return list(collection)
+    return [*collection.__iter__()]  # `list` would first ask for the length, in Python
 
 
 def iterate(collection: Any) -> Iterator[Any]:
@@ -171,14 +177,17 @@ def order_key(comparator: Function | None = None) -> Callable[[Any], Any]:
 
 
 def _remove_if(collection: Any, test: Function) -> bool:
-    size = len(collection)
     if isinstance(collection, list):
+        size = len(collection)
         collection[:] = [item for item in iterate(collection) if not truth(test(item))]
-    else:
-        pairs = zip(collection.keys(), collection, strict=True)
-        for key in [key for key, item in pairs if truth(test(item))]:
-            del collection.members[key]
-    return len(collection) < size
+        return len(collection) < size
+    doomed = []
+    for key, item in collection.pairs():
+        if (verdict := test(item)) is not False and truth(verdict):
+            doomed.append(key)
+    for key in doomed:
+        del collection.members[key]
+    return bool(doomed)
 
 
 def _remove_value(collection: Collection, value: Any) -> bool:
