@@ -23,7 +23,10 @@ from tidemill.store.fault_points import reach
 
 log = logging.getLogger(__name__)
 
-LARGEST_BATCH = 5000
+LARGEST_BATCH = 16_384  # with random keys, a commit rewrites about as many pages whatever its size
+# A write that comes unannounced waits for the commit under way, so batches stop growing at this.
+LONGEST_COMMIT_SECONDS = 0.04
+LARGEST_SLOW_BATCH = 4096
 # While applications write, so that one of their commits never waits long behind one of ours.
 LARGEST_CONTENDED_BATCH = 1024
 FIRST_BATCH = 16
@@ -109,13 +112,12 @@ class Follower(Generic[B]):
         source: Source[B],
         compute: Callable[[B], Awaitable[Output]],
         ahead: int = 1,
-        largest_batch: int = LARGEST_BATCH,
     ) -> None:
         self.name = name
         self.error: str | None = None  # why it is not making progress
         self._store, self._source, self._compute, self._ahead = store, source, compute, ahead
         self._home = None if getattr(source, "shared", False) else store.partition_of(name)
-        self._size, self._largest = FIRST_BATCH, largest_batch
+        self._size = FIRST_BATCH
         self._singly = 0  # items still to be tried one by one
         self._serially = 0  # batches still to be run without computing ahead
         self._conflicts = 0.0  # recent ones; each takes a few windows of clean batches to be forgotten
@@ -222,7 +224,9 @@ class Follower(Generic[B]):
         if seconds > budget or handled < batch.size:
             self._size = max(1, int(handled * budget / max(seconds, budget)))
         elif seconds < budget / 2:
-            self._size = min(max(self._size, batch.size * (2 if self._conflicts else 4)), self._largest)
+            is_slow = commit_seconds > LONGEST_COMMIT_SECONDS and batch.size >= LARGEST_SLOW_BATCH
+            growth = 1 if is_slow else 2 if self._conflicts else 4
+            self._size = min(max(self._size, batch.size * growth), LARGEST_BATCH)
 
     async def _commit(self, term: Term, batch: B, computing: asyncio.Task[Output]) -> bool:
         """Commit the oldest batch, and say whether the round can go on."""

@@ -8,7 +8,7 @@ import msgspec
 from tidemill.feed import ChangeFeed, Changes, Checkpoints, Conflict, Follower, Output
 from tidemill.indexes.manifest import Manifest, run_key
 from tidemill.indexes.merger import Merger
-from tidemill.indexes.runs import MOST_ENTRIES_PER_SORT, read_values
+from tidemill.indexes.runs import read_values
 from tidemill.indexes.view import EntryKeys, View, entries_of, pages_between
 from tidemill.store import WHOLE, Claims, Reader, Store, Transaction
 from tidemill.values.json import Json
@@ -56,9 +56,7 @@ class Index:
         self._merger = Merger(store, self._space, self._collection)
         self._fences: dict[int, list[bytes]] = {}  # by run; a run never changes
         feed = ChangeFeed(store, self._space, [self._collection], parts=self._parts)
-        self.follower = Follower(
-            store, self._space, feed, self._compute, ahead=2, largest_batch=MOST_ENTRIES_PER_SORT
-        )
+        self.follower = Follower(store, self._space, feed, self._compute, ahead=2)
 
     async def run(self) -> None:
         """Keep the index current until cancelled."""
