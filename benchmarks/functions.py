@@ -8,7 +8,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor, wait
 from functools import partial
 
-from harness import Link, PeakMemory, copy, latencies, load, postgresql, show, tidemill, timed
+from harness import Link, PeakMemory, another, copy, latencies, load, postgresql, show, tidemill, timed
 
 from handlers import Project  # isort: skip
 
@@ -61,7 +61,7 @@ def ranges(count, options):
 def wait_for(project, figure):
     """Until one of the function's figures is 0. Asking seldom leaves the cores to the work."""
     while project.stats()[figure]:
-        time.sleep(0.05)
+        time.sleep(0.03)
 
 
 def backfill(project, code, count, **options):
@@ -146,9 +146,7 @@ def live_writes(options):
         peer.execute("CREATE TRIGGER t AFTER INSERT ON src FOR EACH ROW EXECUTE FUNCTION on_update()")
 
         def insert(share):
-            with type(peer).connect(
-                peer.info.dsn, password=peer.info.password, autocommit=True
-            ) as connection:
+            with another(peer) as connection:
                 for batch in share:
                     connection.execute("INSERT INTO src SELECT * FROM jsonb_each(%s::jsonb)", [batch])
 

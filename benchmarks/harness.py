@@ -38,6 +38,10 @@ def postgresql():
         yield connection
 
 
+def another(connection):
+    return psycopg.connect(connection.info.dsn, password=connection.info.password, autocommit=True)
+
+
 class Link:
     """One kept-alive connection through libcurl, which is to HTTP what libpq is to PostgreSQL."""
 

@@ -7,13 +7,15 @@ does no more for a document than Tidemill does. Start OpenSearch yourself, and p
 import argparse
 import json
 import random
+import statistics
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 from pathlib import Path
 
 import httpx
-from harness import PeakMemory, cpu_seconds, latencies, show, tidemill
+from elasticsearch import Elasticsearch, helpers
+from harness import PeakMemory, cpu_seconds, latencies, show, tidemill, timed
 from servers import PASSWORD, USER
 
 INDEX = "benchmark-ingest"
@@ -87,9 +89,9 @@ def requests_of(make, options, seed):
         "random": lambda n: f'{{"index":{{"_id":"{chance.getrandbits(64):016x}"}}}}',
     }
     action = actions[options.keys]
+    size = options.size // 4 if make is access_line else options.size  # its pipeline is that much slower
     lines = [
-        f"{action(n)}\n{json.dumps(make(chance, options.reference or 1000) | padding)}\n"
-        for n in range(options.size)
+        f"{action(n)}\n{json.dumps(make(chance, options.reference or 1000) | padding)}\n" for n in range(size)
     ]
     return ["".join(lines[n : n + options.batch]).encode() for n in range(0, len(lines), options.batch)]
 
@@ -110,26 +112,37 @@ def send_all(http, path, requests, clients):
 
 
 def measure(http, server, pipeline, rounds, options):
-    """The rate and the details of the last of three rounds. The earlier ones warm up caches and compilers."""
+    """The median rate of the last three of six rounds. The first three warm up caches and compilers."""
     http.put(f"/_ingest/pipeline/{INDEX}", json=pipeline).raise_for_status()
     shape = {"mappings": {} if options.mapped else {"enabled": False}, "settings": {"number_of_replicas": 0}}
-    rates = []
-    for requests in [*rounds, rounds[0]]:
+    rates, size = [], sum(body.count(b"\n") for body in rounds[0]) // 2
+    for requests in rounds * 3:
         http.delete(f"/{INDEX}")
         http.put(f"/{INDEX}", json=shape).raise_for_status()
         before = cpu_seconds(server.process.pid) if server else 0
         with PeakMemory(server) if server else nullcontext() as memory:
             seconds, each = send_all(http, f"/{INDEX}/_bulk?pipeline={INDEX}", requests, options.clients)
         cpu = cpu_seconds(server.process.pid) - before if server else 0
-        rates.append(options.size / seconds)
+        rates.append(size / seconds)
     http.post(f"/{INDEX}/_refresh").raise_for_status()
-    assert http.get(f"/{INDEX}/_count").json()["count"] == options.size
+    assert http.get(f"/{INDEX}/_count").json()["count"] == size
     [sample] = http.get(f"/{INDEX}/_search?size=1").json()["hits"]["hits"]
     assert "error" not in sample["_source"], sample
     http.delete(f"/{INDEX}")
     http.delete(f"/_ingest/pipeline/{INDEX}")
-    costs = [f"{cpu / options.size * 1e6:.1f} µs", f"{memory.megabytes} MB"] if server else ["", ""]
-    return rates[-1], [f"{rates[0]:,.0f}", f"{rates[-1]:,.0f}", latencies(each), *costs]
+    costs = [f"{cpu / size * 1e6:.1f} µs", f"{memory.megabytes} MB"] if server else ["", ""]
+    warm = statistics.median(rates[-3:])
+    return warm, [f"{rates[0]:,.0f}", f"{warm:,.0f}", latencies(each), *costs]
+
+
+def through_the_client(server, size):
+    """Elastic's client, which talks to no OpenSearch, and whose own work takes most of the time."""
+    chance = random.Random(1)
+    actions = [{"_index": "by-client", "_source": event(chance, 1000)} for _ in range(size)]
+    with Elasticsearch(f"http://127.0.0.1:{server.ports.elastic}", basic_auth=(USER, PASSWORD)) as client:
+        client.ingest.put_pipeline(id="edits", processors=EDITS)
+        seconds = timed(lambda: helpers.bulk(client, actions, pipeline="edits"))
+    return ["Field edits, by helpers.bulk", "Tidemill", f"{size / seconds:,.0f}"]
 
 
 def load_places(http, count):
@@ -193,6 +206,7 @@ def main():
             if enriching and options.reference and not options.only:
                 enriched.append((name, {"processors": pipeline["processors"] + enriching}, rounds, rate))
         if enriched:
+            rows.append(through_the_client(server, options.size))
             executed = load_places(ours, options.reference)
             print(f"The policy over {options.reference:,} reference rows executed in {executed:.1f} s.")
         for name, pipeline, rounds, plain_rate in enriched:

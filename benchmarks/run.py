@@ -14,15 +14,16 @@ RUNS = {
     "varied": [
         "functions --only backfill --random-keys",
         "functions --only backfill --large --documents 50000",
-        "ingest --keys random --reference 1000",
-        "ingest --padding 5000 --size 20000 --batch 200 --reference 1000",
-        "ingest --clients 64 --batch 200 --reference 1000",
+        "functions --only live --large --documents 50000",
+        "query --large --documents 100000",
+        "ingest --keys random --clients 64 --batch 200 --size 100000 --reference 0",
+        "ingest --padding 5000 --size 20000 --batch 200 --reference 0",
     ],
     "large": [
         "functions --only backfill --documents 5000000",
         "query --documents 10000000",
-        "views --documents 3000000",
-        "ingest --size 2000000 --reference 1000",
+        "views --documents 3000000 --rows 0",
+        "ingest --size 2000000 --only edits",
     ],
 }
 

@@ -134,7 +134,7 @@ def query_figures(server, rows):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--documents", type=int, default=300_000, help="for the builds; each gives two rows")
-    parser.add_argument("--rows", type=int, default=5_000_000, help="for the queries")
+    parser.add_argument("--rows", type=int, default=5_000_000, help="for the queries; 0 for none")
     options = parser.parse_args()
     with postgresql() as sql:
         builds = [
@@ -142,12 +142,15 @@ def main():
             compare_builds(sql, "small, random ids", options.documents, random_ids=True),
             compare_builds(sql, "of 5 KB", options.documents // 6, note_bytes=5000),
         ]
-    count = options.rows // 2
-    with serving(documents(count)) as server:
-        builds.append((f"{count:,} small, ascending ids", *build(server, count), ""))
-        queries = list(query_figures(server, 2 * count))
     show("View build, in documents/s", ["Documents", "Tidemill", "Peak memory", "PostgreSQL"], builds)
-    show(f"Queries on {2 * count:,} rows", ["Query", "Clients", "Time"], queries)
+    if count := options.rows // 2:
+        with serving(documents(count)) as server:
+            build(server, count)
+            show(
+                f"Queries on {2 * count:,} rows",
+                ["Query", "Clients", "Time"],
+                query_figures(server, 2 * count),
+            )
 
 
 if __name__ == "__main__":
