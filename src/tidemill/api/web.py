@@ -20,6 +20,7 @@ from tidemill.auth.access import (
 from tidemill.auth.api_keys import ApiKeys
 from tidemill.auth.users import Users
 from tidemill.documents import errors
+from tidemill.ingest.errors import detached
 from tidemill.store import CollectionGone, OutcomeUnknown, StoreUnavailable
 from tidemill.values.json import JsonError, dumps, loads
 
@@ -98,7 +99,7 @@ def application(users: Users, error_reply: ErrorReply) -> web.Application:
                 log.exception("%s %s failed", request.method, request.path)
             if request.writer.output_size:
                 raise
-            reply = error_reply(error, status)
+            reply = error_reply(detached(error), status)
             if isinstance(error, web.HTTPMethodNotAllowed):
                 reply.headers["Allow"] = error.headers["Allow"]
             if status == 401:

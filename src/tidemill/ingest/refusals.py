@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 from tidemill.auth.access import Forbidden
 from tidemill.documents import errors
-from tidemill.ingest.errors import IllegalArgumentError, IngestError
+from tidemill.ingest.errors import IllegalArgumentError, IngestError, detached
 from tidemill.values.json import Json
 
 CONFLICT = "version_conflict_engine_exception"
@@ -41,8 +41,11 @@ def conflict(key: str, reason: str) -> IngestError:
     return IngestError(f"[{key}]: version conflict, {reason}", type=CONFLICT, status=409)
 
 
-def translated(error: errors.DocumentError | Forbidden, index: str = "") -> IngestError:
-    """An error of the floors below, as Elasticsearch would put it."""
+def translated(error: IngestError | errors.DocumentError | Forbidden, index: str = "") -> IngestError:
+    """The error as Elasticsearch would put it, fit to be kept as a result."""
+    detached(error)
+    if isinstance(error, IngestError):
+        return error
     if isinstance(error, Forbidden):
         return IngestError(str(error), type="security_exception", status=403)
     if isinstance(error, errors.KeyspaceNotFound) and index:

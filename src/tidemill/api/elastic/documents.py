@@ -164,7 +164,7 @@ class DocumentRoutes:
                     index.collection, list({key for _, key, _ in wanted})
                 )
             except (IngestError, DocumentError, Forbidden) as error:
-                failure = error if isinstance(error, IngestError) else refusals.translated(error, name)
+                failure = refusals.translated(error, name)
                 for n, key, _ in wanted:
                     entries[n] = {"_index": name, "_id": key, "error": failure.to_json()}
             else:

@@ -13,7 +13,7 @@ from tidemill.auth.access import Forbidden
 from tidemill.documents.errors import DocumentError
 from tidemill.documents.rules import check_body
 from tidemill.ingest import refusals
-from tidemill.ingest.errors import IllegalArgumentError, IngestError, ParseError
+from tidemill.ingest.errors import IllegalArgumentError, IngestError, ParseError, detached
 from tidemill.ingest.wildcards import SourceFilter, source_filter
 from tidemill.store import JSON, CollectionGone
 from tidemill.values.json import Json, JsonError, dumps, loads
@@ -119,7 +119,7 @@ def routes(
                 call.check_parameters(known)
             result = await handler(call)
         except IngestError as error:
-            return _response(Reply(error.status, envelope(error)))
+            return _response(Reply(error.status, envelope(detached(error))))
         except RecursionError:
             return _response(Reply(400, envelope(refusals.malformed("the request nests too deeply"))))
         reply = result if isinstance(result, Reply) else Reply(200, result)

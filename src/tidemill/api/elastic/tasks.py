@@ -12,7 +12,10 @@ from typing import Any
 from aiohttp import web
 
 from tidemill.api.elastic.protocol import ID, Call, Reply, cause, routes
-from tidemill.ingest.errors import IngestError, ResourceNotFoundError
+from tidemill.auth.access import Forbidden
+from tidemill.documents.errors import DocumentError
+from tidemill.ingest.errors import IngestError, ResourceNotFoundError, detached
+from tidemill.store import StoreError
 from tidemill.values.json import Json
 
 log = logging.getLogger(__name__)
@@ -28,7 +31,9 @@ class Task:
     description: str
     user: str
     status: dict[str, Json]
-    work: asyncio.Task[Reply]
+    work: asyncio.Task[Reply] | None  # let go when it ends, as it keeps the frames of a failure
+    outcome: Reply | BaseException | None = None
+    cancelled: bool = False
     started: float = field(default_factory=time.time)
     ended: float | None = None
 
@@ -43,15 +48,31 @@ class Task:
             "start_time_in_millis": int(self.started * 1000),
             "running_time_in_nanos": int(((self.ended or time.time()) - self.started) * 1e9),
             "cancellable": True,
-            "cancelled": self.work.cancelled(),
+            "cancelled": self.cancelled,
             "headers": {},
         }
 
-    def note_end(self, _: object) -> None:
-        self.ended = time.time()
-        error = None if self.work.cancelled() else self.work.exception()
-        if error and not isinstance(error, IngestError):
-            log.warning("%s failed: %r", self.action, error)
+    def note_end(self, work: asyncio.Task[Reply]) -> None:
+        self.work, self.ended, self.cancelled = None, time.time(), work.cancelled()
+        if self.cancelled:
+            self.outcome = IngestError("the task was cancelled", type="task_cancelled_exception", status=400)
+        elif error := work.exception():
+            if not isinstance(error, IngestError):
+                is_a_bug = not isinstance(error, StoreError | DocumentError | Forbidden)
+                log.warning("%s failed: %r", self.action, error, exc_info=error if is_a_bug else None)
+            self.outcome = detached(error)
+        else:
+            self.outcome = work.result()
+
+    async def wait(self) -> None:
+        """The work goes on if the waiter is cancelled."""
+        if self.work:
+            await asyncio.wait([self.work])
+
+    async def cancel(self) -> None:
+        if self.work:
+            self.work.cancel()
+        await self.wait()
 
 
 class Tasks:
@@ -86,31 +107,29 @@ class Tasks:
         running.add_done_callback(task.note_end)
         if not call.flag("wait_for_completion", True):
             return Reply(200, {"task": name})
-        await asyncio.wait([running])
-        if running.cancelled():
-            raise _cancelled()
-        return running.result()
+        await task.wait()
+        if isinstance(task.outcome, BaseException):
+            raise task.outcome
+        assert task.outcome
+        return task.outcome
 
     def running(self, action: str) -> list[Task]:
-        return [task for task in self._tasks.values() if task.action == action and not task.work.done()]
+        return [task for task in self._tasks.values() if task.action == action and task.work]
 
     async def get(self, call: Call) -> Json:
         task = self._find(call)
         if call.flag("wait_for_completion"):
-            await asyncio.wait([task.work])
-        reply = {"completed": task.work.done(), "task": task.info()}
-        if not task.work.done():
-            return reply
-        if error := _cancelled() if task.work.cancelled() else task.work.exception():
-            return reply | {
-                "error": cause(error if isinstance(error, IngestError) else IngestError(str(error)))
-            }
-        return reply | {"response": task.work.result().body}
+            await task.wait()
+        reply: dict[str, Json] = {"completed": task.work is None, "task": task.info()}
+        if isinstance(outcome := task.outcome, Reply):
+            reply["response"] = outcome.body
+        elif outcome:
+            reply["error"] = cause(outcome if isinstance(outcome, IngestError) else IngestError(str(outcome)))
+        return reply
 
     async def cancel(self, call: Call) -> Json:
         task = self._find(call)
-        task.work.cancel()
-        await asyncio.wait([task.work])
+        await task.cancel()
         return {"nodes": {self.node: {"tasks": {call.path["id"]: task.info()}}}}
 
     def _find(self, call: Call) -> Task:
@@ -120,10 +139,4 @@ class Tasks:
         return task
 
     async def close(self) -> None:
-        for task in self._tasks.values():
-            task.work.cancel()
-        await asyncio.gather(*(task.work for task in self._tasks.values()), return_exceptions=True)
-
-
-def _cancelled() -> IngestError:
-    return IngestError("the task was cancelled", type="task_cancelled_exception", status=400)
+        await asyncio.gather(*(task.cancel() for task in self._tasks.values()))

@@ -9,13 +9,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from tidemill.api.kv.codes import Refusal
 from tidemill.api.kv.operations import READS, WRITES
 from tidemill.api.kv.packets import Request, preserves_expiry, refusal
 from tidemill.api.kv.session import Session
 from tidemill.documents import locks
 from tidemill.documents.catalog import Collection
-from tidemill.documents.errors import DocumentError, NotFound
+from tidemill.documents.errors import NotFound
 from tidemill.documents.mutations import Mutation
 from tidemill.store import CollectionGone, Document, Reader
 
@@ -42,12 +41,6 @@ class _Share:
     mutations: list[Mutation] = field(default_factory=list)
     # By key for reads and by position for writes: a document, an exception, or None.
     outcomes: dict[Any, Any] = field(default_factory=dict)
-
-
-def _detached(error: Exception) -> Exception:
-    """Its frames would hold the batch in a cycle, and with it every body."""
-    error.__context__ = None
-    return error.with_traceback(None) if isinstance(error, Refusal | DocumentError) else error
 
 
 class Batch:
@@ -89,7 +82,7 @@ class Batch:
                     steps.append((request, read, share.outcomes, key))
                 share.keys.add(key)
             except Exception as error:
-                steps.append((request, None, {0: _detached(error)}, 0))
+                steps.append((request, None, {0: error}, 0))
 
     def __len__(self) -> int:
         return len(self._steps)

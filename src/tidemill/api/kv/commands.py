@@ -25,7 +25,7 @@ class Commands:
     def __init__(self, session: Session) -> None:
         self._session, self._database, self._catalog = session, session.database, session.database.catalog
         self._exchange: scram.Exchange | None = None
-        scans = Scans(session)
+        self._scans = scans = Scans(session)
         self._handlers: dict[int, Callable[[Request], Awaitable[bytes]]] = {
             Op.HELLO: self._hello,
             Op.NOOP: self._noop,
@@ -44,6 +44,10 @@ class Commands:
             Op.SCAN_CONTINUE: scans.resume,
             Op.SCAN_CANCEL: scans.cancel,
         }
+
+    def close(self) -> None:
+        """Its handlers hold it in a cycle, which should not keep the documents of unfinished scans."""
+        self._scans.close()
 
     async def run(self, request: Request) -> bytes:
         try:

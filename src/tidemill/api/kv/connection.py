@@ -59,6 +59,7 @@ class _Connection(asyncio.Protocol):
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._task.cancel()
+        del self._task  # a cancelled task keeps its frames, and so this connection's buffers, in a cycle
 
     def data_received(self, data: bytes) -> None:
         self._decoder.feed(data)
@@ -86,6 +87,7 @@ class _Connection(asyncio.Protocol):
             log.exception("A key-value connection failed")
         finally:
             self._transport.close()
+            self._commands.close()
 
     async def _receive(self) -> list[Request]:
         while not self._decoder.ready:

@@ -12,6 +12,7 @@ import msgspec
 from tidemill.api.kv.codes import Refusal, Status, status_of
 from tidemill.documents.errors import Invalid
 from tidemill.documents.paths import PathError
+from tidemill.ingest.errors import detached
 from tidemill.values.json import dumps
 
 log = logging.getLogger(__name__)
@@ -123,10 +124,11 @@ def response(
 
 def refusal(request: Request, error: Exception, datatype: int) -> bytes:
     status = status_of(error)
-    if isinstance(error, PathError):
-        return response(request, _FAILED_SPEC.pack(error.index, status), status=Status.SPEC_FAILED)
     if status == Status.INTERNAL:
         log.error("Request 0x%02x failed", request.opcode, exc_info=error)
+    detached(error)
+    if isinstance(error, PathError):
+        return response(request, _FAILED_SPEC.pack(error.index, status), status=Status.SPEC_FAILED)
     return response(request, dumps({"error": {"context": str(error)}}), datatype=datatype, status=status)
 
 

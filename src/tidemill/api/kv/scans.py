@@ -180,6 +180,9 @@ class Scans:
         self._take(request.extras)
         return response(request)
 
+    def close(self) -> None:
+        self._open.clear()
+
     def _take(self, scan_id: bytes) -> _Scan:
         if scan_id not in self._open:
             raise Refusal(Status.NOT_FOUND, "This connection has no such scan")

@@ -12,6 +12,7 @@ from tidemill.documents.database import Database
 from tidemill.documents.errors import DocumentError, Exists, KeyspaceNotFound
 from tidemill.documents.mutations import Put
 from tidemill.documents.rules import BINARY_FLAGS, JSON_FLAGS, MAX_ELASTIC_KEY_BYTES, MAX_KEY_BYTES
+from tidemill.ingest.errors import detached
 from tidemill.ingest.files.model import Batch, Record, Rejected, quoted
 from tidemill.ingest.files.source import Source
 from tidemill.store import BINARY, JSON, Document
@@ -163,4 +164,4 @@ async def run_pipeline(pipeline: Pipeline, batch: Batch) -> int:
 
 
 def _reject(record: Record, error: Exception) -> Rejected:
-    return Rejected(record.line, str(error), record.body.decode(errors="replace"))
+    return Rejected(record.line, str(detached(error)), record.body.decode(errors="replace"))

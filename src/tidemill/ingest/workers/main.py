@@ -47,15 +47,21 @@ def main() -> None:
     link.say("alive")
     with watchdog.enforcing():
         while True:
-            job, versions = link.receive()
-            knowledge.catch_up(versions)
-            try:
-                link.say("result", perform(job, knowledge), knowledge.reference.take_figures())
-            except Outdated:
-                knowledge.take_stats()
-                link.say("outdated", None, knowledge.reference.take_figures())
-            except Exception as error:
-                link.say("error", _reportable(error), knowledge.reference.take_figures())
+            _serve_one_job(link, knowledge)
+            # Failures and scripts leave documents in cycles. Only what this job made is looked at.
+            gc.collect(1)
+
+
+def _serve_one_job(link: Link, knowledge: Knowledge) -> None:
+    job, versions = link.receive()
+    knowledge.catch_up(versions)
+    try:
+        link.say("result", perform(job, knowledge), knowledge.reference.take_figures())
+    except Outdated:
+        knowledge.take_stats()
+        link.say("outdated", None, knowledge.reference.take_figures())
+    except Exception as error:
+        link.say("error", _reportable(error), knowledge.reference.take_figures())
 
 
 def _reportable(error: Exception) -> IngestError:

@@ -8,7 +8,7 @@ import msgspec
 
 from tidemill.auth.access import Forbidden, Principal
 from tidemill.documents.errors import DocumentError
-from tidemill.ingest.errors import IngestError
+from tidemill.ingest.errors import IngestError, detached
 from tidemill.ingest.indices.directory import Directory
 from tidemill.ingest.refusals import translated
 from tidemill.ingest.workers.pool import CORES, Pool, WorkerLost
@@ -63,7 +63,7 @@ class Preparer:
         try:
             return await self._pool.run(job)
         except WorkerLost as error:
-            return Prepared.failure(len(work.writes[piece]), error)
+            return Prepared.failure(len(work.writes[piece]), detached(error))
 
     async def _settle(self, work: _Work, piece: slice, prepared: Prepared) -> None:
         for attempt in range(1, MAPPING_ATTEMPTS + 1):
@@ -100,7 +100,7 @@ class Preparer:
                 index = await self._directory.create(name, exist_ok=True)
                 await self._directory.extend_mapping(index, mapping, inferred=True)
             except IngestError as error:
-                refused[name] = error
+                refused[name] = detached(error)
                 await self._directory.refresh()
             except (DocumentError, Forbidden) as error:
                 refused[name] = translated(error, name)

@@ -11,7 +11,7 @@ from tidemill.documents.database import Database
 from tidemill.documents.errors import DocumentError
 from tidemill.documents.rules import MAX_ELASTIC_KEY_BYTES
 from tidemill.ingest import refusals
-from tidemill.ingest.errors import IngestError
+from tidemill.ingest.errors import IngestError, detached
 from tidemill.ingest.index_names import resolve_index_name
 from tidemill.ingest.indices.directory import Directory, Index
 from tidemill.ingest.indices.names import check_new_name
@@ -104,9 +104,7 @@ class _Batch:
             if isinstance(error, VersionConflict):
                 self._results[n] = refusals.conflict(write.id or "", str(error))
             else:
-                self._results[n] = (
-                    error if isinstance(error, IngestError) else refusals.translated(error, write.index)
-                )
+                self._results[n] = refusals.translated(error, write.index)
 
     async def _prepare(self, positions: list[int], stored: list[Stored | None] | None = None) -> None:
         writes = [self._writes[n] for n in positions]
@@ -122,7 +120,7 @@ class _Batch:
         try:
             await self._write_to(name, positions)
         except StoreUnavailable as outage:
-            self._outages.append(outage)
+            self._outages.append(detached(outage))
             status = 500 if isinstance(outage, OutcomeUnknown) else 503
             error = IngestError(str(outage), type="unavailable_shards_exception", status=status)
             self._fail([n for n in positions if self._results[n] is None], error)
