@@ -1,8 +1,10 @@
 """What every HTTP API shares: the login, error replies, and reading of bodies."""
 
+import asyncio
 import logging
 from base64 import b64decode
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any, TypeVar
 from urllib.parse import parse_qsl, urlsplit
 from weakref import WeakKeyDictionary
@@ -30,6 +32,7 @@ MAX_REQUEST_BYTES = 100 << 20
 MAX_FORM_FIELDS = 1000
 
 _CLIENT_LEFT = 499
+_DEPARTURE_POLL_SECONDS = 0.2
 _UPLOADS: set[object] = set()
 _PUBLIC: set[object] = set()
 
@@ -90,7 +93,7 @@ def application(users: Users, error_reply: ErrorReply) -> web.Application:
             _check_announced_size(request)
             return await handler(request)
         except ConnectionError:
-            if request.transport is None or request.transport.is_closing():
+            if _has_left(request):
                 return web.Response(status=_CLIENT_LEFT)
             raise
         except Exception as error:
@@ -109,6 +112,26 @@ def application(users: Users, error_reply: ErrorReply) -> web.Application:
     app = web.Application(middlewares=[guard], client_max_size=MAX_REQUEST_BYTES)
     app.on_response_prepare.append(_close_if_unfit_for_reuse)
     return app
+
+
+def _has_left(request: web.Request) -> bool:
+    return request.transport is None or request.transport.is_closing()
+
+
+@contextmanager
+def if_client_leaves(request: web.Request, stop: Callable[[], object]) -> Iterator[None]:
+    """Call `stop` if the connection ends during the block. Otherwise a handler runs on, as a write must."""
+
+    async def watch() -> None:
+        while not _has_left(request):  # noqa: ASYNC110
+            await asyncio.sleep(_DEPARTURE_POLL_SECONDS)
+        stop()
+
+    watching = asyncio.create_task(watch())
+    try:
+        yield
+    finally:
+        watching.cancel()
 
 
 def upload(handler: F) -> F:

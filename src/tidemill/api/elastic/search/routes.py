@@ -4,6 +4,7 @@ import asyncio
 import re
 import time
 from collections.abc import Callable
+from typing import TypeVar
 
 import msgspec
 from aiohttp import web
@@ -14,6 +15,7 @@ from tidemill.api.elastic.protocol import ID, INDEX, INDEX_PARAMETERS, SOURCE_PA
 from tidemill.api.elastic.search.scrolls import Scroll, Scrolls, Spool
 from tidemill.api.elastic.search.selection import Hit, Search, Selection, Selector
 from tidemill.api.elastic.search.sorting import SortKey, parse_sort
+from tidemill.api.web import if_client_leaves
 from tidemill.ingest.errors import IllegalArgumentError
 from tidemill.ingest.indices import settings
 from tidemill.ingest.indices.directory import Directory
@@ -21,6 +23,8 @@ from tidemill.ingest.refusals import flag, invalid_request, members, texts, unsu
 from tidemill.ingest.writes.model import PRIMARY_TERM
 from tidemill.ingest.writes.versions import seq_no_of, version_of
 from tidemill.values.json import Json, dumps
+
+T = TypeVar("T")
 
 DEFAULT_SIZE = 10
 COUNTED_HITS = 10_000
@@ -58,11 +62,17 @@ class SearchRoutes:
             *routes("GET POST", ["/_count", f"{INDEX}/_count"], self.count, _CHOOSING),
         ]
 
+    async def _select(self, call: Call, search: Search, read: Callable[[Selection], T]) -> T:
+        handler = asyncio.current_task()
+        assert handler
+        with if_client_leaves(call.request, handler.cancel):
+            return await self._selector.run(search, read)
+
     async def count(self, call: Call) -> Json:
         query = members(await call.json(required=False), "count", ["query"]).get("query")
         search = Search(chosen_indices(self._directory, call), query)
         return {
-            "count": await self._selector.run(search, Selection.count),
+            "count": await self._select(call, search, Selection.count),
             "_shards": shards(len(search.indices)),
         }
 
@@ -93,18 +103,19 @@ class SearchRoutes:
         show = _shower(call, body, search, order)
         if not scrolling:
             return await self._page(
-                search, offset, size, body.get("track_total_hits", COUNTED_HITS), show, started
+                call, search, offset, size, body.get("track_total_hits", COUNTED_HITS), show, started
             )
         if offset or not size:
             raise invalid_request("a scroll must have a [size] above 0, and no [from]")
         keep_seconds = _keep_seconds(call.query["scroll"])
         self._scrolls.check_room()
-        spool = await self._selector.run(search, lambda found: Spool(map(show, found.hits()), bytes, size))
+        spool = await self._select(call, search, lambda found: Spool(map(show, found.hits()), bytes, size))
         name = self._scrolls.add(Scroll(spool, call.principal.name, len(search.indices), keep_seconds))
         return await self._next_page(call, name, None, started)
 
     async def _page(
         self,
+        call: Call,
         search: Search,
         offset: int,
         size: int,
@@ -125,7 +136,7 @@ class SearchRoutes:
                 return hits, {"value": most, "relation": "gte"}
             return hits, {"value": total, "relation": "eq"}
 
-        return _reply(*await self._selector.run(search, read), len(search.indices), started)
+        return _reply(*await self._select(call, search, read), len(search.indices), started)
 
     async def scroll(self, call: Call) -> Json:
         body = {**call.query, **members(await call.json(required=False), "scroll", ("scroll_id", "scroll"))}

@@ -2,7 +2,6 @@
 
 import asyncio
 import heapq
-import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from itertools import chain, islice
@@ -20,6 +19,7 @@ from tidemill.query.embedding import document_test
 from tidemill.query.engine import Engine
 from tidemill.query.errors import Code, QueryError
 from tidemill.query.request import Request
+from tidemill.query.run import Stop
 from tidemill.query.syntax import tree as t
 from tidemill.store import Document, Reader, Store, StoreUnavailable
 from tidemill.values.json import Json
@@ -87,11 +87,32 @@ def _block(index: Index, result: t.Expr, where: t.Expr) -> t.Block:
     )
 
 
+class _Stopper:
+    """Lets the event loop end the queries of a search that runs on a thread."""
+
+    def __init__(self) -> None:
+        self._stops: list[Stop] = []
+        self._stopped = False
+
+    def add(self, stop: Stop) -> None:
+        self._stops.append(stop)
+        self.check()
+
+    def check(self) -> None:
+        if self._stopped:
+            raise IngestError("the search was abandoned")
+
+    def stop(self) -> None:
+        self._stopped = True
+        for stop in self._stops:
+            stop.requested = True
+
+
 class Selection:
     """The results of a search. Its methods block."""
 
-    def __init__(self, search: Search, engine: Engine, reader: Reader, abandoned: threading.Event) -> None:
-        self._search, self._engine, self._reader, self._abandoned = search, engine, reader, abandoned
+    def __init__(self, search: Search, engine: Engine, reader: Reader, stopper: _Stopper) -> None:
+        self._search, self._engine, self._reader, self._stopper = search, engine, reader, stopper
 
     def count(self, most: int | None = None) -> int:
         """Exact, unless it is `most` or more."""
@@ -112,8 +133,7 @@ class Selection:
         )
         rows = islice(merged, offset, stop)
         while batch := list(islice(rows, FETCHED_TOGETHER)):
-            if self._abandoned.is_set():
-                raise IngestError("the search was abandoned")
+            self._stopper.check()
             keys: dict[int, list[str]] = {}
             for index, row in batch:
                 keys.setdefault(index.collection.id, []).append(row[0])
@@ -123,7 +143,10 @@ class Selection:
     def _rows(self, index: Index, select: t.Select) -> Iterator[Json]:
         try:
             # Rights were checked when the indices were chosen.
-            yield from self._engine.rows_in(self._reader, Request(select, may=lambda *_: True))
+            execution = self._engine._execution(Request(select, may=lambda *_: True), self._reader)
+            self._stopper.add(execution.stop)
+            for batch in execution.batches():
+                yield from batch
         except QueryError as error:
             if error.code == Code.NO_SUCH_KEYSPACE:
                 raise no_index(index.name) from None
@@ -138,16 +161,17 @@ class Selector:
         self._threads = ThreadPoolExecutor(SEARCH_THREADS, "tidemill-search")
 
     async def run(self, search: Search, read: Callable[[Selection], T]) -> T:
-        abandoned = threading.Event()
+        """Cancelling this stops the search."""
+        stopper = _Stopper()
 
         def work() -> T:
             with self._store.snapshot() as reader:
-                return read(Selection(search, self._engine, reader, abandoned))
+                return read(Selection(search, self._engine, reader, stopper))
 
         try:
             return await asyncio.get_running_loop().run_in_executor(self._threads, work)
         finally:
-            abandoned.set()
+            stopper.stop()
 
     async def close(self) -> None:
         await asyncio.to_thread(self._threads.shutdown, cancel_futures=True)
