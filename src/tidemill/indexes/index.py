@@ -1,6 +1,7 @@
 """One index: its definition, the follower that feeds it, and the way to read it."""
 
 import asyncio
+from collections.abc import Callable
 from functools import partial
 
 import msgspec
@@ -10,7 +11,7 @@ from tidemill.indexes.manifest import Manifest, run_key
 from tidemill.indexes.merger import Merger
 from tidemill.indexes.runs import read_values
 from tidemill.indexes.view import EntryKeys, View, entries_of, pages_between
-from tidemill.store import WHOLE, Claims, Reader, Store, Transaction
+from tidemill.store import WHOLE, Claims, Page, Reader, Store, Transaction
 from tidemill.values.json import Json
 
 # A read works out the entries of unfollowed changes in memory. Beyond this many it should scan instead.
@@ -78,8 +79,11 @@ class Index:
         goal = sum(manifest.goal)
         return sum(map(min, manifest.followed, manifest.goal)) / goal if goal else 1.0
 
-    def view(self, reader: Reader) -> View | None:
-        """The index as of the reader's snapshot, or None if it is of no use there."""
+    def view(self, reader: Reader, admit: Callable[[Page], Page] = lambda page: page) -> View | None:
+        """The index as of the reader's snapshot, or None if it is of no use there.
+
+        Each page of changes that it has yet to follow goes through `admit`, which may raise to give up.
+        """
         if self._entry_keys is None or (manifest := Manifest.load(reader, self._space)) is None:
             return None
         heads = reader.heads(self._collection)
@@ -90,7 +94,7 @@ class Index:
             for partition, page in pages_between(
                 reader, self._collection, manifest.followed, heads, self._parts
             ):
-                recent += entries_of(page, partition, self._entry_keys)
+                recent += entries_of(admit(page), partition, self._entry_keys)
             recent.sort()
         fences = self._fences_of([run.number for run in manifest.runs], reader)
         on_dead_entries = self._merger.note_dead_entries

@@ -95,6 +95,8 @@ class View(msgspec.Struct):
                 yield page
             if dead:
                 self.on_dead_entries(dead)
+            if dead == len(places):
+                yield Page()  # There may be a long run of those, and the caller may want to stop.
             count = min(count * 8, LARGEST_PAGE_ROWS)
 
 

@@ -67,6 +67,7 @@ class Cursor:
         shortcut, stop = self._workers.shortcut, self.outcome.stop
         if request_bytes > BRIEF_REQUEST_BYTES or not shortcut.is_open:
             return None
+        stop.take(request_bytes)
         stop.on_loop_until = time.monotonic() + BRIEF_SECONDS
         try:
             with shortcut:
@@ -76,6 +77,8 @@ class Cursor:
             return None
         finally:
             stop.on_loop_until = math.inf
+            if not self.done:
+                self._workers.cursors.add(self)
 
     def _pull(self, convert: Callable[[list[Json]], T]) -> T:
         with self._turn:
@@ -126,7 +129,7 @@ class Cursor:
 class _Workers(NamedTuple):
     threads: ThreadPoolExecutor
     shortcut: Shortcut
-    cursors: WeakSet[Cursor]  # those that have used a thread
+    cursors: WeakSet[Cursor]  # those that may hold a snapshot
 
 
 class Engine:

@@ -119,11 +119,13 @@ class Execution:
             raise QueryError(Code.READ_ONLY, "The request is read-only and cannot accept a write statement.")
 
     def _results(self, plan: Plan) -> Batches:
-        request, store = self._request, self._environment.database.store
+        request, stop, store = self._request, self.stop, self._environment.database.store
         if plan.is_write:
             self._refuse_if_read_only()
         if not plan.is_brief:
-            self.stop.need_thread()
+            stop.need_thread()
+        stop.brief_bytes_left += plan.brief_bytes
+        stop.take(0)  # The request has been counted, and may be too much by itself.
         self.signature, started, was_brief = plan.signature, time.monotonic(), False
         with nullcontext(self._reader) if self._reader else store.snapshot() as reader:
             run = self._run = Run(
@@ -131,7 +133,8 @@ class Execution:
                 Snapshot(reader, self._now, request.pending),
                 request.parameters,
                 self._context,
-                self.stop.check,
+                stop.check,
+                stop.take,
                 request.memory_quota,
                 request.preserve_expiry,
                 self._environment.field_cache,
@@ -147,7 +150,7 @@ class Execution:
                     yield from plan.root.results(frame)
                 was_brief = time.monotonic() - started < BRIEF_SECONDS
             finally:
-                plan.is_brief = plan.is_steady and was_brief
+                plan.is_brief = was_brief and plan.brief_bytes > 0 and stop.brief_bytes_left >= 0
                 run.peers.remove(run)
                 run.memo.clear()
 

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 
 from tidemill.indexes import pages_between
 from tidemill.query.segments import Extract, Segment, Spool
+from tidemill.query.snapshot import Snapshot
 from tidemill.store import Page, Parts, Reader
 from tidemill.values.json import loads
 
@@ -44,13 +45,15 @@ class FieldCache:
         self._fits: dict[tuple[int, tuple[str, ...]], bool] = {}  # scans seen before
         self._lock = threading.Lock()
 
+    @staticmethod
+    def suits(snapshot: Snapshot, collection: int) -> bool:
+        return snapshot.size_estimate(collection) >= FEWEST_VERSIONS and not snapshot.pending(collection)
+
     def segments(
         self, reader: Reader, collection: int, names: tuple[str, ...], extract: Extract
     ) -> Iterator[Segment] | None:
         """The whole collection with at least these fields, or None if it had better be scanned as usual."""
         heads = reader.heads(collection)
-        if sum(heads) < FEWEST_VERSIONS:
-            return None
         if table := self._tables.get(collection):
             if any(kept > seen for kept, seen in zip(table.heads, heads, strict=True)):
                 return None  # The snapshot is older than the table.

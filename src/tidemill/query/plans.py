@@ -5,6 +5,7 @@ from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 
 from tidemill.auth.access import Action
+from tidemill.query.brevity import brief_bytes
 from tidemill.query.compiler.expressions import OPERATOR_FUNCTIONS
 from tidemill.query.environment import Environment, StatementNames, UserFunction
 from tidemill.query.functions import functions
@@ -24,8 +25,6 @@ from tidemill.values.json import Json
 CACHED_PLANS = 1000
 MAX_CACHED_CHARACTERS = 8000
 
-_UNSTEADY = (t.Call, t.UserCall, t.Native, t.Evaluate, t.Keyspace)
-
 
 @dataclass(slots=True)
 class Plan:
@@ -36,10 +35,10 @@ class Plan:
     is_write: bool = False
     parameters: tuple[t.Var, ...] = ()
     """For a user function: the variables that its arguments go in."""
-    is_steady: bool = False
-    """Whether it only reads, and calls no function, which might run long without looking at the clock."""
+    brief_bytes: int = 0
+    """How much input it may take on the event loop."""
     is_brief: bool = False
-    """Whether it is steady and its last run was brief."""
+    """Whether its last run was quick, and took less than that."""
 
     def explain(self) -> Json:
         subqueries = [each.explain() for each in self.subqueries]
@@ -53,15 +52,15 @@ def plan_statement(statement: t.Statement, names: StatementNames) -> Plan:
         assert isinstance(write.target.expression, t.Stored)
         names.need("write", write.target.expression.bucket)
         root, projection = planner.write(write), write.returning
-        is_steady = False
+        room = 0
     else:
         assert isinstance(statement, t.Select)
         select = resolver.select(statement, Scope())
         root, projection = planner.select(select), t.first_block(select).projection
-        is_steady = not any(isinstance(node, _UNSTEADY) for node in t.walk(select, subqueries=True))
+        room = brief_bytes(select)
     signature = projection and _signature(projection)
     subqueries, is_write = list(planner.subqueries.values()), isinstance(statement, Write)
-    return Plan(root, subqueries, signature, names.needs, is_write, is_steady=is_steady)
+    return Plan(root, subqueries, signature, names.needs, is_write, brief_bytes=room)
 
 
 def plan_function(function: UserFunction, names: StatementNames) -> Plan:

@@ -19,6 +19,7 @@ from tidemill.query.field_cache import FieldCache
 from tidemill.query.functions import Context
 from tidemill.query.snapshot import Snapshot
 from tidemill.query.syntax.tree import Expr, Field, Stored
+from tidemill.store import Page
 from tidemill.values.collation import MISSING
 from tidemill.values.json import Json
 
@@ -30,6 +31,7 @@ SHARED_MEMORY_BYTES = 2 << 30
 LITTLE_MEMORY_BYTES = 8 << 20
 LONG_SECONDS = 0.02
 """After this long, a statement gives way to other requests."""
+_DOCUMENT_BYTES = 16  # so that even an empty one counts
 _SIZE_SAMPLE = 4
 _FIRST_ELEMENTS = 16
 
@@ -59,10 +61,17 @@ class Stop:
     requested: bool = False
     on_loop_until: float = math.inf
     """Finite while the statement runs on the event loop."""
+    brief_bytes_left: float = 0
+    """How much more input it may take there."""
 
     def need_thread(self) -> None:
         if self.on_loop_until < math.inf:
             raise NeedsThread
+
+    def take(self, size: float) -> None:
+        self.brief_bytes_left -= size
+        if self.brief_bytes_left < 0:
+            self.need_thread()
 
     def check(self) -> None:
         if self.requested:
@@ -82,6 +91,8 @@ class Run(msgspec.Struct, eq=False):
     context: Context
     check: Callable[[], None]
     """Raises if the statement should stop. Whatever can take long calls it now and then."""
+    take: Callable[[float], None]
+    """Told how many bytes are about to be worked on. Raises if they are too many for the event loop."""
     memory_quota: int = MEMORY_QUOTA_BYTES
     preserve_expiry: bool = False
     field_cache: FieldCache | None = None
@@ -97,7 +108,13 @@ class Run(msgspec.Struct, eq=False):
     @classmethod
     def detached(cls) -> "Run":
         """A run for expressions that depend on their row alone, and so ask nothing of a host or snapshot."""
-        return cls(cast(Host, None), cast(Snapshot, None), {}, Context(), lambda: None)
+        return cls(cast(Host, None), cast(Snapshot, None), {}, Context(), lambda: None, lambda _: None)
+
+    def admit(self, page: Page) -> Page:
+        """Every page passes here before it is decoded."""
+        self.check()
+        self.take(len(page.body_column) + len(page.xattrs_column) + _DOCUMENT_BYTES * page.count)
+        return page
 
     def parameter(self, name: str) -> Json:
         return parameter_value(self.parameters, name)

@@ -28,6 +28,7 @@ class Decoder:
         whole = any(isinstance(column, Meta | Version) for column in self._others)
         keys = whole or any(isinstance(column, Field) for column in self._others)
         self.parts = Parts(keys=keys, seqs=whole, metadata=whole)
+        self.is_cacheable = bool(layout) and all(isinstance(column, Field) for column in layout)
 
     def rows(self, page: Page, positions: Sequence[int] | None = None) -> Batch:
         """The rows of a page's documents, or of those at the positions."""
@@ -41,13 +42,16 @@ class Decoder:
             return list(others)
         return list(map(add, map(astuple, _bodies(page, self._names, positions)), others))
 
-    def segments(self, cache: FieldCache, snapshot: Snapshot, collection: int) -> Iterator[Segment] | None:
+    def segments(
+        self, cache: FieldCache, snapshot: Snapshot, collection: int, check: Callable[[], None]
+    ) -> Iterator[Segment] | None:
         """A whole collection from the cache, if that can give these rows."""
-        if snapshot.pending(collection) or not (self._names or self._others):
-            return None
-        if not all(isinstance(column, Field) for column in self._others):
-            return None
-        return cache.segments(snapshot.reader, collection, self._names, _field_columns)
+
+        def extract(page: Page, names: tuple[str, ...]) -> Columns:
+            check()
+            return _field_columns(page, names)
+
+        return cache.segments(snapshot.reader, collection, self._names, extract)
 
     def rows_in(self, segment: Segment, now: float) -> Iterable[Row]:
         return zip(*segment.read(self._names, bool(self._others), now), strict=False)

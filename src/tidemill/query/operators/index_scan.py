@@ -1,5 +1,6 @@
 """Reading a keyspace through secondary indexes. An index's view of a snapshot is never stale."""
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain
@@ -32,7 +33,7 @@ class Search(Step):
 
     def view(self, run: Run) -> View | None:
         if self.index not in run.memo:
-            run.memo[self.index] = self.index.view(run.snapshot.reader)
+            run.memo[self.index] = self.index.view(run.snapshot.reader, run.admit)
         view: View | None = run.memo[self.index]
         return view
 
@@ -73,6 +74,7 @@ class IndexScan(Access):
             not self.limited
             and (found := sum([view.estimate(ranges) for _, view, ranges in wanted])) > BATCH_ROWS
         ):
+            run.take(math.inf)  # So wide a search is never brief.
             # Counting documents takes time, so an index that has at most one entry for each vouches first.
             known = max((view.size for search, view, _ in wanted if not search.has_array), default=0)
             cost, snapshot = found * FETCH_COST, run.snapshot

@@ -140,8 +140,7 @@ class KeyLookup(Matcher):
             found: dict[str, Row] = {}
             with frame.run.holding() as holding:
                 for page in self.access.fetch(wanted, frame, named=True):
-                    frame.run.check()
-                    holding.add(rows := decode(page))
+                    holding.add(rows := decode(frame.run.admit(page)))
                     found.update(zip(page.keys, rows, strict=True))
                 if self.validate:
                     warn_of_absent((key for key in wanted if key not in found), frame)

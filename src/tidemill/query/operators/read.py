@@ -1,5 +1,6 @@
 """Reading a keyspace: by scan, by keys, or by a range of keys. Secondary indexes are in `index_scan`."""
 
+import math
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator
@@ -12,7 +13,8 @@ from tidemill.query.errors import Code
 from tidemill.query.operators.base import BATCH_ROWS, TABLE_ENTRY_BYTES, Rows, Step, append_each
 from tidemill.query.operators.decoding import Decoder
 from tidemill.query.operators.rows import elements_of
-from tidemill.query.run import Frame, Holding
+from tidemill.query.run import Frame, Holding, Run
+from tidemill.query.segments import Segment
 from tidemill.query.syntax.tree import Stored
 from tidemill.store import Page, Parts
 from tidemill.store.interface import PAGE_BYTES
@@ -143,21 +145,21 @@ class Read(Rows):
         return cached or self.rows_of(access.pages(frame, self.parts), frame)
 
     def _from_cache(self, frame: Frame) -> Iterator[Batch] | None:
-        cache, snapshot, collection = (
-            frame.run.field_cache,
-            frame.run.snapshot,
-            self.access.keyspace.collection_id,
-        )
+        run, snapshot, collection = frame.run, frame.run.snapshot, self.access.keyspace.collection_id
         first = self._decoder if self.screen is None else self._screener
-        if cache is None or (segments := first.segments(cache, snapshot, collection)) is None:
+        cache = run.field_cache
+        if cache is None or not first.is_cacheable or not cache.suits(snapshot, collection):
             return None
+        run.take(math.inf)  # The cache reads and writes a file.
+        if (segments := first.segments(cache, snapshot, collection, run.check)) is None:
+            return None
+        segments = _checked(segments, run)
         if self.screen is None or self.condition is None:
             return self._filtered((first.rows_in(segment, snapshot.now) for segment in segments), frame)
         passing = self.condition.bind(frame)
 
         def screened() -> Iterator[Batch]:
             for segment in segments:
-                frame.run.check()
                 if positions := passing(first.rows_in(segment, snapshot.now)):
                     places = segment.places(positions, snapshot.now)
                     pages = snapshot.reader.versions(collection, snapshot.now, places, self.parts)
@@ -166,21 +168,20 @@ class Read(Rows):
         return screened()
 
     def rows_of(self, pages: Iterable[Page], frame: Frame) -> Iterator[Batch]:
-        decode = self._decoder.rows
+        decode, pages = self._decoder.rows, map(frame.run.admit, pages)
         if self.screen is None or self.condition is None:
             return self._filtered(map(decode, pages), frame)
         passing, screened = self.condition.bind(frame), self._screener.rows
-        return _checked((decode(page, passing(screened(page))) for page in pages), frame)
+        return filter(None, (decode(page, passing(screened(page))) for page in pages))
 
     def _filtered(self, batches: Iterable[Iterable[Row]], frame: Frame) -> Iterator[Batch]:
-        return _checked(map(self.condition.bind(frame) if self.condition else list, batches), frame)
+        return filter(None, map(self.condition.bind(frame) if self.condition else list, batches))
 
 
-def _checked(batches: Iterable[Batch], frame: Frame) -> Iterator[Batch]:
-    for batch in batches:
-        frame.run.check()
-        if batch:
-            yield batch
+def _checked(segments: Iterator[Segment], run: Run) -> Iterator[Segment]:
+    for segment in segments:
+        run.check()
+        yield segment
 
 
 @dataclass(eq=False)
@@ -247,6 +248,7 @@ class CountDocuments(Rows):
         if snapshot.pending(collection):
             yield from self.otherwise.rows(frame)
         else:
+            frame.run.take(snapshot.size_estimate(collection))  # The store still steps through the keys.
             yield [(snapshot.reader.count(collection, snapshot.now),)]
 
     def explain(self) -> Json:
