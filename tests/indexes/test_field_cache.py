@@ -1,6 +1,10 @@
 """A scan from cached fields gives what a scan of the store gives, whatever was written in between."""
 
+import errno
+import io
+import os
 import random
+import tempfile
 
 import pytest
 
@@ -75,8 +79,7 @@ async def test_cached_scans_under_random_writes(database, engine, cached_reads, 
 
 async def test_fields_that_do_not_fit_are_tried_once(database, engine, cached_reads, monkeypatch):
     monkeypatch.setattr(field_cache, "CACHE_BYTES", 100)
-    documents = [Put(f"k{n}", dumps({"a": n})) for n in range(100)]
-    await database.mutate(database.catalog.collection(Keyspace("b")), documents)
+    await put(database, [{"a": n} for n in range(100)])
     with database.store.snapshot() as reader:
         check(engine, reader, "d.a")
         assert not cached_reads
@@ -85,3 +88,83 @@ async def test_fields_that_do_not_fit_are_tried_once(database, engine, cached_re
         cached_reads.clear()
         check(engine, reader, "d.a")
         assert not cached_reads
+
+
+@pytest.fixture
+def files(monkeypatch):
+    """The temporary files that the cache has made."""
+    made, make = [], tempfile.TemporaryFile
+    monkeypatch.setattr(tempfile, "TemporaryFile", lambda **given: made.append(make(**given)) or made[-1])
+    return made
+
+
+async def put(database, documents, prefix="k"):
+    mutations = [Put(f"{prefix}{n}", dumps(document)) for n, document in enumerate(documents)]
+    await database.mutate(database.catalog.collection(Keyspace("b")), mutations)
+
+
+def scan(engine, reader, statement="SELECT RAW d.a FROM b d"):
+    return engine.rows_in(reader, Request(statement, may=lambda *_: True))
+
+
+async def test_scans_side_by_side_fill_one_file(database, engine, files):
+    await put(database, [{"a": n} for n in range(100)])
+    with database.store.snapshot() as reader:
+        scans = [scan(engine, reader) for _ in range(6)]
+        firsts = [next(each) for each in scans]
+        for first, rest in zip(firsts, scans, strict=True):
+            assert sorted([first, *rest]) == list(range(100))
+    assert len(files) == 1
+
+
+async def test_a_fill_that_is_abandoned_closes_its_file_and_makes_way(database, engine, files):
+    await put(database, [{"a": n} for n in range(100)])
+    with database.store.snapshot() as reader:
+        check(engine, reader, "d.a")
+        next(abandoned := scan(engine, reader))
+        abandoned.close()
+        assert [file.closed for file in files] == [True]
+        check(engine, reader, "d.a")
+        assert [file.closed for file in files] == [True, False]
+
+
+async def test_changes_that_do_not_fit_are_not_kept_in_memory(database, engine, files, monkeypatch):
+    monkeypatch.setattr(field_cache, "CACHE_BYTES", 10_000)
+    await put(database, [{"a": 1}])
+    with database.store.snapshot() as reader:
+        check(engine, reader, "d.a")
+        check(engine, reader, "d.a")
+    await put(database, [{"a": str(n) * 100} for n in range(200)], prefix="large")
+    with database.store.snapshot() as reader:
+        check(engine, reader, "d.a")
+    assert {file.closed for file in files} == {True}
+
+
+@pytest.mark.parametrize("room", [0, 50, 1000])
+async def test_a_full_disk_changes_no_result(database, engine, monkeypatch, room):
+    class Small(io.FileIO):
+        def write(self, content):
+            if self.tell() >= room:
+                raise OSError(errno.ENOSPC, "No space left on device")
+            return super().write(content[: room - self.tell()])
+
+    def small_file(**_):
+        with make() as file:
+            return Small(os.dup(file.fileno()), "r+")
+
+    make = tempfile.TemporaryFile
+    monkeypatch.setattr(tempfile, "TemporaryFile", small_file)
+    for step in range(8):
+        await put(database, [{"a": [step, n]} for n in range(10)], prefix=f"k{step}-")
+        with database.store.snapshot() as reader:
+            check(engine, reader, "d.a")
+            check(engine, reader, "d", "WHERE d.a[1] = 3")
+
+
+async def test_rows_that_share_a_cached_value_are_changed_apart(database, engine, cached_reads):
+    await put(database, [{"a": {"x": [1]}, "n": n} for n in range(20)])
+    statement = "SELECT d.a, d.n EXCLUDE CASE WHEN d.n = 0 THEN 'a.x' END FROM b d ORDER BY d.n"
+    with database.store.snapshot() as reader:
+        results = [list(scan(engine, reader, statement)) for _ in range(3)]
+    assert cached_reads
+    assert results == [[{"a": {"x": [1]} if n else {}, "n": n} for n in range(20)]] * 3

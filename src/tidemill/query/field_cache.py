@@ -8,6 +8,7 @@ import threading
 from collections import OrderedDict
 from collections.abc import Iterator
 from dataclasses import dataclass
+from weakref import WeakValueDictionary
 
 from tidemill.indexes import pages_between
 from tidemill.query.segments import Extract, Segment, Spool
@@ -43,6 +44,7 @@ class FieldCache:
     def __init__(self) -> None:
         self._tables: OrderedDict[int, Table] = OrderedDict()  # by collection, least recently used first
         self._fits: dict[tuple[int, tuple[str, ...]], bool] = {}  # scans seen before
+        self._fills = WeakValueDictionary[int, Iterator[Segment]]()  # by collection, while their scans last
         self._lock = threading.Lock()
 
     @staticmethod
@@ -68,7 +70,11 @@ class FieldCache:
                 self._fits.clear()
             fits = self._fits.get((collection, names))
             self._fits.setdefault((collection, names), True)
-        return self._fill(reader, collection, heads, names, table, extract) if fits else None
+            # Each fill may take a whole file, and only one of them would be kept.
+            if not fits or collection in self._fills:
+                return None
+            fill = self._fills[collection] = self._fill(reader, collection, heads, names, table, extract)
+        return fill
 
     def _fill(
         self,
@@ -124,13 +130,14 @@ def _caught_up(
     is_scrappy = len(table.segments) > MOST_SMALL_SEGMENTS + rows // 100 or table.documents < rows // 2
     if is_scrappy or table.spool.is_full or sum(heads) - sum(table.heads) > MOST_CHANGES:
         return None
-    added = [
-        Segment.of(partition, page, table.spool).with_fields(table.names, page, extract, table.spool)
-        for partition, page in _pages(reader, collection, table.heads, heads)
-    ]
+    added, spool = [], table.spool
+    for partition, page in _pages(reader, collection, table.heads, heads):
+        added.append(Segment.of(partition, page, spool).with_fields(table.names, page, extract, spool))
+        if spool.is_full:
+            return None
     # The table holds every current document and perhaps more, so it is exact once the counts agree.
     documents = reader.count(collection, 0)
-    fresh = Table(table.names, heads, table.segments + added, table.spool)
+    fresh = Table(table.names, heads, table.segments + added, spool)
     if fresh.documents != documents:
         changed = {key for segment in added for key in loads(segment.keys())}
         fresh.segments[: len(table.segments)] = [segment.without(changed) for segment in table.segments]
