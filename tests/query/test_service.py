@@ -83,6 +83,13 @@ def test_refusals(http, fields, status, code):
     assert reply.json()["status"] != "success"
 
 
+@pytest.mark.parametrize("fault", [{"timeout": "soon"}, {"colour": 1}, {"tximplicit": True}])
+def test_a_refusal_echoes_the_client_id_wherever_that_stands(http, fault):
+    for fields in ({"client_context_id": "mine"} | fault, fault | {"client_context_id": "mine"}):
+        body = post(http, "SELECT 1", **fields).json()
+        assert (body["status"], body["clientContextID"]) == ("fatal", "mine")
+
+
 def test_a_login_is_needed(http):
     reply = http.post("/query/service", json={"statement": "SELECT 1"}, auth=(USER, "wrong"))
     assert (reply.status_code, reply.json()["errors"][0]["code"]) == (401, 13014)

@@ -48,6 +48,8 @@ class Fields(msgspec.Struct):
     scan_consistency: str = "not_bounded"
     format: str = "json"
     namespace: str = "default"
+    fault: QueryError | None = None
+    """The first one found. The other parameters are read all the same, since they shape the refusal."""
 
 
 async def read_fields(http: web.Request) -> Fields:
@@ -62,6 +64,8 @@ async def read_fields(http: web.Request) -> Fields:
 
 
 def request_from(fields: Fields, http: web.Request) -> Request:
+    if fields.fault:
+        raise fields.fault
     if fields.statement and fields.prepared:
         raise QueryError(Code.REPEATED_VALUE, "Give either statement or prepared, not both.")
     if not fields.statement and not fields.prepared:
@@ -83,22 +87,30 @@ def request_from(fields: Fields, http: web.Request) -> Request:
 
 def _fields(pairs: Iterable[tuple[str, Json]], are_text: bool) -> Fields:
     """Values are JSON from a JSON body, and text from anywhere else."""
-    fields, seen = Fields(), set()
+    fields = Fields()
+    seen: set[str] = set()
     for written, value in pairs:
-        if written.startswith(("$", "@")):
-            fields.named[written[1:]] = _decoded(written, value) if are_text else value
-            continue
-        if (name := written.lower()) in seen:
-            raise QueryError(Code.REPEATED_VALUE, f"Multiple values for {written}.")
-        seen.add(name)
-        if read := _READERS.get(name):
-            setattr(fields, name, read(name, _decoded(name, value) if are_text and name == "args" else value))
-        elif name in _TRANSACTIONAL:
-            if value not in (None, False, "false", ""):
-                raise unsupported("A multi-statement transaction")
-        elif name not in _WITHOUT_EFFECT:
-            raise QueryError(Code.UNKNOWN_PARAMETER, f"Unrecognized parameter in request: {written[:100]}")
+        try:
+            _read_into(fields, written, value, are_text, seen)
+        except QueryError as error:
+            fields.fault = fields.fault or error
     return fields
+
+
+def _read_into(fields: Fields, written: str, value: Json, is_text: bool, seen: set[str]) -> None:
+    if written.startswith(("$", "@")):
+        fields.named[written[1:]] = _decoded(written, value) if is_text else value
+        return
+    if (name := written.lower()) in seen:
+        raise QueryError(Code.REPEATED_VALUE, f"Multiple values for {written}.")
+    seen.add(name)
+    if read := _READERS.get(name):
+        setattr(fields, name, read(name, _decoded(name, value) if is_text and name == "args" else value))
+    elif name in _TRANSACTIONAL:
+        if value not in (None, False, "false", ""):
+            raise unsupported("A multi-statement transaction")
+    elif name not in _WITHOUT_EFFECT:
+        raise QueryError(Code.UNKNOWN_PARAMETER, f"Unrecognized parameter in request: {written[:100]}")
 
 
 def _decoded(name: str, text: str) -> Json:
