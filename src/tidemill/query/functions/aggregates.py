@@ -166,6 +166,8 @@ class Aggregate:
     result_type: str = "number"
     keeps_values: bool = False
     """Whether its memory grows with its input, as that of any DISTINCT aggregate does."""
+    keeps_best: bool = False
+    """Whether it keeps one of its values, which may be large."""
     built_in: Mapping[type, Callable[[Sequence[Json]], Json]] = field(default_factory=dict)
     """For a type: what gives the result at once for one or more values that are all of it."""
 
@@ -189,9 +191,9 @@ AGGREGATES = {
         Aggregate("avg", Average, built_in={int: _mean, float: _mean}),
         Aggregate("count", Count, built_in={int: len, str: len}),
         Aggregate("countn", CountNumbers),
-        Aggregate("max", partial(Extreme, max), "json", built_in={int: max, str: max}),
+        Aggregate("max", partial(Extreme, max), "json", keeps_best=True, built_in={int: max, str: max}),
         Aggregate("median", Median, keeps_values=True),
-        Aggregate("min", partial(Extreme, min), "json", built_in={int: min, str: min}),
+        Aggregate("min", partial(Extreme, min), "json", keeps_best=True, built_in={int: min, str: min}),
         Aggregate("stddev", partial(Variance, sample=True, of_one=0, root=True)),
         Aggregate("stddev_pop", partial(Variance, sample=False, of_one=0, root=True)),
         Aggregate("stddev_samp", partial(Variance, sample=True, of_one=None, root=True)),

@@ -106,14 +106,18 @@ class _Groups:
         value_bytes = self._waiting.size / self._values_waiting
         totals_bytes = _ACCUMULATOR_BYTES * len(self._aggregates)
         most = 2 * totals_bytes / value_bytes
-        for key in [key for key, values in self._gathered.items() if len(values) > most]:
-            if key not in self._totals:
-                self._kept.grow(totals_bytes)
+        heavy = [key for key, values in self._gathered.items() if len(values) > most]
+        new = [key for key in heavy if key not in self._totals]
+        for key in heavy:
             self._values_waiting -= len(self._gathered[key])
             self._totals[key] = self._caught_up(key)
         self._bytes_left_waiting = int(self._values_waiting * value_bytes)
         self._waiting.release()
         self._waiting.grow(self._bytes_left_waiting)
+        self._kept.grow(totals_bytes * len(new))
+        for number, aggregate in enumerate(self._aggregates):
+            if AGGREGATES[aggregate.call.name].keeps_best:
+                self._kept.add([self._totals[key][number].result() for key in new])
 
     def accumulate(self, key: Hashable, columns: list[list[Json]]) -> None:
         self._totals[key] = self._added(key, columns)
