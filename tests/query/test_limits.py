@@ -1,4 +1,5 @@
 import random
+import tracemalloc
 
 import pytest
 
@@ -15,6 +16,8 @@ ENDLESS = "SELECT COUNT(*) FROM ARRAY_RANGE(0, 100000) a, ARRAY_RANGE(0, 100000)
         f"SELECT EVALUATE('{ENDLESS}')",
         "WITH r AS (ARRAY_RANGE(0, 9999)) SELECT ANY a IN r SATISFIES ANY b IN r SATISFIES "
         "ANY c IN r SATISFIES c < 0 END END END",
+        "SELECT ANY x IN r SATISFIES -x IN r END FROM [ARRAY_RANGE(1, 50000)] r",
+        "SELECT ARRAY x FOR x IN r WHEN -x IN r END FROM [ARRAY_RANGE(1, 50000)] r",
         "SELECT SUM(n) OVER (ORDER BY n ROWS 50000 PRECEDING) FROM ARRAY_RANGE(0, 200000) n",
     ],
 )
@@ -118,3 +121,13 @@ async def test_a_sort_in_parts_equals_one_sort(sql, monkeypatch, spread):
     rows = [[chance.randrange(spread), chance.choice([None, "a", "b"]), n] for n in range(2000)]
     expected = sorted(rows, key=lambda row: (-row[0], row[1] or ""))
     assert await sql("SELECT RAW r FROM $1 r ORDER BY r[0] DESC, r[1]", rows) == expected
+
+
+async def test_text_that_would_be_too_long_is_refused_before_it_is_built(sql):
+    text = "x" * (1 << 20)
+    tracemalloc.start()
+    try:
+        assert (await sql.error(f"SELECT CONCAT({'$1, ' * 200} '')", text)).code == 5035
+        assert tracemalloc.get_traced_memory()[1] < 100 << 20
+    finally:
+        tracemalloc.stop()

@@ -1,6 +1,7 @@
 """Hashing, key look-ups, indexes and kept fields give what trying the condition on every pair gives."""
 
 import random
+import re
 
 import pytest
 
@@ -71,3 +72,25 @@ async def test_a_condition_gives_the_same_when_the_planner_cannot_see_into_it(sq
             planned = await sql(shape.replace("@", f"({match})"))
             tried = await sql(shape.replace("@", f"CASE WHEN {match} THEN TRUE END"))
             assert sorted(map(repr, planned)) == sorted(map(repr, tried)), (shape, match)
+
+
+async def test_any_equal_gives_what_the_loop_gives(sql):
+    statement = (
+        "SELECT RAW [ANY v IN a SATISFIES v = $2 END, ANY v IN a SATISFIES $2 = v END,"
+        " ANY v IN a SATISFIES v = $2 AND TRUE END] FROM $1 a"
+    )
+    arrays = [*VALUES, *([value] for value in VALUES), VALUES]
+    for sought in VALUES:
+        for left, right, looped in await sql(statement, arrays, sought):
+            assert left is right is looped, sought
+
+
+async def test_like_gives_what_a_regular_expression_gives(sql):
+    chance = random.Random(0)
+    texts = ["".join(chance.choices("ab%\n", k=chance.randrange(5))) for _ in range(100)]
+    pieces = {"a": "a", "b": "b", "%": ".*", "_": ".", "\\%": "%"}
+    for _ in range(150):
+        pattern = chance.choices([*pieces, "%", "%"], k=chance.randrange(5))
+        matches = re.compile("".join(map(pieces.get, pattern)), re.DOTALL).fullmatch
+        found = await sql("SELECT RAW s FROM $1 s WHERE s LIKE $2", texts, "".join(pattern))
+        assert found == list(filter(matches, texts)), pattern

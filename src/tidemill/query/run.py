@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import islice
+from itertools import chain, islice
 from typing import Any, Protocol, cast
 
 import msgspec
@@ -34,6 +34,7 @@ LONG_SECONDS = 0.02
 _DOCUMENT_BYTES = 16  # so that even an empty one counts
 _SIZE_SAMPLE = 4
 _FIRST_ELEMENTS = 16
+_ELEMENTS_PER_CHECK = 128
 
 
 class Host(Protocol):
@@ -118,6 +119,15 @@ class Run(msgspec.Struct, eq=False):
 
     def parameter(self, name: str) -> Json:
         return parameter_value(self.parameters, name)
+
+    def checked(self, elements: list[Json]) -> Iterator[Json]:
+        """The elements, with a `check` before every few."""
+
+        def piece(start: int) -> list[Json]:
+            self.check()
+            return elements[start : start + _ELEMENTS_PER_CHECK]
+
+        return chain.from_iterable(map(piece, range(0, len(elements), _ELEMENTS_PER_CHECK)))
 
     def array_of(self, elements: Iterator[Json]) -> list[Json]:
         """The elements, unless they outgrow the quota."""

@@ -277,20 +277,21 @@ class Translator:
         hidden = {variable: self._known[variable] for variable in variables if variable in self._known}
         self._known.update(zip(variables, names, strict=True))
         items = self.temporary()
+        checked = self._input(lambda frame: frame.run.checked)
+        each = f"({items} if len({items}) <= {_SHORT_LOOP} else {checked}({items}))"
         if len(variables) == 1 and not loops[0].within:
-            source, turns = collections[0], f"for {names[0]} in {items}"
+            source, turns = collections[0], f"for {names[0]} in {each}"
         else:
             shapes = self._constant(tuple((loop.position is not None, loop.within) for loop in loops))
-            source, turns = call("loop_values", shapes, *collections), f"for {', '.join(names)}, in {items}"
+            source, turns = call("loop_values", shapes, *collections), f"for {', '.join(names)}, in {each}"
         body = self._loop_body(expression, turns, items)
         for variable in set(variables):
             del self._known[variable]
         self._known.update(hidden.items())
-        # Loops in loops can run for a very long time, so each one first looks whether it should stop.
-        is_innermost = sum(isinstance(node, _LOOPS) for node in t.walk(expression)) == 1
-        look = f"len({items}) > {_SHORT_LOOP} and _2()" if is_innermost else "_2()"
-        template = f"({look} or _1) if type({items} := _0) is list else unknown({items})"
-        return (template, source, body, self._input(lambda frame: frame.run.check))
+        # Even short loops run for a very long time if they nest, so an outer one looks whether to stop.
+        is_outer = sum(isinstance(node, _LOOPS) for node in t.walk(expression)) > 1
+        look = f"{self._input(lambda frame: frame.run.check)}() or " if is_outer else ""
+        return (f"({look}_1) if type({items} := _0) is list else unknown({items})", source, body)
 
     def _sought(self, quantified: t.Quantified) -> t.Expr | None:
         """The `x` of `ANY v IN array SATISFIES v = x END`."""

@@ -127,9 +127,8 @@ def array_of(*values: Anything) -> Array:
 
 @scalar("concat")
 def concat(first: str, second: str, *more: str) -> str:
-    text = "".join((first, second, *more))
-    check_size(len(text), MAX_CHARACTERS, "CONCAT")
-    return text
+    check_size(len(first) + len(second) + (sum(map(len, more)) if more else 0), MAX_CHARACTERS, "CONCAT")
+    return "".join((first, second, *more))
 
 
 @scalar("is_distinct_from", "isdistinctfrom")
