@@ -204,3 +204,55 @@ async def test_of_two_writes_of_a_key_the_later_stays_and_both_count(store):
         "old": (b"2", 4, seqs[-2], b""),
         "new": (b"2", 3, seqs[-1], b'{"_kept":1}'),
     }
+
+
+@pytest.mark.parametrize("alone", [True, False])
+async def test_a_failed_transaction_undoes_its_making_and_dropping_of_spaces(store, alone):
+    def fail(transaction):
+        transaction.put_entries("made", [(b"k", b"lost")])
+        transaction.drop_space("dropped")
+        assert transaction.get_entry("dropped", b"k") is None
+        raise KeyError
+
+    def use(transaction):
+        transaction.put_entries("made", [(b"k", b"new")])
+        return transaction.get_entry("made", b"k"), transaction.get_entry("dropped", b"k")
+
+    claims = Claims(names=["s"])
+    await store.transact(claims, lambda t: t.put_entries("dropped", [(b"k", b"old")]))
+    jobs = [store.transact(claims, work) for work in [lambda t: None] * (not alone) + [fail]]
+    assert isinstance((await asyncio.gather(*jobs, return_exceptions=True))[-1], KeyError)
+    assert await store.transact(claims, use) == (b"new", b"old")
+
+
+@pytest.mark.parametrize("bulky", [False, True])
+async def test_batches_of_any_size_store_just_their_rows(store, bulky):
+    for count in (1, 3, 513, 769, 1024, 1025):
+        keys = [f"{count}-{n:04}" for n in range(count)]
+        model = {key.encode(): b"last" for key in keys}
+        entries = [(keys[0].encode(), b"replaced"), *model.items()]
+        await write(store, *map(document, keys))
+
+        def check(t, keys=keys, model=model, entries=entries):
+            t.put_entries("s", entries, bulky=bulky)
+            assert dict(t.entries("s")) == t.get_entries("s", list(model)) == model
+            assert t.delete_entries("s", list(model)) == len(t.get(C, keys)) == len(keys)
+            assert t.spaces() in ([], ["s"]) and t.count_entries("s") == 0
+
+        await store.transact(Claims(names=["s"]), check)
+    assert await store.read(lambda reader: reader.count(C, NOW)) == 3335
+
+
+async def test_xattrs_count_toward_the_size_of_a_page(store):
+    xattrs = b'{"a":"%b"}' % (b"x" * (PAGE_BYTES // 5))
+    keys = [key for n in range(1000) if store.partition_of(key := f"k{n}") == 0][:12]
+    await write(store, *(document(key, xattrs=xattrs) for key in keys))
+
+    def check(reader):
+        firsts = [reader.changes(C, 0, 0, 100), reader.key_range(C, NOW, "", None, 100)]
+        firsts.append(reader.key_range(C, NOW, "", None, 100, Parts(bodies=False)))
+        for page in [*firsts, *reader.scan(C, NOW), *reader.fetch(C, keys)]:
+            assert 0 < len(page.xattrs_column) <= PAGE_BYTES
+        assert [d.xattrs for d in reader.get(C, keys).values()] == [xattrs] * 12
+
+    await store.read(check)

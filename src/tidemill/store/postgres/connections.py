@@ -71,18 +71,18 @@ def configure(connection: Connection) -> None:
         _on_citus.add(connection)
 
 
-def among(connection: Connection, table: str, condition: str, column: str, array: str) -> str:
-    """`table WHERE ...` for the rows that meet the condition and have one of the array's values.
+def among(connection: Connection, table: str, scope: str, column: str, array: str, only: str = "true") -> str:
+    """`table WHERE ...` for the rows that have one of the array's values and meet both conditions.
 
+    `scope` and the column are to suit one index. `only` is kept out of the choice, as it may suit another.
     Given `= ANY`, a planner that has no statistics on a new collection or space reads the whole of it. Citus
     cannot run the form that rules that out.
     """
     if connection in _on_citus:
-        return f"{table} WHERE {condition} AND {column} = ANY({array})"
-    found = f"SELECT ctid FROM {table} WHERE {condition} AND {column} = wanted OFFSET 0"
-    return (
-        f"{table} WHERE ctid = ANY(ARRAY(SELECT ctid FROM unnest({array}) wanted, LATERAL ({found}) found))"
-    )
+        return f"{table} WHERE {scope} AND {only} AND {column} = ANY({array})"
+    found = f"SELECT ctid, * FROM {table} WHERE {scope} AND {column} = wanted OFFSET 0"
+    rows = f"SELECT ctid FROM unnest({array}) wanted, LATERAL ({found}) found WHERE {only}"
+    return f"{table} WHERE ctid = ANY(ARRAY({rows}))"
 
 
 def reason(error: Exception) -> str:

@@ -27,7 +27,7 @@ _SEQ_MASK = (1 << SEQ_BITS) - 1
 
 _LIVE = f"kind < {DELETED} AND (expiry = 0 OR expiry > %(now)s::bigint)"
 _IN_COLLECTION = "collection = %(collection)s"
-_DOCUMENT = "key, place, cas, abs(revision), expiry, flags, kind, origin, xattrs"
+_DOCUMENT = "key, place, cas, abs(revision), expiry, flags, kind, origin"
 _WHOLE_KEY = f"(CASE WHEN tail IS NULL THEN key ELSE substr(key, 1, {INDEXED_KEY_BYTES}) || tail END)"
 
 T = TypeVar("T")
@@ -88,8 +88,8 @@ class PostgresReader(Reader):
     def versions(
         self, collection: int, now: float, places: Sequence[int], parts: Parts = WHOLE
     ) -> Iterator[Page]:
-        live = f"{_IN_COLLECTION} AND place > 0 AND {_LIVE}"
-        source = self._among("documents", live, "place", "%(items)s::bigint[]")
+        in_feed = f"{_IN_COLLECTION} AND place > 0"
+        source = self._among("documents", in_feed, "place", "%(items)s::bigint[]", _LIVE)
         for asked, rows in self._look_up(
             collection, source, places, numbers, {"now": int(now)}, parts.bodies
         ):
@@ -133,13 +133,13 @@ class PostgresReader(Reader):
     ) -> list[Entry]:
         rows, parameters = self._between(space, start, stop)
         direction = "DESC" if reverse else "ASC"
-        page, _ = self._fitted(_WHOLE_KEY, "value", f"{rows} ORDER BY key {direction}", parameters, limit)
+        page, _ = self._fitted(_WHOLE_KEY, ["value"], f"{rows} ORDER BY key {direction}", parameters, limit)
         if any(len(key) > INDEXED_KEY_BYTES for key, _ in page):
             # Long keys that start alike are indexed in no useful order, so this stretch is sorted.
             last = page[-1][0]
             parameters["last"] = last[:INDEXED_KEY_BYTES] if reverse else _last_indexed(last)
             rows += f" AND key {'>=' if reverse else '<='} %(last)s ORDER BY {_WHOLE_KEY} {direction}"
-            page, _ = self._fitted(_WHOLE_KEY, "value", rows, parameters, len(page))
+            page, _ = self._fitted(_WHOLE_KEY, ["value"], rows, parameters, len(page))
         return page
 
     def count_entries(self, space: str, start: bytes = b"", stop: bytes | None = None) -> int:
@@ -163,8 +163,8 @@ class PostgresReader(Reader):
         except psycopg.Error as error:
             raise unavailable(error) from error
 
-    def _among(self, table: str, condition: str, column: str, array: str) -> str:
-        return among(self._cursor.connection, table, condition, column, array)
+    def _among(self, table: str, scope: str, column: str, array: str, only: str = "true") -> str:
+        return among(self._cursor.connection, table, scope, column, array, only)
 
     def _existing(self, collection: int) -> int:
         """A dropped collection's documents stay for a while, so only its heads tell."""
@@ -201,19 +201,20 @@ class PostgresReader(Reader):
             if rows:
                 yield asked, rows
             done += len(asked)
-            if 2 * sum(len(row[-1]) for row in rows) < PAGE_BYTES:
+            if 2 * sum(len(row[-2]) + len(row[-1]) for row in rows) < PAGE_BYTES:
                 count = min(count * 2, PAGE_ROWS)
 
     def _documents(
         self, collection: int, source: str, parameters: Parameters, limit: int, bodies: bool = True
     ) -> tuple[list[Any], bool]:
         parameters["collection"] = self._existing(collection)
-        return self._fitted(_DOCUMENT, "body" if bodies else "''::bytea", source, parameters, limit)
+        large = ["xattrs", "body" if bodies else "''::bytea"]
+        return self._fitted(_DOCUMENT, large, source, parameters, limit)
 
     def _fitted(
-        self, columns: str, large: str, source: str, parameters: Parameters, limit: int
+        self, columns: str, large: list[str], source: str, parameters: Parameters, limit: int
     ) -> tuple[list[Any], bool]:
-        """The first rows that fit in a page, with `large` as their last column, and whether more may follow.
+        """The first rows that fit in a page, with `large` as their last columns, and whether more may follow.
 
         Values small enough for a full page of them come at once. If there are others, a second statement
         fetches as many rows as their lengths allow.
@@ -221,16 +222,15 @@ class PostgresReader(Reader):
         limit = min(limit, PAGE_ROWS)
         source = f"FROM {source} LIMIT %(limit)s::int"
         parameters = parameters | {"limit": limit, "small": PAGE_BYTES // max(limit, 1)}
-        small = f"CASE WHEN length({large}) <= %(small)s::int THEN {large} END"
+        length = " + ".join(f"length({column})" for column in large)
+        small = ", ".join(f"CASE WHEN {length} <= %(small)s::int THEN {column} END" for column in large)
         rows = self._rows(f"SELECT {columns}, {small} {source}", parameters)
         if all(row[-1] is not None for row in rows):
             return rows, len(rows) == limit
         # A byte is added for what separates them in a page.
-        totals = accumulate(
-            size + 1 for (size,) in self._rows(f"SELECT length({large}) {source}", parameters)
-        )
+        totals = accumulate(size + 1 for (size,) in self._rows(f"SELECT {length} {source}", parameters))
         parameters["limit"] = max(1, len(list(takewhile(PAGE_BYTES.__ge__, totals))))
-        rows = self._rows(f"SELECT {columns}, {large} {source}", parameters)
+        rows = self._rows(f"SELECT {columns}, {', '.join(large)} {source}", parameters)
         return rows, len(rows) == parameters["limit"]
 
     def _space(self, space: str) -> tuple[str, Parameters]:

@@ -164,16 +164,16 @@ class PostgresTransaction(PostgresReader, Transaction):
     def purge_tombstones(
         self, collection: int, partition: int, up_to: int, below_cas: int, limit: int
     ) -> int:
-        old = f"collection = {collection:d} AND partition = {partition:d} AND kind >= {DELETED}"
-        old += f" AND cas < {below_cas:d} AND place <= {partition << SEQ_BITS | up_to:d}"
-        keys = [key for (key,) in self._rows(f"SELECT key FROM documents WHERE {old} LIMIT %s", [limit])]
+        lane = f"collection = {collection:d} AND partition = {partition:d}"
+        old = f"kind >= {DELETED} AND cas < {below_cas:d} AND place <= {partition << SEQ_BITS | up_to:d}"
+        oldest = f"SELECT key FROM documents WHERE {lane} AND {old} ORDER BY cas LIMIT %s"
+        keys = [key for (key,) in self._rows(oldest, [limit])]
         if not keys:
             return 0
         self._lock(collection, {partition})
         self.wrote = True
-        return self._cursor.execute(
-            f"DELETE FROM {self._among('documents', old, 'key', '%s')}", [Blobs(keys)]
-        ).rowcount
+        rows = self._among("documents", lane, "key", "%s", old)
+        return self._cursor.execute(f"DELETE FROM {rows}", [Blobs(keys)]).rowcount
 
     def put_entries(self, space: str, entries: Iterable[Entry], *, bulky: bool = False) -> None:
         table, parameters = self._space(space)

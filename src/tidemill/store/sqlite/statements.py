@@ -69,6 +69,11 @@ def _page_columns(parts: Parts) -> str:
     return ", ".join(["count(*)", *(f"CAST(coalesce({column}, '') AS BLOB)" for column in columns)])
 
 
+def _size(parts: Parts) -> str:
+    size = "length(body)" if parts.bodies else "length(key)"
+    return f"{size} + ifnull(length(xattrs), 0)" if parts.metadata else size
+
+
 @lru_cache(1024)
 def _look_up(collection: int, match: str, parts: Parts) -> str:
     rows = f"json_each(:items) k CROSS JOIN documents_{collection:d} d ON {match}"
@@ -102,7 +107,7 @@ class SqliteTransaction(Transaction):
         # Rows are joined twice as fast from a range of seqs as from under a LIMIT, so find the range first.
         rows = f"FROM documents_{collection:d} WHERE seq > :after AND origin != :skip"
         bounds = {"after": after, "skip": skip_origin or -1}
-        _, last = self._fit(f"{rows} ORDER BY seq", "body", bounds, limit, "seq")
+        _, last = self._fit(f"{rows} ORDER BY seq", _size(parts), bounds, limit, "seq")
         sql = f"SELECT {_page_columns(parts)} {rows} AND seq <= :last"
         return Page(*self._run(sql, bounds | {"last": last})[0])
 
@@ -140,7 +145,7 @@ class SqliteTransaction(Transaction):
     ) -> Page:
         rows = f"FROM documents_{collection:d} WHERE {_between(stop)} AND {_LIVE} ORDER BY key"
         bounds = {"start": start, "stop": stop, "now": now}
-        return Page(*self._join(_page_columns(parts), rows, "body" if parts.bodies else "key", bounds, limit))
+        return Page(*self._join(_page_columns(parts), rows, _size(parts), bounds, limit))
 
     def count(self, collection: int, now: float) -> int:
         rows = f"SELECT count(*) FROM documents_{collection:d}"
@@ -174,7 +179,7 @@ class SqliteTransaction(Transaction):
         if self._lacks(space):
             return []
         rows = f"FROM {_table(space)} WHERE {_between(stop)} ORDER BY key {'DESC' * reverse}"
-        row = self._join(_ENTRY_COLUMNS, rows, "value", {"start": start, "stop": stop}, limit)
+        row = self._join(_ENTRY_COLUMNS, rows, "length(value)", {"start": start, "stop": stop}, limit)
         return list(_split_entries(*row)) if row else []
 
     def count_entries(self, space: str, start: bytes = b"", stop: bytes | None = None) -> int:
@@ -238,7 +243,8 @@ class SqliteTransaction(Transaction):
                 self._spaces[space] = True
             for count, chunk in _chunks(values, 2):
                 rows = f"SELECT * FROM (VALUES {_marks(count, '(?,?)')}) WHERE column1 IS NOT NULL"
-                self._run(f"INSERT OR REPLACE INTO {table} {rows}", chunk)
+                # Not through `_run`, to which a missing table is no error.
+                self.connection.execute(f"INSERT OR REPLACE INTO {table} {rows}", chunk)
             self.touched.add(space)
 
     def delete_entries(self, space: str, keys: Sequence[bytes]) -> int:
@@ -296,10 +302,10 @@ class SqliteTransaction(Transaction):
             self.connection.limit(apsw.SQLITE_LIMIT_LENGTH, usual)
 
     def _fit(
-        self, rows: str, large: str, parameters: dict[str, Any], limit: int, order: str
+        self, rows: str, row_size: str, parameters: dict[str, Any], limit: int, order: str
     ) -> tuple[int, Any]:
         """How many of the rows fit in a page, and the highest `order` among those. No value is read."""
-        sizes = f"SELECT {order}, length({large}) AS size {rows} {_LIMIT}"
+        sizes = f"SELECT {order}, {row_size} AS size {rows} {_LIMIT}"
         sql = f"SELECT count(*), total(size), max({order}) FROM ({sizes})"
         # The first few tell how many will fit, so that large rows are not all measured for every page.
         trying, is_sample = min(limit, _SAMPLE_ROWS), limit > _SAMPLE_ROWS
@@ -309,9 +315,9 @@ class SqliteTransaction(Transaction):
                 return count, last
             trying, is_sample = max(1, min(limit, int(0.9 * count * PAGE_BYTES / (size + 1)))), False
 
-    def _join(self, columns: str, rows: str, large: str, parameters: dict[str, Any], limit: int) -> Any:
+    def _join(self, columns: str, rows: str, row_size: str, parameters: dict[str, Any], limit: int) -> Any:
         """The aggregate `columns` over as many of the first rows as fit in a page."""
-        limit = self._fit(rows, large, parameters, min(limit, PAGE_ROWS), "key")[0] if limit > 1 else limit
+        limit = self._fit(rows, row_size, parameters, min(limit, PAGE_ROWS), "key")[0] if limit > 1 else limit
         found = self._run(f"SELECT {columns} FROM (SELECT * {rows} {_LIMIT})", parameters | {"limit": limit})
         return found[0] if found else None
 
