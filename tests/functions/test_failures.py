@@ -162,3 +162,30 @@ def test_caught_errors_are_counted(project):
         "bucket_op_exception_count n1ql_op_exception_count timer_create_failure bkt_ops_cas_mismatch_count"
     )
     assert [project.stats()[name] for name in names.split()] == [1, 1, 1, 1]
+
+
+@pytest.mark.parametrize("constant", ["0", "Promise.reject(2)"])
+def test_a_rejection_that_is_left_over_fails_no_later_invocation(project, constant):
+    misdeed = "Promise.reject(1); Promise.resolve().then(() => dst.late = 1); for (;;);"
+    project.deploy(FRAGILE % misdeed, constants={"UNUSED": constant}, execution_timeout=1, worker_count=1)
+    for key in "abc":
+        project.put(f"src/{key}", {"bad": key == "b"})
+        project.settle()
+    assert list(project.letters()) == ["b"]
+    assert [project.get(f"dst/{key}") for key in ("a", "c", "b", "late")] == ["written"] * 2 + [None] * 2
+
+
+def test_one_refused_write_in_a_large_batch_spares_the_rest(project):
+    project.load("src", {f"k{n:04}": {"depth": 300 * (n == 6000)} for n in range(8000)})
+    project.deploy("""function OnUpdate(doc, meta) {
+        let value = 1;
+        for (let n = 0; n < doc.depth; n++) value = [value];
+        dst[meta.id] = value;
+        dst.total = (dst.total ?? 0) + 1;
+    }""")
+    project.settle()
+    assert (project.get("dst/total"), project.count("dst"), list(project.letters())) == (
+        7999,
+        8000,
+        ["k6000"],
+    )

@@ -63,6 +63,9 @@ class Batch {
   failure = undefined;
 
   constructor(request, parts) {
+    // The batch's time limit is already running while its events are decoded.
+    this.started = now();
+    this.closing = this.started + BATCH_MILLISECONDS;
     this.transaction = new Transaction(request);
     // Which invocation is asking, and how long it may still take.
     this.transaction.place = () => ({
@@ -70,8 +73,6 @@ class Batch {
       seconds: (this.started + options.milliseconds - now()) / 1000,
     });
     this.events = new EVENTS[request.kind](this.transaction, parts, options);
-    this.started = now();
-    this.closing = this.started + BATCH_MILLISECONDS;
   }
 
   /** Run invocations until the batch is over, or until a step needs a time limit of its own. */

@@ -14,7 +14,7 @@ function readExactly(size) {
   return bytes;
 }
 
-/** The next message's parts, as strings. The process ends when the server closes the pipe. */
+/** The next message's parts, as strings. The process ends when the server closes its end. */
 export function receive() {
   const count = new Uint32Array(readExactly(4).buffer)[0];
   const sizes = new Uint32Array(readExactly(4 * count).buffer);

@@ -88,6 +88,9 @@ const timedOut = (error) => error?.code === "ERR_SCRIPT_EXECUTION_TIMEOUT";
 
 async function call(method, milliseconds, message) {
   for (;;) {
+    // Only a turn of the event loop reports the rejections that nothing caught. One comes before the first
+    // step too, so that what earlier calls left is not blamed on this one.
+    if (debugging || host.watchesRejections()) await setImmediate();
     try {
       if (!debugging) lastQuestionTime = now() + milliseconds - QUESTION_MILLISECONDS;
       host.prepare(method, ...message);
@@ -100,8 +103,6 @@ async function call(method, milliseconds, message) {
       [method, milliseconds] = ["interrupted", RECOVERY_MILLISECONDS];
     }
     message = ["{}"];
-    // Only a turn of the event loop reports the rejections that nothing caught.
-    if (debugging || host.watchesRejections()) await setImmediate();
   }
 }
 
