@@ -1,13 +1,22 @@
+import asyncio
+import os
+import socket
+from contextlib import suppress
 from pathlib import Path
 
+import psutil
 import pytest
+import uvloop
 
 from tidemill.sandbox import Message, ScriptError, Worker, WorkerDied, check_syntax
+from tidemill.sandbox.process import socket_pair
+
+PROGRAM = Path(__file__).with_name("program")
 
 
 @pytest.fixture
 async def worker():
-    started = await Worker.start(Path(__file__).with_name("program"))
+    started = await Worker.start(PROGRAM)
     yield started
     await started.close()
 
@@ -71,3 +80,49 @@ async def test_types_are_blanked_and_nothing_runs():
     assert (
         await check_syntax("let a: number = 1; for (;;);", typescript=True) == "let a         = 1; for (;;);"
     )
+
+
+@pytest.mark.parametrize(
+    "new_loop", [asyncio.new_event_loop, uvloop.new_event_loop], ids=["asyncio", "uvloop"]
+)
+def test_a_worker_leaves_nothing_behind_however_it_ends(new_loop):
+    async def cancel_after(turns):
+        starting = asyncio.create_task(Worker.start(PROGRAM))
+        for _ in range(turns):
+            await asyncio.sleep(0)
+        starting.cancel()
+        with suppress(asyncio.CancelledError):
+            await (await starting).close()
+
+    async def die_with_a_message_unread():
+        worker = await Worker.start(PROGRAM)
+        worker._process.kill()
+        with pytest.raises(WorkerDied, match="ended unexpectedly"):
+            await worker.call("run", Message(0, [b"x" * 20_000_000]), 20)
+        await worker.close()
+
+    def held():
+        return psutil.Process().num_fds(), set(psutil.Process().children())
+
+    async def main():
+        await die_with_a_message_unread()  # the loop keeps some descriptors from its first process on
+        before = held()
+        await die_with_a_message_unread()
+        for turns in range(12):
+            await cancel_after(turns)
+        async with asyncio.timeout(20):
+            while held()[0] > before[0] or held()[1] - before[1]:  # noqa: ASYNC110
+                await asyncio.sleep(0.01)
+
+    with asyncio.Runner(loop_factory=new_loop) as runner:
+        runner.run(main())
+
+
+def test_a_workers_socket_blocks_whatever_the_default_timeout():
+    socket.setdefaulttimeout(30)
+    try:
+        ours, theirs = socket_pair()
+    finally:
+        socket.setdefaulttimeout(None)
+    with ours, theirs:
+        assert os.get_blocking(theirs.fileno())

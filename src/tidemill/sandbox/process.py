@@ -28,7 +28,7 @@ _FLAGS = (
 
 @cache
 def _die_with_parent() -> Callable[[], object] | None:
-    """Elsewhere than on Linux, a worker ends when it finds its pipe closed."""
+    """Elsewhere than on Linux, a worker ends when it finds its input closed."""
     return (
         partial(ctypes.CDLL(None).prctl, _PR_SET_PDEATHSIG, signal.SIGKILL)
         if sys.platform == "linux"
@@ -40,6 +40,7 @@ def socket_pair() -> tuple[socket.socket, socket.socket]:
     """With room for a whole batch, so that a worker need not wait for the event loop halfway through one."""
     ends = socket.socketpair()
     for end in ends:
+        end.setblocking(True)  # whatever the default timeout is, or an idle worker would spin
         with suppress(OSError):  # macOS refuses a size beyond its limit
             end.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, SOCKET_BUFFER_BYTES)
     return ends
