@@ -24,7 +24,8 @@ from tidemill.store.fault_points import reach
 log = logging.getLogger(__name__)
 
 LARGEST_BATCH = 16_384  # with random keys, a commit rewrites about as many pages whatever its size
-# A write that comes unannounced waits for the commit under way, so batches stop growing at this.
+# A write that comes unannounced waits for the commit under way. So once a commit takes this long, batches
+# grow no larger than this.
 LONGEST_COMMIT_SECONDS = 0.04
 LARGEST_SLOW_BATCH = 4096
 # While applications write, so that one of their commits never waits long behind one of ours.
@@ -224,9 +225,8 @@ class Follower(Generic[B]):
         if seconds > budget or handled < batch.size:
             self._size = max(1, int(handled * budget / max(seconds, budget)))
         elif seconds < budget / 2:
-            is_slow = commit_seconds > LONGEST_COMMIT_SECONDS and batch.size >= LARGEST_SLOW_BATCH
-            growth = 1 if is_slow else 2 if self._conflicts else 4
-            self._size = min(max(self._size, batch.size * growth), LARGEST_BATCH)
+            largest = LARGEST_SLOW_BATCH if commit_seconds > LONGEST_COMMIT_SECONDS else LARGEST_BATCH
+            self._size = max(self._size, min(batch.size * (2 if self._conflicts else 4), largest))
 
     async def _commit(self, term: Term, batch: B, computing: asyncio.Task[Output]) -> bool:
         """Commit the oldest batch, and say whether the round can go on."""
