@@ -1,8 +1,8 @@
 """Copying an embedded store into PostgreSQL. The source is only read.
 
 Documents spread over the target's partitions and get new seqs there, so whatever names a seq or a partition
-is carried over by meaning: checkpoints, timers, retries and dead letters. Indexes, whose entries are made of
-such names, are left to build again. Every other space is copied as it is.
+is carried over by meaning: checkpoints, timers and retries. Indexes, whose entries are made of such names,
+are left to build again. Every other space is copied as it is.
 """
 
 from collections import defaultdict
@@ -19,24 +19,11 @@ from tidemill.functions.agenda import Agenda, Item
 from tidemill.functions.deployment import retries_of_function
 from tidemill.functions.invoker import timers_of_function
 from tidemill.functions.lifecycle import Function
-from tidemill.functions.records import Records, decode_letter
 from tidemill.indexes.index import IndexRecord
-from tidemill.store import (
-    DELETED,
-    WITHOUT_BODIES,
-    Claims,
-    Clock,
-    Reader,
-    Registry,
-    Store,
-    StoreError,
-    Transaction,
-    Writes,
-)
+from tidemill.store import DELETED, Claims, Clock, Reader, Registry, Store, StoreError, Transaction, Writes
 from tidemill.store.interface import PAGE_BYTES, PAGE_ROWS, Entry
 from tidemill.store.postgres import PostgresStore
 from tidemill.store.sqlite.store import DATABASE_NAME, SqliteStore
-from tidemill.values.json import dumps
 
 T = TypeVar("T")
 
@@ -119,32 +106,7 @@ class _Migration:
             await self._write(partial(Agenda(self._target, timers.name).schedule, items=items))
             self.copied.timers += len(items)
         for items in _batches(retries.items(self._source), _item_size):
-            letters = await self._renumbered(item.payload for item in items)
-            items = [item._replace(payload=letter) for item, letter in zip(items, letters, strict=True)]
             await self._write(partial(Agenda(self._target, retries.name).schedule, items=items))
-        space = Records(function.uid).letter_space
-        self._spaces.discard(space)
-        for entries in _batches(self._source.entries(space), _entry_size):
-            keys, stored = zip(*entries, strict=True)
-            await self._write(
-                partial(_put, space, list(zip(keys, await self._renumbered(stored), strict=True)))
-            )
-
-    async def _renumbered(self, stored: Iterable[bytes]) -> list[bytes]:
-        """A letter names the version that failed by its seq. If that was replaced since, it names none."""
-        letters = list(map(decode_letter, stored))
-
-        def renumber(target: Reader) -> None:
-            for collection in {letter.collection for letter in letters} & self._old.catalog.by_id.keys():
-                its = [letter for letter in letters if letter.collection == collection]
-                keys = [letter.key for letter in its]
-                old, new = (reader.get(collection, keys, WITHOUT_BODIES) for reader in (self._source, target))
-                for letter in its:
-                    stands = letter.key in old and old[letter.key].seq == letter.seq
-                    letter.seq = new[letter.key].seq if stands else 0
-
-        await self._target.read(renumber)
-        return list(map(dumps, letters))
 
     async def _write(self, work: Callable[[Transaction], object]) -> None:
         # Nobody else is there, so nothing needs claiming.
