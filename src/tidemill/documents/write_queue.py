@@ -123,12 +123,8 @@ class WriteQueue:
         unlocked: list[str] = []
         written: list[Document] = []
         for request in requests:
-            held, mutations, outcomes, max_ttl = (
-                [],
-                request.mutations,
-                request.outcomes,
-                request.collection.max_ttl,
-            )
+            mutations, outcomes, max_ttl = request.mutations, request.outcomes, request.collection.max_ttl
+            held = []
             for position in request.waiting:
                 mutation = mutations[position]
                 key, expected = mutation.key, mutation.cas

@@ -131,9 +131,8 @@ class Records:
 
     def log_after(self, reader: Reader, cursor: int) -> tuple[list[bytes], int]:
         page = reader.entry_page(self.log_space, (cursor + 1).to_bytes(8), None, 1000)
-        return b"".join(lines for _, lines in page).split(b"\n")[:-1], int.from_bytes(
-            page[-1][0]
-        ) if page else cursor
+        text = b"".join(lines for _, lines in page)
+        return text.split(b"\n")[:-1], int.from_bytes(page[-1][0]) if page else cursor
 
     def keep(self, transaction: Transaction, letters: Iterable[Letter]) -> None:
         transaction.put_entries(
