@@ -9,8 +9,8 @@ from tidemill.indexes.index import Index
 from tidemill.indexes.runs import Range, disjoint
 from tidemill.indexes.view import View
 from tidemill.query.compiler.kernels import Scalar
+from tidemill.query.operators.access import Access, Scan
 from tidemill.query.operators.base import BATCH_ROWS, Step
-from tidemill.query.operators.read import Access, Scan
 from tidemill.query.ranges import Bounds, spans
 from tidemill.query.run import Frame, Run
 from tidemill.query.snapshot import without_keys

@@ -12,6 +12,7 @@ from itertools import chain, compress, repeat
 
 from tidemill.query.compiler.kernels import Bound, Kernel
 from tidemill.query.compiler.layout import Batch, Layout, Row, blank_row
+from tidemill.query.operators.access import Access, keys_in, warn_of_absent
 from tidemill.query.operators.base import (
     BATCH_ROWS,
     TABLE_ENTRY_BYTES,
@@ -23,7 +24,7 @@ from tidemill.query.operators.base import (
 )
 from tidemill.query.operators.decoding import Decoder
 from tidemill.query.operators.index_scan import IndexScan
-from tidemill.query.operators.read import Access, Read, keys_in, warn_of_absent
+from tidemill.query.operators.read import Read
 from tidemill.query.operators.rows import elements_of
 from tidemill.query.run import Frame
 from tidemill.query.syntax.tree import Expr

@@ -8,8 +8,8 @@ from tidemill.indexes.index import Index
 from tidemill.query.compiler.kernels import Compiler, Scalar
 from tidemill.query.compiler.layout import key_of
 from tidemill.query.index_keys import index_keys
+from tidemill.query.operators.access import Access, KeyFetch, KeyRange, Scan
 from tidemill.query.operators.index_scan import IndexScan, Search
-from tidemill.query.operators.read import Access, KeyFetch, KeyRange, Scan
 from tidemill.query.planner.searches import Fit, direction, fit, is_nearest_last
 from tidemill.query.ranges import Tightness, comparisons
 from tidemill.query.syntax import tree as t

@@ -4,9 +4,10 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from tidemill.query.compiler.layout import Layout
+from tidemill.query.operators.access import Scan
 from tidemill.query.operators.index_scan import FETCH_COST
 from tidemill.query.operators.join import Adaptive, Derived, HashTable, IndexLookup, KeyLookup, Matcher
-from tidemill.query.operators.read import Read, Scan
+from tidemill.query.operators.read import Read
 from tidemill.query.planner.terms import Term, equalities
 from tidemill.query.syntax import tree as t
 

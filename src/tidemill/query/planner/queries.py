@@ -9,9 +9,10 @@ from tidemill.query.compiler.kernels import Compiler, Scalar
 from tidemill.query.compiler.layout import Layout
 from tidemill.query.functions.aggregates import AGGREGATES
 from tidemill.query.operators import results as finished
+from tidemill.query.operators.access import Scan
 from tidemill.query.operators.base import Results, Rows, collect
 from tidemill.query.operators.group import Aggregator, Group
-from tidemill.query.operators.read import CountDocuments, Read, Scan
+from tidemill.query.operators.read import CountDocuments, Read
 from tidemill.query.operators.rows import Alias, Filter, Let, Limit, Slice
 from tidemill.query.operators.sort import Sort
 from tidemill.query.operators.window import Window

@@ -2,9 +2,10 @@
 
 from msgspec.structs import replace
 
+from tidemill.query.operators.access import Scan
 from tidemill.query.operators.base import Rows
 from tidemill.query.operators.join import Join, Nest
-from tidemill.query.operators.read import InOrder, Scan
+from tidemill.query.operators.read import InOrder
 from tidemill.query.operators.rows import OneRow, Slice
 from tidemill.query.planner.joins import JoinPlanner
 from tidemill.query.planner.terms import Queries, Term

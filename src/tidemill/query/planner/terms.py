@@ -8,8 +8,9 @@ from typing import Protocol
 from tidemill.indexes.index import Index
 from tidemill.query.compiler.kernels import Compiler
 from tidemill.query.compiler.layout import Layout, Version, document_layout
+from tidemill.query.operators.access import Access, Scan
 from tidemill.query.operators.base import Results, Rows
-from tidemill.query.operators.read import Access, Read, Remembered, Scan
+from tidemill.query.operators.read import Read, Remembered
 from tidemill.query.operators.rows import Alias, Elements, Slice
 from tidemill.query.planner.access import AccessPlanner
 from tidemill.query.syntax import tree as t
