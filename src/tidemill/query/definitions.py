@@ -1,7 +1,6 @@
 """The statements that create and drop indexes, scopes, collections and functions."""
 
-from collections.abc import Callable, Coroutine, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Coroutine
 from dataclasses import replace
 from typing import Any, Protocol
 
@@ -36,6 +35,18 @@ _PLACEMENT_OPTIONS = {
     "residentRatio",
 }
 
+# The failures that IF EXISTS or IF NOT EXISTS allows for.
+_EXCUSED: dict[type[s.Definition], tuple[Code, ...]] = {
+    s.CreateIndex: (Code.INDEX_EXISTS,),
+    s.DropIndex: (Code.NO_SUCH_INDEX, Code.NO_PRIMARY_INDEX),
+    s.CreateScope: (Code.SCOPE_EXISTS,),
+    s.DropScope: (Code.NO_SUCH_SCOPE,),
+    s.CreateCollection: (Code.COLLECTION_EXISTS,),
+    s.DropCollection: (Code.NO_SUCH_KEYSPACE,),
+    s.CreateFunction: (Code.FUNCTION_EXISTS,),
+    s.DropFunction: (Code.NO_SUCH_FUNCTION,),
+}
+
 
 class Wait(Protocol):
     def __call__(self, work: Coroutine[Any, Any, Any], *, stoppable: bool = False) -> Any: ...
@@ -48,41 +59,39 @@ class Definitions:
         self._catalog = names.environment.database.catalog
 
     def apply(self, statement: s.Definition) -> None:
+        try:
+            self._apply(statement)
+        except (QueryError, errors.DocumentError, IndexExists, IndexNotFound) as error:
+            coded = _coded(error, statement)
+            if not (statement.optional and coded.code in _EXCUSED.get(type(statement), ())):
+                raise coded from None
+
+    def _apply(self, statement: s.Definition) -> None:
         match statement:
             case s.CreateIndex():
-                with _excusing(statement, Code.INDEX_EXISTS):
-                    self._create_index(statement)
+                self._create_index(statement)
             case s.AlterIndex():
                 self._alter_index(statement)
             case s.DropIndex(keyspace, name=name):
-                with _excusing(statement, Code.NO_SUCH_INDEX, Code.NO_PRIMARY_INDEX):
-                    self._wait(self._environment.indexes.drop(self._collection(keyspace).uid, name))
+                self._wait(self._environment.indexes.drop(self._collection(keyspace).uid, name))
             case s.BuildIndexes():
-                with _excusing(statement):
-                    self._build(statement)
+                self._build(statement)
             case s.CreateScope(keyspace):
-                with _excusing(statement, Code.SCOPE_EXISTS):
-                    self._wait(self._catalog.create_scope(*self._scope(keyspace)))
+                self._wait(self._catalog.create_scope(*self._scope(keyspace)))
             case s.DropScope(keyspace):
-                with _excusing(statement, Code.NO_SUCH_SCOPE):
-                    self._wait(self._catalog.drop_scope(*self._scope(keyspace)))
+                self._wait(self._catalog.drop_scope(*self._scope(keyspace)))
             case s.CreateCollection(keyspace, options=options):
-                with _excusing(statement, Code.COLLECTION_EXISTS):
-                    created = self._collection_name(keyspace)
-                    self._wait(self._catalog.create_collection(created, max_ttl=self._max_ttl(options) or 0))
+                created = self._collection_name(keyspace)
+                self._wait(self._catalog.create_collection(created, max_ttl=self._max_ttl(options) or 0))
             case s.AlterCollection(keyspace, options=options):
-                with _excusing(statement):
-                    altered = self._collection_name(keyspace)
-                    self._wait(self._catalog.update_collection(altered, max_ttl=self._max_ttl(options)))
+                altered = self._collection_name(keyspace)
+                self._wait(self._catalog.update_collection(altered, max_ttl=self._max_ttl(options)))
             case s.DropCollection(keyspace):
-                with _excusing(statement, Code.NO_SUCH_KEYSPACE):
-                    self._wait(self._catalog.drop_collection(self._collection_name(keyspace)))
+                self._wait(self._catalog.drop_collection(self._collection_name(keyspace)))
             case s.CreateFunction():
-                with _excusing(statement, Code.FUNCTION_EXISTS):
-                    self._create_function(statement)
+                self._create_function(statement)
             case s.DropFunction(keyspace):
-                with _excusing(statement, Code.NO_SUCH_FUNCTION):
-                    self._drop_function(self._function_path(keyspace))
+                self._drop_function(self._function_path(keyspace))
             case s.UpdateStatistics(keyspace):
                 self._collection(keyspace)  # The planner keeps no statistics, so there are none to update.
 
@@ -192,17 +201,6 @@ class Definitions:
 def _check_name(name: str) -> None:
     if not 0 < len(name) <= MAX_NAME_CHARACTERS or not name.isprintable():
         raise QueryError(Code.SYNTAX, f"A name must have 1 to {MAX_NAME_CHARACTERS} printable characters.")
-
-
-@contextmanager
-def _excusing(statement: s.Definition, *excused: Code) -> Iterator[None]:
-    """Give failures their codes, and drop those that IF EXISTS or IF NOT EXISTS allows for."""
-    try:
-        yield
-    except (QueryError, errors.DocumentError, IndexExists, IndexNotFound) as error:
-        coded = _coded(error, statement)
-        if not (statement.optional and coded.code in excused):
-            raise coded from None
 
 
 def _coded(error: Exception, statement: s.Definition) -> QueryError:
