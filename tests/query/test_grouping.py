@@ -19,19 +19,13 @@ KINDS = [
 ]
 
 
-def accumulated(name, values, distinct=False):
-    total = AGGREGATES[name].start(distinct)
-    total.add(values)
-    return total.result()
-
-
 @pytest.mark.parametrize("name", [name for name, each in AGGREGATES.items() if each.built_in])
 def test_built_in_functions_agree_with_accumulators(name):
     chance = random.Random(name)
     for _ in range(300):
         kind, distinct = chance.choice(KINDS), chance.random() < 0.2
         groups = [chance.choices(kind, k=chance.randrange(6)) for _ in range(2)]
-        expected = [accumulated(name, values, distinct) for values in groups]
+        expected = [AGGREGATES[name].of(values, distinct) for values in groups]
         assert repr(AGGREGATES[name].of_each(groups, distinct)) == repr(expected), groups
 
 
@@ -55,7 +49,7 @@ async def test_groups_that_are_thinned_out_lose_nothing(sql, monkeypatch, gather
     ]
     terms = ", ".join(f"{name}({'DISTINCT ' * distinct}r[{n}])" for name, n, distinct in calls)
     expected = [
-        [key, *(accumulated(name, [r[n] for r in rows if r[0] == key], once) for name, n, once in calls)]
+        [key, *(AGGREGATES[name].of([r[n] for r in rows if r[0] == key], once) for name, n, once in calls)]
         for key in sorted({row[0] for row in rows})
     ]
     assert await sql(f"SELECT RAW [r[0], {terms}] FROM $1 r GROUP BY r[0] ORDER BY r[0]", rows) == expected

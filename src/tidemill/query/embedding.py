@@ -7,7 +7,7 @@ from tidemill.documents import catalog
 from tidemill.query.compiler.layout import key_of
 from tidemill.query.environment import locate
 from tidemill.query.request import QueryContext
-from tidemill.query.run import Frame, Run
+from tidemill.query.run import Frame
 from tidemill.query.syntax import tree as t
 from tidemill.query.syntax.parser import parse
 from tidemill.query.syntax.statements import Prepare, Write
@@ -49,7 +49,5 @@ def document_test(condition: t.Expr, alias: str) -> Callable[[str, Json], bool]:
 
     expressions = DocumentExpressions()
     resolved = expressions.resolver.resolve(condition, expressions.scope.with_variable(alias, DOCUMENT))
-    passing = expressions.compiler.rows_where((DOCUMENT, key_of(DOCUMENT)), resolved).bind(
-        Frame(Run.detached(), {})
-    )
+    passing = expressions.compiler.rows_where((DOCUMENT, key_of(DOCUMENT)), resolved).bind(Frame.detached())
     return lambda key, value: bool(passing([(value, key)]))

@@ -19,7 +19,7 @@ from tidemill.query.operators.decoding import Decoder
 from tidemill.query.ranges import Column
 from tidemill.query.resolver.queries import QueryResolver
 from tidemill.query.resolver.scope import Scope
-from tidemill.query.run import Frame, Run
+from tidemill.query.run import Frame
 from tidemill.query.syntax import tree as t
 from tidemill.query.syntax.parser import parse_expression, parse_index_key
 from tidemill.query.syntax.statements import FlattenKeys, IndexKey
@@ -167,7 +167,7 @@ class IndexKeys:
 def _values_or_missing(kernel: Kernel, rows: Batch) -> list[Json]:
     """A document on which an expression fails must hold up neither the index nor its other keys."""
     try:
-        return kernel.bind(Frame(Run.detached(), {}))(rows)
+        return kernel.bind(Frame.detached())(rows)
     except (QueryError, FunctionError, ArithmeticError, RecursionError, UnicodeError):
         return [_values_or_missing(kernel, [row])[0] for row in rows] if len(rows) > 1 else [MISSING]
 

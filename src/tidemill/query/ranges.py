@@ -47,7 +47,7 @@ def comparisons(subject: t.Expr, condition: t.Expr) -> list[tuple[str, t.Expr]]:
         case t.Operation("=" | "<" | "<=" as operator, (left, right)) if right == subject:
             return [(_MIRRORED[operator], left)]
         case t.Operation("BETWEEN", (value, low, high)):
-            halves = t.operation("<=", low, value), t.operation("<=", value, high)
+            halves = t.between(value, low, high).operands
             return [each for half in halves for each in comparisons(subject, half)]
         case t.Operation("LIKE", (text, *pattern)) if text == subject:
             return [("PREFIX", t.Call("like_prefix", tuple(pattern)))]

@@ -106,11 +106,6 @@ class Run(msgspec.Struct, eq=False):
     peers: set["Run"] = msgspec.field(default_factory=set)
     """The statements under way, which share memory."""
 
-    @classmethod
-    def detached(cls) -> "Run":
-        """A run for expressions that depend on their row alone, and so ask nothing of a host or snapshot."""
-        return cls(cast(Host, None), cast(Snapshot, None), {}, Context(), lambda: None, lambda _: None)
-
     def admit(self, page: Page) -> Page:
         """Every page passes here before it is decoded."""
         self.check()
@@ -210,6 +205,12 @@ class Frame(msgspec.Struct, frozen=True):
 
     run: Run
     outer: Mapping[Expr, Json]
+
+    @classmethod
+    def detached(cls) -> "Frame":
+        """For expressions that depend on their row alone, and so ask nothing of a host or snapshot."""
+        run = Run(cast(Host, None), cast(Snapshot, None), {}, Context(), lambda: None, lambda _: None)
+        return cls(run, {})
 
     def extended(self, references: Sequence[Expr], values: Sequence[Json]) -> "Frame":
         return Frame(self.run, {**self.outer, **dict(zip(references, values, strict=True))})

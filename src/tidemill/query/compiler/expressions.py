@@ -106,9 +106,7 @@ class Translator:
             case t.Operation("AND" | "OR" as operator, operands):
                 return joined(f" {operator.lower()} ", [self.test(operand) for operand in operands])
             case t.Operation("BETWEEN", (t.Field(t.Var()) as value, low, high)):
-                return self.test(
-                    t.operation("AND", t.operation("<=", low, value), t.operation("<=", value, high))
-                )
+                return self.test(t.between(value, low, high))
             case t.Operation(operator) if operator in _LOGICAL:
                 return self.value(condition)
         return call("truth", self.value(condition))

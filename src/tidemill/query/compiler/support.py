@@ -4,10 +4,10 @@ from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import Any
 
 from tidemill.query.functions import functions, operators
+from tidemill.query.functions.objects import present
+from tidemill.query.functions.table import NUMBERS
 from tidemill.values.collation import MISSING, group_key, truth
 from tidemill.values.json import Json
-
-NUMBERS = frozenset({int, float})
 
 
 def unknown(value: Json) -> Json:
@@ -50,10 +50,6 @@ def membership() -> Callable[[Json, Json], Json]:
         return group_key(value) in keys or (bool(unknowns) and member(value, unknowns))
 
     return is_member
-
-
-def present(members: dict[str, Json]) -> dict[str, Json]:
-    return {name: value for name, value in members.items() if value is not MISSING}
 
 
 def object_from(members: Iterable[tuple[Json, Json]], skip_unknown_names: bool) -> Json:

@@ -8,12 +8,10 @@ from itertools import chain
 from typing import Protocol
 
 from tidemill.query.functions.arithmetic import double, narrow
-from tidemill.query.functions.table import Number
+from tidemill.query.functions.table import NUMBERS, Number
 from tidemill.query.sorting import sorted_in_parts
 from tidemill.values.collation import MISSING, group_key, sort_key
 from tidemill.values.json import Json
-
-_NUMBERS = frozenset({int, float})
 
 
 class Accumulator(Protocol):
@@ -25,9 +23,9 @@ class Accumulator(Protocol):
 
 
 def numbers_in(values: Sequence[Json]) -> Sequence[Number]:
-    if _NUMBERS.issuperset(map(type, values)):
+    if NUMBERS.issuperset(map(type, values)):
         return values
-    return [value for value in values if type(value) in _NUMBERS]
+    return [value for value in values if type(value) in NUMBERS]
 
 
 class Count:
@@ -75,7 +73,7 @@ class Extreme:
 
     def add(self, values: Sequence[Json]) -> None:
         kinds = set(map(type, values))
-        if kinds == {str} or (kinds and kinds <= _NUMBERS and all(value == value for value in values)):
+        if kinds == {str} or (kinds and kinds <= NUMBERS and all(value == value for value in values)):
             values = [self.pick(values)]  # Python's own order is right for these, and quicker.
         valued = [value for value in (self.best, *values) if value is not None and value is not MISSING]
         self.best = self.pick(valued, key=sort_key, default=None)
@@ -174,14 +172,16 @@ class Aggregate:
     def start(self, distinct: bool = False) -> Accumulator:
         return Distinct(self.make()) if distinct else self.make()
 
+    def of(self, values: Sequence[Json], distinct: bool = False) -> Json:
+        total = self.start(distinct)
+        total.add(values)
+        return total.result()
+
     def of_each(self, groups: list[list[Json]], distinct: bool) -> list[Json]:
         kinds = set(map(type, chain.from_iterable(groups)))
         if not distinct and len(kinds) == 1 and all(groups) and (built_in := self.built_in.get(*kinds)):
             return list(map(built_in, groups))
-        totals = [self.start(distinct) for _ in groups]
-        for total, values in zip(totals, groups, strict=True):
-            total.add(values)
-        return [total.result() for total in totals]
+        return [self.of(values, distinct) for values in groups]
 
 
 AGGREGATES = {

@@ -26,12 +26,6 @@ from tidemill.values.collation import MISSING, equal, group_key, sort_key
 from tidemill.values.json import Json
 
 
-def aggregated(name: str, values: Array) -> Json:
-    accumulator = AGGREGATES[name].start()
-    accumulator.add(values)
-    return accumulator.result()
-
-
 def _by_key(values: Iterable[Json]) -> dict[Hashable, Json]:
     return {group_key(value): value for value in values}
 
@@ -54,22 +48,22 @@ def count_valued(array: Array) -> int:
 
 @scalar("array_sum")
 def total(array: Array) -> Number:
-    return aggregated("sum", array) or 0
+    return AGGREGATES["sum"].of(array) or 0
 
 
 @scalar("array_avg")
 def average(array: Array) -> Anything:
-    return aggregated("avg", array)
+    return AGGREGATES["avg"].of(array)
 
 
 @scalar("array_min")
 def minimum(array: Array) -> Anything:
-    return aggregated("min", array)
+    return AGGREGATES["min"].of(array)
 
 
 @scalar("array_max")
 def maximum(array: Array) -> Anything:
-    return aggregated("max", array)
+    return AGGREGATES["max"].of(array)
 
 
 @scalar("array_ifnull")

@@ -3,8 +3,8 @@
 import math
 from collections.abc import Callable
 
+from tidemill.query.functions.aggregates import AGGREGATES
 from tidemill.query.functions.arithmetic import double
-from tidemill.query.functions.arrays import aggregated
 from tidemill.query.functions.operators import equals, is_valued
 from tidemill.query.functions.table import Anything, Valued, scalar
 from tidemill.values.collation import MISSING, equal
@@ -73,9 +73,9 @@ def decode(value: Anything, search: Anything, result: Anything, *more: Anything)
 
 @scalar("greatest")
 def greatest(first: Anything, second: Anything, *more: Anything) -> Anything:
-    return aggregated("max", [first, second, *more])
+    return AGGREGATES["max"].of([first, second, *more])
 
 
 @scalar("least")
 def least(first: Anything, second: Anything, *more: Anything) -> Anything:
-    return aggregated("min", [first, second, *more])
+    return AGGREGATES["min"].of([first, second, *more])

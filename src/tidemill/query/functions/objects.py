@@ -9,7 +9,7 @@ from tidemill.values.collation import MISSING, type_name
 from tidemill.values.json import Json
 
 
-def _present(fields: Object) -> Object:
+def present(fields: Object) -> Object:
     return {name: value for name, value in fields.items() if value is not MISSING}
 
 
@@ -98,7 +98,7 @@ def rename(source: Object, old: str, new: str) -> Object:
 @scalar("object_replace")
 def replace(source: Object, old: Valued, new: Anything) -> Object:
     matches = one_of([old])
-    return _present({name: new if matches(value) else value for name, value in source.items()})
+    return present({name: new if matches(value) else value for name, value in source.items()})
 
 
 @scalar("object_concat")

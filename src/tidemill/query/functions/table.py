@@ -31,6 +31,7 @@ MAX_CHARACTERS = 20 * 1024 * 1024
 EVALUATION_ERROR = 5010
 RANGE_ERROR = 5035
 
+NUMBERS = frozenset({int, float})
 _VALUED = frozenset({bool, int, float, str, list, dict, Binary})
 _WHOLE = frozenset({int})
 

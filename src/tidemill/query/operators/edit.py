@@ -10,8 +10,9 @@ from typing import Literal
 
 from tidemill.query.compiler.kernels import Kernel
 from tidemill.query.compiler.layout import Batch
-from tidemill.query.compiler.support import NUMBERS, matching_name
+from tidemill.query.compiler.support import matching_name
 from tidemill.query.errors import Code, QueryError
+from tidemill.query.functions.table import NUMBERS
 from tidemill.query.operators.base import Step
 from tidemill.query.run import Frame
 from tidemill.values.collation import MISSING

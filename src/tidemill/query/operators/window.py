@@ -10,9 +10,9 @@ from typing import Any
 
 from tidemill.query.compiler.kernels import Kernel
 from tidemill.query.compiler.layout import Batch, Layout
-from tidemill.query.compiler.support import NUMBERS
 from tidemill.query.errors import Code, QueryError
 from tidemill.query.functions.aggregates import AGGREGATES
+from tidemill.query.functions.table import NUMBERS
 from tidemill.query.operators.base import Rows, append_each, batched
 from tidemill.query.operators.sort import sort_keys, sorted_positions
 from tidemill.query.run import Frame, Holding

@@ -13,9 +13,9 @@ from tidemill.documents.rules import BINARY_FLAGS, JSON_FLAGS, MAX_EXPIRY, absol
 from tidemill.documents.subdoc import MAX_XATTR_BYTES
 from tidemill.query.compiler.kernels import Kernel, Scalar
 from tidemill.query.compiler.layout import Batch, Layout, blank_row
-from tidemill.query.compiler.support import NUMBERS
 from tidemill.query.errors import Code, QueryError, unsupported
 from tidemill.query.functions.encoding import encode
+from tidemill.query.functions.table import NUMBERS
 from tidemill.query.operators.base import Results, Rows, Step, batched
 from tidemill.query.operators.decoding import Decoder
 from tidemill.query.operators.edit import Assign, Draft, edit

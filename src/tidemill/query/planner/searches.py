@@ -98,9 +98,7 @@ def _follows(facts: list[t.Expr], condition: t.Expr) -> bool:
         case t.Operation("OR", operands) if any(implies(facts, operand) for operand in operands):
             return True
         case t.Operation("BETWEEN", (value, low, high)):
-            return implies(
-                facts, t.operation("AND", t.operation("<=", low, value), t.operation("<=", value, high))
-            )
+            return implies(facts, t.between(value, low, high))
     for subject in _subjects(condition):
         column = Column(subject)
         allowed = column.exact_bounds(condition)

@@ -339,6 +339,11 @@ def operation(operator: str, *operands: Expr) -> Operation:
     return Operation(operator, operands)
 
 
+def between(value: Expr, low: Expr, high: Expr) -> Operation:
+    """BETWEEN as the two comparisons that it stands for in a condition."""
+    return operation("AND", operation("<=", low, value), operation("<=", value, high))
+
+
 def children(parent: Node | tuple[object, ...]) -> Iterator[Node]:
     """The nodes directly below a node, or in a (nested) tuple."""
     for part in astuple(parent) if isinstance(parent, Node) else parent:
