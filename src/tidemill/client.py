@@ -11,6 +11,9 @@ import msgspec
 
 from tidemill.documents.catalog import Keyspace
 
+BUCKETS = "/pools/default/buckets"
+QUERY_SERVICE = "/_p/query/query/service"
+
 
 class ClientError(Exception):
     """The server could not be reached, or refused. `body` is its reply, parsed if it was JSON."""
@@ -20,11 +23,13 @@ class ClientError(Exception):
         self.status, self.body = status, body
 
 
+def _parsed(keyspace: Keyspace | str) -> Keyspace:
+    return Keyspace.parse(keyspace) if isinstance(keyspace, str) else keyspace
+
+
 def collection_path(keyspace: Keyspace | str) -> str:
-    names = Keyspace.parse(keyspace) if isinstance(keyspace, str) else keyspace
-    return "/pools/default/buckets/{}/scopes/{}/collections/{}".format(
-        *(quote(name, safe="") for name in names)
-    )
+    bucket, scope, collection = map(path_segment, _parsed(keyspace))
+    return f"{BUCKETS}/{bucket}/scopes/{scope}/collections/{collection}"
 
 
 def document_path(keyspace: Keyspace | str, key: str) -> str:
@@ -72,18 +77,33 @@ class Client:
             reply.read()
             return _body(reply)
 
+    def find(self, path: str, **options: Any) -> Any:
+        """The body of a GET, or None if there is no such thing."""
+        try:
+            return self.call("GET", path, **options)
+        except ClientError as error:
+            if error.status == 404:
+                return None
+            raise
+
+    def buckets(self) -> list[str]:
+        return [bucket["name"] for bucket in self.call("GET", BUCKETS)]
+
+    def scopes(self, bucket: str) -> dict[str, list[str]]:
+        """A bucket's scopes, each with its collections."""
+        found = self.call("GET", f"{BUCKETS}/{path_segment(bucket)}/scopes")["scopes"]
+        return {scope["name"]: [each["name"] for each in scope["collections"]] for scope in found}
+
     def ensure(self, keyspace: Keyspace | str) -> None:
         """Create whatever is missing of a collection, its scope and its bucket."""
-        bucket, scope, collection = Keyspace.parse(keyspace) if isinstance(keyspace, str) else keyspace
-        path = "/pools/default/buckets"
-        if bucket not in [known["name"] for known in self.call("GET", path)]:
-            self.call("POST", path, data={"name": bucket})
-        path += f"/{quote(bucket, safe='')}/scopes"
-        scopes = {known["name"]: known["collections"] for known in self.call("GET", path)["scopes"]}
+        bucket, scope, collection = _parsed(keyspace)
+        if bucket not in self.buckets():
+            self.call("POST", BUCKETS, data={"name": bucket})
+        scopes, path = self.scopes(bucket), f"{BUCKETS}/{path_segment(bucket)}/scopes"
         if scope not in scopes:
             self.call("POST", path, data={"name": scope})
-        if collection not in [known["name"] for known in scopes.get(scope, [])]:
-            self.call("POST", f"{path}/{quote(scope, safe='')}/collections", data={"name": collection})
+        if collection not in scopes.get(scope, []):
+            self.call("POST", f"{path}/{path_segment(scope)}/collections", data={"name": collection})
 
     def put(self, keyspace: Keyspace | str, key: str, value: Any, *, expiry: int = 0) -> None:
         """Store bytes as they are, and any other value as JSON."""

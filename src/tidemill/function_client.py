@@ -3,16 +3,14 @@
 import time
 from dataclasses import dataclass
 from typing import Any, Self
-from urllib.parse import quote
 
-from tidemill.client import Client, ClientError
+from tidemill.client import Client, ClientError, path_segment
 from tidemill.documents.catalog import Keyspace
 
 EVENTING = "/_p/event"
 POLL_SECONDS = 0.1
 KEYSPACE_PARTS = ("bucket", "scope", "collection")
 
-_BUCKETS = "/pools/default/buckets"
 _HIDDEN_SECRET = "*****"
 
 Definition = dict[str, Any]
@@ -56,24 +54,24 @@ class Function:
 
     def call(self, method: str, tail: str = "", *, json: Any = None, **query: Any) -> Any:
         """Calls /api/v1/functions/NAME, with `tail` after it."""
-        return self.request(
-            method, f"/api/v1/functions/{quote(self.name, safe='')}{tail}", json=json, **query
-        )
+        return self.request(method, self._path("functions") + tail, json=json, **query)
 
     def request(self, method: str, path: str, *, json: Any = None, **query: Any) -> Any:
-        query |= {"name": self.name, "bucket": self.bucket, "scope": self.scope}
-        return self.client.call(method, EVENTING + path, params=query, json=json)
+        return self.client.call(method, EVENTING + path, params=query | self._identity, json=json)
 
-    def stored(self) -> dict[str, Any] | None:
-        try:
-            return dict(self.call("GET"))
-        except ClientError as error:
-            if error.status == 404:
-                return None
-            raise
+    def _path(self, subject: str) -> str:
+        return f"/api/v1/{subject}/{path_segment(self.name)}"
+
+    @property
+    def _identity(self) -> dict[str, str]:
+        return {"name": self.name, "bucket": self.bucket, "scope": self.scope}
+
+    def stored(self) -> Definition | None:
+        found: Definition | None = self.client.find(EVENTING + self._path("functions"), params=self._identity)
+        return found
 
     def status(self) -> dict[str, Any]:
-        return dict(self.request("GET", f"/api/v1/status/{self.name}")["app"])
+        return dict(self.request("GET", self._path("status"))["app"])
 
     def deploy(self, definition: Definition, *, create: bool = False) -> list[Keyspace]:
         """Start the function, or update it in place. Returns the collections that were created for it.
@@ -108,7 +106,7 @@ class Function:
             )
 
     def activity(self) -> "Activity":
-        return Activity.of(self.request("GET", f"/api/v1/stats/{self.name}"))
+        return Activity.of(self.request("GET", self._path("stats")))
 
 
 @dataclass(frozen=True)
@@ -153,6 +151,11 @@ def keyspace_in(fields: dict[str, Any], pattern: str) -> Keyspace:
     return Keyspace(bucket or "", scope or "_default", collection or "_default")
 
 
+def alias_of(binding: dict[str, Any]) -> Any:
+    """The API calls it `value` in URL bindings and constants."""
+    return binding.get("alias", binding.get("value"))
+
+
 def secret_field(url: dict[str, Any]) -> str:
     return "bearer_key" if url.get("auth_type") == "bearer" else "password"
 
@@ -173,10 +176,10 @@ def _check_secrets(definition: Definition, stored: Definition | None) -> None:
 def _missing_keyspaces(client: Client, definition: Definition, *, create: bool) -> list[Keyspace]:
     """Those to create. An input that is missing is more likely a misspelling, so it needs `create`."""
     existing = {
-        Keyspace(bucket["name"], scope["name"], collection["name"])
-        for bucket in client.call("GET", _BUCKETS)
-        for scope in client.call("GET", f"{_BUCKETS}/{quote(bucket['name'], safe='')}/scopes")["scopes"]
-        for collection in scope["collections"]
+        Keyspace(bucket, scope, collection)
+        for bucket in client.buckets()
+        for scope, collections in client.scopes(bucket).items()
+        for collection in collections
     }
     wiring = definition["depcfg"]
     bound = [(keyspace_in(binding, "{}_name"), binding.get("access") == "r") for binding in wiring["buckets"]]

@@ -9,7 +9,7 @@ import msgspec
 
 from tidemill.client import Client, ClientError
 from tidemill.documents.catalog import Keyspace
-from tidemill.function_client import KEYSPACE_PARTS, Definition, Function, secret_field
+from tidemill.function_client import KEYSPACE_PARTS, Definition, Function, alias_of, secret_field
 from tidemill.values.json import JsonError, dumps
 
 _LANGUAGES = {".js": "javascript", ".ts": "typescript"}
@@ -155,7 +155,7 @@ def _apply(manifest: Manifest, definition: Definition) -> None:
     }
     redefined = {*manifest.buckets, *manifest.urls, *manifest.constants}
     for kind, bindings in added.items():
-        kept = [old for old in wiring.get(kind) or [] if old.get("alias", old.get("value")) not in redefined]
+        kept = [old for old in wiring.get(kind) or [] if alias_of(old) not in redefined]
         wiring[kind] = kept + bindings
 
 

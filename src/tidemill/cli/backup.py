@@ -12,6 +12,7 @@ from tidemill.backup.checking import Contents, check_backup, check_folder
 from tidemill.backup.restoring import publish, restore_folder, restore_postgres
 from tidemill.cli.connection import connect
 from tidemill.cli.display import counted, local_time, progress_bar, show
+from tidemill.cli.options import DATA_FOLDER
 
 
 def backup(context: typer.Context, file: Annotated[Path, typer.Argument(help="A new file.")]) -> None:
@@ -19,9 +20,8 @@ def backup(context: typer.Context, file: Annotated[Path, typer.Argument(help="A 
     if file.exists():
         raise FileExistsError(f"{file} exists. A backup never replaces a file.")
     client = connect(context)
-    descriptor, name = tempfile.mkstemp(
-        ".partial", f"{file.name}.", file.parent
-    )  # readable by its owner only
+    # mkstemp makes it readable by its owner only.
+    descriptor, name = tempfile.mkstemp(".partial", f"{file.name}.", file.parent)
     draft = Path(name)
     try:
         with (
@@ -42,7 +42,7 @@ def backup(context: typer.Context, file: Annotated[Path, typer.Argument(help="A 
 
 def restore(
     file: Annotated[Path, typer.Argument(help="A file from `tidemill backup`.")],
-    data: Annotated[Path, typer.Option(help="A folder that holds no store yet.")] = Path("tidemill-data"),
+    data: Annotated[Path, typer.Option(help="A folder that holds no store yet.")] = DATA_FOLDER,
     store: Annotated[
         str | None, typer.Option(envvar="TIDEMILL_STORE", help="The postgresql:// URL of an empty database.")
     ] = None,
@@ -53,7 +53,7 @@ def restore(
 
 
 def check(
-    path: Annotated[Path, typer.Argument(help="A backup, or a data folder.")] = Path("tidemill-data"),
+    path: Annotated[Path, typer.Argument(help="A backup, or a data folder.")] = DATA_FOLDER,
 ) -> None:
     """Read all of a backup or a data folder, and fail if it is damaged. A server may be running."""
     contents = check_folder(path) if path.is_dir() else check_backup(path)

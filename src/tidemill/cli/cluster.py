@@ -1,6 +1,5 @@
 """`tidemill nodes` and `tidemill migrate`."""
 
-import sys
 from itertools import groupby
 from pathlib import Path
 from typing import Annotated
@@ -9,7 +8,7 @@ import typer
 
 from tidemill.cli.connection import connect
 from tidemill.cli.display import counted, progress_bar, show, show_json, show_table
-from tidemill.cli.options import AsJson
+from tidemill.cli.options import DATA_FOLDER, AsJson, Partitions
 
 
 def nodes(context: typer.Context, as_json: AsJson = False) -> None:
@@ -37,27 +36,21 @@ def migrate(
     store: Annotated[
         str, typer.Option(envvar="TIDEMILL_STORE", help="The postgresql:// URL of an empty database.")
     ],
-    data: Annotated[Path, typer.Option(help="The data folder of a stopped server.")] = Path("tidemill-data"),
-    partitions: Annotated[
-        int | None, typer.Option(help="How many partitions the new store gets; 16 unless given.")
-    ] = None,
+    data: Annotated[Path, typer.Option(help="The data folder of a stopped server.")] = DATA_FOLDER,
+    partitions: Partitions = None,
 ) -> None:
     """Copy an embedded store into PostgreSQL, with its functions' positions and timers."""
     import uvloop
 
     from tidemill import migration
-    from tidemill.store import StoreError
 
-    try:
-        with progress_bar() as bar:
-            task = bar.add_task("Copying", total=None)
+    with progress_bar() as bar:
+        task = bar.add_task("Copying", total=None)
 
-            def report(copied: migration.Copied) -> None:
-                bar.update(task, description=f"Copied {counted(copied.documents, 'document')}")
+        def report(copied: migration.Copied) -> None:
+            bar.update(task, description=f"Copied {counted(copied.documents, 'document')}")
 
-            copied = uvloop.run(migration.migrate(data, store, partitions, report))
-    except StoreError as error:
-        sys.exit(f"Error: {error}")
+        copied = uvloop.run(migration.migrate(data, store, partitions, report))
     show(
         f"Copied {counted(copied.documents, 'document')} in {counted(copied.collections, 'collection')}, "
         f"and {counted(copied.timers, 'timer')}. Start the nodes with `tidemill serve --store URL`."

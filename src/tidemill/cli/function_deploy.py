@@ -12,7 +12,7 @@ from tidemill.cli.connection import connect
 from tidemill.cli.display import counted, printable, progress_bar, show, tell
 from tidemill.client import Client, ClientError
 from tidemill.documents.errors import DocumentError
-from tidemill.function_client import POLL_SECONDS, Definition, Function, Log, keyspace_in
+from tidemill.function_client import POLL_SECONDS, Definition, Function, Log, alias_of, keyspace_in
 from tidemill.function_files import manifest_path
 
 Create = Annotated[
@@ -113,9 +113,7 @@ def _deploy(client: Client, file: Path, definition: Definition, *, create: bool,
             tell(f"Created {keyspace}.")
     verb = "Updated" if stored and stored["settings"]["deployment_status"] else "Deployed"
     wiring = definition["depcfg"]
-    aliases = [
-        b.get("alias", b.get("value")) for kind in ("buckets", "curl", "constants") for b in wiring[kind]
-    ]
+    aliases = [alias_of(b) for kind in ("buckets", "curl", "constants") for b in wiring[kind]]
     bound = f", with {', '.join(aliases)}" if aliases else ""
     show(f"{verb} {function} on {keyspace_in(wiring, 'source_{}')}{bound}.")
     return function

@@ -3,13 +3,14 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from tidemill.cli.display import printable
-from tidemill.cli.options import named_texts, named_values
+from tidemill.cli.options import named_texts, named_values, option_in
 from tidemill.client import Client, ClientError
 from tidemill.function_client import Definition, refusal
 from tidemill.function_files import BucketBinding, Manifest, read_definitions
@@ -21,9 +22,7 @@ FunctionName = Annotated[
 ]
 
 
-def _flag(help: str, *names: str, **more: Any) -> Any:
-    panel = "The definition (these add to, or override, FILE's .toml)"
-    return typer.Option(*names, help=help, rich_help_panel=panel, show_default=False, **more)
+_flag = partial(option_in, "The definition (these add to, or override, FILE's .toml)")
 
 
 def _pairs(help: str, name: str, metavar: str) -> Any:

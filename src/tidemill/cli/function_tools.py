@@ -14,7 +14,7 @@ from tidemill.cli import function_flags as flag
 from tidemill.cli.connection import connect
 from tidemill.cli.display import local_time, show, show_json, tell
 from tidemill.cli.function_flags import FunctionName
-from tidemill.cli.options import AsJson
+from tidemill.cli.options import AsJson, text_or_file
 from tidemill.client import ClientError
 from tidemill.function_client import EVENTING, POLL_SECONDS, Function
 from tidemill.function_files import read_manifest
@@ -88,7 +88,7 @@ def try_function(
 
 def _json(text: str, flag: str) -> Any:
     try:
-        return loads(Path(text[1:]).read_text("utf-8-sig") if text.startswith("@") else text)
+        return loads(text_or_file(text))
     except (JsonError, RecursionError) as error:
         raise typer.BadParameter(str(error), param_hint=flag) from None
 

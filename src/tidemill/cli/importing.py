@@ -15,6 +15,7 @@ import typer
 
 from tidemill.cli.connection import connect
 from tidemill.cli.display import counted, printable, progress_bar, show, show_table, tell
+from tidemill.cli.options import FileFormat, KeyspaceName, given, option_in
 from tidemill.client import Client, ClientError, collection_path
 from tidemill.values.json import dumps, loads
 
@@ -31,12 +32,6 @@ _TYPES = ("text", "integer", "number", "boolean", "date", "ip", "json")
 _LAYOUT, _VALUES = "How the file is laid out (found out if not given)", "How cells are read"
 
 
-class Format(StrEnum):
-    csv = "csv"
-    json = "json"
-    jsonl = "jsonl"
-
-
 class Existing(Enum):
     replace = "replace"
     keep = "keep"
@@ -46,10 +41,6 @@ class Existing(Enum):
 class DateOrder(StrEnum):
     dmy = "dmy"
     mdy = "mdy"
-
-
-def _option(panel: str, help: str, *names: str, **more: Any) -> Any:
-    return typer.Option(*names, help=help, rich_help_panel=panel, show_default=False, **more)
 
 
 def import_file(
@@ -63,7 +54,7 @@ def import_file(
             help="CSV, JSON or JSON Lines; .gz too; - for stdin.",
         ),
     ],
-    keyspace: Annotated[str, typer.Argument(help="BUCKET or BUCKET.SCOPE.COLLECTION.")],
+    keyspace: KeyspaceName,
     key: Annotated[
         str | None,
         typer.Option(
@@ -80,24 +71,24 @@ def import_file(
         Path | None,
         typer.Option(dir_okay=False, help="Where rejected rows go. Default: ./NAME.rejected.jsonl"),
     ] = None,
-    format: Annotated[Format | None, _option(_LAYOUT, "csv covers every delimiter.")] = None,
-    delimiter: Annotated[str | None, _option(_LAYOUT, "One character, or 'tab'.")] = None,
-    quote: Annotated[str | None, _option(_LAYOUT, "One character, or '' for none.")] = None,
-    header: Annotated[bool | None, _option(_LAYOUT, "Whether the first row names the columns.")] = None,
-    columns: Annotated[str | None, _option(_LAYOUT, "Column names.", metavar="A,B,C")] = None,
-    skip: Annotated[int | None, _option(_LAYOUT, "Lines above the table.", min=0)] = None,
-    records: Annotated[str | None, _option(_LAYOUT, "The JSON field that holds the documents.")] = None,
-    encoding: Annotated[str | None, _option(_VALUES, "The text encoding, if it is not UTF-8.")] = None,
+    format: Annotated[FileFormat | None, option_in(_LAYOUT, "csv covers every delimiter.")] = None,
+    delimiter: Annotated[str | None, option_in(_LAYOUT, "One character, or 'tab'.")] = None,
+    quote: Annotated[str | None, option_in(_LAYOUT, "One character, or '' for none.")] = None,
+    header: Annotated[bool | None, option_in(_LAYOUT, "Whether the first row names the columns.")] = None,
+    columns: Annotated[str | None, option_in(_LAYOUT, "Column names.", metavar="A,B,C")] = None,
+    skip: Annotated[int | None, option_in(_LAYOUT, "Lines above the table.", min=0)] = None,
+    records: Annotated[str | None, option_in(_LAYOUT, "The JSON field that holds the documents.")] = None,
+    encoding: Annotated[str | None, option_in(_VALUES, "The text encoding, if it is not UTF-8.")] = None,
     types: Annotated[
         list[str] | None,
-        _option(_VALUES, f"Sets a type: {', '.join(_TYPES)}. Repeatable.", "--type", metavar="COLUMN=TYPE"),
+        option_in(_VALUES, f"Sets a type: {', '.join(_TYPES)}. Repeatable.", "--type", metavar="COLUMN=TYPE"),
     ] = None,
     missing: Annotated[
-        list[str] | None, _option(_VALUES, "A cell to store as null, in any column. Repeatable.")
+        list[str] | None, option_in(_VALUES, "A cell to store as null, in any column. Repeatable.")
     ] = None,
-    decimal_mark: Annotated[str | None, _option(_VALUES, "Settles 1,234 and 1.234.", metavar=".|,")] = None,
-    date_order: Annotated[DateOrder | None, _option(_VALUES, "Settles 01/02/2024.")] = None,
-    trim: Annotated[bool, _option(_VALUES, "Remove spaces around cells (the default).")] = True,
+    decimal_mark: Annotated[str | None, option_in(_VALUES, "Settles 1,234 and 1.234.", metavar=".|,")] = None,
+    date_order: Annotated[DateOrder | None, option_in(_VALUES, "Settles 01/02/2024.")] = None,
+    trim: Annotated[bool, option_in(_VALUES, "Remove spaces around cells (the default).")] = True,
 ) -> None:
     """Load a file into a collection, one document for each row. Exits with 3 if any row is rejected."""
     name = "stdin" if str(file) == "-" else file.stem if file.suffix.lower() == ".gz" else file.name
@@ -118,7 +109,7 @@ def import_file(
         "decimal_mark": decimal_mark,
         "date_order": date_order,
     }
-    options = {option: value for option, value in options.items() if value is not None}
+    options = given(**options)
     client, path = connect(context), collection_path(keyspace) + "/import"
     query: dict[str, Any] = {"pipeline": pipeline or ""}
     if preview:

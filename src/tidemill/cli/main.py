@@ -16,7 +16,7 @@ COMMANDS = {
     "serve": "serve.serve",
     "import": "importing.import_file",
     "query": "query.query",
-    "export": "documents.export",
+    "export": "exporting.export",
     "get": "documents.get",
     "put": "documents.put",
     "delete": "documents.delete",

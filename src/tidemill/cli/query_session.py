@@ -10,10 +10,9 @@ from enum import StrEnum
 from itertools import islice
 
 from tidemill.cli.display import counted, printable, show, show_table, tell
-from tidemill.client import Client, ClientError
+from tidemill.client import QUERY_SERVICE, Client, ClientError
 from tidemill.values.json import Json, dumps, loads
 
-SERVICE = "/_p/query/query/service"
 ROWS_PER_TABLE = 1000
 BARE_VALUE_COLUMN = "value"
 
@@ -96,7 +95,9 @@ class Session:
             self._run_one(statement)
 
     def _run_one(self, statement: str) -> None:
-        with self.client.stream("POST", SERVICE, json={**self.fields, "statement": statement}) as response:
+        with self.client.stream(
+            "POST", QUERY_SERVICE, json={**self.fields, "statement": statement}
+        ) as response:
             reply = Reply(response.iter_text())
             _PRINTERS[self.format](iter(reply))
         for warning in reply.ending.get("warnings", []):

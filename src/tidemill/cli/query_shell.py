@@ -11,8 +11,8 @@ from prompt_toolkit.history import FileHistory
 from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
 
 from tidemill.cli.display import tell
-from tidemill.cli.query_session import SERVICE, Format, Session
-from tidemill.client import ClientError
+from tidemill.cli.query_session import Format, Session
+from tidemill.client import QUERY_SERVICE, ClientError
 from tidemill.query.errors import ParseError
 from tidemill.query.functions import functions
 from tidemill.query.functions.aggregates import AGGREGATES
@@ -110,7 +110,7 @@ def _words(session: Session) -> list[str]:
     keyspaces = []
     with suppress(ClientError):
         statement = "SELECT RAW [k.`bucket`, k.`scope`, k.name] FROM system:keyspaces k"
-        keyspaces = session.client.call("POST", SERVICE, json={"statement": statement})["results"]
+        keyspaces = session.client.call("POST", QUERY_SERVICE, json={"statement": statement})["results"]
     names = [".".join(_quoted(name) for name in path if name is not None) for path in keyspaces]
     calls = {name.upper() for name in [*functions(), *AGGREGATES]} - RESERVED
     return [*sorted(names), *sorted(RESERVED.union(_OTHER_WORDS)), *(name + "(" for name in sorted(calls))]

@@ -1,14 +1,10 @@
 """`tidemill serve`."""
 
 import asyncio
-import gc
 import os
 import re
-import resource
 import signal
 import sys
-import time
-from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -16,24 +12,17 @@ import typer
 
 from tidemill.cli.logins import LocalLogin, published
 from tidemill.cli.logs import LogFormat, start_logging
+from tidemill.cli.options import DATA_FOLDER, Partitions
+from tidemill.cli.process import collecting_garbage, prepare_process
 
 if TYPE_CHECKING:
     from tidemill.server import Options
-
-# How long a busy thread may keep the GIL from the event loop. Python's 5 ms would show in every reply.
-GIL_SWITCH_SECONDS = 0.0005
-# Batches allocate many objects and few cycles, so the collector can look less often. It holds the GIL, so
-# the middle generation is kept small.
-GC_THRESHOLDS = (20_000, 1, 250)
-FULL_COLLECTION_SECONDS = 15
-FULL_COLLECTION_SHARE = 0.002  # of the time, at most
-OPEN_FILES = 65_536
 
 _CERTIFICATE = re.compile(rb"-----BEGIN CERTIFICATE-----.*?-----END CERTIFICATE-----", re.DOTALL)
 
 
 def serve(
-    data: Annotated[Path, typer.Option(help="The folder that holds the data.")] = Path("tidemill-data"),
+    data: Annotated[Path, typer.Option(help="The folder that holds the data.")] = DATA_FOLDER,
     host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
     port_offset: Annotated[
         int, typer.Option(min=-8000, max=54000, envvar="TIDEMILL_PORT_OFFSET", help="Added to every port.")
@@ -44,9 +33,7 @@ def serve(
             envvar="TIDEMILL_STORE", help="A postgresql:// URL, to keep the data there and share it."
         ),
     ] = None,
-    partitions: Annotated[
-        int | None, typer.Option(help="How many partitions a new PostgreSQL store gets; 16 unless given.")
-    ] = None,
+    partitions: Partitions = None,
     tls_cert: Annotated[
         Path | None,
         typer.Option(
@@ -78,7 +65,7 @@ def serve(
     if tls_key and not tls_cert:
         raise typer.BadParameter("--tls-key needs --tls-cert")
     start_logging(log_format)
-    _prepare_process()
+    prepare_process()
     options = Options(
         data,
         host,
@@ -95,15 +82,6 @@ def serve(
         uvloop.run(_run(options))
     except CannotListen as error:
         sys.exit(f"Error: {error}")
-
-
-def _prepare_process() -> None:
-    os.umask(0o077)  # whatever the server writes is private, also in a folder that is not
-    sys.setswitchinterval(GIL_SWITCH_SECONDS)
-    gc.set_threshold(*GC_THRESHOLDS)
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    with suppress(ValueError):  # macOS has a ceiling below the hard limit that it reports
-        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, OPEN_FILES)), hard))
 
 
 async def _run(options: "Options") -> None:
@@ -125,20 +103,8 @@ async def _run(options: "Options") -> None:
                     f"User: {FIRST_USER}\nPassword: {server.generated_password}  (shown only once)",
                     flush=True,
                 )
-            gc.freeze()
-            collecting = asyncio.create_task(_collect_now_and_then())
-            await stop.wait()
-            collecting.cancel()
-
-
-async def _collect_now_and_then() -> None:
-    """The collector counts objects and not bytes, so a few cycles could otherwise hold on to large bodies."""
-    seconds = 0.0
-    while True:
-        await asyncio.sleep(max(FULL_COLLECTION_SECONDS, seconds / FULL_COLLECTION_SHARE))
-        started = time.monotonic()
-        gc.collect()
-        seconds = time.monotonic() - started
+            with collecting_garbage():
+                await stop.wait()
 
 
 def _own_certificate(options: "Options") -> str | None:

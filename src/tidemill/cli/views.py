@@ -1,15 +1,14 @@
 """`tidemill view`: create, publish, query and look after map/reduce views."""
 
 import sys
-from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 from tidemill.cli.connection import connect
 from tidemill.cli.display import counted, show_json, show_table, tell
-from tidemill.cli.documents import KeyspaceName
-from tidemill.client import Client, ClientError, path_segment
+from tidemill.cli.options import KeyspaceName, given, text_or_file
+from tidemill.client import ClientError, path_segment
 from tidemill.documents.catalog import Keyspace
 from tidemill.values.json import JsonError, dumps, loads
 
@@ -44,17 +43,8 @@ def _split(name: str) -> tuple[str, str]:
     return design, view
 
 
-def _source(code: str) -> str:
-    if not code.startswith("@"):
-        return code
-    try:
-        return Path(code[1:]).read_text("utf-8-sig")
-    except (OSError, UnicodeError) as error:
-        raise typer.BadParameter(f"Cannot read {code[1:]}: {error}") from None
-
-
 def _view(map_code: str, reduce_code: str | None) -> dict[str, str]:
-    return {"map": _source(map_code)} | ({"reduce": _source(reduce_code)} if reduce_code else {})
+    return {"map": text_or_file(map_code)} | ({"reduce": text_or_file(reduce_code)} if reduce_code else {})
 
 
 def _json_key(text: str | None) -> str | None:
@@ -65,19 +55,6 @@ def _json_key(text: str | None) -> str | None:
     except JsonError:
         return dumps(text).decode()
     return text
-
-
-def _given(**parameters: Any) -> dict[str, Any]:
-    return {name: value for name, value in parameters.items() if value is not None}
-
-
-def _design_or_empty(client: Client, path: str) -> dict[str, Any]:
-    try:
-        return dict(client.call("GET", path))
-    except ClientError as error:
-        if error.status != 404:
-            raise
-        return {}
 
 
 @app.command()
@@ -91,7 +68,7 @@ def create(
     """Add a view to a design document, or replace it. The document's other views stay."""
     design, view = _split(name)
     client, path = connect(context), _path(keyspace, "_design", design)
-    body = _design_or_empty(client, path)
+    body = client.find(path) or {}
     body.setdefault("views", {})[view] = _view(map_code, reduce_code)
     client.call("PUT", path, json=body)
     tell(f"Saved view {name}.")
@@ -124,7 +101,7 @@ def query(
 ) -> None:
     """Print a view's answer as JSON, with a row on each line."""
     design, view = _split(name)
-    parameters = _given(
+    parameters = given(
         key=_json_key(key),
         startkey=_json_key(start),
         endkey=_json_key(end),
@@ -158,8 +135,8 @@ def preview(
     group_level: GroupLevel = None,
 ) -> None:
     """Try code on some documents, and save nothing."""
-    body = _view(map_code, reduce_code) | _given(ids=ids)
-    parameters = _given(group=group or None, group_level=group_level)
+    body = _view(map_code, reduce_code) | given(ids=ids)
+    parameters = given(group=group or None, group_level=group_level)
     show_json(connect(context).call("POST", _path(keyspace, "_preview"), json=body, params=parameters))
 
 

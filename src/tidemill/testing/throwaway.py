@@ -14,7 +14,7 @@ from typing import Any, Self, TypeVar
 import msgspec
 
 from tidemill.auth.users import FIRST_USER
-from tidemill.client import Client, ClientError
+from tidemill.client import QUERY_SERVICE, Client, ClientError
 from tidemill.function_client import Function
 from tidemill.function_files import Manifest, read_definitions
 from tidemill.functions import monitor
@@ -76,7 +76,7 @@ class ThrowawayServer:
         """The rows of a SQL++ statement, once functions are idle."""
         self.wait_until_idle()
         request = {"statement": statement} | {f"${name}": value for name, value in parameters.items()}
-        reply = self.client.call("POST", "/_p/query/query/service", json=request)
+        reply = self.client.call("POST", QUERY_SERVICE, json=request)
         if reply["status"] != "success":
             raise ClientError("; ".join(error["msg"] for error in reply["errors"]), body=reply)
         return list(reply["results"])
