@@ -67,9 +67,18 @@ class Client:
                     raise ClientError(_reason(body) or reply.reason_phrase, reply.status_code, body)
                 yield reply
         except httpx.TransportError as error:
-            untrusted = "CERTIFICATE_VERIFY_FAILED" in str(error)
-            hint = "Name its authority with --ca-cert." if untrusted else "Is `tidemill serve` running?"
-            raise ClientError(f"No answer from {self.url} ({error}). {hint}") from None
+            raise ClientError(f"No answer from {self.url} ({error}). {self._advice(error)}") from None
+
+    def _advice(self, error: httpx.TransportError) -> str:
+        if "CERTIFICATE_VERIFY_FAILED" in str(error):
+            return "Name its authority with --ca-cert."
+        running = "Is `tidemill serve` running?"
+        hung_up = isinstance(error, httpx.RemoteProtocolError | httpx.ReadError)
+        return (
+            f"{running} With TLS, it takes only https."
+            if hung_up and self.url.startswith("http:")
+            else running
+        )
 
     def call(self, method: str, path: str, **options: Any) -> Any:
         """The body of a successful reply, parsed if it is JSON."""

@@ -1,5 +1,6 @@
 """The Eventing API as the command line and test fixtures use it."""
 
+import sys
 import time
 from dataclasses import dataclass
 from typing import Any, Self
@@ -9,6 +10,7 @@ from tidemill.documents.catalog import Keyspace
 
 EVENTING = "/_p/event"
 POLL_SECONDS = 0.1
+PAGE_LETTERS = 1000
 KEYSPACE_PARTS = ("bucket", "scope", "collection")
 
 _HIDDEN_SECRET = "*****"
@@ -104,6 +106,16 @@ class Function:
             raise ClientError(
                 f"{self} is {status['composite_status']}: {status.get('error', 'it was stopped')}"
             )
+
+    def dead_letters(self, limit: int = sys.maxsize) -> tuple[list[dict[str, Any]], int]:
+        """The first so many, and the number of all."""
+        letters: list[dict[str, Any]] = []
+        while True:
+            wanted, after = min(limit - len(letters), PAGE_LETTERS), letters[-1]["id"] if letters else ""
+            page = self.call("GET", "/dead-letters", limit=wanted, after=after)
+            letters += page["dead_letters"]
+            if not page["dead_letters"] or len(letters) >= min(limit, page["total"]):
+                return letters, page["total"]
 
     def activity(self) -> "Activity":
         return Activity.of(self.request("GET", self._path("stats")))

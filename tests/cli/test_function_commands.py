@@ -76,6 +76,8 @@ def test_deploying_again_updates_in_place_and_misses_nothing(run, client, bucket
     client.put(bucket, "after", {})
     eventually(lambda: [client.get(out, key) for key in ("before", "paused", "after")], [[1], [1], [2]])
     assert [line.split()[-1] for line in run("logs", bucket, "-n", 2).splitlines()] == ['"paused"', '"after"']
+    run("pause", bucket)
+    assert "Updated and resumed" in run("deploy", handler)
     assert "Undeploy it" in run("delete", bucket, status=1)
     run("undeploy", bucket)
     run("delete", bucket)

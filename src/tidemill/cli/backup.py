@@ -12,10 +12,12 @@ from tidemill.backup.checking import Contents, check_backup, check_folder
 from tidemill.backup.restoring import publish, restore_folder, restore_postgres
 from tidemill.cli.connection import connect
 from tidemill.cli.display import counted, local_time, progress_bar, show
-from tidemill.cli.options import DATA_FOLDER
+from tidemill.cli.options import DATA_FOLDER, in_a_folder
 
 
-def backup(context: typer.Context, file: Annotated[Path, typer.Argument(help="A new file.")]) -> None:
+def backup(
+    context: typer.Context, file: Annotated[Path, typer.Argument(callback=in_a_folder, help="A new file.")]
+) -> None:
     """Save all that a running server holds, as of one instant."""
     if file.exists():
         raise FileExistsError(f"{file} exists. A backup never replaces a file.")
@@ -42,7 +44,9 @@ def backup(context: typer.Context, file: Annotated[Path, typer.Argument(help="A 
 
 def restore(
     file: Annotated[Path, typer.Argument(help="A file from `tidemill backup`.")],
-    data: Annotated[Path, typer.Option(help="A folder that holds no store yet.")] = DATA_FOLDER,
+    data: Annotated[
+        Path, typer.Option(help="A folder that holds no store yet. A --store takes its place.")
+    ] = DATA_FOLDER,
     store: Annotated[
         str | None, typer.Option(envvar="TIDEMILL_STORE", help="The postgresql:// URL of an empty database.")
     ] = None,

@@ -1,11 +1,12 @@
 """Which server a command talks to, and as whom."""
 
 import ssl
+from contextlib import suppress
 
 import httpx
 import typer
 
-from tidemill.cli.logins import local_logins
+from tidemill.cli.logins import LocalLogin, local_logins
 from tidemill.cli.target import Target
 from tidemill.client import Client, ClientError
 from tidemill.ports import Ports
@@ -14,7 +15,7 @@ from tidemill.ports import Ports
 def connect(context: typer.Context) -> Client:
     target: Target = context.obj
     port = Ports.with_offset(target.port_offset or 0).management
-    url = httpx.URL(target.url or f"http://127.0.0.1:{port}")
+    url = _parsed(target.url or f"http://127.0.0.1:{port}")
     running = local_logins()
     if target.url is None:
         matching = [login for login in running if httpx.URL(login.url).port == port]
@@ -33,13 +34,32 @@ def connect(context: typer.Context) -> Client:
         client = Client(address, matching[0].user, matching[0].password, tls)
     elif target.password is not None:
         client = Client(address, target.user or "Administrator", target.password, tls)
-    else:
+    elif target.user or target.url:
         raise ClientError(
-            f"Found no server of yours at {address}. Start one with `tidemill serve`, "
-            "or name one with --url and give its password in TIDEMILL_PASSWORD."
+            f"Give the password of {target.user or 'Administrator'} at {address} "
+            "in TIDEMILL_PASSWORD, or with --password."
         )
+    else:
+        raise ClientError(f"Found no server of yours at {address}. {_advice(running)}")
     context.call_on_close(client.close)
     return client
+
+
+def _parsed(text: str) -> httpx.URL:
+    with suppress(httpx.InvalidURL):
+        url = httpx.URL(text)
+        if url.scheme in ("http", "https") and url.host:
+            return url
+    raise typer.BadParameter(f"{text!r} is not an address such as http://db.example:8091", param_hint="--url")
+
+
+def _advice(running: list[LocalLogin]) -> str:
+    offsets = sorted((httpx.URL(login.url).port or 0) - Ports().management for login in running)
+    if offsets:
+        return f"Pick one that is running with --port-offset {' or '.join(map(str, offsets))}."
+    return (
+        "Start one with `tidemill serve`, or name one with --url and give its password in TIDEMILL_PASSWORD."
+    )
 
 
 def _trusting_only(certificate: str) -> ssl.SSLContext:

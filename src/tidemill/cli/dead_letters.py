@@ -12,8 +12,6 @@ from tidemill.cli.function_tools import describe_failure
 from tidemill.cli.options import AsJson
 from tidemill.function_client import Function
 
-PAGE_LETTERS = 1000
-
 app = typer.Typer(
     no_args_is_help=True, help="Inspect, replay or discard the events on which a function failed."
 )
@@ -31,12 +29,7 @@ def list_letters(
 ) -> None:
     """List a function's dead letters."""
     function = Function.find(connect(context), name)
-    page = function.call("GET", "/dead-letters", limit=min(limit, PAGE_LETTERS))
-    letters, total = list(page["dead_letters"]), page["total"]
-    while page["dead_letters"] and len(letters) < min(limit, total):
-        wanted = min(limit - len(letters), PAGE_LETTERS)
-        page = function.call("GET", "/dead-letters", limit=wanted, after=letters[-1]["id"])
-        letters += page["dead_letters"]
+    letters, total = function.dead_letters(limit)
     if as_json:
         show_json(letters)
     elif letters:

@@ -3,6 +3,7 @@
 import base64
 import os
 import sys
+import time
 from typing import Annotated
 
 import typer
@@ -11,6 +12,7 @@ from tidemill.cli.connection import connect
 from tidemill.cli.display import show_json
 from tidemill.cli.options import KeyspaceName
 from tidemill.client import document_path
+from tidemill.documents.rules import absolute_expiry
 from tidemill.values.json import loads
 
 Key = Annotated[str, typer.Argument(help="The document's key.")]
@@ -53,6 +55,13 @@ def put(
     create: Annotated[bool, typer.Option(help="Create the keyspace if it is missing.")] = True,
 ) -> None:
     """Store a document, replacing any that has its key."""
+    now = time.time()
+    if 0 < absolute_expiry(expiry, now) <= now:
+        raise typer.BadParameter(
+            f"above 30 days it is Unix time, so {expiry} has passed. "
+            f"For that many seconds from now, give {int(now) + expiry}",
+            param_hint="--expiry",
+        )
     body = sys.stdin.buffer.read() if value == "-" else os.fsencode(value)
     if not binary:
         try:

@@ -13,7 +13,7 @@ import typer
 
 from tidemill.cli.connection import connect
 from tidemill.cli.display import counted, progress_bar, tell
-from tidemill.cli.options import FileFormat, KeyspaceName
+from tidemill.cli.options import FileFormat, KeyspaceName, in_a_folder
 from tidemill.client import collection_path
 
 _FORMATS = {".csv": FileFormat.csv, ".json": FileFormat.json}
@@ -22,7 +22,9 @@ _FORMATS = {".csv": FileFormat.csv, ".json": FileFormat.json}
 def export(
     context: typer.Context,
     keyspace: KeyspaceName,
-    file: Annotated[Path | None, typer.Argument(dir_okay=False, help="Default: standard output.")] = None,
+    file: Annotated[
+        Path | None, typer.Argument(dir_okay=False, callback=in_a_folder, help="Default: standard output.")
+    ] = None,
     format: Annotated[
         FileFormat | None, typer.Option(help="Default: as the file's extension says, or else jsonl.")
     ] = None,

@@ -9,7 +9,7 @@ import typer
 
 from tidemill.cli import function_flags as flag
 from tidemill.cli.connection import connect
-from tidemill.cli.display import counted, printable, progress_bar, show, tell
+from tidemill.cli.display import counted, explained, printable, progress_bar, show, tell
 from tidemill.client import Client, ClientError
 from tidemill.documents.errors import DocumentError
 from tidemill.function_client import POLL_SECONDS, Definition, Function, Log, alias_of, keyspace_in
@@ -89,7 +89,7 @@ def dev(
                         log = logs.get(function) or Log(function, 0)
                         logs[_deploy(client, file, definition, create=create, from_now=from_now)] = log
                 except (ClientError, DocumentError, OSError) as error:
-                    tell(f"Error: {error}")
+                    tell(f"Error: {explained(error)}")
             for line in [line for log in logs.values() for line in log.news()]:
                 show(line)
             time.sleep(POLL_SECONDS)
@@ -111,7 +111,9 @@ def _deploy(client: Client, file: Path, definition: Definition, *, create: bool,
     with flag.pointing_at_errors(file, definition):
         for keyspace in function.deploy(definition, create=create):
             tell(f"Created {keyspace}.")
-    verb = "Updated" if stored and stored["settings"]["deployment_status"] else "Deployed"
+    verb = "Deployed"
+    if stored and stored["settings"]["deployment_status"]:
+        verb = "Updated" if stored["settings"]["processing_status"] else "Updated and resumed"
     wiring = definition["depcfg"]
     aliases = [alias_of(b) for kind in ("buckets", "curl", "constants") for b in wiring[kind]]
     bound = f", with {', '.join(aliases)}" if aliases else ""

@@ -15,7 +15,6 @@ from tidemill.cli.options import AsJson
 from tidemill.function_client import EVENTING, POLL_SECONDS, Activity, Function, Log, keyspace_in
 
 FIRST_LOG_BYTES = 1 << 16
-MAX_LOG_BYTES = 64 << 20
 WRITING = "While writing a function"
 
 app = typer.Typer(no_args_is_help=True, help="Deploy, watch and develop JavaScript functions.")
@@ -68,7 +67,7 @@ def logs(
     function = Function.find(connect(context), name)
     log = Log(function, FIRST_LOG_BYTES)
     if len(log.tail) < lines:
-        log = Log(function, min(lines * FIRST_LOG_BYTES, MAX_LOG_BYTES))
+        log = Log(function, lines * FIRST_LOG_BYTES)
     news = log.tail[-lines:] if lines else []
     with suppress(KeyboardInterrupt):
         while news or follow:

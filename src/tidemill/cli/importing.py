@@ -15,7 +15,7 @@ import typer
 
 from tidemill.cli.connection import connect
 from tidemill.cli.display import counted, printable, progress_bar, show, show_table, tell
-from tidemill.cli.options import FileFormat, KeyspaceName, given, option_in
+from tidemill.cli.options import FileFormat, KeyspaceName, given, in_a_folder, option_in
 from tidemill.client import Client, ClientError, collection_path
 from tidemill.values.json import dumps, loads
 
@@ -69,7 +69,11 @@ def import_file(
     create: Annotated[bool, typer.Option(help="Create the keyspace if it is missing.")] = True,
     rejects: Annotated[
         Path | None,
-        typer.Option(dir_okay=False, help="Where rejected rows go. Default: ./NAME.rejected.jsonl"),
+        typer.Option(
+            dir_okay=False,
+            callback=in_a_folder,
+            help="Where rejected rows go. Default: ./FILE.rejected.jsonl",
+        ),
     ] = None,
     format: Annotated[FileFormat | None, option_in(_LAYOUT, "csv covers every delimiter.")] = None,
     delimiter: Annotated[str | None, option_in(_LAYOUT, "One character, or 'tab'.")] = None,

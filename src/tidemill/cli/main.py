@@ -9,7 +9,7 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperGroup
 
-from tidemill.cli.target import Target
+from tidemill.cli.target import Target, port_offset_option
 
 # Each command's module, and its function or Typer there.
 COMMANDS = {
@@ -67,7 +67,7 @@ def options(
         str | None, typer.Option(envvar="TIDEMILL_URL", help="The server's management address, if not local.")
     ] = None,
     port_offset: Annotated[
-        int | None, typer.Option(envvar="TIDEMILL_PORT_OFFSET", help="Picks among local servers.")
+        int | None, port_offset_option("Picks among local servers.", "TIDEMILL_PORT_OFFSET")
     ] = None,
     user: Annotated[str | None, typer.Option(envvar="TIDEMILL_USER", help="Who to log in as.")] = None,
     password: Annotated[
@@ -92,10 +92,11 @@ def main() -> None:
     try:
         app(prog_name="tidemill")
     except Exception as error:
+        from tidemill.cli.display import explained
         from tidemill.client import ClientError
         from tidemill.documents.errors import DocumentError
         from tidemill.store import StoreError
 
         if not isinstance(error, ClientError | DocumentError | StoreError | OSError | UnicodeError):
             raise
-        sys.exit(f"Error: {error}")
+        sys.exit(f"Error: {explained(error)}")

@@ -14,6 +14,7 @@ from tidemill.cli.logins import LocalLogin, published
 from tidemill.cli.logs import LogFormat, start_logging
 from tidemill.cli.options import DATA_FOLDER, Partitions
 from tidemill.cli.process import collecting_garbage, prepare_process
+from tidemill.cli.target import port_offset_option
 
 if TYPE_CHECKING:
     from tidemill.server import Options
@@ -22,11 +23,12 @@ _CERTIFICATE = re.compile(rb"-----BEGIN CERTIFICATE-----.*?-----END CERTIFICATE-
 
 
 def serve(
+    context: typer.Context,
     data: Annotated[Path, typer.Option(help="The folder that holds the data.")] = DATA_FOLDER,
     host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
     port_offset: Annotated[
-        int, typer.Option(min=-8000, max=54000, envvar="TIDEMILL_PORT_OFFSET", help="Added to every port.")
-    ] = 0,
+        int | None, port_offset_option("Added to every port; TIDEMILL_PORT_OFFSET, or 0, unless given.")
+    ] = None,
     store: Annotated[
         str | None,
         typer.Option(
@@ -64,6 +66,8 @@ def serve(
 
     if tls_key and not tls_cert:
         raise typer.BadParameter("--tls-key needs --tls-cert")
+    if port_offset is None:
+        port_offset = context.obj.port_offset or 0
     start_logging(log_format)
     prepare_process()
     options = Options(

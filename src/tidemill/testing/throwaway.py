@@ -3,6 +3,7 @@
 import asyncio
 import math
 import secrets
+import sys
 import tempfile
 import threading
 from collections.abc import Coroutine
@@ -15,7 +16,7 @@ import msgspec
 
 from tidemill.auth.users import FIRST_USER
 from tidemill.client import QUERY_SERVICE, Client, ClientError
-from tidemill.function_client import Function
+from tidemill.function_client import Function, Log
 from tidemill.function_files import Manifest, read_definitions
 from tidemill.functions import monitor
 from tidemill.ports import free_port_offset
@@ -83,11 +84,11 @@ class ThrowawayServer:
 
     def log(self, function: str) -> list[str]:
         self.wait_until_idle()
-        return list(Function(self.client, function).call("GET", "/log")["lines"])
+        return Log(Function.find(self.client, function), sys.maxsize).tail
 
     def dead_letters(self, function: str) -> list[dict[str, Any]]:
         self.wait_until_idle()
-        return list(Function(self.client, function).call("GET", "/dead-letters")["dead_letters"])
+        return Function.find(self.client, function).dead_letters()[0]
 
     @property
     def now(self) -> datetime:

@@ -190,7 +190,7 @@ class OperationsApi:
         if "after" in request.query:
             after = integer(request.query, "after", 0, 0, 2**63)
             return await self._store.read(lambda reader: records.log_after(reader, after))
-        size = integer(request.query, "size", DEFAULT_LOG_BYTES, 0, MAX_LOG_BYTES)
+        size = min(integer(request.query, "size", DEFAULT_LOG_BYTES, 0, 2**63), MAX_LOG_BYTES)
         return await self._store.read(lambda reader: records.log_tail(reader, size))
 
     def _status(self, function: Function) -> dict[str, Any]:
