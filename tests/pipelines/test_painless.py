@@ -58,6 +58,16 @@ CASES = {
     "int fact(int n) { n < 2 ? 1 : n * fact(n - 1) } ctx.r = fact(13)": 1932053504,
     "ctx.r = ctx.l; def i = ctx.l.iterator(); while (i.hasNext()) { if (i.next() < 3) i.remove(); }": [3],
     "for (Map.Entry e : ctx.m.entrySet()) { e.setValue(e.key) } ctx.r = ctx.m": {"k": "k"},
+    "ctx.m.z = 2; ctx.r = [ctx.m.keySet().removeIf(k -> k == 'k'), ctx.m]": [True, {"z": 2}],
+    "ctx.m.z = 2; ctx.r = [ctx.m.entrySet().removeIf(e -> e.getValue() > 2), ctx.m.size()]": [False, 2],
+    "def s = new TreeSet(ctx.l); def met = []; s.removeIf(x -> met.add(x) && x < 3); ctx.r = [met, s]": [
+        [1, 2, 3],
+        [3],
+    ],
+    "List a = (List) ctx.l.stream().map(x -> (Map) ['n': (List) [x]]).toList(); Map none = ctx.none; "
+    "for (Map m : (List) a) { ctx.r = [m, none]; }": [{"n": [2]}, None],
+    "try { Map m = ctx.l; } catch (ClassCastException e) { ctx.r = 'refused'; }": "refused",
+    "try { ctx.m.values().removeIf(v -> v); } catch (ClassCastException e) { ctx.r = ctx.m; }": {"k": 1},
     "ctx.m.z = null; ctx.m.values().removeIf(Objects::isNull); ctx.r = ctx.m": {"k": 1},
     "def seen = []; ctx.l.sort((a, b) -> b - a); ctx.l.forEach(seen::add); ctx.r = seen": [3, 2, 1],
     "try { ctx.l[9] = 1 } catch (ArithmeticException e) { ctx.r = 1 } catch (Exception e) { ctx.r = 2 }": 2,
