@@ -199,6 +199,20 @@ def test_a_live_policy_follows_every_change(es, name, reference, look_up):
     eventually(lambda: look_up(["a"]), [["again"]])
 
 
+@pytest.mark.parametrize(
+    "unfit", [{"k": {"type": "nested"}}, {"k.id": {"type": "keyword"}, "colour": {"type": "long"}}]
+)
+def test_a_live_policy_goes_on_following_while_it_cannot_be_rebuilt(es, http, name, look_up, unfit):
+    es.index(index=name, id="1", document={"k": {"id": "a"}, "v": "old", "colour": "red"})
+    policy = {"indices": f"{name}*", "match_field": "k.id", "enrich_fields": ["v"], "live": True}
+    policy["query"] = {"term": {"colour": "red"}}
+    http.put(f"/_enrich/policy/{name}", json={"match": policy}).raise_for_status()
+    es.indices.create(index=f"{name}-more", mappings={"properties": unfit})
+    es.update(index=name, id="1", doc={"v": "new"})
+    eventually(lambda: look_up(["a"]), [["new"]])
+    es.enrich.delete_policy(name=name)
+
+
 def test_a_policy_in_use_is_replaced_with_no_gap(es, http, name, reference):
     reference([{"k": f"key{n}", "v": 1, "w": 2} for n in range(300)])
     es.ingest.put_pipeline(

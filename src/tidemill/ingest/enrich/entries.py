@@ -40,6 +40,7 @@ class Summary(msgspec.Struct):
     blocks: int = 0
     block_bytes: int = 0
     families: set[int] = set()  # the first bytes of the terms
+    documents_seen: int = 0  # filed or not, so that other nodes can tell that a build is alive
 
 
 class Filing(NamedTuple):
@@ -96,6 +97,7 @@ def file(
             added[term].append(Row(order, source, bounds))
 
     summary, emptied = decode_summary(stored_summary), []
+    summary.documents_seen += len(filings)
     touched = sorted(added.keys() | removed.keys())
     blocks = transaction.get_entries(space, [BLOCK + term for term in touched])
     for term in touched:

@@ -5,6 +5,7 @@ import logging
 import secrets
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 
 from tidemill.feed.changes import Changes
 from tidemill.feed.checkpoints import Checkpoints
@@ -23,7 +24,7 @@ from tidemill.store import CollectionGone, Registry, Store, StoreError, StoreUna
 log = logging.getLogger(__name__)
 
 LONGEST_REBUILD_PAUSE_SECONDS = 600
-# A build that adds nothing for this long is taken to have died with its node.
+# A build that commits nothing for this long is taken to have died with its node.
 STALLED_BUILD_SECONDS = 10
 
 
@@ -82,7 +83,7 @@ class Policies:
         try:
             await self.records.update(store)
             if policy.live:
-                await self._build(name, policy)
+                await self._build(name, policy, policy)
         finally:
             self.executing.discard(name)
         return None
@@ -120,15 +121,18 @@ class Policies:
         self.executing.add(name)
 
     async def execute(self, name: str, replacement: Policy | None = None) -> None:
-        policy = replacement or self.get(name).policy
+        stored = self.get(name).policy
         self._claim(name)
         try:
-            await self._build(name, policy)
+            await self._build(name, replacement or stored, stored)
         finally:
             self.executing.discard(name)
 
-    async def _build(self, name: str, policy: Policy) -> None:
-        """Fill a new table beside the old one, and swap them. A later build, on any node, ends this one."""
+    async def _build(self, name: str, policy: Policy, stored: Policy) -> None:
+        """Fill a new table beside the old one, and swap them.
+
+        A later build on any node ends this one, and so does a change to the `stored` policy.
+        """
         sources = self._directory.expand(policy.indices, ignore_missing=policy.live)
         if not sources and not policy.live:
             raise no_index(",".join(policy.indices))
@@ -138,7 +142,7 @@ class Policies:
         filler = await asyncio.to_thread(Filler, self._store, table, sources, self._compile_filter)
 
         def begin(records: dict[str, Record], transaction: Transaction) -> None:
-            if name not in records:
+            if name not in records or records[name].policy != stored:
                 raise entries.TableGone
             _drop(transaction, records[name].building)
             records[name].building = table.space
@@ -166,7 +170,7 @@ class Policies:
             with suppress(StoreError):
                 await self.records.update(abandon)
             if isinstance(error, entries.TableGone):
-                reason = f"policy [{name}] was deleted, or executed again, while it ran"
+                reason = f"policy [{name}] was deleted, replaced or executed again while it ran"
                 raise IngestError(reason, type="status_exception", status=409) from None
             if isinstance(error, CollectionGone):
                 raise no_index(",".join(policy.indices)) from None
@@ -206,7 +210,8 @@ class Policies:
         """Follow the table's sources, and build another if the policy now names other collections."""
         async with asyncio.TaskGroup() as chores:
             if table and set(table.collections) <= set(_ids(sources)):
-                chores.create_task(self._follow(table, sources))
+                own = [index for index in sources if index.collection.id in table.collections]
+                chores.create_task(self._follow(table, own))
             if not table or table.collections != _ids(sources):
                 chores.create_task(self._rebuild(name))
 
@@ -224,10 +229,11 @@ class Policies:
     async def _is_built_elsewhere(self, name: str, patience: float) -> bool:
         if self._store.is_local or not (space := self.records[name].building):
             return False
+        progress = partial(self._store.read, lambda reader: reader.get_entry(space, entries.SUMMARY))
         with suppress(StoreUnavailable):
-            size = await self._store.read(lambda reader: reader.count_entries(space))
+            before = await progress()
             await asyncio.sleep(max(patience, STALLED_BUILD_SECONDS))
-            if size == await self._store.read(lambda reader: reader.count_entries(space)):
+            if before == await progress():
                 return self.records[name].building not in (space, None)
         return True
 
