@@ -6,6 +6,7 @@ The garbage collector counts objects and not bytes, so what a cycle holds can pi
 import asyncio
 import gc
 import json
+import socket
 import struct
 import tracemalloc
 from base64 import b64encode
@@ -143,6 +144,17 @@ async def test_an_http_request(ports, name):
     await assert_nothing_piles_up(lambda: ask(ports.management, *REQUESTS[name]))
 
 
+@pytest.mark.parametrize("path", [f"{ES}/b/_bulk", IMPORT])
+async def test_an_upload_that_breaks_off(ports, path):
+    def leave():
+        with closing(HTTPConnection("127.0.0.1", ports.management)) as connection:
+            connection.request("POST", path, bytes(2 * SIZE), HEADERS | {"Content-Length": 3 * SIZE})
+            connection.sock.shutdown(socket.SHUT_WR)
+            assert connection.sock.recv(1) == b""
+
+    await assert_nothing_piles_up(leave)
+
+
 def spec(operation, path, value):
     return struct.pack(">BBHI", operation, 0, len(path), len(value)) + path + value
 
@@ -195,8 +207,8 @@ async def test_an_ingest_worker(ports, name):
     async def resident_after(rounds):
         for _ in range(rounds):
             await asyncio.to_thread(ask, ports.management, *REQUESTS[name])
-        workers = [p for p in psutil.Process().children() if "tidemill.ingest.workers.main" in p.cmdline()]
-        return sum(worker.memory_info().rss for worker in workers)
+        children = [child.as_dict(["cmdline", "memory_info"], []) for child in psutil.Process().children()]
+        return sum(c["memory_info"].rss for c in children if "tidemill.ingest.workers.main" in c["cmdline"])
 
     before = await resident_after(3)
     assert 0 < await resident_after(40) < before + 25 * SIZE

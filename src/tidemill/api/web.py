@@ -92,8 +92,9 @@ def application(users: Users, error_reply: ErrorReply) -> web.Application:
                 request[PRINCIPAL] = logins.repeated(request) or await logins.check(request)
             _check_announced_size(request)
             return await handler(request)
-        except ConnectionError:
+        except ConnectionError as error:
             if _has_left(request):
+                detached(error)
                 return web.Response(status=_CLIENT_LEFT)
             raise
         except Exception as error:
