@@ -23,8 +23,11 @@ class IngestError(Exception):
 
     def to_json(self) -> dict[str, Json]:
         """The `error` object of a response."""
-        cause = {"type": self.type, "reason": self.reason}
-        return {"root_cause": [cause], **cause, **self.details}
+        return {"root_cause": [{"type": self.type, "reason": self.reason}], **self.as_cause()}
+
+    def as_cause(self) -> dict[str, Json]:
+        """As it appears inside another error, or in a reply that has several results."""
+        return {"type": self.type, "reason": self.reason, **self.details}
 
 
 class IllegalArgumentError(IngestError):

@@ -9,7 +9,7 @@ from aiohttp import web
 
 from tidemill.api.elastic.documents import forces_refresh, has_source, milliseconds_since
 from tidemill.api.elastic.indices import chosen_indices
-from tidemill.api.elastic.protocol import INDEX, INDEX_PARAMETERS, Call, Reply, cause, routes
+from tidemill.api.elastic.protocol import INDEX, INDEX_PARAMETERS, Call, Reply, routes
 from tidemill.api.elastic.search.scrolls import Spool
 from tidemill.api.elastic.search.selection import Hit, Search, Selector
 from tidemill.api.elastic.tasks import Tasks
@@ -231,5 +231,5 @@ class _Run:
         self.counts["version_conflicts"] += result.type == refusals.CONFLICT
         if not (self._proceeds and result.type == refusals.CONFLICT):
             self._failures.append(
-                {"index": write.index, "id": write.id, "cause": cause(result), "status": result.status}
+                {"index": write.index, "id": write.id, "cause": result.as_cause(), "status": result.status}
             )

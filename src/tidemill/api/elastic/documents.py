@@ -15,7 +15,6 @@ from tidemill.api.elastic.protocol import (
     SOURCE_PARAMETERS,
     Call,
     Reply,
-    cause,
     routes,
 )
 from tidemill.auth.access import Forbidden
@@ -122,7 +121,7 @@ class DocumentRoutes:
                     _echo(result, writes[n], echoes[n])
             else:
                 failed, where = True, {"_index": writes[n].index, "_id": writes[n].id}
-                items[n] = {actions[n]: where | {"status": result.status, "error": cause(result)}}
+                items[n] = {actions[n]: where | {"status": result.status, "error": result.as_cause()}}
         return {"errors": failed, "took": milliseconds_since(started), "items": items}
 
     async def get(self, call: Call) -> Reply:

@@ -1,6 +1,7 @@
 """What all routes share: the checking of query parameters, the shapes of replies, and errors."""
 
 import asyncio
+import re
 from collections.abc import Awaitable, Callable, Iterable
 from typing import NamedTuple, TypeAlias
 
@@ -34,6 +35,7 @@ _EVERYWHERE = {
     "master_timeout",
     "wait_for_active_shards",
 }
+_UNIT_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86_400}
 _ERROR_TYPES = {401: "security_exception", 403: "security_exception", 503: "unavailable_shards_exception"}
 
 
@@ -149,9 +151,10 @@ def envelope(error: IngestError) -> dict[str, Json]:
     return {"error": error.to_json(), "status": error.status}
 
 
-def cause(error: IngestError) -> dict[str, Json]:
-    """An error as it appears inside a reply that has several results."""
-    return {"type": error.type, "reason": error.reason, **error.details}
+def seconds_in(written: Json) -> float | None:
+    """Of a time such as `30s` or `5m`. None if it is not one."""
+    match = re.fullmatch(r"([0-9]{1,10})(ms|[smhd])", str(written))
+    return int(match[1]) * _UNIT_SECONDS[match[2]] if match else None
 
 
 def error_reply(error: Exception, status: int) -> web.Response:

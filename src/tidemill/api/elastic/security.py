@@ -1,12 +1,11 @@
 """Routes under `_security`: API keys, and who the caller is."""
 
 import logging
-import re
 from base64 import b64encode
 
 from aiohttp import web
 
-from tidemill.api.elastic.protocol import Call, routes
+from tidemill.api.elastic.protocol import Call, routes, seconds_in
 from tidemill.auth.access import EVERY_BUCKET, READER, WRITER, Role
 from tidemill.auth.api_keys import ApiKeys, Owned
 from tidemill.auth.users import Users
@@ -20,7 +19,6 @@ log = logging.getLogger(__name__)
 _PATH = "/_security/api_key"
 _REALM = {"name": "local", "type": "native"}
 _PRIVILEGES = {READER: ["read"], WRITER: ["read", "write"]}
-_UNIT_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
 _IMPLIED_BY_READ = {"view_index_metadata"}
 
 
@@ -96,8 +94,8 @@ class SecurityRoutes:
 
 
 def _lifetime(expiration: Json) -> float:
-    if match := re.fullmatch(r"([0-9]{1,10})(ms|[smhd])", str(expiration)):
-        return int(match[1]) * _UNIT_SECONDS[match[2]]
+    if (seconds := seconds_in(expiration)) is not None:
+        return seconds
     raise IllegalArgumentError(f"[expiration] must be a time such as 12h or 30d, not [{expiration}]")
 
 

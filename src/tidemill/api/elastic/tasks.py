@@ -11,7 +11,7 @@ from typing import Any
 
 from aiohttp import web
 
-from tidemill.api.elastic.protocol import ID, Call, Reply, cause, routes
+from tidemill.api.elastic.protocol import ID, Call, Reply, routes
 from tidemill.auth.access import Forbidden
 from tidemill.documents.errors import DocumentError
 from tidemill.ingest.errors import IngestError, ResourceNotFoundError, detached
@@ -124,7 +124,8 @@ class Tasks:
         if isinstance(outcome := task.outcome, Reply):
             reply["response"] = outcome.body
         elif outcome:
-            reply["error"] = cause(outcome if isinstance(outcome, IngestError) else IngestError(str(outcome)))
+            error = outcome if isinstance(outcome, IngestError) else IngestError(str(outcome))
+            reply["error"] = error.as_cause()
         return reply
 
     async def cancel(self, call: Call) -> Json:

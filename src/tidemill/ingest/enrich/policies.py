@@ -3,8 +3,8 @@
 import asyncio
 import logging
 import secrets
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from functools import partial
 
 from tidemill.feed.changes import Changes
@@ -79,13 +79,10 @@ class Policies:
 
         if policy.live and policy.kind == "range":
             range_field(policy, self._directory.expand(policy.indices))
-        self._claim(name)
-        try:
+        with self._claim(name):
             await self.records.update(store)
             if policy.live:
                 await self._build(name, policy, policy)
-        finally:
-            self.executing.discard(name)
         return None
 
     async def remove(self, expression: str) -> None:
@@ -116,17 +113,19 @@ class Policies:
             reason = f"Could not obtain lock because policy execution for [{name}] is already in progress."
             raise IngestError(reason, type="es_rejected_execution_exception", status=429)
 
-    def _claim(self, name: str) -> None:
+    @contextmanager
+    def _claim(self, name: str) -> Iterator[None]:
         self.check_idle(name)
         self.executing.add(name)
+        try:
+            yield
+        finally:
+            self.executing.discard(name)
 
     async def execute(self, name: str, replacement: Policy | None = None) -> None:
         stored = self.get(name).policy
-        self._claim(name)
-        try:
+        with self._claim(name):
             await self._build(name, replacement or stored, stored)
-        finally:
-            self.executing.discard(name)
 
     async def _build(self, name: str, policy: Policy, stored: Policy) -> None:
         """Fill a new table beside the old one, and swap them.

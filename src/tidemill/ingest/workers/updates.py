@@ -43,7 +43,7 @@ def _run_update(call: ScriptCall, context: dict[str, Json], knowledge: Knowledge
         return run_script(call, context, knowledge)
     except IngestError as error:
         failure = IllegalArgumentError(f"failed to execute script: {error.reason}")
-        failure.details["caused_by"] = {"type": error.type, "reason": error.reason, **error.details}
+        failure.details["caused_by"] = error.as_cause()
         raise failure from None
 
 

@@ -1,7 +1,6 @@
 """Routes for `_search`, scrolling and `_count`."""
 
 import asyncio
-import re
 import time
 from collections.abc import Callable
 from typing import TypeVar
@@ -11,7 +10,16 @@ from aiohttp import web
 
 from tidemill.api.elastic.documents import milliseconds_since, source_member
 from tidemill.api.elastic.indices import chosen_indices, shards
-from tidemill.api.elastic.protocol import ID, INDEX, INDEX_PARAMETERS, SOURCE_PARAMETERS, Call, Reply, routes
+from tidemill.api.elastic.protocol import (
+    ID,
+    INDEX,
+    INDEX_PARAMETERS,
+    SOURCE_PARAMETERS,
+    Call,
+    Reply,
+    routes,
+    seconds_in,
+)
 from tidemill.api.elastic.search.scrolls import Scroll, Scrolls, Spool
 from tidemill.api.elastic.search.selection import Hit, Search, Selection, Selector
 from tidemill.api.elastic.search.sorting import SortKey, parse_sort
@@ -44,7 +52,6 @@ _SCORING_MEMBERS = (
     "indices_boost",
 )
 _CHOOSING = f"{INDEX_PARAMETERS} routing preference"
-_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86_400}
 
 
 class SearchRoutes:
@@ -214,8 +221,7 @@ def _reply(hits: list[bytes], total: Json, shard_count: int, started: float) -> 
 
 
 def _keep_seconds(written: Json) -> float:
-    match = re.fullmatch(r"([0-9]{1,12})(ms|[smhd])", str(written))
-    if match is None or not 0 < (seconds := int(match[1]) * _SECONDS[match[2]]) <= LONGEST_SCROLL_SECONDS:
+    if not (seconds := seconds_in(written)) or seconds > LONGEST_SCROLL_SECONDS:
         raise IllegalArgumentError(
             f"[scroll] must be a time such as 30s or 5m, and at most 1d, not [{written}]"
         )
