@@ -10,12 +10,12 @@ import struct
 from decimal import Decimal
 from typing import Any
 
+from tidemill.documents.rules import MAX_NESTING
 from tidemill.ingest.errors import IllegalArgumentError, LimitError
 from tidemill.values.json import Json
 
 INT_MIN, INT_MAX = -(2**31), 2**31 - 1
 LONG_MIN, LONG_MAX = -(2**63), 2**63 - 1
-MAX_NESTING = 200
 MAX_TEXT_LENGTH = 32 * 2**20
 """The longest string that a script, template or replacement may build."""
 
@@ -171,6 +171,15 @@ def deep_copy(value: Any) -> Any:
     if isinstance(value, JavaObject) and isinstance(items := value.to_json(), list):
         return deep_copy(items)
     return value
+
+
+def merge_into(source: dict[str, Json], changes: dict[str, Json]) -> None:
+    """Objects merge, and everything else replaces."""
+    for name, value in changes.items():
+        if isinstance(value, dict) and isinstance(source.get(name), dict):
+            merge_into(source[name], value)
+        else:
+            source[name] = value
 
 
 def settle(value: Any, depth: int = 0) -> Json:

@@ -5,8 +5,9 @@ from functools import lru_cache
 from operator import attrgetter
 from typing import Any
 
+from tidemill.documents.rules import MAX_NESTING
 from tidemill.ingest.errors import IllegalArgumentError
-from tidemill.ingest.java.values import MAX_NESTING, type_name
+from tidemill.ingest.java.values import type_name
 from tidemill.ingest.pipeline.document import METADATA_FIELDS, Document
 from tidemill.values.missing import MISSING
 

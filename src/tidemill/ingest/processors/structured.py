@@ -6,7 +6,7 @@ from typing import Any, NoReturn
 
 from tidemill.ingest.errors import IllegalArgumentError
 from tidemill.ingest.java.regex import Regex
-from tidemill.ingest.java.values import deep_copy, to_text, type_name
+from tidemill.ingest.java.values import deep_copy, merge_into, to_text, type_name
 from tidemill.ingest.pipeline.document import METADATA_FIELDS, Document, Step
 from tidemill.ingest.pipeline.options import Options
 from tidemill.ingest.pipeline.paths import path_of
@@ -48,14 +48,6 @@ def _parse_json(text: str, *, allow_duplicates: bool, strict: bool) -> Any:
     return value
 
 
-def _merge(into: dict[str, Any], members: dict[str, Any]) -> None:
-    for key, value in members.items():
-        if isinstance(value, dict) and isinstance(into.get(key), dict):
-            _merge(into[key], value)
-        else:
-            into[key] = value
-
-
 def build_json(options: Options) -> Step:
     to_root = options.flag("add_to_root")
     if to_root and "target_field" in options:
@@ -77,7 +69,7 @@ def build_json(options: Options) -> Step:
             raise IllegalArgumentError(f"cannot add a [{type_name(value)}] to the root of a document")
         for name in METADATA_FIELDS & value.keys():
             document.set_metadata(name, value.pop(name))
-        return _merge(document.source, value) if merges else document.source.update(value)
+        return merge_into(document.source, value) if merges else document.source.update(value)
 
     return step
 

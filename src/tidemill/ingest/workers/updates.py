@@ -4,11 +4,12 @@ import time
 from typing import TYPE_CHECKING
 
 from tidemill.ingest.errors import IllegalArgumentError, IngestError, ResourceNotFoundError
+from tidemill.ingest.java.values import merge_into
 from tidemill.ingest.refusals import invalid_request
 from tidemill.ingest.workers.knowledge import Knowledge
 from tidemill.ingest.workers.protocol import Stored
 from tidemill.ingest.writes.model import Write
-from tidemill.ingest.writes.update_request import ScriptCall, UpdateRequest, merge_into
+from tidemill.ingest.writes.update_request import ScriptCall, UpdateRequest
 from tidemill.values.json import Json, dumps, loads
 
 if TYPE_CHECKING:

@@ -57,12 +57,3 @@ class UpdateRequest:
         scripted_upsert = flag(body.get("scripted_upsert", False), "scripted_upsert")
         detect_noop = flag(body.get("detect_noop", True), "detect_noop")
         return cls(doc, script, upsert, scripted_upsert, detect_noop, body.get("_source", False))
-
-
-def merge_into(source: dict[str, Json], changes: dict[str, Json]) -> None:
-    """Objects merge, and everything else replaces."""
-    for name, value in changes.items():
-        if isinstance(value, dict) and isinstance(source.get(name), dict):
-            merge_into(source[name], value)
-        else:
-            source[name] = value
