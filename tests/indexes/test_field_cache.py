@@ -40,8 +40,7 @@ def cached_reads(monkeypatch):
 
 def check(engine, reader, terms, where=""):
     def rows(limit):
-        request = Request(f"SELECT {terms} FROM b d {where} {limit}", may=lambda *_: True)
-        return sorted(map(repr, engine.rows_in(reader, request)))
+        return sorted(map(repr, scan(engine, reader, f"SELECT {terms} FROM b d {where} {limit}")))
 
     assert rows("") == rows("LIMIT 1000000")  # A scan that may stop early reads the store.
 
@@ -104,7 +103,8 @@ async def put(database, documents, prefix="k"):
 
 
 def scan(engine, reader, statement="SELECT RAW d.a FROM b d"):
-    return engine.rows_in(reader, Request(statement, may=lambda *_: True))
+    for batch in engine.execution_in(reader, Request(statement, may=lambda *_: True)).batches():
+        yield from batch
 
 
 async def test_scans_side_by_side_fill_one_file(database, engine, files):

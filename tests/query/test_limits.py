@@ -131,3 +131,23 @@ async def test_text_that_would_be_too_long_is_refused_before_it_is_built(sql):
         assert tracemalloc.get_traced_memory()[1] < 100 << 20
     finally:
         tracemalloc.stop()
+
+
+def nested(template, levels):
+    text = "[1]"
+    for _ in range(levels):
+        text = template.format(text)
+    return text
+
+
+@pytest.mark.parametrize(
+    "statement",
+    [
+        "SELECT RAW a50 FROM [1] a0 LET " + ", ".join(f"a{n + 1} = [a{n}, a{n}]" for n in range(50)),
+        "WITH a0 AS (1), " + ", ".join(f"a{n + 1} AS ([a{n}, a{n}])" for n in range(50)) + " SELECT RAW a50",
+        "SELECT RAW " + nested("ARRAY [v, v, v, v] FOR v IN {} END", 18),
+        "SELECT RAW " + nested("(SELECT RAW [v, v, v, v, v, v, v, v] FROM {} v)", 12),
+    ],
+)
+async def test_a_value_that_doubles_again_and_again_is_refused(sql, statement):
+    assert (await sql.error(statement)).code == 5500

@@ -20,7 +20,7 @@ from tidemill.auth.access import (
 )
 from tidemill.auth.users import Users
 from tidemill.documents import errors
-from tidemill.ingest.errors import detached
+from tidemill.documents.errors import detached
 from tidemill.store import CollectionGone, OutcomeUnknown, StoreUnavailable
 from tidemill.values.json import JsonError, dumps, loads
 

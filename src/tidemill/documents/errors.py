@@ -1,5 +1,9 @@
 """Why a catalog or document operation was refused. Each API translates these into its own replies."""
 
+from typing import TypeVar
+
+E = TypeVar("E", bound=BaseException)
+
 
 class DocumentError(Exception):
     """The message names the cause in words meant for the user."""
@@ -54,3 +58,17 @@ class KeyspaceExists(DocumentError):
     def __init__(self, level: str, name: str) -> None:
         super().__init__(f'{level} with name "{name}" already exists')
         self.level = level
+
+
+def detached(error: E) -> E:
+    """For an error that has been dealt with, or is kept as a result.
+
+    Its frames hold the request's bodies, and often the error itself. The collector counts objects and not
+    bytes, so it would leave such cycles to pile up.
+    """
+    link: BaseException | None = error
+    while link is not None:
+        earlier = link.__cause__ or link.__context__
+        link.__traceback__ = link.__context__ = link.__cause__ = None
+        link = earlier
+    return error

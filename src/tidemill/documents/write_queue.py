@@ -9,7 +9,7 @@ from operator import attrgetter
 
 from tidemill.documents import locks
 from tidemill.documents.catalog import Collection
-from tidemill.documents.errors import DocumentError, KeyspaceNotFound, Locked
+from tidemill.documents.errors import DocumentError, KeyspaceNotFound, Locked, detached
 from tidemill.documents.mutations import Edit, Mutation, check_cas
 from tidemill.documents.rules import PLAIN_BODY_BYTES, are_plain_keys, check_body, check_key
 from tidemill.store import (
@@ -144,7 +144,7 @@ class WriteQueue:
                     if document is not None and len(document.body) > PLAIN_BODY_BYTES:
                         check_body(document.body, document.kind)
                 except DocumentError as error:
-                    outcomes[position] = error.with_traceback(None)
+                    outcomes[position] = detached(error)
                     continue
                 if document is not None:
                     document.cas = cas + len(written)
@@ -184,7 +184,7 @@ def _valid_keys(request: _Request) -> list[str]:
         try:
             check_key(key, request.key_limit)
         except DocumentError as error:
-            request.outcomes[position] = error
+            request.outcomes[position] = detached(error)
         else:
             valid[position] = key
     request.waiting = list(valid)

@@ -31,6 +31,7 @@ LARGEST_SLOW_BATCH = 4096
 # While applications write, so that one of their commits never waits long behind one of ours.
 LARGEST_CONTENDED_BATCH = 1024
 FIRST_BATCH = 16
+PIECES_OF_A_FAILED_BATCH = 128  # many, since each further failure may cost a worker and its time limit
 # When items trickle in, batches computed ahead would only queue for their commits. So a small batch gets
 # this long to commit before the next is read.
 TRICKLE_ITEMS = 64
@@ -59,7 +60,7 @@ class Conflict(Exception):
 
 
 class OneByOne(Exception):
-    """Some item of the batch cannot be handled. The items are tried singly, to find out which."""
+    """Some item of the batch cannot be handled. It is tried in smaller ones, until that item is alone."""
 
 
 @dataclass
@@ -119,7 +120,8 @@ class Follower(Generic[B]):
         self._store, self._source, self._compute, self._ahead = store, source, compute, ahead
         self._home = None if getattr(source, "shared", False) else store.partition_of(name)
         self._size = FIRST_BATCH
-        self._singly = 0  # items still to be tried one by one
+        # While an item at fault is sought: for each batch that failed, its items left and the size to try.
+        self._suspects: list[tuple[int, int]] = []
         self._serially = 0  # batches still to be run without computing ahead
         self._conflicts = 0.0  # recent ones; each takes a few windows of clean batches to be forgotten
         self._flights: deque[tuple[B, asyncio.Task[Output]]] = deque()
@@ -204,13 +206,13 @@ class Follower(Generic[B]):
                     with suppress(TimeoutError):
                         async with asyncio.timeout(TRICKLE_SECONDS):
                             await batch.settled.wait()
-                while len(self._flights) > (0 if self._serially or self._singly else self._ahead):
+                while len(self._flights) > (0 if self._serially or self._suspects else self._ahead):
                     self._room.clear()
                     await self._room.wait()
 
     def _next_size(self) -> int:
-        if self._singly:
-            return 1
+        if self._suspects:
+            return min(self._suspects[-1])
         return min(self._size, LARGEST_CONTENDED_BATCH) if self._store.contended else self._size
 
     async def _timed_compute(self, batch: B) -> Output:
@@ -233,7 +235,7 @@ class Follower(Generic[B]):
         try:
             output = await computing
         except OneByOne:
-            self._singly = batch.size
+            self._suspects.append((batch.size, max(1, batch.size // PIECES_OF_A_FAILED_BATCH)))
             return False
         handled = batch.size if output.handled is None else output.handled
         reach(f"{self.name} computed")
@@ -259,7 +261,8 @@ class Follower(Generic[B]):
         if output.committed is not None:
             output.committed()
         self.error = None
-        self._singly = max(0, self._singly - 1)
+        passed = max(handled, 1)
+        self._suspects = [(left - passed, size) for left, size in self._suspects if left > passed]
         if self._serially:
             self._serially -= 1
         else:

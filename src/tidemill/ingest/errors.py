@@ -1,10 +1,6 @@
 """Errors that carry the `type`, HTTP status and reason that Elasticsearch clients expect."""
 
-from typing import TypeVar
-
 from tidemill.values.json import Json
-
-E = TypeVar("E", bound=BaseException)
 
 
 class IngestError(Exception):
@@ -56,17 +52,3 @@ class ResourceNotFoundError(IngestError):
 
 class LimitError(IllegalArgumentError):
     """A document used more time or memory than it may. Scripts cannot catch this."""
-
-
-def detached(error: E) -> E:
-    """For an error that has been dealt with, or is kept as a result.
-
-    Its frames hold the request's bodies, and often the error itself. The collector counts objects and not
-    bytes, so it would leave such cycles to pile up.
-    """
-    link: BaseException | None = error
-    while link is not None:
-        earlier = link.__cause__ or link.__context__
-        link.__traceback__ = link.__context__ = link.__cause__ = None
-        link = earlier
-    return error

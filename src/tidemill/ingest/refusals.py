@@ -4,7 +4,8 @@ from collections.abc import Collection
 
 from tidemill.auth.access import Forbidden
 from tidemill.documents import errors
-from tidemill.ingest.errors import IllegalArgumentError, IngestError, detached
+from tidemill.documents.errors import detached
+from tidemill.ingest.errors import IllegalArgumentError, IngestError
 from tidemill.values.json import Json
 
 CONFLICT = "version_conflict_engine_exception"

@@ -7,7 +7,7 @@ import asyncio
 import math
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, NamedTuple, Self, TypeVar
@@ -167,10 +167,9 @@ class Engine:
                 rows += await cursor.next()
         return rows
 
-    def rows_in(self, reader: Reader, request: Request) -> Iterator[Json]:
-        """Run a query on the caller's own thread and snapshot."""
-        for batch in self._execution(request, reader).batches():
-            yield from batch
+    def execution_in(self, reader: Reader, request: Request) -> "Execution":
+        """A query to run on the caller's own thread and snapshot."""
+        return self._execution(request, reader)
 
     @cached_property
     def _execution(self) -> Callable[..., "Execution"]:

@@ -138,6 +138,7 @@ class Execution:
                 request.memory_quota,
                 request.preserve_expiry,
                 self._environment.field_cache,
+                may_swell=not plan.brief_bytes,
                 peers=self._environment.runs,
             )
             frame = Frame(run, {})

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import chain, islice
+from itertools import chain, islice, repeat
 from typing import Any, Protocol, cast
 
 import msgspec
@@ -97,6 +97,8 @@ class Run(msgspec.Struct, eq=False):
     memory_quota: int = MEMORY_QUOTA_BYTES
     preserve_expiry: bool = False
     field_cache: FieldCache | None = None
+    may_swell: bool = True
+    """Whether it could make a huge value out of little, as `LET b = [a, a], c = [b, b]` starts to."""
     memory_used: int = 0
     mutation_count: int = 0
     call_depth: int = 0
@@ -186,18 +188,24 @@ class Holding:
 def typical_size(items: Sequence[Any]) -> int:
     """The bytes that one of the items takes, judging by a few."""
     sample = items[:: len(items) // _SIZE_SAMPLE + 1]
-    return sum(map(_size_of, sample)) // len(sample) + 8
+    return sum(map(_size_of, sample, repeat({}))) // len(sample) + 8
 
 
-def _size_of(value: Any) -> int:
+def _size_of(value: Any, known: dict[int, int]) -> int:
+    """A part that stands many times counts each time, as it will when written out, but is measured once."""
     if isinstance(value, dict):
         parts: Sequence[Any] = list(value.values())
-    elif isinstance(value, msgspec.Struct):
-        parts = msgspec.structs.astuple(value)
+    elif isinstance(value, list | tuple):
+        parts = value
     else:
-        parts = value if isinstance(value, list | tuple) else ()
-    sample = parts[:: len(parts) // 32 + 1]
-    return sys.getsizeof(value) + (sum(map(_size_of, sample)) * len(parts) // len(sample) if parts else 0)
+        parts = msgspec.structs.astuple(value) if isinstance(value, msgspec.Struct) else ()
+    if not parts:
+        return sys.getsizeof(value)
+    if id(value) not in known:
+        sample = parts[:: len(parts) // 32 + 1]
+        inside = sum(map(_size_of, sample, repeat(known))) * len(parts) // len(sample)
+        known[id(value)] = sys.getsizeof(value) + inside
+    return known[id(value)]
 
 
 class Frame(msgspec.Struct, frozen=True):

@@ -5,7 +5,7 @@ from itertools import chain
 from typing import TypeAlias
 
 from tidemill.documents.catalog import Collection
-from tidemill.documents.errors import DocumentError
+from tidemill.documents.errors import DocumentError, detached
 from tidemill.documents.mutations import Mutation
 from tidemill.documents.rules import check_body, check_key
 from tidemill.documents.write_queue import Outcome
@@ -74,7 +74,7 @@ class Snapshot:
                 assert version
                 check_body(version.body, version.kind)
             except DocumentError as error:
-                outcomes.append(error)
+                outcomes.append(detached(error))
             else:
                 version.expiry = (
                     collection.limit_expiry(version.expiry, self.now) if version.kind < DELETED else 0

@@ -4,14 +4,12 @@ import asyncio
 import itertools
 import time
 import uuid
-from collections.abc import Iterator
-from contextlib import contextmanager
 
 import msgspec
 from aiohttp import web
 
 from tidemill.api.couchbase.query_request import Fields, read_fields, request_from
-from tidemill.api.web import application, json_reply, message_of
+from tidemill.api.web import application, if_client_leaves, json_reply, message_of
 from tidemill.auth.users import Users
 from tidemill.query.engine import Cursor, Engine
 from tidemill.query.errors import Code, QueryError
@@ -20,7 +18,6 @@ from tidemill.values.json import Json, dumps
 
 STALLED_CLIENT_SECONDS = 60
 """A client that takes no rows for this long is cut off, since its query holds a snapshot."""
-_DEPARTURE_POLL_SECONDS = 0.2
 
 _HTTP_STATUSES: dict[int, int] = {
     **dict.fromkeys((Code.TIMEOUT, Code.STOPPED, Code.DML_FAILED), 200),
@@ -66,20 +63,6 @@ def _error_reply(error: Exception, status: int) -> web.Response:
     return json_reply({"requestID": next(_request_ids), "errors": errors, "status": "fatal"}, status)
 
 
-@contextmanager
-def _stopped_if_client_leaves(cursor: Cursor, http: web.Request) -> Iterator[None]:
-    async def watch() -> None:
-        while http.transport is not None and not http.transport.is_closing():  # noqa: ASYNC110
-            await asyncio.sleep(_DEPARTURE_POLL_SECONDS)
-        cursor.stop()
-
-    watching = asyncio.create_task(watch())
-    try:
-        yield
-    finally:
-        watching.cancel()
-
-
 class Reply:
     """One response. It goes out whole if its rows come in one chunk, and otherwise as they come."""
 
@@ -98,7 +81,7 @@ class Reply:
             self._take(*chunk)
         if cursor.done:
             return
-        with _stopped_if_client_leaves(cursor, http):
+        with if_client_leaves(http, cursor.stop):
             while not cursor.done:
                 if chunk:
                     await self._send(b"")

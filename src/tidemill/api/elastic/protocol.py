@@ -11,10 +11,10 @@ from aiohttp import web
 from tidemill.api.elastic.filter_path import filtered
 from tidemill.api.web import message_of, principal
 from tidemill.auth.access import Forbidden
-from tidemill.documents.errors import DocumentError
+from tidemill.documents.errors import DocumentError, detached
 from tidemill.documents.rules import check_body
 from tidemill.ingest import refusals
-from tidemill.ingest.errors import IllegalArgumentError, IngestError, ParseError, detached
+from tidemill.ingest.errors import IllegalArgumentError, IngestError, ParseError
 from tidemill.ingest.wildcards import SourceFilter, source_filter
 from tidemill.store import JSON, CollectionGone
 from tidemill.values.json import Json, JsonError, dumps, loads

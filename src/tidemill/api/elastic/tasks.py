@@ -13,8 +13,8 @@ from aiohttp import web
 
 from tidemill.api.elastic.protocol import ID, Call, Reply, routes
 from tidemill.auth.access import Forbidden
-from tidemill.documents.errors import DocumentError
-from tidemill.ingest.errors import IngestError, ResourceNotFoundError, detached
+from tidemill.documents.errors import DocumentError, detached
+from tidemill.ingest.errors import IngestError, ResourceNotFoundError
 from tidemill.store import StoreError
 from tidemill.values.json import Json
 

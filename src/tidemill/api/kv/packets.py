@@ -10,9 +10,8 @@ from typing import Any
 import msgspec
 
 from tidemill.api.kv.codes import Refusal, Status, status_of
-from tidemill.documents.errors import Invalid
+from tidemill.documents.errors import Invalid, detached
 from tidemill.documents.paths import PathError
-from tidemill.ingest.errors import detached
 from tidemill.values.json import dumps
 
 log = logging.getLogger(__name__)

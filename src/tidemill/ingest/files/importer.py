@@ -9,10 +9,9 @@ import msgspec
 
 from tidemill.documents.catalog import Collection
 from tidemill.documents.database import Database
-from tidemill.documents.errors import DocumentError, Exists, KeyspaceNotFound
+from tidemill.documents.errors import DocumentError, Exists, KeyspaceNotFound, detached
 from tidemill.documents.mutations import Put
 from tidemill.documents.rules import BINARY_FLAGS, JSON_FLAGS, MAX_ELASTIC_KEY_BYTES, MAX_KEY_BYTES
-from tidemill.ingest.errors import detached
 from tidemill.ingest.files.model import Batch, Record, Rejected, quoted
 from tidemill.ingest.files.source import Source
 from tidemill.store import BINARY, JSON, Document

@@ -7,8 +7,8 @@ from typing import NamedTuple
 import msgspec
 
 from tidemill.auth.access import Forbidden, Principal
-from tidemill.documents.errors import DocumentError
-from tidemill.ingest.errors import IngestError, detached
+from tidemill.documents.errors import DocumentError, detached
+from tidemill.ingest.errors import IngestError
 from tidemill.ingest.indices.directory import Directory
 from tidemill.ingest.refusals import translated
 from tidemill.ingest.workers.pool import CORES, Pool, WorkerLost

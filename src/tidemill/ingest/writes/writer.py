@@ -8,10 +8,10 @@ import msgspec
 
 from tidemill.auth.access import Forbidden, Principal
 from tidemill.documents.database import Database
-from tidemill.documents.errors import DocumentError
+from tidemill.documents.errors import DocumentError, detached
 from tidemill.documents.rules import MAX_ELASTIC_KEY_BYTES
 from tidemill.ingest import refusals
-from tidemill.ingest.errors import IngestError, detached
+from tidemill.ingest.errors import IngestError
 from tidemill.ingest.index_names import resolve_index_name
 from tidemill.ingest.indices.directory import Directory, Index
 from tidemill.ingest.indices.names import check_new_name

@@ -77,14 +77,20 @@ def paced(
     kernels: Sequence[Bound], batches: Iterable[Batch], frame: Frame
 ) -> Iterator[tuple[Batch, list[list[Json]]]]:
     """Rows with each kernel's values, in pieces that stay small even when a small row gives a huge value."""
-    size, columns = _FIRST_PIECE_ROWS, None
+    size, columns, run = _FIRST_PIECE_ROWS, None, frame.run
     for batch in batches:
         start = 0
         while start < len(batch):
             if columns is not None:
-                fitting = PIECE_BYTES // (sum(map(typical_size, columns)) + 1)
-                size = max(min(size * 16, fitting, PIECE_ROWS), 1)
-            frame.run.check()
+                size = max(min(size * 16, PIECE_BYTES // (_row_bytes(columns) + 1), PIECE_ROWS), 1)
+            run.check()
             rows = batch[start : start + size]
             start, columns = start + size, [kernel(rows) for kernel in kernels]
+            if run.may_swell:
+                with run.holding() as holding:
+                    holding.grow(_row_bytes(columns))
             yield rows, columns
+
+
+def _row_bytes(columns: list[list[Json]]) -> int:
+    return sum(map(typical_size, columns))

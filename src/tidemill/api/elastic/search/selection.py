@@ -143,7 +143,7 @@ class Selection:
     def _rows(self, index: Index, select: t.Select) -> Iterator[Json]:
         try:
             # Rights were checked when the indices were chosen.
-            execution = self._engine._execution(Request(select, may=lambda *_: True), self._reader)
+            execution = self._engine.execution_in(self._reader, Request(select, may=lambda *_: True))
             self._stopper.add(execution.stop)
             for batch in execution.batches():
                 yield from batch
