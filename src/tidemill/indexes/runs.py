@@ -65,11 +65,18 @@ def read_values(fetch: Fetch, keys: Sequence[bytes]) -> list[list[bytes]]:
 
 
 def in_order(
-    fetch: Fetch, fences: Mapping[int, list[bytes]], recent: Chunk, ranges: list[Range], reverse: bool = False
+    fetch: Fetch,
+    fences: Mapping[int, list[bytes]],
+    recent: Chunk,
+    ranges: list[Range],
+    reverse: bool = False,
+    eager: bool = False,
 ) -> Iterable[Chunk]:
     """The entries in the ranges: the `recent` ones, and those of the runs whose fences are given."""
     spans = {run: _blocks_holding(own, ranges) for run, own in fences.items()}
-    if sum(map(len, chain(*spans.values()))) <= len(spans) + SPARE_BLOCKS:
+    if sum(map(len, chain(*spans.values()))) <= len(spans) + (
+        MOST_BLOCKS_PER_READ if eager else SPARE_BLOCKS
+    ):
         # So narrow a search has nothing to gain from streaming.
         found = within(recent, ranges)
         keys = [block_key(run, number) for run, own in spans.items() for span in own for number in span]

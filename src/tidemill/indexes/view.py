@@ -80,13 +80,23 @@ class View(msgspec.Struct):
         return max(found, len(ranges))
 
     def pages(
-        self, ranges: list[Range], now: float, parts: Parts, *, reverse: bool = False, distinct: bool = False
+        self,
+        ranges: list[Range],
+        now: float,
+        parts: Parts,
+        *,
+        reverse: bool = False,
+        distinct: bool = False,
+        eager: bool = False,
     ) -> Iterator[Page]:
-        """The live documents in the ranges, in key order: once for each entry, or just once if `distinct`."""
+        """The live documents in the ranges, in key order: once for each entry, or just once if `distinct`.
+
+        Reads start small, unless the caller is `eager` for them all.
+        """
         fetch = partial(self.reader.get_entries, self.space)
-        entries = chain.from_iterable(in_order(fetch, self.fences, self.recent, ranges, reverse))
+        entries = chain.from_iterable(in_order(fetch, self.fences, self.recent, ranges, reverse, eager))
         seen: set[int] = set()
-        count = FIRST_PAGE_ROWS
+        count = LARGEST_PAGE_ROWS if eager else FIRST_PAGE_ROWS
         while taken := list(islice(entries, count)):
             places = _first_sightings(places_of(taken), seen) if distinct else places_of(taken)
             dead = len(places)

@@ -83,7 +83,14 @@ class IndexScan(Access):
         if len(wanted) > 1 or run.snapshot.pending(collection):
             parts = WHOLE
         each = [
-            view.pages(ranges, run.snapshot.now, parts, reverse=self.reverse, distinct=search.has_array)
+            view.pages(
+                ranges,
+                run.snapshot.now,
+                parts,
+                reverse=self.reverse,
+                distinct=search.has_array,
+                eager=not self.limited,
+            )
             for search, view, ranges in wanted
         ]
         return run.snapshot.under_pending(collection, each[0] if len(each) == 1 else _once_each(chain(*each)))

@@ -47,7 +47,7 @@ _FEW_ROWS = 3  # joining and splitting them would cost more than a step for each
 _REMEMBERED_SPACES = 4096
 _BULKY_BYTES = 2000
 _SAMPLE_ROWS = 128
-_FIRST_PAGE_ROWS = 256
+_FIRST_PAGE_ROWS = 512
 _WIDEST_SCAN = 16 * PAGE_ROWS  # seqs, most of which may belong to versions that were replaced
 
 # Statements take rows in these numbers only, so that few of them need preparing.
