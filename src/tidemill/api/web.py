@@ -140,8 +140,6 @@ def upload(handler: F) -> F:
 
 
 def _check_announced_size(request: web.Request) -> None:
-    if request.content.is_eof():
-        return
     size, handler = request.content_length or 0, request.match_info.handler
     if size > MAX_REQUEST_BYTES and getattr(handler, "__func__", handler) not in _UPLOADS:
         raise web.HTTPRequestEntityTooLarge(MAX_REQUEST_BYTES, size)

@@ -96,24 +96,23 @@ def import_file(
 ) -> None:
     """Load a file into a collection, one document for each row. Exits with 3 if any row is rejected."""
     name = "stdin" if str(file) == "-" else file.stem if file.suffix.lower() == ".gz" else file.name
-    options = {
-        "name": os.fsencode(name).decode(errors="replace"),
-        "format": format,
-        "key": key,
-        "types": dict(map(_column_type, types or [])),
-        "records": records,
-        "delimiter": "\t" if delimiter in ("tab", "\\t") else delimiter,
-        "quote": quote,
-        "header": header,
-        "skip": skip,
-        "columns": None if columns is None else columns.split(","),
-        "encoding": encoding,
-        "trim": trim,
-        "missing": missing or None,
-        "decimal_mark": decimal_mark,
-        "date_order": date_order,
-    }
-    options = given(**options)
+    options = given(
+        name=os.fsencode(name).decode(errors="replace"),
+        format=format,
+        key=key,
+        types=dict(map(_column_type, types or [])),
+        records=records,
+        delimiter="\t" if delimiter in ("tab", "\\t") else delimiter,
+        quote=quote,
+        header=header,
+        skip=skip,
+        columns=None if columns is None else columns.split(","),
+        encoding=encoding,
+        trim=trim,
+        missing=missing or None,
+        decimal_mark=decimal_mark,
+        date_order=date_order,
+    )
     client, path = connect(context), collection_path(keyspace) + "/import"
     query: dict[str, Any] = {"pipeline": pipeline or ""}
     if preview:

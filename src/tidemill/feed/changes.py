@@ -49,7 +49,7 @@ class ChangeFeed:
         self.shared = shared
         self._store = store
         self._skip_origin = skip_origin
-        self._parts = parts._replace(seqs=True)
+        self._parts = parts
         self._turn = 0
 
     async def batches(self, size: Callable[[], int]) -> AsyncGenerator[Changes, None]:

@@ -31,7 +31,6 @@ def pages_between(
     reader: Reader, collection: int, seqs: list[int], heads: list[int], parts: Parts
 ) -> Iterator[tuple[int, Page]]:
     """The changes after a seq in each partition, up to the reader's heads, with their partitions."""
-    parts = parts._replace(seqs=True)
     for partition, (seq, head) in enumerate(zip(seqs, heads, strict=True)):
         while seq < head and (
             page := reader.changes(collection, partition, seq, LARGEST_PAGE_ROWS, 0, parts)

@@ -46,7 +46,7 @@ def socket_pair() -> tuple[socket.socket, socket.socket]:
     return ends
 
 
-def give_way(process: asyncio.subprocess.Process) -> None:
+def schedule_as_batch(process: asyncio.subprocess.Process) -> None:
     """Keep a worker from taking the server's core as it is sent work: the server holds the GIL just then."""
     if sys.platform == "linux":
         with suppress(OSError):

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, Self
 import msgspec
 import psutil
 
-from tidemill.sandbox.process import RUNTIME, SOCKET_BUFFER_BYTES, give_way, socket_pair, spawn
+from tidemill.sandbox.process import RUNTIME, SOCKET_BUFFER_BYTES, schedule_as_batch, socket_pair, spawn
 from tidemill.values.json import JsonError, dumps, loads
 
 # V8 limits its own heap, but ArrayBuffers lie outside that, so the whole process is watched too.
@@ -71,7 +71,7 @@ class Worker:
             except BaseException:
                 streams[1].close()
                 raise
-        give_way(process)
+        schedule_as_batch(process)
         worker = cls(process, streams, debugging)
         worker._send(Message(_modules(program)))
         return worker

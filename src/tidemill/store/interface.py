@@ -99,7 +99,7 @@ class Reader(ABC):
         skip_origin: int = 0,
         parts: Parts = WHOLE,
     ) -> Page:
-        """The next versions in a feed. A short page does not mean the end; an empty one does."""
+        """The next versions in a feed, always with their seqs. Only an empty page is the end."""
 
     @abstractmethod
     def fetch(self, collection: int, keys: Sequence[str], parts: Parts = WHOLE) -> Iterator[Page]:

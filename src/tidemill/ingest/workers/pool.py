@@ -14,7 +14,7 @@ from typing import Any, Protocol, Self
 
 from tidemill.ingest.errors import IngestError
 from tidemill.ingest.workers.protocol import LENGTH_BYTES, CacheFigures, Job, Outdated, R, Versions, frame
-from tidemill.sandbox.process import SOCKET_BUFFER_BYTES, give_way, socket_pair
+from tidemill.sandbox.process import SOCKET_BUFFER_BYTES, schedule_as_batch, socket_pair
 
 log = logging.getLogger(__name__)
 
@@ -57,7 +57,7 @@ class _Worker:
             process = await asyncio.create_subprocess_exec(
                 *command, stdin=theirs.fileno(), stdout=asyncio.subprocess.DEVNULL, start_new_session=True
             )
-        give_way(process)
+        schedule_as_batch(process)
         return cls(process, *await asyncio.open_unix_connection(sock=ours, limit=SOCKET_BUFFER_BYTES))
 
     @property

@@ -224,8 +224,8 @@ _RESULTS = ((("created", 201), ("updated", 200)), (("not_found", 404), ("deleted
 
 
 def _written(index: Index, document: Document, result: str, status: int, shards: msgspec.Raw) -> Written:
-    version = versions.version_of(document) if document.xattrs else document.revision
-    return Written(index.name, document.key, version, result, status, shards, document.seq - 1, PRIMARY_TERM)
+    version, seq_no = versions.version_of(document), versions.seq_no_of(document)
+    return Written(index.name, document.key, version, result, status, shards, seq_no, PRIMARY_TERM)
 
 
 def _creates_index(write: Write) -> bool:

@@ -108,7 +108,7 @@ class SqliteTransaction(Transaction):
         rows = f"FROM documents_{collection:d} WHERE seq > :after AND origin != :skip"
         bounds = {"after": after, "skip": skip_origin or -1}
         _, last = self._fit(f"{rows} ORDER BY seq", _size(parts), bounds, limit, "seq")
-        sql = f"SELECT {_page_columns(parts)} {rows} AND seq <= :last"
+        sql = f"SELECT {_page_columns(parts._replace(seqs=True))} {rows} AND seq <= :last"
         return Page(*self._run(sql, bounds | {"last": last})[0])
 
     def fetch(self, collection: int, keys: Sequence[str], parts: Parts = WHOLE) -> Iterator[Page]:
