@@ -96,11 +96,11 @@ def application(users: Users, error_reply: ErrorReply) -> web.Application:
                 return web.Response(status=_CLIENT_LEFT)
             raise
         except Exception as error:
-            status = status_of(error)
-            if status == 500 and not hasattr(error, "http_status"):
-                log.exception("%s %s failed", request.method, request.path)
-            if request.writer.output_size:
-                raise
+            status, has_begun = status_of(error), request.writer.output_size > 0
+            if status == 500 or has_begun:
+                log.error("%s %s failed: %s", request.method, request.path, error, exc_info=_is_a_bug(error))
+            if has_begun and request.transport:
+                request.transport.abort()  # so that what was sent cannot pass for the whole reply
             reply = error_reply(detached(error), status)
             if isinstance(error, web.HTTPMethodNotAllowed):
                 reply.headers["Allow"] = error.headers["Allow"]
@@ -111,6 +111,10 @@ def application(users: Users, error_reply: ErrorReply) -> web.Application:
     app = web.Application(middlewares=[guard], client_max_size=MAX_REQUEST_BYTES)
     app.on_response_prepare.append(_close_if_unfit_for_reuse)
     return app
+
+
+def _is_a_bug(error: Exception) -> bool:
+    return not (isinstance(error, (web.HTTPException, *_STATUSES)) or hasattr(error, "http_status"))
 
 
 def _has_left(request: web.Request) -> bool:

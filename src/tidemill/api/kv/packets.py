@@ -12,6 +12,7 @@ import msgspec
 from tidemill.api.kv.codes import Refusal, Status, status_of
 from tidemill.documents.errors import Invalid, detached
 from tidemill.documents.paths import PathError
+from tidemill.store import OutcomeUnknown
 from tidemill.values.json import dumps
 
 log = logging.getLogger(__name__)
@@ -124,7 +125,8 @@ def response(
 def refusal(request: Request, error: Exception, datatype: int) -> bytes:
     status = status_of(error)
     if status == Status.INTERNAL:
-        log.error("Request 0x%02x failed", request.opcode, exc_info=error)
+        bug = None if isinstance(error, OutcomeUnknown) else error
+        log.error("Request 0x%02x failed: %s", request.opcode, error, exc_info=bug)
     detached(error)
     if isinstance(error, PathError):
         return response(request, _FAILED_SPEC.pack(error.index, status), status=Status.SPEC_FAILED)
