@@ -1,6 +1,7 @@
 """Settings of the whole process, for a server that has it to itself. An embedded one leaves them alone."""
 
 import asyncio
+import faulthandler
 import gc
 import os
 import resource
@@ -21,6 +22,7 @@ OPEN_FILES = 65_536
 
 def prepare_process() -> None:
     os.umask(0o077)  # whatever the server writes is private, also in a folder that is not
+    faulthandler.enable()  # or a crash inside a library would leave nothing in the log
     sys.setswitchinterval(GIL_SWITCH_SECONDS)
     gc.set_threshold(*GC_THRESHOLDS)
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)

@@ -11,13 +11,13 @@ import socket
 import time
 from collections.abc import Awaitable, Callable, Collection
 from contextlib import suppress
-from typing import Any
 
 import psycopg
 
 from tidemill.store.interface import Store, StoreUnavailable
 from tidemill.store.leases import Lease, Node
-from tidemill.store.postgres.connections import SESSION, reason, unavailable
+from tidemill.store.postgres.connections import reason, unavailable
+from tidemill.store.postgres.session import Session
 
 log = logging.getLogger(__name__)
 
@@ -65,8 +65,8 @@ class Membership:
         self.wake = asyncio.Event()
         self._id, self._host, self._port = node, socket.gethostname(), 0
         self._leases, self._clock = store.leases, store.clock
-        self._conninfo, self._mirror, self._tell_others = conninfo, mirror, tell_others
-        self._connection: psycopg.AsyncConnection[Any] | None = None
+        self._mirror, self._tell_others = mirror, tell_others
+        self._session = Session(conninfo, "membership")
         self._connected_at = 0.0
         self.definitions = -1  # the version that is mirrored
         self._giving_up: dict[int, float] = {}  # by partition: until when its work is waited for
@@ -109,16 +109,17 @@ class Membership:
             raise StoreUnavailable(f"PostgreSQL is unreachable: {self._trouble or 'no answer'}") from None
 
     async def beat(self) -> None:
-        if self._connection is None:
-            self._connection = await psycopg.AsyncConnection.connect(self._conninfo, autocommit=True)
-            await self._connection.execute(SESSION)
+        if not self._session.is_open:
+            await self._session.open()
             # After an outage every node looks dead, and the others get the time to come back.
             self._connected_at = time.monotonic() if self._trouble else -LEASE_SECONDS
         started = time.monotonic()
         await self._heartbeat()
         # In this order, whoever changes definitions either waits for this node or is seen by it.
         asked_at = time.time()
-        [(version, now)] = await self._rows("SELECT definitions, extract(epoch FROM now())::float FROM store")
+        [(version, now)] = await self._session.rows(
+            "SELECT definitions, extract(epoch FROM now())::float FROM store"
+        )
         self._clock.align(now, asked_at)
         if version != self.definitions:
             await self._mirror()
@@ -137,9 +138,9 @@ class Membership:
         pause, deadline = SPREAD_POLL_SECONDS, time.monotonic() + LEASE_SECONDS
         # A node that has not caught up by the deadline, or that is cut off too, has stopped answering.
         with suppress(psycopg.Error):
-            [(version,)] = await self._rows("SELECT definitions FROM store")
+            [(version,)] = await self._session.rows("SELECT definitions FROM store")
             behind = f"SELECT 1 FROM nodes WHERE definitions < %s AND {_ALIVE}"
-            while time.monotonic() < deadline and await self._rows(behind, version):  # noqa: ASYNC110
+            while time.monotonic() < deadline and await self._session.rows(behind, version):  # noqa: ASYNC110
                 await asyncio.sleep(pause := min(pause * 1.3, QUICK_BEAT_SECONDS))
 
     async def advertise(self, port: int) -> None:
@@ -155,30 +156,28 @@ class Membership:
         partitions = "array(SELECT partition FROM leases WHERE node = id ORDER BY 1)"
         sql = f"SELECT host, port, {partitions}, id = %s, {_ALIVE} FROM nodes ORDER BY host, port"
         try:
-            return [Node(*row) for row in await self._rows(sql, self._id)]
+            return [Node(*row) for row in await self._session.rows(sql, self._id)]
         except psycopg.Error as error:
             raise unavailable(error) from error
 
     async def notify(self, channel: str, payload: str) -> None:
         with suppress(psycopg.Error):
-            await self._rows("SELECT pg_notify(%s, %s)", channel, payload)
+            await self._session.rows("SELECT pg_notify(%s, %s)", channel, payload)
 
     async def resign(self) -> None:
         with suppress(psycopg.Error):
-            await self._rows("DELETE FROM nodes WHERE id = %s", self._id)
+            await self._session.rows("DELETE FROM nodes WHERE id = %s", self._id)
 
     async def disconnect(self) -> None:
-        connection, self._connection = self._connection, None
-        if connection is not None:
-            await connection.close()
+        await self._session.close()
 
     async def _heartbeat(self) -> None:
-        await self._rows(_HEARTBEAT, self._id, self._host, self._port, self.definitions)
+        await self._session.rows(_HEARTBEAT, self._id, self._host, self._port, self.definitions)
 
     async def _balance(self) -> None:
         # Leases first, or those of a node that joins between the two reads would look free.
-        rows = await self._rows("SELECT partition, epoch, node FROM leases ORDER BY partition")
-        alive = dict(await self._rows(f"SELECT id, {_ALIVE} FROM nodes"))
+        rows = await self._session.rows("SELECT partition, epoch, node FROM leases ORDER BY partition")
+        alive = dict(await self._session.rows(f"SELECT id, {_ALIVE} FROM nodes"))
         if not all(alive.values()) and time.monotonic() - self._connected_at > LEASE_SECONDS:
             for node in await self._evict(f"NOT {_ALIVE} AND id <> %s", self._id):
                 alive.pop(node, None)
@@ -209,16 +208,16 @@ class Membership:
         return [
             Lease(lease.partition, epoch)
             for lease in leases
-            for (epoch,) in await self._rows(sql, node, *lease)
+            for (epoch,) in await self._session.rows(sql, node, *lease)
         ]
 
     async def _evict(self, condition: str, *parameters: object) -> list[str]:
-        evicted = await self._rows(
+        evicted = await self._session.rows(
             f"DELETE FROM nodes WHERE {condition} RETURNING id, host, port", *parameters
         )
         for node, host, port in evicted:
             log.warning("The node on %s port %s is gone, and its partitions pass to the others", host, port)
-            await self._rows(_DISCONNECT, application_name(node))
+            await self._session.rows(_DISCONNECT, application_name(node))
             self._tell_others()
         return [node for node, _, _ in evicted]
 
@@ -227,9 +226,3 @@ class Membership:
             log.error("PostgreSQL is unreachable: %s", trouble)
         self._trouble, self._trusted_until = trouble, 0.0
         await self.disconnect()
-
-    async def _rows(self, sql: str, *parameters: object) -> list[Any]:
-        if self._connection is None:
-            raise psycopg.OperationalError(self._trouble or "not connected")
-        cursor = await self._connection.execute(sql, parameters)
-        return await cursor.fetchall() if cursor.description else []

@@ -13,6 +13,7 @@ import psycopg
 
 from tidemill.store.interface import Topic
 from tidemill.store.postgres.membership import Membership
+from tidemill.store.postgres.session import Session
 
 CHANNEL = "tidemill"
 MEMBERSHIP = 0  # as a topic, since no collection has this number
@@ -20,6 +21,7 @@ MAX_NOTICE_BYTES = 7900  # PostgreSQL's limit is 8,000
 # Commits that follow each other more closely than this share a notice.
 GATHER_SECONDS = 0.005
 POLL_SECONDS = 1.0
+LISTEN_SECONDS = 0.2  # at a time, which is how long a node that stops may wait for its listener
 
 _decode = msgspec.json.Decoder(tuple[str, set[int | str] | None]).decode
 
@@ -28,7 +30,8 @@ class Notices:
     def __init__(
         self, node: str, conninfo: str, membership: Membership, announce: Callable[[set[Topic] | None], None]
     ) -> None:
-        self._node, self._conninfo, self._membership, self._announce = node, conninfo, membership, announce
+        self._node, self._membership, self._announce = node, membership, announce
+        self._listener = Session(conninfo, "notices")
         self._unsent: set[Topic] = set()
         self._due = asyncio.Event()
 
@@ -51,17 +54,24 @@ class Notices:
 
     async def listen(self) -> None:
         while True:
-            with suppress(psycopg.Error):
-                async with await psycopg.AsyncConnection.connect(self._conninfo, autocommit=True) as listener:
-                    await listener.execute(f"LISTEN {CHANNEL}")
-                    self._heard(None)
-                    async for notice in listener.notifies():
-                        with suppress(msgspec.DecodeError):
-                            sender, topics = _decode(notice.payload)
-                            if sender != self._node:
-                                self._heard(topics)
-            self._membership.wake.set()
+            try:
+                await self._listen_while_connected()
+            except psycopg.Error:
+                self._membership.wake.set()
+            finally:
+                await self._listener.close()
             await asyncio.sleep(POLL_SECONDS)
+
+    async def _listen_while_connected(self) -> None:
+        await self._listener.open()
+        await self._listener.rows(f"LISTEN {CHANNEL}")
+        self._heard(None)
+        while True:
+            for notice in await self._listener.notices(LISTEN_SECONDS):
+                with suppress(msgspec.DecodeError):
+                    sender, topics = _decode(notice.payload)
+                    if sender != self._node:
+                        self._heard(topics)
 
     async def poll(self) -> None:
         """Have every watcher look for itself, while there are other nodes and once more after the last."""
