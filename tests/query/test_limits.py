@@ -28,7 +28,6 @@ async def test_a_statement_stops_at_its_timeout(sql, statement):
 @pytest.mark.parametrize(
     "statement",
     [
-        "SELECT n FROM {} n ORDER BY -n",
         "SELECT n FROM {} n GROUP BY n",
         "SELECT ARRAY_AGG(n) FROM {} n",
         "SELECT DISTINCT n FROM {} n",
@@ -121,6 +120,29 @@ async def test_a_sort_in_parts_equals_one_sort(sql, monkeypatch, spread):
     rows = [[chance.randrange(spread), chance.choice([None, "a", "b"]), n] for n in range(2000)]
     expected = sorted(rows, key=lambda row: (-row[0], row[1] or ""))
     assert await sql("SELECT RAW r FROM $1 r ORDER BY r[0] DESC, r[1]", rows) == expected
+
+
+@pytest.mark.parametrize("spread", [1, 3, 10_000])
+@pytest.mark.parametrize("paging", ["", "LIMIT 15000 OFFSET 3000"])
+async def test_a_sort_larger_than_its_memory_gives_the_same_order(sql, spread, paging):
+    chance = random.Random(spread)
+    kinds = [{}, {"b": None}, {"b": "a"}, {"b": 1.5}, {"b": [{}]}]
+    rows = [{"a": chance.randrange(spread), "n": n} | chance.choice(kinds) for n in range(20_000)]
+    for order in ("r.a DESC, r.b NULLS LAST, r.n", "r.b, r.n DESC", "r.n"):
+        statement = f"SELECT RAW r FROM $1 r ORDER BY {order} {paging}"
+        assert await sql(statement, rows, memory_quota=3 << 20) == await sql(statement, rows)
+    tied = await sql("SELECT RAW r FROM $1 r ORDER BY r.a", rows, memory_quota=3 << 20)
+    assert [row["a"] for row in tied] == sorted(row["a"] for row in rows)
+    assert sorted(tied, key=lambda row: row["n"]) == rows
+
+
+async def test_a_sort_stops_at_its_room_on_disk(sql, monkeypatch):
+    monkeypatch.setattr("tidemill.query.operators.sort.QUOTAS_ON_DISK", 1)
+    endless = (
+        "SELECT c FROM ARRAY_RANGE(0, 9999) a, ARRAY_RANGE(0, 999) b LET c = REPEAT('x', 500 + b) ORDER BY b"
+    )
+    error = await sql.error(endless, memory_quota=16 << 20)
+    assert (error.code, "temporary folder" in error.message) == (5500, True)
 
 
 async def test_text_that_would_be_too_long_is_refused_before_it_is_built(sql):

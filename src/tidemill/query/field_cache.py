@@ -11,8 +11,9 @@ from dataclasses import dataclass
 from weakref import WeakValueDictionary
 
 from tidemill.indexes import pages_between
-from tidemill.query.segments import Extract, Segment, Spool
+from tidemill.query.segments import Extract, Segment
 from tidemill.query.snapshot import Snapshot
+from tidemill.query.spool import Spool
 from tidemill.store import Page, Parts, Reader
 from tidemill.values.json import loads
 

@@ -5,57 +5,22 @@ quicker to read than JSON, and gives each reader values of its own.
 """
 
 import io
-import os
 import pickle
-import tempfile
-import threading
-import weakref
 from collections.abc import Callable, Sequence, Set
 from dataclasses import dataclass, replace
-from functools import partial
 from itertools import compress
-from typing import IO, Self
+from typing import Self
 
+from tidemill.query.spool import Kept, Spool
 from tidemill.store import DELETED, SEQ_BITS, Page
 from tidemill.values.json import Json, loads
 
 Columns = Sequence[Sequence[Json]]
 Extract = Callable[[Page, tuple[str, ...]], Columns]
 """The values of some fields in the documents of a page."""
-Kept = Callable[[], bytes]
 
 _SAMPLE_VALUES = 256
 _IS_DOCUMENT = bytes(byte < ord("0") + DELETED for byte in range(256))  # by the digit of a kind
-
-
-class Spool:
-    """A file that lasts as long as anything kept in it. Once it `is_full`, things stay in memory instead."""
-
-    def __init__(self, room: int) -> None:
-        self.size, self.is_full = 0, False
-        self._room = room
-        self._file: IO[bytes] | None = None
-        self._lock = threading.Lock()
-
-    def keep(self, content: bytes) -> Kept:
-        with self._lock:
-            offset = self.size
-            self.is_full = self.is_full or offset + len(content) > self._room or not self._append(content)
-            return (lambda: content) if self.is_full else partial(self._read, len(content), offset)
-
-    def _append(self, content: bytes) -> bool:
-        try:
-            if self._file is None:
-                self._file = tempfile.TemporaryFile(buffering=0, prefix="tidemill-fields-")  # noqa: SIM115
-                weakref.finalize(self, self._file.close)
-            self.size += len(content)
-            return self._file.write(content) == len(content)
-        except OSError:
-            return False
-
-    def _read(self, size: int, offset: int) -> bytes:
-        assert self._file
-        return os.pread(self._file.fileno(), size, offset)
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,23 +1,33 @@
 """ORDER BY."""
 
 import heapq
+import math
+import pickle
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from tidemill import courtesy
 from tidemill.query.compiler.kernels import Kernel
-from tidemill.query.compiler.layout import Batch, Layout
-from tidemill.query.operators.base import Rows, batched, paced
+from tidemill.query.compiler.layout import Batch, Layout, Row
+from tidemill.query.errors import Code, QueryError
+from tidemill.query.operators.base import BATCH_ROWS, Rows, batched, paced
 from tidemill.query.operators.rows import Slice
-from tidemill.query.run import Frame
+from tidemill.query.run import Frame, Holding, Run
 from tidemill.query.sorting import let_go, ordered_parts, sorted_in_parts
+from tidemill.query.spool import Spool
 from tidemill.query.syntax.tree import SortTerm
 from tidemill.values.collation import MISSING, sort_key
 from tidemill.values.json import Json
 
 SPARE_ROWS = 2000
 """How many rows beyond twice its LIMIT a sort gathers before it drops all but the first."""
+RUNS_IN_QUOTA = 4
+"""Rows go to disk once they take this part of the statement's memory quota."""
+BLOCKS_IN_QUOTA = 1024
+QUOTAS_ON_DISK = 16
+
+Columns = list[list[Any]]
 
 
 def sort_keys(values: list[Json], term: SortTerm) -> list[Any]:
@@ -65,22 +75,96 @@ class Sort(Rows):
     def rows(self, frame: Frame) -> Iterator[Batch]:
         first = self.keeping.bounds(frame)[1] if self.keeping else None
         kernels = [kernel.bind(frame) for kernel in self.by]
-        rows: Batch = []
-        columns: list[list[Json]] = [[] for _ in kernels]
-        with frame.run.holding() as holding:
+        with frame.run.holding() as holding, frame.run.holding() as for_heads:
+            table, runs = _Table(self.terms, holding), None
             for batch, values in paced(kernels, self.child.rows(frame), frame):
-                rows += batch
-                for column, more in zip(columns, values, strict=True):
-                    column += more
-                if first is not None and len(rows) > 2 * first + SPARE_ROWS:
-                    best = sorted_positions(columns, self.terms, first)
-                    rows, *columns = ([each[position] for position in best] for each in (rows, *columns))
-                    holding.release()
-                    batch, values = rows, columns
-                for kept in (batch, *values):
-                    holding.add(kept)
-            positions = sorted_positions(columns, self.terms, first)
+                table.add([batch, *values])
+                if first is not None and len(table) > 2 * first + SPARE_ROWS:
+                    table.keep(table.order(first))
+                if holding.size > frame.run.memory_quota // RUNS_IN_QUOTA:
+                    runs = runs or _Runs(table, _Table(self.terms, for_heads), frame.run)
+                    runs.spill(first)
             try:
-                yield from batched(map(rows.__getitem__, positions), frame)
+                yield from batched(runs.merged(first) if runs else table.rows(table.order(first)), frame)
             finally:
-                let_go(positions, rows, *columns)
+                table.keep([])
+
+
+class _Table:
+    """Rows in memory: one column of the rows themselves, then one of values for each term."""
+
+    def __init__(self, terms: Sequence[SortTerm], holding: Holding) -> None:
+        self.terms, self.holding = terms, holding
+        self._columns: Columns = [[] for _ in range(1 + len(terms))]
+
+    def __len__(self) -> int:
+        return len(self._columns[0])
+
+    def add(self, columns: Columns) -> None:
+        for column, more in zip(self._columns, columns, strict=True):
+            column += more
+            self.holding.add(more)
+
+    def order(self, first: int | None = None) -> list[int]:
+        return sorted_positions(self._columns[1:], self.terms, first)
+
+    def rows(self, positions: list[int]) -> Iterator[Any]:
+        yield from map(self._columns[0].__getitem__, positions)
+        let_go(positions)
+
+    def at(self, positions: list[int]) -> Columns:
+        return [list(map(column.__getitem__, positions)) for column in self._columns]
+
+    def keep(self, positions: list[int]) -> None:
+        kept = self.at(positions)
+        let_go(*self._columns)
+        self.holding.release()
+        self.add(kept)
+
+
+class _Runs:
+    """What a table held each time it was full: sorted, and in a temporary file by blocks.
+
+    With the blocks read in the order of their first rows, whatever sorts before the next one's is final.
+    """
+
+    def __init__(self, table: _Table, heads: _Table, run: Run) -> None:
+        run.take(math.inf)
+        self._table, self._run = table, run
+        self._spool = Spool(run.memory_quota * QUOTAS_ON_DISK)
+        self._heads = heads  # the first row of each block, with a way to read the block in place of the row
+        self._count = 0
+
+    def spill(self, first: int | None) -> None:
+        table = self._table
+        fitting = self._run.memory_quota * len(table) // (BLOCKS_IN_QUOTA * table.holding.size + 1)
+        order, size = table.order(first), min(fitting + 1, BATCH_ROWS)
+        for start in range(0, len(order), size):
+            self._run.check()
+            block = table.at(order[start : start + size])
+            self._heads.add([[self._spool.keep(pickle.dumps(block))], *(values[:1] for values in block[1:])])
+            if self._spool.is_full:
+                raise QueryError(
+                    Code.MEMORY_QUOTA,
+                    f"The sort has filled the temporary folder, or {QUOTAS_ON_DISK} times its memory quota "
+                    "there. Select fewer fields, add a LIMIT, or create an index for the ORDER BY.",
+                )
+        table.keep([])
+        self._count += 1
+
+    def merged(self, first: int | None) -> Iterator[Row]:
+        self.spill(first)
+        table, heads = self._table, self._heads
+        waiting = heads.order()
+        # Up to a block of each run is left over by a step, so a step reads as many.
+        for start in range(0, len(waiting), self._count):
+            end = start + self._count
+            for read in heads.rows(waiting[start:end]):
+                self._run.check()
+                table.add(pickle.loads(read()))
+            fence = len(table)
+            table.add(heads.at(waiting[end : end + 1]))
+            order = table.order()
+            final = order.index(fence) if len(table) > fence else fence
+            yield from table.rows(order[:final])
+            table.keep(order[final + 1 :])
