@@ -173,3 +173,20 @@ def nested(template, levels):
 )
 async def test_a_value_that_doubles_again_and_again_is_refused(sql, statement):
     assert (await sql.error(statement)).code == 5500
+
+
+@pytest.mark.parametrize(
+    "doubling",
+    ["FIRST [v, v] FOR v IN [{}] END", "FIRST {} FOR v IN [[v, v]] END", "twice({})", "deep(v, 30)"],
+)
+async def test_a_value_that_doubles_within_one_expression_is_refused(sql, doubling):
+    await sql("CREATE FUNCTION twice(v) { [v, v] }")
+    await sql("CREATE FUNCTION deep(v, n) { 0 }")
+    await sql(
+        "CREATE OR REPLACE FUNCTION deep(v, n) { CASE WHEN n = 0 THEN v < v ELSE deep([v, v], n - 1) END }"
+    )
+    key = "v"
+    for _ in range(50 if doubling == "twice({})" else 20):
+        key = doubling.format(key)
+    error = await sql.error(f"SELECT COUNT(*) FROM [1] v GROUP BY {key}", memory_quota=8 << 20)
+    assert error.code == 5500

@@ -69,9 +69,12 @@ class RequestHost:
             if len(values) != len(plan.parameters):
                 problem = f"{path[-1]} takes {len(plan.parameters)} arguments, not {len(values)}."
                 raise QueryError(Code.ARGUMENT_COUNT, problem)
+            # Each call in a chain may double what it passes on, or what it gives back.
+            if run.call_depth:
+                run.vetted(list(values))
             with _nested_call(run, path[-1]):
                 [[value]] = plan.root.results(Frame(run, dict(zip(plan.parameters, values, strict=True))))
-            return value
+            return run.vetted(value)
 
         return call
 

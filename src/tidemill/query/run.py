@@ -136,6 +136,13 @@ class Run(msgspec.Struct, eq=False):
                     array += more
         return array
 
+    def vetted(self, value: Json) -> Json:
+        """The value, unless it alone is more than the quota has room for."""
+        if type(value) in (list, dict):
+            with self.holding() as holding:
+                holding.add([value])
+        return value
+
     @contextmanager
     def holding(self) -> Iterator["Holding"]:
         """Charge to the quota what an operator keeps, until the block ends."""

@@ -70,6 +70,7 @@ class Translator:
         self._subquery = subquery
         self._serials = count()
         self._size = 0
+        self._loop_variables: set[t.Var] = set()
         self._known: dict[t.Expr, Code] = {column: f"c{position}" for position, column in enumerate(layout)}
 
     def temporary(self) -> str:
@@ -269,11 +270,12 @@ class Translator:
 
     def _loop(self, expression: t.Quantified | t.Comprehension) -> Code:
         loops = expression.loops
-        collections = [self.value(loop.collection) for loop in loops]
+        collections = [self._collection(loop.collection) for loop in loops]
         variables = [variable for loop in loops for variable in (loop.variable, loop.position) if variable]
         names = [self.temporary() for _ in variables]
         hidden = {variable: self._known[variable] for variable in variables if variable in self._known}
         self._known.update(zip(variables, names, strict=True))
+        self._loop_variables.update(variables)
         items = self.temporary()
         checked = self._input(lambda frame: frame.run.checked)
         each = f"({items} if len({items}) <= {_SHORT_LOOP} else {checked}({items}))"
@@ -290,6 +292,18 @@ class Translator:
         is_outer = sum(isinstance(node, _LOOPS) for node in t.walk(expression)) > 1
         look = f"{self._input(lambda frame: frame.run.check)}() or " if is_outer else ""
         return (f"({look}_1) if type({items} := _0) is list else unknown({items})", source, body)
+
+    def _collection(self, collection: t.Expr) -> Code:
+        """One that is made from another loop's values could be twice the size at each level."""
+        parts = list(t.walk(collection))
+        is_path = all(isinstance(part, t.Field | t.Var) for part in parts)
+        if is_path or not any(
+            isinstance(part, t.Comprehension | t.Subquery)
+            or (isinstance(part, t.Var) and part in self._loop_variables)
+            for part in parts
+        ):
+            return self.value(collection)
+        return call(self._input(lambda frame: frame.run.vetted), self.value(collection))
 
     def _sought(self, quantified: t.Quantified) -> t.Expr | None:
         """The `x` of `ANY v IN array SATISFIES v = x END`."""
