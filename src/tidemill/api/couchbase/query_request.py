@@ -7,6 +7,7 @@ import msgspec
 from aiohttp import web
 
 from tidemill.api.web import parse_json, principal, read_form
+from tidemill.documents.errors import detached
 from tidemill.query.errors import Code, QueryError, unsupported
 from tidemill.query.functions import functions
 from tidemill.query.request import QueryContext, Request, named_parameters
@@ -93,7 +94,7 @@ def _fields(pairs: Iterable[tuple[str, Json]], are_text: bool) -> Fields:
         try:
             _read_into(fields, written, value, are_text, seen)
         except QueryError as error:
-            fields.fault = fields.fault or error
+            fields.fault = fields.fault or detached(error)
     return fields
 
 
