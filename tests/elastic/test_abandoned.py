@@ -5,7 +5,7 @@ import psutil
 import pytest
 from servers import ServerProcess, eventually
 
-# It matches nothing, and takes about a minute to find that out.
+# It matches nothing, and takes minutes to find that out for even one batch of documents.
 SLOW = {"query": {"bool": {"should": [{"wildcard": {"o.t.keyword": f"*x{n}?y*"}} for n in range(120)]}}}
 
 
@@ -13,7 +13,8 @@ SLOW = {"query": {"bool": {"should": [{"wildcard": {"o.t.keyword": f"*x{n}?y*"}}
 def busy(tmp_path_factory):
     with ServerProcess(tmp_path_factory.mktemp("abandoned")) as running:
         running.client.call("PUT", "/_p/elastic/b/_doc/first", json={"o": {"t": "text"}})
-        fill = 'INSERT INTO b (KEY t, VALUE {"o": {t}}) SELECT TO_STRING(n) t FROM ARRAY_RANGE(0, 200000) n'
+        fill = """INSERT INTO b (KEY k, VALUE {"o": {"t": ARRAY_REPEAT("text", 2000)}})
+                  SELECT TO_STRING(n) k FROM ARRAY_RANGE(0, 500) n"""
         running.client.call("POST", "/_p/query/query/service", json={"statement": fill})
         yield running
     assert "Traceback" not in running.log.read_text(), running.log.read_text()

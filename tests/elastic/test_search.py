@@ -17,7 +17,7 @@ DOCUMENTS = {
     },
     "b": {"n": "2", "k": ["red", "blue"], "t": "Don't be quick", "at": 1710547200000, "ip": "10.0.1.1"},
     "c": {"n": [3, 30], "k": 7, "t": "fox, quick!", "o": [{"x": 1}, {"x": 2}], "b": "false"},
-    "d": {"n": None, "k": "Red_1", "o.x": 2, "at": "2024-03-16T01:00:00+02:00"},
+    "d": {"n": None, "k": "Red_1", "o.x": 2, "at": "2024-03-16T01:00:00+02:00", "boost": 5},
 }
 
 
@@ -52,6 +52,8 @@ def found(es, index, query=None, sort="_id", **options):
         ({"term": {"ip": "10.0.0.0/24"}}, "a"),
         ({"term": {"at": "2024-03-15"}}, "ad"),
         ({"term": {"unknown": 1}}, ""),
+        ({"term": {"boost": 5}}, "d"),
+        ({"match": {"boost": 1}}, ""),
         ({"range": {"n": {"gt": 3, "lt": 30}}}, ""),
         ({"range": {"n": {"gte": 1.5, "lte": None}}}, "bc"),
         ({"range": {"k": {"gte": "a", "lt": "c"}}}, "b"),
@@ -91,6 +93,7 @@ def test_queries(es, samples, query, expected):
         ({"query": {"term": {"n": "two"}}}, "two"),
         ({"query": {"match": {"t": {"query": "fox", "boost": 2}}}}, "scoring"),
         ({"query": {"match": {"t": {"query": "fox", "fuzziness": 1}}}}, "fuzziness"),
+        ({"query": {"match_none": {"t": "fox"}}}, "match_none"),
         ({"sort": ["_score"]}, "scoring"),
         ({"sort": ["t"]}, "keyword"),
         ({"sort": ["_seq_no"]}, "_seq_no"),

@@ -4,6 +4,7 @@ import asyncio
 import heapq
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 from itertools import chain, islice
 from typing import TypeVar
 
@@ -100,7 +101,24 @@ class _Stopper:
 
     def check(self) -> None:
         if self._stopped:
-            raise IngestError("the search was abandoned")
+            raise QueryError(Code.STOPPED, "The search was abandoned.")
+
+    def interruptible(self, select: t.Select) -> t.Select:
+        """The query with a check before each clause, since the engine checks only between batches."""
+
+        @cache  # equal expressions stay equal
+        def checked(function: Callable[..., Json]) -> Callable[..., Json]:
+            def call(*arguments: Json) -> Json:
+                self.check()
+                return function(*arguments)
+
+            return call
+
+        def rewrite(node: t.Node) -> t.Node:
+            node = t.map_children(node, rewrite)
+            return t.Native(checked(node.function), node.arguments) if isinstance(node, t.Native) else node
+
+        return t.map_children(select, rewrite)
 
     def stop(self) -> None:
         self._stopped = True
@@ -143,7 +161,8 @@ class Selection:
     def _rows(self, index: Index, select: t.Select) -> Iterator[Json]:
         try:
             # Rights were checked when the indices were chosen.
-            execution = self._engine.execution_in(self._reader, Request(select, may=lambda *_: True))
+            request = Request(self._stopper.interruptible(select), may=lambda *_: True)
+            execution = self._engine.execution_in(self._reader, request)
             self._stopper.add(execution.stop)
             for batch in execution.batches():
                 yield from batch

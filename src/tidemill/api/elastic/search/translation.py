@@ -39,6 +39,8 @@ TRUE, FALSE = Literal(True), Literal(False)
 # Each compares the limit with a term, in that order.
 _BOUNDS = {"gt": operator.lt, "gte": operator.le, "lt": operator.gt, "lte": operator.ge}
 _OCCURRENCES = ("must", "filter", "should", "must_not")
+# Their one member is a field, which may itself be called "boost".
+_KEYED_BY_FIELD = ("term", "match", "match_phrase", "prefix", "wildcard")
 _MINIMUM = re.compile(r"(-?)([0-9]{1,9})(%?)")
 _WILDCARDS_IN_LIKE = {"*": "%", "?": "_", "%": r"\%", "_": r"\_"}
 
@@ -68,7 +70,8 @@ class Translation:
         if self._depth > MAX_NESTING or self._clauses > MAX_CLAUSES:
             raise bad_query(f"a query may have {MAX_CLAUSES} clauses, nested {MAX_NESTING} deep, at most")
         try:
-            return _QUERIES[kind](self, _without_boost(members(body, kind)))
+            body = members(body, kind)
+            return _QUERIES[kind](self, body if kind in _KEYED_BY_FIELD else _without_boost(body))
         except ValueError as error:
             reason = f"failed to create the [{kind}] query: {error}"
             raise IngestError(reason, type="query_shard_exception", status=400) from None
@@ -247,7 +250,7 @@ class Translation:
 
 _QUERIES: dict[str, Callable[[Translation, dict[str, Json]], Expr]] = {
     "match_all": lambda _, body: Literal(not members(body, "match_all", ())),
-    "match_none": lambda _, body: FALSE,
+    "match_none": lambda _, body: Literal(bool(members(body, "match_none", ()))),
     "bool": Translation._bool,
     "constant_score": Translation._constant_score,
     "ids": Translation._ids,
