@@ -88,6 +88,25 @@ def test_a_declared_type_rejects_the_rows_that_do_not_fit():
     assert read.rejected == {3: '"many" in "v" is not of type integer'}
 
 
+def test_declared_integers_follow_the_decimal_mark():
+    integer = {"v": "integer"}
+    assert column("1.000", "2.500", "12,0", types=integer, decimal_mark=",")[0] == [1000, 2500, 12]
+    assert column("1,000", "2.500", "12.0", types=integer, decimal_mark=".")[0] == [1000, 12]
+    assert column("1.000", "1.234.567", types=integer)[0] == [1000, 1234567]
+    assert column("1,000", "7", types=integer)[0] == [7]
+    read = Read('{"v":1.000}\n{"v":"1.000"}\n', types=integer, decimal_mark=",")
+    assert read.documents == [{"v": 1}, {"v": 1000}]
+
+
+def test_a_stray_cell_among_declared_dates_costs_only_its_row():
+    date = {"v": "date"}
+    assert column("31/01/2024", "01/02/2024", "soon", types=date)[0] == ["2024-01-31", "2024-02-01"]
+    assert column("01/31/2024", "2024-03-04", "soon", types=date)[0] == ["2024-01-31", "2024-03-04"]
+    for unclear in (["01/02/2024", "soon"], ["31/01/2024", "01/31/2024"]):
+        with pytest.raises(FileError, match="--date-order"):
+            column(*unclear, types=date)
+
+
 def test_digits_are_never_rounded():
     _, read = column("0.12345678901234567890123", "9007199254740993")
     assert [record.body for record in read.records] == [
@@ -168,6 +187,11 @@ def test_json_types_can_be_corrected():
     assert (read.documents, list(read.rejected)) == ([{"n": 12, "zip": "501"}], [2])
 
 
+def test_an_option_that_does_nothing_to_json_is_pointed_out():
+    assert "--missing has no effect" in Read('{"n":"x"}', missing=["x"]).notes
+    assert not Read('{"n":"x"}', missing=["x"], types={"n": "text"}).notes
+
+
 def test_an_array_inside_an_object():
     content = json.dumps({"count": 2, "items": DOCUMENTS, "next": None})
     assert "--records items" in Read(content).notes
@@ -180,6 +204,9 @@ def test_an_array_inside_an_object():
         ("", {}, "empty"),
         (CLEAN.encode("cp1252"), {}, "Line 2 is not utf-8"),
         (CLEAN, {"encoding": "zlib"}, "Unknown text encoding"),
+        ("a,b\n1,+2AA-\n", {"encoding": "utf-7"}, "not utf-7"),
+        (CLEAN, {"skip": 10**30}, "no rows"),
+        (r'{"\ud800":[]}', {"records": "a"}, r'It has: "\\ud800"'),
         (CLEAN, {"key": "code"}, 'no column "code"'),
         (CLEAN, {"key": "{id"}, "template"),
         (CLEAN, {"columns": ["a"]}, "1 column names"),

@@ -45,6 +45,10 @@ def test_ndjson():
     assert types(reply) == {"@timestamp": "date", "n": "double", "o": "object", "s": "keyword", "t": "date"}
 
 
+def test_a_number_too_large_for_a_double_is_not_mapped_as_one():
+    assert types(find_structure(b"a,b\n1,%s.5\n2,1.5\n" % (b"9" * 400), {})) == {"a": "long", "b": "text"}
+
+
 def test_overrides():
     parameters = {"has_header_row": "false", "column_names": "x,y", "lines_to_sample": "2"}
     reply = find_structure(b"a,1\nb,2\nc,three\n", parameters)

@@ -100,7 +100,7 @@ class Survey:
             raise FileError(self._unclear_mark())
         readings = {
             "boolean": read.BOOLEAN,
-            "integer": read.DECLARED_INTEGER,
+            "integer": read.DECLARED_INTEGERS[mark],
             "number": read.DECLARED_NUMBERS[mark or "."],
             "ip": read.IP,
             "json": read.JSON,
@@ -112,8 +112,21 @@ class Survey:
             return read.any_of(read.ISO_DATE, read.DATE_ORDERS[order], read.PLAIN_DATE)
         dates = [reading for reading in self.fitting if reading.type == "date"]
         if self._sample and dates == list(read.DATE_ORDERS.values()):
-            raise FileError(self._unclear_order())
-        return dates[0] if dates else read.any_of(read.ISO_DATE, read.PLAIN_DATE)
+            raise FileError(self._unclear_order(self._sample[0]))
+        return dates[0] if dates else self._dates_among_strays()
+
+    def _dates_among_strays(self) -> Reading:
+        """No one spelling fits every cell, so those that are dates must settle the order."""
+        plain, orders = read.any_of(read.ISO_DATE, read.PLAIN_DATE), read.DATE_ORDERS.values()
+        ordered = read.any_of(*orders)
+        known = [*self._sample, *self._misfits.values()]
+        cells = [cell for cell in known if ordered.fits(cell.text) and not plain.fits(cell.text)]
+        if not cells:
+            return plain
+        fitting = [order for order in orders if all(order.fits(cell.text) for cell in cells)]
+        if len(fitting) != 1:
+            raise FileError(self._unclear_order(cells[0]))
+        return read.any_of(fitting[0], plain)
 
     def infer(self, file_mark: str | None, delimiter: str, notes: list[str]) -> Column:
         """The column with the first type that fits. If in doubt it stays text, and a note says why."""
@@ -127,7 +140,7 @@ class Survey:
             reading = self._number(file_mark, delimiter, notes)
             doubt = None if reading else self._unclear_mark()
         elif self.fitting == list(read.DATE_ORDERS.values()):
-            reading, doubt = None, self._unclear_order()
+            reading, doubt = None, self._unclear_order(self._sample[0])
         if doubt:
             notes.append(f"{doubt}. It is kept as text.")
         if reading is None:
@@ -192,9 +205,9 @@ class Survey:
     def _unclear_mark(self) -> str:
         return f"{self._title} has an unclear decimal mark: {self._separated} (say which with --decimal-mark)"
 
-    def _unclear_order(self) -> str:
+    def _unclear_order(self, example: Cell) -> str:
         return (
-            f"{self._title} has dates that may be day first or month first: {self._sample[0]} "
+            f"{self._title} has dates that may be day first or month first: {example} "
             "(say which with --date-order dmy or mdy)"
         )
 

@@ -17,6 +17,9 @@ from tidemill.values.json import JsonError, dumps, loads
 
 SAMPLE_RECORDS = 1000
 _TABLE_OPTIONS = ("delimiter", "quote", "header", "skip", "columns")
+_CONVERSION_OPTIONS = ("missing", "decimal_mark", "date_order")
+# A JSON number has a point, whatever mark the file's strings use.
+_JSON_NUMBERS = {"number": read.DECLARED_NUMBERS["."], "integer": read.DECLARED_INTEGERS["."]}
 
 
 class JsonFile:
@@ -30,6 +33,11 @@ class JsonFile:
         self.rows = sum(1 for _ in self._values())
         sample = self._sample()
         self.notes = _wrapper_notes(sample[0][1]) if self.rows == len(sample) == 1 else []
+        self.notes += [
+            f"--{name.replace('_', '-')} has no effect: in JSON it applies only to fields named with --type."
+            for name in _CONVERSION_OPTIONS
+            if getattr(options, name) and not options.types
+        ]
         self.columns = [self._declare(name, sample) for name in options.types]
 
     def _values(self) -> Iterator[tuple[int, str]]:
@@ -109,8 +117,8 @@ def _plain_text(value: Raw | None) -> str | None:
 def _convert(column: Column, value: Raw) -> Raw:
     text, reading = _plain_text(value), column.reading
     is_string = bytes(value).startswith(b'"')
-    if reading.type == "number" and not is_string:
-        reading = read.DECLARED_NUMBERS["."]
+    if not is_string:
+        reading = _JSON_NUMBERS.get(reading.type, reading)
     if bytes(value) == b"null" or (reading is read.JSON and not is_string):
         return value
     if text in column.missing or (text == "" and reading is not read.TEXT):

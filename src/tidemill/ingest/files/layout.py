@@ -1,6 +1,7 @@
 """Finds the delimiter, the header and any title above it from the first rows of a delimited file."""
 
 import re
+import sys
 import unicodedata
 from collections import Counter
 from dataclasses import dataclass
@@ -37,7 +38,7 @@ class Layout:
 
 
 def find_layout(text: Text, options: Options, notes: list[str]) -> Layout:
-    skip = options.skip or 0
+    skip = min(options.skip or 0, sys.maxsize)  # the most that islice takes
     remaining = islice(chain.from_iterable(text.lines()), skip, None)
     lines = list(islice(filter(str.strip, remaining), SAMPLE_LINES))
     delimiter = options.delimiter

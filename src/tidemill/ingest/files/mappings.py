@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from tidemill.ingest.files import readings as read
 from tidemill.ingest.files.model import FileError, quoted
 from tidemill.ingest.files.statistics import field_stats, type_of
-from tidemill.values.json import Json, dumps, loads
+from tidemill.values.json import Json, JsonError, dumps, loads
 
 KEYWORD_MAX_CHARS = 256
 KEYWORD_MAX_SPACES = 5
@@ -46,7 +46,10 @@ def field_of_cells(reading: read.Reading, cells: list[str]) -> Field:
             )
     if reading is read.TEXT or (reading is read.BOOLEAN and not set(cells) <= {"true", "false"}):
         return Field({"type": _text_type(cells)}, field_stats(cells))
-    values = loads(dumps(list(map(reading.convert, cells)))) if reading is not read.BOOLEAN else cells
+    try:
+        values = loads(dumps(list(map(reading.convert, cells)))) if reading is not read.BOOLEAN else cells
+    except JsonError:  # A number is beyond a double's range.
+        return field_of_cells(read.TEXT, cells)
     found = Field({"type": _MAPPING_TYPES[reading.type]}, field_stats(values))
     groups = f"[{'.' if reading is read.COMMA_NUMBER else ','}{read.GROUP_MARKS}]"
     if reading.type == "number" and re.search(groups, "".join(cells)):

@@ -76,7 +76,7 @@ class Batch(msgspec.Struct):
 def quoted(value: str) -> str:
     """A value as a message shows it: short, with control characters escaped."""
     short = value if len(value) <= QUOTED_VALUE_CHARS else value[:QUOTED_VALUE_CHARS] + "…"
-    return json.dumps(short, ensure_ascii=False)
+    return json.dumps(short, ensure_ascii=False).encode(errors="backslashreplace").decode()
 
 
 def find_column(wanted: str, names: Iterable[str]) -> str:

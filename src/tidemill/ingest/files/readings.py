@@ -43,21 +43,37 @@ def _fits_integer(cell: str) -> object:
 
 
 INTEGER = Reading("integer", _fits_integer, int)
-DECLARED_INTEGER = Reading(
-    "integer", _pattern(r"[-+]?\d{1,100}(?:\.0*)?"), lambda cell: int(cell.partition(".")[0])
-)
 
+MAX_INTEGER_CHARS = 128
 GROUP_MARKS = "'’\u00a0\u202f"
 _EXPONENT = r"(?:[0-2]?\d{1,2})"
 _number_parts = re.compile(r"\+?(-?)0*(\d*)(?:\.(\d*))?(.*)")
 _json_number = _pattern(r"-?(?:0|[1-9]\d*)(?:\.\d+)?(?:e[-+]?\d+)?")
 
 
+def _grouping(mark: str, *, declared: bool) -> tuple[str, str]:
+    """The marks that may part thousands where `mark` is the decimal one, and a pattern of such digits."""
+    groups = ("," if mark == "." else ".") + GROUP_MARKS + (" " if declared else "")
+    return groups, rf"[1-9]\d{{0,2}}(?:[{groups}]\d{{3}})+"
+
+
+def _declared_integer(mark: str | None) -> Reading:
+    """Whole numbers, perhaps with zeros after `mark`. While the mark is unknown, 1,000 does not fit."""
+    point = mark or "."
+    groups, grouped = _grouping(point, declared=True)
+    digits = rf"\d+|{grouped}" if mark else r"\d+"
+    plain = str.maketrans("−", "-", groups)
+    return Reading(
+        "integer",
+        _pattern(rf"(?!.{{{MAX_INTEGER_CHARS}}}.)[-−+]?(?:{digits})(?:{re.escape(point)}0*)?"),
+        lambda cell: int(cell.partition(point)[0].translate(plain)),
+    )
+
+
 def _number(mark: str, *, declared: bool) -> Reading:
     """Numbers with `mark` before the fraction. Unless declared, 00501, 0E0 and +4930123 are codes."""
     point = re.escape(mark)
-    groups = ("," if mark == "." else ".") + GROUP_MARKS + (" " if declared else "")
-    grouped = rf"[1-9]\d{{0,2}}(?:[{groups}]\d{{3}})+"
+    groups, grouped = _grouping(mark, declared=declared)
     if declared:
         digits = rf"(?:(?:\d+|{grouped})(?:{point}\d*)?|{point}\d+)"
         pattern = rf"[-−+]?{digits}(?:e[-+]?{_EXPONENT})?|\({digits}\)|{digits}-"
@@ -82,6 +98,7 @@ def _number(mark: str, *, declared: bool) -> Reading:
 POINT_NUMBER = _number(".", declared=False)
 COMMA_NUMBER = _number(",", declared=False)
 DECLARED_NUMBERS = {mark: _number(mark, declared=True) for mark in ".,"}
+DECLARED_INTEGERS = {mark: _declared_integer(mark) for mark in (".", ",", None)}
 
 _OCTET = r"(?:25[0-5]|2[0-4]\d|1\d\d|[1-9]?\d)"
 _ipv4 = _pattern(rf"{_OCTET}(?:\.{_OCTET}){{3}}")

@@ -39,6 +39,7 @@ class Text:
             offset += len(data)
             try:
                 chunk = decoder.decode(data, final=not data and not self.partial)
+                chunk.encode()  # UTF-7 and others can give half a surrogate pair, which JSON cannot hold.
             except UnicodeError as error:
                 if isinstance(error, UnicodeDecodeError):
                     line += error.object.count(b"\n", 0, error.start)
