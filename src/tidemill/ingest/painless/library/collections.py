@@ -172,6 +172,10 @@ def natural_order(left: Any, right: Any) -> Any:
     return compare(left, right)
 
 
+def reverse_order(left: Any, right: Any) -> Any:
+    return natural_order(right, left)
+
+
 def order_key(comparator: Function | None = None) -> Callable[[Any], Any]:
     return cmp_to_key(comparator or natural_order)
 
@@ -193,7 +197,11 @@ def _remove_if(collection: Any, test: Function) -> bool:
 def _remove_value(collection: Collection, value: Any) -> bool:
     if isinstance(collection, HashSet):
         return collection.members.pop(_identity(value), ABSENT) is not ABSENT
-    return _remove_if(collection, lambda item: same_element(item, value))
+    for key, item in collection.pairs():
+        if same_element(item, value):
+            del collection.members[key]
+            return True
+    return False
 
 
 def _has(collection: Any, value: Any) -> bool:
@@ -269,7 +277,7 @@ define_type(
     min=lambda items, comparator=None: min(items_of(items), key=order_key(comparator)),
     frequency=lambda items, value: sum(same_element(item, value) for item in items_of(items)),
     disjoint=lambda left, right: not any(_has(right, item) for item in items_of(left)),
-    reverseOrder=lambda: lambda left, right: natural_order(right, left),
+    reverseOrder=lambda: reverse_order,
 )
 define_methods(
     list,

@@ -27,8 +27,13 @@ _SAME_IN_PYTHON = ("floor", "sqrt", "cbrt", "exp", "sin", "cos", "tan", "asin", 
 _as_double = TO_RANK[DOUBLE]
 
 
+def _is_nan(value: Any) -> bool:
+    return isinstance(value, float) and math.isnan(value)
+
+
 def sign_of_difference(left: Any, right: Any) -> int:
-    return int(left > right) - int(left < right)
+    """NaN comes after every other number, as in Java's `compare`."""
+    return int(left > right) - int(left < right) or _is_nan(left) - _is_nan(right)
 
 
 def _parsed(parse: Callable[..., Any], text: Any, *arguments: int) -> Any:
@@ -84,10 +89,14 @@ def _define_whole(name: str, short_name: str, bits: int, lowest: int, highest: i
 
 
 def _shared_statics(box: Function) -> dict[str, Function]:
+    def extreme(pick: Function) -> Function:
+        # Python's keep a NaN only if it comes first.
+        return lambda left, right: box(right) if _is_nan(right) else pick(box(left), box(right))
+
     return {
         "compare": lambda left, right: sign_of_difference(box(left), box(right)),
-        "max": lambda left, right: max(box(left), box(right)),
-        "min": lambda left, right: min(box(left), box(right)),
+        "max": extreme(max),
+        "min": extreme(min),
         "sum": lambda left, right: box(box(left) + box(right)),
     }
 
@@ -171,7 +180,7 @@ define_type(
     log10=_real_function(math.log10, -math.inf),
     toRadians=_real_function(math.radians),
     toDegrees=_real_function(math.degrees),
-    signum=_real_function(lambda value: sign_of_difference(value, 0)),
+    signum=_real_function(lambda value: value if math.isnan(value) else sign_of_difference(value, 0)),
     max=_shared_statics(_as_double)["max"],
     min=_shared_statics(_as_double)["min"],
     atan2=lambda y, x: math.atan2(number(y), number(x)),

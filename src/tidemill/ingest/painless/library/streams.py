@@ -15,7 +15,7 @@ from tidemill.ingest.painless.library.collections import (
     natural_order,
     new_set,
     order_key,
-    position,
+    reverse_order,
 )
 from tidemill.ingest.painless.library.registry import ABSENT, Function, define_methods, define_type
 from tidemill.ingest.painless.operators import DOUBLE, INT, LONG, TO_RANK, add, truth
@@ -76,6 +76,13 @@ def joined(items: Any, separator: str) -> str:
     return join_text(separator, [to_text(item) for item in items_of(items)])
 
 
+def _count(value: Any) -> int:
+    count: int = TO_RANK[LONG](value)
+    if count < 0:
+        raise Thrown("IllegalArgumentException", f"a count cannot be [{count}]")
+    return count
+
+
 def _mapped_to(wanted: int) -> Function:
     return lambda stream, change: Stream(TO_RANK[wanted](change(item)) for item in stream.items)
 
@@ -114,7 +121,7 @@ define_type(
     "Comparator",
     FunctionType,
     naturalOrder=lambda: natural_order,
-    reverseOrder=lambda: lambda left, right: natural_order(right, left),
+    reverseOrder=lambda: reverse_order,
     **dict.fromkeys(("comparing", "comparingInt", "comparingLong", "comparingDouble"), _comparing),
 )
 define_type("Function", FunctionType, identity=lambda: lambda value: value)
@@ -139,8 +146,8 @@ define_methods(
     boxed=lambda s: s,
     distinct=lambda s: Stream(new_set(s.items)),
     sorted=lambda s, comparator=None: Stream(sorted(s.items, key=order_key(comparator))),
-    limit=lambda s, count: Stream(s.items[: position(TO_RANK[INT](count), 2**31)]),
-    skip=lambda s, count: Stream(s.items[position(TO_RANK[INT](count), 2**31) :]),
+    limit=lambda s, count: Stream(s.items[: _count(count)]),
+    skip=lambda s, count: Stream(s.items[_count(count) :]),
     collect=lambda s, collector: collector(s.items),
     toList=lambda s: list(s.items),
     toArray=lambda s: list(s.items),

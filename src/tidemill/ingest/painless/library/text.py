@@ -1,6 +1,7 @@
 """Strings, characters and regular expressions. Lengths and positions count code points."""
 
 import hashlib
+import math
 import re
 import uuid
 from base64 import b64decode, b64encode
@@ -101,6 +102,11 @@ def _repeat(text: str, times: Any) -> str:
     return repeated
 
 
+def _set_length(builder: StringBuilder, length: Any) -> None:
+    builder.append(_repeat("\0", max(position(length, 2**31) - builder.length, 0)))
+    builder.splice(length, builder.length)
+
+
 def _replacing(limit: int) -> Function:
     def replace(text: str, regex: Regex, replacement: Function) -> str:
         def expand(match: re.Match[str]) -> str:
@@ -117,9 +123,8 @@ def _compare(left: str, right: Any) -> int:
     right = _text(right)
     for ours, theirs in zip(left, right, strict=False):
         if ours != theirs:
-            return int.from_bytes(code_units(ours)[:2]) - int.from_bytes(code_units(theirs)[:2]) or ord(
-                ours
-            ) - ord(theirs)
+            by_first_unit = int.from_bytes(code_units(ours)[:2]) - int.from_bytes(code_units(theirs)[:2])
+            return by_first_unit or ord(ours) - ord(theirs)
     return len(left) - len(right)
 
 
@@ -154,6 +159,8 @@ def _convert(conversion: re.Match[str], arguments: list[Any], unnumbered: Iterat
     elif letter in ("d", "x", "X", "o") and rank(value) in (INT, LONG):
         bits = 32 if rank(value) == INT else 64
         text = format(value if letter == "d" else value % (1 << bits), layout + letter)
+    elif letter == "f" and isinstance(value, float) and not math.isfinite(value):
+        text = (sign if value > 0 else "") + to_text(value)
     elif letter == "f" and isinstance(value, float):
         rounded = _EXACT.quantize(Decimal(repr(float(value))), Decimal(1).scaleb(-int(precision or 6)))
         text = format(rounded, layout + "f")
@@ -250,7 +257,7 @@ define_methods(
     replace=lambda b, start, end, text: b.splice(start, end, text),
     delete=lambda b, start, end: b.splice(start, end),
     deleteCharAt=lambda b, at: b.splice(position(at, b.length), at + 1),
-    setLength=lambda b, length: b.splice(length, b.length),
+    setLength=_set_length,
     reverse=lambda b: b.splice(0, b.length, str(b)[::-1]),
     length=lambda b: b.length,
     charAt=lambda b, index: Char(str(b)[position(index, b.length)]),
