@@ -7,16 +7,27 @@ from typing import NamedTuple, TypeAlias
 from tidemill.query.functions.objects import pair
 from tidemill.query.functions.operators import array_slice, element, field
 from tidemill.query.functions.patterns import literal_pattern, regex
-from tidemill.query.functions.table import Anything, Array, FunctionError, Object, option, scalar
+from tidemill.query.functions.table import (
+    MAX_CHARACTERS,
+    Anything,
+    Array,
+    FunctionError,
+    Object,
+    check_size,
+    option,
+    scalar,
+)
+from tidemill.query.syntax.tokens import QUOTED_NAME, unquote
 from tidemill.values.collation import MISSING
 from tidemill.values.json import Json
 
 _NEEDS_QUOTES = re.compile(r"[ \t.`]")
 _SEGMENT = re.compile(r"(?:`[^`]*+`|[^.])++")
+_INDEX = r"-?\d{1,18}"
 _STEP = re.compile(
-    r"""(?:^|\.) \s*+ (?: (?P<name>[^\W\d][\w$]*+) | `(?P<quoted>[^`]*+)`(?P<any_case>i)? ) \s*+
-      | \[ (?: (?P<index>-?\d{1,18}) | (?P<start>\d{0,18}):(?P<end>\d{0,18}) | \* ) \]""",
-    re.VERBOSE,
+    rf"""(?:^|\.) \s*+ (?: (?P<name>[^\W\d][\w$]*+) | (?P<quoted>{QUOTED_NAME})(?P<any_case>i)? ) \s*+
+      | \[ (?: (?P<index>{_INDEX}) | (?P<start>{_INDEX})?:(?P<end>{_INDEX})? | \* ) \]""",
+    re.VERBOSE | re.DOTALL,
 )
 
 
@@ -33,13 +44,15 @@ def _is_composite(value: Json) -> bool:
     return type(value) in (dict, list)
 
 
+def _quoted(name: str) -> str:
+    return "`" + name.replace("\\", "\\\\").replace("`", r"\u0060") + "`"
+
+
 def _children(place: _Place, subscript: str, quote_all: bool = False) -> Iterator[_Place]:
     """The places one step down. An element is written `[n]`, `[]` or, before a name, `[*]`."""
     if type(place.value) is dict:
         for name, value in place.value.items():
-            step = (
-                "`" + name.replace("`", r"\u0060") + "`" if quote_all or _NEEDS_QUOTES.search(name) else name
-            )
+            step = _quoted(name) if quote_all or _NEEDS_QUOTES.search(name) else name
             path = place.path + place.separator + step if place.path else step
             yield _Place(path, name, value, True, place.separator)
     elif type(place.value) is list:
@@ -49,10 +62,19 @@ def _children(place: _Place, subscript: str, quote_all: bool = False) -> Iterato
             yield _Place(place.path + step, place.name + step, value, False, separator)
 
 
-def _places(place: _Place, subscript: str, quote_all: bool) -> Iterator[_Place]:
-    for child in _children(place, subscript, quote_all):
-        yield child
-        yield from _places(child, subscript, quote_all)
+def _places(source: Json, subscript: str, quote_all: bool, function: str) -> Iterator[_Place]:
+    """Every place, parents first. Each path repeats its parent's, so together they can dwarf the source."""
+    characters = 0
+    levels = [_children(_Place("", "", source, False), subscript, quote_all)]
+    while levels:
+        if (place := next(levels[-1], None)) is None:
+            levels.pop()
+            continue
+        characters += len(place.path)
+        check_size(characters, MAX_CHARACTERS, function)
+        yield place
+        if _is_composite(place.value):
+            levels.append(_children(place, subscript, quote_all))
 
 
 def _path_test(options: Object | None) -> Callable[[str], bool]:
@@ -75,7 +97,7 @@ def paths(source: Object | Array, options: Object | None = None) -> Array:
     matches = _path_test(options)
     found = [
         place.path
-        for place in _places(_Place("", "", source, False), subscript, for_index)
+        for place in _places(source, subscript, for_index, "OBJECT_PATHS")
         if (place.is_field if composites else not _is_composite(place.value)) and matches(place.path)
     ]
     return sorted(set(found) if option(options, "unique", True) else found)
@@ -89,7 +111,7 @@ def nested_pairs(source: Object | Array, options: Object | None = None) -> Array
     matches = _path_test(options)
     found = [
         pair(place.name if by_name else place.path, place.value, None if for_index else options)
-        for place in _places(_Place("", "", source, False), "empty" if for_index else "number", for_index)
+        for place in _places(source, "empty" if for_index else "number", for_index, "OBJECT_PAIRS_NESTED")
         if (composites or not _is_composite(place.value)) and matches(place.path)
     ]
     return sorted(found, key=lambda entry: entry["name"])
@@ -126,7 +148,8 @@ def _steps(path: str) -> list[_Step] | None:
         if (found := _STEP.match(path, position)) is None:
             return None
         position = found.end()
-        if (name := found["name"] or found["quoted"]) is not None:
+        if found["name"] or found["quoted"]:
+            name = found["name"] or unquote(found["quoted"])
             steps.append(_AnyCase(name) if found["any_case"] else name)
         elif found["index"]:
             steps.append(int(found["index"]))

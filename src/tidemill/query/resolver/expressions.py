@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from itertools import count
+from itertools import count, islice
 from typing import TypeVar, cast
 
 from msgspec import structs
@@ -24,6 +24,9 @@ WINDOW_FUNCTIONS = {
 
 LANGUAGE_FUNCTIONS = ("meta", "unnest_position", "evaluate")
 """Functions that need more than the values of their arguments."""
+
+MAX_REPEATED_PARTS = 200_000
+"""How much aliases and named windows may add to a statement, since each use stands for a copy."""
 
 META_OF_LOOP = "META() of a loop variable, unless the loop is an expression over a NEST of a keyspace,"
 
@@ -52,6 +55,7 @@ class ExpressionResolver(ABC):
         self.synonyms: dict[t.Expr, t.Expr] = {}
         """What each LET variable stands for."""
         self._serials = count(1)
+        self._spare_parts = MAX_REPEATED_PARTS
 
     @abstractmethod
     def select(self, select: t.Select, scope: Scope) -> t.Select: ...
@@ -93,7 +97,8 @@ class ExpressionResolver(ABC):
                         f"Cannot use {name} here: an aggregate cannot see the variable of a loop around it, "
                         "nor a subquery the alias of an aggregate."
                     )
-                return scope.meanings[name]
+                meaning = scope.meanings[name]
+                return meaning if isinstance(meaning, t.Var) else self._repeated(meaning)
             case t.Identifier(name, ignore_case):
                 owner = _default(scope, f"field '{name}'")
                 return t.operation(".[]i", owner, t.Literal(name)) if ignore_case else t.Field(owner, name)
@@ -124,12 +129,20 @@ class ExpressionResolver(ABC):
                 return self.subquery(select, scope)
         return self.parts(expression, scope)
 
+    def _repeated(self, node: T) -> T:
+        self._spare_parts -= sum(1 for _ in islice(t.walk(node, subqueries=True), self._spare_parts + 1))
+        if self._spare_parts < 0:
+            raise invalid(f"Aliases and named windows may stand for {MAX_REPEATED_PARTS:,} parts in all.")
+        return node
+
     def subquery(self, select: t.Select, scope: Scope) -> t.Subquery:
         resolved = self.select(select, scope.nested())
         used = (reference for reference, variable in t.references(resolved) if variable in scope.variables)
         return t.Subquery(resolved, tuple(dict.fromkeys(used)))
 
     def loops(self, loops: tuple[t.Loop, ...], scope: Scope) -> tuple[tuple[t.Loop, ...], Scope]:
+        written = (each for loop in loops for each in (loop.position, loop.variable) if each)
+        refuse_duplicates([each.name for each in written], "variable")
         inner = scope
 
         def declare(written: t.Var) -> t.Var:
@@ -183,8 +196,9 @@ class ExpressionResolver(ABC):
 
     def _with_nested_meta(self, loop: t.Quantified | t.Comprehension) -> t.Expr:
         """For META() of a variable that loops over a NEST, a twin loops over the array of their metadata."""
+        wanted = {node.variable for node in t.walk(loop) if isinstance(node, t.Meta)}
         for each in loop.loops:
-            if t.Meta(each.variable) in t.walk(loop):
+            if each.variable in wanted:
                 if not isinstance(each.collection, t.Var) or each.collection not in self.nests or each.within:
                     raise unsupported(META_OF_LOOP)
                 twin = t.Var(f"meta_{each.variable.name}", LOOP_SERIAL)
@@ -208,6 +222,7 @@ class ExpressionResolver(ABC):
             return self.parts(call, scope.aggregate_scope)
         if scope.window_scope is None:
             raise invalid(f"The window function {name} is not allowed here.")
+        self._repeated(scope.windows.get(call.over.base or ""))
         call = structs.replace(call, over=complete_window(call.over, scope.windows))
         resolved = self.parts(call, scope.window_scope)
         if resolved.over and not t.variables(resolved.over.frame).isdisjoint(scope.row):
@@ -236,6 +251,14 @@ def complete_window(window: t.Window, named: dict[str, t.Window]) -> t.Window:
     ):
         raise invalid("A RANGE frame with a distance needs exactly one ORDER BY term.")
     return window
+
+
+def refuse_duplicates(names: list[str], what: str, code: Code = Code.DUPLICATE_ALIAS) -> None:
+    seen = set()
+    for name in names:
+        if name in seen:
+            raise QueryError(code, f"Duplicate {what} '{name}': give one of them another name with AS.")
+        seen.add(name)
 
 
 def _default(scope: Scope, what: str) -> t.Var:

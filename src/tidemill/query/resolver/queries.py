@@ -7,7 +7,13 @@ from itertools import count, takewhile
 from msgspec import structs
 
 from tidemill.query.errors import Code, ParseError, QueryError
-from tidemill.query.resolver.expressions import ExpressionResolver, complete_window, invalid, object_of
+from tidemill.query.resolver.expressions import (
+    ExpressionResolver,
+    complete_window,
+    invalid,
+    object_of,
+    refuse_duplicates,
+)
 from tidemill.query.resolver.grouping import check_grouping, with_grouping
 from tidemill.query.resolver.scope import Names, Scope
 from tidemill.query.syntax import tree as t
@@ -28,7 +34,7 @@ class QueryResolver(ExpressionResolver):
         if next(self._queries) > MAX_QUERIES:
             raise invalid(f"A statement may hold {MAX_QUERIES:,} queries.")
         withs = []
-        _refuse_duplicates([term.variable.name for term in select.withs], "WITH alias")
+        refuse_duplicates([term.variable.name for term in select.withs], "WITH alias")
         for term in select.withs:
             withs.append(self._with(term, scope))
             scope = scope.with_variable(term.variable.name, withs[-1].variable)
@@ -51,7 +57,17 @@ class QueryResolver(ExpressionResolver):
         projection = t.first_block(resolved).projection
         fields = [t.Field(t.RESULT, term.alias or "") for term in takewhile(_is_named, projection.terms)]
         columns = [t.RESULT] if projection.raw else fields
-        return _by_position(self.parts(order, result_scope(written, scope)), columns)
+        return self._order(order, result_scope(written, scope), columns)
+
+    def _order(
+        self, order: tuple[t.SortTerm, ...], scope: Scope, columns: Sequence[t.Expr | None]
+    ) -> tuple[t.SortTerm, ...]:
+        """`ORDER BY 2` sorts by the second result. Any other number, or an alias of one, is a constant."""
+        numbered: dict[t.Expr, t.Expr | None] = {t.Literal(n): column for n, column in enumerate(columns, 1)}
+        return tuple(
+            structs.replace(term, expression=numbered.get(written.expression, term.expression))
+            for written, term in zip(order, self.parts(order, scope), strict=True)
+        )
 
     def _with(self, term: t.With, scope: Scope) -> t.With:
         variable = self.fresh(term.variable.name)
@@ -76,14 +92,15 @@ class QueryResolver(ExpressionResolver):
         where = self.optional(block.where, scope)
         row = [*scope.row, *(binding.variable for binding in let)]
         grouping, scope = self._grouping(block.grouping, scope, row)
+        refuse_duplicates([name for name, _ in block.windows], "window")
         windows: dict[str, t.Window] = {}
         for name, window in block.windows:
             windows[name] = complete_window(window, windows)
         scope = replace(scope, windows=windows, window_scope=scope)
         projection = self.projection(block.projection, scope)
         resolved = t.Block(projection, source, joins, let, where, grouping)
-        order = self.parts(order, scope.with_aliases(_result_names(block, resolved, scope)))
-        order = _by_position(order, [term.expression for term in takewhile(_is_named, projection.terms)])
+        columns = [term.expression for term in takewhile(_is_named, projection.terms)]
+        order = self._order(order, scope.with_aliases(_result_names(block, resolved, scope)), columns)
         resolved = with_grouping(resolved, order)
         if resolved.grouping:
             order = order if resolved.grouping.keys else ()  # There is only one row.
@@ -95,7 +112,7 @@ class QueryResolver(ExpressionResolver):
     ) -> tuple[t.Source | None, tuple[t.Join, ...], Scope]:
         if first is None:
             return None, (), scope
-        _refuse_duplicates([first.variable.name, *(join.source.variable.name for join in joins)], "alias")
+        refuse_duplicates([first.variable.name, *(join.source.variable.name for join in joins)], "alias")
         first = self.source(first, scope)
         scope = scope.with_term(first.variable)
         resolved = []
@@ -180,7 +197,7 @@ class QueryResolver(ExpressionResolver):
     def bindings(
         self, bindings: tuple[t.Binding, ...], scope: Scope, taken: Sequence[t.Var]
     ) -> tuple[tuple[t.Binding, ...], Scope]:
-        _refuse_duplicates([each.name for each in (*taken, *(b.variable for b in bindings))], "variable")
+        refuse_duplicates([each.name for each in (*taken, *(b.variable for b in bindings))], "variable")
         resolved = []
         for binding in bindings:
             variable = self.fresh(binding.variable.name)
@@ -216,7 +233,7 @@ class QueryResolver(ExpressionResolver):
             else:
                 name = None if term.star else term.alias or t.implied_name(term.expression) or next(unnamed)
                 terms.append(t.ResultTerm(self.resolve(term.expression, scope), name, term.star))
-        _refuse_duplicates([term.alias for term in terms if term.alias], "result alias", Code.SYNTAX)
+        refuse_duplicates([term.alias for term in terms if term.alias], "result alias", Code.SYNTAX)
         exclude = (
             t.Literal(show(each)) if _is_path(each) else self.resolve(each, scope)
             for each in projection.exclude
@@ -226,14 +243,6 @@ class QueryResolver(ExpressionResolver):
 
 def _is_named(term: t.ResultTerm) -> bool:
     return not term.star
-
-
-def _by_position(order: tuple[t.SortTerm, ...], columns: Sequence[t.Expr | None]) -> tuple[t.SortTerm, ...]:
-    """`ORDER BY 2` sorts by the second result. Any other number is a constant."""
-    numbered: dict[t.Expr, t.Expr | None] = {t.Literal(n): column for n, column in enumerate(columns, 1)}
-    return tuple(
-        structs.replace(term, expression=numbered.get(term.expression, term.expression)) for term in order
-    )
 
 
 def _result_names(written: t.Block, resolved: t.Block, scope: Scope) -> dict[str, t.Expr]:
@@ -265,11 +274,3 @@ def result_scope(select: t.Select, scope: Scope) -> Scope:
     if body.projection.raw and first.expression:
         name = first.alias or t.implied_name(first.expression)
     return scope.with_variable(name or "", t.RESULT).with_default(t.RESULT)
-
-
-def _refuse_duplicates(names: list[str], what: str, code: Code = Code.DUPLICATE_ALIAS) -> None:
-    seen = set()
-    for name in names:
-        if name in seen:
-            raise QueryError(code, f"Duplicate {what} '{name}': give one of them another name with AS.")
-        seen.add(name)

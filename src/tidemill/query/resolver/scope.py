@@ -3,10 +3,13 @@
 from dataclasses import dataclass, field, replace
 from typing import Protocol, Self
 
+from tidemill.query.errors import Code, QueryError
 from tidemill.query.resolver.grouping import aggregates_in
 from tidemill.query.syntax.tree import Expr, Keyspace, Stored, Var, Window
 from tidemill.values.json import Json
 
+MAX_VARIABLES = 1000
+"""How many may be in reach at one place. Each new one copies the scope."""
 LOOP_SERIAL = -2
 OUT_OF_REACH = Expr()
 """The meaning of a name whose value does not exist yet where it is used."""
@@ -42,6 +45,8 @@ class Scope:
     """The same for window functions."""
 
     def with_variable(self, name: str, variable: Var) -> Self:
+        if len(self.variables) >= MAX_VARIABLES:
+            raise QueryError(Code.SYNTAX, f"At most {MAX_VARIABLES:,} variables may be in reach at one time.")
         return replace(self, meanings=self.meanings | {name: variable}, variables=self.variables | {variable})
 
     def with_loop_variable(self, name: str) -> "Scope":

@@ -59,6 +59,7 @@ _PREFIXES = {"NOT": "NOT", "EXISTS": "EXISTS", "-": "NEGATE"}
 _NEGATABLE = ("LIKE", "BETWEEN", "IN", "WITHIN")
 _CONSTANTS = {"NULL": None, "MISSING": MISSING, "TRUE": True, "FALSE": False}
 _FRAME_UNITS = ("ROWS", "RANGE", "GROUPS")
+_MAY_IGNORE_NULLS = ("lag", "lead", "first_value", "last_value", "nth_value")
 _INT64_DIGITS = 19
 SET_OPERATORS = ("UNION", "INTERSECT", "EXCEPT")
 
@@ -267,7 +268,11 @@ class ExpressionParser(Tokens, ABC):
         return items
 
     def alias(self) -> str | None:
-        return self.name("an alias") if self.accept("AS") or self.at_name() else None
+        if not (self.accept("AS") or self.at_name()):
+            return None
+        if self.token.kind == "word" and self.text[self.token.start - 1].isdigit():  # as in 0x10 or 1_000
+            raise self.error("a number is written in decimal digits, with a space before any alias")
+        return self.name("an alias")
 
     def _member(self) -> tuple[Expr, Expr]:
         first = self.expression()
@@ -334,7 +339,7 @@ class ExpressionParser(Tokens, ABC):
         name = written.lower()
         self.expect("(")
         quantifier = self.accept("DISTINCT", "ALL")
-        star = name == "count" and self.accept("*")
+        star = name == "count" and quantifier != "DISTINCT" and self.accept("*")
         arguments = () if star or self.at(")") else self.separated(self.expression)
         if name == "count" and not arguments and not star:
             raise self.expected("an expression or '*'")
@@ -347,8 +352,7 @@ class ExpressionParser(Tokens, ABC):
             condition = self.expression()
             self.expect(")")
         from_last = name == "nth_value" and self.accept("FROM") and self.expect("FIRST", "LAST") == "LAST"
-        ignore_nulls = self.accept_phrase("IGNORE", "NULLS")
-        self.accept_phrase("RESPECT", "NULLS")
+        ignore_nulls = self._ignores_nulls(name)
         over = None
         if self.accept("OVER"):
             over = self.window() if self.at("(") else Window(self.name("a window"))
@@ -357,6 +361,15 @@ class ExpressionParser(Tokens, ABC):
         return Aggregate(
             name, arguments, quantifier == "DISTINCT", condition, over, ignore_nulls, bool(from_last)
         )
+
+    def _ignores_nulls(self, function: str) -> bool:
+        if not (self.at("IGNORE", "RESPECT") and self.peek().key == "NULLS"):
+            return False
+        if function not in _MAY_IGNORE_NULLS:
+            raise self.error(f"{function.upper()} does not take {self.token.key} NULLS")
+        ignores = self.advance().key == "IGNORE"
+        self.advance()
+        return ignores
 
     def order_by(self) -> tuple[SortTerm, ...]:
         if not self.accept("ORDER"):

@@ -227,14 +227,14 @@ class Parser(SelectParser):
         self.expect("ON")
         on = None
         if self.accept_key_words():
-            target = replace(target, keys=self.expression())
+            target = self.with_keys(target, self.expression())
         else:
             on = self.expression()
         let = self.bindings("LET")
         actions: list[s.MergeAction] = []
         while not actions or self.at("WHEN"):
             self.expect("WHEN")
-            actions.append(self._merge_action(target.keys))
+            actions.append(self._merge_action(None if on else target.keys))
         limit = self.clause("LIMIT")
         return s.Merge(target, self._returning(), source, on, let, tuple(actions), limit)
 
@@ -367,7 +367,7 @@ class Parser(SelectParser):
         return s.AlterIndex(keyspace, False, name, self._index_options())
 
     def _drop(self) -> Statement:
-        match self._kind_of_definition("DROP", *_DEFINITIONS):
+        match kind := self._kind_of_definition("DROP", *_DEFINITIONS):
             case "SCOPE":
                 return s.DropScope(*self._guarded_name(self._if_present))
             case "COLLECTION":
@@ -377,7 +377,7 @@ class Parser(SelectParser):
             case "PRIMARY":
                 self.expect("INDEX")
         optional = self._if_present()
-        name = Keyspace((s.PRIMARY_INDEX,)) if self.at("ON") else self.keyspace()
+        name = Keyspace((s.PRIMARY_INDEX,)) if kind == "PRIMARY" and self.at("ON") else self.keyspace()
         optional |= self._if_present()
         keyspace, index = self._index_on(name)
         self._index_options()

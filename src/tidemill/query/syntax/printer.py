@@ -2,6 +2,7 @@
 
 from tidemill.query.syntax import tree as t
 from tidemill.query.syntax.statements import FlattenKeys, IndexKey
+from tidemill.query.syntax.tokens import RESERVED
 from tidemill.values.collation import MISSING
 from tidemill.values.json import dumps
 
@@ -34,7 +35,8 @@ def show(node: t.Node) -> str:
         case t.Operation(operator, operands):
             return _operation(operator, [show(operand) for operand in operands])
         case t.Call(name, arguments):
-            return f"{name}({_listed(arguments)})"
+            is_plain = name.isidentifier() and name.upper() not in RESERVED
+            return f"{name if is_plain else quote(name)}({_listed(arguments)})"
         case t.Native(function, arguments):
             return f"{getattr(function, '__name__', 'native')}({_listed(arguments)})"
         case t.Evaluate(arguments):

@@ -189,7 +189,12 @@ class SelectParser(ExpressionParser):
                 outer,
                 operation("=", keys, Field(Call("meta", (Identifier(self.name()),)), "id")),
             )
-        return Join(kind, replace(source, keys=keys, validate_keys=validate), outer)
+        return Join(kind, self.with_keys(source, keys, validate), outer)
+
+    def with_keys(self, source: Source, keys: Expr, validate: bool = False) -> Source:
+        if source.keys is not None:
+            raise self.error(f"{source.variable.name} already has its keys from USE KEYS")
+        return replace(source, keys=keys, validate_keys=validate)
 
     def accept_key_words(self) -> bool:
         """`[PRIMARY] KEY[S]`, unless the word is a field that starts a condition."""
@@ -228,7 +233,7 @@ class SelectParser(ExpressionParser):
                 hint = self.expect("KEYS")
             if hint == "KEYS":
                 validate = bool(self.accept("VALIDATE"))
-                source = replace(source, validate_keys=validate, keys=self.expression())
+                source = self.with_keys(source, self.expression(), validate)
             elif hint == "INDEX":
                 source = replace(source, index_hints=self.enclosed(self._index_hint))
             elif hint == "HASH":
