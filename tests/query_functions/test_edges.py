@@ -142,3 +142,58 @@ def test_aggregates_do_not_depend_on_how_values_are_batched(batches, distinct):
             accumulator.add(batch)
             accumulator.result()
         assert accumulator.result() == (pytest.approx(model(numbers), rel=0, abs=1e-3) if numbers else None)
+
+
+@pytest.mark.parametrize("format", ["%G-%V-%u", "%G %V %a", "%Y %U %w", "%Y %W %A", "%Y %q %j"])
+@given(day=st.dates())
+def test_a_date_written_by_weeks_reads_back(format, day):
+    written = call("date_format_str", str(day), format)
+    assert call("date_format_str", written, format, "%D") == str(day)
+
+
+@pytest.mark.parametrize(
+    ("text", "format", "expected"),
+    [
+        ("2024 3", "%Y %q", "2024-07-01T00:00:00Z"),
+        ("2020-W53", "%G-W%V", "2020-12-28T00:00:00Z"),
+        ("2021-W53", "%G-W%V", None),
+        ("2024-01-01 03:30 PM", "YYYY-MM-DD hh:mm AM", "2024-01-01T15:30:00Z"),
+        ("2024-01-01 12:30 AM", "%D %R %p", "2024-01-01T00:30:00Z"),
+        ("2024-01-01 12:30", "%D %I:%M", "2024-01-01T12:30:00Z"),
+        ("1900-01-01 00:19:32+00:19:32", "%D %T%::z", "1900-01-01T00:00:00Z"),
+    ],
+)
+def test_every_part_of_a_date_that_is_read_counts(text, format, expected):
+    assert call("str_to_utc", text, format, "%F") == expected
+
+
+def test_large_integers_round_exactly():
+    assert call("trunc", -123456789012345678, -1) == -123456789012345670
+    assert call("round", 123456789012345665, -1) == 123456789012345660
+    assert call("round_nearest", 123456789012345665, -1) == 123456789012345670
+
+
+@given(st.text(alphabet="a`\\. u0n", min_size=1))
+def test_a_quoted_path_leads_back_to_its_field(name):
+    [path] = call("object_paths", {name: 1}, {"index": True})
+    assert call("object_field", {name: 1}, path) == 1
+
+
+@pytest.mark.parametrize("name", ["object_paths", "object_pairs_nested"])
+def test_paths_cannot_dwarf_their_object(name):
+    with pytest.raises(FunctionError, match="the limit is"):
+        call(name, {"a" * 100_000: [0] * 1000})
+
+
+def test_base64_cannot_grow_a_value_without_end():
+    with pytest.raises(FunctionError, match="the limit is"):
+        call("base64", call("base64", "a" * 20_000_000))
+
+
+@pytest.mark.parametrize("year", range(2017, 2025))
+def test_weeks_are_numbered_as_strftime_does(year):
+    for day in range(1, 9):
+        moment = datetime(year, 1, day, tzinfo=UTC)
+        assert call("date_format_str", moment.isoformat(), "%-U %-W").split() == [
+            str(int(moment.strftime(code))) for code in ("%U", "%W")
+        ]

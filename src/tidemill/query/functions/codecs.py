@@ -51,7 +51,9 @@ def encoded_size(value: Anything) -> int:
 
 @scalar("base64_encode", "base64", "encode_base64")
 def encode_base64(value: Present) -> str:
-    return base64.b64encode(_bytes_of(value)).decode()
+    raw = _bytes_of(value)
+    check_size(len(raw), MAX_CHARACTERS, "BASE64_ENCODE")
+    return base64.b64encode(raw).decode()
 
 
 @scalar("base64_decode", "decode_base64")

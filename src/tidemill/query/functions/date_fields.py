@@ -24,8 +24,8 @@ class Field(NamedTuple):
 
 
 def _week(moment: Moment, first_weekday: int) -> int:
-    new_year = (moment.clock.weekday() - moment.day_of_year + 1 - first_weekday) % 7
-    return (moment.day_of_year - 1 + new_year) // 7
+    """Week 1 starts on the year's first such weekday, and any days before that are week 0."""
+    return (moment.day_of_year + 6 - (moment.clock.weekday() - first_weekday) % 7) // 7
 
 
 NUMBERS: dict[str, tuple[Callable[[Moment], int], int]] = {
@@ -79,7 +79,7 @@ def month_name(letters: int | None = None, case: Callable[[str], str] = str) -> 
 
 
 def weekday_name(letters: int | None = None, case: Callable[[str], str] = str) -> Field:
-    return _choice([case(name[:letters]) for name in WEEKDAYS], lambda m: m.clock.weekday(), "", 0)
+    return _choice([case(name[:letters]) for name in WEEKDAYS], lambda m: m.clock.weekday(), "iso_dow", 1)
 
 
 def half_of_day(case: Callable[[str], str]) -> Field:

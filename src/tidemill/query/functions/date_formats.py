@@ -9,7 +9,7 @@ percent     %Y-%m-%d %T
 import calendar
 import re
 from collections.abc import Callable, Iterable, Iterator
-from datetime import UTC
+from datetime import UTC, tzinfo
 from functools import lru_cache
 from typing import Any
 
@@ -123,6 +123,8 @@ _SHAPE = re.compile(
             (?: (?P<space>\ *) (?P<zone> Z | [+-] 11 (?: :?11 )? ) )? )?""",
     re.VERBOSE,
 )
+# For each way to count weeks: the ISO weekday that starts one, and a day of January that is always in week 1.
+_WEEKS = {"iso_week": (1, 4), "sunday_week": (7, 7), "monday_week": (1, 7)}
 _DIGITS_AS_ONES = str.maketrans("023456789", "1" * 9)
 
 
@@ -211,19 +213,43 @@ def _moment(parts: dict[str, Any]) -> Moment:
     year = get("year", get("century", 0) * 100)
     if "short_year" in parts:
         year = get("century", 19 if parts["short_year"] >= 69 else 20) * 100 + parts["short_year"]
-    month, day, minute, second = get("month", 1), get("day", 1), get("minute", 0), get("second", 0)
-    hour = parts["hour12"] % 12 + 12 * get("afternoon", 0) if "hour12" in parts else get("hour", 0)
-    if not (1 <= month <= 12 and hour < 24 and get("hour12", 0) <= 12 and minute < 60 and second < 60):
-        raise DateError("no such time")
+    month, day = get("month", get("quarter", 1) * 3 - 2), get("day", 1)
+    if not 1 <= month <= 12:
+        raise DateError("no such month")
     if "day_of_year" in parts and "month" not in parts:
-        day, last_day = parts["day_of_year"], 365 + calendar.isleap(year)
+        month, day, last_day = 1, parts["day_of_year"], 365 + calendar.isleap(year)
+    elif "month" not in parts and not parts.keys().isdisjoint(_WEEKS):
+        return _moment_in_week(parts, year, zone)
     else:
         last_day = 28 if day <= 28 else days_in_month(year, month)
     if not 1 <= day <= last_day:
         raise DateError("no such day")
-    return Moment.on(
-        year, month, day, ((hour * 60 + minute) * 60 + second) * SECOND + get("fraction", 0), zone
-    )
+    return Moment.on(year, month, day, _nanos_of_day(parts), zone)
+
+
+def _nanos_of_day(parts: dict[str, Any]) -> int:
+    get = parts.get
+    hour, minute, second = get("hour12", get("hour", 0)), get("minute", 0), get("second", 0)
+    if not (hour <= (12 if "hour12" in parts else 23) and minute < 60 and second < 60):
+        raise DateError("no such time")
+    if "afternoon" in parts and hour <= 12:
+        hour = hour % 12 + 12 * parts["afternoon"]
+    return int(((hour * 60 + minute) * 60 + second) * SECOND + get("fraction", 0))
+
+
+def _moment_in_week(parts: dict[str, Any], year: int, zone: tzinfo) -> Moment:
+    """A date given as a week and a day of the week, which is the week's first if it is left out."""
+    kind = next(kind for kind in _WEEKS if kind in parts)
+    first_weekday, day_in_first_week = _WEEKS[kind]
+    year = parts.get("iso_year", year)
+    weekday = parts.get("iso_dow", parts.get("day_of_week", first_weekday))
+    known_weekday = Moment.on(year, 1, day_in_first_week, 0, UTC).clock.isoweekday()
+    first_week = day_in_first_week - (known_weekday - first_weekday) % 7
+    day = first_week + (parts[kind] - 1) * 7 + (weekday - first_weekday) % 7
+    moment = Moment.on(year, 1, day, _nanos_of_day(parts), zone)
+    if weekday > 7 or fields.NUMBERS[kind][0](moment) != parts[kind]:
+        raise DateError("no such week")
+    return moment
 
 
 def days_in_month(year: int, month: int) -> int:

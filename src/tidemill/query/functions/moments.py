@@ -26,7 +26,7 @@ _SAFE_SECONDS = range(-49_544_438_400, 240_779_520_000)
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _ONE_SECOND = timedelta(seconds=1)
 
-_OFFSET = re.compile(r"([+-])(\d\d)(?::?([0-5]\d)(?::?[0-5]\d)?)?", re.ASCII)
+_OFFSET = re.compile(r"([+-])(\d\d)(?::?([0-5]\d)(?::?([0-5]\d))?)?", re.ASCII)
 _ABBREVIATIONS = {
     abbreviation: name
     for name, abbreviations in {
@@ -61,12 +61,11 @@ class DateError(ValueError):
 def zone_named(name: str) -> tzinfo:
     """An IANA name, a common abbreviation, `Z` or an offset."""
     if offset := _OFFSET.fullmatch("+00" if name == "Z" else name):
-        sign, hours, minutes = offset[1], offset[2], offset[3] or "00"
+        sign, hours, minutes, seconds = offset.groups("00")
         if int(hours) > 14:
             raise DateError(name)
-        return timezone(
-            timedelta(hours=int(sign + hours), minutes=int(sign + minutes)), sign + hours + minutes
-        )
+        east = timedelta(hours=int(hours), minutes=int(minutes), seconds=int(seconds))
+        return timezone(-east if sign == "-" else east, sign + hours + minutes + seconds.removesuffix("00"))
     try:
         return ZoneInfo(_ABBREVIATIONS.get(name, name) or "UTC")
     except (KeyError, ValueError, OSError):

@@ -4,6 +4,7 @@ import math
 import operator
 import random
 from collections.abc import Callable
+from fractions import Fraction
 from functools import reduce
 
 from tidemill.query.functions.arithmetic import INT64_MAX, double, narrow, power
@@ -69,10 +70,13 @@ def floor(number: Number) -> Number:
     return math.floor(number) if abs(number) < INT64_MAX else number
 
 
-def _to_digits(number: Number, digits: int, to_whole: Callable[[float], int]) -> Number:
+def _to_digits(number: Number, digits: int, to_whole: Callable[[float | Fraction], int]) -> Number:
     """Scale, make whole and scale back, in doubles: 2.675 is a tie though its double lies just below."""
     if type(number) is int and digits >= 0:
         return number
+    if type(number) is int and abs(number) <= INT64_MAX:  # A double would lose its last digits.
+        unit: int = 10 ** min(-digits, _BITS)
+        return narrow(to_whole(Fraction(abs(number), unit)) * unit * sign(number))
     scale = power(10, abs(digits))
     scaled = abs(double(number)) * scale if digits >= 0 else abs(double(number)) / scale
     if not math.isfinite(scaled):
