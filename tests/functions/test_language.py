@@ -257,3 +257,18 @@ def test_thousands_of_timers_that_cancel_each_other_drain(project):
     project.settle()
     eventually(lambda: project.stats()["timers"], 0)
     assert project.get("dst/n") == 3000
+
+
+def test_half_an_emoji_in_a_spec_is_a_replacement_character_too(project):
+    project.put("dst/k", {})
+    body = """const k = {id: "k"}, half = "😀".slice(0, 1);
+              couchbase.mutateIn(dst, k, [couchbase.MutateInSpec.upsert(half, [half])]);
+              dst.result = couchbase.lookupIn(dst, k, [couchbase.LookupInSpec.get(half)]).doc;"""
+    assert result_of(project, body) == [{"value": ["\ufffd"], "success": True}]
+
+
+def test_a_counter_is_any_whole_number_however_it_is_spelt(project):
+    for key, count in enumerate([b"5.0", b"1e2", b"1.50", b"9007199254740993", b"null"]):
+        project.put(f"dst/{key}", b'{"count":%s}' % count)
+    body = 'dst.result = [..."01234"].map((id) => couchbase.increment(dst, {id}).doc?.count ?? "refused");'
+    assert result_of(project, body) == [6, 101, "refused", "refused", "refused"]

@@ -1,6 +1,7 @@
 // Bucket bindings: as maps, and through the `couchbase.get` family.
 
 import { EventingError, KVError } from "./errors.js";
+import { wellFormed } from "./host.js";
 import { note, transaction } from "./transaction.js";
 import { checkKey, DELETED, JSON_KIND, jsonOf, Page, parse, rawJSON, stringify, Version } from "./values.js";
 
@@ -189,7 +190,8 @@ function count(map, meta, step) {
   if (typeof doc !== "object" || doc === null || Array.isArray(doc) || JSON.isRawJSON(doc)) {
     return failure("not_number");
   }
-  const before = "count" in doc ? doc.count : 0;
+  const { count: stored = 0 } = doc;
+  const before = JSON.isRawJSON(stored) ? Number(stored.rawJSON) : stored; // such as 5.0
   if (!Number.isSafeInteger(before) || !Number.isSafeInteger(before + step)) return failure("not_number");
   doc.count = before + step;
   const result = target.write(new Version(JSON_KIND, stringify(doc), old.expiry, old.flags, old.xattrs));
@@ -202,7 +204,8 @@ function spec(operation, path, options, value) {
   return { operation, path, value, xattr: option(options, "xattrs"), create: option(options, "create_path") };
 }
 
-const valueSpec = (operation) => (path, value, options) => spec(operation, path, options, jsonOf(value));
+const valueSpec = (operation) => (path, value, options) =>
+  spec(operation, path, options, wellFormed(jsonOf(value)));
 
 export const accessors = {
   get(map, meta, options) {

@@ -1,8 +1,9 @@
 // curl(). The server makes the request, and alone knows the binding's credentials.
 
 import { CurlError } from "./errors.js";
+import { wellFormed } from "./host.js";
 import { transaction } from "./transaction.js";
-import { parse, stringify, wellFormed } from "./values.js";
+import { parse, stringify } from "./values.js";
 
 const aliases = new WeakMap();
 

@@ -1,8 +1,9 @@
 // N1QL(). The server runs the statement over this transaction's writes, and hands rows over as they are read.
 
 import { N1QLError } from "./errors.js";
+import { wellFormed } from "./host.js";
 import { transaction } from "./transaction.js";
-import { Page, PAGE_COLUMNS, parse, stringify, wellFormed } from "./values.js";
+import { Page, PAGE_COLUMNS, parse, stringify } from "./values.js";
 
 function checked([answer, ...parts]) {
   if (answer.error) throw new N1QLError(`SDK error : LCB_ERR_QUERY Query error : ${answer.error}`);

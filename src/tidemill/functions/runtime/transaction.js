@@ -2,17 +2,8 @@
 // invocation is a matter of putting back what its writes replaced.
 
 import { EventingError } from "./errors.js";
-import { ask } from "./host.js";
-import {
-  DELETED,
-  JSON_KIND,
-  Page,
-  PAGE_COLUMNS,
-  SEPARATOR,
-  stringify,
-  Version,
-  wellFormed,
-} from "./values.js";
+import { ask, wellFormed } from "./host.js";
+import { DELETED, JSON_KIND, Page, PAGE_COLUMNS, SEPARATOR, stringify, Version } from "./values.js";
 
 /** Timers are kept as one more table, under an id that no collection has. */
 export const TIMERS = 0;

@@ -90,12 +90,6 @@ export function jsonOf(value) {
   return text;
 }
 
-/** JSON text in which half of a surrogate pair has become U+FFFD, as it does in any UTF-8. */
-export function wellFormed(json) {
-  if (!json.includes("\\ud")) return json;
-  return json.replace(/\\\\|\\ud[89a-f][0-9a-f]{2}/g, (escape) => escape.length === 2 ? escape : "\ufffd");
-}
-
 /** Whether the text has more than so many bytes in UTF-8. */
 export function exceeds(text, limit) {
   return text.length * 3 > limit && (text.length > limit || utf8(text).length > limit);

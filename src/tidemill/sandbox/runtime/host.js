@@ -42,11 +42,18 @@ export function prepare(method, header, ...parts) {
   next = () => program[method](parse(header).request, parts);
 }
 
+/** JSON text in which half of a surrogate pair has become U+FFFD, as it does in any UTF-8. */
+export function wellFormed(json) {
+  if (!json.includes("\\ud")) return json;
+  return json.replace(/\\\\|\\ud[89a-f][0-9a-f]{2}/g, (escape) => escape.length === 2 ? escape : "\ufffd");
+}
+
 /** Ask the server, and wait for its answer: the header, then the other parts. */
 export function ask(name, request, ...parts) {
+  const header = wellFormed(stringify({ ask: name, request }));
   const answer = [];
   try {
-    askOutside((part) => answer.push(part), stringify({ ask: name, request }), ...parts);
+    askOutside((part) => answer.push(part), header, ...parts);
   } catch {
     // What was thrown comes from outside. Only a full stack makes it throw.
     throw new RangeError("Maximum call stack size exceeded");
