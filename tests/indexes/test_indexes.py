@@ -17,7 +17,7 @@ from tidemill.values import sortable
 from tidemill.values.json import dumps, loads
 
 
-def compile_field(field):
+def compile_field(field, revision=0):
     """One entry for each element of the field, which is an array."""
 
     def entry_keys(page):
@@ -29,7 +29,7 @@ def compile_field(field):
         ]
         return [row for row, _ in found], [key for _, key in found]
 
-    entry_keys.parts = Parts(metadata=False)
+    entry_keys.parts, entry_keys.revision = Parts(metadata=False), revision
     return entry_keys if field else None
 
 
@@ -209,3 +209,19 @@ async def test_a_flush_keeps_the_index_and_a_drop_leaves_nothing(database, colle
         await catalog.drop_bucket("b")
         assert indexes.all() == []
         await until(partial(store.read, lambda reader: not leftovers(reader)))
+
+
+async def test_an_index_is_built_again_when_a_release_changes_its_keys(database, collection, indexes):
+    await database.mutate(collection, [Put("a", b'{"v": [1], "w": [2]}'), Put("b", b'{"v": [2], "w": [1]}')])
+    async with running(indexes):
+        await indexes.create(collection.uid, "i", "v")
+        await indexes.wait_until_built(collection.uid, "i")
+    [old] = indexes.all()
+
+    upgraded = await Indexes.open(database.store, database.catalog, lambda _: compile_field("w", revision=1))
+    assert upgraded.all() == []
+    async with running(upgraded):
+        await upgraded.wait_until_built(collection.uid, "i")
+    [index] = upgraded.all()
+    assert await database.store.read(partial(keys_in, index)) == ["b", "a"]
+    assert old.record.space not in await database.store.read(lambda reader: reader.spaces())

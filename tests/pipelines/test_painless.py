@@ -75,6 +75,7 @@ CASES = {
     ],
     "List a = (List) ctx.l.stream().map(x -> (Map) ['n': (List) [x]]).toList(); Map none = ctx.none; "
     "for (Map m : (List) a) { ctx.r = [m, none]; }": [{"n": [2]}, None],
+    "ctx.r = [1, 2, 3, 4]; ctx.r.subList(1, 3).clear()": [1, 4],
     "try { Map m = ctx.l; } catch (ClassCastException e) { ctx.r = 'refused'; }": "refused",
     "try { ctx.m.values().removeIf(v -> v); } catch (ClassCastException e) { ctx.r = ctx.m; }": {"k": 1},
     "ctx.m.z = null; ctx.m.values().removeIf(Objects::isNull); ctx.r = ctx.m": {"k": 1},

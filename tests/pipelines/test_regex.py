@@ -82,7 +82,11 @@ def test_every_built_in_pattern_refers_only_to_others(ecs):
 @settings(max_examples=150, derandomize=True, deadline=None)
 @given(st.ip_addresses())
 def test_ip_matches_every_spelling(address):
-    for text in {str(address), address.exploded, str(ipaddress.ip_address(int(address) & ~0xFFFF0000))}:
+    sparse, mapped = (
+        ipaddress.ip_address(int(address) & ~0xFFFF0000),
+        ipaddress.ip_address(int(address) % 2**32),
+    )
+    for text in {str(address), address.exploded, str(sparse), f"::ffff:{mapped}", f"64:ff9b::{mapped}"}:
         assert IP.regex.search(f"from {text} on")[0] == text
 
 

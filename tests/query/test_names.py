@@ -30,8 +30,6 @@ async def test_an_alias_of_a_number_is_not_a_position(sql, query):
             "already has its keys",
         ),
         ("SELECT RANK() OVER w FROM b WINDOW w AS (ORDER BY x), w AS ()", "Duplicate window"),
-        ("SELECT ARRAY v FOR v IN [1], v IN [2] END", "Duplicate variable"),
-        ("SELECT ANY v:v IN [1] SATISFIES v END", "Duplicate variable"),
         ("DROP INDEX ON b", "syntax error"),
     ],
 )

@@ -22,7 +22,7 @@ from tidemill.auth.users import Users
 from tidemill.documents import errors
 from tidemill.documents.errors import detached
 from tidemill.store import CollectionGone, OutcomeUnknown, StoreUnavailable
-from tidemill.values.json import JsonError, dumps, loads
+from tidemill.values.json import JsonError, dumps, fault_in, loads
 
 log = logging.getLogger(__name__)
 
@@ -181,7 +181,7 @@ def parse_json(body: bytes) -> Any:
     try:
         return loads(body)
     except (JsonError, RecursionError) as error:
-        raise errors.Invalid(f"The request's body is not valid JSON: {error}") from None
+        raise errors.Invalid(f"The request's body is not valid JSON: {fault_in(error)}") from None
 
 
 async def read_form(request: web.Request) -> dict[str, bytes]:

@@ -18,7 +18,7 @@ from tidemill.query.functions.encoding import encode
 from tidemill.query.request import Request
 from tidemill.sandbox import Message
 from tidemill.store import Document, Page
-from tidemill.values.json import JsonError, dumps, loads
+from tidemill.values.json import JsonError, dumps, fault_in, loads
 
 
 class _Query(Place):
@@ -145,7 +145,7 @@ def _parameters(text: bytes) -> dict[str, object]:
     try:
         given = loads(text)
     except (JsonError, RecursionError) as error:
-        raise QueryError(Code.BAD_VALUE, f"The parameters are not valid: {error}") from None
+        raise QueryError(Code.BAD_VALUE, f"The parameters are not valid: {fault_in(error)}") from None
     if isinstance(given, dict):
         return {name.removeprefix("$"): value for name, value in given.items()}
     if isinstance(given, list):

@@ -30,6 +30,8 @@ class IndexRecord(msgspec.Struct):
     """The id that its entries are for. It is replaced when the collection is flushed."""
     definition: Json
     deferred: bool
+    revision: int = 0
+    """Of the keys that its entries were made with."""
 
     @property
     def space(self) -> str:

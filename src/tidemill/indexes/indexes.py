@@ -128,12 +128,16 @@ class Indexes:
                     await self._changed.wait()
 
     def _mirror(self) -> None:
-        """Make an `Index` for each record whose collection is as it was."""
+        """Make an `Index` for each record whose collection and keys are as they were."""
         indexes: dict[str, Index] = {}
         by_collection: dict[int, list[Index]] = {}
         for key, record in self._records.items():
             collection = self._catalog.by_uid.get(record.collection_uid)
-            if collection is not None and collection.id == record.collection:
+            if (
+                collection is not None
+                and collection.id == record.collection
+                and not self._is_outdated(record)
+            ):
                 index = self._indexes.get(key)
                 if index is None or index.record != record:
                     index = Index(self._store, record, self._compile(record.definition))
@@ -144,10 +148,14 @@ class Indexes:
         self._changed.set()
 
     def _follow_catalog(self, records: dict[str, IndexRecord], transaction: Transaction) -> None:
-        """Forget the indexes of a dropped collection, and start those of a flushed one afresh."""
+        """Forget the indexes of a dropped collection, and start afresh those that are flushed or outdated."""
         for key, record in list(records.items()):
             # Only the store can say that a collection is gone: this node's catalog may be behind.
             if _exists(transaction, record.collection):
+                if self._is_outdated(record):
+                    record.erase(transaction)
+                    record.id = secrets.token_hex(8)
+                    self._begin(record, transaction)
                 continue
             collection = self._catalog.by_uid.get(record.collection_uid)
             if collection is None:
@@ -158,8 +166,13 @@ class Indexes:
                 self._begin(record, transaction)
 
     def _begin(self, record: IndexRecord, transaction: Transaction) -> None:
-        if not record.deferred and self._compile(record.definition) is not None:
+        if not record.deferred and (entry_keys := self._compile(record.definition)) is not None:
+            record.revision = entry_keys.revision
             record.begin(transaction)
+
+    def _is_outdated(self, record: IndexRecord) -> bool:
+        entry_keys = None if record.deferred else self._compile(record.definition)
+        return entry_keys is not None and record.revision < entry_keys.revision
 
 
 def _key(collection_uid: int, name: str) -> str:

@@ -18,6 +18,8 @@ LARGEST_PAGE_ROWS = 4096
 
 class EntryKeys(Protocol):
     parts: Parts
+    revision: int
+    """Rises in a release that gives some document other keys. Older entries are then built again."""
 
     def __call__(self, page: Page) -> tuple[Iterable[int], Iterable[bytes]]:
         """From documents to two columns: rows of the page, and a key for each.

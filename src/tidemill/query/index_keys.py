@@ -31,6 +31,9 @@ from tidemill.values.json import Json
 DOCUMENT = t.Var("document", -3)
 """What an index's expressions call the document."""
 
+FUNCTIONS_REVISION = 1
+"""Raise it in a release that changes what a function gives. Indexes that call any are then built again."""
+
 Entries = tuple[Sequence[int], list[bytes]]
 """Rows of a page, and a key for each. A row may have many keys, or none."""
 
@@ -100,6 +103,8 @@ class IndexKeys:
         if sum(bool(key.levels) for key in self.keys) > 1:
             raise QueryError(Code.SEMANTICS, "An index can have only one array key.")
         values = [_values_of(key) for key in self.keys]
+        has_calls = any(isinstance(node, t.Call) for node in t.walk(*values, self.condition))
+        self.revision = FUNCTIONS_REVISION if has_calls else 0
         layout = document_layout(DOCUMENT, *values, self.condition)
         self._decoder = Decoder(layout)
         self.parts = self._decoder.parts

@@ -11,3 +11,8 @@ JsonError = msgspec.DecodeError
 
 loads = msgspec.json.Decoder().decode
 dumps = msgspec.json.Encoder().encode
+
+
+def fault_in(error: Exception) -> str:
+    """Why text did not parse. Python's own words for too deep a nesting vary, and speak of its stack."""
+    return "it nests too deeply" if isinstance(error, RecursionError) else str(error)

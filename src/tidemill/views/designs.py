@@ -4,7 +4,7 @@ import hashlib
 
 import msgspec
 
-from tidemill.values.json import Json, JsonError, loads
+from tidemill.values.json import Json, JsonError, fault_in, loads
 from tidemill.views import keys
 from tidemill.views.definition import Definition
 from tidemill.views.errors import InvalidDesign
@@ -50,7 +50,7 @@ def parse_object(body: bytes) -> dict[str, Json]:
     try:
         parsed = loads(body)
     except (JsonError, UnicodeError, RecursionError) as error:
-        raise InvalidDesign(f"The body is not valid JSON: {error}") from None
+        raise InvalidDesign(f"The body is not valid JSON: {fault_in(error)}") from None
     if not isinstance(parsed, dict):
         raise InvalidDesign("The body must be a JSON object")
     return parsed

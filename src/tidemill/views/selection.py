@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple, Self
 
-from tidemill.values.json import Json
+from tidemill.values.json import Json, fault_in
 from tidemill.values.sortable import after
 from tidemill.views import keys
 from tidemill.views.errors import BadKey, BadQuery
@@ -92,7 +92,7 @@ def _json(text: bytes, name: str) -> Json:
     try:
         return keys.parse(text)
     except (ValueError, RecursionError) as error:
-        raise BadKey(f"{name} is not valid JSON (a string needs its quotes): {error}") from None
+        raise BadKey(f"{name} is not valid JSON (a string needs its quotes): {fault_in(error)}") from None
 
 
 def _sort_key(key: Json, name: str) -> bytes:

@@ -21,7 +21,7 @@ from tidemill.documents.rules import (
     kind_of,
 )
 from tidemill.store import BINARY, JSON, Document, Parts, Reader
-from tidemill.values.json import JsonError, loads
+from tidemill.values.json import JsonError, fault_in, loads
 
 MAX_LISTED = 1000
 MAX_LISTED_BYTES = 64 << 20
@@ -132,7 +132,7 @@ def _parse(text: bytes, what: str) -> Any:
     try:
         return loads(text)
     except (JsonError, RecursionError) as error:
-        raise Invalid(f"{what} is not valid JSON: {error}") from None
+        raise Invalid(f"{what} is not valid JSON: {fault_in(error)}") from None
 
 
 def _key(request: web.Request, name: str) -> str | None:

@@ -22,6 +22,7 @@ from tidemill.documents.database import Database
 from tidemill.documents.errors import Invalid
 from tidemill.documents.metadata import HISTORY_UUID
 from tidemill.store import JSON, Document, Parts, after_prefix
+from tidemill.values.json import fault_in
 
 MAX_OPEN_SCANS = 128  # on one connection
 IDLE_SECONDS = 180  # after which a scan may have to make room for another
@@ -201,7 +202,7 @@ def _parse(text: bytes) -> _Create:
     try:
         return msgspec.json.decode(text, type=_Create)
     except (msgspec.DecodeError, RecursionError) as error:
-        raise Invalid(f"The scan's description is not valid: {error}") from None
+        raise Invalid(f"The scan's description is not valid: {fault_in(error)}") from None
 
 
 def _item(document: Document, key_only: bool) -> bytes:

@@ -15,7 +15,7 @@ from tidemill.documents.rules import BINARY_FLAGS, JSON_FLAGS, MAX_ELASTIC_KEY_B
 from tidemill.ingest.files.model import Batch, Record, Rejected, quoted
 from tidemill.ingest.files.source import Source
 from tidemill.store import BINARY, JSON, Document
-from tidemill.values.json import JsonError, dumps, loads
+from tidemill.values.json import JsonError, dumps, fault_in, loads
 
 COMMIT_ROWS = 2000
 """Other writers wait for at most this many rows."""
@@ -163,4 +163,4 @@ async def run_pipeline(pipeline: Pipeline, batch: Batch) -> int:
 
 
 def _reject(record: Record, error: Exception) -> Rejected:
-    return Rejected(record.line, str(detached(error)), record.body.decode(errors="replace"))
+    return Rejected(record.line, fault_in(detached(error)), record.body.decode(errors="replace"))

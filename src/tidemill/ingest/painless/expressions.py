@@ -2,7 +2,7 @@
 
 import ast
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from tidemill.ingest.java.values import Char, equals
@@ -174,6 +174,10 @@ class ExpressionCompiler(ABC):
         return ast.IfExp(is_map, from_map(load(held)), otherwise)
 
     def _method_call(self, node: tree.MethodCall) -> ast.expr:
+        match node:
+            # A sublist is a copy here, and this is Java's way to remove a range.
+            case tree.MethodCall(target=tree.MethodCall(name="subList") as part, name="clear", arguments=[]):
+                node = replace(part, name="removeRange")
         by_type = library.dispatch(node.name, len(node.arguments))
         if by_type is None:
             raise CompileError(

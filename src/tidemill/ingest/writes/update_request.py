@@ -5,7 +5,7 @@ from typing import NamedTuple, Self
 
 from tidemill.ingest.errors import IllegalArgumentError
 from tidemill.ingest.refusals import flag, invalid_request, malformed, members
-from tidemill.values.json import Json, JsonError, loads
+from tidemill.values.json import Json, JsonError, fault_in, loads
 
 _MEMBERS = ("doc", "script", "upsert", "doc_as_upsert", "scripted_upsert", "detect_noop", "_source")
 
@@ -43,7 +43,7 @@ class UpdateRequest:
         try:
             body = members(loads(text), "UpdateRequest", _MEMBERS)
         except (JsonError, UnicodeError, RecursionError) as error:
-            raise malformed(f"the update is not valid JSON: {error}") from None
+            raise malformed(f"the update is not valid JSON: {fault_in(error)}") from None
         doc, upsert = (None if body.get(n) is None else members(body[n], n) for n in ("doc", "upsert"))
         script = None if body.get("script") is None else ScriptCall.parse(body["script"])
         if (doc is None) == (script is None):

@@ -141,8 +141,6 @@ class ExpressionResolver(ABC):
         return t.Subquery(resolved, tuple(dict.fromkeys(used)))
 
     def loops(self, loops: tuple[t.Loop, ...], scope: Scope) -> tuple[tuple[t.Loop, ...], Scope]:
-        written = (each for loop in loops for each in (loop.position, loop.variable) if each)
-        refuse_duplicates([each.name for each in written], "variable")
         inner = scope
 
         def declare(written: t.Var) -> t.Var:
@@ -251,14 +249,6 @@ def complete_window(window: t.Window, named: dict[str, t.Window]) -> t.Window:
     ):
         raise invalid("A RANGE frame with a distance needs exactly one ORDER BY term.")
     return window
-
-
-def refuse_duplicates(names: list[str], what: str, code: Code = Code.DUPLICATE_ALIAS) -> None:
-    seen = set()
-    for name in names:
-        if name in seen:
-            raise QueryError(code, f"Duplicate {what} '{name}': give one of them another name with AS.")
-        seen.add(name)
 
 
 def _default(scope: Scope, what: str) -> t.Var:

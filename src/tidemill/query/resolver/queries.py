@@ -7,13 +7,7 @@ from itertools import count, takewhile
 from msgspec import structs
 
 from tidemill.query.errors import Code, ParseError, QueryError
-from tidemill.query.resolver.expressions import (
-    ExpressionResolver,
-    complete_window,
-    invalid,
-    object_of,
-    refuse_duplicates,
-)
+from tidemill.query.resolver.expressions import ExpressionResolver, complete_window, invalid, object_of
 from tidemill.query.resolver.grouping import check_grouping, with_grouping
 from tidemill.query.resolver.scope import Names, Scope
 from tidemill.query.syntax import tree as t
@@ -34,7 +28,7 @@ class QueryResolver(ExpressionResolver):
         if next(self._queries) > MAX_QUERIES:
             raise invalid(f"A statement may hold {MAX_QUERIES:,} queries.")
         withs = []
-        refuse_duplicates([term.variable.name for term in select.withs], "WITH alias")
+        _refuse_duplicates([term.variable.name for term in select.withs], "WITH alias")
         for term in select.withs:
             withs.append(self._with(term, scope))
             scope = scope.with_variable(term.variable.name, withs[-1].variable)
@@ -92,7 +86,7 @@ class QueryResolver(ExpressionResolver):
         where = self.optional(block.where, scope)
         row = [*scope.row, *(binding.variable for binding in let)]
         grouping, scope = self._grouping(block.grouping, scope, row)
-        refuse_duplicates([name for name, _ in block.windows], "window")
+        _refuse_duplicates([name for name, _ in block.windows], "window")
         windows: dict[str, t.Window] = {}
         for name, window in block.windows:
             windows[name] = complete_window(window, windows)
@@ -112,7 +106,7 @@ class QueryResolver(ExpressionResolver):
     ) -> tuple[t.Source | None, tuple[t.Join, ...], Scope]:
         if first is None:
             return None, (), scope
-        refuse_duplicates([first.variable.name, *(join.source.variable.name for join in joins)], "alias")
+        _refuse_duplicates([first.variable.name, *(join.source.variable.name for join in joins)], "alias")
         first = self.source(first, scope)
         scope = scope.with_term(first.variable)
         resolved = []
@@ -197,7 +191,7 @@ class QueryResolver(ExpressionResolver):
     def bindings(
         self, bindings: tuple[t.Binding, ...], scope: Scope, taken: Sequence[t.Var]
     ) -> tuple[tuple[t.Binding, ...], Scope]:
-        refuse_duplicates([each.name for each in (*taken, *(b.variable for b in bindings))], "variable")
+        _refuse_duplicates([each.name for each in (*taken, *(b.variable for b in bindings))], "variable")
         resolved = []
         for binding in bindings:
             variable = self.fresh(binding.variable.name)
@@ -233,7 +227,7 @@ class QueryResolver(ExpressionResolver):
             else:
                 name = None if term.star else term.alias or t.implied_name(term.expression) or next(unnamed)
                 terms.append(t.ResultTerm(self.resolve(term.expression, scope), name, term.star))
-        refuse_duplicates([term.alias for term in terms if term.alias], "result alias", Code.SYNTAX)
+        _refuse_duplicates([term.alias for term in terms if term.alias], "result alias", Code.SYNTAX)
         exclude = (
             t.Literal(show(each)) if _is_path(each) else self.resolve(each, scope)
             for each in projection.exclude
@@ -274,3 +268,11 @@ def result_scope(select: t.Select, scope: Scope) -> Scope:
     if body.projection.raw and first.expression:
         name = first.alias or t.implied_name(first.expression)
     return scope.with_variable(name or "", t.RESULT).with_default(t.RESULT)
+
+
+def _refuse_duplicates(names: list[str], what: str, code: Code = Code.DUPLICATE_ALIAS) -> None:
+    seen = set()
+    for name in names:
+        if name in seen:
+            raise QueryError(code, f"Duplicate {what} '{name}': give one of them another name with AS.")
+        seen.add(name)

@@ -243,6 +243,10 @@ def _slice(items: list[Any], start: Any, end: Any) -> list[Any]:
     return items[position(start, position(end, len(items) + 1) + 1) : end]
 
 
+def _remove_range(items: list[Any], start: Any, end: Any) -> None:
+    del items[position(start, position(end, len(items) + 1) + 1) : end]
+
+
 def _sort(items: list[Any], comparator: Function | None = None) -> None:
     items.sort(key=order_key(comparator))
 
@@ -313,6 +317,7 @@ define_methods(
     indexOf=lambda items, value: _index_of(items, value, range(len(items))),
     lastIndexOf=lambda items, value: _index_of(items, value, range(len(items))[::-1]),
     subList=_slice,
+    removeRange=_remove_range,
     sort=_sort,
     replaceAll=_replace_all,
     clone=items_of,
