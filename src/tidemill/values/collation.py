@@ -4,13 +4,24 @@ MISSING < null < false < true < numbers < strings < arrays < objects < binary. P
 not do, since they hold `True == 1` and refuse to compare across types.
 """
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 
 from tidemill.values import sortable
 from tidemill.values.json import Json
 from tidemill.values.missing import MISSING, Binary, Missing
 
-__all__ = ["MISSING", "Binary", "Missing", "compare", "equal", "group_key", "sort_key", "truth", "type_name"]
+__all__ = [
+    "MISSING",
+    "Binary",
+    "Missing",
+    "compare",
+    "equal",
+    "group_key",
+    "have_native_order",
+    "sort_key",
+    "truth",
+    "type_name",
+]
 
 _TYPE_NAMES: dict[type, str] = {
     Missing: "missing",
@@ -23,6 +34,8 @@ _TYPE_NAMES: dict[type, str] = {
     dict: "object",
     Binary: "binary",
 }
+
+_NATIVE_KINDS = ({str}, {int})
 
 sort_key = sortable.encode
 
@@ -37,6 +50,12 @@ def compare(left: Json, right: Json) -> int:
     if kind is not type(right) or (kind is not str and kind is not int):
         left, right = sort_key(left), sort_key(right)
     return -1 if left < right else 1 if left > right else 0
+
+
+def have_native_order(values: Sequence[Json]) -> bool:
+    """Whether Python's own operators, which are quicker than sort keys, order these values rightly."""
+    kinds = set(map(type, values))
+    return kinds in _NATIVE_KINDS or (kinds <= {int, float} and all(value == value for value in values))
 
 
 def equal(left: Json, right: Json) -> bool:

@@ -10,7 +10,7 @@ from typing import Protocol
 from tidemill.query.functions.arithmetic import double, narrow
 from tidemill.query.functions.table import NUMBERS, Number
 from tidemill.query.sorting import sorted_in_parts
-from tidemill.values.collation import MISSING, group_key, sort_key
+from tidemill.values.collation import MISSING, group_key, have_native_order, sort_key
 from tidemill.values.json import Json
 
 
@@ -72,11 +72,13 @@ class Extreme:
         self.best: Json = None
 
     def add(self, values: Sequence[Json]) -> None:
-        kinds = set(map(type, values))
-        if kinds == {str} or (kinds and kinds <= NUMBERS and all(value == value for value in values)):
-            values = [self.pick(values)]  # Python's own order is right for these, and quicker.
-        valued = [value for value in (self.best, *values) if value is not None and value is not MISSING]
-        self.best = self.pick(valued, key=sort_key, default=None)
+        if self.best is not None:
+            values = [self.best, *values]
+        if values and have_native_order(values):
+            self.best = self.pick(values)
+        else:
+            valued = [value for value in values if value is not None and value is not MISSING]
+            self.best = self.pick(valued, key=sort_key, default=None)
 
     def result(self) -> Json:
         return self.best

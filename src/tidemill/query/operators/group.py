@@ -3,7 +3,7 @@
 from collections import defaultdict, deque
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
-from itertools import repeat
+from itertools import islice, repeat
 from operator import add, itemgetter
 
 from tidemill.query.compiler.kernels import Kernel
@@ -81,18 +81,19 @@ class _Groups:
         self._values_waiting = self._bytes_left_waiting = 0
 
     def meet(self, keys: list[Hashable], rows: Batch) -> None:
-        known = len(self.rows)
-        deque(map(self.rows.setdefault, keys, rows), maxlen=0)
-        if new := len(self.rows) - known:
-            self._kept.add(rows[:new], 2 * TABLE_ENTRY_BYTES)
-            self._kept.add(keys[:new])
+        """Note a row of each of these groups, which are new."""
+        self.rows.update(zip(keys, rows, strict=True))
+        self._kept.add(rows, 2 * TABLE_ENTRY_BYTES)
+        self._kept.add(keys)
 
     def gather(self, keys: list[Hashable], rows: Batch, columns: list[list[Json]]) -> None:
         gathered, known = self._gathered, len(self._gathered)
-        if columns:
-            deque(map(list.extend, map(gathered.__getitem__, keys), zip(*columns, strict=True)), maxlen=0)
-        if len(gathered) > known or not columns:
-            self.meet(keys, rows)
+        # With many groups, a look-up waits for memory and is most of the cost. So each row gets only one.
+        arguments = zip(*columns, strict=True) if columns else repeat(())
+        deque(map(list.extend, map(gathered.__getitem__, keys), arguments), maxlen=0)
+        if new := list(islice(reversed(gathered), len(gathered) - known))[::-1]:
+            first_rows = dict(zip(reversed(keys), reversed(rows), strict=True))
+            self.meet(new, list(map(first_rows.__getitem__, new)))
         for column in columns:
             self._waiting.add(column)
             self._values_waiting += len(column)
@@ -135,15 +136,18 @@ class _Groups:
         return totals
 
     def _caught_up(self, key: Hashable) -> list[Accumulator]:
-        gathered = self._gathered.pop(key, [])
-        return self._added(key, [gathered[argument :: self._width] for argument in range(self._width)])
+        gathered = self._gathered[key]
+        columns = [gathered[argument :: self._width] for argument in range(self._width)]
+        gathered.clear()
+        return self._added(key, columns)
 
     def finished(self, keys: list[Hashable]) -> Batch:
         rows = map(self.rows.pop, keys)
         if not self._aggregates:
             return list(rows)
         if not self._totals.keys().isdisjoint(keys):
-            results = (tuple([total.result() for total in self._caught_up(key)]) for key in keys)
+            results = [tuple([total.result() for total in self._caught_up(key)]) for key in keys]
+            deque(map(self._gathered.pop, keys), maxlen=0)
             return list(map(add, rows, results))
         groups = list(map(self._gathered.pop, keys, repeat(list[Json]())))
         arguments = [list(map(itemgetter(slice(n, None, self._width)), groups)) for n in range(self._width)]

@@ -17,7 +17,7 @@ from tidemill.query.run import Frame, Holding, Run
 from tidemill.query.sorting import let_go, ordered_parts, sorted_in_parts
 from tidemill.query.spool import Spool
 from tidemill.query.syntax.tree import SortTerm
-from tidemill.values.collation import MISSING, sort_key
+from tidemill.values.collation import MISSING, have_native_order, sort_key
 from tidemill.values.json import Json
 
 SPARE_ROWS = 2000
@@ -32,8 +32,7 @@ Columns = list[list[Any]]
 
 def sort_keys(values: list[Json], term: SortTerm) -> list[Any]:
     """Keys that Python orders as the term does its values, before any DESC."""
-    kinds = set(map(type, values))
-    if kinds in ({str}, {int}) or (kinds <= {int, float} and all(value == value for value in values)):
+    if have_native_order(values):
         return values
     if term.nulls_first is not term.descending:
         return list(map(sort_key, values))
