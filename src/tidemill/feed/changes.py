@@ -8,6 +8,11 @@ from tidemill.feed import checkpoints
 from tidemill.feed.checkpoints import Checkpoints, Lane
 from tidemill.feed.follower import TRICKLE_ITEMS, Batch, Conflict
 from tidemill.store import WHOLE, Page, Parts, Reader, Store, Transaction
+from tidemill.store.interface import BULK_KEYS
+
+# A follower that has caught up with a bulk load lets it run on for this long. Otherwise it would commit as
+# often as the load does, and with random keys a small commit costs nearly as much as a large one.
+GATHER_SECONDS = 0.05
 
 
 class Changes(Batch):
@@ -59,15 +64,19 @@ class ChangeFeed:
                 cursors = {
                     lane: seq for lane, seq in cursors.items() if lane.partition in self._store.leases.held
                 }
-            is_trickle = False
+            is_trickle, taken = False, 0
             while True:
                 written.clear()
                 batch, more = await self._store.read(partial(self._next, cursors, size()), brief=is_trickle)
                 is_trickle = not more and (batch is None or batch.size < TRICKLE_ITEMS)
                 if batch is not None:
                     cursors[batch.lane] = batch.end
+                    taken += batch.size
                     yield batch
                 if not more:
+                    if BULK_KEYS <= taken < size():
+                        await asyncio.sleep(GATHER_SECONDS)
+                    taken = 0
                     await written.wait()
 
     def _next(self, cursors: dict[Lane, int], size: int, reader: Reader) -> tuple[Changes | None, bool]:
