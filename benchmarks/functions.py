@@ -8,9 +8,23 @@ import time
 from concurrent.futures import ThreadPoolExecutor, wait
 from functools import partial
 
-from harness import Link, PeakMemory, another, copy, latencies, load, postgresql, show, tidemill, timed
+from harness import (
+    Link,
+    PeakMemory,
+    another,
+    copy,
+    latencies,
+    load,
+    postgresql,
+    real_ranges,
+    show,
+    tidemill,
+    timed,
+)
 
-from handlers import Project  # isort: skip
+# isort: split
+from datasets import IP_RANGES
+from handlers import Project
 
 ENRICH = """
 function OnUpdate(doc, meta) {
@@ -49,6 +63,10 @@ STEADY_WRITERS = 8
 
 
 def ranges(count, options):
+    return real_ranges() if options.real else made_up_ranges(count, options)
+
+
+def made_up_ranges(count, options):
     rng = random.Random(7)
     for number in range(count):
         network = ".".join(str(rng.randrange(256)) for _ in range(3))
@@ -271,8 +289,12 @@ def main():
     parser.add_argument("--documents", type=int, default=500_000)
     parser.add_argument("--large", action="store_true", help="documents of 5 KB, not 90 bytes")
     parser.add_argument("--random-keys", action="store_true")
+    parser.add_argument("--real", action="store_true", help="all public IP ranges, not generated ones")
     parser.add_argument("--only", choices=["backfill", *parts])
     options = parser.parse_args()
+    if options.real:
+        options.documents = sum(1 for _ in real_ranges())
+        print(IP_RANGES.credit)
     chosen = [parts.get(options.only, backfills)] if options.only else parts.values()
     rows = [row for part in chosen for row in part(options)]
     columns = ["Work", "Tidemill", "PostgreSQL", "Times as fast", "Peak MB"]

@@ -1,5 +1,6 @@
 """What the benchmarks share: servers with default settings, loading, timing, and the table of results."""
 
+import csv
 import json
 import sys
 import tempfile
@@ -18,6 +19,7 @@ from rich.table import Table
 ROOT = Path(__file__).resolve().parent.parent
 sys.path += [str(ROOT / "tests"), str(ROOT / "examples")]
 
+from datasets import IP_RANGES  # noqa: E402
 from postgres import Postgres  # noqa: E402
 from servers import ServerProcess  # noqa: E402
 
@@ -62,6 +64,13 @@ class Link:
         content = curl.perform_rb()
         assert curl.getinfo(pycurl.RESPONSE_CODE) < 300, content
         return content
+
+
+def real_ranges():
+    """All public IPv4 ranges, as (key, document) pairs."""
+    with IP_RANGES.fetch().open() as file:
+        for n, (first, last, country) in enumerate(csv.reader(file)):
+            yield f"r{n:07}", {"country": country, "from": first, "to": last}
 
 
 def load(server, keyspace, documents):

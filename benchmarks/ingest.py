@@ -11,11 +11,15 @@ import statistics
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
+from functools import cache
 from pathlib import Path
 
 import httpx
 from elasticsearch import Elasticsearch, helpers
 from harness import PeakMemory, cpu_seconds, latencies, show, tidemill, timed
+
+# isort: split
+from datasets import FLIGHTS
 from servers import PASSWORD, USER
 
 INDEX = "benchmark-ingest"
@@ -34,6 +38,13 @@ LOG_LINES = [
     {"convert": {"field": "response", "type": "integer"}},
     {"convert": {"field": "bytes", "type": "integer"}},
     {"remove": {"field": ["message", "timestamp"]}},
+]
+FLIGHT_STEPS = [
+    {"date": {"field": "date", "formats": ["yyyy/MM/dd HH:mm"], "timezone": "America/Chicago"}},
+    {"set": {"field": "route", "value": "{{origin}}-{{destination}}"}},
+    {"script": {"source": "ctx.km = Math.round(ctx.distance * 1.609344)"}},
+    {"set": {"if": "ctx.delay >= 15", "field": "late", "value": True}},
+    {"remove": {"field": ["date", "distance"]}},
 ]
 AGENTS = [
     "Mozilla/5.0 (X11; Linux x86_64; rv:{version}.0) Gecko/20100101 Firefox/{version}.0",
@@ -78,6 +89,16 @@ def access_line(chance, _):
     user = chance.choice(["-", "-", "-", f"user{chance.randrange(1000)}"])
     line = f'{address} - {user} [{when}] "{request}" {answer} "https://example.com/" "{agent}"'
     return {"@timestamp": "2024-03-16T00:00:00.000Z", "message": line}
+
+
+@cache
+def real_flights():
+    print(FLIGHTS.credit)
+    return json.loads(FLIGHTS.fetch().read_bytes())
+
+
+def flight(chance, _):
+    return chance.choice(real_flights())
 
 
 def requests_of(make, options, seed):
@@ -175,7 +196,7 @@ def main():
         default=Path(__file__).with_name("access_log.json"),
         help="a pipeline for access logs in the combined format, as JSON",
     )
-    parser.add_argument("--only", choices=["edits", "grok", "access"], help="and with no look-ups")
+    parser.add_argument("--only", choices=["edits", "grok", "access", "flights"], help="and with no look-ups")
     options = parser.parse_args()
 
     rows, limits = [], httpx.Limits(max_keepalive_connections=options.clients)
@@ -193,6 +214,7 @@ def main():
             "edits": ("Field edits", {"processors": EDITS}, event, look_ups("origin", "destination")),
             "grok": ("Grok log lines", {"processors": LOG_LINES}, log_line, look_ups("ident", "auth")),
             "access": (options.access_log.name, json.loads(options.access_log.read_text()), access_line, []),
+            "flights": ("Real flights", {"processors": FLIGHT_STEPS}, flight, []),
         }
         enriched = []
         for name, pipeline, make, enriching in [work[options.only]] if options.only else work.values():

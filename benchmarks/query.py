@@ -6,7 +6,6 @@ that is repeated; PostgreSQL has its tables in memory throughout.
 """
 
 import argparse
-import csv
 import gc
 import random
 import statistics
@@ -65,12 +64,9 @@ def customers(count):
 
 
 def ip_ranges():
-    with IP_RANGES.fetch().open() as file:
-        for n, (first, last, country) in enumerate(csv.reader(file)):
-            yield (
-                f"r{n:07}",
-                {"low": int(IPv4Address(first)), "high": int(IPv4Address(last)), "country": country},
-            )
+    for key, real in harness.real_ranges():
+        low, high = (int(IPv4Address(real[end])) for end in ("from", "to"))
+        yield key, {"low": low, "high": high, "country": real["country"]}
 
 
 def workloads(count):

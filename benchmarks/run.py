@@ -1,7 +1,7 @@
 """Run every benchmark, one after the other. Leave the machine otherwise idle.
 
-`usual` times each feature at its usual size. `varied` repeats the main ones with 5 KB documents, random keys
-and 64 clients, and `large` with ten times the data.
+`usual` times each feature at its usual size. `varied` repeats the main ones with 5 KB documents, random keys,
+real data and 64 clients, and `large` with ten times the data.
 """
 
 import argparse
@@ -13,6 +13,9 @@ RUNS = {
     "usual": ["functions", "query", "views", "ingest", "sdk", "cluster"],
     "varied": [
         "functions --only backfill --random-keys",
+        "functions --only live --random-keys",
+        "functions --only backfill --real",
+        "functions --only live --real",
         "functions --only backfill --large --documents 50000",
         "functions --only live --large --documents 50000",
         "query --large --documents 100000",

@@ -7,23 +7,43 @@ import random
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import partial
 from itertools import islice
+from typing import NamedTuple
 from urllib.parse import urlencode
 
-from harness import Link, PeakMemory, copy, latencies, postgresql, show, tidemill, timed
+from harness import Link, PeakMemory, copy, latencies, postgresql, real_ranges, show, tidemill, timed
+
+# isort: split
+from datasets import IP_RANGES
 
 from tidemill.documents.catalog import Catalog, Keyspace
 from tidemill.store import JSON, Claims, Document, Writes
 from tidemill.store.opening import open_store
 from tidemill.values.json import dumps
 
-MAP = "function (doc) { for (const order of doc.orders) emit(order.number, order.total); }"
-BUILD_SQL = """
-CREATE TABLE view_rows AS
-    SELECT (item ->> 'number') COLLATE "und-x-icu" AS key, d.key AS id, item -> 'total' AS value
-    FROM documents d, jsonb_array_elements(body -> 'orders') item;
-CREATE INDEX ON view_rows (key, id)
-"""
+
+class View(NamedTuple):
+    map: str
+    reduce: str
+    build_sql: str
+    total_sql: str
+
+
+ORDERS = View(
+    "function (doc) { for (const order of doc.orders) emit(order.number, order.total); }",
+    "_sum",
+    """SELECT (item ->> 'number') COLLATE "und-x-icu" AS key, d.key AS id, item -> 'total' AS value
+    FROM documents d, jsonb_array_elements(body -> 'orders') item""",
+    "SELECT sum(value::float8) FROM view_rows",
+)
+RANGES = View(
+    "function (doc) { emit([doc.country, doc.from], doc.to); }",
+    "_count",
+    """SELECT ARRAY[body ->> 'country', body ->> 'from'] COLLATE "und-x-icu" AS key, d.key AS id,
+    body -> 'to' AS value FROM documents d""",
+    "SELECT count(*) FROM view_rows",
+)
 QUERIES = 1024
 STORED_AT_ONCE = 20_000
 
@@ -67,30 +87,28 @@ def serving(pairs):
         yield server.start()
 
 
-def build(server, count):
-    """The seconds from saving the view to its first answer, and the peak memory."""
-
-    def save_and_query():
-        server.client.call(
-            "PUT", "/_p/views/shop/_design/d", json={"views": {"v": {"map": MAP, "reduce": "_sum"}}}
-        )
-        assert server.client.call("GET", "/_p/views/shop/_design/d/_view/v")["rows"][0]["value"] == total
-
-    total = sum(2 * (n % 100) + 0.5 for n in range(count))
+def build(server, view):
+    """The seconds from saving the view to its first answer, that answer, and the peak memory."""
+    design = {"views": {"v": {"map": view.map, "reduce": view.reduce}}}
     server.client.call("GET", "/pools")  # the first login is slow by design
     with PeakMemory(server) as memory:
-        seconds = timed(save_and_query)
-    return f"{count / seconds:,.0f}", f"{memory.megabytes} MB"
+        started = time.perf_counter()
+        server.client.call("PUT", "/_p/views/shop/_design/d", json=design)
+        [row] = server.client.call("GET", "/_p/views/shop/_design/d/_view/v")["rows"]
+        return time.perf_counter() - started, row["value"], memory
 
 
-def compare_builds(sql, name, count, **shape):
-    with serving(documents(count, **shape)) as server:
-        ours = build(server, count)
-    copy(sql, "documents", documents(count, **shape))
-    seconds = timed(lambda: sql.execute(BUILD_SQL))
-    assert sql.execute("SELECT count(*) FROM view_rows").fetchone() == (2 * count,)
+def compare_builds(sql, name, view, make):
+    with serving(make()) as server:
+        ours, total, memory = build(server, view)
+    copy(sql, "documents", make())
+    building = f"CREATE TABLE view_rows AS {view.build_sql}; CREATE INDEX ON view_rows (key, id)"
+    theirs = timed(lambda: sql.execute(building))
+    assert sql.execute(view.total_sql).fetchone() == (total,)
+    [count] = sql.execute("SELECT count(*) FROM documents").fetchone()
     sql.execute("DROP TABLE documents, view_rows")
-    return f"{count:,} {name}", *ours, f"{count / seconds:,.0f}"
+    rates = f"{count / ours:,.0f}", f"{count / theirs:,.0f}"
+    return f"{count:,} {name}", *rates, f"{theirs / ours:.2f}", f"{memory.megabytes} MB"
 
 
 def query_times(server, parameters, times):
@@ -136,16 +154,23 @@ def main():
     parser.add_argument("--documents", type=int, default=300_000, help="for the builds; each gives two rows")
     parser.add_argument("--rows", type=int, default=5_000_000, help="for the queries; 0 for none")
     options = parser.parse_args()
+    made = partial(documents, options.documents)
     with postgresql() as sql:
         builds = [
-            compare_builds(sql, "small, ascending ids", options.documents),
-            compare_builds(sql, "small, random ids", options.documents, random_ids=True),
-            compare_builds(sql, "of 5 KB", options.documents // 6, note_bytes=5000),
+            compare_builds(sql, "small, ascending ids", ORDERS, made),
+            compare_builds(sql, "small, random ids", ORDERS, partial(made, random_ids=True)),
+            compare_builds(
+                sql, "of 5 KB", ORDERS, partial(documents, options.documents // 6, note_bytes=5000)
+            ),
+            compare_builds(sql, "real IP ranges, array keys", RANGES, real_ranges),
         ]
-    show("View build, in documents/s", ["Documents", "Tidemill", "Peak memory", "PostgreSQL"], builds)
+    show(
+        "View build, in documents/s", ["Documents", "Tidemill", "PostgreSQL", "Ratio", "Peak memory"], builds
+    )
+    print(IP_RANGES.credit)
     if count := options.rows // 2:
         with serving(documents(count)) as server:
-            build(server, count)
+            build(server, ORDERS)
             show(
                 f"Queries on {2 * count:,} rows",
                 ["Query", "Clients", "Time"],
