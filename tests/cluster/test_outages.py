@@ -1,15 +1,19 @@
 """Requests that lose the database halfway. `start_node` checks that no node logs that as a bug."""
 
+import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import httpx
 import postgres
+import psutil
 import psycopg
 import pytest
 from kv.wire import Wire, upsert
 from servers import PASSWORD, USER, eventually
 
 from tidemill.api.kv.codes import Status
+from tidemill.store.postgres.membership import LEASE_SECONDS
 
 pytestmark = pytest.mark.skipif(not postgres.programs(), reason=postgres.MISSING)
 
@@ -100,3 +104,23 @@ def test_an_export_that_breaks_off_cannot_pass_for_a_whole_one(start_node):
                 export.read()
         eventually(lambda: "export failed: PostgreSQL" in node.log.read_text())
         node.kill()
+
+
+def test_with_the_database_frozen_a_node_refuses_queries_and_still_stops(start_node):
+    with postgres.Postgres(durable=False) as database:
+        node = start_node(database.url)
+        node.client.ensure("b")
+        postmaster = psutil.Process(database.pid)
+        postmaster.suspend()
+        frozen = [postmaster, *postmaster.children()]
+        try:
+            for process in frozen:
+                with suppress(psutil.NoSuchProcess):
+                    process.suspend()
+            time.sleep(LEASE_SECONDS + 1)
+            assert node.client.http.get("/_p/elastic/b/_count").status_code == 503
+            assert node.stop() in (0, 1)
+        finally:
+            for process in frozen:
+                with suppress(psutil.NoSuchProcess):
+                    process.resume()

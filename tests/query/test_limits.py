@@ -128,21 +128,18 @@ async def test_a_sort_larger_than_its_memory_gives_the_same_order(sql, spread, p
     chance = random.Random(spread)
     kinds = [{}, {"b": None}, {"b": "a"}, {"b": 1.5}, {"b": [{}]}]
     rows = [{"a": chance.randrange(spread), "n": n} | chance.choice(kinds) for n in range(20_000)]
-    for order in ("r.a DESC, r.b NULLS LAST, r.n", "r.b, r.n DESC", "r.n"):
+    for order in ("r.a DESC, r.b NULLS LAST", "r.b, r.n DESC", "r.a", "r.n"):
         statement = f"SELECT RAW r FROM $1 r ORDER BY {order} {paging}"
         assert await sql(statement, rows, memory_quota=3 << 20) == await sql(statement, rows)
-    tied = await sql("SELECT RAW r FROM $1 r ORDER BY r.a", rows, memory_quota=3 << 20)
-    assert [row["a"] for row in tied] == sorted(row["a"] for row in rows)
-    assert sorted(tied, key=lambda row: row["n"]) == rows
 
 
-async def test_a_sort_stops_at_its_room_on_disk(sql, monkeypatch):
-    monkeypatch.setattr("tidemill.query.operators.sort.QUOTAS_ON_DISK", 1)
-    endless = (
-        "SELECT c FROM ARRAY_RANGE(0, 9999) a, ARRAY_RANGE(0, 999) b LET c = REPEAT('x', 500 + b) ORDER BY b"
+async def test_a_sort_with_no_room_on_disk_has_its_memory(sql, monkeypatch, tmp_path):
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path / "absent"))
+    statement = (
+        "SELECT RAW LENGTH(c) FROM ARRAY_RANGE(0, $1) n LET c = REPEAT('x', 500 + n % 2) ORDER BY n % 2"
     )
-    error = await sql.error(endless, memory_quota=16 << 20)
-    assert (error.code, "temporary folder" in error.message) == (5500, True)
+    assert await sql(statement, 12_000, memory_quota=24 << 20) == [500] * 6000 + [501] * 6000
+    assert (await sql.error(statement, 100_000, memory_quota=24 << 20)).code == 5500
 
 
 async def test_text_that_would_be_too_long_is_refused_before_it_is_built(sql):

@@ -3,9 +3,11 @@
 import asyncio
 import faulthandler
 import gc
+import logging
 import os
 import resource
 import sys
+import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -18,6 +20,9 @@ GC_THRESHOLDS = (20_000, 1, 250)
 FULL_COLLECTION_SECONDS = 15
 FULL_COLLECTION_SHARE = 0.002  # of the time, at most
 OPEN_FILES = 65_536
+STOPPING_SECONDS = 25  # within the 30 that supervisors usually allow
+
+log = logging.getLogger(__name__)
 
 
 def prepare_process() -> None:
@@ -28,6 +33,18 @@ def prepare_process() -> None:
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     with suppress(ValueError):  # macOS has a ceiling below the hard limit that it reports
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, OPEN_FILES)), hard))
+
+
+def limit_stopping() -> None:
+    """End the process if it has not stopped in time, as when the store hangs. That loses no stored write."""
+
+    def give_up() -> None:
+        log.error("The server did not stop within %d seconds, and ends as it is", STOPPING_SECONDS)
+        os._exit(1)
+
+    timer = threading.Timer(STOPPING_SECONDS, give_up)
+    timer.daemon = True
+    timer.start()
 
 
 @contextmanager

@@ -13,7 +13,7 @@ import typer
 from tidemill.cli.logins import LocalLogin, published
 from tidemill.cli.logs import LogFormat, start_logging
 from tidemill.cli.options import DATA_FOLDER, Partitions
-from tidemill.cli.process import collecting_garbage, prepare_process
+from tidemill.cli.process import collecting_garbage, limit_stopping, prepare_process
 from tidemill.cli.target import port_offset_option
 
 if TYPE_CHECKING:
@@ -109,6 +109,7 @@ async def _run(options: "Options") -> None:
                 )
             with collecting_garbage():
                 await stop.wait()
+            limit_stopping()
 
 
 def _own_certificate(options: "Options") -> str | None:

@@ -19,7 +19,7 @@ from tidemill.query.errors import Code, QueryError
 from tidemill.query.operators.base import collect
 from tidemill.query.plans import Plans, plan_function, plan_statement
 from tidemill.query.request import Request, named_parameters
-from tidemill.query.run import Frame, Run, Stop
+from tidemill.query.run import VETTED_LEVELS, Frame, Run, Stop
 from tidemill.query.syntax.parser import parse
 from tidemill.query.syntax.tree import Select, Stored
 from tidemill.store import Document
@@ -69,12 +69,12 @@ class RequestHost:
             if len(values) != len(plan.parameters):
                 problem = f"{path[-1]} takes {len(plan.parameters)} arguments, not {len(values)}."
                 raise QueryError(Code.ARGUMENT_COUNT, problem)
-            # Each call in a chain may double what it passes on, or what it gives back.
-            if run.call_depth:
+            is_vetted = (run.call_depth + 1) % VETTED_LEVELS == 0
+            if is_vetted:
                 run.vetted(list(values))
             with _nested_call(run, path[-1]):
                 [[value]] = plan.root.results(Frame(run, dict(zip(plan.parameters, values, strict=True))))
-            return run.vetted(value)
+            return run.vetted(value) if is_vetted else value
 
         return call
 

@@ -31,6 +31,8 @@ SHARED_MEMORY_BYTES = 2 << 30
 LITTLE_MEMORY_BYTES = 8 << 20
 LONG_SECONDS = 0.02
 """After this long, a statement gives way to other requests."""
+VETTED_LEVELS = 4
+"""Each nested loop or call may double a value. Measuring is slow, so one level in this many does it."""
 _DOCUMENT_BYTES = 16  # so that even an empty one counts
 _SIZE_SAMPLE = 4
 _FIRST_ELEMENTS = 16

@@ -4,7 +4,8 @@ Operators test for the common case in line, such as two numbers, and leave every
 defines them.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from itertools import count
 
@@ -14,7 +15,7 @@ from tidemill.query.compiler.code import Code, call, joined
 from tidemill.query.compiler.layout import Layout
 from tidemill.query.functions import functions
 from tidemill.query.functions.patterns import like_matcher
-from tidemill.query.run import Frame
+from tidemill.query.run import VETTED_LEVELS, Frame
 from tidemill.query.syntax import tree as t
 from tidemill.values.json import Json
 
@@ -69,8 +70,7 @@ class Translator:
         self.inputs: list[Input] = []
         self._subquery = subquery
         self._serials = count()
-        self._size = 0
-        self._loop_variables: set[t.Var] = set()
+        self._size = self._levels = 0
         self._known: dict[t.Expr, Code] = {column: f"c{position}" for position, column in enumerate(layout)}
 
     def temporary(self) -> str:
@@ -142,10 +142,9 @@ class Translator:
                 evaluate = self._input(lambda frame: partial(frame.run.host.evaluate, frame.run))
                 return call(evaluate, *map(self.value, arguments))
             case t.UserCall(path, arguments):
-                return call(
-                    self._input(lambda frame: frame.run.host.function(path, frame.run)),
-                    *map(self.value, arguments),
-                )
+                function_of_run = self._input(lambda frame: frame.run.host.function(path, frame.run))
+                with self._nested() as vetted:
+                    return vetted(call(function_of_run, *map(self.value, arguments)))
             case t.ArrayOf(elements):
                 return joined(", ", [self.value(element) for element in elements], "[{}]")
             case t.ObjectOf(members):
@@ -153,7 +152,8 @@ class Translator:
             case t.Case():
                 return self._case(expression)
             case t.Quantified() | t.Comprehension():
-                return self._loop(expression)
+                with self._nested() as vetted:
+                    return self._loop(expression, vetted)
             case t.Subquery(_, captures):
                 return call(self._input(self._subquery(expression)), *map(self.value, captures))
         raise AssertionError(f"unresolved expression {expression!r}")
@@ -268,14 +268,13 @@ class Translator:
         a = self.temporary()
         return (f"present({a}) if MISSING in ({a} := {{{', '.join(entries)}}}).values() else {a}", *pieces)
 
-    def _loop(self, expression: t.Quantified | t.Comprehension) -> Code:
+    def _loop(self, expression: t.Quantified | t.Comprehension, vetted: Callable[[Code], Code]) -> Code:
         loops = expression.loops
-        collections = [self._collection(loop.collection) for loop in loops]
+        collections = [vetted(self.value(loop.collection)) for loop in loops]
         variables = [variable for loop in loops for variable in (loop.variable, loop.position) if variable]
         names = [self.temporary() for _ in variables]
         hidden = {variable: self._known[variable] for variable in variables if variable in self._known}
         self._known.update(zip(variables, names, strict=True))
-        self._loop_variables.update(variables)
         items = self.temporary()
         checked = self._input(lambda frame: frame.run.checked)
         each = f"({items} if len({items}) <= {_SHORT_LOOP} else {checked}({items}))"
@@ -293,17 +292,15 @@ class Translator:
         look = f"{self._input(lambda frame: frame.run.check)}() or " if is_outer else ""
         return (f"({look}_1) if type({items} := _0) is list else unknown({items})", source, body)
 
-    def _collection(self, collection: t.Expr) -> Code:
-        """One that is made from another loop's values could be twice the size at each level."""
-        parts = list(t.walk(collection))
-        is_path = all(isinstance(part, t.Field | t.Var) for part in parts)
-        if is_path or not any(
-            isinstance(part, t.Comprehension | t.Subquery)
-            or (isinstance(part, t.Var) and part in self._loop_variables)
-            for part in parts
-        ):
-            return self.value(collection)
-        return call(self._input(lambda frame: frame.run.vetted), self.value(collection))
+    @contextmanager
+    def _nested(self) -> Iterator[Callable[[Code], Code]]:
+        """One more level of loops and calls. Gives what to put around the value that it takes or makes."""
+        self._levels += 1
+        if self._levels % VETTED_LEVELS:
+            yield lambda value: value
+        else:
+            yield partial(call, self._input(lambda frame: frame.run.vetted))
+        self._levels -= 1
 
     def _sought(self, quantified: t.Quantified) -> t.Expr | None:
         """The `x` of `ANY v IN array SATISFIES v = x END`."""

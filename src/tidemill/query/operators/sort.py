@@ -10,13 +10,12 @@ from typing import Any
 from tidemill import courtesy
 from tidemill.query.compiler.kernels import Kernel
 from tidemill.query.compiler.layout import Batch, Layout, Row
-from tidemill.query.errors import Code, QueryError
 from tidemill.query.operators.base import BATCH_ROWS, Rows, batched, paced
 from tidemill.query.operators.rows import Slice
-from tidemill.query.run import Frame, Holding, Run
+from tidemill.query.run import Frame, Holding
 from tidemill.query.sorting import let_go, ordered_parts, sorted_in_parts
 from tidemill.query.spool import Spool
-from tidemill.query.syntax.tree import SortTerm
+from tidemill.query.syntax.tree import Literal, SortTerm
 from tidemill.values.collation import MISSING, have_native_order, sort_key
 from tidemill.values.json import Json
 
@@ -28,6 +27,8 @@ BLOCKS_IN_QUOTA = 1024
 QUOTAS_ON_DISK = 16
 
 Columns = list[list[Any]]
+
+_BY_NUMBER = SortTerm(Literal(0))
 
 
 def sort_keys(values: list[Json], term: SortTerm) -> list[Any]:
@@ -74,14 +75,14 @@ class Sort(Rows):
     def rows(self, frame: Frame) -> Iterator[Batch]:
         first = self.keeping.bounds(frame)[1] if self.keeping else None
         kernels = [kernel.bind(frame) for kernel in self.by]
-        with frame.run.holding() as holding, frame.run.holding() as for_heads:
+        with frame.run.holding() as holding, frame.run.holding() as for_runs:
             table, runs = _Table(self.terms, holding), None
             for batch, values in paced(kernels, self.child.rows(frame), frame):
                 table.add([batch, *values])
                 if first is not None and len(table) > 2 * first + SPARE_ROWS:
                     table.keep(table.order(first))
                 if holding.size > frame.run.memory_quota // RUNS_IN_QUOTA:
-                    runs = runs or _Runs(table, _Table(self.terms, for_heads), frame.run)
+                    runs = runs or _Runs(table, for_runs)
                     runs.spill(first)
             try:
                 yield from batched(runs.merged(first) if runs else table.rows(table.order(first)), frame)
@@ -125,14 +126,16 @@ class _Runs:
     """What a table held each time it was full: sorted, and in a temporary file by blocks.
 
     With the blocks read in the order of their first rows, whatever sorts before the next one's is final.
+    Rows are numbered as they are written, which keeps ties in the order that a sort in memory gives.
     """
 
-    def __init__(self, table: _Table, heads: _Table, run: Run) -> None:
-        run.take(math.inf)
-        self._table, self._run = table, run
-        self._spool = Spool(run.memory_quota * QUOTAS_ON_DISK)
-        self._heads = heads  # the first row of each block, with a way to read the block in place of the row
-        self._count = 0
+    def __init__(self, table: _Table, holding: Holding) -> None:
+        self._table, self._run = table, holding.run
+        self._run.take(math.inf)
+        self._spool = Spool(self._run.memory_quota * QUOTAS_ON_DISK)
+        # The first row of each block, with a way to read the block in place of the row.
+        self._heads = _Table([*table.terms, _BY_NUMBER], holding)
+        self._count = self._rows = 0
 
     def spill(self, first: int | None) -> None:
         table = self._table
@@ -140,20 +143,22 @@ class _Runs:
         order, size = table.order(first), min(fitting + 1, BATCH_ROWS)
         for start in range(0, len(order), size):
             self._run.check()
-            block = table.at(order[start : start + size])
-            self._heads.add([[self._spool.keep(pickle.dumps(block))], *(values[:1] for values in block[1:])])
-            if self._spool.is_full:
-                raise QueryError(
-                    Code.MEMORY_QUOTA,
-                    f"The sort has filled the temporary folder, or {QUOTAS_ON_DISK} times its memory quota "
-                    "there. Select fewer fields, add a LIMIT, or create an index for the ORDER BY.",
-                )
+            positions = order[start : start + size]
+            self._write([*table.at(positions), list(range(self._rows, self._rows + len(positions)))])
+            self._rows += len(positions)
         table.keep([])
         self._count += 1
 
+    def _write(self, block: Columns) -> None:
+        content = pickle.dumps(block)
+        self._heads.add([[self._spool.keep(content)], *(values[:1] for values in block[1:])])
+        if self._spool.is_full:
+            self._heads.holding.grow(len(content))
+
     def merged(self, first: int | None) -> Iterator[Row]:
         self.spill(first)
-        table, heads = self._table, self._heads
+        heads = self._heads
+        table = _Table(heads.terms, self._table.holding)
         waiting = heads.order()
         # Up to a block of each run is left over by a step, so a step reads as many.
         for start in range(0, len(waiting), self._count):

@@ -98,6 +98,17 @@ class Membership:
         if time.monotonic() >= self._trusted_until:
             await self.next_beat()
 
+    def block_until_in_touch(self) -> None:
+        """The same as `in_touch`, for a thread."""
+        deadline = time.monotonic() + PATIENCE_SECONDS
+        while (now := time.monotonic()) >= self._trusted_until:
+            if now > deadline:
+                raise self._unreachable()
+            time.sleep(QUICK_BEAT_SECONDS)
+
+    def _unreachable(self) -> StoreUnavailable:
+        return StoreUnavailable(f"PostgreSQL is unreachable: {self._trouble or 'no answer'}")
+
     async def next_beat(self) -> None:
         if not self._trouble:
             self.wake.set()
@@ -106,7 +117,7 @@ class Membership:
             async with asyncio.timeout(PATIENCE_SECONDS):
                 await self._renewed.wait()
         except TimeoutError:
-            raise StoreUnavailable(f"PostgreSQL is unreachable: {self._trouble or 'no answer'}") from None
+            raise self._unreachable() from None
 
     async def beat(self) -> None:
         if not self._session.is_open:

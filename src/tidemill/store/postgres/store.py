@@ -106,6 +106,7 @@ class PostgresStore(Store):
         await asyncio.to_thread(finish)
 
     def snapshot(self) -> AbstractContextManager[Reader]:
+        self._membership.block_until_in_touch()
         return self._snapshot_from(self._snapshots)
 
     @contextmanager
