@@ -28,6 +28,7 @@ class View(NamedTuple):
     reduce: str
     build_sql: str
     total_sql: str
+    rows_per_document: int
 
 
 ORDERS = View(
@@ -36,6 +37,7 @@ ORDERS = View(
     """SELECT (item ->> 'number') COLLATE "und-x-icu" AS key, d.key AS id, item -> 'total' AS value
     FROM documents d, jsonb_array_elements(body -> 'orders') item""",
     "SELECT sum(value::float8) FROM view_rows",
+    2,
 )
 RANGES = View(
     "function (doc) { emit([doc.country, doc.from], doc.to); }",
@@ -43,6 +45,7 @@ RANGES = View(
     """SELECT ARRAY[body ->> 'country', body ->> 'from'] COLLATE "und-x-icu" AS key, d.key AS id,
     body -> 'to' AS value FROM documents d""",
     "SELECT count(*) FROM view_rows",
+    1,
 )
 QUERIES = 1024
 STORED_AT_ONCE = 20_000
@@ -106,6 +109,7 @@ def compare_builds(sql, name, view, make):
     theirs = timed(lambda: sql.execute(building))
     assert sql.execute(view.total_sql).fetchone() == (total,)
     [count] = sql.execute("SELECT count(*) FROM documents").fetchone()
+    assert sql.execute("SELECT count(*) FROM view_rows").fetchone() == (view.rows_per_document * count,)
     sql.execute("DROP TABLE documents, view_rows")
     rates = f"{count / ours:,.0f}", f"{count / theirs:,.0f}"
     return f"{count:,} {name}", *rates, f"{theirs / ours:.2f}", f"{memory.megabytes} MB"
@@ -170,7 +174,8 @@ def main():
     print(IP_RANGES.credit)
     if count := options.rows // 2:
         with serving(documents(count)) as server:
-            build(server, ORDERS)
+            _, total, _ = build(server, ORDERS)
+            assert total == sum(2 * (n % 100) + 0.5 for n in range(count))
             show(
                 f"Queries on {2 * count:,} rows",
                 ["Query", "Clients", "Time"],

@@ -177,11 +177,11 @@ async def read_json(request: web.Request) -> Any:
     return parse_json(await request.read())
 
 
-def parse_json(body: bytes) -> Any:
+def parse_json(body: bytes, what: str = "The request's body") -> Any:
     try:
         return loads(body)
     except (JsonError, RecursionError) as error:
-        raise errors.Invalid(f"The request's body is not valid JSON: {fault_in(error)}") from None
+        raise errors.Invalid(f"{what} is not valid JSON: {fault_in(error)}") from None
 
 
 async def read_form(request: web.Request) -> dict[str, bytes]:

@@ -6,7 +6,7 @@ from typing import Any
 from aiohttp import web
 
 from tidemill.api.couchbase.management import BUCKET, COLLECTION, keyspace_of
-from tidemill.api.web import boolean, integer, json_reply, principal, read_form
+from tidemill.api.web import boolean, integer, json_reply, parse_json, principal, read_form
 from tidemill.auth.access import Action
 from tidemill.documents.catalog import Collection
 from tidemill.documents.database import Database
@@ -21,7 +21,7 @@ from tidemill.documents.rules import (
     kind_of,
 )
 from tidemill.store import BINARY, JSON, Document, Parts, Reader
-from tidemill.values.json import JsonError, fault_in, loads
+from tidemill.values.json import loads
 
 MAX_LISTED = 1000
 MAX_LISTED_BYTES = 64 << 20
@@ -61,7 +61,7 @@ class DocumentApi:
         check_body(body, BINARY)
         kind = kind_of(body)
         if sent_as_json and kind != JSON:
-            _parse(body, "The document")
+            parse_json(body, "The document")
         put = Put(
             request.match_info["key"],
             body,
@@ -128,15 +128,8 @@ def _describe(document: Document) -> dict[str, Any]:
     return {"meta": meta, **body, "xattrs": loads(document.xattrs or b"{}")}
 
 
-def _parse(text: bytes, what: str) -> Any:
-    try:
-        return loads(text)
-    except (JsonError, RecursionError) as error:
-        raise Invalid(f"{what} is not valid JSON: {fault_in(error)}") from None
-
-
 def _key(request: web.Request, name: str) -> str | None:
-    key = _parse(request.query.get(name, "null").encode(), name)
+    key = parse_json(request.query.get(name, "null").encode(), name)
     if key is not None and not isinstance(key, str):
         raise Invalid(f"{name} must be a JSON string")
     return key

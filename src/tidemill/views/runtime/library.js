@@ -1,5 +1,7 @@
 // The globals that view code can use, other than `emit`, and helpers for what such code returns and throws.
 
+import { wellFormed } from "./host.js";
+
 const MAX_LOG_LINES = 100;
 const MAX_TEXT_LENGTH = 1000;
 
@@ -42,9 +44,7 @@ const clipped = (text) => text.slice(0, MAX_TEXT_LENGTH).toWellFormed();
 /** JSON text. Half of a surrogate pair, as cutting a string can leave, has no UTF-8 form. It becomes U+FFFD. */
 export function toJson(value) {
   if (isFinite(value)) return `${value}`;
-  const json = stringify(value) ?? "null";
-  if (!json.includes("\\ud")) return json;
-  return json.replace(/\\(?:\\|ud[89a-f]..)/g, (escape) => escape === "\\\\" ? escape : "\ufffd");
+  return wellFormed(stringify(value) ?? "null");
 }
 
 /** Whether the text takes more than that many bytes as UTF-8. */

@@ -239,12 +239,16 @@ def for_each(collection: Any, action: Function) -> None:
         action(item)
 
 
+def _span(items: list[Any], start: Any, end: Any) -> slice:
+    return slice(position(start, position(end, len(items) + 1) + 1), end)
+
+
 def _slice(items: list[Any], start: Any, end: Any) -> list[Any]:
-    return items[position(start, position(end, len(items) + 1) + 1) : end]
+    return items[_span(items, start, end)]
 
 
 def _remove_range(items: list[Any], start: Any, end: Any) -> None:
-    del items[position(start, position(end, len(items) + 1) + 1) : end]
+    del items[_span(items, start, end)]
 
 
 def _sort(items: list[Any], comparator: Function | None = None) -> None:
