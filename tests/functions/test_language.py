@@ -272,3 +272,16 @@ def test_a_counter_is_any_whole_number_however_it_is_spelt(project):
         project.put(f"dst/{key}", b'{"count":%s}' % count)
     body = 'dst.result = [..."01234"].map((id) => couchbase.increment(dst, {id}).doc?.count ?? "refused");'
     assert result_of(project, body) == [6, 101, "refused", "refused", "refused"]
+
+
+@pytest.mark.parametrize("spelling", [rb"\ud83d\ude00", rb"\uD83D\ude00", rb"\ud83d\uDE00", "😀".encode()])
+def test_a_stored_emoji_outlives_every_call_that_passes_stored_text_on(project, spelling):
+    for key in ("touched", "mutated", "counted"):
+        project.put(f"dst/{key}", rb'{"name":"%b","path":"\\ud83d"}' % spelling)
+    body = """couchbase.touch(dst, {id: "touched", expiry_date: new Date(Date.now() + 1e7)});
+              couchbase.mutateIn(dst, {id: "mutated"}, [couchbase.MutateInSpec.upsert("n", 1)]);
+              couchbase.increment(dst, {id: "counted"});
+              dst.result = [...N1QL("SELECT RAW name FROM DST USE KEYS ['touched', 'mutated']")];"""
+    assert result_of(project, body.replace("DST", project.keyspace("dst"))) == ["😀", "😀"]
+    for key in ("touched", "mutated", "counted"):
+        assert project.get(f"dst/{key}").items() >= {"name": "😀", "path": r"\ud83d"}.items()

@@ -42,10 +42,13 @@ export function prepare(method, header, ...parts) {
   next = () => program[method](parse(header).request, parts);
 }
 
+// An escaped backslash, a whole surrogate pair as stored text may spell it, or half of one.
+const ESCAPES = /\\\\|\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}|(\\ud[89a-f][0-9a-f]{2})/gi;
+
 /** JSON text in which half of a surrogate pair has become U+FFFD, as it does in any UTF-8. */
 export function wellFormed(json) {
   if (!json.includes("\\ud")) return json;
-  return json.replace(/\\\\|\\ud[89a-f][0-9a-f]{2}/g, (escape) => escape.length === 2 ? escape : "\ufffd");
+  return json.replace(ESCAPES, (escape, half) => half ? "\ufffd" : escape);
 }
 
 /** Ask the server, and wait for its answer: the header, then the other parts. */
