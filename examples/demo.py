@@ -11,8 +11,8 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
+from tidemill.api.ports import Ports, free_port_offset
 from tidemill.client import Client
-from tidemill.ports import Ports, free_port_offset
 
 TIDEMILL = [sys.executable, "-m", "tidemill"]
 

@@ -10,8 +10,8 @@ import time
 
 import postgres
 
+from tidemill.api.ports import Ports, free_port_offset
 from tidemill.client import Client
-from tidemill.ports import Ports, free_port_offset
 
 USER, PASSWORD = "Administrator", "password"
 

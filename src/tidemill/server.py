@@ -22,18 +22,17 @@ from tidemill.api.couchbase.query import query_service
 from tidemill.api.couchbase.users import UserApi
 from tidemill.api.couchbase.views import ViewApi
 from tidemill.api.elastic.app import elastic_api
-from tidemill.api.elastic.search.selection import compile_filter
 from tidemill.api.kv.connection import KvService
 from tidemill.api.listening import MAX_CONNECTIONS, Factory, Listener, Service, require_loopback, tls_context
 from tidemill.api.monitoring import Monitoring
+from tidemill.api.ports import Ports
 from tidemill.api.web import application
 from tidemill.auth.users import Users
 from tidemill.documents.database import Database
 from tidemill.documents.sweeper import Sweeper
 from tidemill.functions.service import Functions
-from tidemill.ingest.service import running_ingest
-from tidemill.ports import Ports
 from tidemill.query.engine import Engine
+from tidemill.search.service import running_ingest
 from tidemill.store.opening import open_store
 from tidemill.views import Views
 
@@ -81,9 +80,7 @@ async def serve(options: Options) -> AsyncIterator[Server]:
         users = await Users.open(store)
         database = await Database.open(store)
         # Before anything that writes, so that no document misses its collection's pipelines.
-        ingest = await parts.enter_async_context(
-            running_ingest(database, options.data / "geoip", compile_filter)
-        )
+        ingest = await parts.enter_async_context(running_ingest(database, options.data / "geoip"))
         sweeper = Sweeper(database)
         await parts.enter_async_context(_running(sweeper.run()))
         views = await parts.enter_async_context(Views.running(database))

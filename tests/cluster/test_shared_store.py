@@ -21,7 +21,7 @@ from tidemill.documents.mutations import Put
 from tidemill.feed import ChangeFeed, Checkpoints, Follower, Output
 from tidemill.store import Claims, Clock, LeaseLost, OutcomeUnknown, StoreError, StoreUnavailable, Writes
 from tidemill.store.postgres import PostgresStore, membership, notices, writer
-from tidemill.store.postgres.session import Session
+from tidemill.store.postgres.session import PostgresSession
 from tidemill.store.records import JSON, Document
 
 C = 8
@@ -311,7 +311,7 @@ async def test_an_unanswered_commit_is_reported_truly(
 
 
 async def test_a_session_closes_only_after_the_statement_that_is_under_way(postgres_url):
-    session = Session(postgres_url, "test")
+    session = PostgresSession(postgres_url, "test")
     await session.open()
     before, _, after = await asyncio.gather(
         session.rows("SELECT 1 FROM pg_sleep(0.2)"),

@@ -17,7 +17,7 @@ from docs.manual import ROOT, example, page
 from elasticsearch import AuthenticationException, AuthorizationException
 from servers import PASSWORD, USER, ServerProcess
 
-from tidemill.ports import Ports
+from tidemill.api.ports import Ports
 
 needs_curl = pytest.mark.skipif(not shutil.which("curl"), reason="curl is not installed")
 

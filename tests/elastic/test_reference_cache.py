@@ -2,9 +2,9 @@
 
 import random
 
-from tidemill.ingest.enrich import cache, entries, table_view
-from tidemill.ingest.enrich.matchers import matcher_for
-from tidemill.ingest.enrich.policy import Policy, Table
+from tidemill.search.enrich import cache, entries, table_view
+from tidemill.search.enrich.matchers import matcher_for
+from tidemill.search.enrich.policy import EnrichTable, Policy
 from tidemill.store import Claims
 from tidemill.values.json import dumps
 
@@ -14,7 +14,7 @@ LIMIT = 100_000
 async def test_misses_are_batched_and_the_cache_stays_small(store, monkeypatch):
     for module in (cache, table_view):
         monkeypatch.setattr(module, "CACHE_BYTES", LIMIT)
-    table = Table("table", Policy("match", ["source"], ["k"], ["v"]), [], {})
+    table = EnrichTable("table", Policy("match", ["source"], ["k"], ["v"]), [], {})
     sources = [{"k": str(n), "v": "x" * (600 if n % 50 == 0 else 40)} for n in range(8000)]
     terms = matcher_for(table).terms
     filings = {s["k"]: entries.Filing(n.to_bytes(12), dumps(s), terms(s)) for n, s in enumerate(sources)}

@@ -99,7 +99,7 @@ def test_a_catastrophic_regular_expression_costs_only_its_own_document(es, name)
 
 def workers(server):
     children = psutil.Process(server.process.pid).children()
-    return [child for child in children if "tidemill.ingest.workers.main" in child.cmdline()]
+    return [child for child in children if "tidemill.search.ingest.main" in child.cmdline()]
 
 
 def has_ended(process):

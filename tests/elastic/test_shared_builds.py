@@ -11,10 +11,10 @@ from servers import until
 
 from tidemill.documents.database import Database
 from tidemill.documents.mutations import Put
-from tidemill.ingest.enrich import filling, policies
-from tidemill.ingest.enrich.policy import Policy, Record
-from tidemill.ingest.errors import IngestError
-from tidemill.ingest.service import running_ingest
+from tidemill.painless.errors import ElasticError
+from tidemill.search.enrich import filling, policies
+from tidemill.search.enrich.policy import Policy, Record
+from tidemill.search.service import running_ingest
 from tidemill.store.opening import open_store
 
 POLICY = Policy("match", ["names"], ["k"], [], query={"match_none": {}}, live=True)
@@ -23,16 +23,23 @@ POLICY = Policy("match", ["names"], ["k"], [], query={"match_none": {}}, live=Tr
 @pytest.fixture
 async def start_node(tmp_path, postgres_url, monkeypatch):
     monkeypatch.setattr(policies, "STALLED_BUILD_SECONDS", 1.5)
+    hooks = {}
+
+    class WatchedFiller(filling.Filler):
+        def __init__(self, store, table, sources):
+            passes, compiling = hooks[store]
+            compiling()
+            super().__init__(store, table, sources)
+            self._tests = dict.fromkeys(self._tests, passes)
+
+    monkeypatch.setattr(policies, "Filler", WatchedFiller)
     async with AsyncExitStack() as running:
 
         async def start(passes=lambda key, source: True, compiling=lambda: None):
-            def compile_filter(query, index):
-                compiling()
-                return passes
-
             store = await open_store(tmp_path, postgres_url)
+            hooks[store] = passes, compiling
             running.push_async_callback(store.close)
-            ingest = running_ingest(await Database.open(store), tmp_path, compile_filter)
+            ingest = running_ingest(await Database.open(store), tmp_path)
             return await running.enter_async_context(ingest)
 
         yield start
@@ -71,6 +78,6 @@ async def test_an_execution_does_not_undo_a_replacement_that_overtook_it(start_n
     await until(held.is_set)
     await quick.policies.put("p", replace(POLICY, live=False, enrich_fields=["new"]), replace=True)
     overtaken.set()
-    with pytest.raises(IngestError, match="while it ran"):
+    with pytest.raises(ElasticError, match="while it ran"):
         await execution
     assert quick.policies.get("p").policy.enrich_fields == ["new"]

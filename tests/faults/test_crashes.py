@@ -11,8 +11,8 @@ from handlers import Project
 from servers import eventually
 
 from tidemill.functions.invoker import PROGRAM
-from tidemill.sandbox import Worker, WorkerDied
-from tidemill.sandbox.process import spawn
+from tidemill.workers import Worker, WorkerDied
+from tidemill.workers.process import spawn
 
 
 def test_kills_lose_no_write_and_repeat_no_effect(tmp_path):
@@ -78,7 +78,7 @@ async def test_a_worker_that_dies_at_birth_is_a_dead_worker_like_any_other(monke
         await process.wait()
         return process
 
-    monkeypatch.setattr("tidemill.sandbox.worker.spawn", stillborn)
+    monkeypatch.setattr("tidemill.workers.worker.spawn", stillborn)
     worker = await Worker.start(PROGRAM)
     with pytest.raises(WorkerDied):
         await worker.evaluate("any.js", "1", 5)

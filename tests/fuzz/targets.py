@@ -11,15 +11,15 @@ from tidemill.api.kv.packets import Decoder, Malformed, preserves_expiry, split_
 from tidemill.documents import subdoc
 from tidemill.documents.errors import DocumentError
 from tidemill.functions.inline import rewrite
-from tidemill.ingest.errors import IngestError
-from tidemill.ingest.painless.script import Script
-from tidemill.ingest.pipeline import Document, Environment, compile_pipeline
+from tidemill.painless.errors import ElasticError
+from tidemill.painless.script import Script
+from tidemill.pipelines import Document, Environment, compile_pipeline
 from tidemill.query.embedding import summarize
 from tidemill.query.errors import QueryError
-from tidemill.sandbox import ScriptError
 from tidemill.store import JSON
 from tidemill.store import Document as Stored
 from tidemill.values.json import loads
+from tidemill.workers import ScriptError
 
 BODY = b"""{"a": {"b": [1, "two", {"c": null}], "d.e": 2.5}, "n": 7, "l": [3, 1, 2],
             "s": "GET /x?y=1 200", "w": "a / 1"}"""
@@ -113,13 +113,13 @@ def _processor(definition, samples):
         pipeline = compile_pipeline({"processors": [definition(text)]}, Environment(), "fuzzed")
         pipeline.run(Document(loads(BODY), {"_index": "i", "_id": "1"}))
 
-    return Target(call, (IngestError,), samples)
+    return Target(call, (ElasticError,), samples)
 
 
 TARGETS = {
     "sqlpp": Target(summarize, (QueryError,), STATEMENTS),
     "inline": Target(inline, (ScriptError,), HANDLERS),
-    "painless": Target(painless, (IngestError,), SCRIPTS),
+    "painless": Target(painless, (ElasticError,), SCRIPTS),
     "packets": Target(
         packets, (Malformed, DocumentError, UnicodeError), [raw.decode("latin-1") for raw in PACKETS]
     ),

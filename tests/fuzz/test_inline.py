@@ -1,7 +1,7 @@
 import pytest
 
 from tidemill.functions.inline import rewrite
-from tidemill.sandbox import ScriptError
+from tidemill.workers import ScriptError
 
 
 @pytest.mark.parametrize(

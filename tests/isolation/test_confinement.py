@@ -9,7 +9,7 @@ from handlers import API, Project
 from servers import ServerProcess, eventually
 
 from tidemill.client import ClientError
-from tidemill.sandbox.process import spawn
+from tidemill.workers.process import spawn
 
 SECRET = "the-secret-itself"
 

@@ -21,7 +21,7 @@ from kv.wire import Wire, packet, upsert
 from servers import PASSWORD, USER
 
 from tidemill.api.kv.codes import Op, Status
-from tidemill.ports import free_port_offset
+from tidemill.api.ports import free_port_offset
 from tidemill.server import Options, serve
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
@@ -208,7 +208,7 @@ async def test_an_ingest_worker(ports, name):
         for _ in range(rounds):
             await asyncio.to_thread(ask, ports.management, *REQUESTS[name])
         children = [child.as_dict(["cmdline", "memory_info"], []) for child in psutil.Process().children()]
-        return sum(c["memory_info"].rss for c in children if "tidemill.ingest.workers.main" in c["cmdline"])
+        return sum(c["memory_info"].rss for c in children if "tidemill.search.ingest.main" in c["cmdline"])
 
     before = await resident_after(3)
     assert 0 < await resident_after(40) < before + 25 * SIZE

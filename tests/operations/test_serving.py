@@ -24,9 +24,9 @@ from servers import PASSWORD, USER, ServerProcess, eventually
 
 from tidemill.api import listening
 from tidemill.api.kv.codes import Op, Status
+from tidemill.api.ports import free_port_offset
 from tidemill.client import Client
 from tidemill.documents.mutations import Put
-from tidemill.ports import free_port_offset
 from tidemill.server import KV_TLS_PORT, Options, serve
 from tidemill.store import StoreUnavailable
 

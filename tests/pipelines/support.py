@@ -1,7 +1,7 @@
 """Runs documents through pipelines for the tests of this folder."""
 
-from tidemill.ingest.errors import IngestError
-from tidemill.ingest.pipeline import Document, Environment, compile_pipeline
+from tidemill.painless.errors import ElasticError
+from tidemill.pipelines import Document, Environment, compile_pipeline
 
 
 class Server(Environment):
@@ -31,7 +31,7 @@ def outcome(kind, given, **options):
     """What a processor makes of the field `v`: its new value, or the type of its error."""
     try:
         return run({kind: {"field": "v", **options}}, {"v": given})["v"]
-    except IngestError as error:
+    except ElasticError as error:
         return error.type
 
 

@@ -8,12 +8,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pipelines.support import IAE, Server, outcome
 
-from tidemill.ingest.errors import ParseError
-from tidemill.ingest.index_names import resolve_index_name
-from tidemill.ingest.java.date_parser import date_parser
-from tidemill.ingest.java.date_printer import date_printer
-from tidemill.ingest.java.time import zone_named
-from tidemill.ingest.pipeline import Document
+from tidemill.painless.errors import ParseError
+from tidemill.painless.java.date_parser import date_parser
+from tidemill.painless.java.date_printer import date_printer
+from tidemill.painless.java.time import zone_named
+from tidemill.pipelines import Document
+from tidemill.search.indices.dated_names import resolve_index_name
 
 
 def date(value, *formats, **options):

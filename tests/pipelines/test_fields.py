@@ -8,9 +8,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pipelines.support import run, same
 
-from tidemill.ingest.errors import IllegalArgumentError, ScriptError
-from tidemill.ingest.pipeline import Document
-from tidemill.ingest.pipeline.paths import Path
+from tidemill.painless.errors import IllegalArgumentError, ScriptError
+from tidemill.pipelines import Document
+from tidemill.pipelines.paths import Path
 
 KEYS = st.sampled_from(["a", "b", "0", "1"])
 TREES = st.recursive(

@@ -9,9 +9,9 @@ from pathlib import Path
 import pytest
 from pipelines.support import Server, run
 
-from tidemill.ingest.errors import IllegalArgumentError, IngestError, ParseError, ScriptError
-from tidemill.ingest.pipeline import Document, Environment, PipelineStats, compile_pipeline, simulate
-from tidemill.ingest.processors import PROCESSOR_TYPES
+from tidemill.painless.errors import ElasticError, IllegalArgumentError, ParseError, ScriptError
+from tidemill.pipelines import Document, Environment, PipelineStats, compile_pipeline, simulate
+from tidemill.pipelines.processors import PROCESSOR_TYPES
 
 FAIL = {"fail": {"message": "broken {{n}}", "tag": "gate"}}
 BLAME = "{{_ingest.on_failure_message}}|{{_ingest.on_failure_processor_type}}|{{_ingest.on_failure_pipeline}}"
@@ -81,7 +81,7 @@ def test_ignore_failure_beats_handlers_but_not_a_broken_condition():
 
 
 def test_an_unhandled_error_keeps_its_type_and_can_cross_processes():
-    with pytest.raises(IngestError) as caught:
+    with pytest.raises(ElasticError) as caught:
         run(FAIL)
     error = pickle.loads(pickle.dumps(caught.value))
     assert (error.status, error.to_json()["type"]) == (500, "fail_processor_exception")
@@ -113,7 +113,7 @@ def test_nested_pipelines_are_found_for_each_document():
     server.put("by-a", {"drop": {}})
     assert run(outer, {"kind": "a"}, server) is None
     server.put("by-a", {"pipeline": {"name": "by-a"}})
-    with pytest.raises(IngestError, match="Cycle"):
+    with pytest.raises(ElasticError, match="Cycle"):
         run(outer, {"kind": "a"}, server)
 
 
@@ -187,7 +187,7 @@ def test_statistics_count_what_each_processor_saw():
     total = PipelineStats()
     for _ in range(2):
         for n in range(100):
-            with suppress(IngestError):
+            with suppress(ElasticError):
                 pipeline.run(Document({"n": n}, {}))
         total.add(pipeline.take_stats())
     assert (total.total.count, total.total.failed) == (200, 40)

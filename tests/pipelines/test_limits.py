@@ -3,10 +3,10 @@
 import pytest
 from pipelines.support import Server, run
 
-from tidemill.ingest import watchdog as limits
-from tidemill.ingest.errors import IllegalArgumentError, IngestError, LimitError, ScriptError
-from tidemill.ingest.painless import compile_script
-from tidemill.ingest.pipeline import Document
+from tidemill.painless import compile_script
+from tidemill.painless import watchdog as limits
+from tidemill.painless.errors import ElasticError, IllegalArgumentError, LimitError, ScriptError
+from tidemill.pipelines import Document
 
 HOPELESS = {"v": "a" * 60 + "!"}
 CATASTROPHIC = "^(a|aa)+$"
@@ -32,7 +32,7 @@ def enforced(monkeypatch):
 )
 def test_a_catastrophic_regex_fails_only_its_document(enforced, processor):
     pipeline = Server().put("p", processor)
-    with pytest.raises(IngestError, match="regular expression matching was interrupted"):
+    with pytest.raises(ElasticError, match="regular expression matching was interrupted"):
         pipeline.run(Document(dict(HOPELESS), {}))
     pipeline.run(Document({"v": "aa"}, {}))
     assert pipeline.take_stats().total.failed == 1

@@ -8,9 +8,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pipelines.support import Server, run, same
 
-from tidemill.ingest.errors import ScriptError
-from tidemill.ingest.painless import compile_script
-from tidemill.ingest.pipeline import Document
+from tidemill.painless import compile_script
+from tidemill.painless.errors import ScriptError
+from tidemill.pipelines import Document
 
 
 def evaluate(source, **params):

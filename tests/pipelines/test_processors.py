@@ -11,9 +11,9 @@ from mmdb_writer import MMDBWriter
 from netaddr import IPSet
 from pipelines.support import IAE, outcome, run, same
 
-from tidemill.ingest.errors import IllegalArgumentError, IngestError, ParseError
-from tidemill.ingest.pipeline import Document, Environment, compile_pipeline
-from tidemill.ingest.processors import geoip
+from tidemill.painless.errors import ElasticError, IllegalArgumentError, ParseError
+from tidemill.pipelines import Document, Environment, compile_pipeline
+from tidemill.pipelines.processors import geoip
 
 
 @pytest.mark.parametrize(
@@ -261,7 +261,7 @@ def test_enrich_needs_its_field_and_an_executed_policy():
     enrich = {"enrich": {"policy_name": "airports", "field": "k", "target_field": "t"}}
     with pytest.raises(IllegalArgumentError, match=r"\[k\] not present"):
         run(enrich, {}, Airports())
-    with pytest.raises(IngestError, match="no enrich index"):
+    with pytest.raises(ElasticError, match="no enrich index"):
         run(enrich)
     assert compile_pipeline({"processors": [], "on_failure": [enrich]}, Airports()).enrich_policies == {
         "airports"

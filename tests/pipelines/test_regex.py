@@ -8,9 +8,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pipelines.support import IAE, outcome, run, same
 
-from tidemill.ingest.errors import ParseError
-from tidemill.ingest.grok import Grok, builtin_patterns
-from tidemill.ingest.java.regex import Regex
+from tidemill.painless.errors import ParseError
+from tidemill.painless.java.regex import Regex
+from tidemill.pipelines.grok import Grok, builtin_patterns
 
 
 @pytest.mark.parametrize(

@@ -8,9 +8,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple, cast
 
-from tidemill import courtesy
 from tidemill.api.kv.codes import Refusal, Status
 from tidemill.api.kv.packets import HEADER, JSON_DATATYPE, REQUEST, Request, refusal
+from tidemill.query import yielding
 from tidemill.values.json import dumps
 
 MAX_CONNECTIONS = 4096  # on each port, so that a flood on one leaves the others usable
@@ -108,7 +108,7 @@ class _Connection(asyncio.Protocol):
             self._deadline.cancel()
             self._inner = cast(Callable[[], asyncio.Protocol], service.kv if is_kv else service.http)()
             self._inner.connection_made(self._transport)
-        courtesy.note_request()
+        yielding.note_request()
         return self._inner.data_received(data)
 
     def connection_lost(self, exc: Exception | None) -> None:

@@ -172,8 +172,8 @@ def _feed_samples(reader: Reader, collections: dict[int, Collection]) -> Iterato
             heads[collection.id] = reader.heads(collection.id)
             yield "changes", {"keyspace": str(collection.keyspace)}, sum(heads[collection.id])
     waiting = Counter[tuple[str, int]]()
-    for follower, lane, seq in checkpoints.everyone(reader):
-        if lane.collection in heads:
-            waiting[follower, lane.collection] += heads[lane.collection][lane.partition] - seq
+    for follower, feed_id, seq in checkpoints.everyone(reader):
+        if feed_id.collection in heads:
+            waiting[follower, feed_id.collection] += heads[feed_id.collection][feed_id.partition] - seq
     for (follower, number), count in waiting.items():
         yield "backlog", {"follower": follower, "keyspace": str(collections[number].keyspace)}, count

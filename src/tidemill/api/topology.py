@@ -6,8 +6,8 @@ Any node serves any key, so a client has nothing to route, and a range scan is o
 from collections.abc import Mapping
 from typing import Any
 
+from tidemill.api.ports import Ports
 from tidemill.documents.catalog import DEFAULT, Bucket, Catalog
-from tidemill.ports import Ports
 
 COMPATIBLE_VERSION = "7.6.0-0000-enterprise"
 VBUCKETS = 1

@@ -1,1 +1,1 @@
-"""Exact copies of a store as of one instant: taking, checking and restoring them."""
+"""Exact copies of a store: taking, checking and restoring backups, and moving to PostgreSQL."""

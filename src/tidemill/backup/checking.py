@@ -73,8 +73,8 @@ def _check(records: Iterable[Record], deep: bool) -> Contents:
                     if document.kind == JSON:
                         _check_json(document.body, "document", document.key)
             case Entries(checkpoints.SPACE, entries) if deep:
-                for follower, lane, seq in starmap(checkpoints.parse, entries):
-                    if seq > heads.get(lane, seq):
+                for follower, feed_id, seq in starmap(checkpoints.parse, entries):
+                    if seq > heads.get(feed_id, seq):
                         raise Damaged(f"The checkpoint of {follower} lies beyond the end of its feed")
             case Entries(space, entries) if deep and space.startswith(DEFINITIONS_PREFIX):
                 for name, value in entries:

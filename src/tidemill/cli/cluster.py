@@ -42,7 +42,7 @@ def migrate(
     """Copy an embedded store into PostgreSQL, with its functions' positions and timers."""
     import uvloop
 
-    from tidemill import migration
+    from tidemill.backup import migration
 
     with progress_bar() as bar:
         task = bar.add_task("Copying", total=None)

@@ -6,10 +6,10 @@ from contextlib import suppress
 import httpx
 import typer
 
+from tidemill.api.ports import Ports
 from tidemill.cli.logins import LocalLogin, local_logins
 from tidemill.cli.target import Target
 from tidemill.client import Client, ClientError
-from tidemill.ports import Ports
 
 
 def connect(context: typer.Context) -> Client:

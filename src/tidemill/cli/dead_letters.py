@@ -10,7 +10,7 @@ from tidemill.cli.display import counted, local_time, show, show_json, show_tabl
 from tidemill.cli.function_flags import FunctionName
 from tidemill.cli.function_tools import describe_failure
 from tidemill.cli.options import AsJson
-from tidemill.function_client import Function
+from tidemill.client.functions import Function
 
 app = typer.Typer(
     no_args_is_help=True, help="Inspect, replay or discard the events on which a function failed."

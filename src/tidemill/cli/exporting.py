@@ -93,7 +93,7 @@ def _write_array(chunks: Iterable[bytes], output: IO[bytes]) -> None:
 
 
 def _write_csv(chunks: Iterable[bytes], output: IO[bytes]) -> None:
-    from tidemill.ingest.files import exported
+    from tidemill.importing import exported
 
     with tempfile.TemporaryFile() as spool:
         spool.writelines(chunks)

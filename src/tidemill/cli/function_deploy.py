@@ -11,9 +11,9 @@ from tidemill.cli import function_flags as flag
 from tidemill.cli.connection import connect
 from tidemill.cli.display import counted, explained, printable, progress_bar, show, tell
 from tidemill.client import Client, ClientError
+from tidemill.client.function_files import manifest_path
+from tidemill.client.functions import POLL_SECONDS, Definition, Function, Log, alias_of, keyspace_in
 from tidemill.documents.errors import DocumentError
-from tidemill.function_client import POLL_SECONDS, Definition, Function, Log, alias_of, keyspace_in
-from tidemill.function_files import manifest_path
 
 Create = Annotated[
     bool,

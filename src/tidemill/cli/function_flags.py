@@ -12,8 +12,8 @@ import typer
 from tidemill.cli.display import printable
 from tidemill.cli.options import named_texts, named_values, option_in
 from tidemill.client import Client, ClientError
-from tidemill.function_client import Definition, refusal
-from tidemill.function_files import BucketBinding, Manifest, read_definitions
+from tidemill.client.function_files import BucketBinding, Manifest, read_definitions
+from tidemill.client.functions import Definition, refusal
 
 SHOWN_CHARS = 80
 

@@ -16,8 +16,8 @@ from tidemill.cli.display import local_time, show, show_json, tell
 from tidemill.cli.function_flags import FunctionName
 from tidemill.cli.options import AsJson, text_or_file
 from tidemill.client import ClientError
-from tidemill.function_client import EVENTING, POLL_SECONDS, Function
-from tidemill.function_files import read_manifest
+from tidemill.client.function_files import read_manifest
+from tidemill.client.functions import EVENTING, POLL_SECONDS, Function
 from tidemill.values.json import JsonError, dumps, loads
 
 _CONSTANT_TYPES = {str: "string", bool: "boolean", int: "number", float: "number"}

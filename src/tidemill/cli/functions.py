@@ -12,7 +12,7 @@ from tidemill.cli.connection import connect
 from tidemill.cli.display import counted, show, show_json, show_table, tell
 from tidemill.cli.function_flags import FunctionName
 from tidemill.cli.options import AsJson
-from tidemill.function_client import EVENTING, POLL_SECONDS, Activity, Function, Log, keyspace_in
+from tidemill.client.functions import EVENTING, POLL_SECONDS, Activity, Function, Log, keyspace_in
 
 FIRST_LOG_BYTES = 1 << 16
 WRITING = "While writing a function"

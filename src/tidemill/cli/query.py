@@ -7,7 +7,7 @@ import typer
 
 from tidemill.cli.connection import connect
 from tidemill.cli.options import named_values
-from tidemill.cli.query_session import Format, Session
+from tidemill.cli.query_session import Format, ShellSession
 
 
 def query(
@@ -32,7 +32,7 @@ def query(
     fields = {"$" + name.removeprefix("$"): value for name, value in values.items()}
     given = {"query_context": scope, "timeout": timeout, "readonly": readonly}
     fields |= {name: value for name, value in given.items() if value}
-    session = Session(
+    session = ShellSession(
         connect(context), format or (Format.table if sys.stdout.isatty() else Format.json), fields
     )
     if statements is None and sys.stdin.isatty():

@@ -78,7 +78,7 @@ class Reply:
 
 
 @dataclass
-class Session:
+class ShellSession:
     client: Client
     format: Format
     fields: dict[str, Json]
@@ -149,7 +149,7 @@ def _print_tables(rows: Iterator[str]) -> None:
 
 
 def _print_csv(rows: Iterator[str]) -> None:
-    from tidemill.ingest.files.exported import guard
+    from tidemill.importing.exported import guard
 
     # Any row may bring a new column, so the header has to wait for the last.
     with tempfile.TemporaryFile("w+", encoding="utf-8") as spool:

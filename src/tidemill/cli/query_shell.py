@@ -11,7 +11,7 @@ from prompt_toolkit.history import FileHistory
 from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
 
 from tidemill.cli.display import tell
-from tidemill.cli.query_session import Format, Session
+from tidemill.cli.query_session import Format, ShellSession
 from tidemill.client import QUERY_SERVICE, ClientError
 from tidemill.query.errors import ParseError
 from tidemill.query.functions import functions
@@ -53,7 +53,7 @@ def is_complete(text: str) -> bool:
     return last == ";"
 
 
-def run_shell(session: Session) -> None:
+def run_shell(session: ShellSession) -> None:
     keys = KeyBindings()
 
     @keys.add("enter")
@@ -88,7 +88,7 @@ def run_shell(session: Session) -> None:
             return
 
 
-def _obey(session: Session, text: str) -> None:
+def _obey(session: ShellSession, text: str) -> None:
     if not text.startswith("\\"):
         session.run(text)
         return
@@ -105,7 +105,7 @@ def _obey(session: Session, text: str) -> None:
             tell(HELP)
 
 
-def _words(session: Session) -> list[str]:
+def _words(session: ShellSession) -> list[str]:
     """Keyspaces, keywords and functions."""
     keyspaces = []
     with suppress(ClientError):

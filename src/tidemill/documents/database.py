@@ -64,7 +64,9 @@ class Database:
 
     async def get_many(self, collection: Collection, keys: Sequence[str]) -> dict[str, Document]:
         """The live documents among those keys."""
-        return await self.store.read(lambda reader: self.live(reader, collection, keys), brief=len(keys) == 1)
+        return await self.store.read(
+            lambda reader: self.live(reader, collection, keys), on_loop=len(keys) == 1
+        )
 
     async def get(self, collection: Collection, key: str) -> Document:
         document = (await self.get_many(collection, [key])).get(key)

@@ -7,7 +7,7 @@ from functools import partial
 from tidemill.documents import locks
 from tidemill.documents.database import Database
 from tidemill.documents.mutations import tombstone
-from tidemill.feed import Lane, checkpoints
+from tidemill.feed import FeedId, checkpoints
 from tidemill.store import EXPIRED, Claims, CollectionGone, Reader, StoreUnavailable, Transaction, Writes
 
 log = logging.getLogger(__name__)
@@ -31,7 +31,10 @@ class Sweeper:
         tidy_at = self._clock.now() + TIDY_SECONDS
         while True:
             self._wake.clear()
-            with self._store.leases.term(self._wake), self._store.watch(self._collections(), self._wake):
+            with (
+                self._store.leases.assignment(self._wake),
+                self._store.watch(self._collections(), self._wake),
+            ):
                 try:
                     soonest = await self.expire()
                     if abs(tidy_at - self._clock.now()) > TIDY_SECONDS or tidy_at <= self._clock.now():
@@ -102,7 +105,7 @@ class Sweeper:
         old = int((self._clock.now() - TOMBSTONE_SECONDS) * 1e9)
         purged = [
             transaction.purge_tombstones(
-                collection, partition, slowest.get(Lane(collection, partition), head), old, SWEEP_ROWS
+                collection, partition, slowest.get(FeedId(collection, partition), head), old, SWEEP_ROWS
             )
             for partition, head in enumerate(transaction.heads(collection))
         ]

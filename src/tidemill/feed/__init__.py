@@ -1,7 +1,7 @@
 """Following a feed: read a batch, compute, and commit the output with the new checkpoint."""
 
 from tidemill.feed.changes import ChangeFeed, Changes
-from tidemill.feed.checkpoints import Checkpoints, Lane
+from tidemill.feed.checkpoints import Checkpoints, FeedId
 from tidemill.feed.follower import Batch, Conflict, Follower, OneByOne, Output, Source
 
 __all__ = [
@@ -10,8 +10,8 @@ __all__ = [
     "Changes",
     "Checkpoints",
     "Conflict",
+    "FeedId",
     "Follower",
-    "Lane",
     "OneByOne",
     "Output",
     "Source",

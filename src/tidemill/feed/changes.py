@@ -5,7 +5,7 @@ from collections.abc import AsyncGenerator, Callable, Collection
 from functools import partial
 
 from tidemill.feed import checkpoints
-from tidemill.feed.checkpoints import Checkpoints, Lane
+from tidemill.feed.checkpoints import Checkpoints, FeedId
 from tidemill.feed.follower import TRICKLE_ITEMS, Batch, Conflict
 from tidemill.store import WHOLE, Page, Parts, Reader, Store, Transaction
 from tidemill.store.interface import BULK_KEYS
@@ -18,19 +18,19 @@ GATHER_SECONDS = 0.05
 class Changes(Batch):
     """The next versions in one lane. The page is empty when all of them were the follower's own writes."""
 
-    def __init__(self, positions: Checkpoints, lane: Lane, start: int, end: int, page: Page) -> None:
+    def __init__(self, positions: Checkpoints, feed_id: FeedId, start: int, end: int, page: Page) -> None:
         super().__init__(
-            len(page), f"{positions.follower}/{lane.collection}/{lane.partition}", lane.partition
+            len(page), f"{positions.follower}/{feed_id.collection}/{feed_id.partition}", feed_id.partition
         )
-        self.lane, self.start, self.end, self.page = lane, start, end, page
+        self.feed_id, self.start, self.end, self.page = feed_id, start, end, page
         self._positions = positions
 
     def finish(self, transaction: Transaction, handled: int) -> None:
         # This check is the fence: of two that computed the same changes, only one commits.
-        if self._positions.get(transaction, self.lane) != self.start:
+        if self._positions.get(transaction, self.feed_id) != self.start:
             raise Conflict(retry_after=0.01)
         end = self.end if handled == self.size else self.page.seqs[handled - 1]
-        self._positions.save(transaction, {self.lane: end})
+        self._positions.save(transaction, {self.feed_id: end})
 
 
 class ChangeFeed:
@@ -62,15 +62,17 @@ class ChangeFeed:
             cursors = await self._store.read(self.checkpoints.load)
             if self.shared:
                 cursors = {
-                    lane: seq for lane, seq in cursors.items() if lane.partition in self._store.leases.held
+                    feed_id: seq
+                    for feed_id, seq in cursors.items()
+                    if feed_id.partition in self._store.leases.held
                 }
             is_trickle, taken = False, 0
             while True:
                 written.clear()
-                batch, more = await self._store.read(partial(self._next, cursors, size()), brief=is_trickle)
+                batch, more = await self._store.read(partial(self._next, cursors, size()), on_loop=is_trickle)
                 is_trickle = not more and (batch is None or batch.size < TRICKLE_ITEMS)
                 if batch is not None:
-                    cursors[batch.lane] = batch.end
+                    cursors[batch.feed_id] = batch.end
                     taken += batch.size
                     yield batch
                 if not more:
@@ -79,18 +81,24 @@ class ChangeFeed:
                     taken = 0
                     await written.wait()
 
-    def _next(self, cursors: dict[Lane, int], size: int, reader: Reader) -> tuple[Changes | None, bool]:
+    def _next(self, cursors: dict[FeedId, int], size: int, reader: Reader) -> tuple[Changes | None, bool]:
         heads = checkpoints.heads(reader, self.collections)
-        behind = [lane for lane, head in heads.items() if head > cursors.get(lane, head)]
+        behind = [feed_id for feed_id, head in heads.items() if head > cursors.get(feed_id, head)]
         if not behind:
             return None, False
         self._turn += 1
-        lane = behind[self._turn % len(behind)]
+        feed_id = behind[self._turn % len(behind)]
         page = reader.changes(
-            *lane, cursors[lane], min(size, heads[lane] - cursors[lane]), self._skip_origin, self._parts
+            *feed_id,
+            cursors[feed_id],
+            min(size, heads[feed_id] - cursors[feed_id]),
+            self._skip_origin,
+            self._parts,
         )
-        end = page.last_seq if page else heads[lane]
-        return Changes(self.checkpoints, lane, cursors[lane], end, page), len(behind) > 1 or end < heads[lane]
+        end = page.last_seq if page else heads[feed_id]
+        return Changes(self.checkpoints, feed_id, cursors[feed_id], end, page), len(
+            behind
+        ) > 1 or end < heads[feed_id]
 
     def is_current(self, reader: Reader) -> bool:
         """Whether the follower's output, as this reader sees it, reflects every change that it sees."""
@@ -99,12 +107,12 @@ class ChangeFeed:
     async def catch_up(self) -> None:
         """Wait until every change acknowledged before this call has been followed."""
 
-        def behind(goal: dict[Lane, int] | None, reader: Reader) -> dict[Lane, int]:
+        def behind(goal: dict[FeedId, int] | None, reader: Reader) -> dict[FeedId, int]:
             heads = checkpoints.heads(reader, self.collections)  # raises if one is gone
             done = self.checkpoints.load(reader)
-            return {lane: seq for lane, seq in (goal or heads).items() if seq > done.get(lane, 0)}
+            return {feed_id: seq for feed_id, seq in (goal or heads).items() if seq > done.get(feed_id, 0)}
 
-        goal: dict[Lane, int] | None = None
+        goal: dict[FeedId, int] | None = None
         moved = asyncio.Event()
         with self._store.watch([checkpoints.SPACE], moved):
             while goal := await self._store.read(partial(behind, goal)):

@@ -13,31 +13,31 @@ from typing import NamedTuple
 from tidemill.store import CollectionGone, Reader, Transaction, after_prefix
 
 SPACE = "checkpoints"
-_LANE = struct.Struct(">QH")
+_FEED_ID = struct.Struct(">QH")
 
 
-class Lane(NamedTuple):
+class FeedId(NamedTuple):
     """One ordered feed."""
 
     collection: int
     partition: int
 
 
-def heads(reader: Reader, collections: Iterable[int]) -> dict[Lane, int]:
+def heads(reader: Reader, collections: Iterable[int]) -> dict[FeedId, int]:
     return {
-        Lane(collection, partition): head
+        FeedId(collection, partition): head
         for collection in collections
         for partition, head in enumerate(reader.heads(collection))
     }
 
 
-def everyone(reader: Reader) -> Iterator[tuple[str, Lane, int]]:
+def everyone(reader: Reader) -> Iterator[tuple[str, FeedId, int]]:
     """Every checkpoint of every follower, running or not."""
     return starmap(parse, reader.entries(SPACE))
 
 
-def parse(key: bytes, value: bytes) -> tuple[str, Lane, int]:
-    return key[: -_LANE.size - 1].decode(), Lane(*_LANE.unpack(key[-_LANE.size :])), int(value)
+def parse(key: bytes, value: bytes) -> tuple[str, FeedId, int]:
+    return key[: -_FEED_ID.size - 1].decode(), FeedId(*_FEED_ID.unpack(key[-_FEED_ID.size :])), int(value)
 
 
 def abandoned(reader: Reader) -> list[bytes]:
@@ -54,11 +54,11 @@ def abandoned(reader: Reader) -> list[bytes]:
     return found
 
 
-def slowest(reader: Reader) -> dict[Lane, int]:
+def slowest(reader: Reader) -> dict[FeedId, int]:
     """The lowest checkpoint on each lane that has a follower."""
-    lowest: dict[Lane, int] = {}
-    for _, lane, seq in everyone(reader):
-        lowest[lane] = min(seq, lowest.get(lane, seq))
+    lowest: dict[FeedId, int] = {}
+    for _, feed_id, seq in everyone(reader):
+        lowest[feed_id] = min(seq, lowest.get(feed_id, seq))
     return lowest
 
 
@@ -71,30 +71,34 @@ class Checkpoints:
     def begin(self, transaction: Transaction, collections: Iterable[int], *, from_now: bool = False) -> None:
         """Start following those of the collections that are not followed yet."""
         known = self.load(transaction)
-        fresh = {lane: head for lane, head in heads(transaction, collections).items() if lane not in known}
+        fresh = {
+            feed_id: head for feed_id, head in heads(transaction, collections).items() if feed_id not in known
+        }
         self.save(transaction, fresh if from_now else dict.fromkeys(fresh, 0))
 
     def forget(self, transaction: Transaction) -> None:
         transaction.delete_range(SPACE, self._prefix, after_prefix(self._prefix))
 
-    def load(self, reader: Reader) -> dict[Lane, int]:
+    def load(self, reader: Reader) -> dict[FeedId, int]:
         return {
-            Lane(*_LANE.unpack(key[-_LANE.size :])): int(value)
+            FeedId(*_FEED_ID.unpack(key[-_FEED_ID.size :])): int(value)
             for key, value in reader.entries(SPACE, self._prefix, after_prefix(self._prefix))
         }
 
-    def get(self, reader: Reader, lane: Lane) -> int | None:
-        value = reader.get_entry(SPACE, self._prefix + _LANE.pack(*lane))
+    def get(self, reader: Reader, feed_id: FeedId) -> int | None:
+        value = reader.get_entry(SPACE, self._prefix + _FEED_ID.pack(*feed_id))
         return None if value is None else int(value)
 
-    def save(self, transaction: Transaction, positions: dict[Lane, int]) -> None:
-        entries = [(self._prefix + _LANE.pack(*lane), b"%d" % seq) for lane, seq in positions.items()]
+    def save(self, transaction: Transaction, positions: dict[FeedId, int]) -> None:
+        entries = [
+            (self._prefix + _FEED_ID.pack(*feed_id), b"%d" % seq) for feed_id, seq in positions.items()
+        ]
         transaction.put_entries(SPACE, entries)
 
     def backlog(self, reader: Reader, collections: Iterable[int]) -> int:
         """At most this many changes are waiting: versions that were since replaced count too."""
         done = self.load(reader)
-        return sum(head - done.get(lane, 0) for lane, head in heads(reader, collections).items())
+        return sum(head - done.get(feed_id, 0) for feed_id, head in heads(reader, collections).items())
 
     @property
     def _prefix(self) -> bytes:

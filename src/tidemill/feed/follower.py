@@ -18,7 +18,7 @@ from contextlib import aclosing, suppress
 from dataclasses import dataclass, field
 from typing import Generic, Protocol, TypeVar
 
-from tidemill.store import Claims, CollectionGone, LeaseLost, Store, StoreUnavailable, Term, Transaction
+from tidemill.store import Assignment, Claims, CollectionGone, LeaseLost, Store, StoreUnavailable, Transaction
 from tidemill.store.fault_points import reach
 
 log = logging.getLogger(__name__)
@@ -124,7 +124,7 @@ class Follower(Generic[B]):
         self._suspects: list[tuple[int, int]] = []
         self._serially = 0  # batches still to be run without computing ahead
         self._conflicts = 0.0  # recent ones; each takes a few windows of clean batches to be forgotten
-        self._flights: deque[tuple[B, asyncio.Task[Output]]] = deque()
+        self._in_flight: deque[tuple[B, asyncio.Task[Output]]] = deque()
         self._room, self._arrived = asyncio.Event(), asyncio.Event()
         self._stopping = False
         self._task: asyncio.Task[None] | None = None
@@ -145,8 +145,8 @@ class Follower(Generic[B]):
         backoff = 0.05
         while not self._stopping:
             try:
-                with self._store.leases.term(self._arrived) as term:
-                    await self._round(term)
+                with self._store.leases.assignment(self._arrived) as assignment:
+                    await self._round(assignment)
             except LeaseLost:
                 await asyncio.sleep(LEASE_LOST_SECONDS)
             except Conflict as conflict:
@@ -162,25 +162,25 @@ class Follower(Generic[B]):
                 self.error = str(error) or type(error).__name__
                 await asyncio.sleep(backoff := min(backoff * 2, LONGEST_BACKOFF_SECONDS))
 
-    async def _round(self, term: Term) -> None:
-        reading = asyncio.create_task(self._read(term))
+    async def _round(self, assignment: Assignment) -> None:
+        reading = asyncio.create_task(self._read(assignment))
         reading.add_done_callback(lambda _: self._arrived.set())
         try:
-            while self._flights or not (reading.done() or self._stopping or term.ending):
-                if not self._flights:
+            while self._in_flight or not (reading.done() or self._stopping or assignment.ending):
+                if not self._in_flight:
                     await self._idle()
-                elif not await self._commit(term, *self._flights[0]):
+                elif not await self._commit(assignment, *self._in_flight[0]):
                     return
             if reading.done():
                 reading.result()
         except Conflict:
-            self._size = max(1, self._flights[0][0].size // 2)
+            self._size = max(1, self._in_flight[0][0].size // 2)
             raise
         finally:
-            tasks = [reading, *(task for _, task in self._flights)]
+            tasks = [reading, *(task for _, task in self._in_flight)]
             for task in tasks:
                 task.cancel()
-            while self._flights:
+            while self._in_flight:
                 self._settle()
             await asyncio.gather(*tasks, return_exceptions=True)
 
@@ -192,21 +192,21 @@ class Follower(Generic[B]):
         except TimeoutError:
             self.error = None
 
-    async def _read(self, term: Term) -> None:
-        if self._home is not None and self._home not in term.held:
+    async def _read(self, assignment: Assignment) -> None:
+        if self._home is not None and self._home not in assignment.held:
             await asyncio.Event().wait()  # until the round ends
         async with aclosing(self._source.batches(self._next_size)) as batches:
             async for batch in batches:
-                if self._stopping or term.ending:
+                if self._stopping or assignment.ending:
                     return
-                batch.earlier = [earlier for earlier, _ in self._flights]
-                self._flights.append((batch, asyncio.create_task(self._timed_compute(batch))))
+                batch.earlier = [earlier for earlier, _ in self._in_flight]
+                self._in_flight.append((batch, asyncio.create_task(self._timed_compute(batch))))
                 self._arrived.set()
                 if batch.size < min(self._size, TRICKLE_ITEMS):
                     with suppress(TimeoutError):
                         async with asyncio.timeout(TRICKLE_SECONDS):
                             await batch.settled.wait()
-                while len(self._flights) > (0 if self._serially or self._suspects else self._ahead):
+                while len(self._in_flight) > (0 if self._serially or self._suspects else self._ahead):
                     self._room.clear()
                     await self._room.wait()
 
@@ -230,7 +230,7 @@ class Follower(Generic[B]):
             largest = LARGEST_SLOW_BATCH if commit_seconds > LONGEST_COMMIT_SECONDS else LARGEST_BATCH
             self._size = max(self._size, min(batch.size * (2 if self._conflicts else 4), largest))
 
-    async def _commit(self, term: Term, batch: B, computing: asyncio.Task[Output]) -> bool:
+    async def _commit(self, assignment: Assignment, batch: B, computing: asyncio.Task[Output]) -> bool:
         """Commit the oldest batch, and say whether the round can go on."""
         try:
             output = await computing
@@ -245,7 +245,7 @@ class Follower(Generic[B]):
             reach(f"{self.name} checkpointed")
             return output.apply(transaction)
 
-        lease = term.held[batch.partition if self._home is None else self._home]
+        lease = assignment.held[batch.partition if self._home is None else self._home]
         claims = Claims(output.claims.documents, [batch.claim, *output.claims.names], lease=lease)
         started = time.monotonic()
         committing = asyncio.ensure_future(self._store.transact(claims, work, background=True))
@@ -271,7 +271,7 @@ class Follower(Generic[B]):
         return handled == batch.size and not outdates
 
     def _settle(self) -> None:
-        batch, _ = self._flights.popleft()
+        batch, _ = self._in_flight.popleft()
         batch.earlier = []
         batch.settled.set()
         self._room.set()

@@ -7,7 +7,7 @@ from itertools import chain, compress, starmap
 
 import msgspec
 
-from tidemill.feed import Checkpoints, Conflict, Lane, Output
+from tidemill.feed import Checkpoints, Conflict, FeedId, Output
 from tidemill.functions.agenda import Agenda, Item
 from tidemill.functions.contention import Contention, Keys
 from tidemill.functions.effects import TIMERS, Effects
@@ -181,11 +181,11 @@ class Commit:
 
 
 def is_coming(
-    store: Store, function: Function, done: dict[Lane, int], collection: int, version: Document
+    store: Store, function: Function, done: dict[FeedId, int], collection: int, version: Document
 ) -> bool:
     """Whether the feed has yet to give the function this version, given its checkpoints."""
-    lane = Lane(collection, store.partition_of(version.key))
-    return version.origin != function.instance and version.seq > done.get(lane, 0)
+    feed_id = FeedId(collection, store.partition_of(version.key))
+    return version.origin != function.instance and version.seq > done.get(feed_id, 0)
 
 
 def _seqs(reader: Reader, collection: int, keys: list[str]) -> dict[str, int]:

@@ -19,8 +19,8 @@ from yarl import URL
 
 from tidemill.functions.definition import HIDDEN_SECRET, UrlBinding
 from tidemill.functions.lifecycle import Function
-from tidemill.sandbox import Message
 from tidemill.values.json import dumps, loads
+from tidemill.workers import Message
 
 MAX_REDIRECTS = 10
 MAX_RESPONSE_BYTES = 200 << 20  # what a worker can take, whatever the setting

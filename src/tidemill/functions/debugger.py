@@ -7,7 +7,7 @@ from tidemill.feed import Batch, OneByOne
 from tidemill.functions.effects import Effects
 from tidemill.functions.events import Events
 from tidemill.functions.invoker import PROGRAM, Invoker, LoadError
-from tidemill.sandbox import Worker, WorkerDied
+from tidemill.workers import Worker, WorkerDied
 
 # The function waits for the debugger, so a session that was forgotten must end by itself.
 SESSION_SECONDS = 30 * 60

@@ -20,8 +20,8 @@ from tidemill.functions.lifecycle import Function, Start
 from tidemill.functions.records import Letter
 from tidemill.functions.retries import next_attempt
 from tidemill.query.engine import Engine
-from tidemill.sandbox import WorkerDied
 from tidemill.store import CollectionGone, StoreError
+from tidemill.workers import WorkerDied
 
 log = logging.getLogger(__name__)
 
@@ -127,13 +127,13 @@ class Deployment:
         return Commit(self._to, event, effects, [], contention, held).output
 
     async def _changes(self, contention: Contention, batch: Changes) -> Output:
-        collection = self._database.catalog.by_id.get(batch.lane.collection)
+        collection = self._database.catalog.by_id.get(batch.feed_id.collection)
         if collection is None:
             raise CollectionGone("The source was dropped or flushed")
         if not batch.page:
             return Output(lambda _: None)
         return await self._compute(
-            ChangeEvents(collection, batch.lane.partition, batch.page), batch, contention
+            ChangeEvents(collection, batch.feed_id.partition, batch.page), batch, contention
         )
 
     async def _timers(self, contention: Contention, batch: Due) -> Output:

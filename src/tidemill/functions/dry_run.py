@@ -17,9 +17,9 @@ from tidemill.functions.invoker import Invoker, LoadError
 from tidemill.functions.lifecycle import Function
 from tidemill.functions.presentation import body_fields, timer_fields
 from tidemill.functions.service import Functions
-from tidemill.sandbox import Message
 from tidemill.store import BINARY, DELETED, EXPIRED, JSON, Document, Page
 from tidemill.values.json import dumps
+from tidemill.workers import Message
 
 # Someone is waiting for the answer, so a loop is stopped sooner than in a deployment.
 LONGEST_SECONDS = 10

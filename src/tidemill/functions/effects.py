@@ -50,7 +50,7 @@ class Failure(msgspec.Struct):
     timed_out: bool = False
 
 
-class Table(msgspec.Struct):
+class WrittenTable(msgspec.Struct):
     id: int
     keys: list[str]
     cas: list[Annotated[int, Meta(ge=0, lt=CAS_RANGE)]]
@@ -63,7 +63,7 @@ class Reply(msgspec.Struct):
     counters: dict[Literal["on_update", "on_delete", "timer_callback"], tuple[_Index, _Index]]
     incidents: dict[Incident, _Index]
     failures: list[Failure]
-    tables: list[Table]
+    tables: list[WrittenTable]
 
 
 @dataclass
@@ -80,7 +80,7 @@ class Effects:
     seconds: float = 0
 
 
-def writes_of(table: Table, joined: bytes, first_cas: int, origin: int) -> Writes:
+def writes_of(table: WrittenTable, joined: bytes, first_cas: int, origin: int) -> Writes:
     """Raises Invalid, or ValueError or IndexError if the runtime was tampered with."""
     count, bodies = len(table.keys), joined.split(SEPARATOR)
     if not count == len(table.cas) == len(bodies):
@@ -106,7 +106,7 @@ def writes_of(table: Table, joined: bytes, first_cas: int, origin: int) -> Write
     return Writes(table.keys, cas, [0] * count, expiries, flags, kinds, origins, xattrs, bodies)
 
 
-def timers_of(table: Table, joined: bytes) -> list[Item]:
+def timers_of(table: WrittenTable, joined: bytes) -> list[Item]:
     contexts = joined.split(SEPARATOR)
     dues: list[int | None] = [0] * len(contexts)
     for position, kind, due, *_ in table.unusual:

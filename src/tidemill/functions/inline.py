@@ -9,7 +9,7 @@ from tidemill.documents.catalog import Keyspace
 from tidemill.functions.lexer import JAVASCRIPT_WORDS, QUERY_WORDS, Lexer, Token, place_of
 from tidemill.query.embedding import Summary, summarize
 from tidemill.query.errors import ParseError, QueryError
-from tidemill.sandbox import ScriptError
+from tidemill.workers import ScriptError
 
 _OPENING = re.compile(
     rf"""(?: {"|".join(sorted(QUERY_WORDS - {"delete"}))} | advise | from | delete \s+ from

@@ -1,4 +1,4 @@
-"""Running a batch of events in a worker, and vetting what comes back. Nothing here commits."""
+"""Running a batch of events in a worker, and validating what comes back. Nothing here commits."""
 
 import asyncio
 import time
@@ -15,23 +15,32 @@ from tidemill.documents.errors import DocumentError
 from tidemill.feed import Batch, Conflict, OneByOne
 from tidemill.functions.agenda import Agenda
 from tidemill.functions.definition import ANY
-from tidemill.functions.effects import CAS_RANGE, TIMERS, Effects, Failure, Reply, Table, timers_of, writes_of
+from tidemill.functions.effects import (
+    CAS_RANGE,
+    TIMERS,
+    Effects,
+    Failure,
+    Reply,
+    WrittenTable,
+    timers_of,
+    writes_of,
+)
 from tidemill.functions.events import Events
 from tidemill.functions.lifecycle import Function
 from tidemill.functions.queries import QuerySession
 from tidemill.functions.script import postamble, preamble, strict_prefix
-from tidemill.functions.session import Caller, Forged, Session, bound
+from tidemill.functions.session import BatchSession, Caller, Forged, bound
 from tidemill.query.engine import Engine
-from tidemill.sandbox import Message, Worker, WorkerDied, WorkerPool
-from tidemill.sandbox.worker import TIMED_OUT
 from tidemill.store import DELETED, JSON, CollectionGone, Writes
+from tidemill.workers import Message, Worker, WorkerDied, WorkerPool
+from tidemill.workers.worker import TIMED_OUT
 
 PROGRAM = Path(__file__).with_name("runtime")
 LOAD_SECONDS = 10
 # A batch's time limit is this much longer than an invocation's; see BATCH_MILLISECONDS in runtime/program.js.
 SLACK_SECONDS = 0.3
-# The writes of a larger batch are vetted on a thread, while the event loop sends the worker its next.
-VETTED_ON_LOOP = 256
+# The writes of a larger batch are validated on a thread, while the event loop sends the worker its next.
+VALIDATED_ON_LOOP = 256
 
 _COUNTERS = {"OnUpdate": "on_update", "OnDelete": "on_delete", "OnDeploy": "on_deploy"}
 
@@ -43,7 +52,7 @@ class LoadError(Exception):
 class _Written(NamedTuple):
     """A batch's writes as the worker sent them."""
 
-    tables: list[tuple[Table, bytes]]
+    tables: list[tuple[WrittenTable, bytes]]
     first_cas: int
     by_query: Collection[int]
 
@@ -103,12 +112,14 @@ class Invoker:
         self, events: Events, batch: Batch | None = None, worker: Worker | None = None
     ) -> Effects:
         """Run the first events, at least one. A failure that cannot be pinned on one asks for fewer."""
-        session = Session(
+        session = BatchSession(
             self._database, self.function.definition.wiring, self.timers, self._caller, events, batch
         )
         try:
             run = partial(self._run, events, session)
-            return await self._vet(await (self._pool.run(run) if worker is None else run(worker)), session)
+            return await self._validate(
+                await (self._pool.run(run) if worker is None else run(worker)), session
+            )
         except WorkerDied as error:
             if worker is not None:
                 raise
@@ -131,7 +142,7 @@ class Invoker:
         failed.counts[_COUNTERS.get(events.entry_point(0), "timer_callback") + "_failure"] = 1
         return failed
 
-    async def _run(self, events: Events, session: Session, worker: Worker) -> _Written:
+    async def _run(self, events: Events, session: BatchSession, worker: Worker) -> _Written:
         settings, clock = self.function.definition.settings, self._database.clock
         request, parts = events.message()
         seconds = settings.on_deploy_timeout if request["kind"] == "deploy" else settings.execution_timeout
@@ -161,14 +172,14 @@ class Invoker:
         session.announce([table.id for table in reply.tables])
         return _Written(list(zip(reply.tables, bodies, strict=True)), first_cas, queries.written)
 
-    async def _vet(self, written: _Written, session: Session) -> Effects:
+    async def _validate(self, written: _Written, session: BatchSession) -> Effects:
         effects = session.effects
         for table, joined in written.tables:
             if table.id == TIMERS:
                 effects.timers = timers_of(table, joined)
                 continue
             read = partial(writes_of, table, joined, written.first_cas, self.function.instance)
-            writes = await asyncio.to_thread(read) if len(table.keys) > VETTED_ON_LOOP else read()
+            writes = await asyncio.to_thread(read) if len(table.keys) > VALIDATED_ON_LOOP else read()
             if writes := await self._admit(table.id, writes, table.id in written.by_query):
                 effects.writes[table.id] = writes
         return effects

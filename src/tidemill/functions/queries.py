@@ -8,22 +8,22 @@ from typing import Self
 import msgspec
 
 from tidemill.auth.access import Action
-from tidemill.functions.effects import Table, writes_of
+from tidemill.functions.effects import WrittenTable, writes_of
 from tidemill.functions.lifecycle import Function
 from tidemill.functions.script import preamble
-from tidemill.functions.session import Place, Session
+from tidemill.functions.session import BatchSession, Place
 from tidemill.query.engine import Cursor, Engine
 from tidemill.query.errors import Code, QueryError
 from tidemill.query.functions.encoding import encode
 from tidemill.query.request import Request
-from tidemill.sandbox import Message
 from tidemill.store import Document, Page
 from tidemill.values.json import JsonError, dumps, fault_in, loads
+from tidemill.workers import Message
 
 
 class _Query(Place):
     withdrawn: list[tuple[int, str]]
-    tables: list[Table]
+    tables: list[WrittenTable]
 
 
 class _More(Place):
@@ -33,7 +33,7 @@ class _More(Place):
 class QuerySession:
     """Adds the questions about queries to a session, and closes the cursors that are left."""
 
-    def __init__(self, engine: Engine, function: Function, session: Session, first_cas: int) -> None:
+    def __init__(self, engine: Engine, function: Function, session: BatchSession, first_cas: int) -> None:
         self.written: set[int] = set()  # collections that statements changed
         self._engine, self._function, self._session, self._first_cas = engine, function, session, first_cas
         self._pending: dict[int, dict[str, Document]] = {}
@@ -96,7 +96,7 @@ class QuerySession:
     async def _pull(self, number: int, request_bytes: int | None = None) -> Message:
         cursor = self._cursors[number]
         try:
-            first = None if request_bytes is None else cursor.first_if_brief(encode, request_bytes)
+            first = None if request_bytes is None else cursor.first_on_loop(encode, request_bytes)
             rows = first or await cursor.next_as(encode)
         except QueryError as error:
             cursor.close()

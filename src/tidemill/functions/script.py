@@ -14,7 +14,7 @@ from tidemill.functions.definition import Definition
 from tidemill.functions.errors import FunctionError, Refusal
 from tidemill.functions.inline import Rewritten, rewrite
 from tidemill.functions.lexer import QUERY_WORDS, Lexer, Token, place_of
-from tidemill.sandbox import ScriptError, check_syntax
+from tidemill.workers import ScriptError, check_syntax
 
 ENTRY_POINTS = ("OnUpdate", "OnDelete", "OnDeploy")
 

@@ -16,8 +16,8 @@ from tidemill.functions.agenda import Agenda
 from tidemill.functions.definition import Wiring, covers
 from tidemill.functions.effects import TIMERS, Effects
 from tidemill.functions.events import Events
-from tidemill.sandbox import Message
 from tidemill.store import JSON, CollectionGone, Document, Page, Reader
+from tidemill.workers import Message
 
 # Keys that a rehearsal asked for are fetched up to this size. The rest are read when they are needed.
 PREFETCH_BYTES = 16 << 20
@@ -60,7 +60,7 @@ def bound(wiring: Wiring, keyspace: Keyspace, *, writing: bool = False) -> bool:
     return any(covers(b.keyspace, keyspace) and (b.writable or not writing) for b in wiring.buckets)
 
 
-class Session:
+class BatchSession:
     def __init__(
         self,
         database: Database,
@@ -141,7 +141,7 @@ class Session:
             seen.update(found | {key: seen[key] for key in found.keys() & seen.keys()})
             return Message(size <= PREFETCH_BYTES, [column for page in pages for column in page.columns()])
 
-        return await self._database.store.read(read, brief=len(keys) == 1)
+        return await self._database.store.read(read, on_loop=len(keys) == 1)
 
     def _resolve(self, message: Message) -> Message:
         collection = self._database.catalog.collections.get(msgspec.convert(message.header, Keyspace))

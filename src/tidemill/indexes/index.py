@@ -9,8 +9,8 @@ import msgspec
 from tidemill.feed import ChangeFeed, Changes, Checkpoints, Conflict, Follower, Output
 from tidemill.indexes.manifest import Manifest, run_key
 from tidemill.indexes.merger import Merger
+from tidemill.indexes.reading import EntryKeys, IndexReader, entries_of, pages_between
 from tidemill.indexes.runs import read_values
-from tidemill.indexes.view import EntryKeys, View, entries_of, pages_between
 from tidemill.store import WHOLE, Claims, Page, Reader, Store, Transaction
 from tidemill.values.json import Json
 
@@ -48,7 +48,7 @@ class IndexRecord(msgspec.Struct):
         transaction.drop_space(self.space)
 
 
-class Index:
+class SecondaryIndex:
     def __init__(self, store: Store, record: IndexRecord, entry_keys: EntryKeys | None) -> None:
         self.record = record
         self.name, self.collection_uid = record.name, record.collection_uid
@@ -81,7 +81,7 @@ class Index:
         goal = sum(manifest.goal)
         return sum(map(min, manifest.followed, manifest.goal)) / goal if goal else 1.0
 
-    def view(self, reader: Reader, admit: Callable[[Page], Page] = lambda page: page) -> View | None:
+    def view(self, reader: Reader, admit: Callable[[Page], Page] = lambda page: page) -> IndexReader | None:
         """The index as of the reader's snapshot, or None if it is of no use there.
 
         Each page of changes that it has yet to follow goes through `admit`, which may raise to give up.
@@ -100,7 +100,9 @@ class Index:
             recent.sort()
         fences = self._fences_of([run.number for run in manifest.runs], reader)
         on_dead_entries = self._merger.note_dead_entries
-        return View(reader, self._space, self._collection, manifest.runs, fences, recent, on_dead_entries)
+        return IndexReader(
+            reader, self._space, self._collection, manifest.runs, fences, recent, on_dead_entries
+        )
 
     def _fences_of(self, runs: list[int], reader: Reader) -> dict[int, list[bytes]]:
         known = self._fences
@@ -113,14 +115,16 @@ class Index:
 
     async def _compute(self, changes: Changes) -> Output:
         assert self._entry_keys is not None
-        entries = await asyncio.to_thread(entries_of, changes.page, changes.lane.partition, self._entry_keys)
+        entries = await asyncio.to_thread(
+            entries_of, changes.page, changes.feed_id.partition, self._entry_keys
+        )
         return Output(partial(self._append, changes, entries), Claims(names=[self._space]))
 
     def _append(self, changes: Changes, entries: list[bytes], transaction: Transaction) -> None:
         manifest = Manifest.load(transaction, self._space)
         if manifest is None:
             raise Conflict(retry_after=1)
-        manifest.followed[changes.lane.partition] = changes.end
+        manifest.followed[changes.feed_id.partition] = changes.end
         fresh = manifest.fresh = sorted(manifest.fresh + entries) if manifest.fresh else entries
         manifest.fresh_weight += max(changes.size, len(entries))
         if manifest.fresh_weight >= LARGEST_FRESH_WEIGHT or sum(map(len, fresh)) >= LARGEST_FRESH_BYTES:

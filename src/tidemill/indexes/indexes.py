@@ -6,8 +6,8 @@ import secrets
 from collections.abc import Callable, Iterable, Mapping
 from typing import Protocol, Self
 
-from tidemill.indexes.index import Index, IndexRecord
-from tidemill.indexes.view import EntryKeys
+from tidemill.indexes.index import IndexRecord, SecondaryIndex
+from tidemill.indexes.reading import EntryKeys
 from tidemill.store import CollectionGone, Reader, Registry, Store, StoreUnavailable, Transaction
 from tidemill.values.json import Json
 
@@ -44,8 +44,8 @@ class Indexes:
         self, store: Store, catalog: Catalog, compile: Compile, records: Registry[IndexRecord]
     ) -> None:
         self._store, self._catalog, self._compile, self._records = store, catalog, compile, records
-        self._indexes: dict[str, Index] = {}
-        self._by_collection: dict[int, list[Index]] = {}
+        self._indexes: dict[str, SecondaryIndex] = {}
+        self._by_collection: dict[int, list[SecondaryIndex]] = {}
         self._changed = asyncio.Event()
         self.version = 0
         """Rises whenever `of` may answer differently."""
@@ -57,10 +57,10 @@ class Indexes:
     async def open(cls, store: Store, catalog: Catalog, compile: Compile) -> Self:
         return cls(store, catalog, compile, await Registry.open(store, "indexes", IndexRecord))
 
-    def all(self) -> list[Index]:
+    def all(self) -> list[SecondaryIndex]:
         return list(self._indexes.values())
 
-    def of(self, collection_uid: int) -> list[Index]:
+    def of(self, collection_uid: int) -> list[SecondaryIndex]:
         return self._by_collection.get(collection_uid, [])
 
     async def create(
@@ -110,7 +110,7 @@ class Indexes:
 
     async def run(self) -> None:
         """Keep every index current until cancelled."""
-        running: dict[Index, asyncio.Task[None]] = {}
+        running: dict[SecondaryIndex, asyncio.Task[None]] = {}
         async with asyncio.TaskGroup() as tasks:
             while True:
                 self._changed.clear()
@@ -129,8 +129,8 @@ class Indexes:
 
     def _mirror(self) -> None:
         """Make an `Index` for each record whose collection and keys are as they were."""
-        indexes: dict[str, Index] = {}
-        by_collection: dict[int, list[Index]] = {}
+        indexes: dict[str, SecondaryIndex] = {}
+        by_collection: dict[int, list[SecondaryIndex]] = {}
         for key, record in self._records.items():
             collection = self._catalog.by_uid.get(record.collection_uid)
             if (
@@ -140,7 +140,7 @@ class Indexes:
             ):
                 index = self._indexes.get(key)
                 if index is None or index.record != record:
-                    index = Index(self._store, record, self._compile(record.definition))
+                    index = SecondaryIndex(self._store, record, self._compile(record.definition))
                 indexes[key] = index
                 by_collection.setdefault(record.collection_uid, []).append(index)
         self._indexes, self._by_collection = indexes, by_collection

@@ -4,7 +4,7 @@
     run                      the run's fences: the last entry of each of its blocks
     run, block               a block: a sorted array of entries
 
-Runs and blocks are numbered in 6 and 4 bytes, big-endian. An entry is its key and then its place in 8 bytes.
+Runs and blocks are numbered in 6 and 4 bytes, big-endian. An entry is its key, then its position in 8.
 """
 
 import struct
@@ -17,7 +17,7 @@ from tidemill.store import Reader, Transaction
 # A look-up decodes a whole block.
 BLOCK_BYTES = 900
 
-PLACE = struct.Struct(">Q")
+POSITION = struct.Struct(">Q")
 
 pack = msgspec.msgpack.Encoder().encode
 unpack = msgspec.msgpack.Decoder(list[bytes]).decode
@@ -83,8 +83,8 @@ def block_key(run: int, block: int) -> bytes:
     return (run << 32 | block).to_bytes(10)
 
 
-def places_of(entries: Sequence[bytes]) -> Sequence[int]:
-    return struct.unpack(f">{len(entries)}Q", b"".join([entry[-PLACE.size :] for entry in entries]))
+def positions_of(entries: Sequence[bytes]) -> Sequence[int]:
+    return struct.unpack(f">{len(entries)}Q", b"".join([entry[-POSITION.size :] for entry in entries]))
 
 
 def delete_run(transaction: Transaction, space: str, run: int) -> None:

@@ -11,7 +11,7 @@ from functools import partial
 from operator import lt
 from typing import TypeVar
 
-from tidemill.indexes.manifest import Manifest, Merge, Run, RunWriter, delete_run, places_of, run_key
+from tidemill.indexes.manifest import Manifest, Merge, Run, RunWriter, delete_run, positions_of, run_key
 from tidemill.indexes.runs import EVERYTHING, Chunk, in_order, read_values
 from tidemill.store import (
     SEQ_BITS,
@@ -146,16 +146,16 @@ class Merger:
         """Leave out dead entries, unless a sample shows none. One that stays costs time, not correctness."""
         with self._store.snapshot() as reader:
             look_up = partial(reader.versions, self._collection, 0, parts=_KEYS_AND_SEQS)
-            sample = places_of(entries[::SAMPLE_STRIDE])
+            sample = positions_of(entries[::SAMPLE_STRIDE])
             if not thorough and sum(map(len, look_up(sample))) == len(sample):
                 return entries
-            places = places_of(entries)
+            positions = positions_of(entries)
             alive = {
                 self._store.partition_of(key) << SEQ_BITS | seq
-                for page in look_up(places)
+                for page in look_up(positions)
                 for key, seq in zip(page.keys, page.seqs, strict=True)
             }
-        return [entry for entry, place in zip(entries, places, strict=True) if place in alive]
+        return [entry for entry, position in zip(entries, positions, strict=True) if position in alive]
 
     def _extend(
         self, number: int, blocks: list[tuple[bytes, bytes]], manifest: Manifest, transaction: Transaction

@@ -22,11 +22,11 @@ from tidemill.query.prepared import Prepared, PreparedStatements
 from tidemill.query.request import Request
 from tidemill.query.run import NeedsThread
 from tidemill.store import Reader, Registry
-from tidemill.store.shortcut import BRIEF_SECONDS, Shortcut
+from tidemill.store.shortcut import ON_LOOP_SECONDS, Shortcut
 from tidemill.values.json import Json
 
 if TYPE_CHECKING:
-    from tidemill.indexes.view import EntryKeys
+    from tidemill.indexes.reading import EntryKeys
     from tidemill.query.execution import Execution
 
 QUERY_THREADS = 64
@@ -34,7 +34,7 @@ QUERY_THREADS = 64
 CHUNK_ROWS = 2000
 CHUNK_BATCHES = 8
 CHUNK_SECONDS = 0.05
-BRIEF_REQUEST_BYTES = 8192
+ON_LOOP_REQUEST_BYTES = 8192
 
 T = TypeVar("T")
 
@@ -62,13 +62,13 @@ class Cursor:
         self._workers.cursors.add(self)
         return await asyncio.get_running_loop().run_in_executor(self._workers.threads, self._pull, convert)
 
-    def first_if_brief(self, convert: Callable[[list[Json]], T], request_bytes: int) -> T | None:
+    def first_on_loop(self, convert: Callable[[list[Json]], T], request_bytes: int) -> T | None:
         """The first chunk with no thread, if the statement turns out brief. If not, nothing has happened."""
         shortcut, stop = self._workers.shortcut, self.outcome.stop
-        if request_bytes > BRIEF_REQUEST_BYTES or not shortcut.is_open:
+        if request_bytes > ON_LOOP_REQUEST_BYTES or not shortcut.is_open:
             return None
         stop.take(request_bytes)
-        stop.on_loop_until = time.monotonic() + BRIEF_SECONDS
+        stop.on_loop_until = time.monotonic() + ON_LOOP_SECONDS
         try:
             with shortcut:
                 return self._pull(convert)

@@ -8,7 +8,7 @@ from tidemill.auth.access import Action
 from tidemill.documents import catalog
 from tidemill.documents.database import Database
 from tidemill.documents.errors import KeyspaceNotFound
-from tidemill.indexes.index import Index
+from tidemill.indexes.index import SecondaryIndex
 from tidemill.indexes.indexes import Indexes
 from tidemill.query.errors import Code, QueryError
 from tidemill.query.field_cache import FieldCache
@@ -60,7 +60,7 @@ class Environment:
             )
         return collection
 
-    def indexes_of(self, stored: Stored) -> list[Index]:
+    def indexes_of(self, stored: Stored) -> list[SecondaryIndex]:
         return self.indexes.of(self.collection_of(stored).uid)
 
     def owner_of(self, path: tuple[str, ...]) -> str | None:

@@ -27,7 +27,7 @@ from tidemill.query.syntax import statements as s
 from tidemill.query.syntax import tree as t
 from tidemill.query.syntax.parser import parse
 from tidemill.store import Reader
-from tidemill.store.shortcut import BRIEF_SECONDS
+from tidemill.store.shortcut import ON_LOOP_SECONDS
 from tidemill.values.json import Json
 
 Batches = Generator[list[Json], None, None]
@@ -122,11 +122,11 @@ class Execution:
         request, stop, store = self._request, self.stop, self._environment.database.store
         if plan.is_write:
             self._refuse_if_read_only()
-        if not plan.is_brief:
+        if not plan.fits_on_loop:
             stop.need_thread()
-        stop.brief_bytes_left += plan.brief_bytes
+        stop.on_loop_bytes_left += plan.on_loop_bytes
         stop.take(0)  # The request has been counted, and may be too much by itself.
-        self.signature, started, was_brief = plan.signature, time.monotonic(), False
+        self.signature, started, did_fit = plan.signature, time.monotonic(), False
         with nullcontext(self._reader) if self._reader else store.snapshot() as reader:
             run = self._run = Run(
                 self._host,
@@ -138,7 +138,7 @@ class Execution:
                 request.memory_quota,
                 request.preserve_expiry,
                 self._environment.field_cache,
-                may_swell=not plan.brief_bytes,
+                may_swell=not plan.on_loop_bytes,
                 peers=self._environment.runs,
             )
             frame = Frame(run, {})
@@ -149,9 +149,9 @@ class Execution:
                     yield collect(plan.root.results(frame), frame)
                 else:
                     yield from plan.root.results(frame)
-                was_brief = time.monotonic() - started < BRIEF_SECONDS
+                did_fit = time.monotonic() - started < ON_LOOP_SECONDS
             finally:
-                plan.is_brief = was_brief and plan.brief_bytes > 0 and stop.brief_bytes_left >= 0
+                plan.fits_on_loop = did_fit and plan.on_loop_bytes > 0 and stop.on_loop_bytes_left >= 0
                 run.peers.remove(run)
                 run.memo.clear()
 

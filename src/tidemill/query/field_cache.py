@@ -28,7 +28,7 @@ REMEMBERED_SCANS = 1024
 
 
 @dataclass(frozen=True, slots=True)
-class Table:
+class FieldTable:
     names: tuple[str, ...]
     heads: list[int]
     segments: list[Segment]
@@ -43,7 +43,7 @@ class FieldCache:
     """Shared by all threads. A table never changes; it is replaced."""
 
     def __init__(self) -> None:
-        self._tables: OrderedDict[int, Table] = OrderedDict()  # by collection, least recently used first
+        self._tables: OrderedDict[int, FieldTable] = OrderedDict()  # by collection, least recently used first
         self._fits: dict[tuple[int, tuple[str, ...]], bool] = {}  # scans seen before
         self._fills = WeakValueDictionary[int, Iterator[Segment]]()  # by collection, while their scans last
         self._lock = threading.Lock()
@@ -83,7 +83,7 @@ class FieldCache:
         collection: int,
         heads: list[int],
         asked: tuple[str, ...],
-        old: Table | None,
+        old: FieldTable | None,
         extract: Extract,
     ) -> Iterator[Segment]:
         names = tuple(sorted({*asked, *(old.names if old else ())}))
@@ -98,13 +98,13 @@ class FieldCache:
             if not spool.is_full:
                 segments.append(segment)
         if not spool.is_full:
-            self._keep(collection, Table(names, heads, segments, spool))
+            self._keep(collection, FieldTable(names, heads, segments, spool))
             return
         with self._lock:
             self._tables.pop(collection, None)
             self._fits[collection, asked] = names != asked  # They may still fit without the older ones.
 
-    def _keep(self, collection: int, table: Table) -> None:
+    def _keep(self, collection: int, table: FieldTable) -> None:
         with self._lock:
             tables = self._tables
             tables.pop(collection, None)
@@ -123,8 +123,8 @@ def _pages(reader: Reader, collection: int, seqs: list[int], heads: list[int]) -
 
 
 def _caught_up(
-    table: Table, reader: Reader, collection: int, heads: list[int], extract: Extract
-) -> Table | None:
+    table: FieldTable, reader: Reader, collection: int, heads: list[int], extract: Extract
+) -> FieldTable | None:
     if heads == table.heads:
         return table
     rows = sum(len(segment.current) for segment in table.segments)
@@ -138,7 +138,7 @@ def _caught_up(
             return None
     # The table holds every current document and perhaps more, so it is exact once the counts agree.
     documents = reader.count(collection, 0)
-    fresh = Table(table.names, heads, table.segments + added, spool)
+    fresh = FieldTable(table.names, heads, table.segments + added, spool)
     if fresh.documents != documents:
         changed = {key for segment in added for key in loads(segment.keys())}
         fresh.segments[: len(table.segments)] = [segment.without(changed) for segment in table.segments]

@@ -19,7 +19,7 @@ from tidemill.query.errors import Code, QueryError
 from tidemill.query.operators.base import collect
 from tidemill.query.plans import Plans, plan_function, plan_statement
 from tidemill.query.request import Request, named_parameters
-from tidemill.query.run import VETTED_LEVELS, Frame, Run, Stop
+from tidemill.query.run import SIZE_CHECK_LEVELS, Frame, Run, Stop
 from tidemill.query.syntax.parser import parse
 from tidemill.query.syntax.tree import Select, Stored
 from tidemill.store import Document
@@ -69,12 +69,12 @@ class RequestHost:
             if len(values) != len(plan.parameters):
                 problem = f"{path[-1]} takes {len(plan.parameters)} arguments, not {len(values)}."
                 raise QueryError(Code.ARGUMENT_COUNT, problem)
-            is_vetted = (run.call_depth + 1) % VETTED_LEVELS == 0
-            if is_vetted:
-                run.vetted(list(values))
+            checks_size = (run.call_depth + 1) % SIZE_CHECK_LEVELS == 0
+            if checks_size:
+                run.size_checked(list(values))
             with _nested_call(run, path[-1]):
                 [[value]] = plan.root.results(Frame(run, dict(zip(plan.parameters, values, strict=True))))
-            return run.vetted(value) if is_vetted else value
+            return run.size_checked(value) if checks_size else value
 
         return call
 

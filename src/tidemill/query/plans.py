@@ -5,11 +5,11 @@ from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 
 from tidemill.auth.access import Action
-from tidemill.query.brevity import brief_bytes
 from tidemill.query.compiler.expressions import OPERATOR_FUNCTIONS
 from tidemill.query.environment import Environment, StatementNames, UserFunction
 from tidemill.query.functions import functions
 from tidemill.query.functions.aggregates import AGGREGATES
+from tidemill.query.on_loop import on_loop_bytes
 from tidemill.query.operators.base import Results
 from tidemill.query.operators.rows import Elements
 from tidemill.query.planner.writes import Planner
@@ -35,9 +35,9 @@ class Plan:
     is_write: bool = False
     parameters: tuple[t.Var, ...] = ()
     """For a user function: the variables that its arguments go in."""
-    brief_bytes: int = 0
+    on_loop_bytes: int = 0
     """How much input it may take on the event loop."""
-    is_brief: bool = False
+    fits_on_loop: bool = False
     """Whether its last run was quick, and took less than that."""
 
     def explain(self) -> Json:
@@ -57,10 +57,10 @@ def plan_statement(statement: t.Statement, names: StatementNames) -> Plan:
         assert isinstance(statement, t.Select)
         select = resolver.select(statement, Scope())
         root, projection = planner.select(select), t.first_block(select).projection
-        room = brief_bytes(select)
+        room = on_loop_bytes(select)
     signature = projection and _signature(projection)
     subqueries, is_write = list(planner.subqueries.values()), isinstance(statement, Write)
-    return Plan(root, subqueries, signature, names.needs, is_write, brief_bytes=room)
+    return Plan(root, subqueries, signature, names.needs, is_write, on_loop_bytes=room)
 
 
 def plan_function(function: UserFunction, names: StatementNames) -> Plan:

@@ -11,9 +11,9 @@ from typing import Any, Protocol, cast
 
 import msgspec
 
-from tidemill import courtesy
 from tidemill.documents.mutations import Mutation
 from tidemill.documents.write_queue import Outcome
+from tidemill.query import yielding
 from tidemill.query.errors import Code, QueryError
 from tidemill.query.field_cache import FieldCache
 from tidemill.query.functions import Context
@@ -31,7 +31,7 @@ SHARED_MEMORY_BYTES = 2 << 30
 LITTLE_MEMORY_BYTES = 8 << 20
 LONG_SECONDS = 0.02
 """After this long, a statement gives way to other requests."""
-VETTED_LEVELS = 4
+SIZE_CHECK_LEVELS = 4
 """Each nested loop or call may double a value. Measuring is slow, so one level in this many does it."""
 _DOCUMENT_BYTES = 16  # so that even an empty one counts
 _SIZE_SAMPLE = 4
@@ -64,7 +64,7 @@ class Stop:
     requested: bool = False
     on_loop_until: float = math.inf
     """Finite while the statement runs on the event loop."""
-    brief_bytes_left: float = 0
+    on_loop_bytes_left: float = 0
     """How much more input it may take there."""
 
     def need_thread(self) -> None:
@@ -72,8 +72,8 @@ class Stop:
             raise NeedsThread
 
     def take(self, size: float) -> None:
-        self.brief_bytes_left -= size
-        if self.brief_bytes_left < 0:
+        self.on_loop_bytes_left -= size
+        if self.on_loop_bytes_left < 0:
             self.need_thread()
 
     def check(self) -> None:
@@ -84,7 +84,7 @@ class Stop:
         if now > self.on_loop_until:
             raise NeedsThread
         if now > self.started + LONG_SECONDS:
-            courtesy.give_way()
+            yielding.give_way()
 
 
 class Run(msgspec.Struct, eq=False):
@@ -138,7 +138,7 @@ class Run(msgspec.Struct, eq=False):
                     array += more
         return array
 
-    def vetted(self, value: Json) -> Json:
+    def size_checked(self, value: Json) -> Json:
         """The value, unless it alone is more than the quota has room for."""
         if type(value) in (list, dict):
             with self.holding() as holding:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, TypeVar
 
-from tidemill import courtesy
+from tidemill.query import yielding
 
 ITEMS_PER_SORT = 5000
 _SAMPLES_PER_PART = 8
@@ -22,7 +22,7 @@ def ordered_parts(items: list[T], key: Callable[[T], Any], reverse: bool) -> lis
     fences = sample[::_SAMPLES_PER_PART]
     parts: list[list[T]] = [[] for _ in range(len(fences) + 1)]
     for start in range(0, len(items), ITEMS_PER_SORT):
-        courtesy.give_way()
+        yielding.give_way()
         some = items[start : start + ITEMS_PER_SORT]
         numbers = map(partial(bisect_left, fences), map(key, some))
         deque(map(list.append, map(parts.__getitem__, numbers), some), maxlen=0)
@@ -35,7 +35,7 @@ def sorted_in_parts(items: list[T], key: Callable[[T], Any], reverse: bool = Fal
         return sorted(items, key=key, reverse=reverse)
     ordered: list[T] = []
     for part in ordered_parts(items, key, reverse):
-        courtesy.give_way()
+        yielding.give_way()
         ordered += sorted(part, key=key, reverse=reverse)
     return ordered
 

@@ -14,7 +14,7 @@ from tidemill.store.interface import (
     Transaction,
     after_prefix,
 )
-from tidemill.store.leases import Node, Term
+from tidemill.store.leases import Assignment, Node
 from tidemill.store.records import (
     BINARY,
     DELETED,
@@ -37,6 +37,7 @@ __all__ = [
     "SEQ_BITS",
     "WHOLE",
     "WITHOUT_BODIES",
+    "Assignment",
     "Claims",
     "Clock",
     "CollectionGone",
@@ -51,7 +52,6 @@ __all__ = [
     "Store",
     "StoreError",
     "StoreUnavailable",
-    "Term",
     "Transaction",
     "Writes",
     "after_prefix",

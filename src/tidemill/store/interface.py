@@ -31,7 +31,7 @@ FORMAT_VERSION = 1
 PAGE_ROWS = 5000
 PAGE_BYTES = 4 << 20  # a page is larger only when one row is
 READER_THREADS = 8
-SEQ_BITS = 48  # the *place* of a version is `partition << SEQ_BITS | seq`
+SEQ_BITS = 48  # the *position* of a version is `partition << SEQ_BITS | seq`
 CONTENDED_SECONDS = 0.25
 BULK_KEYS = 512
 DEFINITIONS_PREFIX = "registry/"  # of the spaces that nodes mirror
@@ -107,9 +107,9 @@ class Reader(ABC):
 
     @abstractmethod
     def versions(
-        self, collection: int, now: float, places: Sequence[int], parts: Parts = WHOLE
+        self, collection: int, now: float, positions: Sequence[int], parts: Parts = WHOLE
     ) -> Iterator[Page]:
-        """The live documents at those places in the feeds, in the order asked. Replaced ones are left out."""
+        """The live documents at those feed positions, in the order asked. Replaced ones are left out."""
 
     @abstractmethod
     def scan(self, collection: int, now: float, parts: Parts = WHOLE) -> Iterator[Page]:
@@ -264,14 +264,14 @@ class Store(ABC):
     async def close(self) -> None:
         await asyncio.to_thread(self._reader_threads.shutdown)
 
-    async def read(self, work: Callable[[Reader], T], *, brief: bool = False) -> T:
-        """Run a short read off the event loop. A `brief` one, of a few rows, may take the shortcut."""
+    async def read(self, work: Callable[[Reader], T], *, on_loop: bool = False) -> T:
+        """Run a short read off the event loop. One of a few rows may ask to stay `on_loop`."""
 
         def run() -> T:
             with self.snapshot() as reader:
                 return work(reader)
 
-        if brief and self.shortcut.is_open:
+        if on_loop and self.shortcut.is_open:
             with self.shortcut:
                 return run()
         return await asyncio.get_running_loop().run_in_executor(self._reader_threads, run)

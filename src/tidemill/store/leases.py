@@ -28,7 +28,7 @@ class Node(msgspec.Struct):
 
 
 @dataclass(eq=False)
-class Term:
+class Assignment:
     """A stretch of work under one set of leases. It should finish soon once it is `ending`."""
 
     held: Mapping[int, Lease]
@@ -38,26 +38,26 @@ class Term:
 
 class Leases:
     def __init__(self) -> None:
-        self._terms: set[Term] = set()
+        self._assignments: set[Assignment] = set()
         self.held: Mapping[int, Lease] = {}
         self.nodes = 1  # how many share the leases, as last seen
 
     def change(self, held: Mapping[int, Lease]) -> None:
         if held != self.held:
             self.held = held
-            for term in self._terms:
-                term.ending = True
-                term.wake.set()
+            for assignment in self._assignments:
+                assignment.ending = True
+                assignment.wake.set()
 
     @contextmanager
-    def term(self, wake: asyncio.Event) -> Iterator[Term]:
+    def assignment(self, wake: asyncio.Event) -> Iterator[Assignment]:
         """Work under the present leases. One that is to be handed over waits a while for the block."""
-        term = Term(self.held, wake)
-        self._terms.add(term)
+        assignment = Assignment(self.held, wake)
+        self._assignments.add(assignment)
         try:
-            yield term
+            yield assignment
         finally:
-            self._terms.remove(term)
+            self._assignments.remove(assignment)
 
     def in_use(self, partition: int) -> bool:
-        return any(partition in term.held for term in self._terms)
+        return any(partition in assignment.held for assignment in self._assignments)

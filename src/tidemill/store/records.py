@@ -21,7 +21,7 @@ _decode_integers = msgspec.json.Decoder(list[int]).decode
 
 
 class Document(msgspec.Struct, gc=False):
-    """The latest version of a key. `seq` is its place in its partition's feed, and is never reused."""
+    """The latest version of a key. `seq` is its position in its partition's feed, and is never reused."""
 
     key: str
     seq: int

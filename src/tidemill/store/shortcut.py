@@ -3,7 +3,7 @@
 import resource
 import time
 
-BRIEF_SECONDS = 0.001
+ON_LOOP_SECONDS = 0.001
 STALL_SECONDS = 0.01
 # After work that was not brief, threads take over for this many times as long as it took.
 PENALTY = 20
@@ -28,7 +28,7 @@ class Shortcut:
         self._entered = time.monotonic()
 
     def __exit__(self, *_: object) -> None:
-        if (seconds := time.monotonic() - self._entered) <= BRIEF_SECONDS:
+        if (seconds := time.monotonic() - self._entered) <= ON_LOOP_SECONDS:
             return
         reads_before, self._disk_reads = self._disk_reads, resource.getrusage(resource.RUSAGE_SELF).ru_inblock
         if self._disk_reads > reads_before or seconds > STALL_SECONDS:

@@ -14,12 +14,12 @@ from typing import Any, Self, TypeVar
 
 import msgspec
 
+from tidemill.api.ports import free_port_offset
 from tidemill.auth.users import FIRST_USER
 from tidemill.client import QUERY_SERVICE, Client, ClientError
-from tidemill.function_client import Function, Log
-from tidemill.function_files import Manifest, read_definitions
+from tidemill.client.function_files import Manifest, read_definitions
+from tidemill.client.functions import Function, Log
 from tidemill.functions import monitor
-from tidemill.ports import free_port_offset
 from tidemill.server import Options, serve
 
 T = TypeVar("T")

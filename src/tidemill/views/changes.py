@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import msgspec
 
-from tidemill.feed import Lane, checkpoints
+from tidemill.feed import FeedId, checkpoints
 from tidemill.store import Page, Reader, Store
 from tidemill.store.interface import PAGE_ROWS
 
@@ -21,7 +21,7 @@ class Backlog:
     """
 
     def __init__(
-        self, store: Store, collection: int, cursors: dict[Lane, int], goal: dict[Lane, int]
+        self, store: Store, collection: int, cursors: dict[FeedId, int], goal: dict[FeedId, int]
     ) -> None:
         self.cursors = dict(cursors)
         self.pages_read = self._documents_read = 0
@@ -34,36 +34,36 @@ class Backlog:
         return (1 - self._remaining() / max(self._total, 1)) * documents / max(self._documents_read, 1)
 
     def _remaining(self) -> int:
-        return sum(max(head - self.cursors[lane], 0) for lane, head in self._goal.items())
+        return sum(max(head - self.cursors[feed_id], 0) for feed_id, head in self._goal.items())
 
     def pages(self) -> Iterator[tuple[int, Page]]:
         """Each with its partition."""
-        for lane, head in self._goal.items():
-            while head - self.cursors[lane] > PAGE_ROWS // len(self._goal):
+        for feed_id, head in self._goal.items():
+            while head - self.cursors[feed_id] > PAGE_ROWS // len(self._goal):
                 with self._store.snapshot() as reader:
-                    page = self._next(reader, lane)
+                    page = self._next(reader, feed_id)
                 if not page:
                     break
-                yield lane.partition, page
+                yield feed_id.partition, page
         with tempfile.SpooledTemporaryFile(SPOOL_BYTES, prefix="tidemill-view-") as spool:
             sizes: list[tuple[int, int]] = []
             with self._store.snapshot() as reader:
-                for lane, head in checkpoints.heads(reader, [self._collection]).items():
-                    while self.cursors[lane] < head and (page := self._next(reader, lane)):
+                for feed_id, head in checkpoints.heads(reader, [self._collection]).items():
+                    while self.cursors[feed_id] < head and (page := self._next(reader, feed_id)):
                         sizes.append(
                             (
-                                lane.partition,
+                                feed_id.partition,
                                 spool.write(msgspec.msgpack.encode([page.count, *page.columns()])),
                             )
                         )
-                    self.cursors[lane] = head
+                    self.cursors[feed_id] = head
             spool.seek(0)
             for partition, size in sizes:
                 yield partition, Page(*msgspec.msgpack.decode(spool.read(size)))
 
-    def _next(self, reader: Reader, lane: Lane) -> Page:
-        if page := reader.changes(*lane, self.cursors[lane], self._page_rows):
-            self.cursors[lane] = page.last_seq
+    def _next(self, reader: Reader, feed_id: FeedId) -> Page:
+        if page := reader.changes(*feed_id, self.cursors[feed_id], self._page_rows):
+            self.cursors[feed_id] = page.last_seq
             self.pages_read += 1
             self._documents_read += len(page)
             self._page_rows = min(len(page) * PAGE_BYTES // (len(page.body_column) + 1) + 1, PAGE_ROWS)

@@ -7,7 +7,7 @@ from concurrent.futures import Executor, ThreadPoolExecutor
 from functools import partial
 from typing import Any
 
-from tidemill.feed import Batch, ChangeFeed, Conflict, Follower, Lane, Output, checkpoints
+from tidemill.feed import Batch, ChangeFeed, Conflict, FeedId, Follower, Output, checkpoints
 from tidemill.store import Reader, Store, StoreUnavailable, Transaction
 from tidemill.values.json import Json
 from tidemill.views import storage
@@ -39,8 +39,8 @@ class Pass(Batch):
 
     def __init__(self, feed: ChangeFeed) -> None:
         super().__init__(1, feed.checkpoints.follower)
-        self.start: dict[Lane, int] = {}
-        self.end: dict[Lane, int] = {}
+        self.start: dict[FeedId, int] = {}
+        self.end: dict[FeedId, int] = {}
         self._checkpoints = feed.checkpoints
 
     def finish(self, transaction: Transaction, handled: int) -> None:
@@ -49,7 +49,7 @@ class Pass(Batch):
         self._checkpoints.save(transaction, dict(self.end.items() - self.start.items()))
 
 
-class Index:
+class ViewIndex:
     def __init__(
         self, store: Store, definition: Definition, seconds: float, on_built: Callable[[], None]
     ) -> None:
@@ -151,7 +151,7 @@ class Index:
     async def _catch_up(self) -> None:
         """Wait until the index reflects every write and expiry from before now."""
         asked = self._store.clock.now()
-        goal: dict[Lane, int] = {}
+        goal: dict[FeedId, int] = {}
 
         def arrived(reader: Reader) -> bool:
             done = self._feed.checkpoints.load(reader)
@@ -159,7 +159,7 @@ class Index:
                 raise IndexGone
             if not goal and not self._expiry_due(reader, asked):
                 goal.update(checkpoints.heads(reader, [self._collection]))
-            return bool(goal) and all(done[lane] >= seq for lane, seq in goal.items())
+            return bool(goal) and all(done[feed_id] >= seq for feed_id, seq in goal.items())
 
         moved = asyncio.Event()
         while True:

@@ -8,12 +8,12 @@ from operator import add
 
 import msgspec
 
-from tidemill.sandbox import Message, WorkerDied
 from tidemill.store import Page
 from tidemill.values.json import dumps
 from tidemill.views import keys, rows
 from tidemill.views.bridge import Bridge
 from tidemill.views.scripts import Script
+from tidemill.workers import Message, WorkerDied
 
 PAGES_AHEAD = 3
 

@@ -12,11 +12,11 @@ from typing import Any, Protocol
 
 import msgspec
 
-from tidemill.sandbox import WorkerDied
 from tidemill.values.json import dumps, loads
 from tidemill.views.bridge import Bridge
 from tidemill.views.rows import FAILED, keys_of, values_of
 from tidemill.views.scripts import Script
+from tidemill.workers import WorkerDied
 
 Piece = list[bytes] | bytes
 Job = Iterable[Piece]

@@ -5,8 +5,8 @@ import os
 from pathlib import Path
 from typing import Literal
 
-from tidemill.sandbox import Message, ScriptError, Worker, WorkerDied, WorkerPool, check_syntax
 from tidemill.views.errors import InvalidDesign
+from tidemill.workers import Message, ScriptError, Worker, WorkerDied, WorkerPool, check_syntax
 
 PROGRAM = Path(__file__).with_name("runtime")
 

@@ -20,7 +20,7 @@ from tidemill.views.bridge import Bridge
 from tidemill.views.definition import Code, Definition
 from tidemill.views.designs import Design, View
 from tidemill.views.errors import BadQuery, ViewNotFound
-from tidemill.views.index import Index, IndexGone, Send
+from tidemill.views.index import IndexGone, Send, ViewIndex
 from tidemill.views.preview import PREVIEW_SECONDS, Sample, preview
 from tidemill.views.selection import Selection
 from tidemill.views.storage import read_state
@@ -39,8 +39,8 @@ class Views:
     def __init__(self, database: Database, registry: Registry[Design], seconds: float) -> None:
         self._store, self._catalog = database.store, database.catalog
         self._designs, self._seconds = registry, seconds
-        self._indexes: dict[Definition, Index] = {}
-        self._retired: list[Index] = []
+        self._indexes: dict[Definition, ViewIndex] = {}
+        self._retired: list[ViewIndex] = []
         self._threads = ThreadPoolExecutor(QUERY_THREADS, "tidemill-view-query")
         self._trials = asyncio.Semaphore(CONCURRENT_TRIALS)
         self._changed = asyncio.Event()
@@ -158,7 +158,7 @@ class Views:
             await self._tidy()
         return design
 
-    def _index(self, definition: Definition) -> Index:
+    def _index(self, definition: Definition) -> ViewIndex:
         if definition.collation != keys.collation_version():
             raise StoreUnavailable(
                 f"The view is sorted by ICU {definition.collation}, "
@@ -191,7 +191,7 @@ class Views:
         }
         self._retired += [self._indexes.pop(definition) for definition in self._indexes.keys() - wanted]
         for definition in wanted - self._indexes.keys():
-            self._indexes[definition] = Index(self._store, definition, self._seconds, self._changed.set)
+            self._indexes[definition] = ViewIndex(self._store, definition, self._seconds, self._changed.set)
             self._indexes[definition].start()
         self._changed.set()
 

@@ -26,8 +26,8 @@ from tidemill.store.interface import PAGE_ROWS
 from tidemill.values.json import JsonError, dumps, loads
 
 if TYPE_CHECKING:
-    from tidemill.ingest.files import Source
-    from tidemill.ingest.files.importer import Existing, Pipeline
+    from tidemill.importing import Source
+    from tidemill.importing.importer import Existing, Pipeline
 
 MAX_IMPORT_BYTES = 256 << 30
 MAX_PREVIEW_BYTES = 32 << 20
@@ -54,8 +54,8 @@ class ImportApi:
 
     async def preview(self, request: web.Request) -> web.Response:
         """What an import of the body would store. The keyspace need not exist."""
-        from tidemill.ingest.files import describe, first_rows
-        from tidemill.ingest.files.importer import prepared, run_pipeline
+        from tidemill.importing import describe, first_rows
+        from tidemill.importing.importer import prepared, run_pipeline
 
         principal(request).require("write", request.match_info["bucket"])
         limit = integer(request.query, "limit", 20, 0, MAX_PREVIEW_DOCUMENTS)
@@ -76,7 +76,7 @@ class ImportApi:
     @upload
     async def import_file(self, request: web.Request) -> web.StreamResponse:
         """Replies with JSON Lines: `start`, then `rejected` and `progress` events, then `done` or `error`."""
-        from tidemill.ingest.files.importer import Importer
+        from tidemill.importing.importer import Importer
 
         principal(request).require("write", request.match_info["bucket"])
         keyspace, catalog = keyspace_of(request), self._database.catalog
@@ -127,7 +127,7 @@ class ImportApi:
 
 @asynccontextmanager
 async def _uploaded(request: web.Request, max_bytes: int) -> "AsyncIterator[Source]":
-    from tidemill.ingest.files import Options, open_source
+    from tidemill.importing import Options, open_source
 
     try:
         options = msgspec.json.decode(request.query.get("options", "{}"), type=Options)
@@ -156,7 +156,7 @@ def _event(name: str, **fields: Any) -> bytes:
 
 def _export_page(collection: Collection, now: float, start: str, reader: Reader) -> tuple[bytes, str | None]:
     """The lines of one page of documents, and where the next page starts."""
-    from tidemill.ingest.files import Record, exported
+    from tidemill.importing import Record, exported
 
     page = reader.key_range(collection.id, now, start, None, PAGE_ROWS)
     lines = []

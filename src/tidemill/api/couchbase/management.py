@@ -6,12 +6,12 @@ from typing import Any
 from aiohttp import web
 
 from tidemill.api.couchbase.bucket_settings import bucket_options, describe
+from tidemill.api.ports import Ports
 from tidemill.api.topology import COMPATIBLE_VERSION, bucket_config, manifest, services
 from tidemill.api.web import boolean, integer, json_reply, message_of, principal, read_form
 from tidemill.documents.catalog import DEFAULT, MAX_TTL_SECONDS, Bucket, Keyspace
 from tidemill.documents.database import Database
 from tidemill.documents.errors import KeyspaceExists, KeyspaceNotFound
-from tidemill.ports import Ports
 
 BUCKETS = "/pools/default/buckets"
 BUCKET = BUCKETS + "/{bucket}"

@@ -77,7 +77,7 @@ class Reply:
 
     async def take_rows(self, cursor: Cursor) -> None:
         self._cursor, http = cursor, self._http
-        if chunk := cursor.first_if_brief(_counted_text, http.content.total_bytes + len(http.raw_path)):
+        if chunk := cursor.first_on_loop(_counted_text, http.content.total_bytes + len(http.raw_path)):
             self._take(*chunk)
         if cursor.done:
             return

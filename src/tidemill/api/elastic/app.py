@@ -11,15 +11,15 @@ from tidemill.api.elastic.indices import IndexRoutes
 from tidemill.api.elastic.node import NodeRoutes
 from tidemill.api.elastic.pipelines import PipelineRoutes
 from tidemill.api.elastic.protocol import error_reply
-from tidemill.api.elastic.search.routes import SearchRoutes
-from tidemill.api.elastic.search.scrolls import Scrolls
-from tidemill.api.elastic.search.selection import Selector
+from tidemill.api.elastic.search import SearchRoutes
 from tidemill.api.elastic.security import SecurityRoutes
 from tidemill.api.elastic.tasks import Tasks
 from tidemill.api.web import application
 from tidemill.auth.users import Users
-from tidemill.ingest.service import Ingest
 from tidemill.query.engine import Engine
+from tidemill.search.queries.scrolls import Scrolls
+from tidemill.search.queries.selection import Selector
+from tidemill.search.service import Ingest
 
 
 @asynccontextmanager

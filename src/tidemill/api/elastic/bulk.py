@@ -4,11 +4,11 @@ from operator import attrgetter
 
 import msgspec
 
-from tidemill.ingest.errors import IllegalArgumentError
-from tidemill.ingest.refusals import invalid_request
-from tidemill.ingest.wildcards import SourceFilter, source_filter
-from tidemill.ingest.writes.model import Action, Condition, Write
-from tidemill.ingest.writes.update_request import UpdateRequest
+from tidemill.painless.errors import IllegalArgumentError
+from tidemill.search.refusals import invalid_request
+from tidemill.search.wildcards import SourceFilter, source_filter
+from tidemill.search.writes.model import Action, Condition, Write
+from tidemill.search.writes.update_request import UpdateRequest
 from tidemill.values.json import Json
 
 

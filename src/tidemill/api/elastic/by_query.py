@@ -10,22 +10,22 @@ from aiohttp import web
 from tidemill.api.elastic.documents import forces_refresh, has_source, milliseconds_since
 from tidemill.api.elastic.indices import chosen_indices
 from tidemill.api.elastic.protocol import INDEX, INDEX_PARAMETERS, Call, Reply, routes
-from tidemill.api.elastic.search.scrolls import Spool
-from tidemill.api.elastic.search.selection import Hit, Search, Selector
 from tidemill.api.elastic.tasks import Tasks
 from tidemill.auth.access import Principal
 from tidemill.documents.write_queue import partly_stored
-from tidemill.ingest import refusals
-from tidemill.ingest.errors import IllegalArgumentError, IngestError
-from tidemill.ingest.index_names import resolve_index_name
-from tidemill.ingest.indices.field_types import read_text
-from tidemill.ingest.refusals import invalid_request, members, texts, unsupported, whole_number
-from tidemill.ingest.service import Ingest
-from tidemill.ingest.wildcards import SourceFilter, source_filter
-from tidemill.ingest.workers.protocol import RunScript
-from tidemill.ingest.writes.model import Condition, Result, Write
-from tidemill.ingest.writes.update_request import ScriptCall
-from tidemill.ingest.writes.versions import unchanged_since, version_of
+from tidemill.painless.errors import ElasticError, IllegalArgumentError
+from tidemill.search import refusals
+from tidemill.search.indices.dated_names import resolve_index_name
+from tidemill.search.indices.field_types import read_text
+from tidemill.search.ingest.protocol import RunScript
+from tidemill.search.queries.scrolls import Spool
+from tidemill.search.queries.selection import Hit, Search, Selector
+from tidemill.search.refusals import invalid_request, members, texts, unsupported, whole_number
+from tidemill.search.service import Ingest
+from tidemill.search.wildcards import SourceFilter, source_filter
+from tidemill.search.writes.model import Condition, Result, Write
+from tidemill.search.writes.update_request import ScriptCall
+from tidemill.search.writes.versions import unchanged_since, version_of
 from tidemill.store import StoreUnavailable
 from tidemill.values.json import Json, dumps, loads
 
@@ -224,7 +224,7 @@ class _Run:
         write.validate()
 
     def _note(self, write: Write, result: Result) -> None:
-        if not isinstance(result, IngestError):
+        if not isinstance(result, ElasticError):
             name = _COUNT_OF.get(result.result, "noops")
             self.counts[name] = self.counts.get(name, 0) + 1
             return

@@ -19,14 +19,14 @@ from tidemill.api.elastic.protocol import (
 )
 from tidemill.auth.access import Forbidden
 from tidemill.documents.errors import DocumentError
-from tidemill.ingest import refusals
-from tidemill.ingest.errors import IllegalArgumentError, IngestError, ResourceNotFoundError
-from tidemill.ingest.indices.field_types import read_text
-from tidemill.ingest.service import Ingest
-from tidemill.ingest.wildcards import SourceFilter, source_filter
-from tidemill.ingest.writes.model import PRIMARY_TERM, Action, Condition, Write, Written
-from tidemill.ingest.writes.update_request import UpdateRequest
-from tidemill.ingest.writes.versions import seq_no_of, version_of
+from tidemill.painless.errors import ElasticError, IllegalArgumentError, ResourceNotFoundError
+from tidemill.search import refusals
+from tidemill.search.indices.field_types import read_text
+from tidemill.search.service import Ingest
+from tidemill.search.wildcards import SourceFilter, source_filter
+from tidemill.search.writes.model import PRIMARY_TERM, Action, Condition, Write, Written
+from tidemill.search.writes.update_request import UpdateRequest
+from tidemill.search.writes.versions import seq_no_of, version_of
 from tidemill.store import JSON, Document
 from tidemill.values.json import Json, loads
 
@@ -86,7 +86,7 @@ class DocumentRoutes:
         write.validate()
         refreshed = forces_refresh(call)
         [result] = await self._ingest.writer.write([write], call.principal, "single")
-        if isinstance(result, IngestError):
+        if isinstance(result, ElasticError):
             raise result
         result.forced_refresh = refreshed and result.result != "noop"
         if echo:
@@ -162,7 +162,7 @@ class DocumentRoutes:
                 found = await self._ingest.database.get_many(
                     index.collection, list({key for _, key, _ in wanted})
                 )
-            except (IngestError, DocumentError, Forbidden) as error:
+            except (ElasticError, DocumentError, Forbidden) as error:
                 failure = refusals.translated(error, name)
                 for n, key, _ in wanted:
                     entries[n] = {"_index": name, "_id": key, "error": failure.to_json()}

@@ -3,7 +3,7 @@
 from functools import cache
 from typing import TypeAlias
 
-from tidemill.ingest.wildcards import matches
+from tidemill.search.wildcards import matches
 from tidemill.values.json import Json
 from tidemill.values.missing import MISSING
 

@@ -5,13 +5,13 @@ from functools import partial
 from aiohttp import web
 
 from tidemill.api.elastic.protocol import ACKNOWLEDGED, INDEX, INDEX_PARAMETERS, Call, Reply, routes
-from tidemill.ingest.errors import IllegalArgumentError, ResourceNotFoundError
-from tidemill.ingest.index_names import resolve_index_name
-from tidemill.ingest.indices import mappings, settings
-from tidemill.ingest.indices.directory import Directory, Index
-from tidemill.ingest.indices.templates import Kind, Shape, Template
-from tidemill.ingest.refusals import invalid_request, members, no_index
-from tidemill.ingest.wildcards import matches, matching
+from tidemill.painless.errors import IllegalArgumentError, ResourceNotFoundError
+from tidemill.search.indices import mappings, settings
+from tidemill.search.indices.dated_names import resolve_index_name
+from tidemill.search.indices.directory import Directory, Index
+from tidemill.search.indices.templates import Kind, Shape, Template
+from tidemill.search.refusals import invalid_request, members, no_index
+from tidemill.search.wildcards import matches, matching
 from tidemill.values.json import Json
 
 # The APIs' own names start with an underscore, and a wrong method on one must not be taken for an index.

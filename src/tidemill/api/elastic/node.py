@@ -5,8 +5,8 @@ from importlib import metadata
 from aiohttp import web
 
 from tidemill.api.elastic.protocol import Call, routes
-from tidemill.ingest.pipeline.stats import PipelineStats
-from tidemill.ingest.service import Ingest
+from tidemill.pipelines.stats import PipelineStats
+from tidemill.search.service import Ingest
 from tidemill.values.json import Json
 
 CLUSTER_NAME = "tidemill"

@@ -7,11 +7,11 @@ from aiohttp import web
 
 from tidemill.api.elastic.protocol import ACKNOWLEDGED, ID, Call, Reply, routes
 from tidemill.api.elastic.tasks import Tasks
-from tidemill.ingest.enrich.policy import Policy
-from tidemill.ingest.errors import IllegalArgumentError
-from tidemill.ingest.service import Ingest
-from tidemill.ingest.wildcards import matching
-from tidemill.ingest.workers.protocol import Simulate
+from tidemill.painless.errors import IllegalArgumentError
+from tidemill.search.enrich.policy import Policy
+from tidemill.search.ingest.protocol import Simulate
+from tidemill.search.service import Ingest
+from tidemill.search.wildcards import matching
 from tidemill.values.json import Json
 
 _PIPELINES, _POLICIES = "/_ingest/pipeline", "/_enrich/policy"
@@ -64,7 +64,7 @@ class PipelineRoutes:
         return ACKNOWLEDGED
 
     async def grok_patterns(self, call: Call) -> Json:
-        from tidemill.ingest.grok import builtin_patterns
+        from tidemill.pipelines.grok import builtin_patterns
 
         return {
             "patterns": dict(sorted(builtin_patterns(call.query.get("ecs_compatibility") == "v1").items()))
@@ -128,7 +128,7 @@ class PipelineRoutes:
         }
 
     async def find_structure(self, call: Call) -> Json:
-        from tidemill.ingest.files import STRUCTURE_PARAMETERS, FileError, find_structure
+        from tidemill.importing import STRUCTURE_PARAMETERS, FileError, find_structure
 
         call.check_parameters(STRUCTURE_PARAMETERS)
         parameters = {name: value for name, value in call.query.items() if name in STRUCTURE_PARAMETERS}

@@ -13,9 +13,9 @@ from tidemill.api.web import message_of, principal
 from tidemill.auth.access import Forbidden
 from tidemill.documents.errors import DocumentError, detached
 from tidemill.documents.rules import check_body
-from tidemill.ingest import refusals
-from tidemill.ingest.errors import IllegalArgumentError, IngestError, ParseError
-from tidemill.ingest.wildcards import SourceFilter, source_filter
+from tidemill.painless.errors import ElasticError, IllegalArgumentError, ParseError
+from tidemill.search import refusals
+from tidemill.search.wildcards import SourceFilter, source_filter
 from tidemill.store import JSON, CollectionGone
 from tidemill.values.json import Json, JsonError, dumps, loads
 
@@ -120,7 +120,7 @@ def routes(
             if known is not None:
                 call.check_parameters(known)
             result = await handler(call)
-        except IngestError as error:
+        except ElasticError as error:
             return _response(Reply(error.status, envelope(detached(error))))
         except RecursionError:
             return _response(Reply(400, envelope(refusals.malformed("the request nests too deeply"))))
@@ -147,7 +147,7 @@ def _response(reply: Reply, *, pretty: bool = False) -> web.Response:
     return web.Response(body=body, status=reply.status, content_type="application/json")
 
 
-def envelope(error: IngestError) -> dict[str, Json]:
+def envelope(error: ElasticError) -> dict[str, Json]:
     return {"error": error.to_json(), "status": error.status}
 
 
@@ -167,8 +167,8 @@ def error_reply(error: Exception, status: int) -> web.Response:
     if isinstance(error, DocumentError | Forbidden):
         failure = refusals.translated(error)
     elif isinstance(error, CollectionGone):
-        failure = IngestError(str(error), type="index_not_found_exception", status=404)
+        failure = ElasticError(str(error), type="index_not_found_exception", status=404)
     else:
         usual = IllegalArgumentError.type if status < 500 else None
-        failure = IngestError(message_of(error), type=_ERROR_TYPES.get(status, usual), status=status)
+        failure = ElasticError(message_of(error), type=_ERROR_TYPES.get(status, usual), status=status)
     return _response(Reply(failure.status, envelope(failure)))

@@ -9,9 +9,9 @@ from tidemill.api.elastic.protocol import Call, routes, seconds_in
 from tidemill.auth.access import EVERY_BUCKET, READER, WRITER, Role
 from tidemill.auth.api_keys import ApiKeys, Owned
 from tidemill.auth.users import Users
-from tidemill.ingest.errors import IllegalArgumentError
-from tidemill.ingest.refusals import flag, invalid_request, members, texts, unsupported
-from tidemill.ingest.wildcards import matches
+from tidemill.painless.errors import IllegalArgumentError
+from tidemill.search.refusals import flag, invalid_request, members, texts, unsupported
+from tidemill.search.wildcards import matches
 from tidemill.values.json import Json
 
 log = logging.getLogger(__name__)

@@ -14,7 +14,7 @@ from aiohttp import web
 from tidemill.api.elastic.protocol import ID, Call, Reply, routes
 from tidemill.auth.access import Forbidden
 from tidemill.documents.errors import DocumentError, detached
-from tidemill.ingest.errors import IngestError, ResourceNotFoundError
+from tidemill.painless.errors import ElasticError, ResourceNotFoundError
 from tidemill.store import StoreError
 from tidemill.values.json import Json
 
@@ -55,9 +55,9 @@ class Task:
     def note_end(self, work: asyncio.Task[Reply]) -> None:
         self.work, self.ended, self.cancelled = None, time.time(), work.cancelled()
         if self.cancelled:
-            self.outcome = IngestError("the task was cancelled", type="task_cancelled_exception", status=400)
+            self.outcome = ElasticError("the task was cancelled", type="task_cancelled_exception", status=400)
         elif error := work.exception():
-            if not isinstance(error, IngestError):
+            if not isinstance(error, ElasticError):
                 is_a_bug = not isinstance(error, StoreError | DocumentError | Forbidden)
                 log.warning("%s failed: %r", self.action, error, exc_info=error if is_a_bug else None)
             self.outcome = detached(error)
@@ -124,7 +124,7 @@ class Tasks:
         if isinstance(outcome := task.outcome, Reply):
             reply["response"] = outcome.body
         elif outcome:
-            error = outcome if isinstance(outcome, IngestError) else IngestError(str(outcome))
+            error = outcome if isinstance(outcome, ElasticError) else ElasticError(str(outcome))
             reply["error"] = error.as_cause()
         return reply
 

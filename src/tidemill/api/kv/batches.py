@@ -11,7 +11,7 @@ from typing import Any
 
 from tidemill.api.kv.operations import READS, WRITES
 from tidemill.api.kv.packets import Request, preserves_expiry, refusal
-from tidemill.api.kv.session import Session
+from tidemill.api.kv.session import KvSession
 from tidemill.documents import locks
 from tidemill.documents.catalog import Collection
 from tidemill.documents.errors import NotFound
@@ -20,7 +20,7 @@ from tidemill.store import CollectionGone, Document, Reader
 
 MAX_REQUESTS = 2048
 MAX_REQUESTS_WITH_EDITS = 128  # a commit that edits loads the stored bodies, whose sizes are not known yet
-BRIEF_REQUESTS = 32
+ON_LOOP_REQUESTS = 32
 READ_BYTES = 16 << 20  # a batch whose documents pass this is run again in smaller ones
 HIDDEN_CAS = 2**64 - 1  # what a read shows of a locked document
 
@@ -46,7 +46,7 @@ class _Share:
 class Batch:
     """As many of the requests as can run together, which may be none."""
 
-    def __init__(self, session: Session, requests: Sequence[Request], start: int, limit: int) -> None:
+    def __init__(self, session: KvSession, requests: Sequence[Request], start: int, limit: int) -> None:
         self._session = session
         self._reads: dict[int, _Share] = {}
         self._writes: dict[int, _Share] = {}
@@ -90,7 +90,9 @@ class Batch:
     async def run(self) -> None:
         if self._reads:
             try:
-                await self._session.database.store.read(self._read, brief=len(self._steps) <= BRIEF_REQUESTS)
+                await self._session.database.store.read(
+                    self._read, on_loop=len(self._steps) <= ON_LOOP_REQUESTS
+                )
             except TooMuchToRead:
                 raise
             except Exception as error:

@@ -8,7 +8,7 @@ from tidemill.api.kv import scram
 from tidemill.api.kv.codes import Feature, Op, Refusal, Status
 from tidemill.api.kv.packets import Request, refusal, response
 from tidemill.api.kv.scans import Scans
-from tidemill.api.kv.session import Session
+from tidemill.api.kv.session import KvSession
 from tidemill.auth.access import Unauthenticated
 from tidemill.documents.catalog import DEFAULT, Keyspace
 from tidemill.documents.errors import CasMismatch, Invalid, KeyspaceNotFound
@@ -22,7 +22,7 @@ _OBSERVED = struct.Struct(">BHQQQ")  # format, vbucket, history, seqno on disk, 
 
 
 class Commands:
-    def __init__(self, session: Session) -> None:
+    def __init__(self, session: KvSession) -> None:
         self._session, self._database, self._catalog = session, session.database, session.database.catalog
         self._exchange: scram.Exchange | None = None
         self._scans = scans = Scans(session)

@@ -9,7 +9,7 @@ from typing import Self, cast
 from tidemill.api.kv.batches import MAX_REQUESTS, Batch, TooMuchToRead
 from tidemill.api.kv.commands import Commands
 from tidemill.api.kv.packets import MAX_PACKET_BYTES, Decoder, Malformed, Request
-from tidemill.api.kv.session import Session
+from tidemill.api.kv.session import KvSession
 from tidemill.auth.users import Users
 from tidemill.documents.database import Database
 
@@ -25,7 +25,7 @@ class KvService:
     """Called, it gives the protocol for one more connection. Leaving its context closes them all."""
 
     def __init__(self, users: Users, database: Database, services: Mapping[str, int]) -> None:
-        self._new_session = partial(Session, users, database, services)
+        self._new_session = partial(KvSession, users, database, services)
         self.tasks: set[asyncio.Task[None]] = set()
         self.requests = 0
 
@@ -42,7 +42,7 @@ class KvService:
 
 
 class _Connection(asyncio.Protocol):
-    def __init__(self, session: Session, service: KvService) -> None:
+    def __init__(self, session: KvSession, service: KvService) -> None:
         self._session, self._service = session, service
         self._commands = Commands(session)
         self._decoder = Decoder()

@@ -7,7 +7,7 @@ from typing import Literal
 
 from tidemill.api.kv.codes import Op, Refusal, Status
 from tidemill.api.kv.packets import JSON_DATATYPE, Request, preserves_expiry, response
-from tidemill.api.kv.session import Session
+from tidemill.api.kv.session import KvSession
 from tidemill.api.kv.specs import lookup_in, mutate_in
 from tidemill.documents import counters
 from tidemill.documents.errors import Invalid
@@ -16,8 +16,8 @@ from tidemill.documents.rules import MAX_EXPIRY, absolute_expiry, kind_of
 from tidemill.store import JSON, Document
 
 # A read answers from the live document. A write gives its mutation, and how to answer once that is stored.
-Read = Callable[[Session, Request, Document], bytes]
-Answer = Callable[[Session, Request, Document | None], bytes]
+Read = Callable[[KvSession, Request, Document], bytes]
+Answer = Callable[[KvSession, Request, Document | None], bytes]
 Write = Callable[[Request, str, float], tuple[Mutation, Answer]]
 
 _FLAGS_AND_EXPIRY = struct.Struct(">II")
@@ -32,7 +32,7 @@ _PUT_MODES: dict[int, Literal["upsert", "insert", "replace"]] = {
 }
 
 
-def _get_metadata(session: Session, request: Request, document: Document) -> bytes:
+def _get_metadata(session: KvSession, request: Request, document: Document) -> bytes:
     datatype = JSON_DATATYPE if document.kind == JSON else 0
     extras = _METADATA.pack(0, document.flags, document.expiry, document.revision, datatype)
     return response(request, extras=extras if request.extras == b"\x02" else extras[:-1], cas=document.cas)
@@ -57,11 +57,11 @@ def _put(request: Request, key: str, now: float) -> tuple[Mutation, Answer]:
         request.frames != b"" and preserves_expiry(request.frames),
         cas=request.cas,
     )
-    return put, Session.mutation_response
+    return put, KvSession.mutation_response
 
 
 def _remove(request: Request, key: str, now: float) -> tuple[Mutation, Answer]:
-    return Remove(key, cas=request.cas), Session.mutation_response
+    return Remove(key, cas=request.cas), KvSession.mutation_response
 
 
 def _count(request: Request, key: str, now: float) -> tuple[Mutation, Answer]:
@@ -76,7 +76,7 @@ def _count(request: Request, key: str, now: float) -> tuple[Mutation, Answer]:
     return Edit(key, change, cas=request.cas), _counted
 
 
-def _counted(session: Session, request: Request, document: Document | None) -> bytes:
+def _counted(session: KvSession, request: Request, document: Document | None) -> bytes:
     if document is None or not document.body.isdigit():
         raise Refusal(Status.NOT_A_COUNTER, "The collection's pipeline did not keep the counter")
     return session.mutation_response(request, document, int(document.body).to_bytes(8))
@@ -90,7 +90,7 @@ def _extend(request: Request, key: str, now: float) -> tuple[Mutation, Answer]:
             raise Refusal(Status.NOT_STORED, f"Document {key!r} is not found")
         return counters.surround(key, before, after, current)
 
-    return Edit(key, change, cas=request.cas), Session.mutation_response
+    return Edit(key, change, cas=request.cas), KvSession.mutation_response
 
 
 def _touch(request: Request, key: str, now: float) -> tuple[Mutation, Answer]:
@@ -98,7 +98,7 @@ def _touch(request: Request, key: str, now: float) -> tuple[Mutation, Answer]:
     return touch(key, absolute_expiry(expiry, now)), _touched
 
 
-def _touched(session: Session, request: Request, document: Document | None) -> bytes:
+def _touched(session: KvSession, request: Request, document: Document | None) -> bytes:
     assert document is not None
     if request.opcode == Op.GET_AND_TOUCH:
         return session.document_response(request, document)
@@ -106,8 +106,8 @@ def _touched(session: Session, request: Request, document: Document | None) -> b
 
 
 READS: dict[int, Read] = {
-    Op.GET: Session.document_response,
-    Op.GET_REPLICA: Session.document_response,
+    Op.GET: KvSession.document_response,
+    Op.GET_REPLICA: KvSession.document_response,
     Op.GET_META: _get_metadata,
     Op.LOOKUP_IN: lookup_in,
 }

@@ -16,7 +16,7 @@ import msgspec
 
 from tidemill.api.kv.codes import Refusal, Status
 from tidemill.api.kv.packets import JSON_DATATYPE, Request, leb128, response
-from tidemill.api.kv.session import Session
+from tidemill.api.kv.session import KvSession
 from tidemill.documents.catalog import Collection
 from tidemill.documents.database import Database
 from tidemill.documents.errors import Invalid
@@ -140,7 +140,7 @@ class _Sample(_Scan):
 class Scans:
     """The scans that one connection has open."""
 
-    def __init__(self, session: Session) -> None:
+    def __init__(self, session: KvSession) -> None:
         self._session = session
         self._open: dict[bytes, _Scan] = {}
 

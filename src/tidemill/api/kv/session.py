@@ -17,7 +17,7 @@ from tidemill.values.json import Json, dumps
 _token = struct.Struct(">QQ").pack
 
 
-class Session:
+class KvSession:
     def __init__(self, users: Users, database: Database, services: Mapping[str, int]) -> None:
         self.users, self.database, self.services = users, database, services
         self.client_address = ""

@@ -6,7 +6,7 @@ from typing import Literal, TypeVar
 
 from tidemill.api.kv.codes import Refusal, Status, status_of
 from tidemill.api.kv.packets import MAX_PACKET_BYTES, Request, preserves_expiry, response
-from tidemill.api.kv.session import Session
+from tidemill.api.kv.session import KvSession
 from tidemill.documents import subdoc
 from tidemill.documents.errors import Invalid, TooLarge
 from tidemill.documents.mutations import Edit, Mutation
@@ -46,7 +46,7 @@ _LOOKUP_RESULT = struct.Struct(">HI")
 _CHANGE_RESULT = struct.Struct(">BHI")
 
 
-def lookup_in(session: Session, request: Request, document: Document) -> bytes:
+def lookup_in(session: KvSession, request: Request, document: Document) -> bytes:
     specs = _specs(request.value, _LOOKUP, _LOOKUPS)
     lookups = [subdoc.Lookup(operation, path, bool(flags & _XATTR)) for operation, flags, path, _ in specs]
     status, parts = Status.SUCCESS, []
@@ -63,7 +63,7 @@ def lookup_in(session: Session, request: Request, document: Document) -> bytes:
 
 def mutate_in(
     request: Request, key: str, now: float
-) -> tuple[Mutation, Callable[[Session, Request, Document | None], bytes]]:
+) -> tuple[Mutation, Callable[[KvSession, Request, Document | None], bytes]]:
     changes = [
         subdoc.Change(
             operation,
@@ -90,7 +90,7 @@ def mutate_in(
         if mutated.stamp is not None:
             mutated.stamp(document)
 
-    def answer(session: Session, request: Request, document: Document | None) -> bytes:
+    def answer(session: KvSession, request: Request, document: Document | None) -> bytes:
         results = [
             _CHANGE_RESULT.pack(index, Status.SUCCESS, len(result)) + result
             for index, result in enumerate(mutated.results)

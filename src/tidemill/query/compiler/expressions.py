@@ -15,7 +15,7 @@ from tidemill.query.compiler.code import Code, call, joined
 from tidemill.query.compiler.layout import Layout
 from tidemill.query.functions import functions
 from tidemill.query.functions.patterns import like_matcher
-from tidemill.query.run import VETTED_LEVELS, Frame
+from tidemill.query.run import SIZE_CHECK_LEVELS, Frame
 from tidemill.query.syntax import tree as t
 from tidemill.values.json import Json
 
@@ -143,8 +143,8 @@ class Translator:
                 return call(evaluate, *map(self.value, arguments))
             case t.UserCall(path, arguments):
                 function_of_run = self._input(lambda frame: frame.run.host.function(path, frame.run))
-                with self._nested() as vetted:
-                    return vetted(call(function_of_run, *map(self.value, arguments)))
+                with self._nested() as size_checked:
+                    return size_checked(call(function_of_run, *map(self.value, arguments)))
             case t.ArrayOf(elements):
                 return joined(", ", [self.value(element) for element in elements], "[{}]")
             case t.ObjectOf(members):
@@ -152,8 +152,8 @@ class Translator:
             case t.Case():
                 return self._case(expression)
             case t.Quantified() | t.Comprehension():
-                with self._nested() as vetted:
-                    return self._loop(expression, vetted)
+                with self._nested() as size_checked:
+                    return self._loop(expression, size_checked)
             case t.Subquery(_, captures):
                 return call(self._input(self._subquery(expression)), *map(self.value, captures))
         raise AssertionError(f"unresolved expression {expression!r}")
@@ -268,9 +268,9 @@ class Translator:
         a = self.temporary()
         return (f"present({a}) if MISSING in ({a} := {{{', '.join(entries)}}}).values() else {a}", *pieces)
 
-    def _loop(self, expression: t.Quantified | t.Comprehension, vetted: Callable[[Code], Code]) -> Code:
+    def _loop(self, expression: t.Quantified | t.Comprehension, size_checked: Callable[[Code], Code]) -> Code:
         loops = expression.loops
-        collections = [vetted(self.value(loop.collection)) for loop in loops]
+        collections = [size_checked(self.value(loop.collection)) for loop in loops]
         variables = [variable for loop in loops for variable in (loop.variable, loop.position) if variable]
         names = [self.temporary() for _ in variables]
         hidden = {variable: self._known[variable] for variable in variables if variable in self._known}
@@ -296,10 +296,10 @@ class Translator:
     def _nested(self) -> Iterator[Callable[[Code], Code]]:
         """One more level of loops and calls. Gives what to put around the value that it takes or makes."""
         self._levels += 1
-        if self._levels % VETTED_LEVELS:
+        if self._levels % SIZE_CHECK_LEVELS:
             yield lambda value: value
         else:
-            yield partial(call, self._input(lambda frame: frame.run.vetted))
+            yield partial(call, self._input(lambda frame: frame.run.size_checked))
         self._levels -= 1
 
     def _sought(self, quantified: t.Quantified) -> t.Expr | None:

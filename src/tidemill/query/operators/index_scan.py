@@ -5,9 +5,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain
 
-from tidemill.indexes.index import Index
+from tidemill.indexes.index import SecondaryIndex
+from tidemill.indexes.reading import IndexReader
 from tidemill.indexes.runs import Range, disjoint
-from tidemill.indexes.view import View
 from tidemill.query.compiler.kernels import Scalar
 from tidemill.query.operators.access import Access, Scan
 from tidemill.query.operators.base import BATCH_ROWS, Step
@@ -26,15 +26,15 @@ FETCH_COST = 5
 class Search(Step):
     """The parts of one index that some conditions admit. There are bounds for its leading columns."""
 
-    index: Index
+    index: SecondaryIndex
     has_array: bool
     bounds: list[Bounds]
     values: list[Scalar]
 
-    def view(self, run: Run) -> View | None:
+    def view(self, run: Run) -> IndexReader | None:
         if self.index not in run.memo:
             run.memo[self.index] = self.index.view(run.snapshot.reader, run.admit)
-        view: View | None = run.memo[self.index]
+        view: IndexReader | None = run.memo[self.index]
         return view
 
     def spans(self, frame: Frame) -> list[Range]:

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from tidemill import courtesy
+from tidemill.query import yielding
 from tidemill.query.compiler.kernels import Kernel
 from tidemill.query.compiler.layout import Batch, Layout, Row
 from tidemill.query.operators.base import BATCH_ROWS, Rows, batched, paced
@@ -57,7 +57,7 @@ def sorted_positions(
     parts, positions = ordered_parts(positions, leading.__getitem__, terms[0].descending), []
     for part in parts:
         if positions:
-            courtesy.give_way()
+            yielding.give_way()
         for column, term in zip(reversed(keys), reversed(terms), strict=True):
             part = sorted_in_parts(part, column.__getitem__, term.descending)
         positions += part

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from tidemill.indexes.index import Index
+from tidemill.indexes.index import SecondaryIndex
 from tidemill.query.compiler.kernels import Compiler, Scalar
 from tidemill.query.compiler.layout import key_of
 from tidemill.query.index_keys import index_keys
@@ -24,7 +24,7 @@ class AccessPlanner:
     compiler: Compiler
     source: t.Source
     keyspace: t.Stored
-    indexes: Sequence[Index]
+    indexes: Sequence[SecondaryIndex]
     conditions: list[t.Expr]
     is_changed: bool
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from operator import is_
 
-from tidemill.indexes.index import Index
+from tidemill.indexes.index import SecondaryIndex
 from tidemill.query.compiler.expressions import Input
 from tidemill.query.compiler.kernels import Compiler, Scalar
 from tidemill.query.compiler.layout import Layout
@@ -25,7 +25,7 @@ from tidemill.values.json import Json
 
 
 class QueryPlanner:
-    def __init__(self, indexes_of: Callable[[t.Stored], Sequence[Index]]) -> None:
+    def __init__(self, indexes_of: Callable[[t.Stored], Sequence[SecondaryIndex]]) -> None:
         self.indexes_of = indexes_of
         self.compiler = Compiler(self._subquery)
         self.subqueries: dict[t.Subquery, Results] = {}

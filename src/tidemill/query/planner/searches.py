@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
 
-from tidemill.indexes.index import Index
+from tidemill.indexes.index import SecondaryIndex
 from tidemill.query.index_keys import DOCUMENT, IndexKeys, Key, Level
 from tidemill.query.ranges import Bounds, Column, Tightness, Values, comparisons, intersection
 from tidemill.query.syntax import tree as t
@@ -15,7 +15,7 @@ IsKnown = Callable[[t.Expr], bool]
 
 @dataclass(frozen=True)
 class Fit:
-    index: Index
+    index: SecondaryIndex
     keys: IndexKeys
     bounds: list[Bounds]
 
@@ -32,7 +32,7 @@ class Fit:
 
 
 def fit(
-    index: Index, keys: IndexKeys, variable: t.Var, conditions: list[t.Expr], is_known: IsKnown
+    index: SecondaryIndex, keys: IndexKeys, variable: t.Var, conditions: list[t.Expr], is_known: IsKnown
 ) -> Fit | None:
     """None if a document that meets the conditions might not be in the index."""
     renaming: dict[t.Expr, t.Expr] = {DOCUMENT: variable}

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Protocol
 
-from tidemill.indexes.index import Index
+from tidemill.indexes.index import SecondaryIndex
 from tidemill.query.compiler.kernels import Compiler
 from tidemill.query.compiler.layout import Layout, Version, document_layout
 from tidemill.query.operators.access import Access, Scan
@@ -20,7 +20,7 @@ class Queries(Protocol):
     """The planner of whole queries."""
 
     compiler: Compiler
-    indexes_of: Callable[[t.Stored], Sequence[Index]]
+    indexes_of: Callable[[t.Stored], Sequence[SecondaryIndex]]
 
     def select(self, select: t.Select) -> Results: ...
 

@@ -17,7 +17,7 @@ import psycopg
 from tidemill.store.interface import Store, StoreUnavailable
 from tidemill.store.leases import Lease, Node
 from tidemill.store.postgres.connections import reason, unavailable
-from tidemill.store.postgres.session import Session
+from tidemill.store.postgres.session import PostgresSession
 
 log = logging.getLogger(__name__)
 
@@ -66,7 +66,7 @@ class Membership:
         self._id, self._host, self._port = node, socket.gethostname(), 0
         self._leases, self._clock = store.leases, store.clock
         self._mirror, self._tell_others = mirror, tell_others
-        self._session = Session(conninfo, "membership")
+        self._session = PostgresSession(conninfo, "membership")
         self._connected_at = 0.0
         self.definitions = -1  # the version that is mirrored
         self._giving_up: dict[int, float] = {}  # by partition: until when its work is waited for

@@ -13,7 +13,7 @@ import psycopg
 
 from tidemill.store.interface import Topic
 from tidemill.store.postgres.membership import Membership
-from tidemill.store.postgres.session import Session
+from tidemill.store.postgres.session import PostgresSession
 
 CHANNEL = "tidemill"
 MEMBERSHIP = 0  # as a topic, since no collection has this number
@@ -31,7 +31,7 @@ class Notices:
         self, node: str, conninfo: str, membership: Membership, announce: Callable[[set[Topic] | None], None]
     ) -> None:
         self._node, self._membership, self._announce = node, membership, announce
-        self._listener = Session(conninfo, "notices")
+        self._listener = PostgresSession(conninfo, "notices")
         self._unsent: set[Topic] = set()
         self._due = asyncio.Event()
 

@@ -86,15 +86,15 @@ class PostgresReader(Reader):
             yield _page(rows)
 
     def versions(
-        self, collection: int, now: float, places: Sequence[int], parts: Parts = WHOLE
+        self, collection: int, now: float, positions: Sequence[int], parts: Parts = WHOLE
     ) -> Iterator[Page]:
         in_feed = f"{_IN_COLLECTION} AND place > 0"
         source = self._among("documents", in_feed, "place", "%(items)s::bigint[]", _LIVE)
         for asked, rows in self._look_up(
-            collection, source, places, numbers, {"now": int(now)}, parts.bodies
+            collection, source, positions, numbers, {"now": int(now)}, parts.bodies
         ):
             found = {row[1]: row for row in rows}
-            yield _page([found[place] for place in asked if place in found])
+            yield _page([found[position] for position in asked if position in found])
 
     def scan(self, collection: int, now: float, parts: Parts = WHOLE) -> Iterator[Page]:
         start, limit, more = "", 64, True

@@ -16,7 +16,7 @@ from tidemill.store.postgres.connections import SESSION, Connection
 T = TypeVar("T")
 
 
-class Session:
+class PostgresSession:
     """Calls run in the order they are made. A cancelled one that has started still runs to its end."""
 
     def __init__(self, conninfo: str, name: str) -> None:

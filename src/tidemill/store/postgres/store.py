@@ -115,7 +115,7 @@ class PostgresStore(Store):
         with pool.begin(_SNAPSHOT) as opened:
             yield PostgresReader(opened.connection, self.partitions, present)
 
-    async def read(self, work: Callable[[Reader], T], *, brief: bool = False) -> T:
+    async def read(self, work: Callable[[Reader], T], *, on_loop: bool = False) -> T:
         def run() -> T:
             with self._snapshot_from(self._reading) as reader:
                 return work(reader)

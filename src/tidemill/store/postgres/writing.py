@@ -112,8 +112,8 @@ class PostgresTransaction(PostgresReader, Transaction):
     def closing(self) -> Iterator[str]:
         """The statements that must come just before the commit."""
         cas = self._store.clock.last_cas
-        for lane in self._moved:
-            yield f"UPDATE heads SET seq = {self._locked[lane]}, cas = {cas} {_head(*lane)}"
+        for feed_id in self._moved:
+            yield f"UPDATE heads SET seq = {self._locked[feed_id]}, cas = {cas} {_head(*feed_id)}"
         if self.defines:
             yield "UPDATE store SET definitions = definitions + 1"
 
@@ -164,15 +164,15 @@ class PostgresTransaction(PostgresReader, Transaction):
     def purge_tombstones(
         self, collection: int, partition: int, up_to: int, below_cas: int, limit: int
     ) -> int:
-        lane = f"collection = {collection:d} AND partition = {partition:d}"
+        feed_id = f"collection = {collection:d} AND partition = {partition:d}"
         old = f"kind >= {DELETED} AND cas < {below_cas:d} AND place <= {partition << SEQ_BITS | up_to:d}"
-        oldest = f"SELECT key FROM documents WHERE {lane} AND {old} ORDER BY cas LIMIT %s"
+        oldest = f"SELECT key FROM documents WHERE {feed_id} AND {old} ORDER BY cas LIMIT %s"
         keys = [key for (key,) in self._rows(oldest, [limit])]
         if not keys:
             return 0
         self._lock(collection, {partition})
         self.wrote = True
-        rows = self._among("documents", lane, "key", "%s", old)
+        rows = self._among("documents", feed_id, "key", "%s", old)
         return self._cursor.execute(f"DELETE FROM {rows}", [Blobs(keys)]).rowcount
 
     def put_entries(self, space: str, entries: Iterable[Entry], *, bulky: bool = False) -> None:

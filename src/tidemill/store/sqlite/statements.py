@@ -115,9 +115,9 @@ class SqliteTransaction(Transaction):
         return self._pages(_look_up(collection, "d.key = k.value", parts), keys, 0, parts)
 
     def versions(
-        self, collection: int, now: float, places: Sequence[int], parts: Parts = WHOLE
+        self, collection: int, now: float, positions: Sequence[int], parts: Parts = WHOLE
     ) -> Iterator[Page]:
-        return self._pages(_look_up(collection, _LIVE_VERSION, parts), places, now, parts)
+        return self._pages(_look_up(collection, _LIVE_VERSION, parts), positions, now, parts)
 
     def _pages(self, sql: str, items: Sequence[object], now: float, parts: Parts) -> Iterator[Page]:
         done, count = 0, _FIRST_PAGE_ROWS if parts.bodies else PAGE_ROWS

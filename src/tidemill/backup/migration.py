@@ -1,0 +1,145 @@
+"""Copying an embedded store into PostgreSQL. The source is only read.
+
+Documents spread over the target's partitions and get new seqs there, so whatever names a seq or a partition
+is carried over by meaning: checkpoints, timers and retries. Indexes, whose entries are made of such names,
+are left to build again. Every other space is copied as it is.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AsyncExitStack
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import TypeVar
+
+from tidemill.documents.database import Database
+from tidemill.feed import Checkpoints, checkpoints
+from tidemill.functions.agenda import Agenda, Item
+from tidemill.functions.deployment import retries_of_function
+from tidemill.functions.invoker import timers_of_function
+from tidemill.functions.lifecycle import Function
+from tidemill.indexes.index import IndexRecord
+from tidemill.store import DELETED, Claims, Clock, Reader, Registry, Store, StoreError, Transaction, Writes
+from tidemill.store.interface import PAGE_BYTES, PAGE_ROWS, Entry
+from tidemill.store.postgres import PostgresStore
+from tidemill.store.sqlite.store import DATABASE_NAME, SqliteStore
+
+T = TypeVar("T")
+
+
+@dataclass
+class Copied:
+    collections: int = 0
+    documents: int = 0
+    timers: int = 0
+
+
+async def migrate(folder: Path, url: str, partitions: int | None, report: Callable[[Copied], None]) -> Copied:
+    """No node can use the target until all is there. A migration that was cut short can be run again."""
+    if not (folder / DATABASE_NAME).is_file():
+        raise StoreError(f"There is no Tidemill store in {folder}")
+    async with AsyncExitStack() as stores:
+        source = SqliteStore(folder, Clock())
+        stores.push_async_callback(source.close)
+        target = await PostgresStore.open(url, Clock(), partitions, filling=True)
+        stores.push_async_callback(target.close)
+        target.clock.pass_cas(source.clock.last_cas)
+        migration = _Migration(
+            await Database.open(source), stores.enter_context(source.snapshot()), target, report
+        )
+        await migration.run()
+        await target.filled()
+        return migration.copied
+
+
+class _Migration:
+    def __init__(
+        self, old: Database, source: Reader, target: Store, report: Callable[[Copied], None]
+    ) -> None:
+        self.copied = Copied()
+        self._old, self._source, self._target, self._report = old, source, target, report
+        self._spaces = set(source.spaces()) - {checkpoints.SPACE}  # still to be copied
+
+    async def run(self) -> None:
+        old = self._old
+        indexes = (await Registry.open(old.store, "indexes", IndexRecord)).values()
+        building = {index.space: index for index in indexes if index.space in self._spaces}
+        self._spaces -= building.keys()
+        followers: defaultdict[int, defaultdict[int, list[str]]] = defaultdict(lambda: defaultdict(list))
+        for follower, feed_id, seq in checkpoints.everyone(self._source):
+            if follower not in building:
+                followers[feed_id.collection][seq].append(follower)
+        for collection in old.catalog.by_id:
+            await self._copy_collection(collection, followers[collection])
+        for index in building.values():
+            if index.collection in old.catalog.by_id:
+                await self._write(index.begin)
+        for function in (await Registry.open(old.store, "functions", Function)).values():
+            await self._copy_function(function)
+        for space in self._spaces:
+            for entries in _batches(self._source.entries(space), _entry_size):
+                await self._write(partial(_put, space, entries))
+
+    async def _copy_collection(self, collection: int, followers: dict[int, list[str]]) -> None:
+        """Copy in the feed's order. On reaching a follower's checkpoint, the new heads are its new ones."""
+        await self._write(lambda transaction: transaction.create_collection(collection))
+        after = 0
+        for stop in sorted({*followers, *self._source.heads(collection)}):
+            while documents := [
+                document
+                for document in self._source.changes(collection, 0, after, PAGE_ROWS).documents
+                if document.seq <= stop
+            ]:
+                await self._write(partial(_put_documents, collection, Writes.of(documents)))
+                after = documents[-1].seq
+                self.copied.documents += sum(document.kind < DELETED for document in documents)
+                self._report(self.copied)
+            for follower in followers.get(stop, ()):
+                await self._write(partial(_follow_from_here, follower, collection))
+        self.copied.collections += 1
+
+    async def _copy_function(self, function: Function) -> None:
+        timers, retries = timers_of_function(self._old, function), retries_of_function(self._old, function)
+        self._spaces -= {*timers.all_claims, *retries.all_claims}
+        for items in _batches(timers.items(self._source), _item_size):
+            await self._write(partial(Agenda(self._target, timers.name).schedule, items=items))
+            self.copied.timers += len(items)
+        for items in _batches(retries.items(self._source), _item_size):
+            await self._write(partial(Agenda(self._target, retries.name).schedule, items=items))
+
+    async def _write(self, work: Callable[[Transaction], object]) -> None:
+        # Nobody else is there, so nothing needs claiming.
+        await self._target.transact(Claims(), work)
+
+
+def _put(space: str, entries: list[Entry], transaction: Transaction) -> None:
+    transaction.put_entries(space, entries)
+
+
+def _put_documents(collection: int, writes: Writes, transaction: Transaction) -> None:
+    transaction.put_documents(collection, writes)
+
+
+def _follow_from_here(follower: str, collection: int, transaction: Transaction) -> None:
+    Checkpoints(follower).begin(transaction, [collection], from_now=True)
+
+
+def _entry_size(entry: Entry) -> int:
+    return len(entry[0]) + len(entry[1])
+
+
+def _item_size(item: Item) -> int:
+    return len(item.payload)
+
+
+def _batches(items: Iterable[T], size_of: Callable[[T], int]) -> Iterator[list[T]]:
+    batch, size = [], 0
+    for item in items:
+        batch.append(item)
+        size += size_of(item)
+        if len(batch) == PAGE_ROWS or size > PAGE_BYTES:
+            yield batch
+            batch, size = [], 0
+    if batch:
+        yield batch

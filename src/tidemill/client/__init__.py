@@ -1,0 +1,21 @@
+"""The Python client that the commands, the pytest fixture and users share."""
+
+from tidemill.client.http import (
+    BUCKETS,
+    QUERY_SERVICE,
+    Client,
+    ClientError,
+    collection_path,
+    document_path,
+    path_segment,
+)
+
+__all__ = [
+    "BUCKETS",
+    "QUERY_SERVICE",
+    "Client",
+    "ClientError",
+    "collection_path",
+    "document_path",
+    "path_segment",
+]

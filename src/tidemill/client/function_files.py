@@ -1,0 +1,193 @@
+"""A function's definition, from its handler's file, the TOML file beside it and overrides."""
+
+import os
+import tomllib
+from pathlib import Path
+from typing import Any, Literal
+
+import msgspec
+
+from tidemill.client.functions import KEYSPACE_PARTS, Definition, Function, alias_of, secret_field
+from tidemill.client.http import Client, ClientError
+from tidemill.documents.catalog import Keyspace
+from tidemill.values.json import JsonError, dumps
+
+_LANGUAGES = {".js": "javascript", ".ts": "typescript"}
+
+
+class BucketBinding(msgspec.Struct, forbid_unknown_fields=True):
+    keyspace: str
+    read_only: bool = False
+
+
+class UrlBinding(msgspec.Struct, forbid_unknown_fields=True):
+    url: str
+    auth: Literal["basic", "bearer", "digest"] | None = None
+    username: str = ""
+    secret_env: str | None = None
+    allow_cookies: bool = False
+    validate_ssl_certificate: bool = True
+
+
+class Manifest(msgspec.Struct, forbid_unknown_fields=True):
+    """What the TOML file holds."""
+
+    name: str | None = None
+    source: str | None = None
+    buckets: dict[str, str | BucketBinding] = {}
+    urls: dict[str, str | UrlBinding] = {}
+    constants: dict[str, Any] = {}
+    settings: dict[str, Any] = {}
+
+    def __or__(self, other: "Manifest") -> "Manifest":
+        return Manifest(
+            other.name or self.name,
+            other.source or self.source,
+            self.buckets | other.buckets,
+            self.urls | other.urls,
+            self.constants | other.constants,
+            self.settings | other.settings,
+        )
+
+
+def manifest_path(file: Path) -> Path:
+    return file.with_suffix(".toml")
+
+
+def read_manifest(file: Path) -> Manifest:
+    path = manifest_path(file)
+    try:
+        return msgspec.convert(tomllib.loads(_read(path)), Manifest) if path.exists() else Manifest()
+    except (tomllib.TOMLDecodeError, msgspec.ValidationError) as error:
+        raise ClientError(f"{path}: {error}") from None
+
+
+def read_definitions(
+    client: Client, file: Path, overrides: Manifest | None = None, secrets: dict[str, str] | None = None
+) -> list[Definition]:
+    """The function in a handler's file, or those in an export. `secrets` names variables by URL alias."""
+    manifest = read_manifest(file) | (overrides or Manifest())
+    is_export = file.suffix.lower() == ".json"
+    definitions = _exported(file, manifest.name) if is_export else [_handler(client, file, manifest)]
+    for definition in definitions:
+        _apply(manifest, definition)
+    variables = {alias: url.secret_env for alias, url in manifest.urls.items() if isinstance(url, UrlBinding)}
+    urls = [url for definition in definitions for url in definition["depcfg"]["curl"]]
+    for alias, variable in (variables | (secrets or {})).items():
+        if variable:
+            _set_secret([url for url in urls if url.get("value") == alias], alias, variable)
+    return definitions
+
+
+def _read(path: Path) -> str:
+    try:
+        return path.read_text("utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise ClientError(f"{path} is not UTF-8 text: {error}") from None
+
+
+def _handler(client: Client, file: Path, manifest: Manifest) -> Definition:
+    if file.suffix.lower() not in _LANGUAGES:
+        raise ClientError(f"{file} is not a .js or .ts handler, nor a .json export")
+    *owner, name = (manifest.name or file.stem).split("/", 2)
+    if len(owner) == 1:
+        raise ClientError(f"{manifest.name!r} is not a function's name: write NAME or BUCKET/SCOPE/NAME")
+    function = Function(client, name, *owner)
+    stored = function.stored()
+    if manifest.source:
+        # The metadata keyspace has no use here, but may not change while a function is deployed.
+        wiring = {k: v for k, v in stored["depcfg"].items() if k.startswith("metadata_")} if stored else {}
+        definition = {"depcfg": wiring, "settings": {}}
+    elif stored:
+        definition = stored
+    else:
+        raise ClientError(
+            f"Say which collection {function} follows: give --source KEYSPACE, "
+            f'or put source = "KEYSPACE" in {manifest_path(file)}'
+        )
+    definition["settings"]["language"] = _LANGUAGES[file.suffix.lower()]
+    scope = {"bucket": function.bucket, "scope": function.scope}
+    return definition | {"appname": name, "appcode": _read(file), "function_scope": scope}
+
+
+class _Exported(msgspec.Struct):
+    """As much of an exported function as has to be sound before the server sees it."""
+
+    appname: str
+    appcode: str
+    depcfg: dict[str, str | list[dict[str, Any]] | None]
+    settings: dict[str, Any] | None = None
+    function_scope: dict[str, str] | None = None
+
+
+def _exported(file: Path, name: str | None) -> list[Definition]:
+    try:
+        found = msgspec.json.decode(_read(file), type=list[_Exported] | _Exported)
+    except JsonError as error:
+        raise ClientError(f"{file} is not an export of functions: {error}") from None
+    functions = found if isinstance(found, list) else [found]
+    if name and len(functions) == 1:
+        functions[0].appname = name
+    chosen = [msgspec.structs.asdict(function) for function in functions if name in (None, function.appname)]
+    if not chosen:
+        raise ClientError(f"{file} has no function" + (f" called {name}" if name else "s"))
+    return chosen
+
+
+def _apply(manifest: Manifest, definition: Definition) -> None:
+    from tidemill.functions.settings import Settings
+
+    # The API ignores a setting that it does not know, which would hide a misspelling.
+    if unknown := set(manifest.settings) - set(Settings.__struct_fields__):
+        raise ClientError(
+            f"There is no setting {min(unknown)!r}. There are: {', '.join(Settings.__struct_fields__)}"
+        )
+    definition["settings"] = (definition["settings"] or {}) | manifest.settings
+    wiring = definition["depcfg"]
+    if manifest.source:
+        wiring |= _fields(manifest.source, "source_{}")
+    added = {
+        "buckets": [_bucket_binding(alias, bucket) for alias, bucket in manifest.buckets.items()],
+        "curl": [_url_binding(alias, url) for alias, url in manifest.urls.items()],
+        "constants": [
+            {"value": name, "literal": dumps(value).decode()} for name, value in manifest.constants.items()
+        ],
+    }
+    redefined = {*manifest.buckets, *manifest.urls, *manifest.constants}
+    for kind, bindings in added.items():
+        kept = [old for old in wiring.get(kind) or [] if alias_of(old) not in redefined]
+        wiring[kind] = kept + bindings
+
+
+def _fields(keyspace: str, pattern: str) -> dict[str, str]:
+    return dict(zip(map(pattern.format, KEYSPACE_PARTS), Keyspace.parse(keyspace), strict=True))
+
+
+def _bucket_binding(alias: str, given: str | BucketBinding) -> dict[str, str]:
+    bucket = BucketBinding(given) if isinstance(given, str) else given
+    return {
+        "alias": alias,
+        **_fields(bucket.keyspace, "{}_name"),
+        "access": "r" if bucket.read_only else "rw",
+    }
+
+
+def _url_binding(alias: str, given: str | UrlBinding) -> dict[str, Any]:
+    url = UrlBinding(given) if isinstance(given, str) else given
+    return {
+        "value": alias,
+        "hostname": url.url,
+        "auth_type": url.auth or ("basic" if url.username else "no-auth"),
+        "username": url.username,
+        "allow_cookies": url.allow_cookies,
+        "validate_ssl_certificate": url.validate_ssl_certificate,
+    }
+
+
+def _set_secret(urls: list[dict[str, Any]], alias: str, variable: str) -> None:
+    if not urls:
+        raise ClientError(f"There is no URL binding {alias!r} to take a secret")
+    for url in urls:
+        if url.get("auth_type", "no-auth") == "no-auth":
+            url["auth_type"] = "bearer"
+        url[secret_field(url)] = os.environ.get(variable, "")

@@ -1,0 +1,117 @@
+"""Reading an index as of one snapshot, the changes that its follower has yet to see included."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
+from itertools import chain, compress, islice
+from operator import add
+from typing import Protocol
+
+import msgspec
+
+from tidemill.indexes.manifest import POSITION, Run, positions_of
+from tidemill.indexes.runs import Range, in_order, within
+from tidemill.store import DELETED, SEQ_BITS, Page, Parts, Reader
+
+FIRST_PAGE_ROWS = 4
+LARGEST_PAGE_ROWS = 4096
+
+
+class EntryKeys(Protocol):
+    parts: Parts
+    revision: int
+    """Rises in a release that gives some document other keys. Older entries are then built again."""
+
+    def __call__(self, page: Page) -> tuple[Iterable[int], Iterable[bytes]]:
+        """From documents to two columns: rows of the page, and a key for each.
+
+        A row may have many keys or none, and a tombstone's are ignored. No key may be the start of another,
+        or start with the byte FF.
+        """
+
+
+def pages_between(
+    reader: Reader, collection: int, seqs: list[int], heads: list[int], parts: Parts
+) -> Iterator[tuple[int, Page]]:
+    """The changes after a seq in each partition, up to the reader's heads, with their partitions."""
+    for partition, (seq, head) in enumerate(zip(seqs, heads, strict=True)):
+        while seq < head and (
+            page := reader.changes(collection, partition, seq, LARGEST_PAGE_ROWS, 0, parts)
+        ):
+            yield partition, page
+            seq = page.last_seq
+
+
+def entries_of(page: Page, partition: int, entry_keys: EntryKeys) -> list[bytes]:
+    """The sorted entries for a page of one partition's feed."""
+    if not page:
+        return []
+    rows, keys = entry_keys(page)
+    positions = [partition << SEQ_BITS | seq for seq in page.seqs] if partition else page.seqs
+    if rows != range(len(page)):
+        positions = list(map(positions.__getitem__, rows := list(rows)))
+    entries = map(add, keys, map(POSITION.pack, positions))
+    return sorted(
+        entries if page.all_json else compress(entries, [page.kinds[row] < DELETED for row in rows])
+    )
+
+
+class IndexReader(msgspec.Struct):
+    """The ranges that it takes are `disjoint`."""
+
+    reader: Reader
+    space: str
+    collection: int
+    runs: list[Run]
+    fences: Mapping[int, list[bytes]]
+    recent: list[bytes]
+    """Sorted entries that are in no run."""
+    on_dead_entries: Callable[[int], None]
+
+    @property
+    def size(self) -> int:
+        """The number of entries, dead ones included."""
+        return len(self.recent) + sum(run.entries for run in self.runs)
+
+    def estimate(self, ranges: list[Range]) -> int:
+        """About how many entries the ranges hold, from the fences alone."""
+        found = len(within(self.recent, ranges))
+        for run in self.runs:
+            if blocks := len(within(fences := self.fences[run.number], ranges)):
+                found += blocks * run.entries // len(fences)
+        return max(found, len(ranges))
+
+    def pages(
+        self,
+        ranges: list[Range],
+        now: float,
+        parts: Parts,
+        *,
+        reverse: bool = False,
+        distinct: bool = False,
+        eager: bool = False,
+    ) -> Iterator[Page]:
+        """The live documents in the ranges, in key order: once for each entry, or just once if `distinct`.
+
+        Reads start small, unless the caller is `eager` for them all.
+        """
+        fetch = partial(self.reader.get_entries, self.space)
+        entries = chain.from_iterable(in_order(fetch, self.fences, self.recent, ranges, reverse, eager))
+        seen: set[int] = set()
+        count = LARGEST_PAGE_ROWS if eager else FIRST_PAGE_ROWS
+        while taken := list(islice(entries, count)):
+            positions = _first_sightings(positions_of(taken), seen) if distinct else positions_of(taken)
+            dead = len(positions)
+            for page in self.reader.versions(self.collection, now, positions, parts):
+                dead -= page.count
+                yield page
+            if dead:
+                self.on_dead_entries(dead)
+            if dead == len(positions):
+                yield Page()  # There may be a long run of those, and the caller may want to stop.
+            count = min(count * 8, LARGEST_PAGE_ROWS)
+
+
+def _first_sightings(positions: Sequence[int], seen: set[int]) -> list[int]:
+    fresh = [position for position in dict.fromkeys(positions) if position not in seen]
+    seen.update(fresh)
+    return fresh

@@ -1,1 +1,0 @@
-"""Getting documents in: pipelines and their processors, Painless, enrichment and file import."""

@@ -1,0 +1,56 @@
+"""Reading and writing `a.b` and `a[b]`, for whatever `a` turns out to be."""
+
+from typing import Any
+
+from tidemill.painless.exceptions import Thrown, cannot
+from tidemill.painless.java.values import type_name
+from tidemill.painless.library import find_method
+from tidemill.painless.library.collections import position
+
+
+def get_member(target: Any, name: str, /) -> Any:
+    if isinstance(target, dict):
+        return target.get(name)
+    if isinstance(target, list) and (name == "length" or name.isdigit()):
+        return len(target) if name == "length" else get_index(target, int(name))
+    if target is None:
+        raise Thrown("NullPointerException", f"cannot access [{name}] of null")
+    for prefix in ("get", "is"):
+        if getter := find_method(type(target), prefix + name[0].upper() + name[1:], 0):
+            return getter(target)
+    raise Thrown("IllegalArgumentException", f"[{type_name(target)}] has no field [{name}]")
+
+
+def set_member(target: Any, name: str, value: Any, /) -> Any:
+    if not isinstance(target, dict) and not (isinstance(target, list) and name.isdigit()):
+        raise cannot(f"set [{name}] of {{}}", target)
+    return set_index(target, name if isinstance(target, dict) else int(name), value)
+
+
+def _slot(target: Any, key: Any) -> Any:
+    if not isinstance(target, list):
+        raise cannot("index {}", target)
+    return position(key + len(target) if type(key) is int and key < 0 else key, len(target))
+
+
+def get_index(target: Any, key: Any, /) -> Any:
+    return target.get(key) if isinstance(target, dict) else target[_slot(target, key)]
+
+
+def set_index(target: Any, key: Any, value: Any, /) -> Any:
+    target[key if isinstance(target, dict) else _slot(target, key)] = value
+    return value
+
+
+def field_or(root: Any, path: str, fallback: Any) -> Any:
+    """`$('a.b', fallback)`. Keys may hold dots themselves."""
+    if isinstance(root, list) and path.partition(".")[0].isdecimal():
+        root = dict(zip(map(str, range(len(root))), root, strict=True))
+    if not isinstance(root, dict):
+        return fallback
+    keys = path.split(".")
+    for count in range(1, len(keys)):
+        child = root.get(".".join(keys[:count]))
+        if child is not None and (found := field_or(child, ".".join(keys[count:]), None)) is not None:
+            return found
+    return fallback if root.get(path) is None else root[path]

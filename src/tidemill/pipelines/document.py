@@ -1,0 +1,69 @@
+"""A document on its way through a pipeline: its source, its metadata and the `_ingest` scratch space."""
+
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+from tidemill.painless.errors import IllegalArgumentError
+from tidemill.painless.java.date_printer import iso_text
+from tidemill.painless.java.time import now
+from tidemill.painless.java.values import parse_integer, settle, to_text, type_name
+from tidemill.values.json import Json
+
+_TEXT_METADATA = ("_index", "_id", "_routing", "_version_type")
+_NUMBER_METADATA = ("_version", "_if_seq_no", "_if_primary_term")
+METADATA_FIELDS = frozenset({*_TEXT_METADATA, *_NUMBER_METADATA, "_dynamic_templates"})
+
+
+class Document:
+    """`source` and `meta` belong to the pipeline while it runs. Read them back afterwards."""
+
+    # Defaults sit on the class, which makes a document cheap to create.
+    rerouted = False
+    """Set by `reroute`: the default pipeline of the new index runs next."""
+    pipeline: str | None = None
+    callers: tuple[str | None, ...] = ()
+    """The pipelines that are waiting for the current one."""
+    typed = False
+    """Whether anything ahead can tell a `long` from an `int`, so that values must keep their Java types."""
+    counted = True
+    trace: list[dict[str, Json]] | None = None
+    """Collects a result for each processor in a verbose simulation."""
+    _scratch: dict[str, Any] | None = None
+
+    def __init__(self, source: dict[str, Json], meta: dict[str, Json]) -> None:
+        self.source = source
+        self.meta = meta
+
+    @property
+    def ingest(self) -> dict[str, Any]:
+        if self._scratch is None:
+            self._scratch = {"timestamp": iso_text(*now())}
+        if self.pipeline is None:
+            self._scratch.pop("pipeline", None)
+        else:
+            self._scratch["pipeline"] = self.pipeline
+        return self._scratch
+
+    def set_metadata(self, name: str, value: Any) -> None:
+        if value is None and name == "_index":
+            raise IllegalArgumentError("[_index] cannot be null")
+        if value is None or name == "_dynamic_templates":
+            self.meta[name] = settle(value)
+        elif isinstance(value, dict | list):
+            raise IllegalArgumentError(f"[{name}] cannot be a [{type_name(value)}]")
+        elif name in _TEXT_METADATA:
+            self.meta[name] = to_text(value)
+        else:
+            try:
+                self.meta[name] = parse_integer(to_text(value), 64)
+            except ValueError:
+                raise IllegalArgumentError(f"[{name}] must be an integer, not [{to_text(value)}]") from None
+
+    def to_json(self) -> dict[str, Json]:
+        """A copy of the document as a simulation shows it."""
+        meta = {name: to_text(value) for name, value in self.meta.items() if isinstance(value, str | int)}
+        return {**meta, "_source": settle(self.source), "_ingest": settle(self.ingest)}
+
+
+Step: TypeAlias = Callable[[Document], object]
+"""What a processor compiles to. It changes the document or raises; its result means nothing."""

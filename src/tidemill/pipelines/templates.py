@@ -1,0 +1,191 @@
+"""Mustache templates over a document. `{{x}}` is escaped for JSON and `{{{x}}}` is not."""
+
+import re
+from collections.abc import Callable, Iterator
+from typing import Any, Protocol, TypeAlias
+from urllib.parse import quote_plus
+
+from tidemill.painless.errors import ScriptError
+from tidemill.painless.java.values import check_text_length, deep_copy, join_text, settle, to_text
+from tidemill.pipelines.document import METADATA_FIELDS, Document
+from tidemill.values.json import Json, dumps
+
+MAX_SECTION_NESTING = 30
+
+_TAG = re.compile(r"\{\{\{(.*?)\}\}\}|\{\{(?!\{)\s*+([#^/!&>=<$]?)(.*?)\}\}|\{\{", re.DOTALL)
+_JOIN = re.compile(r"join(?:\s+delimiter='(.*)')?", re.IGNORECASE)
+_NEEDS_ESCAPE = re.compile(r'["\\\x00-\x1f]').search
+
+_Scopes: TypeAlias = tuple[Any, ...]
+"""The values of the enclosing sections, innermost first."""
+
+
+class _Render(Protocol):
+    def __call__(self, document: Document, scopes: _Scopes = ()) -> str: ...
+
+
+_Part: TypeAlias = str | _Render
+
+
+def is_template(text: str) -> bool:
+    return "{{" in text
+
+
+def compile_template(text: str, *, escape: bool = True) -> Callable[[Document], str]:
+    return _sequence(_parse(_tokens(text, escape), None, 0))
+
+
+def compile_value(value: Json, *, escape: bool = True) -> Callable[[Document], Any]:
+    """A function that gives a fresh copy of `value`, with the templates in its strings and keys filled in."""
+    if isinstance(value, str) and is_template(value):
+        return compile_template(value, escape=escape)
+    if not isinstance(value, dict | list):
+        return lambda _: value
+    if b"{{" not in dumps(value):
+        return lambda _: deep_copy(value)
+    if isinstance(value, list):
+        items = [compile_value(item, escape=escape) for item in value]
+        return lambda document: [item(document) for item in items]
+    pairs = [(compile_value(k, escape=escape), compile_value(v, escape=escape)) for k, v in value.items()]
+    return lambda document: {key(document): item(document) for key, item in pairs}
+
+
+def _tokens(text: str, escape: bool) -> Iterator[tuple[str, str]]:
+    """Pairs of a kind (`text`, or a tag's sigil) and its content."""
+    at = 0
+    for tag in _TAG.finditer(text):
+        if tag[0] == "{{":
+            raise ScriptError(f"a tag is not closed in the template [{text}]")
+        if tag.start() > at:
+            yield "text", text[at : tag.start()]
+        if tag[1] is not None:
+            yield "&", tag[1].strip()
+        else:
+            yield tag[2] or ("" if escape else "&"), tag[3].strip()
+        at = tag.end()
+    if at < len(text):
+        yield "text", text[at:]
+
+
+def _parse(tokens: Iterator[tuple[str, str]], section: str | None, depth: int) -> list[_Part]:
+    if depth > MAX_SECTION_NESTING:
+        raise ScriptError(f"template sections nest deeper than [{MAX_SECTION_NESTING}]")
+    parts: list[_Part] = []
+    for kind, content in tokens:
+        if kind == "text":
+            parts.append(content)
+        elif kind in ("", "&"):
+            parts.append(_variable(content, escape=not kind))
+        elif kind in "#^":
+            body = _parse(tokens, content, depth + 1)
+            parts.append(_function(content, body) or _section(content, body, inverted=kind == "^"))
+        elif kind == "/" and content == section:
+            return parts
+        elif kind != "!":
+            raise ScriptError(f"unexpected tag [{{{{{kind}{content}}}}}] in a template")
+    if section is not None:
+        raise ScriptError(f"the template section [{section}] is not closed")
+    return parts
+
+
+def _sequence(parts: list[_Part]) -> _Render:
+    if len(parts) == 1 and not isinstance(parts[0], str):
+        return parts[0]
+
+    def render(document: Document, scopes: _Scopes = ()) -> str:
+        text = ""
+        for part in parts:
+            text += part if isinstance(part, str) else part(document, scopes)
+        check_text_length(len(text))
+        return text
+
+    return render
+
+
+def _child(node: Any, key: str) -> Any:
+    if isinstance(node, dict):
+        return node.get(key)
+    if isinstance(node, list):
+        if key == "size":
+            return len(node)
+        if key.isdecimal() and len(key) < 10 and int(key) < len(node):
+            return node[int(key)]
+    return None
+
+
+def _lookup(name: str) -> Callable[[Document, _Scopes], Any]:
+    if name == ".":
+        return lambda document, scopes: scopes[0] if scopes else document.source
+    first, *rest = name.split(".")
+    is_special = first in METADATA_FIELDS or first in ("_ingest", "_source")
+
+    def find(document: Document, scopes: _Scopes) -> Any:
+        for scope in scopes:
+            if isinstance(scope, dict) and first in scope:
+                node = scope[first]
+                break
+        else:
+            if not is_special:
+                node = document.source.get(first)
+            elif first in METADATA_FIELDS:
+                node = document.meta.get(first)
+            else:
+                node = document.ingest if first == "_ingest" else document.source
+        for key in rest:
+            node = node.get(key) if type(node) is dict else _child(node, key)
+        return document.source.get(name) if node is None and rest else node
+
+    return find
+
+
+def _variable(name: str, *, escape: bool) -> _Part:
+    find = _lookup(name)
+
+    def render(document: Document, scopes: _Scopes = ()) -> str:
+        value = find(document, scopes)
+        if value is None:
+            return ""
+        if type(value) is int:
+            return str(value)
+        if type(value) is not str:
+            value = to_text(dict(enumerate(value)) if isinstance(value, list) else value)
+        return dumps(value).decode()[1:-1] if escape and _NEEDS_ESCAPE(value) else value
+
+    return render
+
+
+def _section(name: str, body: list[_Part], *, inverted: bool) -> _Part:
+    find, render_body = _lookup(name), _sequence(body)
+
+    def render(document: Document, scopes: _Scopes = ()) -> str:
+        value = find(document, scopes)
+        is_false = value is None or value is False or value in ("", "false")
+        items = value if isinstance(value, list) else [] if is_false else [value]
+        if inverted:
+            return "" if items else render_body(document, scopes)
+        return join_text("", [render_body(document, (item, *scopes)) for item in items])
+
+    return render
+
+
+def _function(name: str, body: list[_Part]) -> _Part | None:
+    """The built-in sections `url`, `toJson` and `join`."""
+    if name.lower() == "url":
+        render_body = _sequence(body)
+        return lambda document, scopes=(): quote_plus(render_body(document, scopes), "*").replace("~", "%7E")
+    join = _JOIN.fullmatch(name)
+    if not join and name.lower() != "tojson":
+        return None
+    if len(body) != 1 or not isinstance(body[0], str):
+        raise ScriptError(f"the template function [{name}] takes exactly one field name")
+    find = _lookup(body[0].strip())
+
+    def render(document: Document, scopes: _Scopes = ()) -> str:
+        value = find(document, scopes)
+        if join and isinstance(value, list):
+            return join_text("," if join[1] is None else join[1], [to_text(item) for item in value])
+        if not join and isinstance(value, dict | list):
+            return dumps(settle(value)).decode()
+        return "" if value is None else to_text(value)
+
+    return render

@@ -1,0 +1,1 @@
+"""The Elasticsearch model: indices and mappings, its writes, its query language, and enrich policies."""

@@ -1,0 +1,116 @@
+"""Look-ups in a worker, and the batching of those that miss its cache.
+
+A pipeline is ordinary blocking code. So each document runs in a greenlet, which steps aside at a miss and
+lets the next document start. When none can go on, all that they want is fetched in one question.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from greenlet import getcurrent, greenlet
+
+from tidemill.painless.errors import ElasticError, IllegalArgumentError
+from tidemill.painless.watchdog import watchdog
+from tidemill.pipelines import EnrichLookup
+from tidemill.search.enrich.matchers import Matcher, matcher_for
+from tidemill.search.enrich.table_view import CACHE_BYTES, Ask, TableView
+from tidemill.search.ingest.protocol import CacheFigures
+from tidemill.values.json import Json
+
+MAX_WAITING_DOCUMENTS = 256
+
+
+@dataclass(slots=True)
+class _Open:
+    view: TableView
+    matcher: Matcher
+    changes: int  # how often the server had seen the table change
+
+
+class ReferenceCache:
+    def __init__(self, ask: Ask) -> None:
+        self._ask = ask
+        self._open: dict[str, _Open] = {}
+        self._lookups = self._evictions = 0
+
+    def catch_up(self) -> None:
+        """Forget the tables that were replaced or have changed."""
+        for policy, held in list(self._open.items()):
+            if self._ask("table", policy) != (held.view.table, held.changes):
+                del self._open[policy]
+
+    def lookup(self, policy: str, limit: int, relation: str) -> EnrichLookup:
+        self._table(policy)
+        tables = self._open
+
+        def look_up(value: Json) -> list[dict[str, Json]]:
+            held = tables.get(policy) or self._table(policy)
+            self._lookups += 1
+            try:
+                return held.matcher.find(held.view, value, limit, relation)
+            except ValueError as error:
+                reason = f"cannot look up [{str(value)[:100]}] in the enrich policy [{policy}]: {error}"
+                raise IllegalArgumentError(reason) from None
+
+        return look_up
+
+    def _table(self, policy: str) -> _Open:
+        if policy not in self._open:
+            table, changes = self._ask("table", policy)
+            if table is None:
+                raise ElasticError(f"no enrich index present for policy with name [{policy}]")
+            with watchdog.watching(None):
+                self._open[policy] = _Open(
+                    TableView(table, self._ask, self._wait), matcher_for(table), changes
+                )
+        return self._open[policy]
+
+    def interleave(self, count: int, work: Callable[[int], None]) -> None:
+        """Call `work` for each number below `count`."""
+        numbers = iter(range(count))
+
+        def take_turns() -> None:
+            for number in numbers:
+                work(number)
+
+        runners: list[greenlet] = []
+        while True:
+            while len(runners) < MAX_WAITING_DOCUMENTS:
+                (runner := greenlet(take_turns)).switch()
+                if runner.dead:
+                    break
+                runners.append(runner)
+            if not runners:
+                return
+            self._fetch()
+            for runner in runners:
+                runner.switch()
+            runners = [runner for runner in runners if not runner.dead]
+
+    def _wait(self) -> None:
+        with watchdog.watching(None):
+            if scheduler := getcurrent().parent:
+                scheduler.switch()
+            else:
+                self._fetch()
+
+    def _fetch(self) -> None:
+        views = sorted((held.view for held in self._open.values()), key=lambda view: -view.size)
+        for view in views:
+            if sum(view.size for view in views) > CACHE_BYTES:
+                self._evictions += len(view.values)
+                view.clear()
+        for view in views:
+            if view.wanted:
+                view.fetch(room=CACHE_BYTES * 7 // 8 - sum(view.size for view in views))
+
+    def take_figures(self) -> CacheFigures:
+        figures = CacheFigures(evictions=self._evictions)
+        for held in self._open.values():
+            figures.misses += held.view.misses
+            figures.count += len(held.view.values)
+            figures.size += held.view.size
+            held.view.misses = 0
+        figures.hits = max(self._lookups - figures.misses, 0)
+        self._lookups = self._evictions = 0
+        return figures

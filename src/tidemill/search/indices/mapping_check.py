@@ -1,0 +1,183 @@
+"""Checks documents against a mapping, and maps the fields that it has not seen before."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from copy import deepcopy
+from functools import partial
+
+from tidemill.painless.errors import ElasticError
+from tidemill.painless.java.date_parser import date_parser
+from tidemill.search.indices import field_types, mappings, settings
+from tidemill.search.indices.field_types import Definition, type_of
+from tidemill.search.refusals import bad_document, texts
+from tidemill.search.wildcards import matches
+from tidemill.values.json import Json, dumps, loads
+
+Check = Callable[[Json], object]
+
+STRING: Definition = {"type": "text", "fields": {"keyword": {"type": "keyword", "ignore_above": 256}}}
+
+_DETECTED: dict[str, Definition] = {
+    "string": STRING,
+    "double": {"type": "float"},
+    "object": {"type": "object"},
+}
+_KINDS = {bool: "boolean", int: "long", float: "double", dict: "object", str: "string"}
+_DATE_FORMATS = ["strict_date_optional_time", "yyyy/MM/dd HH:mm:ss||yyyy/MM/dd"]
+_METADATA = frozenset({"_id", "_index", "_source", "_routing", "_version", "_seq_no", "_ignored"})
+# Any value of this Python type fits the mapped type, so most fields cost one comparison.
+_ALWAYS_FITS: dict[str, type] = {
+    **dict.fromkeys(field_types.KEYWORDS | field_types.TEXTS, str),
+    **dict.fromkeys(field_types.FRACTIONS, float),
+    "boolean": bool,
+}
+_TRUE, _FALSE = (True, "true"), (False, "false")
+
+
+class MappingCheck:
+    def __init__(self, mapping: mappings.Mapping, index_settings: settings.Settings) -> None:
+        self.mapping = deepcopy(mapping)
+        self.lenient = index_settings.get(settings.IGNORE_MALFORMED) == "true"
+        self._limit = settings.number(index_settings, settings.FIELD_LIMIT)
+        self._size = sum(1 for _ in mappings.fields(mapping))
+        self._added: list[tuple[_Object, str, int]] = []
+        self._root = _Object(self, self.mapping, "", "true")
+
+    @property
+    def extended(self) -> bool:
+        return bool(self._added)
+
+    def check(self, source: dict[str, Json]) -> None:
+        """Raises ElasticError. A document that is refused adds nothing to the mapping."""
+        known = len(self._added)
+        try:
+            self._root.check(source)
+        except (ElasticError, RecursionError):
+            while len(self._added) > known:
+                parent, name, self._size = self._added.pop()
+                parent.forget(name)
+            raise
+
+    def add(self, parent: "_Object", name: str, value: Json) -> Definition:
+        path = parent.prefix + name
+        if not name.strip() or path in _METADATA:
+            raise bad_document(f"[{path}] cannot be the name of a field in a document")
+        try:
+            definition = mappings.normalized_field(self._choose(path, value), name, path.count(".") + 1)
+            size = self._size + 1 + sum(1 for _ in mappings.fields(definition))
+            mappings.check_size(size, self._limit)
+        except ElasticError as error:
+            raise bad_document(f"failed to map field [{path}]: {error.reason}") from None
+        self._added.append((parent, name, self._size))
+        self._size = size
+        return definition
+
+    def _choose(self, path: str, value: Json) -> Definition:
+        kind, usual = detect(self.mapping, value)
+        name = path.rpartition(".")[2]
+        for entry in self.mapping.get("dynamic_templates", ()):
+            for template in entry.values():
+                if _applies(template, name, path, kind):
+                    text = dumps(template["mapping"]).replace(b"{dynamic_type}", type_of(usual).encode())
+                    chosen: Definition = loads(text.replace(b"{name}", dumps(name)[1:-1]))
+                    return chosen if kind == "object" else {"type": usual["type"], **chosen}
+        return usual
+
+
+def detect(mapping: mappings.Mapping, value: Json) -> tuple[str, Definition]:
+    """What kind of value this is, by the names that dynamic templates use, and its usual definition."""
+    kind = _KINDS[type(value)]
+    if kind == "string":
+        with suppress(ValueError):
+            number = field_types.read_number(value)
+            return detect(mapping, number) if mapping.get("numeric_detection") in _TRUE else (kind, STRING)
+        if mapping.get("date_detection") not in _FALSE:
+            for format in texts(mapping.get("dynamic_date_formats", _DATE_FORMATS), "dynamic_date_formats"):
+                if date_parser(format, this_year=False)(value):
+                    return "date", {"type": "date"} | (
+                        {} if format == _DATE_FORMATS[0] else {"format": f"{format}||epoch_millis"}
+                    )
+    return kind, _DETECTED.get(kind, {"type": kind})
+
+
+def _applies(template: dict[str, Json], name: str, path: str, kind: str) -> bool:
+    subjects = {"match": name, "unmatch": name, "path_match": path, "path_unmatch": path}
+    conditions = template.keys() - {"mapping"}
+    return bool(conditions) and all(
+        matches(subjects.get(option, kind), texts(template[option], option)) != option.endswith("unmatch")
+        for option in conditions
+    )
+
+
+class _Object:
+    """The checks of one object's fields, each made when the field first turns up."""
+
+    def __init__(self, root: MappingCheck, definition: Definition, prefix: str, dynamic: str) -> None:
+        self.prefix = prefix
+        self._root, self._definition = root, definition
+        self._dynamic = definition.get("dynamic", dynamic)
+        self._disabled = definition.get("enabled") in _FALSE
+        self._fitting: dict[str, type] = {}
+        self._checks: dict[str, Check] = {}
+
+    def check(self, value: Json) -> None:
+        if self._disabled:
+            return
+        if type(value) is dict:
+            fitting, checks = self._fitting, self._checks
+            for name, member in value.items():
+                if name not in checks:
+                    self._meet(name, member)
+                elif type(member) is not fitting[name]:
+                    checks[name](member)
+        elif type(value) is list:
+            for item in value:
+                self.check(item)
+        elif value is not None:
+            raise bad_document(f"field [{self.prefix[:-1]}] is mapped as an object, but has a concrete value")
+
+    def forget(self, name: str) -> None:
+        del self._definition["properties"][name], self._checks[name], self._fitting[name]
+
+    def _meet(self, name: str, value: Json) -> None:
+        parent, dot, rest = name.partition(".")
+        if dot:
+            return self.check({parent: {rest: value}})
+        definition = self._definition.get("properties", {}).get(name)
+        if definition is None:
+            if self._dynamic == "strict":
+                reason = (
+                    f"mapping set to strict, dynamic introduction of [{self.prefix}{name}] is not allowed"
+                )
+                raise ElasticError(reason, type="strict_dynamic_mapping_exception", status=400)
+            if self._dynamic == "false" or not (samples := mappings.values_at(value, "")):
+                return None
+            definition = self._root.add(self, name, samples[0])
+            self._definition.setdefault("properties", {})[name] = definition
+        self._fitting[name] = _ALWAYS_FITS.get(type_of(definition), type(None))
+        self._checks[name] = self._compile(self.prefix + name, definition)
+        self._checks[name](value)
+        return None
+
+    def _compile(self, path: str, definition: Definition) -> Check:
+        kind = type_of(definition)
+        if kind in field_types.CONTAINERS:
+            return _Object(self._root, definition, path + ".", self._dynamic).check
+        textual = _ALWAYS_FITS.get(kind) is str
+        if not textual and definition.get("ignore_malformed", self._root.lenient) in _TRUE:
+            return lambda value: None
+        return partial(_check_value, path, kind, field_types.reader(definition))
+
+
+def _check_value(path: str, kind: str, read: field_types.Reader, value: Json) -> None:
+    try:
+        if type(value) is list:
+            for item in mappings.values_at(value, "", pairs=kind in field_types.SHAPES):
+                read(item)
+        elif value is not None:
+            read(value)
+    except ValueError as error:
+        preview = dumps(value)[:100].decode(errors="ignore")
+        raise bad_document(
+            f"failed to parse field [{path}] of type [{kind}] from {preview}: {error}"
+        ) from None

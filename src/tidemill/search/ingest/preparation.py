@@ -1,0 +1,165 @@
+"""Takes a batch of documents through the pipelines that are due to them, and checks their mappings."""
+
+import time
+
+import msgspec
+
+from tidemill.documents.errors import DocumentError
+from tidemill.documents.rules import PLAIN_BODY_BYTES, check_body
+from tidemill.painless.errors import ElasticError, IllegalArgumentError
+from tidemill.pipelines import Document
+from tidemill.search.indices.dated_names import resolve_index_name
+from tidemill.search.indices.settings import NO_PIPELINE
+from tidemill.search.ingest.knowledge import Knowledge, Target
+from tidemill.search.ingest.protocol import Prepare, Prepared
+from tidemill.search.ingest.updates import resolve_update
+from tidemill.search.refusals import bad_document
+from tidemill.search.writes.model import Condition, Write
+from tidemill.store import JSON
+from tidemill.values.json import Json, JsonError, dumps, loads
+
+_decode_writes = msgspec.msgpack.Decoder(list[Write]).decode
+_CONDITION_FIELDS = [f"_{name}" for name in Condition.__struct_fields__]
+
+
+class Preparation:
+    def __init__(self, job: Prepare, knowledge: Knowledge) -> None:
+        self._writes = _decode_writes(job.writes)
+        self._stored, self._mode, self._knowledge = job.stored, job.mode, knowledge
+        self._changed: dict[int, Write] = {}
+        self._result = Prepared([], version=knowledge.versions.indices)
+        self._total = self._result.total
+
+    def run(self) -> Prepared:
+        result, started = self._result, time.perf_counter_ns()
+        given = [write.body for write in self._writes]
+        try:
+            self._knowledge.reference.interleave(len(self._writes), self._prepare)
+        finally:
+            result.mappings = self._knowledge.take_extended_mappings()
+        result.bodies = [
+            None if w.body is body else w.body for w, body in zip(self._writes, given, strict=True)
+        ]
+        result.changed = msgspec.msgpack.encode(self._changed)
+        result.stats = self._knowledge.take_stats()
+        result.total.nanoseconds = time.perf_counter_ns() - started if result.total.count else 0
+        return result
+
+    def _prepare(self, position: int) -> None:
+        write = self._writes[position]
+        self._knowledge.link.beat()
+        try:
+            if self._stored is None:
+                kept = self._ingest(position, write, loads(write.body))
+            else:
+                kept = self._update(position, write)
+            if not kept:
+                self._result.stopped[position] = None
+            elif len(write.body) > PLAIN_BODY_BYTES:
+                check_body(write.body, JSON)
+        except ElasticError as error:
+            self._result.stopped[position] = error
+        except (JsonError, UnicodeError, DocumentError) as error:
+            self._result.stopped[position] = bad_document(f"failed to parse the document: {error}")
+        except RecursionError:
+            self._result.stopped[position] = bad_document("the document nests too deeply")
+
+    def _update(self, position: int, write: Write) -> bool:
+        stored = self._stored[position] if self._stored else None
+        operation, source = resolve_update(write, stored, self._knowledge)
+        if operation == "noop":
+            return False
+        self._changed[position] = write
+        if operation == "delete":
+            write.action, write.body = "delete", b""
+            return True
+        write.action, write.amends, write.body = "index" if stored else "create", True, dumps(source)
+        if stored and self._mode == "bulk":
+            self._knowledge.target(write.index).mapping.check(source)
+            return True
+        return self._ingest(position, write, source)
+
+    def _ingest(self, position: int, write: Write, source: Json) -> bool:
+        """Whether the document is kept."""
+        foreign = self._mode == "foreign"
+        if type(source) is not dict:
+            if foreign:
+                return True
+            raise bad_document("failed to parse the document: it must be a JSON object")
+        target = self._knowledge.target(write.index)
+        first = write.pipeline or target.default_pipeline
+        if first == NO_PIPELINE:
+            first = None
+        if first or target.final_pipeline:
+            meta: dict[str, Json] = {"_index": write.index, "_id": write.id}
+            if write.routing is not None or write.condition is not None:
+                meta |= _further_metadata(write)
+            before, document = meta.copy(), Document(source, meta)
+            self._total.count += 1
+            try:
+                if first and not self._run(first, document):
+                    return False
+                if meta["_index"] != write.index or document.rerouted:
+                    if not (moved := self._follow(write.index, document)):
+                        return False
+                    target = moved
+                if target.final_pipeline and not self._finish(target.final_pipeline, document):
+                    return False
+            except ElasticError:
+                self._total.failed += 1
+                raise
+            source = document.source
+            write.body = dumps(source)
+            if meta != before:
+                self._steer(write, meta)
+                self._changed[position] = write
+        if not foreign:
+            target.mapping.check(source)
+        return True
+
+    def _run(self, name: str, document: Document) -> bool:
+        pipeline = self._knowledge.pipeline(name)
+        if pipeline is None:
+            raise IllegalArgumentError(f"pipeline with id [{name}] does not exist")
+        return pipeline.run(document)
+
+    def _follow(self, origin: str, document: Document) -> Target | None:
+        """The index that a moved document ends in, or None if it is dropped on the way."""
+        route = [origin]
+        while True:
+            index = document.meta["_index"] = resolve_index_name(document.meta["_index"])
+            target = self._knowledge.target(index)
+            rerouted, document.rerouted = document.rerouted, False
+            if index == route[-1] or not rerouted or not target.default_pipeline:
+                return target
+            if index in route:
+                raise _illegal_state(f"index cycle detected while processing pipelines: {[*route, index]}")
+            route.append(index)
+            if not self._run(target.default_pipeline, document):
+                return None
+
+    def _finish(self, name: str, document: Document) -> bool:
+        index = document.meta["_index"]
+        kept = self._run(name, document)
+        if kept and document.meta["_index"] != index:
+            raise _illegal_state(f"final pipeline [{name}] can't change the target index from [{index}]")
+        return kept
+
+    def _steer(self, write: Write, meta: dict[str, Json]) -> None:
+        if self._stored is not None:
+            if (meta["_index"], meta.get("_id")) != (write.index, write.id):
+                raise IllegalArgumentError("a pipeline cannot change the [_index] or [_id] of an update")
+            return
+        condition = Condition(*map(meta.get, _CONDITION_FIELDS))
+        write.index, write.id = meta["_index"], meta.get("_id")
+        write.condition = None if condition == Condition() else condition
+        write.validate()
+
+
+def _further_metadata(write: Write) -> dict[str, Json]:
+    values = zip(_CONDITION_FIELDS, msgspec.structs.astuple(write.condition or Condition()), strict=True)
+    return {name: value for name, value in [("_routing", write.routing), *values] if value is not None}
+
+
+def _illegal_state(reason: str) -> ElasticError:
+    return ElasticError(reason, type="illegal_state_exception", status=500)

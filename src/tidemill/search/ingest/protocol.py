@@ -1,0 +1,103 @@
+"""The messages between the server and a worker. Each is a pickle, after its length in eight bytes."""
+
+import pickle
+from dataclasses import dataclass, field
+from typing import Generic, Literal, NamedTuple, Self, TypeAlias, TypeVar
+
+from tidemill.painless.errors import ElasticError
+from tidemill.pipelines.stats import PipelineStats, Stats
+from tidemill.search.indices.mappings import Mapping
+from tidemill.search.writes.update_request import ScriptCall
+from tidemill.values.json import Json
+
+LENGTH_BYTES = 8
+
+R = TypeVar("R")
+
+# Where writes come from: a bulk request, a request for one document, or another API than Elasticsearch's.
+Mode: TypeAlias = Literal["bulk", "single", "foreign"]
+# What a worker says. A "question" is for `Answers.answer`; "alive" means that a long job still moves.
+Saying: TypeAlias = Literal["result", "error", "question", "alive", "outdated"]
+
+
+def frame(*message: object) -> bytes:
+    payload = pickle.dumps(message, pickle.HIGHEST_PROTOCOL)
+    return len(payload).to_bytes(LENGTH_BYTES) + payload
+
+
+class Outdated(BaseException):
+    """Reference data was replaced while a job used it. The job starts again, so no handler may see this."""
+
+
+class Versions(NamedTuple):
+    """Sent with each job. A number changes whenever the answers of its kind may have."""
+
+    definitions: int
+    indices: int
+    reference_data: int
+
+
+class Job(Generic[R]):
+    """`R` is its result."""
+
+
+class Stored(NamedTuple):
+    body: bytes
+    version: int
+
+
+@dataclass
+class Prepared:
+    bodies: list[bytes | None]  # None for one that is as it was
+    changed: bytes = b"\x80"  # MessagePack: by position, the writes of which more than the body changed
+    stopped: dict[int, ElasticError | None] = field(default_factory=dict)
+    mappings: dict[str, Mapping] = field(default_factory=dict)  # of the indices that gained fields
+    version: int = 0  # of the indices, as the job knew them
+    total: Stats = field(default_factory=Stats)
+    stats: dict[str, PipelineStats] = field(default_factory=dict)
+    lost: bool = False
+
+    @classmethod
+    def failure(cls, count: int, error: ElasticError) -> Self:
+        return cls([None] * count, stopped=dict.fromkeys(range(count), error), lost=True)
+
+
+@dataclass
+class Prepare(Job[Prepared]):
+    writes: bytes  # MessagePack, which is several times quicker than a pickle here
+    mode: Mode
+    stored: list[Stored | None] | None
+
+
+@dataclass
+class CheckPipeline(Job[tuple[list[str], PipelineStats]]):
+    """Gives the enrich policies that the definition uses, and its figures at zero."""
+
+    name: str
+    definition: Json
+
+
+@dataclass
+class Simulate(Job[bytes]):
+    request: Json
+    name: str | None
+    verbose: bool
+
+
+@dataclass
+class RunScript(Job[list[dict[str, Json]]]):
+    """Run an update script on each `ctx`. With none, this only checks that it compiles."""
+
+    script: ScriptCall
+    contexts: list[dict[str, Json]]
+
+
+@dataclass
+class CacheFigures:
+    """A worker's use of reference data since its last job; `count` and `size` are what it holds now."""
+
+    hits: int = 0
+    misses: int = 0
+    evictions: int = 0
+    count: int = 0
+    size: int = 0

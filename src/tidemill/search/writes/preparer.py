@@ -1,0 +1,118 @@
+"""Hands batches to the workers, in pieces so that every core helps, and takes in what they found."""
+
+import asyncio
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import msgspec
+
+from tidemill.auth.access import Forbidden, Principal
+from tidemill.documents.errors import DocumentError, detached
+from tidemill.painless.errors import ElasticError
+from tidemill.search.indices.directory import Directory
+from tidemill.search.ingest.pool import CORES, Pool, WorkerLost
+from tidemill.search.ingest.protocol import Mode, Prepare, Prepared, Stored
+from tidemill.search.refusals import translated
+from tidemill.search.writes.model import Write
+from tidemill.search.writes.tally import Tally
+
+SMALLEST_PIECE = 500
+LARGEST_PIECE = 2000
+PIECE_BYTES = 8 << 20
+MAPPING_ATTEMPTS = 5
+
+# The writes that go no further, by position: with why, or with None if they are dropped or change nothing.
+Stopped = dict[int, ElasticError | None]
+
+_encode = msgspec.msgpack.Encoder().encode
+_decode = msgspec.msgpack.Decoder(dict[int, Write]).decode
+
+
+class _Work(NamedTuple):
+    writes: list[Write]
+    mode: Mode
+    principal: Principal | None
+    stored: list[Stored | None] | None
+    stopped: Stopped
+
+
+class Preparer:
+    def __init__(self, pool: Pool, directory: Directory, tally: Tally) -> None:
+        self._pool, self._directory, self._tally = pool, directory, tally
+
+    async def prepare(
+        self,
+        writes: list[Write],
+        mode: Mode,
+        principal: Principal | None = None,
+        stored: list[Stored | None] | None = None,
+    ) -> Stopped:
+        """Change each write to what is to be stored. With `stored`, the writes are updates of those."""
+        work = _Work(writes, mode, principal, stored, {})
+        pieces = list(_pieces(writes))
+        for start in range(0, len(pieces), CORES):
+            group = pieces[start : start + CORES]
+            results = await asyncio.gather(*(self._run(work, piece) for piece in group))
+            # In order, so that the first document with a field is the one that decides its type.
+            for piece, prepared in zip(group, results, strict=True):
+                await self._settle(work, piece, prepared)
+        return work.stopped
+
+    async def _run(self, work: _Work, piece: slice) -> Prepared:
+        job = Prepare(_encode(work.writes[piece]), work.mode, work.stored and work.stored[piece])
+        try:
+            return await self._pool.run(job)
+        except WorkerLost as error:
+            return Prepared.failure(len(work.writes[piece]), detached(error))
+
+    async def _settle(self, work: _Work, piece: slice, prepared: Prepared) -> None:
+        for attempt in range(1, MAPPING_ATTEMPTS + 1):
+            if prepared.lost and len(prepared.bodies) > 1:  # find the document that did it
+                middle = piece.start + len(prepared.bodies) // 2
+                for half in (slice(piece.start, middle), slice(middle, piece.stop)):
+                    await self._settle(work, half, await self._run(work, half))
+                return
+            refused = await self._extend_mappings(prepared, work.principal)
+            if not refused or prepared.version == self._directory.version or attempt == MAPPING_ATTEMPTS:
+                break
+            prepared = await self._run(work, piece)
+        writes = work.writes[piece]
+        for write, body in zip(writes, prepared.bodies, strict=True):
+            if body is not None:
+                write.body = body
+        for n, changed in _decode(prepared.changed).items():
+            writes[n].assume(changed)
+        for n, write in enumerate(writes if refused else ()):
+            if write.index in refused:
+                work.stopped[piece.start + n] = refused[write.index]
+        work.stopped.update({piece.start + n: error for n, error in prepared.stopped.items()})
+        self._tally.add(prepared.total, prepared.stats)
+
+    async def _extend_mappings(
+        self, prepared: Prepared, principal: Principal | None
+    ) -> dict[str, ElasticError]:
+        """Store the new fields. An index refuses them if another batch has just mapped one differently."""
+        refused = {}
+        for name, mapping in prepared.mappings.items():
+            try:
+                if principal:
+                    self._directory.require(principal, "write", name)
+                index = await self._directory.create(name, exist_ok=True)
+                await self._directory.extend_mapping(index, mapping, inferred=True)
+            except ElasticError as error:
+                refused[name] = detached(error)
+                await self._directory.refresh()
+            except (DocumentError, Forbidden) as error:
+                refused[name] = translated(error, name)
+        return refused
+
+
+def _pieces(writes: list[Write]) -> Iterator[slice]:
+    size = min(max(SMALLEST_PIECE, -(-len(writes) // CORES)), LARGEST_PIECE)
+    start = 0
+    while start < len(writes):
+        stop = min(start + size, len(writes))
+        while stop - start > 1 and sum([len(write.body) for write in writes[start:stop]]) > PIECE_BYTES:
+            stop = (start + stop) // 2
+        yield slice(start, stop)
+        start = stop

@@ -1,0 +1,236 @@
+"""The way of a batch of writes: prepared in the workers, then committed index by index."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+
+import msgspec
+
+from tidemill.auth.access import Forbidden, Principal
+from tidemill.documents.database import Database
+from tidemill.documents.errors import DocumentError, detached
+from tidemill.documents.rules import MAX_ELASTIC_KEY_BYTES
+from tidemill.painless.errors import ElasticError
+from tidemill.search import refusals
+from tidemill.search.indices.dated_names import resolve_index_name
+from tidemill.search.indices.directory import Directory, Index
+from tidemill.search.indices.names import check_new_name
+from tidemill.search.ingest.protocol import Mode, Stored
+from tidemill.search.writes import versions
+from tidemill.search.writes.choice import PipelineChoice
+from tidemill.search.writes.ids import generate_ids
+from tidemill.search.writes.model import (
+    DROPPED_VERSION,
+    NO_SHARD,
+    ONE_SHARD,
+    PRIMARY_TERM,
+    Result,
+    Write,
+    Written,
+)
+from tidemill.search.writes.preparer import Preparer
+from tidemill.search.writes.versions import VersionConflict, VersionedWrite
+from tidemill.store import Document, OutcomeUnknown, StoreUnavailable
+
+# Many writes are committed in parts, so that other writers get their turns.
+COMMIT_DOCUMENTS = 5000
+
+
+class Writer:
+    def __init__(
+        self, database: Database, directory: Directory, preparer: Preparer, choice: PipelineChoice
+    ) -> None:
+        self.database, self.directory, self.preparer, self.choice = database, directory, preparer, choice
+
+    async def write(self, writes: Sequence[Write], principal: Principal, mode: Mode = "bulk") -> list[Result]:
+        """Each write succeeds or fails alone, and those of one id apply in order.
+
+        Returns once all are on disk, with each changed to what was stored. Missing indices are created.
+        """
+        return await _Batch(self, list(writes), principal, mode).run()
+
+
+class _Batch:
+    """Writes are known by their positions."""
+
+    def __init__(self, writer: Writer, writes: list[Write], principal: Principal, mode: Mode) -> None:
+        self._database, self._directory, self._preparer = writer.database, writer.directory, writer.preparer
+        self._writes, self._principal, self._mode, self._choice = writes, principal, mode, writer.choice
+        self._results: list[Result | None] = [None] * len(writes)
+        self._outages: list[StoreUnavailable] = []
+
+    async def run(self) -> list[Result]:
+        writes = self._writes
+        for name, positions in self._by_index(range(len(writes))).items():
+            try:
+                self._admit(name, positions)
+            except (ElasticError, Forbidden) as error:
+                self._fail(positions, error)
+        await self._prepare([n for n in self._open() if writes[n].action in ("index", "create")])
+        groups = self._by_index(self._open())
+        await asyncio.gather(*(self._try_to_write(name, positions) for name, positions in groups.items()))
+        # Clients send a request again after a 503, so it fails as a whole only if none of it was stored.
+        if self._outages and not any(isinstance(result, Written) for result in self._results):
+            raise max(self._outages, key=lambda outage: isinstance(outage, OutcomeUnknown))
+        return self._results  # type: ignore[return-value]
+
+    def _open(self) -> Sequence[int]:
+        if self._results.count(None) == len(self._results):
+            return range(len(self._results))
+        return [n for n, result in enumerate(self._results) if result is None]
+
+    def _by_index(self, positions: Sequence[int]) -> dict[str, Sequence[int]]:
+        writes = self._writes
+        if len(names := {write.index for write in writes}) == 1 and positions:
+            return {names.pop(): positions}
+        groups = defaultdict(list)
+        for n in positions:
+            groups[writes[n].index].append(n)
+        return dict(groups)
+
+    def _admit(self, name: str, positions: Sequence[int]) -> None:
+        if (resolved := resolve_index_name(name)) != name:
+            for n in positions:
+                self._writes[n].index = resolved
+        self._directory.require(self._principal, "write", resolved)
+        for pipeline in filter(None, {self._writes[n].pipeline for n in positions}):
+            self._choice.require(self._principal, pipeline, resolved)
+        if self._directory.find(resolved) is None:
+            check_new_name(resolved)
+
+    def _fail(self, positions: Iterable[int], error: ElasticError | DocumentError | Forbidden) -> None:
+        for n in positions:
+            write = self._writes[n]
+            if isinstance(error, VersionConflict):
+                self._results[n] = refusals.conflict(write.id or "", str(error))
+            else:
+                self._results[n] = refusals.translated(error, write.index)
+
+    async def _prepare(self, positions: list[int], stored: list[Stored | None] | None = None) -> None:
+        writes = [self._writes[n] for n in positions]
+        stopped = await self._preparer.prepare(writes, self._mode, self._principal, stored)
+        for place, error in stopped.items():
+            write = writes[place]
+            dropped = Written(
+                write.index, write.id or "auto-generated", DROPPED_VERSION, "noop", 200, NO_SHARD
+            )
+            self._results[positions[place]] = error or dropped
+
+    async def _try_to_write(self, name: str, positions: Sequence[int]) -> None:
+        try:
+            await self._write_to(name, positions)
+        except StoreUnavailable as outage:
+            self._outages.append(detached(outage))
+            status = 500 if isinstance(outage, OutcomeUnknown) else 503
+            error = ElasticError(str(outage), type="unavailable_shards_exception", status=status)
+            self._fail([n for n in positions if self._results[n] is None], error)
+
+    async def _write_to(self, name: str, positions: Sequence[int]) -> None:
+        writes = self._writes
+        try:
+            self._directory.require(self._principal, "write", name)  # a pipeline may have chosen it
+            index = self._directory.find(name)
+            if index is None and any(_creates_index(writes[n]) for n in positions):
+                index = await self._directory.create(name, exist_ok=True)
+            if index is None:
+                raise refusals.no_index(name)
+        except (ElasticError, DocumentError, Forbidden) as error:
+            return self._fail(positions, error)
+        for start in range(0, len(positions), COMMIT_DOCUMENTS):
+            part = positions[start : start + COMMIT_DOCUMENTS]
+            try:
+                await self._write_part(index, part)
+            except DocumentError as error:
+                self._fail([n for n in part if self._results[n] is None], error)
+        return None
+
+    async def _write_part(self, index: Index, positions: Sequence[int]) -> None:
+        writes = self._writes
+        unnamed = [write for n in positions if (write := writes[n]).id is None]
+        ids = generate_ids(self._database.clock, len(unnamed))
+        if len(unnamed) == len(positions):
+            return await self._append(index, positions, ids, [write.body for write in unnamed])
+        for write, key in zip(unnamed, ids, strict=True):
+            write.id = key
+        if "update" not in {writes[n].action for n in positions}:
+            return await self._commit(index, positions)
+        # An update must see what came before it, so each wave has at most one write for an id.
+        waves: defaultdict[int, list[int]] = defaultdict(list)
+        seen: dict[str | None, int] = {}
+        for n in positions:
+            seen[writes[n].id] = wave = seen.get(writes[n].id, -1) + 1
+            waves[wave].append(n)
+        for pending in waves.values():
+            while pending:
+                pending = await self._commit_with_updates(index, pending)
+        return None
+
+    async def _append(
+        self, index: Index, positions: Sequence[int], ids: list[str], bodies: list[bytes]
+    ) -> None:
+        seqs = await self._database.append(index.collection, ids, bodies)
+        name, results = index.name, self._results
+        for n, key, seq in zip(positions, ids, seqs, strict=True):
+            results[n] = Written(name, key, 1, "created", 201, ONE_SHARD, seq - 1, PRIMARY_TERM)
+
+    async def _commit(self, index: Index, positions: Sequence[int]) -> None:
+        writes, now = self._writes, self._database.clock.now()
+        mutations = [VersionedWrite(writes[n].id or "", writes[n], now) for n in positions]
+        outcomes = await self._database.mutate(
+            index.collection, mutations, key_limit=MAX_ELASTIC_KEY_BYTES, pipelines=False
+        )
+        for n, mutation, outcome in zip(positions, mutations, outcomes, strict=True):
+            if isinstance(outcome, Document):
+                result, status = _RESULTS[mutation.write.action == "delete"][mutation.existed]
+                self._results[n] = _written(index, outcome, result, status, ONE_SHARD)
+            elif outcome is not None:
+                self._fail([n], outcome)
+
+    async def _commit_with_updates(self, index: Index, positions: list[int]) -> list[int]:
+        """Returns the updates that another writer overtook, to be made again."""
+        writes, results = self._writes, self._results
+        requests = {n: msgspec.structs.replace(writes[n]) for n in positions if writes[n].action == "update"}
+        found = await self._database.get_many(
+            index.collection, [write.id or "" for write in requests.values()]
+        )
+        current = {n: found.get(write.id or "") for n, write in requests.items()}
+        for n, request in requests.items():
+            try:
+                if request.condition is not None and current[n]:
+                    versions.check_seq_no(request.condition, current[n])
+            except VersionConflict as error:
+                self._fail([n], error)
+                del current[n]
+        stored = [Stored(d.body, versions.version_of(d)) if d else None for d in current.values()]
+        await self._prepare(list(current), stored)
+        for n, document in current.items():
+            if results[n] is None:
+                writes[n].condition = versions.unchanged_since(document) if document else None
+            elif document and isinstance(results[n], Written):
+                writes[n].body = document.body
+                results[n] = _written(index, document, "noop", 200, NO_SHARD)
+        if ready := [n for n in positions if results[n] is None]:
+            await self._commit(index, ready)
+        overtaken = [
+            n for n in ready if n in requests and not requests[n].condition and _lost_race(results[n])
+        ]
+        for n in overtaken:
+            writes[n].assume(requests[n])
+            results[n] = None
+        return overtaken
+
+
+_RESULTS = ((("created", 201), ("updated", 200)), (("not_found", 404), ("deleted", 200)))
+
+
+def _written(index: Index, document: Document, result: str, status: int, shards: msgspec.Raw) -> Written:
+    version, seq_no = versions.version_of(document), versions.seq_no_of(document)
+    return Written(index.name, document.key, version, result, status, shards, seq_no, PRIMARY_TERM)
+
+
+def _creates_index(write: Write) -> bool:
+    return write.action != "delete" or bool(write.condition and write.condition.version is not None)
+
+
+def _lost_race(result: Result | None) -> bool:
+    return isinstance(result, ElasticError) and result.type == refusals.CONFLICT

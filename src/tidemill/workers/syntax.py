@@ -1,0 +1,30 @@
+"""Checking that source text compiles, without running any of it."""
+
+from tidemill.values.json import dumps, loads
+from tidemill.workers.process import spawn
+
+
+class ScriptError(Exception):
+    """Lines and columns count from 1."""
+
+    def __init__(self, message: str, line: int, column: int) -> None:
+        super().__init__(f"{message} (line {line}, column {column})")
+        self.message, self.line, self.column = message, line, column
+
+
+async def check_syntax(source: str, *, prefix: str = "", typescript: bool = False) -> str:
+    """The source as JavaScript, with any types blanked out so that positions stay.
+
+    `prefix` is put before the first line for the check, and left out of positions and of the result.
+    """
+    process = await spawn("syntax.js", flags=("--allow-sys=inspector",))
+    output, complaints = await process.communicate(
+        dumps({"source": source, "prefix": prefix, "typescript": typescript})
+    )
+    if not output:
+        reason = complaints.decode(errors="replace").strip().partition("\n")[0]
+        raise ScriptError(f"The compiler gave up on this code: {reason}", 1, 1)
+    answer = loads(output)
+    if "error" in answer:
+        raise ScriptError(*answer["error"])
+    return str(answer["source"])

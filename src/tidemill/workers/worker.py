@@ -1,0 +1,184 @@
+"""One worker process, and conversations with it."""
+
+import asyncio
+import re
+from array import array
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
+from functools import cache
+from itertools import accumulate, pairwise
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+import msgspec
+import psutil
+
+from tidemill.values.json import JsonError, dumps, loads
+from tidemill.workers.process import RUNTIME, SOCKET_BUFFER_BYTES, schedule_as_batch, socket_pair, spawn
+
+# V8 limits its own heap, but ArrayBuffers lie outside that, so the whole process is watched too.
+MEMORY_BYTES = 1 << 30
+MAX_MESSAGE_BYTES = 512 << 20
+WATCH_SECONDS = 0.05
+# A worker that has not obeyed its own time limit after this much longer is killed.
+UNRESPONSIVE_SECONDS = 20
+
+TIMED_OUT = "The code ran past its time limit"
+_TIMED_OUT_STATUS = 124
+_OUT_OF_MEMORY = "The code used more memory than its limit"
+
+
+class Message(NamedTuple):
+    header: Any
+    parts: Sequence[bytes] = ()
+
+
+# Answers what a program asks during a call: given the question's name, and its request and parts.
+Answerer = Callable[[str, Message], Awaitable[Message]]
+
+
+class WorkerDied(Exception):
+    """The process is gone, with whatever it was doing."""
+
+
+class Worker:
+    def __init__(
+        self,
+        process: asyncio.subprocess.Process,
+        streams: tuple[asyncio.StreamReader, asyncio.StreamWriter],
+        debugging: bool,
+    ) -> None:
+        assert process.stderr
+        self._process, (self._output, self._input) = process, streams
+        self._debugging = debugging
+        self._cause: str | None = None
+        self._watch: asyncio.TimerHandle | None = None
+        self._inspector: asyncio.Future[str] = asyncio.get_running_loop().create_future()
+        self._complaints = asyncio.create_task(self._last_complaints(process.stderr))
+
+    @classmethod
+    async def start(cls, program: Path, *, debugging: bool = False) -> Self:
+        """When debugging, there are no time limits and nothing runs until DevTools attaches."""
+        # The inspector's port is on loopback, and does not list the secret part of its address.
+        flags = ("--inspect-wait=127.0.0.1:0", "--inspect-publish-uid=stderr") if debugging else ()
+        ours, theirs = socket_pair()
+        with theirs:
+            streams = await asyncio.open_unix_connection(sock=ours, limit=SOCKET_BUFFER_BYTES)
+            try:
+                process = await spawn(
+                    "worker.js", *["debug"] * debugging, flags=flags, channel=theirs.fileno()
+                )
+            except BaseException:
+                streams[1].close()
+                raise
+        schedule_as_batch(process)
+        worker = cls(process, streams, debugging)
+        worker._send(Message(_modules(program)))
+        return worker
+
+    @property
+    def alive(self) -> bool:
+        return self._cause is None and self._process.returncode is None
+
+    async def inspector_address(self) -> str:
+        await asyncio.wait([self._inspector, self._complaints], return_when=asyncio.FIRST_COMPLETED)
+        if not self._inspector.done():
+            raise WorkerDied(self._complaints.result())
+        return self._inspector.result()
+
+    async def evaluate(self, filename: str, source: str, seconds: float) -> str | None:
+        """Run a script in the context's global scope. Returns what it threw, as text, or None."""
+        thrown: str | None = (
+            await self.call("evaluate", Message(filename, [source.encode()]), seconds)
+        ).header
+        return thrown
+
+    async def call(
+        self, method: str, message: Message, seconds: float, answer: Answerer | None = None
+    ) -> Message:
+        """Call a method of the program. Any failure, cancellation included, ends the worker."""
+        loop = asyncio.get_running_loop()
+        deadline = None if self._debugging else loop.time() + 2 * seconds + UNRESPONSIVE_SECONDS
+        self._watch = loop.call_later(WATCH_SECONDS, self._check, deadline)
+        try:
+            header = {"method": method, "milliseconds": seconds * 1000, "request": message.header}
+            self._send(Message(header, message.parts))
+            while True:
+                match await self._receive():
+                    case Message({"reply": reply}, parts):
+                        return Message(reply, parts)
+                    case Message({"ask": str(name), "request": request}, parts) if answer is not None:
+                        self._send(await answer(name, Message(request, parts)))
+                    case _:
+                        raise WorkerDied("The worker sent a message that makes no sense")
+        except (asyncio.IncompleteReadError, ConnectionError):
+            self.kill(await self._cause_of_death())
+            raise WorkerDied(self._cause) from None
+        except (JsonError, UnicodeDecodeError, msgspec.ValidationError) as error:
+            self.kill()
+            raise WorkerDied(f"The worker sent a message that makes no sense: {error}") from None
+        except BaseException:
+            self.kill()
+            raise
+        finally:
+            self._watch.cancel()
+
+    def kill(self, cause: str = "The worker was stopped") -> None:
+        self._cause = self._cause or cause
+        with suppress(ProcessLookupError):
+            self._process.kill()
+
+    async def close(self) -> None:
+        self.kill()
+        self._input.transport.abort()
+        await asyncio.wait([self._complaints])
+        await self._process.wait()
+
+    def _send(self, message: Message) -> None:
+        if self._input.is_closing():
+            return  # it has died, which the wait for its answer will show
+        parts = [dumps(message.header), *message.parts]
+        self._input.write(b"".join([array("I", [len(parts), *map(len, parts)]), *parts]))
+
+    async def _receive(self) -> Message:
+        [count] = array("I", await self._output.readexactly(4))
+        sizes = array("I", await self._output.readexactly(4 * count))
+        if sum(sizes) > MAX_MESSAGE_BYTES or not sizes:
+            raise WorkerDied(f"The code produced more than {MAX_MESSAGE_BYTES:,} bytes at once")
+        joined = await self._output.readexactly(sum(sizes))
+        header, *parts = (joined[start:end] for start, end in pairwise(accumulate(sizes, initial=0)))
+        return Message(loads(header), parts)
+
+    async def _cause_of_death(self) -> str:
+        complaints = await self._complaints
+        if await self._process.wait() == _TIMED_OUT_STATUS:
+            return TIMED_OUT
+        if "memory" in complaints:
+            return _OUT_OF_MEMORY
+        return f"The worker ended unexpectedly. {complaints}".strip()
+
+    def _check(self, deadline: float | None) -> None:
+        loop = asyncio.get_running_loop()
+        with suppress(psutil.NoSuchProcess):
+            if psutil.Process(self._process.pid).memory_info().rss > MEMORY_BYTES:
+                self.kill(_OUT_OF_MEMORY)
+        if deadline is not None and loop.time() > deadline:
+            self.kill(TIMED_OUT)
+        self._watch = loop.call_later(WATCH_SECONDS, self._check, deadline)
+
+    async def _last_complaints(self, stream: asyncio.StreamReader) -> str:
+        """Drain standard error, and keep its start: V8 states the cause of a crash first."""
+        text = ""
+        while chunk := await stream.read(1 << 16):
+            text = (text + chunk.decode(errors="replace"))[:2000]
+            if not self._inspector.done() and (address := re.search(r"(ws://\S+)\s", text)):
+                self._inspector.set_result(address[1])
+                text = ""
+        return text.strip()
+
+
+@cache
+def _modules(program: Path) -> dict[str, str]:
+    return {
+        f"./{path.name}": path.read_text("utf-8") for path in [*program.glob("*.js"), RUNTIME / "host.js"]
+    }
