@@ -3,7 +3,7 @@
 import random
 
 from tidemill.search.enrich import cache, entries, table_view
-from tidemill.search.enrich.matchers import matcher_for
+from tidemill.search.enrich.kinds import matcher_for
 from tidemill.search.enrich.policy import EnrichTable, Policy
 from tidemill.store import Claims
 from tidemill.values.json import dumps

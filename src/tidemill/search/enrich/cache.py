@@ -12,7 +12,8 @@ from greenlet import getcurrent, greenlet
 from tidemill.painless.errors import ElasticError, IllegalArgumentError
 from tidemill.painless.watchdog import watchdog
 from tidemill.pipelines import EnrichLookup
-from tidemill.search.enrich.matchers import Matcher, matcher_for
+from tidemill.search.enrich.kinds import matcher_for
+from tidemill.search.enrich.matchers import Matcher
 from tidemill.search.enrich.table_view import CACHE_BYTES, Ask, TableView
 from tidemill.search.ingest.protocol import CacheFigures
 from tidemill.values.json import Json

@@ -11,7 +11,7 @@ from tidemill.feed.follower import Conflict, Follower, Output
 from tidemill.painless.errors import ElasticError
 from tidemill.search.enrich import entries
 from tidemill.search.enrich.entries import Filing, TableGone
-from tidemill.search.enrich.matchers import matcher_for
+from tidemill.search.enrich.kinds import matcher_for
 from tidemill.search.enrich.policy import EnrichTable
 from tidemill.search.indices.directory import Index
 from tidemill.search.queries.selection import compile_filter

@@ -114,11 +114,3 @@ def _containing(rows: Iterator[Row], point: bytes) -> Iterator[Row]:
             if bounds[low:high] <= point <= bounds[high : high + _POINT_BYTES]:
                 yield row
                 break
-
-
-def matcher_for(table: EnrichTable) -> Matcher:
-    if table.policy.kind == "geo_match":
-        from tidemill.search.enrich.shape_matcher import ShapeMatcher  # Shapely is slow to load
-
-        return ShapeMatcher(table)
-    return ExactMatcher(table) if table.policy.kind == "match" else RangeMatcher(table)

@@ -13,7 +13,9 @@ from typing import TypeAlias
 
 from tidemill.painless.java.date_parser import date_parser
 from tidemill.painless.java.time import NANOS, Moment
-from tidemill.painless.java.values import parse_double, to_text
+from tidemill.painless.java.values import to_text
+from tidemill.search.indices.geometry import read_point, read_shape
+from tidemill.search.indices.numbers import read_number
 from tidemill.values.json import Json
 
 Reader: TypeAlias = Callable[[Json], Json]
@@ -68,7 +70,7 @@ def reader(definition: Definition) -> Reader:
     if kind in RANGES:
         return _range_reader(definition)
     if kind in SHAPES:
-        return _read_point if kind == "geo_point" else _read_shape
+        return read_point if kind == "geo_point" else read_shape
     return {"boolean": _read_boolean, "ip": read_address}.get(kind, lambda value: value)
 
 
@@ -76,15 +78,6 @@ def read_text(value: Json) -> str:
     if isinstance(value, dict | list):
         raise ValueError("expected a single value")
     return to_text(value)
-
-
-def read_number(value: Json) -> int | float:
-    if type(value) is str:
-        value = int(value) if value.isascii() and value.lstrip("+-").isdigit() else parse_double(value)
-    if type(value) not in (int, float) or not abs(value) < 2**1024 - 2**970:
-        raise ValueError("expected a finite number")
-    number: int | float = value
-    return number
 
 
 def _number_reader(kind: str, coerce: bool) -> Reader:
@@ -195,19 +188,3 @@ def _range_reader(definition: Definition) -> Reader:
         return low, high
 
     return read
-
-
-def is_coordinate_pair(value: Json) -> bool:
-    return isinstance(value, list) and bool(value) and type(value[0]) in (int, float)
-
-
-def _read_point(value: Json) -> Json:
-    from tidemill.search.indices.geometry import read_point
-
-    return read_point(value)
-
-
-def _read_shape(value: Json) -> Json:
-    from tidemill.search.indices.geometry import read_shape
-
-    return read_shape(value)

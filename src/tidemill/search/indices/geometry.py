@@ -3,7 +3,7 @@
 import re
 from typing import TYPE_CHECKING
 
-from tidemill.search.indices.field_types import is_coordinate_pair, read_number
+from tidemill.search.indices.numbers import read_number
 from tidemill.values.json import Json
 
 if TYPE_CHECKING:
@@ -15,6 +15,10 @@ _GEOHASH_DIGITS = "0123456789bcdefghjkmnpqrstuvwxyz"
 _GEOHASH = re.compile(f"[{_GEOHASH_DIGITS}]{{1,12}}")
 _WKT_POINT = re.compile(r"\s*POINT\s*(?:Z\s*)?\(([^()]*)\)\s*", re.IGNORECASE)
 _WKT_BOX = re.compile(r"\s*BBOX\s*\(([^()]*)\)\s*", re.IGNORECASE)
+
+
+def is_coordinate_pair(value: Json) -> bool:
+    return isinstance(value, list) and bool(value) and type(value[0]) in (int, float)
 
 
 def read_point(value: Json) -> tuple[float, float]:

@@ -9,6 +9,7 @@ from tidemill.painless.errors import ElasticError
 from tidemill.painless.java.date_parser import date_parser
 from tidemill.search.indices import field_types, mappings, settings
 from tidemill.search.indices.field_types import Definition, type_of
+from tidemill.search.indices.numbers import read_number
 from tidemill.search.refusals import bad_document, texts
 from tidemill.search.wildcards import matches
 from tidemill.values.json import Json, dumps, loads
@@ -89,7 +90,7 @@ def detect(mapping: mappings.Mapping, value: Json) -> tuple[str, Definition]:
     kind = _KINDS[type(value)]
     if kind == "string":
         with suppress(ValueError):
-            number = field_types.read_number(value)
+            number = read_number(value)
             return detect(mapping, number) if mapping.get("numeric_detection") in _TRUE else (kind, STRING)
         if mapping.get("date_detection") not in _FALSE:
             for format in texts(mapping.get("dynamic_date_formats", _DATE_FORMATS), "dynamic_date_formats"):

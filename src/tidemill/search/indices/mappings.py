@@ -6,6 +6,7 @@ from typing import TypeAlias
 from tidemill.painless.errors import ElasticError, IllegalArgumentError
 from tidemill.search.indices import field_types
 from tidemill.search.indices.field_types import CONTAINERS, Definition, type_of
+from tidemill.search.indices.geometry import is_coordinate_pair
 from tidemill.search.refusals import members, texts, unsupported
 from tidemill.values.json import Json
 
@@ -176,7 +177,7 @@ def values_at(value: Json, path: str, *, pairs: bool = False, null: Json = None)
                 found += values_at(value[path[:dot]], path[dot + 1 :], pairs=pairs, null=null)
             dot = path.find(".", dot + 1)
         return found
-    if type(value) is list and not (pairs and field_types.is_coordinate_pair(value)):
+    if type(value) is list and not (pairs and is_coordinate_pair(value)):
         return [leaf for item in value for leaf in values_at(item, path, pairs=pairs, null=null)]
     value = null if value is None else value
     return [] if path or value is None else [value]

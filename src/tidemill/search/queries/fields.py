@@ -10,6 +10,7 @@ from tidemill.search.indices import field_types, mappings
 from tidemill.search.indices.directory import Index
 from tidemill.search.indices.field_types import CONTAINERS, KEYWORDS, TEXTS, Definition, type_of
 from tidemill.search.indices.mapping_check import STRING, detect
+from tidemill.search.indices.numbers import read_number
 from tidemill.search.refusals import unsupported
 from tidemill.values.json import Json
 
@@ -53,7 +54,7 @@ class Field:
         self.name, self.path, self.definition = name, path, definition
         self.kind = type_of(definition)
         self.read: field_types.Reader = (
-            field_types.read_number if self.kind == "number" else field_types.reader(definition)
+            read_number if self.kind == "number" else field_types.reader(definition)
         )
         self._longest = definition.get("ignore_above") if self.kind in KEYWORDS else None
         self._null_value = definition.get("null_value")

@@ -19,6 +19,7 @@ from tidemill.query.syntax.tree import Expr, Literal, operation
 from tidemill.search.indices import field_types
 from tidemill.search.indices.directory import Index
 from tidemill.search.indices.field_types import DATE_UNIT_NANOS, FRACTIONS, INTEGERS, KEYWORDS, TEXTS
+from tidemill.search.indices.numbers import read_number
 from tidemill.search.queries import prefilters
 from tidemill.search.queries.dates import date_bound
 from tidemill.search.queries.fields import DOCUMENT, Field, words
@@ -288,7 +289,7 @@ def _on_field(
 
 def _comparand(field: Field) -> Callable[[Json], Json]:
     """A value in a query keeps its fraction, where a stored one would lose it."""
-    return field_types.read_number if field.kind in INTEGERS or field.kind in FRACTIONS else field.read
+    return read_number if field.kind in INTEGERS or field.kind in FRACTIONS else field.read
 
 
 def _spaced(text: str) -> str:
