@@ -119,7 +119,8 @@ def test_with_the_database_frozen_a_node_refuses_queries_and_still_stops(start_n
                     process.suspend()
             time.sleep(LEASE_SECONDS + 1)
             assert node.client.http.get("/_p/elastic/b/_count").status_code == 503
-            assert node.stop() in (0, 1)
+            assert node.stop() == 1
+            assert "did not stop within 25 seconds" in node.log.read_text()
         finally:
             for process in frozen:
                 with suppress(psutil.NoSuchProcess):

@@ -85,12 +85,23 @@ def test_a_maximum_ttl_caps_expiry_unless_a_collection_opts_out(client, bucket):
 def test_tombstones_wait_for_a_paused_function(tidemill, tmp_path):
     (handler := tmp_path / "f.js").write_text("function OnDelete(meta, how) { out[meta.id] = how.expired; }")
     tidemill.deploy(handler, source="in", buckets={"out": "out"})
+    handled = [f"handled{n}" for n in range(50)]
+    for key in handled:
+        tidemill.put("in", key, 1)
+        tidemill.delete("in", key)
+    tidemill.wait_until_idle()
     tidemill.client.call("POST", "/_p/event/api/v1/functions/f/pause")
     tidemill.put("in", "deleted", 1)
     tidemill.delete("in", "deleted")
     tidemill.put("in", "expired", 1, expiry=timedelta(minutes=1))
-    for _ in range(3):
+
+    def is_purged_an_hour_later(key):
+        """A tombstone carries the revision on, so a key starts at 1 again only once it is purged."""
         tidemill.advance(timedelta(hours=1))
-        time.sleep(0.3)  # room for the sweeper to purge, should it wrongly want to
+        time.sleep(0.1)
+        tidemill.put("in", key, 1)
+        return tidemill.client.call("GET", document_path("in", key))["meta"]["rev"].startswith("1-")
+
+    assert any(map(is_purged_an_hour_later, handled)), "the purge never ran"
     tidemill.client.call("POST", "/_p/event/api/v1/functions/f/resume")
     eventually(lambda: [tidemill.get("out", key) for key in ("deleted", "expired")], [False, True])
