@@ -38,7 +38,8 @@ def passes(suite, folder, known):
     failed = set(re.findall(failure, done.stdout, re.MULTILINE))
     totals = re.search(r"^[1-9]\d* passed, (\d+) failed$", done.stdout, re.MULTILINE)
     if totals and int(totals[1]) == len(known) and failed == known and "Traceback" not in complaints:
-        print(f"{suite} conformance: {totals[0]}" + ", all of them known" * bool(known), flush=True)
+        remark = ", all of them known" if known else ""
+        print(f"{suite} conformance: {totals[0]}{remark}", flush=True)
         return True
     print(done.stdout, complaints, sep="\n")
     print(f"{suite} conformance: new failures {failed - known}, no longer failing {known - failed}")

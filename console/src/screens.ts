@@ -3,7 +3,6 @@
 import * as icons from "lucide-preact";
 import type { ComponentType } from "preact";
 import type { Session } from "./api/session.ts";
-import type { Params } from "./lib/router.ts";
 import { BucketScreen } from "./screens/buckets/bucket.tsx";
 import { BucketsScreen } from "./screens/buckets/buckets.tsx";
 import { DocumentsScreen } from "./screens/documents/documents.tsx";
@@ -15,17 +14,13 @@ import { OverviewScreen } from "./screens/overview/overview.tsx";
 import { PipelineScreen } from "./screens/pipelines/pipeline.tsx";
 import { PipelinesScreen } from "./screens/pipelines/pipelines.tsx";
 import { PoliciesScreen } from "./screens/pipelines/policies.tsx";
+import type { ScreenProps } from "./screens/props.ts";
 import { IndexesScreen } from "./screens/query/indexes.tsx";
 import { QueryScreen } from "./screens/query/query.tsx";
 import { AccountScreen } from "./screens/users/account.tsx";
 import { UsersScreen } from "./screens/users/users.tsx";
 import { ViewScreen } from "./screens/views/view.tsx";
 import { ViewsScreen } from "./screens/views/views.tsx";
-
-export interface ScreenProps {
-  params: Params;
-  session: Session;
-}
 
 interface Entry {
   path: string;

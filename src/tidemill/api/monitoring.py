@@ -152,7 +152,8 @@ class Monitoring:
         families = {name: Metric(f"tidemill_{name}", text, kind) for name, (kind, text) in METRICS.items()}
         for name, labels, value in samples:
             family = families[name]
-            family.add_sample(family.name + "_total" * (family.type == "counter"), labels, value)
+            suffix = "_total" if family.type == "counter" else ""
+            family.add_sample(family.name + suffix, labels, value)
         _fill_histogram(families["commit_seconds"], commits, commit_seconds)
         everything = [*families.values(), *PROCESS_COLLECTOR.collect()]
         return generate_latest(cast(Any, SimpleNamespace(collect=lambda: everything)))

@@ -6,7 +6,7 @@ import * as api from "../../api/keyspaces.ts";
 import { count } from "../../lib/format.ts";
 import { SLOW_MS, useLoad } from "../../lib/hooks.ts";
 import { href } from "../../lib/router.ts";
-import type { ScreenProps } from "../../screens.ts";
+import type { ScreenProps } from "../props.ts";
 import { Button, IconButton, NumberField, TextField } from "../../ui/controls.tsx";
 import { type Closable, confirmThen, FormDialog, openDialog } from "../../ui/dialog.tsx";
 import { Await, Card, Empty, Page, Problem } from "../../ui/layout.tsx";

@@ -5,7 +5,7 @@ import * as api from "../../api/keyspaces.ts";
 import { count } from "../../lib/format.ts";
 import { LIVE_MS, SLOW_MS, useFields, useLoad } from "../../lib/hooks.ts";
 import { href } from "../../lib/router.ts";
-import type { ScreenProps } from "../../screens.ts";
+import type { ScreenProps } from "../props.ts";
 import { Button, CheckField, IconButton, NumberField, TextField } from "../../ui/controls.tsx";
 import { type Closable, confirmThen, FormDialog, openDialog } from "../../ui/dialog.tsx";
 import { Await, Card, Empty, Page } from "../../ui/layout.tsx";

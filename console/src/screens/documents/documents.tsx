@@ -16,7 +16,7 @@ import { download } from "../../lib/download.ts";
 import { fromNow, plural } from "../../lib/format.ts";
 import { SLOW_MS, useAction, useFields, useLoad } from "../../lib/hooks.ts";
 import { href, navigate, type Params, setParams } from "../../lib/router.ts";
-import type { ScreenProps } from "../../screens.ts";
+import type { ScreenProps } from "../props.ts";
 import { Button, Form, IconButton, SelectField, TextField } from "../../ui/controls.tsx";
 import { confirmThen, openDialog } from "../../ui/dialog.tsx";
 import { KeyspacePicker } from "../../ui/keyspace_picker.tsx";

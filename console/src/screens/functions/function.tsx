@@ -7,7 +7,7 @@ import { download } from "../../lib/download.ts";
 import { useLoad } from "../../lib/hooks.ts";
 import { pretty } from "../../lib/json.ts";
 import { href, navigate, setParams, useUnsavedWork } from "../../lib/router.ts";
-import type { ScreenProps } from "../../screens.ts";
+import type { ScreenProps } from "../props.ts";
 import { Button, IconButton } from "../../ui/controls.tsx";
 import { confirmThen, openDialog } from "../../ui/dialog.tsx";
 import { Await, Page, Problem, Tabs } from "../../ui/layout.tsx";

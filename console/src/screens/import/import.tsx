@@ -6,7 +6,7 @@ import { type Job, previewImport } from "../../api/imports.ts";
 import { listPipelines } from "../../api/ingest.ts";
 import { keyspaceIn, keyspacesOf, listBuckets, nameOf } from "../../api/keyspaces.ts";
 import { useFields, useLoad, useSettled } from "../../lib/hooks.ts";
-import type { ScreenProps } from "../../screens.ts";
+import type { ScreenProps } from "../props.ts";
 import { Button, FileButton, Form, SelectField, TextField } from "../../ui/controls.tsx";
 import { Await, Card, Empty, Page } from "../../ui/layout.tsx";
 import { FilePreview, ReadingFields } from "./preview.tsx";

@@ -5,7 +5,7 @@ import * as api from "../../api/ingest.ts";
 import { useAction, useLoad } from "../../lib/hooks.ts";
 import { parseInput, pretty } from "../../lib/json.ts";
 import { href, setParams, useUnsavedWork } from "../../lib/router.ts";
-import type { ScreenProps } from "../../screens.ts";
+import type { ScreenProps } from "../props.ts";
 import { Button, Form, TextField } from "../../ui/controls.tsx";
 import { Editor } from "../../ui/editor.tsx";
 import { Await, Card, Page, Problem } from "../../ui/layout.tsx";

@@ -4,7 +4,7 @@ import { ListTree, Plus, Trash2 } from "lucide-preact";
 import { type Bucket, firstKeyspace, listBuckets, nameOf, quoted, sqlNameOf } from "../../api/keyspaces.ts";
 import { type Index, listIndexes, rowsOf } from "../../api/query.ts";
 import { LIVE_MS, useAction, useFields, useLoad } from "../../lib/hooks.ts";
-import type { ScreenProps } from "../../screens.ts";
+import type { ScreenProps } from "../props.ts";
 import { Button, IconButton, TextField } from "../../ui/controls.tsx";
 import { type Closable, confirmThen, FormDialog, openDialog } from "../../ui/dialog.tsx";
 import { KeyspacePicker } from "../../ui/keyspace_picker.tsx";

@@ -8,7 +8,7 @@ import { firstKeyspace, keyspacesOf, listBuckets, nameOf, sqlNameOf } from "../.
 import { type Answer, runStatement } from "../../api/query.ts";
 import { fromNow } from "../../lib/format.ts";
 import { useAction, useLoad, useStored } from "../../lib/hooks.ts";
-import type { ScreenProps } from "../../screens.ts";
+import type { ScreenProps } from "../props.ts";
 import { Button } from "../../ui/controls.tsx";
 import { Editor } from "../../ui/editor.tsx";
 import { Card, Empty, Page, Problem, Tabs } from "../../ui/layout.tsx";

@@ -3,7 +3,7 @@
 import { changeOwnPassword } from "../../api/accounts.ts";
 import { signIn } from "../../api/session.ts";
 import { useFields } from "../../lib/hooks.ts";
-import type { ScreenProps } from "../../screens.ts";
+import type { ScreenProps } from "../props.ts";
 import { Button, TextField } from "../../ui/controls.tsx";
 import { type Closable, FormDialog, openDialog } from "../../ui/dialog.tsx";
 import { Page } from "../../ui/layout.tsx";

@@ -8,7 +8,7 @@ import * as api from "../../api/views.ts";
 import { LIVE_MS, useAction, useFields, useLoad } from "../../lib/hooks.ts";
 import { indent } from "../../lib/json.ts";
 import { href, useUnsavedWork } from "../../lib/router.ts";
-import type { ScreenProps } from "../../screens.ts";
+import type { ScreenProps } from "../props.ts";
 import { Button } from "../../ui/controls.tsx";
 import { Editor } from "../../ui/editor.tsx";
 import { Await, Card, Page, Problem } from "../../ui/layout.tsx";

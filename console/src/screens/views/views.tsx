@@ -14,7 +14,7 @@ import * as api from "../../api/views.ts";
 import { count } from "../../lib/format.ts";
 import { LIVE_MS, SLOW_MS, useLoad } from "../../lib/hooks.ts";
 import { href, navigate, setParams } from "../../lib/router.ts";
-import type { ScreenProps } from "../../screens.ts";
+import type { ScreenProps } from "../props.ts";
 import { Button, IconButton, TextField } from "../../ui/controls.tsx";
 import { type Closable, confirmThen, FormDialog, openDialog } from "../../ui/dialog.tsx";
 import { KeyspacePicker } from "../../ui/keyspace_picker.tsx";

@@ -150,7 +150,7 @@ class OperationsApi:
         running = self._debuggable(request)
         await running.stop_debugger()
         running.debugger = debugger = await Debugger.start()
-        where = " on this node" * (self._nodes > 1)
+        where = " on this node" if self._nodes > 1 else ""
         return acknowledge(
             f"The next invocation{where} waits for DevTools",
             url=debugger.devtools_url,
@@ -201,8 +201,8 @@ class OperationsApi:
             "composite_status": status,
             "function_scope": {"bucket": identity.bucket, "scope": identity.scope},
             **function.flags,
-            "num_deployed_nodes": self._nodes * (status == "deployed"),
-            "num_bootstrapping_nodes": self._nodes * (status == "deploying"),
+            "num_deployed_nodes": self._nodes if status == "deployed" else 0,
+            "num_bootstrapping_nodes": self._nodes if status == "deploying" else 0,
             "redeploy_required": False,
             **({"error": problem} if problem else {}),
         }
