@@ -11,9 +11,9 @@ from pipelines.support import IAE, Server, outcome
 from tidemill.painless.errors import ParseError
 from tidemill.painless.java.date_parser import date_parser
 from tidemill.painless.java.date_printer import date_printer
-from tidemill.painless.java.time import zone_named
 from tidemill.pipelines import Document
 from tidemill.search.indices.dated_names import resolve_index_name
+from tidemill.values.time import zone_named
 
 
 def date(value, *formats, **options):

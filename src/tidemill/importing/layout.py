@@ -117,8 +117,10 @@ def _votes(row: Row, below: list[Row]) -> tuple[int, int]:
         if not cell or cell in MISSING_MARKERS or not present:
             continue
         if sum(bool(_like_a_value(other)) for other in present) * 2 >= len(present):
-            values += bool(_like_a_value(cell))
-            words += not _like_a_value(cell)
+            if _like_a_value(cell):
+                values += 1
+            else:
+                words += 1
     return words, values
 
 

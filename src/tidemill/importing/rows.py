@@ -59,7 +59,8 @@ def split_rows(
             may_continue = stopped == len(lines) and sum(map(len, lines[start:])) < MAX_RECORD_CHARS
             if may_continue and (chunk is not None or partial):
                 break
-            unclosed += stopped - start > LONG_LOOKAHEAD_LINES
+            if stopped - start > LONG_LOOKAHEAD_LINES:
+                unclosed += 1
             if unclosed > MAX_UNCLOSED_QUOTES:
                 raise FileError(
                     f"Line {first_line + start} opens a quote that is never closed, as do many before it. "

@@ -6,7 +6,6 @@ from collections.abc import Callable
 from typing import Any
 
 from tidemill.painless.exceptions import Thrown, cannot
-from tidemill.painless.java.calendar import divide
 from tidemill.painless.java.values import (
     INT_MAX,
     INT_MIN,
@@ -17,6 +16,7 @@ from tidemill.painless.java.values import (
     to_float32,
     to_text,
 )
+from tidemill.values.calendar import divide
 
 INT, LONG, FLOAT, DOUBLE = range(4)
 """Ranks: an operation is carried out in the higher of its operands' ranks."""

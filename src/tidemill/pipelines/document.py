@@ -5,9 +5,9 @@ from typing import Any, TypeAlias
 
 from tidemill.painless.errors import IllegalArgumentError
 from tidemill.painless.java.date_printer import iso_text
-from tidemill.painless.java.time import now
 from tidemill.painless.java.values import parse_integer, settle, to_text, type_name
 from tidemill.values.json import Json
+from tidemill.values.time import now
 
 _TEXT_METADATA = ("_index", "_id", "_routing", "_version_type")
 _NUMBER_METADATA = ("_version", "_if_seq_no", "_if_primary_term")

@@ -40,7 +40,7 @@ def class_source(ranges: Ranges, *, negated: bool = False) -> str:
     if not ranges:
         return "(?s:.)" if negated else "(?!)"
     body = "".join(f"\\U{low:08x}" + (f"-\\U{high:08x}" if high > low else "") for low, high in ranges)
-    return f"[{'^' * negated}{body}]"
+    return f"[^{body}]" if negated else f"[{body}]"
 
 
 POSIX = {

@@ -11,9 +11,16 @@ from functools import lru_cache
 from operator import itemgetter
 from typing import Any, TypeAlias
 
-from tidemill.painless.java.date_patterns import ISO_NAMES, NAMED_PATTERNS, Token, is_worded, tokenize, words
-from tidemill.painless.java.memo import Memo
-from tidemill.painless.java.time import DAY, NANOS, UTC, Moment, Zone, civil, epoch_day, zone_in_text
+from tidemill.painless.java.date_patterns import (
+    ISO_NAMES,
+    NAMED_PATTERNS,
+    REMEMBERED_HOURS,
+    Token,
+    is_worded,
+    tokenize,
+    words,
+)
+from tidemill.values.time import DAY, NANOS, UTC, Moment, Zone, civil, epoch_day, zone_in_text
 
 DateParser: TypeAlias = Callable[[str], Moment | None]
 """Gives None for a text that is not a date in its format."""
@@ -147,6 +154,7 @@ def _field_parser(source: str, fields: list[_Field], zone: Zone, this_year: bool
     is_repeated = any(len(indexes) > 1 for indexes in fine)
     fine_texts = first_present if is_repeated else itemgetter(*(indexes[0] for indexes in fine))
 
+    @lru_cache(REMEMBERED_HOURS)
     def resolve(key: tuple[Any, ...]) -> tuple[int, Zone] | None:
         """The local seconds at which the hour starts. A key ends with the year if the text has none."""
         try:
@@ -159,14 +167,12 @@ def _field_parser(source: str, fields: list[_Field], zone: Zone, this_year: bool
         except ValueError:
             return None
 
-    hours = Memo(resolve)
-
     def parse(text: str) -> Moment | None:
         match = fullmatch(text)
         if match is None:
             return None
         texts = match.groups()
-        hour = hours[(*coarse_texts(texts), time.gmtime().tm_year) if this_year else coarse_texts(texts)]
+        hour = resolve((*coarse_texts(texts), time.gmtime().tm_year) if this_year else coarse_texts(texts))
         if hour is None:
             return None
         local, given = hour

@@ -4,7 +4,10 @@ import re
 from functools import lru_cache
 from typing import NamedTuple
 
+from tidemill.values.time import MONTHS, WEEKDAYS
+
 MAX_PATTERN_LENGTH = 500
+REMEMBERED_HOURS = 16_384
 
 _TOKEN = re.compile(r"([A-Za-z])\1*|'((?:[^']|'')*)'|.", re.DOTALL)
 _MAX_WIDTHS = {
@@ -86,10 +89,6 @@ def tokenize(pattern: str) -> list[Token]:
     return tokens + [Token("]")] * depth
 
 
-_MONTHS = "January February March April May June July August September October November December"
-_WEEKDAYS = "Monday Tuesday Wednesday Thursday Friday Saturday Sunday"
-
-
 def is_worded(token: Token) -> bool:
     return token.letter in ("E", "a", "G") or (token.letter in ("M", "L", "e", "c") and token.width > 2)
 
@@ -103,7 +102,7 @@ def words(token: Token, locale: str) -> list[str]:
     if language in ("", "en", "english", "root", "us"):
         if token.letter == "a":
             return ["AM", "PM"]
-        names = (_MONTHS if token.letter in "ML" else _WEEKDAYS).split()
+        names = MONTHS if token.letter in "ML" else WEEKDAYS
         return [name[: {4: None, 5: 1}.get(token.width, 3)] for name in names]
 
     import icu

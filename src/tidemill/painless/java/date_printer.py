@@ -5,16 +5,23 @@ from functools import lru_cache
 from operator import itemgetter
 from typing import TypeAlias
 
-from tidemill.painless.java.date_patterns import ISO_NAMES, NAMED_PATTERNS, Token, is_worded, tokenize, words
-from tidemill.painless.java.memo import Memo
-from tidemill.painless.java.time import NANOS, Civil, Zone, civil, offset_text
+from tidemill.painless.java.date_patterns import (
+    ISO_NAMES,
+    NAMED_PATTERNS,
+    REMEMBERED_HOURS,
+    Token,
+    is_worded,
+    tokenize,
+    words,
+)
+from tidemill.values.time import NANOS, Civil, Zone, civil, offset_text
 
 DEFAULT_PATTERN = "yyyy-MM-dd'T'HH:mm:ss.SSSXXX"
 
 DatePrinter: TypeAlias = Callable[[int, int, Zone], str]
 """Takes the three parts of a `Moment`."""
 
-_ISO_PATTERNS = {n: f"uuuu-MM-dd'T'HH:mm:ss{'.' * bool(n)}{'S' * n}XXX" for n in (0, 3, 6, 9)}
+_ISO_PATTERNS = {n: f"uuuu-MM-dd'T'HH:mm:ss{'.' if n else ''}{'S' * n}XXX" for n in (0, 3, 6, 9)}
 _FINE_LETTERS = ("m", "s", "S", "n")
 
 
@@ -36,24 +43,22 @@ def date_printer(format: str, locale: str = "") -> DatePrinter:
     in_gap_order = itemgetter(*gaps) if gaps else lambda _: ()
     names_zone = any(token.letter in ("z", "V") for token in tokens)
 
-    def layout(key: tuple[int, int, tuple[str, str] | None]) -> str:
-        local_hour, offset, zone_names = key
+    @lru_cache(REMEMBERED_HOURS)
+    def layout(local_hour: int, offset: int, zone_names: tuple[str, str] | None) -> str:
         day, hour = civil(local_hour // 24), local_hour % 24
         text, pad = "", 0
         for token in tokens:
             if zone_names and token.letter in ("z", "V"):
-                text += zone_names[token.letter == "z"]
+                text += zone_names[0] if token.letter == "V" else zone_names[1]
             elif token.letter != "p":
                 text += _piece(token, day, hour, offset, locale).rjust(pad)
             pad = token.width if token.letter == "p" else 0
         return text
 
-    layouts = Memo(layout)
-
     def print_date(seconds: int, nanos: int, zone: Zone) -> str:
         offset = zone.fixed if zone.rules is None else zone.offset_at(seconds)
         hour, rest = divmod(seconds + offset, 3600)
-        text = layouts[hour, offset, (zone.id, zone.abbreviation_at(seconds)) if names_zone else None]
+        text = layout(hour, offset, (zone.id, zone.abbreviation_at(seconds)) if names_zone else None)
         fraction = str(nanos).zfill(9) if nanos else "000000000"
         return text % in_gap_order((rest // 60, rest % 60, fraction, nanos))
 
@@ -68,7 +73,7 @@ def iso_text(seconds: int, nanos: int, zone: Zone, least_digits: int = 0) -> str
 
 def _decimal(nanos: int, digits: int) -> str:
     whole, fraction = divmod(abs(nanos), 10**digits)
-    return f"{'-' * (nanos < 0)}{whole}" + f".{fraction:0{digits}}".rstrip("0").rstrip(".")
+    return f"{'-' if nanos < 0 else ''}{whole}" + f".{fraction:0{digits}}".rstrip("0").rstrip(".")
 
 
 def _piece(token: Token, day: Civil, hour: int, offset: int, locale: str) -> str:
@@ -89,7 +94,7 @@ def _piece(token: Token, day: Civil, hour: int, offset: int, locale: str) -> str
         "d": day.day,
         "D": day.day_of_year,
         "w": day.week,
-        "G": 1 + (day.year > 0),
+        "G": 2 if day.year > 0 else 1,
         "a": 1 + hour // 12,
         "H": hour,
         "k": hour or 24,

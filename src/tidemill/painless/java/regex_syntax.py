@@ -60,7 +60,8 @@ class Translation:
 
     def _skip(self, text: str) -> bool:
         found = self._text.startswith(text, self._at)
-        self._at += len(text) * found
+        if found:
+            self._at += len(text)
         return found
 
     def _next(self) -> str:

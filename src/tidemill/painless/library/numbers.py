@@ -53,7 +53,7 @@ def _decode(text: str, bits: int) -> int:
 def _in_radix(value: int, radix: int) -> str:
     radix = radix if 2 <= radix <= len(_DIGITS) else 10
     higher, digit = divmod(abs(value), radix)
-    return "-" * (value < 0) + (_in_radix(higher, radix) if higher else "") + _DIGITS[digit]
+    return ("-" if value < 0 else "") + (_in_radix(higher, radix) if higher else "") + _DIGITS[digit]
 
 
 def _define_whole(name: str, short_name: str, bits: int, lowest: int, highest: int) -> None:
@@ -150,7 +150,7 @@ def _power(base: Any, exponent: Any) -> float:
 def _round(value: Any) -> Long:
     value = _as_double(value)
     if math.isfinite(value):
-        value = float(math.floor(value) + (value - math.floor(value) >= 0.5))
+        value = float(math.ceil(value) if value - math.floor(value) >= 0.5 else math.floor(value))
     return Long(to_whole(value, 64))
 
 

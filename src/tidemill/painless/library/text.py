@@ -57,7 +57,7 @@ class Matcher(JavaObject):
     def record(self, match: re.Match[str] | None) -> bool:
         self._match = match
         if match:
-            self._resume = match.end() + (not match[0])
+            self._resume = match.end() if match[0] else match.end() + 1
         return match is not None
 
     def find(self, start: Any = None) -> bool:
@@ -151,7 +151,7 @@ def _convert(conversion: re.Match[str], arguments: list[Any], unnumbered: Iterat
         return "%" if letter == "%" else "\n"
     value = arguments[position(int(place) - 1 if place else next(unnumbered), len(arguments))]
     sign = "+" if "+" in flags else " " if " " in flags else ""
-    layout = f"{sign}{f'0{width}' if '0' in flags else ''}{',' * (',' in flags)}"
+    layout = f"{sign}{f'0{width}' if '0' in flags else ''}{',' if ',' in flags else ''}"
     if letter in ("s", "S", "c") or (letter and value is None):
         text = to_text(to_char(value) if letter == "c" else value)[: int(precision) if precision else None]
     elif letter == "b":

@@ -6,12 +6,16 @@ from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 from tidemill.painless.exceptions import Thrown, cannot
-from tidemill.painless.java import calendar
-from tidemill.painless.java.calendar import UNIT_MONTHS, UNIT_NANOS, divide, local_seconds
 from tidemill.painless.java.date_parser import date_parser
 from tidemill.painless.java.date_patterns import Token, words
 from tidemill.painless.java.date_printer import date_printer, iso_text
-from tidemill.painless.java.time import (
+from tidemill.painless.java.values import JavaObject, Long, to_text
+from tidemill.painless.library.numbers import sign_of_difference
+from tidemill.painless.library.registry import Function, define_methods, define_type
+from tidemill.painless.operators import INT, LONG, rank
+from tidemill.values import calendar
+from tidemill.values.calendar import UNIT_MONTHS, UNIT_NANOS, divide, local_seconds
+from tidemill.values.time import (
     DAY,
     NANOS,
     UTC,
@@ -24,10 +28,6 @@ from tidemill.painless.java.time import (
     offset_zone,
     zone_named,
 )
-from tidemill.painless.java.values import JavaObject, Long, to_text
-from tidemill.painless.library.numbers import sign_of_difference
-from tidemill.painless.library.registry import Function, define_methods, define_type
-from tidemill.painless.operators import INT, LONG, rank
 
 _MAX_EPOCH_SECONDS = 31_556_889_864_403_199
 _REGION_SUFFIX = re.compile(r"(.*)\[([^\[\]]+)\]")
@@ -89,7 +89,8 @@ class Duration(JavaObject):
         parts = [
             f"{amount}{unit}" for amount, unit in zip((*divmod(minutes, 60), seconds), "HMS", strict=True)
         ]
-        return "PT" + ("".join("-" * (self.nanos < 0) + p for p in parts if p[:-1] != "0") or "0S")
+        sign = "-" if self.nanos < 0 else ""
+        return "PT" + ("".join(sign + p for p in parts if p[:-1] != "0") or "0S")
 
 
 @dataclass(frozen=True)

@@ -7,11 +7,11 @@ from functools import lru_cache
 from tidemill.painless.errors import IllegalArgumentError
 from tidemill.painless.java.date_parser import DateParser, date_parser, first_of
 from tidemill.painless.java.date_printer import DEFAULT_PATTERN, DatePrinter, date_printer
-from tidemill.painless.java.time import Zone, zone_named
 from tidemill.painless.java.values import to_text
 from tidemill.pipelines.document import Document, Step
 from tidemill.pipelines.options import Options
 from tidemill.pipelines.templates import compile_template, is_template
+from tidemill.values.time import Zone, zone_named
 
 
 def _rewriting_date(

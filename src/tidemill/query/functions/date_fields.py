@@ -3,13 +3,8 @@
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from tidemill.query.functions.moments import HOUR, SECOND, Moment, zone_named
-
-MONTHS = (
-    *("January", "February", "March", "April", "May", "June"),
-    *("July", "August", "September", "October", "November", "December"),
-)
-WEEKDAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
+from tidemill.query.functions.zoned_time import HOUR, MINUTE, SECOND, ZonedTime, zone_named
+from tidemill.values.time import MONTHS, WEEKDAYS
 
 _ZONE = r"Z(?![A-Za-z])|[+-]\d\d(?::\d\d(?::\d\d)?|\d\d(?:\d\d)?)?|[A-Za-z][\w/+-]*"
 
@@ -17,33 +12,33 @@ _ZONE = r"Z(?![A-Za-z])|[+-]\d\d(?::\d\d(?::\d\d)?|\d\d(?:\d\d)?)?|[A-Za-z][\w/+
 class Field(NamedTuple):
     pattern: str
     """A regular expression without groups."""
-    write: Callable[[Moment], str]
+    write: Callable[[ZonedTime], str]
     part: str = ""
     """The part of the date that the matched text gives; none if the text is only checked."""
     read: Callable[[str], object] = int
 
 
-def _week(moment: Moment, first_weekday: int) -> int:
+def _week(moment: ZonedTime, first_weekday: int) -> int:
     """Week 1 starts on the year's first such weekday, and any days before that are week 0."""
-    return (moment.day_of_year + 6 - (moment.clock.weekday() - first_weekday) % 7) // 7
+    return (moment.date.day_of_year + 6 - (moment.date.weekday - 1 - first_weekday) % 7) // 7
 
 
-NUMBERS: dict[str, tuple[Callable[[Moment], int], int]] = {
-    "year": (lambda moment: moment.year, 4),
-    "century": (lambda moment: int(moment.year / 100), 2),
-    "short_year": (lambda moment: abs(moment.year) % 100, 2),
-    "quarter": (lambda moment: (moment.clock.month + 2) // 3, 1),
-    "month": (lambda moment: moment.clock.month, 2),
-    "day": (lambda moment: moment.clock.day, 2),
-    "day_of_year": (lambda moment: moment.day_of_year, 3),
-    "hour": (lambda moment: moment.clock.hour, 2),
-    "hour12": (lambda moment: moment.clock.hour % 12 or 12, 2),
-    "minute": (lambda moment: moment.clock.minute, 2),
-    "second": (lambda moment: moment.clock.second, 2),
-    "iso_year": (lambda moment: moment.iso_year, 4),
-    "iso_week": (lambda moment: moment.clock.isocalendar().week, 2),
-    "iso_dow": (lambda moment: moment.clock.isoweekday(), 1),
-    "day_of_week": (lambda moment: moment.clock.isoweekday() % 7, 1),
+NUMBERS: dict[str, tuple[Callable[[ZonedTime], int], int]] = {
+    "year": (lambda moment: moment.date.year, 4),
+    "century": (lambda moment: int(moment.date.year / 100), 2),
+    "short_year": (lambda moment: abs(moment.date.year) % 100, 2),
+    "quarter": (lambda moment: (moment.date.month + 2) // 3, 1),
+    "month": (lambda moment: moment.date.month, 2),
+    "day": (lambda moment: moment.date.day, 2),
+    "day_of_year": (lambda moment: moment.date.day_of_year, 3),
+    "hour": (lambda moment: moment.hour, 2),
+    "hour12": (lambda moment: moment.hour % 12 or 12, 2),
+    "minute": (lambda moment: moment.local_nanos // MINUTE % 60, 2),
+    "second": (lambda moment: moment.local_nanos // SECOND % 60, 2),
+    "iso_year": (lambda moment: moment.date.week_year, 4),
+    "iso_week": (lambda moment: moment.date.week, 2),
+    "iso_dow": (lambda moment: moment.date.weekday, 1),
+    "day_of_week": (lambda moment: moment.date.weekday % 7, 1),
     "sunday_week": (lambda moment: _week(moment, 6), 2),
     "monday_week": (lambda moment: _week(moment, 0), 2),
     "epoch": (lambda moment: moment.nanos // SECOND, 11),
@@ -59,14 +54,14 @@ def number(part: str, pad: str = "0", width: int = 0, *, lax: bool = False) -> F
     least = digits if pad == "0" and not lax else 1
     size = (width or digits) if pad else 0
 
-    def write(moment: Moment) -> str:
+    def write(moment: ZonedTime) -> str:
         found = value(moment)
-        return "-" * (found < 0) + str(abs(found)).rjust(size, pad or " ")
+        return ("-" if found < 0 else "") + str(abs(found)).rjust(size, pad or " ")
 
     return Field(rf"{' *' if pad == ' ' else ''}{sign}\d{{{least},{digits}}}", write, part)
 
 
-def _choice(words: Sequence[str], index: Callable[[Moment], int], part: str, first: int) -> Field:
+def _choice(words: Sequence[str], index: Callable[[ZonedTime], int], part: str, first: int) -> Field:
     lowered = [word.lower() for word in words]
     pattern = f"(?i:{'|'.join(words)})"
     return Field(
@@ -75,20 +70,20 @@ def _choice(words: Sequence[str], index: Callable[[Moment], int], part: str, fir
 
 
 def month_name(letters: int | None = None, case: Callable[[str], str] = str) -> Field:
-    return _choice([case(name[:letters]) for name in MONTHS], lambda m: m.clock.month - 1, "month", 1)
+    return _choice([case(name[:letters]) for name in MONTHS], lambda m: m.date.month - 1, "month", 1)
 
 
 def weekday_name(letters: int | None = None, case: Callable[[str], str] = str) -> Field:
-    return _choice([case(name[:letters]) for name in WEEKDAYS], lambda m: m.clock.weekday(), "iso_dow", 1)
+    return _choice([case(name[:letters]) for name in WEEKDAYS], lambda m: m.date.weekday - 1, "iso_dow", 1)
 
 
 def half_of_day(case: Callable[[str], str]) -> Field:
-    return _choice([case("am"), case("pm")], lambda moment: moment.clock.hour // 12, "afternoon", 0)
+    return _choice([case("am"), case("pm")], lambda moment: moment.hour // 12, "afternoon", 0)
 
 
 def ordinal_suffix(case: Callable[[str], str]) -> Field:
-    def index(moment: Moment) -> int:
-        day = moment.clock.day
+    def index(moment: ZonedTime) -> int:
+        day = moment.date.day
         return day % 10 if day % 10 < 4 and day // 10 != 1 else 0
 
     return _choice([case(suffix) for suffix in ("th", "st", "nd", "rd")], index, "", 0)
@@ -97,7 +92,7 @@ def ordinal_suffix(case: Callable[[str], str]) -> Field:
 def fraction(digits: int, point: str = "", *, trimmed: bool = False) -> Field:
     """The fraction of a second. A trimmed one loses its trailing zeros and may be absent."""
 
-    def write(moment: Moment) -> str:
+    def write(moment: ZonedTime) -> str:
         text = f"{moment.nanos % SECOND:09}"[:digits]
         return (point + text).rstrip("0").removesuffix(point) if trimmed else point + text
 
@@ -110,13 +105,13 @@ def fraction(digits: int, point: str = "", *, trimmed: bool = False) -> Field:
     )
 
 
-def zone(write: Callable[[Moment], str]) -> Field:
+def zone(write: Callable[[ZonedTime], str]) -> Field:
     """However it is written, a zone is read in any spelling."""
     return Field(_ZONE, write, "zone", zone_named)
 
 
 def offset(parts: int, colon: str, *, zulu: bool = False, shortest: bool = False) -> Field:
-    def write(moment: Moment) -> str:
+    def write(moment: ZonedTime) -> str:
         east = moment.offset
         if zulu and not east:
             return "Z"
@@ -131,7 +126,7 @@ def offset(parts: int, colon: str, *, zulu: bool = False, shortest: bool = False
 def elapsed(digits: int) -> Field:
     """The hours, minutes and seconds since 1970, with so many digits of the fraction."""
 
-    def write(moment: Moment) -> str:
+    def write(moment: ZonedTime) -> str:
         hours, rest = divmod(max(moment.nanos, 0), HOUR)
         text = f"{hours}:{rest // SECOND // 60:02}:{rest // SECOND % 60:02}"
         return text + f".{rest % SECOND:09}"[: digits + 1] if digits else text
@@ -143,5 +138,5 @@ def elapsed(digits: int) -> Field:
     return Field(r"\d{1,10}:[0-5]\d:[0-5]\d" + (r"\.\d{1,3}" if digits else ""), write, "epoch_nanos", read)
 
 
-ZONE_ABBREVIATION = zone(lambda moment: moment.clock.tzname() or "")
-ZONE_NAME = zone(lambda moment: str(moment.clock.tzinfo))
+ZONE_ABBREVIATION = zone(lambda moment: moment.zone.abbreviation_at(moment.nanos // SECOND))
+ZONE_NAME = zone(lambda moment: str(moment.zone))

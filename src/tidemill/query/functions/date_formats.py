@@ -9,13 +9,13 @@ percent     %Y-%m-%d %T
 import calendar
 import re
 from collections.abc import Callable, Iterable, Iterator
-from datetime import UTC, tzinfo
 from functools import lru_cache
 from typing import Any
 
 from tidemill.query.functions import date_fields as fields
 from tidemill.query.functions.date_fields import Field, fraction, number, offset
-from tidemill.query.functions.moments import SECOND, DateError, Moment
+from tidemill.query.functions.zoned_time import SECOND, UTC, DateError, ZonedTime
+from tidemill.values.time import Zone, month_length
 
 MAX_FORMAT_LENGTH = 256
 CACHED_FORMATS = 256
@@ -195,21 +195,21 @@ class Layout:
         pattern = "".join(f"((?>{f.pattern}))" if f.part else f"(?>{f.pattern})" for f in self._fields)
         self._match = re.compile(pattern, re.ASCII | re.DOTALL).fullmatch
 
-    def write(self, moment: Moment) -> str:
+    def write(self, moment: ZonedTime) -> str:
         return "".join([field.write(moment) for field in self._fields])
 
-    def read(self, text: str) -> Moment:
+    def read(self, text: str) -> ZonedTime:
         found = self._match(text) if len(text) <= MAX_FORMAT_LENGTH else None
         if found is None:
             raise DateError(text)
         return _moment({f.part: f.read(piece) for f, piece in zip(self._read, found.groups(), strict=True)})
 
 
-def _moment(parts: dict[str, Any]) -> Moment:
+def _moment(parts: dict[str, Any]) -> ZonedTime:
     get = parts.get
     zone = get("zone", UTC)
     if "epoch" in parts or "epoch_nanos" in parts:
-        return Moment.at(get("epoch", 0) * SECOND + get("epoch_nanos", 0) + get("fraction", 0), zone)
+        return ZonedTime.at(get("epoch", 0) * SECOND + get("epoch_nanos", 0) + get("fraction", 0), zone)
     year = get("year", get("century", 0) * 100)
     if "short_year" in parts:
         year = get("century", 19 if parts["short_year"] >= 69 else 20) * 100 + parts["short_year"]
@@ -221,10 +221,10 @@ def _moment(parts: dict[str, Any]) -> Moment:
     elif "month" not in parts and not parts.keys().isdisjoint(_WEEKS):
         return _moment_in_week(parts, year, zone)
     else:
-        last_day = 28 if day <= 28 else days_in_month(year, month)
+        last_day = 28 if day <= 28 else month_length(year, month)
     if not 1 <= day <= last_day:
         raise DateError("no such day")
-    return Moment.on(year, month, day, _nanos_of_day(parts), zone)
+    return ZonedTime.on(year, month, day, _nanos_of_day(parts), zone)
 
 
 def _nanos_of_day(parts: dict[str, Any]) -> int:
@@ -237,23 +237,19 @@ def _nanos_of_day(parts: dict[str, Any]) -> int:
     return int(((hour * 60 + minute) * 60 + second) * SECOND + get("fraction", 0))
 
 
-def _moment_in_week(parts: dict[str, Any], year: int, zone: tzinfo) -> Moment:
+def _moment_in_week(parts: dict[str, Any], year: int, zone: Zone) -> ZonedTime:
     """A date given as a week and a day of the week, which is the week's first if it is left out."""
     kind = next(kind for kind in _WEEKS if kind in parts)
     first_weekday, day_in_first_week = _WEEKS[kind]
     year = parts.get("iso_year", year)
     weekday = parts.get("iso_dow", parts.get("day_of_week", first_weekday))
-    known_weekday = Moment.on(year, 1, day_in_first_week, 0, UTC).clock.isoweekday()
+    known_weekday = ZonedTime.on(year, 1, day_in_first_week, 0, UTC).date.weekday
     first_week = day_in_first_week - (known_weekday - first_weekday) % 7
     day = first_week + (parts[kind] - 1) * 7 + (weekday - first_weekday) % 7
-    moment = Moment.on(year, 1, day, _nanos_of_day(parts), zone)
+    moment = ZonedTime.on(year, 1, day, _nanos_of_day(parts), zone)
     if weekday > 7 or fields.NUMBERS[kind][0](moment) != parts[kind]:
         raise DateError("no such week")
     return moment
-
-
-def days_in_month(year: int, month: int) -> int:
-    return calendar.monthrange(year, month)[1]
 
 
 def layout_like(example: str) -> Layout:
@@ -296,5 +292,5 @@ def layout(format: str) -> Layout:
         return Layout(_go_fields(_DEFAULT))
 
 
-def read_date(text: str, format: str = "") -> Moment:
+def read_date(text: str, format: str = "") -> ZonedTime:
     return (layout(format) if format else layout_like(text)).read(text)

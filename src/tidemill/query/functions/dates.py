@@ -6,19 +6,20 @@ from functools import wraps
 from itertools import count
 from typing import ParamSpec, TypeVar
 
-from tidemill.query.functions.date_fields import NUMBERS, WEEKDAYS
-from tidemill.query.functions.date_formats import days_in_month, layout, layout_like, read_date
-from tidemill.query.functions.moments import (
+from tidemill.query.functions.date_fields import NUMBERS
+from tidemill.query.functions.date_formats import layout, layout_like, read_date
+from tidemill.query.functions.table import Array, Context, Number, check_size, scalar
+from tidemill.query.functions.zoned_time import (
     DAY,
     HOUR,
     MILLISECOND,
     MINUTE,
     SECOND,
     DateError,
-    Moment,
+    ZonedTime,
     zone_named,
 )
-from tidemill.query.functions.table import Array, Context, Number, check_size, scalar
+from tidemill.values.time import WEEKDAYS, month_length
 
 MAX_RANGE_DATES = 100_000
 
@@ -37,15 +38,15 @@ _PLAIN_PARTS = (
     *("year", "quarter", "month", "day", "hour", "minute", "second"),
     *("day_of_year", "day_of_week", "iso_year", "iso_week", "iso_dow"),
 )
-_PARTS: dict[str, Callable[[Moment], int]] = {
+_PARTS: dict[str, Callable[[ZonedTime], int]] = {
     **{part: NUMBERS[part][0] for part in _PLAIN_PARTS},
     "calendar_month": NUMBERS["month"][0],
     "doy": NUMBERS["day_of_year"][0],
     "dow": NUMBERS["day_of_week"][0],
-    "millennium": lambda moment: int(moment.year / 1000) + 1,
-    "century": lambda moment: int(moment.year / 100) + 1,
-    "decade": lambda moment: int(moment.year / 10),
-    "week": lambda moment: (moment.day_of_year + 6) // 7,
+    "millennium": lambda moment: int(moment.date.year / 1000) + 1,
+    "century": lambda moment: int(moment.date.year / 100) + 1,
+    "decade": lambda moment: int(moment.date.year / 10),
+    "week": lambda moment: (moment.date.day_of_year + 6) // 7,
     "millisecond": lambda moment: moment.nanos % SECOND // MILLISECOND,
     "timezone": lambda moment: moment.offset,
     "timezone_hour": lambda moment: int(moment.offset / 3600),
@@ -75,44 +76,44 @@ def _dated(
     return enter
 
 
-def _part(moment: Moment, part: str) -> int:
+def _part(moment: ZonedTime, part: str) -> int:
     if part.lower() not in _PARTS:
         raise DateError(part)
     return _PARTS[part.lower()](moment)
 
 
-def _add(moment: Moment, amount: int, part: str) -> Moment:
+def _add(moment: ZonedTime, amount: int, part: str) -> ZonedTime:
     """Hours and less are lengths of time. Days and more move the calendar and keep the time of day."""
-    part, clock = part.lower(), moment.clock
+    part, date = part.lower(), moment.date
     if part in _NANOS:
-        return Moment.at(moment.nanos + amount * _NANOS[part], clock.tzinfo)
+        return ZonedTime.at(moment.nanos + amount * _NANOS[part], moment.zone)
     if part not in _DAYS and part not in _MONTHS:
         raise DateError(part)
-    year, month = divmod(moment.year * 12 + clock.month - 1 + amount * _MONTHS.get(part, 0), 12)
-    day = clock.day + amount * _DAYS.get(part, 0)
+    year, month = divmod(moment.date.year * 12 + date.month - 1 + amount * _MONTHS.get(part, 0), 12)
+    day = date.day + amount * _DAYS.get(part, 0)
     if part == "calendar_month":  # Never spills into the next month, and a last day stays a last day.
-        last_day = days_in_month(year, month + 1)
-        day = last_day if day == days_in_month(moment.year, clock.month) else min(day, last_day)
-    return Moment.on(year, month + 1, day, moment.local_nanos % DAY, clock.tzinfo)
+        last_day = month_length(year, month + 1)
+        day = last_day if day == month_length(moment.date.year, date.month) else min(day, last_day)
+    return ZonedTime.on(year, month + 1, day, moment.local_nanos % DAY, moment.zone)
 
 
-def _truncate(moment: Moment, part: str) -> Moment:
-    part, clock = part.lower(), moment.clock
+def _truncate(moment: ZonedTime, part: str) -> ZonedTime:
+    part, date = part.lower(), moment.date
     if part in _NANOS:
-        return Moment.at(moment.nanos - moment.local_nanos % _NANOS[part], clock.tzinfo)
+        return ZonedTime.at(moment.nanos - moment.local_nanos % _NANOS[part], moment.zone)
     if part in _MONTHS:
-        months = moment.year * 12 + clock.month - 1
-        return Moment.on(0, months - months % _MONTHS[part] + 1, 1, 0, clock.tzinfo)
-    days_back = {"day": 0, "week": clock.isoweekday() % 7, "iso_week": clock.weekday()}.get(part)
+        months = moment.date.year * 12 + date.month - 1
+        return ZonedTime.on(0, months - months % _MONTHS[part] + 1, 1, 0, moment.zone)
+    days_back = {"day": 0, "week": date.weekday % 7, "iso_week": date.weekday - 1}.get(part)
     if days_back is None:
         raise DateError(part)
-    return Moment.on(moment.year, clock.month, clock.day - days_back, 0, clock.tzinfo)
+    return ZonedTime.on(moment.date.year, date.month, date.day - days_back, 0, moment.zone)
 
 
-def _difference(later: Moment, earlier: Moment, part: str) -> int:
+def _difference(later: ZonedTime, earlier: ZonedTime, part: str) -> int:
     """The boundaries crossed on the first date's clock, so 23:59 is a day before 00:01."""
     part = part.lower()
-    earlier = Moment.at(earlier.nanos, later.clock.tzinfo)
+    earlier = ZonedTime.at(earlier.nanos, later.zone)
     if part in _NANOS:
         east = later.offset * SECOND
         return (later.nanos + east) // _NANOS[part] - (earlier.nanos + east) // _NANOS[part]
@@ -121,11 +122,11 @@ def _difference(later: Moment, earlier: Moment, part: str) -> int:
     if part not in _MONTHS:
         raise DateError(part)
     unit = min(_MONTHS[part], 12)
-    first, second = ((moment.year * 12 + moment.clock.month - 1) // unit for moment in (later, earlier))
+    first, second = ((moment.date.year * 12 + moment.date.month - 1) // unit for moment in (later, earlier))
     return int((first - second) / (_MONTHS[part] // unit))
 
 
-def _steps(start: Moment, end: Moment, part: str, step: int) -> Iterator[Moment]:
+def _steps(start: ZonedTime, end: ZonedTime, part: str, step: int) -> Iterator[ZonedTime]:
     moment = start
     for taken in count(1):
         if (end.nanos - moment.nanos) * (step or 1) <= 0:
@@ -139,7 +140,7 @@ def _steps(start: Moment, end: Moment, part: str, step: int) -> Iterator[Moment]
             return
 
 
-def _range(start: Moment, end: Moment, part: str, step: int | None) -> list[Moment]:
+def _range(start: ZonedTime, end: ZonedTime, part: str, step: int | None) -> list[ZonedTime]:
     if step is None:
         step = -1 if start.nanos > end.nanos else 1
     check_size(_difference(end, start, part) / step if step else 0, MAX_RANGE_DATES, "DATE_RANGE")
@@ -148,12 +149,12 @@ def _range(start: Moment, end: Moment, part: str, step: int | None) -> list[Mome
 
 @_dated("millis_to_tz", "millis_to_zone_name")
 def millis_to_zone(millis: Number, zone: str, format: str = "") -> str:
-    return layout(format).write(Moment.from_millis(millis, zone_named(zone)))
+    return layout(format).write(ZonedTime.from_millis(millis, zone_named(zone)))
 
 
 @_dated("millis_to_str", "millis_to_local", "millis_to_utc")
 def millis_to_text(millis: Number, format: str = "") -> str:
-    return layout(format).write(Moment.from_millis(millis))
+    return layout(format).write(ZonedTime.from_millis(millis))
 
 
 @_dated("str_to_millis", "millis")
@@ -171,7 +172,7 @@ def text_to_zone(date: str, zone: str, format: str = "", output_format: str | No
         moment = read_date(date)  # A lone format may be meant for the output only.
     wanted = format if output_format is None else output_format
     written = layout(wanted) if format or wanted else layout_like(date)
-    return written.write(Moment.at(moment.nanos, zone_named(zone)))
+    return written.write(ZonedTime.at(moment.nanos, zone_named(zone)))
 
 
 @_dated("str_to_utc")
@@ -223,17 +224,17 @@ def part_of_text(date: str, part: str) -> int:
 
 @_dated("date_part_millis")
 def part_of_millis(millis: Number, part: str, zone: str = "UTC") -> int:
-    return _part(Moment.from_millis(millis, zone_named(zone)), part)
+    return _part(ZonedTime.from_millis(millis, zone_named(zone)), part)
 
 
 @_dated("weekday_str")
 def weekday_of_text(date: str) -> str:
-    return WEEKDAYS[read_date(date).clock.weekday()]
+    return WEEKDAYS[read_date(date).date.weekday - 1]
 
 
 @_dated("weekday_millis")
 def weekday_of_millis(millis: Number, zone: str = "UTC") -> str:
-    return WEEKDAYS[Moment.from_millis(millis, zone_named(zone)).clock.weekday()]
+    return WEEKDAYS[ZonedTime.from_millis(millis, zone_named(zone)).date.weekday - 1]
 
 
 @_dated("date_add_str")
@@ -243,7 +244,7 @@ def add_to_text(date: str, amount: int, part: str) -> str:
 
 @_dated("date_add_millis")
 def add_to_millis(millis: Number, amount: int, part: str) -> int:
-    return _add(Moment.from_millis(millis), amount, part).millis
+    return _add(ZonedTime.from_millis(millis), amount, part).millis
 
 
 @_dated("date_trunc_str")
@@ -254,7 +255,7 @@ def truncate_text(date: str, part: str, format: str = "") -> str:
 
 @_dated("date_trunc_millis")
 def truncate_millis(millis: Number, part: str) -> int:
-    return _truncate(Moment.from_millis(millis), part).millis
+    return _truncate(ZonedTime.from_millis(millis), part).millis
 
 
 @_dated("date_diff_str")
@@ -264,7 +265,7 @@ def difference_of_texts(later: str, earlier: str, part: str) -> int:
 
 @_dated("date_diff_millis")
 def difference_of_millis(later: Number, earlier: Number, part: str) -> int:
-    return _difference(Moment.from_millis(later), Moment.from_millis(earlier), part)
+    return _difference(ZonedTime.from_millis(later), ZonedTime.from_millis(earlier), part)
 
 
 @_dated("date_diff_abs_str")
@@ -285,5 +286,6 @@ def range_of_texts(start: str, end: str, part: str, step: int | None = None) -> 
 @_dated("date_range_millis")
 def range_of_millis(start: Number, end: Number, part: str, step: int | None = None) -> Array:
     return [
-        moment.millis for moment in _range(Moment.from_millis(start), Moment.from_millis(end), part, step)
+        moment.millis
+        for moment in _range(ZonedTime.from_millis(start), ZonedTime.from_millis(end), part, step)
     ]

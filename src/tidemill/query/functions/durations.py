@@ -4,8 +4,8 @@ import re
 from decimal import Decimal
 
 from tidemill.query.functions.arithmetic import INT64_MAX
-from tidemill.query.functions.moments import HOUR, MILLISECOND, MINUTE, SECOND
 from tidemill.query.functions.table import Number, scalar
+from tidemill.query.functions.zoned_time import HOUR, MILLISECOND, MINUTE, SECOND
 
 _UNITS = {"ns": 1, "us": 1000, "µs": 1000, "μs": 1000, "ms": MILLISECOND, "s": SECOND, "m": MINUTE, "h": HOUR}
 _AMOUNT = r"(?:[0-9]{1,20}+(?:\.[0-9]*+)?+|\.[0-9]++)"

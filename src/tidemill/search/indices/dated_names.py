@@ -3,10 +3,10 @@
 import re
 
 from tidemill.painless.errors import ParseError
-from tidemill.painless.java.calendar import date_math
 from tidemill.painless.java.date_parser import date_parser
 from tidemill.painless.java.date_printer import date_printer
-from tidemill.painless.java.time import now, zone_named
+from tidemill.values.calendar import date_math
+from tidemill.values.time import now, zone_named
 
 _PART = re.compile(r"\\(.)|\{([^{}]*)(?:\{([^{}|]*)(?:\|([^{}]*))?\})?\}|[{}]")
 

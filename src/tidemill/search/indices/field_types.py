@@ -12,11 +12,11 @@ from collections.abc import Callable
 from typing import TypeAlias
 
 from tidemill.painless.java.date_parser import date_parser
-from tidemill.painless.java.time import NANOS, Moment
 from tidemill.painless.java.values import to_text
 from tidemill.search.indices.geometry import read_point, read_shape
 from tidemill.search.indices.numbers import read_number
 from tidemill.values.json import Json
+from tidemill.values.time import NANOS, Moment
 
 Reader: TypeAlias = Callable[[Json], Json]
 Definition: TypeAlias = dict[str, Json]
@@ -180,9 +180,9 @@ def _range_reader(definition: Definition) -> Reader:
         low, high = 0, LAST_POINT
         for name, bound in value.items():
             if bound is not None and name.startswith("g"):
-                low = point(bound) + (name == "gt")
+                low = point(bound) + 1 if name == "gt" else point(bound)
             elif bound is not None:
-                high = point(bound) - (name == "lt")
+                high = point(bound) - 1 if name == "lt" else point(bound)
         if low > high:
             raise ValueError("its lower bound is above its upper bound")
         return low, high

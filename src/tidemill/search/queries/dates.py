@@ -3,10 +3,8 @@
 import re
 from collections.abc import Callable
 
-from tidemill.painless.java.calendar import date_math
 from tidemill.painless.java.date_parser import date_parser
 from tidemill.painless.java.date_patterns import ISO_NAMES, NAMED_PATTERNS, tokenize
-from tidemill.painless.java.time import Moment, Zone, zone_named
 from tidemill.search.indices.field_types import (
     DATE_UNIT_NANOS,
     DEFAULT_DATE_FORMAT,
@@ -14,7 +12,9 @@ from tidemill.search.indices.field_types import (
     in_units,
     read_text,
 )
+from tidemill.values.calendar import date_math
 from tidemill.values.json import Json
+from tidemill.values.time import Moment, Zone, zone_named
 
 _ISO_TIME = re.compile(r"T\d\d(:\d\d)?(:\d\d)?([.,]\d)?")
 

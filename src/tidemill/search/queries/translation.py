@@ -12,7 +12,6 @@ from functools import partial
 from itertools import accumulate
 
 from tidemill.painless.errors import ElasticError
-from tidemill.painless.java.time import now
 from tidemill.query.functions.patterns import like_matcher
 from tidemill.query.syntax import tree as t
 from tidemill.query.syntax.tree import Expr, Literal, operation
@@ -26,6 +25,7 @@ from tidemill.search.queries.fields import DOCUMENT, Field, words
 from tidemill.search.refusals import flag, members, unsupported
 from tidemill.search.wildcards import matches
 from tidemill.values.json import Json
+from tidemill.values.time import now
 
 MAX_NESTING = 30
 MAX_CLAUSES = 1024

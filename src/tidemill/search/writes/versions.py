@@ -83,7 +83,7 @@ class VersionedWrite(Mutation):
 
     def _with_version(self, document: Document, version: int, previous: Document | None) -> Document:
         may_equal = self.write.condition and self.write.condition.version_type == "external_gte"
-        if previous and version < version_of(previous) + (not may_equal):
+        if previous and version < (version_of(previous) if may_equal else version_of(previous) + 1):
             raise VersionConflict(
                 f"current version [{version_of(previous)}] is not below the one provided [{version}]"
             )

@@ -181,7 +181,7 @@ class _Batch:
         )
         for n, mutation, outcome in zip(positions, mutations, outcomes, strict=True):
             if isinstance(outcome, Document):
-                result, status = _RESULTS[mutation.write.action == "delete"][mutation.existed]
+                result, status = _RESULTS[mutation.write.action == "delete", mutation.existed]
                 self._results[n] = _written(index, outcome, result, status, ONE_SHARD)
             elif outcome is not None:
                 self._fail([n], outcome)
@@ -220,7 +220,12 @@ class _Batch:
         return overtaken
 
 
-_RESULTS = ((("created", 201), ("updated", 200)), (("not_found", 404), ("deleted", 200)))
+_RESULTS = {  # by whether the write deletes, and whether the document existed
+    (False, False): ("created", 201),
+    (False, True): ("updated", 200),
+    (True, False): ("not_found", 404),
+    (True, True): ("deleted", 200),
+}
 
 
 def _written(index: Index, document: Document, result: str, status: int, shards: msgspec.Raw) -> Written:

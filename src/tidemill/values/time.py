@@ -13,13 +13,18 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 DAY = 86_400
 NANOS = 1_000_000_000
 MAX_OFFSET_SECONDS = 18 * 3600
+MONTHS = (
+    *("January", "February", "March", "April", "May", "June"),
+    *("July", "August", "September", "October", "November", "December"),
+)
+WEEKDAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
 
 _EPOCH = datetime(1970, 1, 1)
 _CYCLE_DAYS = 146_097  # the calendar repeats every 400 years, which takes `date` past its year 9999
-_RULE_RANGE = (-62_000_000_000, 253_000_000_000)
+_FIRST_RULED, _LAST_RULED = -62_000_000_000, 253_000_000_000
 _OFFSET = re.compile(r"(UTC|GMT|UT|)([+-])([0-9]{1,2})(?::?([0-5][0-9])(?::?([0-5][0-9]))?)?")
 
-# Java reads an abbreviation as a region, so PST in July is seven hours behind UTC.
+# An abbreviation stands for a region, so PST in July is seven hours behind UTC.
 _REGIONS = {
     "America/New_York": "EST EDT ET",
     "America/Chicago": "CST CDT CT",
@@ -33,18 +38,20 @@ _REGIONS = {
     "Pacific/Auckland": "NZST NZDT",
     "Europe/London": "BST",
     "Europe/Lisbon": "WET WEST",
-    "Europe/Paris": "CET CEST",
+    "Europe/Paris": "CET CEST CEDT MEST MEDT",
     "Europe/Bucharest": "EET EEST",
     "Europe/Moscow": "MSK",
     "Africa/Johannesburg": "SAST",
+    "Africa/Lagos": "WAT",
+    "Africa/Windhoek": "CAT",
     "Asia/Kolkata": "IST",
     "Asia/Singapore": "SGT",
     "Asia/Hong_Kong": "HKT",
     "Asia/Seoul": "KST",
     "Asia/Tokyo": "JST",
-    "Australia/Perth": "AWST",
+    "Australia/Perth": "AWST AWDT",
     "Australia/Adelaide": "ACST ACDT",
-    "Australia/Sydney": "AEST AEDT",
+    "Australia/Sydney": "AEST AEDT AET",
 }
 _ABBREVIATIONS = {short: region for region, names in _REGIONS.items() for short in names.split()}
 
@@ -67,7 +74,7 @@ class Zone:
         return hash(self.id)
 
     def _at(self, seconds: int) -> datetime:
-        return datetime.fromtimestamp(min(max(seconds, _RULE_RANGE[0]), _RULE_RANGE[1]), self.rules)
+        return datetime.fromtimestamp(_within_rules(seconds), self.rules)
 
     def offset_at(self, seconds: int) -> int:
         return self.fixed if self.rules is None else _whole_seconds(self._at(seconds).utcoffset())
@@ -79,7 +86,7 @@ class Zone:
         """A time that the clocks skipped moves forward; of one they showed twice, the earlier wins."""
         if self.rules is None:
             return local - self.fixed
-        wall = _EPOCH + timedelta(0, min(max(local, _RULE_RANGE[0]), _RULE_RANGE[1]))
+        wall = _EPOCH + timedelta(0, _within_rules(local))
         return local - _whole_seconds(self.rules.utcoffset(wall))
 
 
@@ -87,6 +94,13 @@ Moment: TypeAlias = tuple[int, int, Zone]
 """Epoch seconds, nanoseconds within that second, and the zone that the time was given in."""
 
 UTC = Zone("Z")
+
+
+def _within_rules(seconds: int) -> int:
+    """A time that `datetime` can hold, and at which every zone has the same offset."""
+    if seconds > _LAST_RULED:
+        return _LAST_RULED - (_LAST_RULED - seconds) % (_CYCLE_DAYS * DAY)
+    return max(seconds, _FIRST_RULED)
 
 
 def _whole_seconds(offset: timedelta | None) -> int:
@@ -112,7 +126,8 @@ def zone_named(name: str) -> Zone:
         return Zone(name)
     if match := _OFFSET.fullmatch(name):
         prefix, sign, hours, minutes, seconds = match.groups("0")
-        zone = offset_zone(int(sign + "1") * (int(hours) * 3600 + int(minutes) * 60 + int(seconds)))
+        east = int(hours) * 3600 + int(minutes) * 60 + int(seconds)
+        zone = offset_zone(-east if sign == "-" else east)
         return Zone(prefix + (zone.id if zone.fixed else ""), zone.fixed) if prefix else zone
     try:
         return Zone(name, rules=ZoneInfo(name))
@@ -137,6 +152,7 @@ class Civil(NamedTuple):
     weekday: int
 
 
+@lru_cache(maxsize=4096)
 def civil(epoch_day: int) -> Civil:
     cycles, rest = divmod(epoch_day, _CYCLE_DAYS)
     day = date.fromordinal(_EPOCH.toordinal() + rest)

@@ -1,11 +1,11 @@
-"""Adding, rounding and measuring time in the units of `java.time`.
+"""Adding, rounding and measuring time in units from nanoseconds to years.
 
 Units from days upward follow the wall clock, so a day may last 23 hours. Smaller ones are exact.
 """
 
 import re
 
-from tidemill.painless.java.time import DAY, NANOS, Moment, civil, epoch_day, month_length
+from tidemill.values.time import DAY, NANOS, Moment, civil, epoch_day, month_length
 
 UNIT_NANOS = {
     "NANOS": 1,
