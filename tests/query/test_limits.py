@@ -133,13 +133,15 @@ async def test_a_sort_larger_than_its_memory_gives_the_same_order(sql, spread, p
         assert await sql(statement, rows, memory_quota=3 << 20) == await sql(statement, rows)
 
 
-async def test_a_sort_with_no_room_on_disk_has_its_memory(sql, monkeypatch, tmp_path):
+async def test_a_sort_with_no_room_on_disk_says_so(sql, monkeypatch, tmp_path):
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path / "absent"))
     statement = (
         "SELECT RAW LENGTH(c) FROM ARRAY_RANGE(0, $1) n LET c = REPEAT('x', 500 + n % 2) ORDER BY n % 2"
     )
-    assert await sql(statement, 12_000, memory_quota=24 << 20) == [500] * 6000 + [501] * 6000
-    assert (await sql.error(statement, 100_000, memory_quota=24 << 20)).code == 5500
+    assert await sql(statement, 6000, memory_quota=24 << 20) == [500] * 3000 + [501] * 3000
+    error = await sql.error(statement, 100_000, memory_quota=24 << 20)
+    assert error.code == 5500
+    assert "cannot use the disk" in error.message
 
 
 async def test_text_that_would_be_too_long_is_refused_before_it_is_built(sql):

@@ -13,7 +13,8 @@ from tidemill.documents.catalog import Keyspace
 from tidemill.documents.mutations import Put, Remove
 from tidemill.documents.sweeper import Sweeper
 from tidemill.feed import checkpoints
-from tidemill.views import InvalidDesign, Views, answering, changes, index, keys, rows, sorter, storage, tree
+from tidemill.values import sorter
+from tidemill.views import InvalidDesign, Views, answering, changes, index, keys, rows, storage, tree
 
 SHOP = Keyspace("shop")
 EMIT_ALL = "function (doc) { for (const [key, value] of doc.rows) emit(key, value); }"

@@ -116,7 +116,10 @@ def _merged(sources: Iterable[Iterable[Chunk]], reverse: bool = False) -> Iterat
     while True:
         for stream, chunk in held.items():
             while len(chunk) < share and (more := next(stream, None)) is not None:
-                chunk[slice(0) if reverse else slice(len(chunk), None)] = more
+                if reverse:
+                    chunk[:0] = more
+                else:
+                    chunk += more
         # A stream with less than its share has ended. The others bring nothing more before the cut.
         ends = [chunk[-share if reverse else share - 1] for chunk in held.values() if len(chunk) >= share]
         if not ends:
@@ -125,9 +128,9 @@ def _merged(sources: Iterable[Iterable[Chunk]], reverse: bool = False) -> Iterat
         cut = max(ends) if reverse else min(ends)
         taken: Chunk = []
         for chunk in held.values():
-            near = slice(bisect_left(chunk, cut), None) if reverse else slice(bisect_right(chunk, cut))
-            taken += chunk[near]
-            del chunk[near]
+            start, stop = (bisect_left(chunk, cut), None) if reverse else (0, bisect_right(chunk, cut))
+            taken += chunk[start:stop]
+            del chunk[start:stop]
         taken.sort()
         yield taken
         share = min(share * 16, MOST_ENTRIES_PER_SORT // len(held) + 1)

@@ -1,8 +1,7 @@
 """The statements that create and drop indexes, scopes, collections and functions."""
 
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, Protocol
 
 from tidemill.documents import errors
 from tidemill.documents.catalog import Collection, Keyspace
@@ -19,6 +18,7 @@ from tidemill.query.syntax import statements as s
 from tidemill.query.syntax import tree as t
 from tidemill.query.syntax.printer import show
 from tidemill.store import Transaction
+from tidemill.store.bridge import Bridge
 from tidemill.values.json import Json
 
 MAX_NAME_CHARACTERS = 250
@@ -48,13 +48,15 @@ _EXCUSED: dict[type[s.Definition], tuple[Code, ...]] = {
 }
 
 
-class Wait(Protocol):
-    def __call__(self, work: Coroutine[Any, Any, Any], *, stoppable: bool = False) -> Any: ...
-
-
 class Definitions:
-    def __init__(self, names: StatementNames, wait: Wait, evaluate: Callable[[t.Expr | None], Json]) -> None:
-        self._names, self._wait, self._evaluate = names, wait, evaluate
+    def __init__(
+        self,
+        names: StatementNames,
+        bridge: Bridge,
+        check: Callable[[], None],
+        evaluate: Callable[[t.Expr | None], Json],
+    ) -> None:
+        self._names, self._wait, self._check, self._evaluate = names, bridge.wait, check, evaluate
         self._environment = names.environment
         self._catalog = names.environment.database.catalog
 
@@ -151,7 +153,7 @@ class Definitions:
             definition["partition"] = f"HASH({','.join(map(show, create.partition))})"
         index_keys(definition)
         self._wait(indexes.create(collection.uid, create.name, definition, deferred=bool(deferred)))
-        self._wait(indexes.wait_until_built(collection.uid, create.name), stoppable=True)
+        self._wait(indexes.wait_until_built(collection.uid, create.name), self._check)
 
     def _build(self, build: s.BuildIndexes) -> None:
         collection = self._collection(build.keyspace)

@@ -1,4 +1,4 @@
-"""The query engine's front door. All but brief statements run on threads, and hold up nothing else.
+"""The query engine's entry point. All but the shortest statements run on threads, and hold up nothing else.
 
 The parser, planner and operators are imported on first use, and so cost nothing at start-up.
 """
@@ -63,7 +63,7 @@ class Cursor:
         return await asyncio.get_running_loop().run_in_executor(self._workers.threads, self._pull, convert)
 
     def first_on_loop(self, convert: Callable[[list[Json]], T], request_bytes: int) -> T | None:
-        """The first chunk with no thread, if the statement turns out brief. If not, nothing has happened."""
+        """The first chunk with no thread, if the statement turns out short. If not, nothing has happened."""
         shortcut, stop = self._workers.shortcut, self.outcome.stop
         if request_bytes > ON_LOOP_REQUEST_BYTES or not shortcut.is_open:
             return None

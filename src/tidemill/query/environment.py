@@ -88,7 +88,7 @@ def locate(keyspace: Keyspace, context: QueryContext | None) -> catalog.Keyspace
     if context and keyspace.namespace is None:
         path = (*context[: max(3 - len(path), 0)], *path)
     if keyspace.namespace not in (None, "default") or len(path) not in (1, 3):
-        written = f"{keyspace.namespace}:" * bool(keyspace.namespace) + ".".join(keyspace.path)
+        written = ":".join(filter(None, [keyspace.namespace, ".".join(keyspace.path)]))
         raise QueryError(
             Code.NO_SUCH_KEYSPACE, f"Keyspace not found: {written}. Write BUCKET or BUCKET.SCOPE.COLLECTION."
         )

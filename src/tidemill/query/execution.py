@@ -27,6 +27,7 @@ from tidemill.query.syntax import statements as s
 from tidemill.query.syntax import tree as t
 from tidemill.query.syntax.parser import parse
 from tidemill.store import Reader
+from tidemill.store.bridge import Bridge
 from tidemill.store.shortcut import ON_LOOP_SECONDS
 from tidemill.values.json import Json
 
@@ -47,7 +48,7 @@ class Execution:
         started = time.monotonic()
         self.stop = Stop(started, started + (request.timeout_seconds or math.inf))
         self._environment, self._plans, self._request, self._reader = environment, plans, request, reader
-        self._host = RequestHost(environment, plans, loop, request, self.stop)
+        self._host = RequestHost(environment, plans, Bridge(loop), request)
         self._now = environment.database.clock.now()
         self._context = Context(now_millis=int(self._now * 1e6) / 1000, user=request.user)
         self._run: Run | None = None
@@ -98,7 +99,7 @@ class Execution:
                 self._refuse_if_read_only()
                 if self._request.pending is not None:
                     raise unsupported("In a function's handler, a statement that changes definitions")
-                Definitions(names, self._host.wait, self._constant).apply(statement)
+                Definitions(names, self._host.bridge, self.stop.check, self._constant).apply(statement)
                 self.signature = None
             case _:
                 raise unsupported("EXPLAIN or PREPARE of this kind of statement")
@@ -176,7 +177,7 @@ class Execution:
             prepared = statements.remember(user, prepare.text, names.context)
         else:
             prepared = Prepared(user, prepare.name, prepare.text, names.context, self._now)
-            self._host.wait(statements.store(prepared, prepare.force))
+            self._host.bridge.wait(statements.store(prepared, prepare.force))
         if self._request.auto_execute:
             self.prepared_name = prepared.name
             yield from self._statement(prepared.text, prepared.context)

@@ -1,12 +1,9 @@
 """What a running statement needs from outside its plan: system rows, user functions, and the write path."""
 
-import asyncio
-import concurrent.futures
-from collections.abc import Callable, Coroutine, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
@@ -19,37 +16,24 @@ from tidemill.query.errors import Code, QueryError
 from tidemill.query.operators.base import collect
 from tidemill.query.plans import Plans, plan_function, plan_statement
 from tidemill.query.request import Request, named_parameters
-from tidemill.query.run import SIZE_CHECK_LEVELS, Frame, Run, Stop
+from tidemill.query.run import SIZE_CHECK_LEVELS, Frame, Run
 from tidemill.query.syntax.parser import parse
 from tidemill.query.syntax.tree import Select, Stored
 from tidemill.store import Document
+from tidemill.store.bridge import Bridge
 from tidemill.values.json import Json
 
 MAX_CALL_DEPTH = 40
 """How deep user functions may call each other."""
-_STOP_POLL_SECONDS = 0.1
-
-T = TypeVar("T")
 
 
 @dataclass(slots=True)
 class RequestHost:
     environment: Environment
     plans: Plans
-    loop: asyncio.AbstractEventLoop
+    bridge: Bridge
     request: Request
-    stop: Stop
     writes: dict[int, dict[str, Document]] = field(default_factory=dict)
-
-    def wait(self, work: Coroutine[Any, Any, T], *, stoppable: bool = False) -> T:
-        """Have the event loop do something. A commit is not `stoppable`: its outcome must be known."""
-        future = asyncio.run_coroutine_threadsafe(work, self.loop)
-        try:
-            while stoppable and not concurrent.futures.wait([future], _STOP_POLL_SECONDS).done:
-                self.stop.check()
-            return future.result()
-        finally:
-            future.cancel()
 
     def system_rows(self, path: tuple[str, ...], run: Run) -> list[Json]:
         if path not in run.memo:
@@ -92,7 +76,7 @@ class RequestHost:
     def write(self, target: Stored, mutations: Sequence[Mutation], run: Run) -> Sequence[Outcome]:
         collection = self.environment.collection_of(target)
         if self.request.pending is None:
-            return self.wait(self.environment.database.mutate(collection, mutations))
+            return self.bridge.wait(self.environment.database.mutate(collection, mutations))
         return run.snapshot.hold_back(collection, mutations, self.writes.setdefault(collection.id, {}))
 
 

@@ -38,7 +38,7 @@ def on_loop_bytes(select: t.Select) -> int:
             case t.Join() | t.Window() | t.Subquery(_, (_, *_)):
                 share *= _PAIRING_SHARE
     # One mention of a variable is its declaration.
-    uses = {name: max(count - isinstance(name, t.Var), 1) for name, count in mentions.items()}
+    uses = {name: max(count - 1, 1) if isinstance(name, t.Var) else count for name, count in mentions.items()}
     inputs = {name for name in uses if isinstance(name, t.Parameter) or name in documents}
     # Other variables may be made of each other, as in `LET b = [a, a], c = [b, b]`, so their uses multiply.
     repeats = max(map(uses.__getitem__, inputs), default=1) * math.prod(

@@ -4,6 +4,8 @@ import threading
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 
+from cachetools import FIFOCache
+
 from tidemill.auth.access import Action
 from tidemill.query.compiler.expressions import OPERATOR_FUNCTIONS
 from tidemill.query.environment import Environment, StatementNames, UserFunction
@@ -104,20 +106,23 @@ def _type_of(expression: t.Expr | None) -> str:
 class Plans:
     def __init__(self, environment: Environment) -> None:
         self._indexes, self._functions = environment.indexes, environment.functions
-        self._plans: dict[Hashable, Plan] = {}
+        self._plans = FIFOCache[Hashable, Plan](CACHED_PLANS)
         self._version = (0, 0)
         self._lock = threading.Lock()
 
-    def _current(self) -> dict[Hashable, Plan]:
+    def _current(self) -> FIFOCache[Hashable, Plan]:
         # The version of the indexes also rises with each change of the catalog.
         with self._lock:
             if self._version != (version := (self._indexes.version, self._functions.version)):
-                self._version, self._plans = version, {}
+                self._version, self._plans = version, FIFOCache(CACHED_PLANS)
             return self._plans
 
     def find(self, key: Hashable, request: Request) -> Plan | None:
         """A kept plan, once the request is found to have the rights that it needs."""
-        if plan := self._current().get(key):
+        plans = self._current()
+        with self._lock:
+            plan = plans.get(key)
+        if plan:
             for action, bucket in plan.needs:
                 request.require(action, bucket)
         return plan
@@ -131,6 +136,4 @@ class Plans:
         if key is not None and not names.depends_on_parameters:
             with self._lock:
                 plans[key] = plan
-                if len(plans) > CACHED_PLANS:
-                    del plans[next(iter(plans))]
         return plan

@@ -9,6 +9,7 @@ import uuid
 from collections.abc import Iterator
 
 import msgspec
+from cachetools import FIFOCache
 
 from tidemill.query.errors import Code, QueryError
 from tidemill.query.request import QueryContext
@@ -41,7 +42,7 @@ def _check_size(statement: Prepared) -> None:
 class PreparedStatements:
     def __init__(self, named: Registry[Prepared]) -> None:
         self._named = named
-        self._unnamed: dict[str, Prepared] = {}
+        self._unnamed: FIFOCache[str, Prepared] = FIFOCache(MAX_UNNAMED)
         self._lock = threading.Lock()
 
     def of(self, user: str) -> Iterator[Prepared]:
@@ -51,7 +52,9 @@ class PreparedStatements:
 
     def find(self, user: str, name: str) -> Prepared:
         key = _key(user, name)
-        if (statement := self._unnamed.get(key) or self._named.get(key)) is None:
+        with self._lock:
+            statement = self._unnamed.get(key) or self._named.get(key)
+        if statement is None:
             raise QueryError(Code.NO_SUCH_PREPARED, f"No such prepared statement: {name}")
         return statement
 
@@ -60,8 +63,6 @@ class PreparedStatements:
         _check_size(statement)
         with self._lock:
             self._unnamed[_key(user, statement.name)] = statement
-            if len(self._unnamed) > MAX_UNNAMED:
-                del self._unnamed[next(iter(self._unnamed))]
         return statement
 
     async def store(self, statement: Prepared, force: bool) -> None:

@@ -52,7 +52,7 @@ class Host(Protocol):
 
 
 class NeedsThread(BaseException):
-    """The statement is not brief enough for the event loop. It has had no effect, and starts again."""
+    """The statement is too long for the event loop. It has had no effect, and starts again."""
 
 
 @dataclass(slots=True)

@@ -16,7 +16,7 @@ _NAMESPACE = {"datastore_id": _DATASTORE, "namespace": "default", "namespace_id"
 
 
 @dataclass
-class _Catalogue:
+class _Catalog:
     environment: Environment
     request: Request
     reader: Reader
@@ -90,14 +90,14 @@ class _Catalogue:
             if self.environment.function(function.path) and (
                 not context or self.request.may("read", context[0])
             ):
-                place = (
+                home = (
                     {"type": "scope", "bucket": context[0], "scope": context[1]}
                     if context
                     else {"type": "global"}
                 )
                 parameters = {} if function.parameters is None else {"parameters": list(function.parameters)}
                 yield {
-                    "identity": {"name": function.path[-1], "namespace": "default", **place},
+                    "identity": {"name": function.path[-1], "namespace": "default", **home},
                     "definition": {
                         "#language": "inline",
                         "expression": function.body,
@@ -111,20 +111,20 @@ class _Catalogue:
             yield {"name": prepared.name, "namespace": "default", "statement": prepared.text}
 
 
-_KEYSPACES: dict[str, Callable[[_Catalogue], Iterator[Json]]] = {
-    "all_indexes": _Catalogue.indexes,
-    "all_keyspaces": _Catalogue.keyspaces,
-    "all_scopes": _Catalogue.all_scopes,
-    "buckets": _Catalogue.buckets,
+_KEYSPACES: dict[str, Callable[[_Catalog], Iterator[Json]]] = {
+    "all_indexes": _Catalog.indexes,
+    "all_keyspaces": _Catalog.keyspaces,
+    "all_scopes": _Catalog.all_scopes,
+    "buckets": _Catalog.buckets,
     "datastores": lambda _: iter([{"id": _DATASTORE, "url": _DATASTORE}]),
     "dual": lambda _: iter([None]),
-    "functions": _Catalogue.functions,
-    "indexes": _Catalogue.indexes,
-    "keyspaces": _Catalogue.keyspaces,
-    "keyspaces_info": partial(_Catalogue.keyspaces, counted=True),
+    "functions": _Catalog.functions,
+    "indexes": _Catalog.indexes,
+    "keyspaces": _Catalog.keyspaces,
+    "keyspaces_info": partial(_Catalog.keyspaces, counted=True),
     "namespaces": lambda _: iter([{"datastore_id": _DATASTORE, "id": "default", "name": "default"}]),
-    "prepareds": _Catalogue.prepareds,
-    "scopes": _Catalogue.scopes,
+    "prepareds": _Catalog.prepareds,
+    "scopes": _Catalog.scopes,
 }
 
 
@@ -133,4 +133,4 @@ def rows(name: str, environment: Environment, request: Request, reader: Reader) 
         raise QueryError(
             Code.NO_SUCH_KEYSPACE, f"Keyspace not found: system:{name}. There are {', '.join(_KEYSPACES)}."
         )
-    return list(source(_Catalogue(environment, request, reader)))
+    return list(source(_Catalog(environment, request, reader)))

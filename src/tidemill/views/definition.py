@@ -4,7 +4,7 @@ import hashlib
 
 import msgspec
 
-from tidemill.views.bridge import Bridge
+from tidemill.store.bridge import Bridge
 from tidemill.views.reducers import BUILT_IN, Custom, Reducer
 from tidemill.views.scripts import Script
 

@@ -9,10 +9,10 @@ from typing import Any
 
 from tidemill.feed import Batch, ChangeFeed, Conflict, FeedId, Follower, Output, checkpoints
 from tidemill.store import Reader, Store, StoreUnavailable, Transaction
+from tidemill.store.bridge import Bridge
 from tidemill.values.json import Json
 from tidemill.views import storage
 from tidemill.views.answering import answer, describe_failures
-from tidemill.views.bridge import Bridge
 from tidemill.views.changes import Backlog
 from tidemill.views.definition import Code, Definition
 from tidemill.views.selection import Selection
@@ -35,7 +35,7 @@ class IndexGone(Exception):
 
 
 class Pass(Batch):
-    """All the changes that are waiting, in every lane. Where it ends is known once it is computed."""
+    """All the changes that are waiting, in every partition. Where it ends is known once it is computed."""
 
     def __init__(self, feed: ChangeFeed) -> None:
         super().__init__(1, feed.checkpoints.follower)

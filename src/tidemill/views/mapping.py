@@ -9,9 +9,9 @@ from operator import add
 import msgspec
 
 from tidemill.store import Page
+from tidemill.store.bridge import Bridge
 from tidemill.values.json import dumps
 from tidemill.views import keys, rows
-from tidemill.views.bridge import Bridge
 from tidemill.views.scripts import Script
 from tidemill.workers import Message, WorkerDied
 

@@ -7,9 +7,9 @@ from typing import Annotated
 import msgspec
 
 from tidemill.store import Page, Reader
+from tidemill.store.bridge import Bridge
 from tidemill.values.json import Json
 from tidemill.views.answering import answer, describe_failures
-from tidemill.views.bridge import Bridge
 from tidemill.views.definition import Code
 from tidemill.views.errors import BadQuery
 from tidemill.views.mapping import map_pages

@@ -12,8 +12,8 @@ from typing import Any, Protocol
 
 import msgspec
 
+from tidemill.store.bridge import Bridge
 from tidemill.values.json import dumps, loads
-from tidemill.views.bridge import Bridge
 from tidemill.views.rows import FAILED, keys_of, values_of
 from tidemill.views.scripts import Script
 from tidemill.workers import WorkerDied

@@ -37,7 +37,7 @@ T = TypeVar("T")
 
 
 def version(batch: int) -> str:
-    return "".join(chr(ord("o") - (batch >> 6 * place & 63)) for place in reversed(range(_VERSION_DIGITS)))
+    return "".join(chr(ord("o") - (batch >> 6 * digit & 63)) for digit in reversed(range(_VERSION_DIGITS)))
 
 
 def head(row: bytes) -> bytes:

@@ -14,9 +14,9 @@ from tidemill.documents.catalog import Collection, Keyspace
 from tidemill.documents.database import Database
 from tidemill.feed import Checkpoints
 from tidemill.store import CollectionGone, Reader, Registry, StoreUnavailable, Transaction
+from tidemill.store.bridge import Bridge
 from tidemill.values.json import Json
 from tidemill.views import designs, keys, scripts
-from tidemill.views.bridge import Bridge
 from tidemill.views.definition import Code, Definition
 from tidemill.views.designs import Design, View
 from tidemill.views.errors import BadQuery, ViewNotFound

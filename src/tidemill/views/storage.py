@@ -18,7 +18,7 @@ import msgspec
 
 from tidemill.feed import Checkpoints, Conflict
 from tidemill.store import Claims, Reader, Store, Transaction, after_prefix
-from tidemill.views.bridge import Bridge
+from tidemill.store.bridge import Bridge
 from tidemill.views.tree import Link, Tree
 
 # A draft goes to the store in transactions of about this size, so that other writes wait little.

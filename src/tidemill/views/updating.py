@@ -8,13 +8,13 @@ import logging
 import time
 from collections.abc import Iterator
 
+from tidemill.store.bridge import Bridge
+from tidemill.values.sorter import Sorter
 from tidemill.views import rows
-from tidemill.views.bridge import Bridge
 from tidemill.views.changes import Backlog
 from tidemill.views.definition import Code
 from tidemill.views.mapping import map_pages
 from tidemill.views.reducers import Custom
-from tidemill.views.sorter import Sorter
 from tidemill.views.storage import Draft
 from tidemill.views.tree import Tree, TreeWriter
 
@@ -23,8 +23,8 @@ log = logging.getLogger(__name__)
 REPORT_SECONDS = 0.5
 # Roughly how a long pass's time divides among mapping, back-references and emitted rows.
 _STAGES = (0.0, 0.6, 0.75, 1.0)
-# Rows from this many places are reduced together, as a reducer's fault may show only on unlike rows.
-SAMPLED_PLACES = 8
+# Rows from this many leaves are reduced together, as a reducer's fault may show only on unlike rows.
+SAMPLED_LEAVES = 8
 SAMPLED_ROWS = 16
 
 
@@ -33,7 +33,7 @@ class Update:
 
     def __init__(self, bridge: Bridge, code: Code, draft: Draft) -> None:
         self._bridge, self._code, self._draft, self._state = bridge, code, draft, draft.state
-        self._emitted, self._back_references, self._failures = Sorter(), Sorter(), Sorter()
+        self._emitted, self._back_references, self._failures = (Sorter(rows.head) for _ in range(3))
         self._reported = time.monotonic()
 
     def run(self, backlog: Backlog) -> None:
@@ -109,6 +109,6 @@ def _survivors(merged: list[bytes]) -> list[bytes]:
 
 
 def _sample(tree: Tree) -> list[bytes]:
-    places = {(tree.count - 1) * place // (SAMPLED_PLACES - 1) for place in range(SAMPLED_PLACES)}
-    leaves = dict(map(tree.leaf_at, places))
+    offsets = {(tree.count - 1) * n // (SAMPLED_LEAVES - 1) for n in range(SAMPLED_LEAVES)}
+    leaves = dict(map(tree.leaf_at, offsets))
     return [row for start in sorted(leaves) for row in leaves[start][:SAMPLED_ROWS]]

@@ -105,7 +105,7 @@ class Variance:
     def result(self) -> Json:
         if self.count < 2:
             return self.of_one if self.count else None
-        variance = self.squares / (self.count - self.sample)
+        variance = self.squares / (self.count - 1 if self.sample else self.count)
         return math.sqrt(variance) if self.root else variance
 
 

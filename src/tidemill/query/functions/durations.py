@@ -30,7 +30,7 @@ def _with_units(nanos: int) -> str:
 def duration_to_text(nanos: Number, style: str = "") -> str | None:
     if not abs(nanos) <= INT64_MAX:
         return None
-    sign, size = "-" * (nanos <= -1), int(abs(nanos))
+    sign, size = "-" if nanos <= -1 else "", int(abs(nanos))
     fraction = f".{size % SECOND:09}".removesuffix("000").removesuffix("000")
     match style.lower():
         case "" | "default" | "legacy":

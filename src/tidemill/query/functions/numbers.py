@@ -57,7 +57,7 @@ def absolute(number: Number) -> Number:
 
 @scalar("sign")
 def sign(number: Number) -> int:
-    return (number > 0) - (number < 0)
+    return 1 if number > 0 else -1 if number < 0 else 0
 
 
 @scalar("ceil")
@@ -92,7 +92,7 @@ def round_to_even(number: Number, digits: int = 0) -> Number:
 
 @scalar("round_nearest")
 def round_away(number: Number, digits: int = 0) -> Number:
-    return _to_digits(number, digits, lambda scaled: int(scaled) + (scaled % 1 >= 0.5))
+    return _to_digits(number, digits, lambda scaled: int(scaled) + (1 if scaled % 1 >= 0.5 else 0))
 
 
 @scalar("trunc")

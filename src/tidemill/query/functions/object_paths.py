@@ -31,7 +31,7 @@ _STEP = re.compile(
 )
 
 
-class _Place(NamedTuple):
+class _Member(NamedTuple):
     path: str
     name: str
     value: Json
@@ -48,33 +48,33 @@ def _quoted(name: str) -> str:
     return "`" + name.replace("\\", "\\\\").replace("`", r"\u0060") + "`"
 
 
-def _children(place: _Place, subscript: str, quote_all: bool = False) -> Iterator[_Place]:
-    """The places one step down. An element is written `[n]`, `[]` or, before a name, `[*]`."""
-    if type(place.value) is dict:
-        for name, value in place.value.items():
+def _children(member: _Member, subscript: str, quote_all: bool = False) -> Iterator[_Member]:
+    """The members one step down. An element is written `[n]`, `[]` or, before a name, `[*]`."""
+    if type(member.value) is dict:
+        for name, value in member.value.items():
             step = _quoted(name) if quote_all or _NEEDS_QUOTES.search(name) else name
-            path = place.path + place.separator + step if place.path else step
-            yield _Place(path, name, value, True, place.separator)
-    elif type(place.value) is list:
-        for index, value in enumerate(place.value):
+            path = member.path + member.separator + step if member.path else step
+            yield _Member(path, name, value, True, member.separator)
+    elif type(member.value) is list:
+        for index, value in enumerate(member.value):
             step = {"number": f"[{index}]", "empty": "[]"}.get(subscript, "")
             separator = "." if step else "[]." if quote_all else "[*]."
-            yield _Place(place.path + step, place.name + step, value, False, separator)
+            yield _Member(member.path + step, member.name + step, value, False, separator)
 
 
-def _places(source: Json, subscript: str, quote_all: bool, function: str) -> Iterator[_Place]:
-    """Every place, parents first. Each path repeats its parent's, so together they can dwarf the source."""
+def _members(source: Json, subscript: str, quote_all: bool, function: str) -> Iterator[_Member]:
+    """Every member, parents first. Each path repeats its parent's, so together they can dwarf the source."""
     characters = 0
-    levels = [_children(_Place("", "", source, False), subscript, quote_all)]
+    levels = [_children(_Member("", "", source, False), subscript, quote_all)]
     while levels:
-        if (place := next(levels[-1], None)) is None:
+        if (member := next(levels[-1], None)) is None:
             levels.pop()
             continue
-        characters += len(place.path)
+        characters += len(member.path)
         check_size(characters, MAX_CHARACTERS, function)
-        yield place
-        if _is_composite(place.value):
-            levels.append(_children(place, subscript, quote_all))
+        yield member
+        if _is_composite(member.value):
+            levels.append(_children(member, subscript, quote_all))
 
 
 def _path_test(options: Object | None) -> Callable[[str], bool]:
@@ -96,9 +96,9 @@ def paths(source: Object | Array, options: Object | None = None) -> Array:
     subscript = "number" if option(options, "arraysubscript", True) and not for_index else "star"
     matches = _path_test(options)
     found = [
-        place.path
-        for place in _places(source, subscript, for_index, "OBJECT_PATHS")
-        if (place.is_field if composites else not _is_composite(place.value)) and matches(place.path)
+        member.path
+        for member in _members(source, subscript, for_index, "OBJECT_PATHS")
+        if (member.is_field if composites else not _is_composite(member.value)) and matches(member.path)
     ]
     return sorted(set(found) if option(options, "unique", True) else found)
 
@@ -110,9 +110,9 @@ def nested_pairs(source: Object | Array, options: Object | None = None) -> Array
     by_name = option(options, "report", "path") == "field"
     matches = _path_test(options)
     found = [
-        pair(place.name if by_name else place.path, place.value, None if for_index else options)
-        for place in _places(source, "empty" if for_index else "number", for_index, "OBJECT_PAIRS_NESTED")
-        if (composites or not _is_composite(place.value)) and matches(place.path)
+        pair(member.name if by_name else member.path, member.value, None if for_index else options)
+        for member in _members(source, "empty" if for_index else "number", for_index, "OBJECT_PAIRS_NESTED")
+        if (composites or not _is_composite(member.value)) and matches(member.path)
     ]
     return sorted(found, key=lambda entry: entry["name"])
 
@@ -123,15 +123,15 @@ def filtered(source: Object | Array, options: Object | None = None) -> Anything:
     subscript = "number" if option(options, "arraysubscript", True) else "star"
     matches = _path_test(options)
 
-    def kept(place: _Place) -> Json:
-        if (place.is_field if composites else not _is_composite(place.value)) and matches(place.path):
-            return place.value
+    def kept(member: _Member) -> Json:
+        if (member.is_field if composites else not _is_composite(member.value)) and matches(member.path):
+            return member.value
         found = [
-            (child.name, v) for child in _children(place, subscript) if (v := kept(child)) is not MISSING
+            (child.name, v) for child in _children(member, subscript) if (v := kept(child)) is not MISSING
         ]
-        return (dict(found) if type(place.value) is dict else [value for _, value in found]) or MISSING
+        return (dict(found) if type(member.value) is dict else [value for _, value in found]) or MISSING
 
-    return kept(_Place("", "", source, False)) or None
+    return kept(_Member("", "", source, False)) or None
 
 
 class _AnyCase(str):

@@ -159,7 +159,7 @@ def regexp_position(text: str, pattern: str) -> int:
 @scalar(*_position_names("1"))
 def regexp_position_from_one(text: str, pattern: str) -> int:
     position = regexp_position(text, pattern)
-    return position + (position >= 0)
+    return position + 1 if position >= 0 else position
 
 
 def _spans(text: str, pattern: str) -> Iterator[tuple[int, int]]:

@@ -91,7 +91,7 @@ def substring(text: str, start: int, length: int | None = None) -> str | None:
 
 @scalar("substr1")
 def substring_from_one(text: str, start: int, length: int | None = None) -> str | None:
-    return substring(text, start - (start > 0), length)
+    return substring(text, start - 1 if start > 0 else start, length)
 
 
 @scalar("mb_substr", "mb_substr0")
@@ -101,7 +101,7 @@ def character_substring(text: str, start: int, length: int | None = None) -> str
 
 @scalar("mb_substr1")
 def character_substring_from_one(text: str, start: int, length: int | None = None) -> str | None:
-    return _cut(text, start - (start > 0), length)
+    return _cut(text, start - 1 if start > 0 else start, length)
 
 
 def _padded(text: AnyStr, size: int, pad: AnyStr, *, left: bool) -> AnyStr | None:

@@ -26,10 +26,10 @@ Kind = Literal["member", "member in any case", "document", "expiration"]
 
 @dataclass(eq=False)
 class Assign(Step):
-    """`places` gives [owner, step, value] in arrays `depth` deep, from a row plus the copy and its xattrs."""
+    """`targets` gives [owner, step, value] in arrays `depth` deep, from a row, the copy and its xattrs."""
 
     kind: Kind
-    places: Kernel
+    targets: Kernel
     depth: int
     removes: bool
 
@@ -82,14 +82,14 @@ class Draft:
 
 def edit(drafts: list[Draft], rows: Batch, assignments: list[Assign], frame: Frame) -> None:
     for assign in assignments:
-        found = assign.places.bind(frame)(
+        found = assign.targets.bind(frame)(
             [(*row, draft.value, draft.xattrs) for row, draft in zip(rows, drafts, strict=True)]
         )
         for draft, nested in zip(drafts, found, strict=True):
-            places = list(_flattened(nested, assign.depth))
+            targets = list(_flattened(nested, assign.depth))
             # Removing from the end first leaves the other positions as they were.
-            for place in reversed(places) if assign.removes else places:
-                draft.apply(assign, *place)
+            for target in reversed(targets) if assign.removes else targets:
+                draft.apply(assign, *target)
 
 
 def _flattened(nested: Json, depth: int) -> Iterator[Json]:

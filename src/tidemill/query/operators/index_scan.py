@@ -74,7 +74,7 @@ class IndexScan(Access):
             not self.limited
             and (found := sum([view.estimate(ranges) for _, view, ranges in wanted])) > BATCH_ROWS
         ):
-            run.take(math.inf)  # So wide a search is never brief.
+            run.take(math.inf)  # So wide a search needs a thread.
             # Counting documents takes time, so an index that has at most one entry for each vouches first.
             known = max((view.size for search, view, _ in wanted if not search.has_array), default=0)
             cost, snapshot = found * FETCH_COST, run.snapshot

@@ -131,7 +131,7 @@ class Partition:
                 Code.EVALUATION, "A window frame's distance must be a number that is not negative."
             )
         if unit == "ROWS":
-            return row + bound.direction * int(distance) + after
+            return row + bound.direction * int(distance) + (1 if after else 0)
         if unit == "RANGE" and bound.direction:
             return self._range_edge(row, bound.direction * distance, after)
         number = self._group_numbers[row] + bound.direction * int(distance)
@@ -147,8 +147,8 @@ class Partition:
             return None
         descending = self._order.descending
         target = sort_key(value - shift if descending else value + shift)
-        place = (bisect_right if after != descending else bisect_left)(self._ascending_keys, target)
-        return self.size - place if descending else place
+        position = (bisect_right if after != descending else bisect_left)(self._ascending_keys, target)
+        return self.size - position if descending else position
 
     @property
     def _order(self) -> SortTerm:
@@ -196,7 +196,7 @@ class Partition:
     def _tiles(self) -> list[int]:
         tiles = min(self._whole_argument(0, 0, least=1), self.size)
         small, larger = divmod(self.size, tiles)
-        return [tile + 1 for tile in range(tiles) for _ in range(small + (tile < larger))]
+        return [tile + 1 for tile in range(tiles) for _ in range(small + 1 if tile < larger else small)]
 
     def _counted_rows(self, values: list[Json]) -> list[int] | range:
         if not self.call.ignore_nulls:
@@ -209,11 +209,11 @@ class Partition:
         for row in range(self.size):
             distance = self._whole_argument(1, row, least=1) if len(self.arguments) > 1 else 1
             if self.call.name == "lag":
-                place = bisect_left(counted, row) - distance
+                position = bisect_left(counted, row) - distance
             else:
-                place = bisect_right(counted, row) + distance - 1
+                position = bisect_right(counted, row) + distance - 1
             default = self.arguments[2][row] if len(self.arguments) > 2 else None
-            yield values[counted[place]] if 0 <= place < len(counted) else default
+            yield values[counted[position]] if 0 <= position < len(counted) else default
 
     def _nth_values(self) -> Iterator[Json]:
         """Unless the frame counts ROWS, peers are taken by value, so that ties decide nothing."""
@@ -223,17 +223,19 @@ class Partition:
             order = [
                 row for group in self._groups for row in sorted(group, key=lambda row: sort_key(values[row]))
             ]
-        places = {row: place for place, row in enumerate(order)}
+        positions = {row: position for position, row in enumerate(order)}
         values = [values[row] for row in order]
         counted = self._counted_rows(values)
         for row in range(self.size):
             skip = self._whole_argument(1, row, least=1) - 1 if self.call.name == "nth_value" else 0
             parts = [
                 range(bisect_left(counted, p.start), bisect_left(counted, p.stop))
-                for p in self._members(places[row])
+                for p in self._members(positions[row])
             ]
             inside = chain(*map(reversed, reversed(parts))) if backwards else chain(*parts)
-            yield next((values[counted[place]] for place in islice(inside, min(skip, self.size), None)), None)
+            yield next(
+                (values[counted[position]] for position in islice(inside, min(skip, self.size), None)), None
+            )
 
     def _whole_argument(self, number: int, row: int, least: int) -> int:
         value = self.arguments[number][row]

@@ -98,8 +98,8 @@ class Planner(QueryPlanner):
             target: _COPY,
         }
         in_copy.update(twins.items())
-        kind, owner, step = _place(assignment, target)
-        places: t.Expr = t.ArrayOf((t.substitute(owner, in_copy), step, assignment.value or _NOTHING))
+        kind, owner, step = _assigned(assignment, target)
+        targets: t.Expr = t.ArrayOf((t.substitute(owner, in_copy), step, assignment.value or _NOTHING))
         condition = assignment.condition
         for dimension in reversed(assignment.loops):
             doubled = (
@@ -111,13 +111,13 @@ class Planner(QueryPlanner):
                 )
                 for loop in dimension
             )
-            places, condition = t.Comprehension("ARRAY", places, (*dimension, *doubled), condition), None
-        kernel = self.compiler.values(layout, places)
+            targets, condition = t.Comprehension("ARRAY", targets, (*dimension, *doubled), condition), None
+        kernel = self.compiler.values(layout, targets)
         return Assign(kind, kernel, depth=len(assignment.loops), removes=assignment.value is None)
 
 
-def _place(assignment: s.Assignment, target: t.Var) -> tuple[Kind, t.Expr, t.Expr]:
-    """What kind of place a path names, what owns it, and its name or position there."""
+def _assigned(assignment: s.Assignment, target: t.Var) -> tuple[Kind, t.Expr, t.Expr]:
+    """What kind of target a path names, what owns it, and its name or position there."""
     match assignment.path:
         case t.Var() as variable if variable == target and assignment.value:
             return "document", _NOTHING, _NOTHING

@@ -164,7 +164,7 @@ class ExpressionResolver(ABC):
         if name in AGGREGATES or name in WINDOW_FUNCTIONS:
             return self._aggregate(t.Aggregate(name, call.arguments), scope)
         if name in ("meta", "unnest_position"):
-            _check_count(name, call.arguments, int(name != "meta"), 1)
+            _check_count(name, call.arguments, 0 if name == "meta" else 1, 1)
             return self._about_row(name, self.parts(call.arguments, scope) or (_default(scope, "META()"),))
         if name == "evaluate":
             _check_count(name, call.arguments, 1, 2)
@@ -207,7 +207,7 @@ class ExpressionResolver(ABC):
     def _aggregate(self, call: t.Aggregate, scope: Scope) -> t.Expr:
         name = call.name.upper()
         if call.name in AGGREGATES:
-            _check_count(name, call.arguments, int(call.name != "count"), 1)
+            _check_count(name, call.arguments, 0 if call.name == "count" else 1, 1)
         elif call.name not in WINDOW_FUNCTIONS:
             raise invalid(f"{name} is neither an aggregate nor a window function.")
         elif call.over is None or call.distinct or call.filter:

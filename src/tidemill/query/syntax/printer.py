@@ -65,11 +65,14 @@ def show(node: t.Node) -> str:
         case FlattenKeys(keys):
             return f"FLATTEN_KEYS({_listed(keys)})"
         case IndexKey(expression, descending, include_missing):
-            return show(expression) + " INCLUDE MISSING" * include_missing + " DESC" * descending
+            text = f"{show(expression)} INCLUDE MISSING" if include_missing else show(expression)
+            return f"{text} DESC" if descending else text
         case t.SortTerm(expression, descending):
-            return show(expression) + " DESC" * descending
+            return f"{show(expression)} DESC" if descending else show(expression)
         case t.Aggregate(name, arguments, distinct, _, over):
-            inside = "DISTINCT " * distinct + _listed(arguments) or "*" * (name == "count")
+            inside = f"DISTINCT {_listed(arguments)}" if distinct else _listed(arguments)
+            if name == "count" and not arguments:
+                inside = "*"
             return f"{name}({inside}){' OVER (...)' if over else ''}"
         case t.Subquery():
             return "(SELECT ...)"

@@ -1,4 +1,4 @@
-"""Sorting more rows than fit in memory.
+"""The external sort: more rows than fit in memory, each a byte string.
 
 Rows are sorted in runs, and each run goes to a temporary file in blocks. Reading all blocks in the order of
 their first rows then gives rows that are nearly sorted: those before the next unread block are final.
@@ -7,16 +7,15 @@ their first rows then gives rows that are nearly sorted: those before the next u
 import os
 import tempfile
 from bisect import bisect_left
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from functools import cached_property
 from typing import IO
 
 import msgspec
 
-from tidemill.views.rows import blocks, head
-
 RUN_BYTES = 2 << 20
+BLOCKS_PER_RUN = 128
 FEWEST_BLOCKS_PER_STEP = 64
 # A sort holds the GIL to its end, so rows are sorted a few at a time first. Merging those is quick.
 BLOCKS_PER_SORT = 32
@@ -25,17 +24,19 @@ _decode = msgspec.msgpack.Decoder(list[bytes]).decode
 
 
 class Sorter(ExitStack):
-    def __init__(self) -> None:
+    """`key_of` gives the start of a row that decides its order. Rows with one key come out in one batch."""
+
+    def __init__(self, key_of: Callable[[bytes], bytes]) -> None:
         super().__init__()
-        self.count = 0
+        self.count = self.bytes_on_disk = self.key_bytes_in_memory = 0
+        self._key_of = key_of
         self._run: list[bytes] = []
-        self._run_bytes = 0
-        self._runs = 0
-        self._blocks: list[tuple[bytes, int, int]] = []  # the first row's head, an offset and a size
+        self._run_bytes = self._runs = 0
+        self._blocks: list[tuple[bytes, int, int]] = []  # the first row's key, an offset and a size
 
     @cached_property
     def _file(self) -> IO[bytes]:
-        return self.enter_context(tempfile.TemporaryFile(prefix="tidemill-view-"))
+        return self.enter_context(tempfile.TemporaryFile(prefix="tidemill-sort-"))
 
     def add(self, rows: list[bytes]) -> None:
         self.count += len(rows)
@@ -46,11 +47,12 @@ class Sorter(ExitStack):
 
     def _spill(self) -> None:
         self._run.sort()
-        offset = self._file.tell()
-        for block in blocks(self._run):
-            size = self._file.write(msgspec.msgpack.encode(block))
-            self._blocks.append((head(block[0]), offset, size))
-            offset += size
+        block_rows = len(self._run) // BLOCKS_PER_RUN + 1
+        for start in range(0, len(self._run), block_rows):
+            size = self._file.write(msgspec.msgpack.encode(self._run[start : start + block_rows]))
+            self._blocks.append((key := self._key_of(self._run[start]), self.bytes_on_disk, size))
+            self.key_bytes_in_memory += len(key)
+            self.bytes_on_disk += size
         self._run, self._run_bytes = [], 0
         self._runs += 1
 
@@ -61,7 +63,7 @@ class Sorter(ExitStack):
         return rows
 
     def batches(self) -> Iterator[list[bytes]]:
-        """All the rows in order. Rows with one head are in one batch."""
+        """All the rows in order."""
         if not self._runs:
             if self._run:
                 yield sorted(self._run)

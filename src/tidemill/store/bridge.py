@@ -2,17 +2,19 @@
 
 import asyncio
 from collections.abc import Callable, Coroutine
-from concurrent.futures import CancelledError, Executor, Future
+from concurrent.futures import CancelledError, Executor, Future, wait
 from typing import Any, TypeVar
+
+CHECK_SECONDS = 0.05
 
 T = TypeVar("T")
 
 
 class Bridge:
-    """Made on the event loop, for one piece of work."""
+    """For one piece of work."""
 
-    def __init__(self) -> None:
-        self._loop = asyncio.get_running_loop()
+    def __init__(self, loop: asyncio.AbstractEventLoop | None = None) -> None:
+        self._loop = loop or asyncio.get_running_loop()
         self._started: set[Future[Any]] = set()
         self._cancelled = False
 
@@ -39,5 +41,16 @@ class Bridge:
             future.cancel()
         return future
 
-    def wait(self, coroutine: Coroutine[Any, Any, T]) -> T:
-        return self.start(coroutine).result()
+    def wait(self, coroutine: Coroutine[Any, Any, T], check: Callable[[], None] | None = None) -> T:
+        """`check` may raise to give up. A commit takes none, since its outcome must be known."""
+        future = self.start(coroutine)
+        try:
+            return result_of(future, check) if check else future.result()
+        finally:
+            future.cancel()
+
+
+def result_of(future: Future[T], check: Callable[[], None]) -> T:
+    while not wait([future], CHECK_SECONDS).done:
+        check()
+    return future.result()

@@ -1,0 +1,54 @@
+"""Rows that an operator has no memory for, kept on disk and given back in the order of their keys."""
+
+import math
+import pickle
+from collections.abc import Iterable, Iterator
+from itertools import count
+from typing import Any
+
+from tidemill.query.errors import Code, QueryError
+from tidemill.query.run import Run
+from tidemill.values.sorter import Sorter
+
+QUOTAS_ON_DISK = 16
+_SERIAL_BYTES = 6
+_LENGTH_BYTES = 4
+
+
+class Spill(Sorter):
+    """A row is stored as its key, a serial number that keeps ties in order, its pickle, and where that is."""
+
+    def __init__(self, run: Run) -> None:
+        super().__init__(lambda row: row[: _pickle_start(row)])
+        run.take(math.inf)
+        self._statement, self._serials = run, count()
+        self._holding = self.enter_context(run.holding())
+
+    def keep(self, keys: Iterable[bytes], rows: Iterable[Any]) -> None:
+        self._statement.check()
+        stored = [
+            key
+            + next(self._serials).to_bytes(_SERIAL_BYTES)
+            + pickle.dumps(row)
+            + (len(key) + _SERIAL_BYTES).to_bytes(_LENGTH_BYTES)
+            for key, row in zip(keys, rows, strict=True)
+        ]
+        try:
+            self.add(stored)
+        except OSError as error:
+            raise _no_room(f"cannot use the disk: {error.strerror}") from None
+        self._holding.grow(self.key_bytes_in_memory - self._holding.size)
+        if self.bytes_on_disk > self._statement.memory_quota * QUOTAS_ON_DISK:
+            raise _no_room(f"{QUOTAS_ON_DISK} times as much on disk")
+
+    def rows(self) -> Iterator[Any]:
+        for batch in self.batches():
+            yield from (pickle.loads(row[_pickle_start(row) :]) for row in batch)
+
+
+def _pickle_start(row: bytes) -> int:
+    return int.from_bytes(row[-_LENGTH_BYTES:])
+
+
+def _no_room(reason: str) -> QueryError:
+    return QueryError(Code.MEMORY_QUOTA, f"Request has exceeded memory quota, and {reason}.")
