@@ -18,7 +18,7 @@ def nodes(context: typer.Context, as_json: AsJson = False) -> None:
         return show_json(reply)
     rows = [
         (
-            f"{node['host']}:{node['port']}" + " (this one)" * node["this_node"],
+            f"{node['host']}:{node['port']}" + (" (this one)" if node["this_node"] else ""),
             "alive" if node["alive"] else "not answering",
             _as_ranges(node["partitions"]),
         )

@@ -49,9 +49,7 @@ def export(
                 yield chunk
 
         with bar:
-            {FileFormat.jsonl: _write_lines, FileFormat.json: _write_array, FileFormat.csv: _write_csv}[
-                format
-            ](chunks(), output)
+            _WRITERS[format](chunks(), output)
     if file:
         tell(f"Exported {counted(count, 'document')} to {file}.")
 
@@ -105,3 +103,6 @@ def _write_csv(chunks: Iterable[bytes], output: IO[bytes]) -> None:
         text = io.TextIOWrapper(output, "utf-8", newline="")
         exported.write_csv(lines, text)
         text.detach()
+
+
+_WRITERS = {FileFormat.jsonl: _write_lines, FileFormat.json: _write_array, FileFormat.csv: _write_csv}

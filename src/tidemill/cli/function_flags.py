@@ -85,6 +85,6 @@ def pointing_at_errors(file: Path, definition: Definition) -> Iterator[None]:
         line = "".join(definition["appcode"].split("\n")[number - 1 : number])
         start = max(0, column - SHOWN_CHARS)
         shown = line[start : column + SHOWN_CHARS].replace("\t", " ").rstrip()
-        place = f"line {number}" if file.suffix.lower() == ".json" else f"{file}:{number}:{column}"
+        location = f"line {number}" if file.suffix.lower() == ".json" else f"{file}:{number}:{column}"
         pointer = f"    {shown}\n    {' ' * (column - 1 - start)}^"
-        raise ClientError(printable(f"{place}: {details['description']}\n{pointer}")) from None
+        raise ClientError(printable(f"{location}: {details['description']}\n{pointer}")) from None

@@ -80,7 +80,7 @@ def logs(
 
 @app.command()
 def pause(context: typer.Context, name: FunctionName) -> None:
-    """Stop a function, keeping its place in the feed and its timers."""
+    """Stop a function, keeping its position in the feed and its timers."""
     Function.find(connect(context), name).step("pause")
     show(f"Paused {name}.")
 
@@ -94,7 +94,7 @@ def resume(context: typer.Context, name: FunctionName) -> None:
 
 @app.command()
 def undeploy(context: typer.Context, name: FunctionName) -> None:
-    """Stop a function, and forget its place in the feed and its timers."""
+    """Stop a function, and forget its position in the feed and its timers."""
     function = Function.find(connect(context), name)
     timers = function.activity().timers
     function.step("undeploy")

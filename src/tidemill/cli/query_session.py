@@ -54,7 +54,7 @@ class Reply:
             text = self._doubled(text)
         position = text.index(_ROWS_START) + len(_ROWS_START)
         while not text.startswith("]", position):
-            start = position + text.startswith(",", position)
+            start = position + 1 if text.startswith(",", position) else position
             try:
                 _, end = _read_value(text, start)
             except ValueError:

@@ -79,7 +79,7 @@ def run_shell(session: ShellSession) -> None:
     tell(HELP)
     while True:
         try:
-            _obey(session, prompt.prompt().strip())
+            _run_line(session, prompt.prompt().strip())
         except KeyboardInterrupt:
             tell("Stopped.")
         except ClientError as error:
@@ -88,7 +88,7 @@ def run_shell(session: ShellSession) -> None:
             return
 
 
-def _obey(session: ShellSession, text: str) -> None:
+def _run_line(session: ShellSession, text: str) -> None:
     if not text.startswith("\\"):
         session.run(text)
         return

@@ -100,8 +100,8 @@ async def _run(options: "Options") -> None:
         scheme = "https" if options.tls_cert else "http"
         url = f"{scheme}://{f'[{host}]' if ':' in host else host}:{server.ports.management}"
         with published(LocalLogin(url, LOCAL_USER, server.users.local_token, _own_certificate(options))):
-            place = "PostgreSQL" if options.store else options.data
-            print(f"Tidemill is ready at {url}, with its data in {place}", flush=True)
+            location = "PostgreSQL" if options.store else options.data
+            print(f"Tidemill is ready at {url}, with its data in {location}", flush=True)
             if server.generated_password:
                 print(
                     f"User: {FIRST_USER}\nPassword: {server.generated_password}  (shown only once)",

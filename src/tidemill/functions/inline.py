@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 
 from tidemill.documents.catalog import Keyspace
-from tidemill.functions.lexer import JAVASCRIPT_WORDS, QUERY_WORDS, Lexer, Token, place_of
+from tidemill.functions.lexer import JAVASCRIPT_WORDS, QUERY_WORDS, Lexer, Token, line_and_column
 from tidemill.query.embedding import Summary, summarize
 from tidemill.query.errors import ParseError, QueryError
 from tidemill.workers import ScriptError
@@ -42,13 +42,13 @@ class Rewritten:
         last = first + len("".join(lines[line - 1 : line]))
         for start, end, error in self.misses[::-1]:
             if start <= last and first <= end:
-                return _script_error(error, *place_of(self.original, start))
+                return _script_error(error, *line_and_column(self.original, start))
         return None
 
 
 def rewrite(source: str) -> Rewritten:
     result, pieces, copied = Rewritten(source), [], 0
-    allowance, last_semicolon = _WASTED_READINGS * len(source) + _WASTED_CHARACTERS, source.rfind(";")
+    budget, last_semicolon = _WASTED_READINGS * len(source) + _WASTED_CHARACTERS, source.rfind(";")
     variables = _variables(source)
     lexer, brackets, operand_expected = Lexer(source), list[Token](), True
     for token in lexer:
@@ -61,13 +61,13 @@ def rewrite(source: str) -> Rewritten:
             for unopened, start in reversed(list(enumerate([token, *reversed(brackets)]))):
                 if rest and is_query and (call := _as_call(source, start.start, rest.end(), result)):
                     before = source[copied : start.start]
-                    pieces += [before, " " * before[-1:].isalpha(), call]
+                    pieces += [before, f" {call}" if before[-1:].isalpha() else call]
                     lexer.skip_to(copied := rest.end(), unopened)
                     break
-                allowance -= (rest.end() if rest else len(source)) - start.start
-                if allowance < 0:
+                budget -= (rest.end() if rest else len(source)) - start.start
+                if budget < 0:
                     message = "Too much code starts like SQL++ and is not: end statements with semicolons"
-                    raise ScriptError(message, *place_of(source, token.start))
+                    raise ScriptError(message, *line_and_column(source, token.start))
         if token.text == "(" and operand_expected:  # any other belongs to a call
             brackets.append(token)
         else:
@@ -114,15 +114,17 @@ def _as_call(source: str, start: int, end: int, result: Rewritten) -> str | None
 
 
 def _script_error(error: QueryError, line: int, column: int) -> ScriptError:
-    """The error of a statement that starts at that place."""
+    """The error of a statement that starts at that line and column."""
     if not isinstance(error, ParseError):
         return ScriptError(error.message, line, column)
     message = f"SQL++ syntax error: {error.message.partition(': ')[2]}"
-    return ScriptError(message, line + error.line - 1, error.column + (column - 1) * (error.line == 1))
+    if error.line == 1:
+        return ScriptError(message, line, column + error.column - 1)
+    return ScriptError(message, line + error.line - 1, error.column)
 
 
 def _refuse_meta_fields(summary: Summary, source: str, start: int) -> None:
     for name, part in summary.fields_of_parameters:
         if name == "meta":
             message = f"$meta.{part} cannot be used here: write `var {part} = meta.{part};` and use ${part}"
-            raise ScriptError(message, *place_of(source, max(source.find("$meta", start), start)))
+            raise ScriptError(message, *line_and_column(source, max(source.find("$meta", start), start)))

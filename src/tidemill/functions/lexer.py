@@ -104,6 +104,6 @@ class Lexer:
         return match.end()
 
 
-def place_of(source: str, offset: int) -> tuple[int, int]:
+def line_and_column(source: str, offset: int) -> tuple[int, int]:
     """The line and column of an offset, from 1."""
     return source.count("\n", 0, offset) + 1, offset - source.rfind("\n", 0, offset)

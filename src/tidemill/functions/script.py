@@ -13,7 +13,7 @@ from tidemill.documents.catalog import Keyspace
 from tidemill.functions.definition import Definition
 from tidemill.functions.errors import FunctionError, Refusal
 from tidemill.functions.inline import Rewritten, rewrite
-from tidemill.functions.lexer import QUERY_WORDS, Lexer, Token, place_of
+from tidemill.functions.lexer import QUERY_WORDS, Lexer, Token, line_and_column
 from tidemill.workers import ScriptError, check_syntax
 
 ENTRY_POINTS = ("OnUpdate", "OnDelete", "OnDeploy")
@@ -116,10 +116,10 @@ def _refuse_reserved_names(source: str) -> None:
     for token in lexer:
         is_property = lexer.previous.text == "." or _COLON.match(source, token.end)
         if token.text.lower() in QUERY_WORDS and token.text != "delete" and not is_property:
-            line, column = place_of(source, token.start)
+            line, column = line_and_column(source, token.start)
             message = f"Syntax error ({line}, {column}) - {token.text} is a reserved name in N1QLJs"
             raise ScriptError(message, line, column)
 
 
 def _error(source: str, token: Token, message: str) -> ScriptError:
-    return ScriptError(message, *place_of(source, token.start))
+    return ScriptError(message, *line_and_column(source, token.start))

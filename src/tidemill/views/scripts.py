@@ -1,6 +1,5 @@
 """A view's map or reduce function, loaded in workers of its own."""
 
-import asyncio
 import os
 from pathlib import Path
 from typing import Literal
@@ -14,7 +13,6 @@ PROGRAM = Path(__file__).with_name("runtime")
 CALL_SECONDS = 10.0
 # A call starts no further document or reduction after this long, so each has all of its own time.
 SLICE_SECONDS = 0.25
-IDLE_SECONDS = 60
 # Python sorts the rows of a pass on one core, so a few workers are all that it can keep busy.
 WORKERS = {"map": max(1, min((os.cpu_count() or 1) // 2, 3)), "reduce": 2}
 
@@ -68,10 +66,7 @@ class Script:
 
     def __init__(self, role: Role, source: str, seconds: float) -> None:
         self._role, self._source, self._seconds = role, source, seconds
-        self._pool = WorkerPool(WORKERS[role], self._start)
-        self._calls = 0
-        self._used = False
-        self._retiring: asyncio.Task[None] | None = None
+        self._pool = WorkerPool(WORKERS[role], self._start, keep=0)
 
     async def _start(self) -> Worker:
         worker = await Worker.start(PROGRAM)
@@ -81,32 +76,12 @@ class Script:
         except BaseException:
             await worker.close()
             raise
-        if self._retiring is None or self._retiring.done():
-            self._retiring = asyncio.create_task(self._retire_when_idle())
         return worker
 
     async def call(self, request: dict[str, object], parts: list[bytes]) -> Message:
         message = Message({"slice": SLICE_SECONDS * 1000, "seconds": self._seconds, **request}, parts)
-        self._calls += 1
-        try:
-            return await self._pool.run(
-                lambda worker: worker.call(self._role, message, self._seconds + SLICE_SECONDS)
-            )
-        finally:
-            self._calls -= 1
-            self._used = True
-
-    async def _retire_when_idle(self) -> None:
-        while True:
-            self._used = False
-            await asyncio.sleep(IDLE_SECONDS)
-            if not (self._used or self._calls):
-                idle, self._pool = self._pool, WorkerPool(WORKERS[self._role], self._start)
-                self._retiring = None
-                await idle.close()
-                return
+        seconds = self._seconds + SLICE_SECONDS
+        return await self._pool.run(lambda worker: worker.call(self._role, message, seconds))
 
     async def close(self) -> None:
-        if self._retiring is not None:
-            self._retiring.cancel()
         await self._pool.close()

@@ -1,7 +1,7 @@
-"""Users' JavaScript, run in V8 worker processes that have no permissions.
+"""Worker processes: their pool, their framing, and V8 workers that run users' JavaScript with no permissions.
 
-Python and a worker exchange *messages*: a 32-bit count of parts, a 32-bit length for each, then the parts,
-which are UTF-8 text. The first part is a JSON header and the others are bulk data. A conversation:
+Python and a V8 worker exchange *messages*: frames whose parts are UTF-8 text. The first part is a JSON header
+and the others are bulk data. A conversation:
 
     to worker    {"method": "run", "milliseconds": 60000, "request": {...}}  parts...
     from worker  {"ask": "read", "request": {...}}                           parts...   (any number of times)
@@ -14,7 +14,8 @@ like any other input.
 """
 
 from tidemill.workers.pool import WorkerPool
+from tidemill.workers.suspects import Suspects
 from tidemill.workers.syntax import ScriptError, check_syntax
 from tidemill.workers.worker import Message, Worker, WorkerDied
 
-__all__ = ["Message", "ScriptError", "Worker", "WorkerDied", "WorkerPool", "check_syntax"]
+__all__ = ["Message", "ScriptError", "Suspects", "Worker", "WorkerDied", "WorkerPool", "check_syntax"]

@@ -1,4 +1,4 @@
-"""Starting `deno` with nothing to reach: no permissions, no environment, and no life beyond the server's."""
+"""A child process on a socket, and starting `deno` as one that has nothing to reach."""
 
 import asyncio
 import ctypes
@@ -6,13 +6,17 @@ import os
 import signal
 import socket
 import sys
-from collections.abc import Callable
+import time
+from asyncio.subprocess import Process
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from functools import cache, partial
 from pathlib import Path
 
 import deno
 import platformdirs
+
+from tidemill.workers.framing import frame
 
 RUNTIME = Path(__file__).with_name("runtime")
 HEAP_MEGABYTES = 512
@@ -46,17 +50,55 @@ def socket_pair() -> tuple[socket.socket, socket.socket]:
     return ends
 
 
-def schedule_as_batch(process: asyncio.subprocess.Process) -> None:
-    """Keep a worker from taking the server's core as it is sent work: the server holds the GIL just then."""
+async def connected(
+    start: Callable[[int], Awaitable[Process]],
+) -> tuple[Process, asyncio.StreamReader, asyncio.StreamWriter]:
+    """Start a process, given the descriptor of its end of a new socket."""
+    ours, theirs = socket_pair()
+    with theirs:
+        reader, writer = await asyncio.open_unix_connection(sock=ours, limit=SOCKET_BUFFER_BYTES)
+        try:
+            process = await start(theirs.fileno())
+        except BaseException:
+            writer.close()
+            raise
     if sys.platform == "linux":
+        # Keeps a worker from taking the server's core as it is sent work: the server holds the GIL just then.
         with suppress(OSError):
             os.sched_setscheduler(process.pid, os.SCHED_BATCH, os.sched_param(0))
+    return process, reader, writer
+
+
+class WorkerProcess:
+    def __init__(self, process: Process, output: asyncio.StreamReader, input: asyncio.StreamWriter) -> None:
+        self._process, self._output, self._input = process, output, input
+        self._cause: str | None = None  # why it was killed
+        self.last_used = time.monotonic()
+
+    @property
+    def alive(self) -> bool:
+        return self._cause is None and self._process.returncode is None and not self._output.at_eof()
+
+    def send(self, parts: Sequence[bytes]) -> None:
+        self.last_used = time.monotonic()
+        if not self._input.is_closing():  # or it has died, which the wait for its answer will show
+            self._input.write(frame(parts))
+
+    def kill(self, cause: str = "The worker was stopped") -> None:
+        self._cause = self._cause or cause
+        with suppress(ProcessLookupError):
+            self._process.kill()
+
+    async def close(self) -> None:
+        self.kill()
+        self._input.transport.abort()
+        await self._process.wait()
 
 
 async def spawn(
     script: str, *arguments: str, flags: tuple[str, ...] = (), channel: int = asyncio.subprocess.PIPE
-) -> asyncio.subprocess.Process:
-    """The channel is its standard input and output."""
+) -> Process:
+    """No permissions, no environment, no life beyond the server's. The channel is its stdin and stdout."""
     return await asyncio.create_subprocess_exec(
         *(deno.find_deno_bin(), "run", *_FLAGS, *flags, str(RUNTIME / script), *arguments),
         stdin=channel,

@@ -18,11 +18,11 @@ async def check_syntax(source: str, *, prefix: str = "", typescript: bool = Fals
     `prefix` is put before the first line for the check, and left out of positions and of the result.
     """
     process = await spawn("syntax.js", flags=("--allow-sys=inspector",))
-    output, complaints = await process.communicate(
+    output, stderr = await process.communicate(
         dumps({"source": source, "prefix": prefix, "typescript": typescript})
     )
     if not output:
-        reason = complaints.decode(errors="replace").strip().partition("\n")[0]
+        reason = stderr.decode(errors="replace").strip().partition("\n")[0]
         raise ScriptError(f"The compiler gave up on this code: {reason}", 1, 1)
     answer = loads(output)
     if "error" in answer:

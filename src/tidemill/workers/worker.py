@@ -1,12 +1,11 @@
-"""One worker process, and conversations with it."""
+"""One Deno worker, and conversations with it."""
 
 import asyncio
 import re
-from array import array
+from asyncio.subprocess import Process
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from functools import cache
-from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -14,7 +13,8 @@ import msgspec
 import psutil
 
 from tidemill.values.json import JsonError, dumps, loads
-from tidemill.workers.process import RUNTIME, SOCKET_BUFFER_BYTES, schedule_as_batch, socket_pair, spawn
+from tidemill.workers.framing import FrameTooLarge, read_frame
+from tidemill.workers.process import RUNTIME, WorkerProcess, connected, spawn
 
 # V8 limits its own heap, but ArrayBuffers lie outside that, so the whole process is watched too.
 MEMORY_BYTES = 1 << 30
@@ -41,49 +41,32 @@ class WorkerDied(Exception):
     """The process is gone, with whatever it was doing."""
 
 
-class Worker:
+class Worker(WorkerProcess):
     def __init__(
-        self,
-        process: asyncio.subprocess.Process,
-        streams: tuple[asyncio.StreamReader, asyncio.StreamWriter],
-        debugging: bool,
+        self, process: Process, output: asyncio.StreamReader, input: asyncio.StreamWriter, debugging: bool
     ) -> None:
         assert process.stderr
-        self._process, (self._output, self._input) = process, streams
+        super().__init__(process, output, input)
         self._debugging = debugging
-        self._cause: str | None = None
         self._watch: asyncio.TimerHandle | None = None
         self._inspector: asyncio.Future[str] = asyncio.get_running_loop().create_future()
-        self._complaints = asyncio.create_task(self._last_complaints(process.stderr))
+        self._stderr = asyncio.create_task(self._read_stderr(process.stderr))
 
     @classmethod
     async def start(cls, program: Path, *, debugging: bool = False) -> Self:
         """When debugging, there are no time limits and nothing runs until DevTools attaches."""
         # The inspector's port is on loopback, and does not list the secret part of its address.
         flags = ("--inspect-wait=127.0.0.1:0", "--inspect-publish-uid=stderr") if debugging else ()
-        ours, theirs = socket_pair()
-        with theirs:
-            streams = await asyncio.open_unix_connection(sock=ours, limit=SOCKET_BUFFER_BYTES)
-            try:
-                process = await spawn(
-                    "worker.js", *["debug"] * debugging, flags=flags, channel=theirs.fileno()
-                )
-            except BaseException:
-                streams[1].close()
-                raise
-        schedule_as_batch(process)
-        worker = cls(process, streams, debugging)
+        arguments = ["debug"] if debugging else []
+        streams = await connected(lambda end: spawn("worker.js", *arguments, flags=flags, channel=end))
+        worker = cls(*streams, debugging)
         worker._send(Message(_modules(program)))
         return worker
 
-    @property
-    def alive(self) -> bool:
-        return self._cause is None and self._process.returncode is None
-
     async def inspector_address(self) -> str:
-        await asyncio.wait([self._inspector, self._complaints], return_when=asyncio.FIRST_COMPLETED)
+        await asyncio.wait([self._inspector, self._stderr], return_when=asyncio.FIRST_COMPLETED)
         if not self._inspector.done():
-            raise WorkerDied(self._complaints.result())
+            raise WorkerDied(self._stderr.result())
         return self._inspector.result()
 
     async def evaluate(self, filename: str, source: str, seconds: float) -> str | None:
@@ -123,39 +106,27 @@ class Worker:
         finally:
             self._watch.cancel()
 
-    def kill(self, cause: str = "The worker was stopped") -> None:
-        self._cause = self._cause or cause
-        with suppress(ProcessLookupError):
-            self._process.kill()
-
     async def close(self) -> None:
-        self.kill()
-        self._input.transport.abort()
-        await asyncio.wait([self._complaints])
-        await self._process.wait()
+        await super().close()
+        await asyncio.wait([self._stderr])
 
     def _send(self, message: Message) -> None:
-        if self._input.is_closing():
-            return  # it has died, which the wait for its answer will show
-        parts = [dumps(message.header), *message.parts]
-        self._input.write(b"".join([array("I", [len(parts), *map(len, parts)]), *parts]))
+        self.send([dumps(message.header), *message.parts])
 
     async def _receive(self) -> Message:
-        [count] = array("I", await self._output.readexactly(4))
-        sizes = array("I", await self._output.readexactly(4 * count))
-        if sum(sizes) > MAX_MESSAGE_BYTES or not sizes:
-            raise WorkerDied(f"The code produced more than {MAX_MESSAGE_BYTES:,} bytes at once")
-        joined = await self._output.readexactly(sum(sizes))
-        header, *parts = (joined[start:end] for start, end in pairwise(accumulate(sizes, initial=0)))
+        try:
+            header, *parts = await read_frame(self._output, MAX_MESSAGE_BYTES)
+        except FrameTooLarge:
+            raise WorkerDied(f"The code produced more than {MAX_MESSAGE_BYTES:,} bytes at once") from None
         return Message(loads(header), parts)
 
     async def _cause_of_death(self) -> str:
-        complaints = await self._complaints
+        stderr = await self._stderr
         if await self._process.wait() == _TIMED_OUT_STATUS:
             return TIMED_OUT
-        if "memory" in complaints:
+        if "memory" in stderr:
             return _OUT_OF_MEMORY
-        return f"The worker ended unexpectedly. {complaints}".strip()
+        return f"The worker ended unexpectedly. {stderr}".strip()
 
     def _check(self, deadline: float | None) -> None:
         loop = asyncio.get_running_loop()
@@ -166,7 +137,7 @@ class Worker:
             self.kill(TIMED_OUT)
         self._watch = loop.call_later(WATCH_SECONDS, self._check, deadline)
 
-    async def _last_complaints(self, stream: asyncio.StreamReader) -> str:
+    async def _read_stderr(self, stream: asyncio.StreamReader) -> str:
         """Drain standard error, and keep its start: V8 states the cause of a crash first."""
         text = ""
         while chunk := await stream.read(1 << 16):

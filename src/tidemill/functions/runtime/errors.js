@@ -1,12 +1,17 @@
 // The error classes that handlers can catch, and descriptions of what they fail with.
 
-import { note } from "./transaction.js";
+let noteIncident;
+
+/** Name the function that counts errors for the statistics. */
+export function countErrorsWith(note) {
+  noteIncident = note;
+}
 
 function errorClass(name, incident) {
   const made = class extends Error {
     constructor(message) {
       super(typeof message === "object" ? JSON.stringify(message) : message);
-      if (incident) note(incident);
+      if (incident) noteIncident(incident);
       // Enumerable, so that JSON.stringify(error) and log(error) show them.
       Object.defineProperty(this, "message", { value: message, enumerable: true, writable: true });
       Object.defineProperty(this, "stack", {

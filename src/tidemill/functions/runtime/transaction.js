@@ -1,7 +1,7 @@
 // What a batch has read and written. Nothing leaves the worker until the batch ends, so undoing a failed
 // invocation is a matter of putting back what its writes replaced.
 
-import { EventingError } from "./errors.js";
+import { countErrorsWith, EventingError } from "./errors.js";
 import { ask, wellFormed } from "./host.js";
 import { DELETED, JSON_KIND, Page, PAGE_COLUMNS, SEPARATOR, stringify, Version } from "./values.js";
 
@@ -33,6 +33,8 @@ export function note(incident) {
     current.incidents[incident] = (current.incidents[incident] ?? 0) + 1;
   }
 }
+
+countErrorsWith(note);
 
 export class Transaction {
   open = false;

@@ -6,7 +6,8 @@ import time
 from typing import Any
 
 from tidemill.painless.watchdog import watchdog
-from tidemill.search.ingest.protocol import LENGTH_BYTES, Outdated, Saying, frame
+from tidemill.search.ingest.protocol import MessageKind, Outdated, pickled
+from tidemill.workers.framing import frame, read_frame_blocking
 
 HEARTBEAT_SECONDS = 1.0
 
@@ -18,33 +19,30 @@ class Link:
         self._incoming = connection.makefile("rb")
         self._heartbeat_due = 0.0
 
-    def say(self, saying: Saying, *values: object) -> None:
+    def send(self, kind: MessageKind, *values: object) -> None:
         try:
-            self._connection.sendall(frame(saying, *values))
+            self._connection.sendall(frame(pickled(kind, *values)))
         except ConnectionError:
             raise SystemExit from None
 
     def receive(self) -> Any:
         try:
-            length = int.from_bytes(self._incoming.read(LENGTH_BYTES))
-            payload = self._incoming.read(length)
-        except ConnectionError:
+            [payload] = read_frame_blocking(self._incoming)
+        except (ConnectionError, EOFError):
             raise SystemExit from None
-        if not payload or len(payload) < length:
-            raise SystemExit
         self._heartbeat_due = time.monotonic() + HEARTBEAT_SECONDS
         return pickle.loads(payload)
 
     def ask(self, subject: str, *arguments: object) -> Any:
         with watchdog.watching(None):  # an interruption half way would leave the two sides out of step
-            self.say("question", subject, *arguments)
+            self.send("question", subject, *arguments)
             [answer] = self.receive()
         if isinstance(answer, Outdated):
             raise answer
         return answer
 
-    def beat(self) -> None:
+    def heartbeat(self) -> None:
         """Call between documents."""
         if time.monotonic() > self._heartbeat_due:
             self._heartbeat_due = time.monotonic() + HEARTBEAT_SECONDS
-            self.say("alive")
+            self.send("alive")

@@ -10,7 +10,7 @@ from typing import Any
 from tidemill.painless.errors import ElasticError, IllegalArgumentError
 from tidemill.painless.watchdog import watchdog
 from tidemill.pipelines import compile_pipeline, simulate
-from tidemill.search.ingest.knowledge import Knowledge
+from tidemill.search.ingest.environment import WorkerEnvironment
 from tidemill.search.ingest.link import Link
 from tidemill.search.ingest.preparation import Preparation
 from tidemill.search.ingest.protocol import CheckPipeline, Job, Outdated, Prepare, RunScript, Simulate
@@ -20,48 +20,48 @@ from tidemill.values.json import dumps
 GC_THRESHOLD = 50_000
 
 
-def perform(job: Job[Any], knowledge: Knowledge) -> object:
+def perform(job: Job[Any], environment: WorkerEnvironment) -> object:
     match job:
         case Prepare():
-            return Preparation(job, knowledge).run()
+            return Preparation(job, environment).run()
         case CheckPipeline(name, definition):
-            pipeline = compile_pipeline(definition, knowledge, name)
+            pipeline = compile_pipeline(definition, environment, name)
             return sorted(pipeline.enrich_policies), pipeline.take_stats()
         case Simulate(request, name, verbose):
-            return dumps(simulate(request, knowledge, name, verbose=verbose))
+            return dumps(simulate(request, environment, name, verbose=verbose))
         case RunScript(call, contexts):
-            compile_call(call, knowledge)
+            compile_call(call, environment)
             results = []
             for context in contexts:
-                knowledge.link.beat()
-                results.append(run_script(call, context, knowledge))
+                environment.link.heartbeat()
+                results.append(run_script(call, context, environment))
             return results
     raise NotImplementedError(job)
 
 
 def main() -> None:
     link = Link(socket.socket(fileno=0))
-    knowledge = Knowledge(link, Path(sys.argv[1]))
+    environment = WorkerEnvironment(link, Path(sys.argv[1]))
     gc.freeze()
     gc.set_threshold(GC_THRESHOLD)
-    link.say("alive")
+    link.send("alive")
     with watchdog.enforcing():
         while True:
-            _serve_one_job(link, knowledge)
+            _serve_one_job(link, environment)
             # Failures and scripts leave documents in cycles. Only what this job made is looked at.
             gc.collect(1)
 
 
-def _serve_one_job(link: Link, knowledge: Knowledge) -> None:
+def _serve_one_job(link: Link, environment: WorkerEnvironment) -> None:
     job, versions = link.receive()
-    knowledge.catch_up(versions)
+    environment.catch_up(versions)
     try:
-        link.say("result", perform(job, knowledge), knowledge.reference.take_figures())
+        link.send("result", perform(job, environment), environment.reference.take_figures())
     except Outdated:
-        knowledge.take_stats()
-        link.say("outdated", None, knowledge.reference.take_figures())
+        environment.take_stats()
+        link.send("outdated", None, environment.reference.take_figures())
     except Exception as error:
-        link.say("error", _reportable(error), knowledge.reference.take_figures())
+        link.send("error", _reportable(error), environment.reference.take_figures())
 
 
 def _reportable(error: Exception) -> ElasticError:

@@ -10,7 +10,7 @@ from tidemill.painless.errors import ElasticError, IllegalArgumentError
 from tidemill.pipelines import Document
 from tidemill.search.indices.dated_names import resolve_index_name
 from tidemill.search.indices.settings import NO_PIPELINE
-from tidemill.search.ingest.knowledge import Knowledge, Target
+from tidemill.search.ingest.environment import Target, WorkerEnvironment
 from tidemill.search.ingest.protocol import Prepare, Prepared
 from tidemill.search.ingest.updates import resolve_update
 from tidemill.search.refusals import bad_document
@@ -23,31 +23,31 @@ _CONDITION_FIELDS = [f"_{name}" for name in Condition.__struct_fields__]
 
 
 class Preparation:
-    def __init__(self, job: Prepare, knowledge: Knowledge) -> None:
+    def __init__(self, job: Prepare, environment: WorkerEnvironment) -> None:
         self._writes = _decode_writes(job.writes)
-        self._stored, self._mode, self._knowledge = job.stored, job.mode, knowledge
+        self._stored, self._mode, self._environment = job.stored, job.mode, environment
         self._changed: dict[int, Write] = {}
-        self._result = Prepared([], version=knowledge.versions.indices)
+        self._result = Prepared([], version=environment.versions.indices)
         self._total = self._result.total
 
     def run(self) -> Prepared:
         result, started = self._result, time.perf_counter_ns()
         given = [write.body for write in self._writes]
         try:
-            self._knowledge.reference.interleave(len(self._writes), self._prepare)
+            self._environment.reference.interleave(len(self._writes), self._prepare)
         finally:
-            result.mappings = self._knowledge.take_extended_mappings()
+            result.mappings = self._environment.take_extended_mappings()
         result.bodies = [
             None if w.body is body else w.body for w, body in zip(self._writes, given, strict=True)
         ]
         result.changed = msgspec.msgpack.encode(self._changed)
-        result.stats = self._knowledge.take_stats()
+        result.stats = self._environment.take_stats()
         result.total.nanoseconds = time.perf_counter_ns() - started if result.total.count else 0
         return result
 
     def _prepare(self, position: int) -> None:
         write = self._writes[position]
-        self._knowledge.link.beat()
+        self._environment.link.heartbeat()
         try:
             if self._stored is None:
                 kept = self._ingest(position, write, loads(write.body))
@@ -66,7 +66,7 @@ class Preparation:
 
     def _update(self, position: int, write: Write) -> bool:
         stored = self._stored[position] if self._stored else None
-        operation, source = resolve_update(write, stored, self._knowledge)
+        operation, source = resolve_update(write, stored, self._environment)
         if operation == "noop":
             return False
         self._changed[position] = write
@@ -75,7 +75,7 @@ class Preparation:
             return True
         write.action, write.amends, write.body = "index" if stored else "create", True, dumps(source)
         if stored and self._mode == "bulk":
-            self._knowledge.target(write.index).mapping.check(source)
+            self._environment.target(write.index).mapping.check(source)
             return True
         return self._ingest(position, write, source)
 
@@ -86,7 +86,7 @@ class Preparation:
             if foreign:
                 return True
             raise bad_document("failed to parse the document: it must be a JSON object")
-        target = self._knowledge.target(write.index)
+        target = self._environment.target(write.index)
         first = write.pipeline or target.default_pipeline
         if first == NO_PIPELINE:
             first = None
@@ -118,7 +118,7 @@ class Preparation:
         return True
 
     def _run(self, name: str, document: Document) -> bool:
-        pipeline = self._knowledge.pipeline(name)
+        pipeline = self._environment.pipeline(name)
         if pipeline is None:
             raise IllegalArgumentError(f"pipeline with id [{name}] does not exist")
         return pipeline.run(document)
@@ -128,7 +128,7 @@ class Preparation:
         route = [origin]
         while True:
             index = document.meta["_index"] = resolve_index_name(document.meta["_index"])
-            target = self._knowledge.target(index)
+            target = self._environment.target(index)
             rerouted, document.rerouted = document.rerouted, False
             if index == route[-1] or not rerouted or not target.default_pipeline:
                 return target

@@ -1,4 +1,4 @@
-"""The messages between the server and a worker. Each is a pickle, after its length in eight bytes."""
+"""The messages between the server and a worker. Each is a frame that holds one pickle."""
 
 import pickle
 from dataclasses import dataclass, field
@@ -10,19 +10,16 @@ from tidemill.search.indices.mappings import Mapping
 from tidemill.search.writes.update_request import ScriptCall
 from tidemill.values.json import Json
 
-LENGTH_BYTES = 8
-
 R = TypeVar("R")
 
 # Where writes come from: a bulk request, a request for one document, or another API than Elasticsearch's.
 Mode: TypeAlias = Literal["bulk", "single", "foreign"]
-# What a worker says. A "question" is for `Answers.answer`; "alive" means that a long job still moves.
-Saying: TypeAlias = Literal["result", "error", "question", "alive", "outdated"]
+# What a worker sends. A "question" is for `Answers.answer`; "alive" means that a long job still moves.
+MessageKind: TypeAlias = Literal["result", "error", "question", "alive", "outdated"]
 
 
-def frame(*message: object) -> bytes:
-    payload = pickle.dumps(message, pickle.HIGHEST_PROTOCOL)
-    return len(payload).to_bytes(LENGTH_BYTES) + payload
+def pickled(*message: object) -> list[bytes]:
+    return [pickle.dumps(message, pickle.HIGHEST_PROTOCOL)]
 
 
 class Outdated(BaseException):

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from tidemill.painless.errors import ElasticError, IllegalArgumentError, ResourceNotFoundError
 from tidemill.painless.java.values import merge_into
-from tidemill.search.ingest.knowledge import Knowledge
+from tidemill.search.ingest.environment import WorkerEnvironment
 from tidemill.search.ingest.protocol import Stored
 from tidemill.search.refusals import invalid_request
 from tidemill.search.writes.model import Write
@@ -16,20 +16,20 @@ if TYPE_CHECKING:
     from tidemill.painless import Script
 
 
-def compile_call(call: ScriptCall, knowledge: Knowledge) -> "Script":
+def compile_call(call: ScriptCall, environment: WorkerEnvironment) -> "Script":
     from tidemill.painless import compile_script  # its parser takes a while to load
 
-    source = call.source if call.id is None else knowledge.stored_script(call.id)
+    source = call.source if call.id is None else environment.stored_script(call.id)
     if source is None:
         raise ResourceNotFoundError(f"unable to find script [{call.id}]")
     return compile_script(source)
 
 
-def run_script(call: ScriptCall, context: dict[str, Json], knowledge: Knowledge) -> dict[str, Json]:
+def run_script(call: ScriptCall, context: dict[str, Json], environment: WorkerEnvironment) -> dict[str, Json]:
     """The resulting `ctx`, whose `op` is the one that it came with, `noop` or `delete`."""
     allowed = (context["op"], "noop", "delete")
     context["_now"] = time.time_ns() // 1_000_000
-    result: dict[str, Json] = compile_call(call, knowledge).update(context, call.params)
+    result: dict[str, Json] = compile_call(call, environment).update(context, call.params)
     if result.get("op") == "none":
         result["op"] = "noop"
     if result.get("op") not in allowed:
@@ -39,16 +39,20 @@ def run_script(call: ScriptCall, context: dict[str, Json], knowledge: Knowledge)
     return result
 
 
-def _run_update(call: ScriptCall, context: dict[str, Json], knowledge: Knowledge) -> dict[str, Json]:
+def _run_update(
+    call: ScriptCall, context: dict[str, Json], environment: WorkerEnvironment
+) -> dict[str, Json]:
     try:
-        return run_script(call, context, knowledge)
+        return run_script(call, context, environment)
     except ElasticError as error:
         failure = IllegalArgumentError(f"failed to execute script: {error.reason}")
         failure.details["caused_by"] = error.as_cause()
         raise failure from None
 
 
-def resolve_update(write: Write, stored: Stored | None, knowledge: Knowledge) -> tuple[str, dict[str, Json]]:
+def resolve_update(
+    write: Write, stored: Stored | None, environment: WorkerEnvironment
+) -> tuple[str, dict[str, Json]]:
     """The operation that an update comes to, and the new source."""
     request = UpdateRequest.parse(write.body)
     if request.upsert is not None and write.condition and write.condition.if_seq_no is not None:
@@ -61,14 +65,16 @@ def resolve_update(write: Write, stored: Stored | None, knowledge: Knowledge) ->
             )
         if not (request.script and request.scripted_upsert):
             return "create", request.upsert
-        result = _run_update(request.script, context | {"op": "create", "_source": request.upsert}, knowledge)
+        result = _run_update(
+            request.script, context | {"op": "create", "_source": request.upsert}, environment
+        )
         return "create" if result["op"] == "create" else "noop", result["_source"]
     source = loads(stored.body)
     if not isinstance(source, dict):
         raise IllegalArgumentError(f"[{write.id}]: the stored document is not a JSON object")
     if request.script:
         context |= {"op": "index", "_source": source, "_version": stored.version}
-        result = _run_update(request.script, context, knowledge)
+        result = _run_update(request.script, context, environment)
         return result["op"], result["_source"]
     before = dumps(source)
     merge_into(source, request.doc or {})

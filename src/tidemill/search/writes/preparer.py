@@ -15,6 +15,7 @@ from tidemill.search.ingest.protocol import Mode, Prepare, Prepared, Stored
 from tidemill.search.refusals import translated
 from tidemill.search.writes.model import Write
 from tidemill.search.writes.tally import Tally
+from tidemill.workers import Suspects
 
 SMALLEST_PIECE = 500
 LARGEST_PIECE = 2000
@@ -55,7 +56,7 @@ class Preparer:
             results = await asyncio.gather(*(self._run(work, piece) for piece in group))
             # In order, so that the first document with a field is the one that decides its type.
             for piece, prepared in zip(group, results, strict=True):
-                await self._settle(work, piece, prepared)
+                await self._accept(work, piece, prepared)
         return work.stopped
 
     async def _run(self, work: _Work, piece: slice) -> Prepared:
@@ -65,12 +66,23 @@ class Preparer:
         except WorkerLost as error:
             return Prepared.failure(len(work.writes[piece]), detached(error))
 
-    async def _settle(self, work: _Work, piece: slice, prepared: Prepared) -> None:
+    async def _find_lethal_document(self, work: _Work, piece: slice) -> None:
+        suspects, start = Suspects(), piece.start
+        suspects.failed(piece.stop - start)
+        while size := suspects.batch_size:
+            part = slice(start, start + size)
+            prepared = await self._run(work, part)
+            if prepared.lost and size > 1:
+                suspects.failed(size)
+            else:
+                await self._accept(work, part, prepared)
+                suspects.passed(size)
+                start += size
+
+    async def _accept(self, work: _Work, piece: slice, prepared: Prepared) -> None:
         for attempt in range(1, MAPPING_ATTEMPTS + 1):
-            if prepared.lost and len(prepared.bodies) > 1:  # find the document that did it
-                middle = piece.start + len(prepared.bodies) // 2
-                for half in (slice(piece.start, middle), slice(middle, piece.stop)):
-                    await self._settle(work, half, await self._run(work, half))
+            if prepared.lost and len(prepared.bodies) > 1:
+                await self._find_lethal_document(work, piece)
                 return
             refused = await self._extend_mappings(prepared, work.principal)
             if not refused or prepared.version == self._directory.version or attempt == MAPPING_ATTEMPTS:

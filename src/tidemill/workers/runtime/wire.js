@@ -1,4 +1,4 @@
-// Messages on standard input and output. The format is described in workers/__init__.py.
+// Messages on standard input and output. The format is described in workers/framing.py.
 
 const { stdin, stdout, exit } = Deno;
 const decoder = new TextDecoder("utf-8", { ignoreBOM: true });

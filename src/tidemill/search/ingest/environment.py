@@ -24,7 +24,7 @@ class Target:
         self.mapping = MappingCheck(shape.mapping, shape.settings)
 
 
-class Knowledge(Environment):
+class WorkerEnvironment(Environment):
     def __init__(self, link: Link, geoip_folder: Path) -> None:
         self.link, self.geoip_folder = link, geoip_folder
         self.reference = ReferenceCache(link.ask)
