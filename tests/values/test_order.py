@@ -67,7 +67,7 @@ def test_composite_keys_order_each_column_its_own_way(rows, first_down, second_d
 @given(TEXTS, TEXTS)
 def test_a_prefix_range_holds_just_the_strings_that_start_with_it(prefix, text):
     low = sortable.string_prefix(prefix)
-    assert (low <= sortable.encode(text) < sortable.after(low)) == text.startswith(prefix)
+    assert (low <= sortable.encode(text) < sortable.after_prefix(low)) == text.startswith(prefix)
 
 
 def test_stored_keys_do_not_change():

@@ -9,14 +9,13 @@ from tidemill.documents.database import Database
 from tidemill.documents.mutations import tombstone
 from tidemill.feed import FeedId, checkpoints
 from tidemill.store import EXPIRED, Claims, CollectionGone, Reader, StoreUnavailable, Transaction, Writes
+from tidemill.tuning import TOMBSTONE_SECONDS
 
 log = logging.getLogger(__name__)
 
 SWEEP_ROWS = 2048
 # After a write, the collection's next expiry is looked up at most this often.
 RECHECK_SECONDS = 0.25
-# Tombstones stay this long even when no follower needs them: they carry revisions across a delete.
-TOMBSTONE_SECONDS = 600
 TIDY_SECONDS = 60
 
 

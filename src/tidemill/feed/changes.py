@@ -6,17 +6,15 @@ from functools import partial
 
 from tidemill.feed import checkpoints
 from tidemill.feed.checkpoints import Checkpoints, FeedId
-from tidemill.feed.follower import TRICKLE_ITEMS, Batch, Conflict
+from tidemill.feed.follower import Batch, Conflict
+from tidemill.feed.pacing import TRICKLE_ITEMS
 from tidemill.store import WHOLE, Page, Parts, Reader, Store, Transaction
 from tidemill.store.interface import BULK_KEYS
-
-# A follower that has caught up with a bulk load lets it run on for this long. Otherwise it would commit as
-# often as the load does, and with random keys a small commit costs nearly as much as a large one.
-GATHER_SECONDS = 0.05
+from tidemill.tuning import BULK_GATHER_SECONDS
 
 
 class Changes(Batch):
-    """The next versions in one lane. The page is empty when all of them were the follower's own writes."""
+    """The next versions in one feed. The page is empty when all of them were the follower's own writes."""
 
     def __init__(self, positions: Checkpoints, feed_id: FeedId, start: int, end: int, page: Page) -> None:
         super().__init__(
@@ -34,9 +32,9 @@ class Changes(Batch):
 
 
 class ChangeFeed:
-    """Lanes take turns. A lane is followed once `checkpoints.begin` has been committed for its collection.
+    """Feeds take turns. A feed is followed once `checkpoints.begin` has been committed for its collection.
 
-    One node follows all the lanes, unless the feed is `shared`: then each follows those of its partitions.
+    One node follows all the feeds, unless the feed is `shared`: then each follows those of its partitions.
     """
 
     def __init__(
@@ -77,7 +75,8 @@ class ChangeFeed:
                     yield batch
                 if not more:
                     if BULK_KEYS <= taken < size():
-                        await asyncio.sleep(GATHER_SECONDS)
+                        # Or it would commit as often as a bulk load does, in smaller, dearer batches.
+                        await asyncio.sleep(BULK_GATHER_SECONDS)
                     taken = 0
                     await written.wait()
 
@@ -96,9 +95,8 @@ class ChangeFeed:
             self._parts,
         )
         end = page.last_seq if page else heads[feed_id]
-        return Changes(self.checkpoints, feed_id, cursors[feed_id], end, page), len(
-            behind
-        ) > 1 or end < heads[feed_id]
+        more = len(behind) > 1 or end < heads[feed_id]
+        return Changes(self.checkpoints, feed_id, cursors[feed_id], end, page), more
 
     def is_current(self, reader: Reader) -> bool:
         """Whether the follower's output, as this reader sees it, reflects every change that it sees."""

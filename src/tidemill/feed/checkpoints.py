@@ -55,7 +55,7 @@ def abandoned(reader: Reader) -> list[bytes]:
 
 
 def slowest(reader: Reader) -> dict[FeedId, int]:
-    """The lowest checkpoint on each lane that has a follower."""
+    """The lowest checkpoint on each feed that has a follower."""
     lowest: dict[FeedId, int] = {}
     for _, feed_id, seq in everyone(reader):
         lowest[feed_id] = min(seq, lowest.get(feed_id, seq))

@@ -18,34 +18,16 @@ from contextlib import aclosing, suppress
 from dataclasses import dataclass, field
 from typing import Generic, Protocol, TypeVar
 
+from tidemill.feed.pacing import Pacer
 from tidemill.store import Assignment, Claims, CollectionGone, LeaseLost, Store, StoreUnavailable, Transaction
 from tidemill.store.fault_points import reach
+from tidemill.tuning import LONGEST_BACKOFF_SECONDS
 
 log = logging.getLogger(__name__)
 
-LARGEST_BATCH = 16_384  # with random keys, a commit rewrites about as many pages whatever its size
-# A write that comes unannounced waits for the commit under way. So once a commit takes this long, batches
-# grow no larger than this.
-LONGEST_COMMIT_SECONDS = 0.04
-LARGEST_SLOW_BATCH = 4096
-# While applications write, so that one of their commits never waits long behind one of ours.
-LARGEST_CONTENDED_BATCH = 1024
-FIRST_BATCH = 16
-PIECES_OF_A_FAILED_BATCH = 128  # many, since each further failure may cost a worker and its time limit
-# When items trickle in, batches computed ahead would only queue for their commits. So a small batch gets
-# this long to commit before the next is read.
-TRICKLE_ITEMS = 64
+# When items trickle in, a batch gets this long to commit before the next is read.
 TRICKLE_SECONDS = 0.005
-# Batches grow and shrink to take about this long to compute.
-BATCH_SECONDS = 0.08
-# On a slow or distant store, round trips alone would use that up and keep batches at one item. There a batch
-# may take as long as this many commits do, up to the limit.
-COMMITS_PER_BATCH = 4
-LONGEST_BATCH_SECONDS = 0.5
-LONGEST_BACKOFF_SECONDS = 5.0
-# After a conflict, batches run one at a time for a while, and for longer if conflicts keep coming.
-SERIAL_RUN_GROWTH = 4
-MOST_REMEMBERED_CONFLICTS = 4
+FIRST_BACKOFF_SECONDS = 0.1
 # Time for the node to learn which leases it has now.
 LEASE_LOST_SECONDS = 0.5
 # A follower that waits this long for work, and does not fail, is over its last error.
@@ -117,13 +99,9 @@ class Follower(Generic[B]):
     ) -> None:
         self.name = name
         self.error: str | None = None  # why it is not making progress
-        self._store, self._source, self._compute, self._ahead = store, source, compute, ahead
+        self._store, self._source, self._compute = store, source, compute
         self._home = None if getattr(source, "shared", False) else store.partition_of(name)
-        self._size = FIRST_BATCH
-        # While an item at fault is sought: for each batch that failed, its items left and the size to try.
-        self._suspects: list[tuple[int, int]] = []
-        self._serially = 0  # batches still to be run without computing ahead
-        self._conflicts = 0.0  # recent ones; each takes a few windows of clean batches to be forgotten
+        self._pacer = Pacer(ahead)
         self._in_flight: deque[tuple[B, asyncio.Task[Output]]] = deque()
         self._room, self._arrived = asyncio.Event(), asyncio.Event()
         self._stopping = False
@@ -142,7 +120,7 @@ class Follower(Generic[B]):
             await asyncio.wait([self._task])
 
     async def _run(self) -> None:
-        backoff = 0.05
+        backoff = FIRST_BACKOFF_SECONDS
         while not self._stopping:
             try:
                 with self._store.leases.assignment(self._arrived) as assignment:
@@ -150,17 +128,15 @@ class Follower(Generic[B]):
             except LeaseLost:
                 await asyncio.sleep(LEASE_LOST_SECONDS)
             except Conflict as conflict:
-                self._conflicts = min(self._conflicts + 1, MOST_REMEMBERED_CONFLICTS)
-                self._serially = int(SERIAL_RUN_GROWTH**self._conflicts)
                 await asyncio.sleep(conflict.retry_after)
             except Exception as error:
-                if self.error is None:
-                    backoff = 0.05
-                    if not isinstance(error, CollectionGone):
-                        expected = isinstance(error, StoreUnavailable)
-                        log.error("%s is retrying after: %s", self.name, error, exc_info=not expected)
+                is_first = self.error is None
+                if is_first and not isinstance(error, CollectionGone):
+                    expected = isinstance(error, StoreUnavailable)
+                    log.error("%s is retrying after: %s", self.name, error, exc_info=not expected)
                 self.error = str(error) or type(error).__name__
-                await asyncio.sleep(backoff := min(backoff * 2, LONGEST_BACKOFF_SECONDS))
+                backoff = FIRST_BACKOFF_SECONDS if is_first else min(backoff * 2, LONGEST_BACKOFF_SECONDS)
+                await asyncio.sleep(backoff)
 
     async def _round(self, assignment: Assignment) -> None:
         reading = asyncio.create_task(self._read(assignment))
@@ -173,8 +149,10 @@ class Follower(Generic[B]):
                     return
             if reading.done():
                 reading.result()
+        except OneByOne:
+            self._pacer.note_bad_item(self._in_flight[0][0].size)
         except Conflict:
-            self._size = max(1, self._in_flight[0][0].size // 2)
+            self._pacer.note_conflict(self._in_flight[0][0].size)
             raise
         finally:
             tasks = [reading, *(task for _, task in self._in_flight)]
@@ -202,18 +180,16 @@ class Follower(Generic[B]):
                 batch.earlier = [earlier for earlier, _ in self._in_flight]
                 self._in_flight.append((batch, asyncio.create_task(self._timed_compute(batch))))
                 self._arrived.set()
-                if batch.size < min(self._size, TRICKLE_ITEMS):
+                if self._pacer.is_trickle(batch.size):
                     with suppress(TimeoutError):
                         async with asyncio.timeout(TRICKLE_SECONDS):
                             await batch.settled.wait()
-                while len(self._in_flight) > (0 if self._serially or self._suspects else self._ahead):
+                while len(self._in_flight) > self._pacer.ahead:
                     self._room.clear()
                     await self._room.wait()
 
     def _next_size(self) -> int:
-        if self._suspects:
-            return min(self._suspects[-1])
-        return min(self._size, LARGEST_CONTENDED_BATCH) if self._store.contended else self._size
+        return self._pacer.next_size(contended=self._store.contended)
 
     async def _timed_compute(self, batch: B) -> Output:
         started = time.monotonic()
@@ -221,22 +197,9 @@ class Follower(Generic[B]):
         output.seconds = output.seconds or (time.monotonic() - started) / (1 + len(batch.earlier))
         return output
 
-    def _resize(self, batch: B, handled: int, seconds: float, commit_seconds: float) -> None:
-        """Choose the next batches' size, from one that has committed."""
-        budget = min(max(COMMITS_PER_BATCH * commit_seconds, BATCH_SECONDS), LONGEST_BATCH_SECONDS)
-        if seconds > budget or handled < batch.size:
-            self._size = max(1, int(handled * budget / max(seconds, budget)))
-        elif seconds < budget / 2:
-            largest = LARGEST_SLOW_BATCH if commit_seconds > LONGEST_COMMIT_SECONDS else LARGEST_BATCH
-            self._size = max(self._size, min(batch.size * (2 if self._conflicts else 4), largest))
-
     async def _commit(self, assignment: Assignment, batch: B, computing: asyncio.Task[Output]) -> bool:
         """Commit the oldest batch, and say whether the round can go on."""
-        try:
-            output = await computing
-        except OneByOne:
-            self._suspects.append((batch.size, max(1, batch.size // PIECES_OF_A_FAILED_BATCH)))
-            return False
+        output = await computing
         handled = batch.size if output.handled is None else output.handled
         reach(f"{self.name} computed")
 
@@ -257,16 +220,10 @@ class Follower(Generic[B]):
                 await committing
             raise
         reach(f"{self.name} committed")
-        self._resize(batch, handled, output.seconds, time.monotonic() - started)
+        self._pacer.note_commit(batch.size, handled, output.seconds, time.monotonic() - started)
         if output.committed is not None:
             output.committed()
         self.error = None
-        passed = max(handled, 1)
-        self._suspects = [(left - passed, size) for left, size in self._suspects if left > passed]
-        if self._serially:
-            self._serially -= 1
-        else:
-            self._conflicts = max(0, self._conflicts - 0.5 / (self._ahead + 1))
         self._settle()
         return handled == batch.size and not outdates
 

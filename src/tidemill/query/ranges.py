@@ -135,7 +135,7 @@ class Column:
 
     def _starting_with(self, prefix: bytes) -> Range:
         stored = sortable.invert(prefix) if self.descending else prefix
-        return stored, sortable.after(stored)
+        return stored, sortable.after_prefix(stored)
 
     def _point(self, value: Json) -> Range:
         return self._starting_with(sortable.encode(value))

@@ -12,7 +12,6 @@ from tidemill.store.interface import (
     StoreError,
     StoreUnavailable,
     Transaction,
-    after_prefix,
 )
 from tidemill.store.leases import Assignment, Node
 from tidemill.store.records import (
@@ -28,6 +27,7 @@ from tidemill.store.records import (
     Writes,
 )
 from tidemill.store.registry import Registry
+from tidemill.values.sortable import after_prefix
 
 __all__ = [
     "BINARY",

@@ -20,6 +20,7 @@ from tidemill.store.clock import Clock
 from tidemill.store.leases import Lease, Leases, Node
 from tidemill.store.records import WHOLE, Document, Page, Parts, Writes
 from tidemill.store.shortcut import Shortcut
+from tidemill.tuning import READER_THREADS
 
 T = TypeVar("T")
 Entry = tuple[bytes, bytes]
@@ -30,7 +31,6 @@ Mirror = Callable[["Reader"], Callable[[], None]]
 FORMAT_VERSION = 1
 PAGE_ROWS = 5000
 PAGE_BYTES = 4 << 20  # a page is larger only when one row is
-READER_THREADS = 8
 SEQ_BITS = 48  # the *position* of a version is `partition << SEQ_BITS | seq`
 CONTENDED_SECONDS = 0.25
 BULK_KEYS = 512
@@ -74,12 +74,6 @@ class Claims:
     def is_small(self) -> bool:
         """Whether it is an application's write that a large background commit would hold up unduly."""
         return not self.exclusive and sum(len(keys or ()) for keys in self.documents.values()) < BULK_KEYS
-
-
-def after_prefix(prefix: bytes) -> bytes | None:
-    """The first key beyond all that start with the prefix, or None if there is none."""
-    stem = prefix.rstrip(b"\xff")
-    return stem[:-1] + bytes([stem[-1] + 1]) if stem else None
 
 
 class Reader(ABC):

@@ -1,11 +1,11 @@
-"""Running brief work on the event loop, where that takes less time than handing it to a thread would."""
+"""Running short work on the event loop, where that takes less time than handing it to a thread would."""
 
 import resource
 import time
 
 ON_LOOP_SECONDS = 0.001
 STALL_SECONDS = 0.01
-# After work that was not brief, threads take over for this many times as long as it took.
+# After work that was not short, threads take over for this many times as long as it took.
 PENALTY = 20
 
 

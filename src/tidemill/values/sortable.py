@@ -83,8 +83,11 @@ def string_prefix(prefix: str) -> bytes:
     return encode(prefix)[:-1]
 
 
-def after(prefix: bytes) -> bytes:
-    """The least bytes above everything that starts with `prefix`: the end of a half-open range."""
+def after_prefix(prefix: bytes) -> bytes:
+    """The least bytes above everything that starts with `prefix`: the end of a half-open range.
+
+    It serves for any keys that never start with FF, such as these, UTF-8 text and big-endian ids.
+    """
     stem = prefix.rstrip(b"\xff")
     return stem[:-1] + bytes([stem[-1] + 1]) if stem else b"\xff"
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from itertools import islice, tee
 
 from tidemill.values.json import Json, dumps, loads
-from tidemill.values.sortable import after
+from tidemill.values.sortable import after_prefix
 from tidemill.views import keys
 from tidemill.views.reducers import ReduceFailed, Reducer, checked
 from tidemill.views.rows import BLOCK_ROWS, unescape_id
@@ -87,7 +87,7 @@ def _groups(tree: Tree, start: int, stop: int, selection: Selection) -> Iterator
         position = stop - 1 if selection.descending else start
         offset, leaf = tree.leaf_at(position)
         key, prefix = _group_of(leaf[position - offset], selection.group_level)
-        bound = prefix if selection.descending else after(prefix)
+        bound = prefix if selection.descending else after_prefix(prefix)
         within = bisect_left(leaf, bound)
         edge = offset + within if 0 < within < len(leaf) else tree.position(bound)
         if selection.descending:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple, Self
 
 from tidemill.values.json import Json, fault_in
-from tidemill.values.sortable import after
+from tidemill.values.sortable import after_prefix
 from tidemill.views import keys
 from tidemill.views.errors import BadKey, BadQuery
 from tidemill.views.rows import escape_id
@@ -117,7 +117,7 @@ def _listed_keys(given: dict[str, str], body: bytes) -> list[Json] | None:
 
 
 def _starting_with(prefix: bytes) -> Range:
-    return Range(prefix, after(prefix))
+    return Range(prefix, after_prefix(prefix))
 
 
 def _range(given: dict[str, str], descending: bool) -> Range:

@@ -78,8 +78,7 @@ def first_key_from(bound: bytes) -> str | None:
     )
     if code <= sys.maxunicode:
         return text + chr(_SURROGATES.stop if code in _SURROGATES else code)
-    beyond = after_prefix(text.encode())
-    return None if beyond is None else first_key_from(beyond)
+    return first_key_from(after_prefix(text.encode())) if text else None
 
 
 class _Scan:

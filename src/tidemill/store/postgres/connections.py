@@ -15,10 +15,10 @@ from psycopg.pq import Format, TransactionStatus
 from psycopg_pool import ConnectionPool, PoolTimeout
 
 from tidemill.store.interface import StoreError, StoreUnavailable
+from tidemill.tuning import POOL_WAIT_SECONDS
 
 Connection = psycopg.Connection[Any]
 
-POOL_WAIT_SECONDS = 10
 # The pool's pauses between attempts to connect keep doubling. Giving up early restarts them.
 RECONNECT_SECONDS = 1
 IDLE_CONNECTION_SECONDS = 60

@@ -1,4 +1,4 @@
-"""A node's place among the others: its heartbeat, its share of the leases, and its copy of the definitions.
+"""A node among the others: its heartbeat, its share of the leases, and its copy of the definitions.
 
 There is no leader. Every node works out the same quotas from the `nodes` table, gives up what it holds
 beyond its own, and takes free leases up to it. Each step is one statement that commits by itself, so a
@@ -18,12 +18,11 @@ from tidemill.store.interface import Store, StoreUnavailable
 from tidemill.store.leases import Lease, Node
 from tidemill.store.postgres.connections import reason, unavailable
 from tidemill.store.postgres.session import PostgresSession
+from tidemill.tuning import LEASE_SECONDS
 
 log = logging.getLogger(__name__)
 
 BEAT_SECONDS = 1.0
-# A node that is silent for this long loses its leases.
-LEASE_SECONDS = 6
 # How long work under way may keep a lease that is to be handed over.
 HANDOVER_SECONDS = 5.0
 # The pause between beats while something is waited for.
@@ -50,7 +49,7 @@ def application_name(node: str) -> str:
 def quota(node: str, nodes: Collection[str], partitions: int) -> int:
     """How many leases the node should hold. The quotas of all nodes add up to the partitions."""
     each, spare = divmod(partitions, len(nodes))
-    return each + (sorted(nodes).index(node) < spare)
+    return each + 1 if sorted(nodes).index(node) < spare else each
 
 
 class Membership:

@@ -12,7 +12,6 @@ import psycopg
 
 from tidemill.store.clock import Clock
 from tidemill.store.interface import (
-    READER_THREADS,
     Claims,
     Reader,
     Store,
@@ -29,11 +28,10 @@ from tidemill.store.postgres.notices import MEMBERSHIP, Notices
 from tidemill.store.postgres.reading import PostgresReader
 from tidemill.store.postgres.writer import Writer
 from tidemill.store.postgres.writing import MirrorsBehind, PostgresTransaction
+from tidemill.tuning import READER_THREADS, SNAPSHOT_CONNECTIONS, WRITER_THREADS
 
 T = TypeVar("T")
 
-SNAPSHOT_CONNECTIONS = 12
-WRITER_THREADS = 4  # for applications, and as many again for background work
 HOUSEKEEPING_SECONDS = 5
 
 _SNAPSHOT = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"
@@ -67,7 +65,7 @@ class PostgresStore(Store):
     async def open(cls, url: str, clock: Clock, partitions: int | None = None, filling: bool = False) -> Self:
         """Join the store, creating it if need be. One opened for `filling` is new, and is closed to other
         nodes until `filled` is called."""
-        node = "migration " * filling + secrets.token_hex(8)
+        node = ("migration " if filling else "") + secrets.token_hex(8)
         conninfo = connections.address(url, application_name(node))
 
         def prepare() -> int:

@@ -142,8 +142,8 @@ class PostgresTransaction(PostgresReader, Transaction):
         keys = list(map(str.encode, writes.keys))
         revisions = [revision or -1 for revision in writes.revisions]
         xattrs = self._resolve_xattrs(collection, keys, writes.xattrs)
-        places = [partition << SEQ_BITS | seq for partition, seq in zip(partitions, seqs, strict=True)]
-        columns: list[Sequence[Any]] = [partitions, places, writes.cas, revisions, writes.expiries]
+        positions = [partition << SEQ_BITS | seq for partition, seq in zip(partitions, seqs, strict=True)]
+        columns: list[Sequence[Any]] = [partitions, positions, writes.cas, revisions, writes.expiries]
         columns += [writes.flags, writes.kinds, writes.origins, keys, xattrs, writes.bodies]
         if len(set(keys)) < len(keys):
             kept = _fold_repeats(keys, revisions)

@@ -178,7 +178,7 @@ class SqliteTransaction(Transaction):
     ) -> list[Entry]:
         if self._lacks(space):
             return []
-        rows = f"FROM {_table(space)} WHERE {_between(stop)} ORDER BY key {'DESC' * reverse}"
+        rows = f"FROM {_table(space)} WHERE {_between(stop)} ORDER BY key {'DESC' if reverse else 'ASC'}"
         row = self._join(_ENTRY_COLUMNS, rows, "length(value)", {"start": start, "stop": stop}, limit)
         return list(_split_entries(*row)) if row else []
 

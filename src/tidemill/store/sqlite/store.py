@@ -23,6 +23,7 @@ from tidemill.store.leases import Lease, Node
 from tidemill.store.sqlite.checkpointer import Checkpointer
 from tidemill.store.sqlite.statements import SCHEMA, SqliteTransaction
 from tidemill.store.sqlite.writer import Writer
+from tidemill.tuning import WRITER_CACHE_BYTES
 
 T = TypeVar("T")
 
@@ -33,7 +34,7 @@ IDLE_READERS = 12
 _DURABLE = "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;"
 _WRITER_PRAGMAS = f"""
 PRAGMA page_size = 8192; {_DURABLE}
-PRAGMA cache_size = -49152; PRAGMA temp_store = MEMORY;
+PRAGMA cache_size = -{WRITER_CACHE_BYTES // 1024}; PRAGMA temp_store = MEMORY;
 PRAGMA journal_size_limit = 67108864;
 """
 

@@ -1,0 +1,56 @@
+"""The numbers that an operator may want to change. The environment variable TIDEMILL_<NAME> sets each.
+
+Limits that are part of an API are not here: they stand beside the code that enforces them.
+"""
+
+import os
+
+# Functions, indexes and views
+
+# Batches take about this long to compute. Lower it for quicker effects under load, raise it for throughput.
+BATCH_SECONDS = 0.08
+# The most changes in one batch. Lower it if workers run short of memory.
+LARGEST_BATCH_ITEMS = 16_384
+# The same while applications make small writes. Lower it if those wait too long behind background commits.
+LARGEST_CONTENDED_BATCH_ITEMS = 1024
+# The rest that a follower takes on catching up with a bulk load. Lower it for fresher output during loads.
+BULK_GATHER_SECONDS = 0.05
+# The longest pause between attempts of a follower that keeps failing. Lower it to recover sooner.
+LONGEST_BACKOFF_SECONDS = 5.0
+
+# Documents
+
+# How long a deleted key's revision is remembered. Raise it if clients compare revisions across a delete.
+TOMBSTONE_SECONDS = 600
+
+# Either store
+
+# Threads for short reads. Raise it on a slow disk or a distant PostgreSQL; each needs a connection.
+READER_THREADS = 8
+
+# The embedded store
+
+# The writer's page cache. Raise it if writes with random keys slow down on a large collection.
+WRITER_CACHE_BYTES = 48 << 20
+
+# PostgreSQL
+
+# A node silent for this long loses its work to the others. Raise it, on all nodes, if the network stalls.
+LEASE_SECONDS = 6
+# Transactions at once for applications, and as many again in the background. Raise it for a large server.
+WRITER_THREADS = 4
+# Connections for queries, view reads and backups. Raise it if these are refused as busy.
+SNAPSHOT_CONNECTIONS = 12
+# How long a request waits for a free connection before it is refused. Lower it to shed load sooner.
+POOL_WAIT_SECONDS = 10
+
+
+def _from_environment(name: str, default: float) -> float:
+    text = os.environ.get(f"TIDEMILL_{name}", str(default))
+    is_whole = isinstance(default, int)
+    if not (text if is_whole else text.replace(".", "", 1)).isdecimal():
+        raise SystemExit(f"TIDEMILL_{name} must be a {'whole ' if is_whole else ''}number, not {text!r}")
+    return type(default)(text)
+
+
+globals().update({name: _from_environment(name, it) for name, it in globals().items() if name.isupper()})
