@@ -259,13 +259,13 @@ async def test_a_changed_view_builds_beside_the_old(database, write, monkeypatch
     async with Views.running(database) as views:
         await define(views, "function () { emit('old'); }")
         await query(views)
-        allowed, compute = asyncio.Event(), index.Index._compute
+        allowed, compute = asyncio.Event(), index.ViewIndex._compute
 
         async def held(self, batch):
             await allowed.wait()
             return await compute(self, batch)
 
-        monkeypatch.setattr(index.Index, "_compute", held)
+        monkeypatch.setattr(index.ViewIndex, "_compute", held)
         await define(views, "function () { emit('new'); }")
         assert (await status(views))["state"] == "building"
         assert (await query(views, stale="ok"))[0]["key"] == "old"
