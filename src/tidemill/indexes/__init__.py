@@ -8,7 +8,7 @@ larger ones and leaves out the dead entries, and a read adds the changes that ar
 
 from tidemill.indexes.index import SecondaryIndex
 from tidemill.indexes.indexes import Indexes, IndexExists, IndexNotFound
-from tidemill.indexes.reading import EntryKeys, IndexReader, pages_between
+from tidemill.indexes.reading import EntryKeys, IndexReader
 from tidemill.indexes.runs import Range
 
 __all__ = [
@@ -19,5 +19,4 @@ __all__ = [
     "Indexes",
     "Range",
     "SecondaryIndex",
-    "pages_between",
 ]

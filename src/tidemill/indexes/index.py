@@ -7,9 +7,10 @@ from functools import partial
 import msgspec
 
 from tidemill.feed import ChangeFeed, Changes, Checkpoints, Conflict, Follower, Output
+from tidemill.feed.local import pages_between
 from tidemill.indexes.manifest import Manifest, run_key
 from tidemill.indexes.merger import Merger
-from tidemill.indexes.reading import EntryKeys, IndexReader, entries_of, pages_between
+from tidemill.indexes.reading import EntryKeys, IndexReader, entries_of
 from tidemill.indexes.runs import read_values
 from tidemill.store import WHOLE, Claims, Page, Reader, Store, Transaction
 from tidemill.values.json import Json

@@ -29,18 +29,6 @@ class EntryKeys(Protocol):
         """
 
 
-def pages_between(
-    reader: Reader, collection: int, seqs: list[int], heads: list[int], parts: Parts
-) -> Iterator[tuple[int, Page]]:
-    """The changes after a seq in each partition, up to the reader's heads, with their partitions."""
-    for partition, (seq, head) in enumerate(zip(seqs, heads, strict=True)):
-        while seq < head and (
-            page := reader.changes(collection, partition, seq, LARGEST_PAGE_ROWS, 0, parts)
-        ):
-            yield partition, page
-            seq = page.last_seq
-
-
 def entries_of(page: Page, partition: int, entry_keys: EntryKeys) -> list[bytes]:
     """The sorted entries for a page of one partition's feed."""
     if not page:

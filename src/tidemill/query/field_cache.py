@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from weakref import WeakValueDictionary
 
-from tidemill.indexes import pages_between
+from tidemill.feed.local import pages_between
 from tidemill.query.segments import Extract, Segment
 from tidemill.query.snapshot import Snapshot
 from tidemill.query.spool import Spool
