@@ -64,13 +64,40 @@ async def test_a_statement_does_not_see_its_own_writes(sql):
     assert await sql("SELECT RAW COUNT(*) FROM t") == [700]
 
 
-async def test_a_concurrent_write_is_never_overwritten(sql):
+@pytest.mark.parametrize(
+    "statement",
+    [
+        "UPDATE t SET n = n + 1, t.[$1] = true",
+        "UPDATE t USE KEYS 'k0' SET n = n + 1, t.[$1] = true",
+        "UPDATE t LET next = n + 1 SET n = next, t.[$1] = true WHERE next > 0 LIMIT 1",
+        "MERGE INTO t USING [1] s ON META(t).id = 'k0' "
+        "WHEN MATCHED THEN UPDATE SET t.n = t.n + s, t.[$1] = true",
+    ],
+)
+async def test_concurrent_updates_of_one_document_all_take_effect(sql, statement):
     await sql.load("t", [{"n": 0}])
-    outcomes = await asyncio.gather(
-        *(sql("UPDATE t SET n = n + 1") for _ in range(20)), return_exceptions=True
+    names = [f"f{number}" for number in range(12)]
+    returned = await asyncio.gather(*(sql(statement + " RETURNING RAW t.n", name) for name in names))
+    assert sorted(returned) == [[n] for n in range(1, 13)]
+    assert await sql("SELECT RAW t FROM t") == [{"n": 12} | dict.fromkeys(names, True)]
+
+
+@pytest.mark.parametrize("statement", ["UPDATE t SET taken = true", "DELETE FROM t"])
+async def test_a_document_that_no_longer_matches_is_left_alone(sql, statement):
+    await sql.load("t", [{"taken": False}] * 3)
+    taking = statement + " WHERE NOT taken RETURNING RAW META().id"
+    returned = await asyncio.gather(*(sql(taking) for _ in range(12)))
+    assert sorted(key for keys in returned for key in keys) == ["k0", "k1", "k2"]
+
+
+async def test_of_concurrent_merges_one_inserts_and_the_rest_update(sql):
+    await sql.load("t", {})
+    merge = (
+        "MERGE INTO t USING ['k'] s ON META(t).id = s WHEN MATCHED THEN UPDATE SET t.n = t.n + 1 "
+        "WHEN NOT MATCHED THEN INSERT (KEY s, VALUE {'n': 1})"
     )
-    assert all(each == [] or each.reason["code"] == 12033 for each in outcomes)
-    assert await sql("SELECT RAW n FROM t") == [outcomes.count([])]
+    await asyncio.gather(*(sql(merge) for _ in range(12)))
+    assert await sql("SELECT RAW n FROM t") == [12]
 
 
 async def test_expiry(sql):

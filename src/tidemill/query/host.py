@@ -73,6 +73,11 @@ class RequestHost:
             frame = Frame(replace(run, parameters=request.parameters, memo={}), {})
             return collect(plan.root.results(frame), frame)
 
+    def latest(self, target: Stored, keys: Sequence[str]) -> dict[str, Document]:
+        """The live documents as they are now, whatever the statement's snapshot has."""
+        collection = self.environment.collection_of(target)
+        return self.bridge.wait(self.environment.database.get_many(collection, keys))
+
     def write(self, target: Stored, mutations: Sequence[Mutation], run: Run) -> Sequence[Outcome]:
         collection = self.environment.collection_of(target)
         if self.request.pending is None:

@@ -19,7 +19,7 @@ from tidemill.query.field_cache import FieldCache
 from tidemill.query.functions import Context
 from tidemill.query.snapshot import Snapshot
 from tidemill.query.syntax.tree import Expr, Field, Stored
-from tidemill.store import Page
+from tidemill.store import Document, Page
 from tidemill.values.collation import MISSING
 from tidemill.values.json import Json
 
@@ -49,6 +49,8 @@ class Host(Protocol):
     def evaluate(self, run: "Run", text: Json, parameters: Json = None) -> Json: ...
 
     def write(self, target: Stored, mutations: Sequence[Mutation], run: "Run") -> Sequence[Outcome]: ...
+
+    def latest(self, target: Stored, keys: Sequence[str]) -> Mapping[str, Document]: ...
 
 
 class NeedsThread(BaseException):

@@ -1,10 +1,11 @@
 """INSERT, UPSERT, UPDATE, DELETE and MERGE: rows become mutations, which are sent a batch at a time.
 
 A change carries the CAS of the version that it was made from, so it never overwrites a concurrent write.
+If one came between, the statement is evaluated again for that document.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from dataclasses import dataclass
 
 from tidemill.documents import errors
@@ -19,6 +20,7 @@ from tidemill.query.functions.table import NUMBERS
 from tidemill.query.operators.base import Results, Rows, Step, batched
 from tidemill.query.operators.decoding import Decoder
 from tidemill.query.operators.edit import Assign, Draft, edit
+from tidemill.query.operators.overtaken import rows_again, see_newer_versions
 from tidemill.query.operators.results import Projector
 from tidemill.query.run import Frame
 from tidemill.query.syntax.tree import Stored
@@ -28,12 +30,6 @@ from tidemill.values.json import Json, dumps, loads
 
 MAX_ERRORS = 15
 """A statement goes on past documents that are refused, until this many have been."""
-
-_REASONS: dict[type[Exception], tuple[Code, str]] = {
-    errors.Exists: (Code.DUPLICATE_KEY, "Duplicate Key"),
-    errors.CasMismatch: (Code.CAS_MISMATCH, "CAS mismatch"),
-    errors.NotFound: (Code.NO_SUCH_KEY, "Key not found"),
-}
 
 
 @dataclass(eq=False)
@@ -169,33 +165,51 @@ class Send(Results):
     child: Rows
 
     def results(self, frame: Frame) -> Iterator[list[Json]]:
-        run = frame.run
         failures: list[QueryError] = []
+        overtaken = yield from self._send(self.child.rows(frame), frame, failures)
+        while overtaken and len(failures) < MAX_ERRORS:
+            see_newer_versions(frame.run, self.target, overtaken)
+            overtaken = yield from self._send(rows_again(self.child).rows(frame), frame, failures, overtaken)
+        if failures:
+            failures[0].others = failures[1:MAX_ERRORS]
+            raise failures[0]
+
+    def _send(
+        self, batches: Iterator[Batch], frame: Frame, failures: list[QueryError], only: set[str] | None = None
+    ) -> Generator[list[Json], None, set[str]]:
+        """Returns the keys that someone else changed first. A later pass writes `only` those."""
+        run = frame.run
         touched: set[str] = set()
-        for batch in self.child.rows(frame):
+        overtaken: set[str] = set()
+        for batch in batches:
             for number, action in enumerate(self.actions):
                 rows = [row for row in batch if row[-1] == number] if self.is_merge else batch
+                mutations = action.mutations(rows, frame) if rows else []
+                if only is not None:
+                    rows = [row for row, each in zip(rows, mutations, strict=True) if each.key in only]
+                    mutations = [each for each in mutations if each.key in only]
                 if not rows:
                     continue
-                mutations = action.mutations(rows, frame)
                 if self.is_merge:
                     _refuse_repeats(mutations, touched, action)
                 run.check()
-                outcomes = list(
-                    zip(rows, mutations, run.host.write(self.target, mutations, run), strict=True)
-                )
-                failures += [
-                    _failure(each.key, error) for _, each, error in outcomes if isinstance(error, Exception)
-                ]
-                done = [(row, outcome) for row, _, outcome in outcomes if isinstance(outcome, Document)]
+                done = []
+                outcomes = run.host.write(self.target, mutations, run)
+                for row, mutation, outcome in zip(rows, mutations, outcomes, strict=True):
+                    if isinstance(outcome, Document):
+                        done.append((row, outcome))
+                    elif isinstance(outcome, errors.CasMismatch | errors.NotFound):
+                        overtaken.add(mutation.key)
+                    elif isinstance(outcome, errors.Exists) and self.is_merge and only is None:
+                        overtaken.add(mutation.key)  # The row may have a match by now.
+                    elif outcome is not None:
+                        failures.append(refusal(mutation.key, outcome))
                 run.mutation_count += len(done)
                 if self.returning and done:
                     yield from self.returning.apply([self._returned(done, action, frame)], frame)
             if len(failures) >= MAX_ERRORS:
                 break
-        if failures:
-            failures[0].others = failures[1:MAX_ERRORS]
-            raise failures[0]
+        return overtaken
 
     def _returned(self, done: list[tuple[tuple[Json, ...], Document]], action: Action, frame: Frame) -> Batch:
         rows, versions = [row for row, _ in done], [version for _, version in done]
@@ -220,10 +234,8 @@ def _refuse_repeats(mutations: list[Mutation], touched: set[str], action: Action
         touched.add(mutation.key)
 
 
-def _failure(key: str, error: Exception) -> QueryError:
-    if type(error) not in _REASONS:
+def refusal(key: str, error: Exception) -> QueryError:
+    if not isinstance(error, errors.Exists):
         return QueryError(Code.DML_FAILED, f"DML Error on key {key[:300]!r}: {error}")
-    code, words = _REASONS[type(error)]
-    return QueryError(
-        Code.DML_FAILED, f"DML Error, {words}: {error}", {"code": int(code), "message": f"{words}: {key}"}
-    )
+    reason = {"code": int(Code.DUPLICATE_KEY), "message": f"Duplicate Key: {key}"}
+    return QueryError(Code.DML_FAILED, f"DML Error, Duplicate Key: {error}", reason)
