@@ -1,12 +1,13 @@
 """Reading and writing documents. Every API comes through here, so its rules hold for all of them."""
 
 import asyncio
+import time
 from collections.abc import Sequence
-from typing import Protocol, Self
+from typing import Self
 
 import msgspec
 
-from tidemill.documents import locks
+from tidemill.documents import locks, origins
 from tidemill.documents.catalog import Catalog, Collection
 from tidemill.documents.errors import (
     CasMismatch,
@@ -16,9 +17,11 @@ from tidemill.documents.errors import (
     NotFound,
     NotLocked,
 )
-from tidemill.documents.mutations import Edit, Mutation, Put
-from tidemill.documents.rules import JSON_FLAGS, MAX_KEY_BYTES
-from tidemill.documents.write_queue import HELD_RETRY_SECONDS, Outcome, WriteQueue, partly_stored
+from tidemill.documents.mutations import Edit, Mutation, Outcome, Put
+from tidemill.documents.pipelines import Pipelines
+from tidemill.documents.rules import MAX_KEY_BYTES, json_writes
+from tidemill.documents.transaction import DocumentTransaction
+from tidemill.documents.write_queue import WriteQueue, partly_stored
 from tidemill.store import (
     JSON,
     Claims,
@@ -28,22 +31,10 @@ from tidemill.store import (
     Store,
     StoreUnavailable,
     Transaction,
-    Writes,
 )
 
 DEFAULT_LOCK_SECONDS = 15
 MAX_LOCK_SECONDS = 30
-
-
-class Pipelines(Protocol):
-    """What JSON passes through on its way into a collection."""
-
-    def apply_to(self, collection: Collection) -> bool: ...
-
-    async def run(
-        self, collection: Collection, keys: Sequence[str], bodies: Sequence[bytes]
-    ) -> Sequence[bytes | DocumentError | None]:
-        """For each document: the body to store, why it is refused, or None if it is dropped."""
 
 
 class _Overtaken(DocumentError):
@@ -61,6 +52,9 @@ class Database:
     @classmethod
     async def open(cls, store: Store) -> Self:
         return cls(store, await Catalog.open(store))
+
+    def begin(self, holder: str = "") -> DocumentTransaction:
+        return DocumentTransaction(self.store, self.pipelines, self._writes.commit, holder)
 
     async def get_many(self, collection: Collection, keys: Sequence[str]) -> dict[str, Document]:
         """The live documents among those keys."""
@@ -108,29 +102,15 @@ class Database:
 
         Nothing can hold such a key, so nothing is read. The caller has run the pipelines and `check_body`.
         """
-
-        def work(transaction: Transaction) -> Sequence[int]:
-            count = len(keys)
-            cas, expiry = self.clock.reserve_cas(count), collection.limit_expiry(0, self.clock.now())
-            same = ([value] * count for value in (1, expiry, JSON_FLAGS, JSON, 0))
-            revisions, expiries, flags, kinds, origins = same
-            writes = Writes(
-                keys,
-                range(cas, cas + count),
-                revisions,
-                expiries,
-                flags,
-                kinds,
-                origins,
-                [b""] * count,
-                bodies,
-            )
-            return transaction.put_documents(collection.id, writes)
-
+        writes = json_writes(keys, bodies, origins.PLAIN)
+        writes.revisions, writes.xattrs = [1] * len(keys), [b""] * len(keys)
+        transaction = self.begin()
+        staged = transaction.stage(collection, writes)
         try:
-            return await self.store.transact(Claims({collection.id: keys}), work)
-        except CollectionGone:
+            await transaction.commit()
+        except KeyspaceNotFound:
             raise KeyspaceNotFound("Collection", collection.keyspace.collection) from None
+        return staged.seqs
 
     async def _mutate_through(
         self, pipelines: Pipelines, collection: Collection, mutations: Sequence[Mutation], key_limit: int
@@ -195,26 +175,27 @@ class Database:
         """Lock a document, and return it with the CAS that writes to it or unlocks it."""
         seconds = seconds if 0 < seconds <= MAX_LOCK_SECONDS else DEFAULT_LOCK_SECONDS
 
+        patient_until = time.monotonic() + locks.LONGEST_DELAY_SECONDS
+
         def work(transaction: Transaction) -> Document | None:
             document, lock = self._with_lock(transaction, collection, key)
-            if lock is not None:
-                if lock.cas:
-                    raise Locked(key)
+            now = self.clock.now()
+            if lock is not None and not lock.is_hold:
+                raise Locked(key)
+            if lock is not None and lock.delays_applications(now) and time.monotonic() < patient_until:
                 return None
             document.cas = self.clock.reserve_cas()
-            locks.place(
-                transaction, collection.id, {key: locks.Lock(self.clock.now() + seconds, document.cas)}
-            )
+            locks.put(transaction, collection.id, {key: locks.Lock(now + seconds, document.cas)})
             return document
 
         while (document := await self.store.transact(Claims({collection.id: [key]}), work)) is None:  # noqa: ASYNC110
-            await asyncio.sleep(HELD_RETRY_SECONDS)
+            await asyncio.sleep(locks.RETRY_SECONDS)
         return document
 
     async def unlock(self, collection: Collection, key: str, cas: int) -> None:
         def work(transaction: Transaction) -> None:
             _, lock = self._with_lock(transaction, collection, key)
-            if lock is None or not lock.cas:
+            if lock is None or lock.is_hold:
                 raise NotLocked(key)
             if lock.cas != cas:
                 raise CasMismatch(key)

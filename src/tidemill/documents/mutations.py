@@ -5,10 +5,13 @@ from typing import ClassVar, Literal
 
 import msgspec
 
-from tidemill.documents.errors import CasMismatch, Exists, NotFound
+from tidemill.documents.errors import CasMismatch, DocumentError, Exists, NotFound
 from tidemill.documents.rules import JSON_FLAGS
 from tidemill.store import DELETED, JSON, Document
 from tidemill.values.json import dumps, loads
+
+# The version written; the live document, or None, if the mutation changed nothing; or why it was refused.
+Outcome = Document | DocumentError | None
 
 
 class _Conditional(msgspec.Struct, gc=False, kw_only=True):

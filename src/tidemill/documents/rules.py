@@ -1,11 +1,13 @@
 """What may be stored: limits on keys and bodies, and the meaning of flags and expiry."""
 
 import re
+from collections import deque
 from collections.abc import Sequence
 from itertools import accumulate
 
+from tidemill.documents import origins
 from tidemill.documents.errors import Invalid, TooLarge
-from tidemill.store import BINARY, JSON
+from tidemill.store import BINARY, JSON, Writes
 from tidemill.values.json import JsonError, loads
 
 MAX_KEY_BYTES = 250
@@ -49,6 +51,23 @@ def check_body(body: bytes, kind: int) -> None:
         brackets = _STRING.sub(b"", body).translate(None, _NOT_BRACKETS)
         if max(accumulate(map(_DEPTH_CHANGE.__getitem__, brackets)), default=0) > MAX_NESTING:
             raise Invalid(f"A JSON document may be nested {MAX_NESTING} levels deep at most")
+
+
+def check_writes(writes: Writes, key_limit: int = MAX_KEY_BYTES) -> None:
+    """Check every key and body, with no step in Python for those that are plainly valid."""
+    if not are_plain_keys(writes.keys, key_limit):
+        for key in writes.keys:
+            check_key(key, key_limit)
+    if max(map(len, writes.bodies), default=0) > PLAIN_BODY_BYTES:
+        deque(map(check_body, writes.bodies, writes.kinds), 0)
+
+
+def json_writes(keys: Sequence[str], bodies: Sequence[bytes], origin: int = origins.TRANSACTION) -> Writes:
+    """Upserts of JSON that never expires. Stored system xattrs stay."""
+    count = len(keys)
+    same = ([value] * count for value in (0, 0, 0, JSON_FLAGS, JSON, origin))
+    cas, revisions, expiries, flags, kinds, its_origins = same
+    return Writes(keys, cas, revisions, expiries, flags, kinds, its_origins, [None] * count, bodies)
 
 
 def _opening_brackets(body: bytes) -> int:

@@ -5,11 +5,11 @@ import logging
 from functools import partial
 
 from tidemill.documents import locks
+from tidemill.documents.commit import Commit
 from tidemill.documents.database import Database
-from tidemill.documents.mutations import tombstone
 from tidemill.feed import FeedId, checkpoints
-from tidemill.store import EXPIRED, Claims, CollectionGone, Reader, StoreUnavailable, Transaction, Writes
 from tidemill.tuning import TOMBSTONE_SECONDS
+from tidemill.store import Claims, CollectionGone, Reader, StoreUnavailable, Transaction
 
 log = logging.getLogger(__name__)
 
@@ -80,11 +80,7 @@ class Sweeper:
     def _expire(self, collection: int, transaction: Transaction) -> None:
         now = self._clock.now()
         keys = [key for expiry, key in transaction.expiring(collection, SWEEP_ROWS) if expiry <= now]
-        if keys:
-            writes = Writes.of([tombstone(key, EXPIRED) for key in keys])
-            first = self._clock.reserve_cas(len(keys))
-            writes.cas = range(first, first + len(keys))
-            transaction.put_documents(collection, writes)
+        Commit(self._store, transaction).expire(collection, keys)
 
     async def tidy(self) -> None:
         for collection in self._collections():

@@ -10,7 +10,6 @@ import time
 from collections.abc import Iterable, Mapping, Sequence
 
 from tidemill.documents import locks
-from tidemill.documents.write_queue import HELD_RETRY_SECONDS
 from tidemill.feed import Conflict
 from tidemill.store import Claims, Store, Transaction
 
@@ -55,14 +54,14 @@ class Contention:
 
     async def hold(self) -> Keys:
         """Hold the contested keys, and return them for the commit to release."""
-        await asyncio.sleep(2 * HELD_RETRY_SECONDS)  # the turn of those who waited for the last hold
+        await asyncio.sleep(2 * locks.RETRY_SECONDS)  # the turn of those who waited for the last hold
         wanted = self._contested
 
         def work(transaction: Transaction) -> None:
             now = self._store.clock.now()
-            hold = locks.Lock(now + self._hold_seconds, holder=self._name)
+            hold = locks.Lock(now + self._hold_seconds, holder=self._name, since=now)
             for collection, keys in wanted.items():
-                locks.place(
+                locks.put(
                     transaction,
                     collection,
                     dict.fromkeys(keys - self._taken(transaction, collection, keys), hold),

@@ -7,8 +7,7 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from tidemill.documents.mutations import Mutation
-from tidemill.documents.write_queue import Outcome
+from tidemill.documents.mutations import Mutation, Outcome
 from tidemill.query import system
 from tidemill.query.compiler.support import unknown
 from tidemill.query.environment import Environment, StatementNames

@@ -11,8 +11,7 @@ from typing import Any, Protocol, cast
 
 import msgspec
 
-from tidemill.documents.mutations import Mutation
-from tidemill.documents.write_queue import Outcome
+from tidemill.documents.mutations import Mutation, Outcome
 from tidemill.query import yielding
 from tidemill.query.errors import Code, QueryError
 from tidemill.query.field_cache import FieldCache

@@ -6,9 +6,8 @@ from typing import TypeAlias
 
 from tidemill.documents.catalog import Collection
 from tidemill.documents.errors import DocumentError, detached
-from tidemill.documents.mutations import Mutation
+from tidemill.documents.mutations import Mutation, Outcome
 from tidemill.documents.rules import check_body, check_key
-from tidemill.documents.write_queue import Outcome
 from tidemill.store import DELETED, WHOLE, Document, Page, Parts, Reader
 
 Pending: TypeAlias = Mapping[int, Mapping[str, Document]]

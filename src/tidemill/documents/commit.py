@@ -1,0 +1,149 @@
+"""The half of a transaction that runs inside the store's: the one place where documents are stored.
+
+New versions come in two forms. *Writes* are decided beforehand, and stay in columns all the way to the store.
+*Mutations* are decided here, each from the stored version, so they never conflict.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from operator import attrgetter
+
+from tidemill.documents import locks
+from tidemill.documents.catalog import Collection
+from tidemill.documents.errors import DocumentError, Locked, detached
+from tidemill.documents.mutations import Edit, Mutation, Outcome, check_cas, tombstone
+from tidemill.documents.rules import PLAIN_BODY_BYTES, check_body
+from tidemill.store import DELETED, EXPIRED, WITHOUT_BODIES, Document, Parts, Store, Transaction, Writes
+
+
+@dataclass(slots=True)
+class Mutations:
+    """One caller's, each of which succeeds or fails alone."""
+
+    collection: Collection
+    mutations: Sequence[Mutation]
+    outcomes: list[Outcome]
+    waiting: Sequence[int]  # positions of those that have no outcome yet
+    heeds_holds: bool = True
+
+
+class Commit:
+    def __init__(self, store: Store, transaction: Transaction) -> None:
+        self._store, self._transaction = store, transaction
+        self._now = store.clock.now()
+
+    def write(self, collection: Collection, writes: Writes) -> tuple[Writes, Sequence[int]]:
+        """Store versions whose keys nobody has locked. Returns them as stored, with their seqs."""
+        transaction, now = self._transaction, self._now
+        has_expired = any(expiry <= now for expiry, _ in transaction.expiring(collection.id, 1))
+        if has_expired or DELETED in writes.kinds:
+            stored = transaction.get(collection.id, list(set(writes.keys)), WITHOUT_BODIES)
+            self.expire(collection.id, [key for key, version in stored.items() if self._has_expired(version)])
+            writes = _without_idle_deletes(writes, {key for key, it in stored.items() if it.is_live(now)})
+        if collection.max_ttl:
+            expiries = [
+                collection.limit_expiry(expiry, now) if kind < DELETED else 0
+                for expiry, kind in zip(writes.expiries, writes.kinds, strict=True)
+            ]
+            writes = replace(writes, expiries=expiries)
+        return self._put(collection.id, writes)
+
+    def expire(self, collection: int, keys: Sequence[str]) -> None:
+        """An expiry is a change of its own, also when a new write is about to replace the document."""
+        if keys:
+            self._put(collection, Writes.of([tombstone(key, EXPIRED) for key in keys]))
+
+    def mutate(self, collection: int, requests: list[Mutations], keys: list[str]) -> None:
+        """Give each mutation its outcome, but leave it waiting if a follower holds its key."""
+        transaction, now = self._transaction, self._now
+        bodies = any(any(map(attrgetter("reads_body"), request.mutations)) for request in requests)
+        stored = transaction.get(collection, keys, Parts(bodies=bodies))
+        if any(map(attrgetter("expiry"), stored.values())):
+            expired = [key for key, version in stored.items() if self._has_expired(version)]
+            self.expire(collection, expired)
+            stored |= transaction.get(collection, expired) if expired else {}
+        cas = self._store.clock.reserve_cas(len(keys))
+        locked = locks.active(transaction, collection, keys, now)
+        stamped = bodies and any(isinstance(m, Edit) and m.stamp for r in requests for m in r.mutations)
+        heads = transaction.heads(collection) if stamped else []
+        unlocked: list[str] = []
+        held_keys: set[str] = set()
+        written: list[Document] = []
+        for request in requests:
+            mutations, outcomes, max_ttl = request.mutations, request.outcomes, request.collection.max_ttl
+            held = []
+            for position in request.waiting:
+                mutation = mutations[position]
+                key, expected = mutation.key, mutation.cas
+                previous = stored.get(key)
+                current = previous if previous is not None and previous.is_live(now) else None
+                lock = locked.get(key) if locked else None
+                if lock is not None and lock.is_hold:
+                    if key in held_keys or (request.heeds_holds and lock.delays_applications(now)):
+                        held.append(position)
+                        held_keys.add(key)
+                        continue
+                    lock = None
+                try:
+                    if lock is not None and current is not None:
+                        if expected != lock.cas:
+                            raise Locked(key)
+                    elif expected:
+                        check_cas(key, expected, current)
+                    document = mutation.apply(current, previous)
+                    if document is not None and len(document.body) > PLAIN_BODY_BYTES:
+                        check_body(document.body, document.kind)
+                except DocumentError as error:
+                    outcomes[position] = detached(error)
+                    continue
+                if document is not None:
+                    document.cas = cas + len(written)
+                    document.revision = document.revision or (previous.revision + 1 if previous else 1)
+                    if max_ttl and document.kind < DELETED:
+                        document.expiry = request.collection.limit_expiry(document.expiry, now)
+                    if stamped:
+                        self._stamp(mutation, document, heads)
+                    written.append(document)
+                    stored[key] = document
+                    if lock is not None:
+                        unlocked.append(key)
+                        del locked[key]
+                outcomes[position] = document or current
+            request.waiting = held
+        locks.release(transaction, collection, unlocked)
+        if written:
+            _, seqs = self._put(collection, Writes.of(written))
+            for document, seq in zip(written, seqs, strict=True):
+                document.seq = seq
+
+    def _put(self, collection: int, writes: Writes) -> tuple[Writes, Sequence[int]]:
+        if not writes:
+            return writes, ()
+        if not writes.cas[0]:
+            first = self._store.clock.reserve_cas(len(writes))
+            writes = replace(writes, cas=range(first, first + len(writes)))
+        return writes, self._transaction.put_documents(collection, writes)
+
+    def _has_expired(self, version: Document) -> bool:
+        return version.kind < DELETED and not version.is_live(self._now)
+
+    def _stamp(self, mutation: Mutation, document: Document, heads: list[int]) -> None:
+        """Work out the seq that the store is about to give, for an edit that writes it down."""
+        partition = self._store.partition_of(document.key)
+        document.seq = heads[partition] = heads[partition] + 1
+        if isinstance(mutation, Edit) and mutation.stamp:
+            mutation.stamp(document)
+
+
+def _without_idle_deletes(writes: Writes, live: set[str]) -> Writes:
+    """Deleting what is not there is no change, and must not reach anyone's OnDelete."""
+    kept = []
+    for position, (key, kind) in enumerate(zip(writes.keys, writes.kinds, strict=True)):
+        if kind < DELETED:
+            live.add(key)
+        elif key in live:
+            live.remove(key)
+        else:
+            continue
+        kept.append(position)
+    return writes if len(kept) == len(writes) else writes.only(kept)

@@ -1,0 +1,36 @@
+"""Passing new versions through their collection's pipelines, which cannot run inside a commit."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Protocol
+
+from tidemill.documents.catalog import Collection
+from tidemill.documents.errors import DocumentError
+from tidemill.store import JSON, Writes
+
+
+class Pipelines(Protocol):
+    """What JSON passes through on its way into a collection."""
+
+    def apply_to(self, collection: Collection) -> bool: ...
+
+    async def run(
+        self, collection: Collection, keys: Sequence[str], bodies: Sequence[bytes]
+    ) -> Sequence[bytes | DocumentError | None]:
+        """For each document: the body to store, why it is refused, or None if it is dropped."""
+
+
+async def pass_through(pipelines: Pipelines, collection: Collection, writes: Writes) -> Writes:
+    """The writes as the pipelines leave them. One refusal is raised for them all."""
+    positions = [position for position, kind in enumerate(writes.kinds) if kind == JSON]
+    chosen, bodies, dropped = writes.only(positions), list(writes.bodies), set()
+    results = await pipelines.run(collection, chosen.keys, chosen.bodies)
+    for position, result in zip(positions, results, strict=True):
+        if isinstance(result, DocumentError):
+            raise result
+        if result is None:
+            dropped.add(position)
+        else:
+            bodies[position] = result
+    writes = replace(writes, bodies=bodies)
+    return writes.only([n for n in range(len(writes)) if n not in dropped]) if dropped else writes

@@ -1,0 +1,342 @@
+"""The optimistic transaction: what it read, what it writes, one check, one commit.
+
+It takes no lock and keeps no snapshot. Reads are noted and writes are kept in memory. The commit checks that
+the reads still stand and stores the writes, so the transaction takes effect as if it had all run at that
+moment. To roll one back, drop it.
+"""
+
+import asyncio
+import math
+import time
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import NamedTuple
+
+import msgspec
+
+from tidemill.documents import locks, origins
+from tidemill.documents.catalog import Collection
+from tidemill.documents.commit import Commit
+from tidemill.documents.errors import DocumentError, KeyspaceNotFound, detached
+from tidemill.documents.mutations import Mutation, Outcome, check_cas
+from tidemill.documents.pipelines import Pipelines, pass_through
+from tidemill.documents.reads import Keys, ReadSet, TransactionConflict
+from tidemill.documents.rules import MAX_KEY_BYTES, check_body, check_key, check_writes
+from tidemill.store import JSON, Claims, CollectionGone, Document, Reader, Store, Transaction, Writes
+
+LOCKED_RETRY_SECONDS = 0.02
+
+
+class Blocked(TransactionConflict):
+    """Another has locked or holds what the transaction writes."""
+
+    def __init__(self, keys: Keys, *, by_holds: bool) -> None:
+        super().__init__(keys, retry_after=LOCKED_RETRY_SECONDS)
+        self.by_holds = by_holds
+
+
+@dataclass
+class Staged:
+    """Writes that wait for the commit. After it they are as stored, with their CAS values and seqs."""
+
+    collection: Collection
+    writes: Writes
+    seqs: Sequence[int] = ()
+
+
+class _Buffered(NamedTuple):
+    """What mutations made of some keys. None takes a key's write back."""
+
+    collection: Collection
+    versions: dict[str, Document | None]
+
+
+class Size(NamedTuple):
+    writes: int = 0
+    bytes: int = 0
+
+
+class DocumentTransaction:
+    """Start one with `Database.begin`. A follower names itself as the `holder` of its holds."""
+
+    def __init__(
+        self,
+        store: Store,
+        pipelines: Pipelines | None,
+        commit_in_group: Callable[["DocumentTransaction"], Awaitable[None]],
+        holder: str = "",
+    ) -> None:
+        self.reads = ReadSet()
+        # Whether a plain write that only changed what was read is ordered after this, and is no conflict.
+        self.precedes_plain_writes = False
+        self._store, self._pipelines, self._commit_in_group = store, pipelines, commit_in_group
+        self._holder, self._heeds_holds = holder, True
+        self._log: list[Staged | _Buffered] = []
+        self._overlay: dict[int, dict[str, Document]] = {}  # of the first `_overlaid` steps of the log
+        self._overlaid = 0
+        self._extra_work: list[Callable[[Transaction], object]] = []
+        self._names: list[str] = []
+
+    async def get(self, collection: Collection, keys: Sequence[str]) -> dict[str, Document]:
+        """The live documents among those keys, under the transaction's own writes."""
+        now = self._store.clock.now()
+        return {key: it for key, it in (await self._versions(collection, keys)).items() if it.is_live(now)}
+
+    async def mutate(
+        self,
+        collection: Collection,
+        mutations: Sequence[Mutation],
+        *,
+        key_limit: int = MAX_KEY_BYTES,
+        pipelines: bool = True,
+    ) -> list[Outcome]:
+        """Apply the mutations in order to what the transaction sees, each succeeding or failing alone.
+
+        Only a key's last version is stored, and under a new CAS. An edit's `stamp` is not run.
+        """
+        outcomes: list[Outcome] = []
+        for run in _runs_of_distinct_keys(mutations):
+            outcomes += await self._mutate(collection, run, key_limit, pipelines)
+        return outcomes
+
+    async def write(self, collection: Collection, writes: Writes, *, pipelines: bool = True) -> Staged:
+        """Write without reading. Every version is stored, in order. If one is refused, none is staged."""
+        check_writes(writes)
+        return self.stage(
+            collection, await self.through_pipelines(collection, writes) if pipelines else writes
+        )
+
+    def stage(self, collection: Collection, writes: Writes) -> Staged:
+        """As `write`, for versions that have passed the rules and pipelines. A CAS of 0 is filled in."""
+        self._log.append(staged := Staged(collection, writes))
+        return staged
+
+    async def through_pipelines(self, collection: Collection, writes: Writes) -> Writes:
+        if self._pipelines is None or not self._pipelines.apply_to(collection):
+            return writes
+        return await pass_through(self._pipelines, collection, writes)
+
+    def withdraw(self, collection: Collection, key: str) -> None:
+        """Take back what `mutate` made of a key."""
+        self._log.append(_Buffered(collection, {key: None}))
+
+    def also(self, work: Callable[[Transaction], object], names: Iterable[str] = ()) -> None:
+        """Do more in the commit, after the documents are stored and under these claims. It may raise."""
+        self._extra_work.append(work)
+        self._names += names
+
+    def savepoint(self) -> int:
+        return len(self._log)
+
+    def roll_back_to(self, savepoint: int) -> None:
+        """Undo the later writes. The reads stay, since the caller has seen them."""
+        if savepoint < len(self._log):
+            del self._log[savepoint:]
+            self._overlay, self._overlaid = {}, 0
+
+    @property
+    def pending(self) -> dict[int, dict[str, Document]]:
+        """A copy of the uncommitted versions, by collection id and key."""
+        return {collection: versions.copy() for collection, versions in self._own_versions().items()}
+
+    @property
+    def size(self) -> Size:
+        versions = [version for table in self._own_versions().values() for version in table.values()]
+        return Size(len(versions), sum(len(version.body) + len(version.xattrs) for version in versions))
+
+    @property
+    def staged(self) -> list[Staged]:
+        return [step for step in self._log if isinstance(step, Staged)]
+
+    @property
+    def claims(self) -> Claims:
+        keys: dict[int, list[str]] = {table: list(seen) for table, seen in self.reads.keys.items()}
+        for collection, written in self._written_keys():
+            keys.setdefault(collection, []).extend(written)
+        return Claims({**keys, **{scan.collection: None for scan in self.reads.scans}}, self._names)
+
+    async def commit(self) -> None:
+        """Returns once it is on disk. After TransactionConflict or KeyspaceNotFound, nothing is stored."""
+        patient_until = time.monotonic() + locks.LONGEST_DELAY_SECONDS
+        with _collections_present():
+            await self.catch_up()
+            claims = self.claims
+            while True:
+                try:
+                    # A failure of extra work has to undo writes, which in a group would undo all of it.
+                    if self._extra_work or not claims.is_small:
+                        return await self._store.transact(claims, self.apply)
+                    return await self._commit_in_group(self)
+                except Blocked as blocked:
+                    if self._holder or not blocked.by_holds:
+                        raise
+                await asyncio.sleep(locks.RETRY_SECONDS)
+                self._heeds_holds = time.monotonic() < patient_until
+
+    async def catch_up(self) -> None:
+        """Check the scans against the changes so far, so that the commit has few left to try."""
+        if self.reads.scans:
+            check = partial(self.reads.check_scans, excused_unless=self._unexcused(), most_trials=math.inf)
+            await self._store.read(check)
+
+    def apply(self, transaction: Transaction) -> None:
+        """The commit, for a caller that runs the store's transaction itself, under `claims`."""
+        self.check(transaction)
+        self.store(transaction)
+
+    def check(self, reader: Reader) -> None:
+        self.reads.check(reader, self._unexcused())
+        now = self._store.clock.now()
+        for collection, keys in self._written_keys():
+            reader.heads(collection)  # raises if it is gone, while nothing has been written yet
+            found = locks.active(reader, collection, keys, now, or_whole=True)
+            if taken := {key: lock for key, lock in found.items() if self._must_heed(lock, now)}:
+                raise Blocked({collection: set(taken)}, by_holds=all(it.is_hold for it in taken.values()))
+
+    def store(self, transaction: Transaction) -> None:
+        commit = Commit(self._store, transaction)
+        for staged in self.staged:
+            staged.writes, staged.seqs = commit.write(staged.collection, staged.writes)
+        for collection, versions in self._last_buffered().items():
+            count = len(versions)
+            writes = replace(Writes.of(versions), cas=[0] * count, origins=[origins.TRANSACTION] * count)
+            commit.write(collection, writes)
+        for work in self._extra_work:
+            work(transaction)
+
+    def _must_heed(self, lock: locks.Lock, now: float) -> bool:
+        if not lock.is_hold:
+            return True
+        if self._holder:
+            return lock.holder != self._holder
+        return self._heeds_holds and lock.delays_applications(now)
+
+    def _unexcused(self) -> Keys | None:
+        if not self.precedes_plain_writes:
+            return None
+        written: Keys = {}
+        for collection, keys in self._written_keys():
+            written.setdefault(collection, set()).update(keys)
+        return written
+
+    def _written_keys(self) -> Iterator[tuple[int, Sequence[str]]]:
+        for staged in self.staged:
+            yield staged.collection.id, staged.writes.keys
+        for collection, versions in self._last_buffered().items():
+            yield collection.id, [version.key for version in versions]
+
+    def _last_buffered(self) -> dict[Collection, list[Document]]:
+        """The versions from `mutate` that nothing has replaced or withdrawn."""
+        last: dict[Collection, list[Document]] = {}
+        for step in self._log:
+            if isinstance(step, _Buffered):
+                own = self._own_versions()[step.collection.id]
+                if versions := [it for key, it in step.versions.items() if it and own.get(key) is it]:
+                    last.setdefault(step.collection, []).extend(versions)
+        return last
+
+    def _own_versions(self) -> dict[int, dict[str, Document]]:
+        """Made only on demand, so that a blind batch never leaves its columns."""
+        for step in self._log[self._overlaid :]:
+            own = self._overlay.setdefault(step.collection.id, {})
+            if isinstance(step, Staged):
+                own.update(zip(step.writes.keys, documents_of(step.writes), strict=True))
+                continue
+            for key, version in step.versions.items():
+                if version is None:
+                    own.pop(key, None)
+                else:
+                    own[key] = version
+        self._overlaid = len(self._log)
+        return self._overlay
+
+    async def _versions(self, collection: Collection, keys: Sequence[str]) -> dict[str, Document]:
+        own = self._own_versions().get(collection.id, {})
+        found = {key: own[key] for key in keys if key in own}
+        if wanted := [key for key in keys if key not in own]:
+            with _collections_present(collection.keyspace.collection):
+                stored = await self._store.read(
+                    lambda reader: reader.get(collection.id, wanted), on_loop=len(wanted) == 1
+                )
+            seqs = {key: version.seq for key, version in stored.items()}
+            self.reads.note_keys(collection.id, dict.fromkeys(wanted, 0) | seqs)
+            found |= stored
+        return found
+
+    async def _mutate(
+        self, collection: Collection, mutations: list[Mutation], key_limit: int, use_pipelines: bool
+    ) -> list[Outcome]:
+        outcomes: dict[str, Outcome] = {}
+        for mutation in mutations:
+            try:
+                check_key(mutation.key, key_limit)
+            except DocumentError as error:
+                outcomes[mutation.key] = detached(error)
+        valid = [mutation for mutation in mutations if mutation.key not in outcomes]
+        stored = await self._versions(collection, [mutation.key for mutation in valid])
+        now, changed, new_bodies = self._store.clock.now(), dict[str, Document](), []
+        for mutation in valid:
+            key, before = mutation.key, stored.get(mutation.key)
+            current = before if before is not None and before.is_live(now) else None
+            try:
+                version = _next_version(mutation, current, before)
+            except DocumentError as error:
+                outcomes[key] = detached(error)
+                continue
+            outcomes[key] = version or current
+            if version is not None:
+                changed[key] = version
+                keeps_body = mutation.reads_body and current is not None and current.body == version.body
+                if version.kind == JSON and not keeps_body:
+                    new_bodies.append(key)
+        if use_pipelines and self._pipelines is not None and self._pipelines.apply_to(collection):
+            results = await self._pipelines.run(collection, new_bodies, [changed[k].body for k in new_bodies])
+            for key, result in zip(new_bodies, results, strict=True):
+                if isinstance(result, bytes):
+                    changed[key].body = result
+                else:
+                    outcomes[key] = result
+                    del changed[key]
+        for cas, version in enumerate(changed.values(), self._store.clock.reserve_cas(len(changed))):
+            version.cas = cas
+        self._log.append(_Buffered(collection, dict(changed)))
+        return [outcomes[mutation.key] for mutation in mutations]
+
+
+def documents_of(writes: Writes) -> list[Document]:
+    """Uncommitted versions, which have no seq yet."""
+    xattrs = [text or b"" for text in writes.xattrs]
+    numbers = writes.cas, writes.revisions, writes.expiries, writes.flags, writes.kinds, writes.origins
+    return list(map(Document, writes.keys, [0] * len(writes), *numbers, xattrs, writes.bodies))
+
+
+def _next_version(mutation: Mutation, current: Document | None, stored: Document | None) -> Document | None:
+    if mutation.cas:
+        check_cas(mutation.key, mutation.cas, current)
+    version = mutation.apply(current, stored)
+    if version is None:
+        return None
+    check_body(version.body, version.kind)
+    return msgspec.structs.replace(version, seq=0)
+
+
+def _runs_of_distinct_keys(mutations: Sequence[Mutation]) -> Iterator[list[Mutation]]:
+    """A mutation must see what a pipeline made of the one before it."""
+    run: dict[str, Mutation] = {}
+    for mutation in mutations:
+        if mutation.key in run:
+            yield list(run.values())
+            run = {}
+        run[mutation.key] = mutation
+    if run:
+        yield list(run.values())
+
+
+@contextmanager
+def _collections_present(name: str = "of the transaction") -> Iterator[None]:
+    try:
+        yield
+    except CollectionGone:
+        raise KeyspaceNotFound("Collection", name) from None
