@@ -163,7 +163,9 @@ async def test_uncommitted_writes_are_seen_and_changes_are_handed_back(sql, inde
         await cursor.next()
     writes = cursor.outcome.writes[collection.id]
     assert {key: loads(each.body) for key, each in writes.items()} == {"kept": {"n": 11}, "new": {"n": 14}}
-    assert cursor.outcome.reads == {(collection.id, "kept"): (await sql.database.get(collection, "kept")).seq}
+    assert cursor.outcome.reads.keys == {
+        collection.id: {"kept": (await sql.database.get(collection, "kept")).seq}
+    }
     assert await sql("SELECT RAW n FROM t ORDER BY n") == [1, 2, 3]
     assert (await sql.error("INSERT INTO t VALUES ('new', 1)", pending=pending)).reason["code"] == 17012
     assert (await sql.error("CREATE SCOPE t.s", pending={})).code == 3100

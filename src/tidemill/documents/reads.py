@@ -71,9 +71,8 @@ class ReadSet:
 
     def note_keys(self, collection: int, seqs: Mapping[str, int], heads: list[int] | None = None) -> None:
         """With the snapshot's `heads`, a collection that has not changed is checked at no cost."""
-        self._heads.setdefault(collection, heads)
-        if heads is None:
-            self._heads[collection] = None
+        if heads is None or collection not in self._heads:
+            self._heads[collection] = heads
         seen = self.keys.setdefault(collection, {})
         # Should a key be read twice, the commit must check the first reading.
         first = {key: seen[key] for key in seen.keys() & seqs.keys()}

@@ -8,8 +8,8 @@ from tidemill.documents import locks
 from tidemill.documents.commit import Commit
 from tidemill.documents.database import Database
 from tidemill.feed import FeedId, checkpoints
-from tidemill.tuning import TOMBSTONE_SECONDS
 from tidemill.store import Claims, CollectionGone, Reader, StoreUnavailable, Transaction
+from tidemill.tuning import TOMBSTONE_SECONDS
 
 log = logging.getLogger(__name__)
 

@@ -102,8 +102,9 @@ class QuerySession:
             cursor.close()
             return _refusal(error)
         finally:
-            for (table, key), seq in cursor.outcome.reads.items():
-                self._session.effects.reads.setdefault(table, {}).setdefault(key, seq)
+            for table, seqs in cursor.outcome.reads.keys.items():
+                seen = self._session.effects.reads.setdefault(table, {})
+                seen.update(seqs | seen)
                 self._session.effects.heads.setdefault(table, [])
             if cursor.done:
                 del self._cursors[number]

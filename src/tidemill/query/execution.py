@@ -10,6 +10,7 @@ from functools import partial
 
 from msgspec.structs import replace
 
+from tidemill.documents.reads import ReadSet
 from tidemill.query.definitions import Definitions
 from tidemill.query.environment import Environment, StatementNames
 from tidemill.query.errors import Code, QueryError, unsupported
@@ -63,9 +64,9 @@ class Execution:
         return self._run.mutation_count if self._run else 0
 
     @property
-    def reads(self) -> dict[tuple[int, str], int]:
-        """With pending writes: the seq, or 0, of each (collection id, key) fetched by key or changed."""
-        return self._run.snapshot.reads if self._run else {}
+    def reads(self) -> ReadSet:
+        """With pending writes: the keys that it has fetched by name or changed, and its scans."""
+        return self._run.snapshot.reads if self._run else ReadSet()
 
     def batches(self) -> Batches:
         try:

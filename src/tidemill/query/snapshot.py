@@ -7,8 +7,9 @@ from typing import TypeAlias
 from tidemill.documents.catalog import Collection
 from tidemill.documents.errors import DocumentError, detached
 from tidemill.documents.mutations import Mutation, Outcome
+from tidemill.documents.reads import ReadSet
 from tidemill.documents.rules import check_body, check_key
-from tidemill.store import DELETED, WHOLE, Document, Page, Parts, Reader
+from tidemill.store import WHOLE, Document, Page, Parts, Reader
 
 Pending: TypeAlias = Mapping[int, Mapping[str, Document]]
 """Uncommitted versions by collection id and key. A deletion is a tombstone."""
@@ -19,8 +20,9 @@ class Snapshot:
         self.reader = reader
         self.now = now
         self._pending = pending
-        self.reads: dict[tuple[int, str], int] = {}
-        """With pending writes: the seq of each key that was asked for by name, or 0 if it had none."""
+        self.records_reads = pending is not None
+        """Whether it is part of a transaction, so that whatever reads documents must note it in `reads`."""
+        self.reads = ReadSet()
 
     def pending(self, collection: int) -> Mapping[str, Document]:
         return self._pending.get(collection, {}) if self._pending else {}
@@ -44,9 +46,9 @@ class Snapshot:
         """The live documents with these keys, in their order. `named` says that the statement chose them."""
         pending = self.pending(collection)
         pages = list(self.reader.fetch(collection, keys))
-        if named and self._pending is not None:
+        if named and self.records_reads:
             seqs = {key: seq for page in pages for key, seq in zip(page.keys, page.seqs, strict=True)}
-            self.reads.update({(collection, key): seqs.get(key, 0) for key in keys if key not in pending})
+            self.reads.note_keys(collection, {key: seqs.get(key, 0) for key in keys if key not in pending})
         if (
             not pending
             and [key for page in pages for key in page.keys] == keys
@@ -75,9 +77,8 @@ class Snapshot:
             except DocumentError as error:
                 outcomes.append(detached(error))
             else:
-                version.expiry = (
-                    collection.limit_expiry(version.expiry, self.now) if version.kind < DELETED else 0
-                )
+                if version.is_live(self.now):
+                    version.expiry = collection.limit_expiry(version.expiry, self.now)
                 writes[mutation.key] = version
                 outcomes.append(version)
         return outcomes

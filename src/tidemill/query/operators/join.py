@@ -25,9 +25,11 @@ from tidemill.query.operators.base import (
 from tidemill.query.operators.decoding import Decoder
 from tidemill.query.operators.index_scan import IndexScan
 from tidemill.query.operators.read import Read
+from tidemill.query.operators.recording import noting_found, record_scan
 from tidemill.query.operators.rows import elements_of
 from tidemill.query.run import Frame
 from tidemill.query.syntax.tree import Expr
+from tidemill.store import WHOLE
 from tidemill.values.json import Json
 
 Matches = Iterator[tuple[Batch, Iterable[Batch]]]
@@ -163,12 +165,18 @@ class IndexLookup(Matcher):
     table: HashTable
 
     def match(self, left: Iterator[Batch], frame: Frame) -> Matches:
-        values = self.values.bind(frame)
+        values, scan = self.values.bind(frame), None
+        if frame.run.snapshot.records_reads:
+            scan = record_scan(frame, self.scan.keyspace.collection_id, self.right.scan_filter)
         for batch in batched(
             chain.from_iterable(left), frame, BATCH_ROWS if self.table.left_keys.source else 1
         ):
             frames = [frame.extended(self.captures, each) for each in values(batch)]
-            found = self.right.rows_of(self.scan.pages_for(frames, self.right.parts), frame)
+            if scan is None:
+                pages = self.scan.pages_for(frames, self.right.parts)
+            else:
+                pages = noting_found(scan, self.scan.pages_for(frames, WHOLE))
+            found = self.right.rows_of(pages, frame)
             yield from self.table.match_in(found, batch, None, frame)
 
     def explain(self) -> Json:

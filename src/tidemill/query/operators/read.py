@@ -7,13 +7,14 @@ from dataclasses import dataclass
 
 from tidemill.query.compiler.kernels import Kernel
 from tidemill.query.compiler.layout import Batch, Layout, Row
-from tidemill.query.operators.access import Access, Scan
+from tidemill.query.operators.access import Access, KeyFetch, Scan
 from tidemill.query.operators.base import TABLE_ENTRY_BYTES, Rows, append_each
 from tidemill.query.operators.decoding import Decoder
+from tidemill.query.operators.recording import ScanFilter, noting_found, record_scan
 from tidemill.query.run import Frame, Holding, Run
 from tidemill.query.segments import Segment
 from tidemill.query.syntax.tree import Stored
-from tidemill.store import Page
+from tidemill.store import WHOLE, Page
 from tidemill.values.json import Json
 
 
@@ -29,6 +30,7 @@ class Read(Rows):
     access: Access
     condition: Kernel | None
     screen: Layout | None
+    scan_filter: ScanFilter | None = None
 
     def __post_init__(self) -> None:
         self._decoder, self._screener = Decoder(self.layout), Decoder(self.screen or ())
@@ -36,6 +38,9 @@ class Read(Rows):
 
     def rows(self, frame: Frame) -> Iterator[Batch]:
         access = self.access if self.access.is_ready(frame) else Scan(self.access.keyspace)
+        if frame.run.snapshot.records_reads and not isinstance(access, KeyFetch):
+            scan = record_scan(frame, access.keyspace.collection_id, self.scan_filter)
+            return self.rows_of(noting_found(scan, access.pages(frame, WHOLE)), frame)
         is_whole_scan = type(access) is Scan and not access.limited
         cached = self._from_cache(frame) if is_whole_scan else None
         return cached or self.rows_of(access.pages(frame, self.parts), frame)
@@ -144,6 +149,8 @@ class CountDocuments(Rows):
         if snapshot.pending(collection):
             yield from self.otherwise.rows(frame)
         else:
+            if snapshot.records_reads:
+                record_scan(frame, collection)
             frame.run.take(snapshot.size_estimate(collection))  # The store still steps through the keys.
             yield [(snapshot.reader.count(collection, snapshot.now),)]
 

@@ -11,6 +11,7 @@ from tidemill.query.compiler.layout import Layout, Version, document_layout
 from tidemill.query.operators.access import Access, Scan
 from tidemill.query.operators.base import Results, Rows
 from tidemill.query.operators.read import Read, Remembered
+from tidemill.query.operators.recording import ScanFilter
 from tidemill.query.operators.rows import Alias, Elements, Slice
 from tidemill.query.planner.access import AccessPlanner
 from tidemill.query.syntax import tree as t
@@ -72,11 +73,14 @@ class Term:
         variable, compiler = self.source.variable, self.queries.compiler
         if (condition := t.conjunction(conditions)) is None:
             return Read(self.layout, access, None, None)
+        scan_filter = ScanFilter(compiler, variable, conditions)
         if isinstance(access, Scan) and (variable in self.layout or self.is_changed):
             screen = document_layout(variable, condition)
             if variable not in screen:
-                return Read(self.layout, access, compiler.positions_where(screen, condition), screen)
-        return Read(self.layout, access, compiler.rows_where(self.layout, condition), None)
+                return Read(
+                    self.layout, access, compiler.positions_where(screen, condition), screen, scan_filter
+                )
+        return Read(self.layout, access, compiler.rows_where(self.layout, condition), None, scan_filter)
 
     def remembered(self, scan: Read, conditions: list[t.Expr]) -> Rows:
         """A subquery that would scan again for each outer row hashes the keyspace instead."""
