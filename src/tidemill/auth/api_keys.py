@@ -31,9 +31,9 @@ class ApiKeys:
             key = user.api_keys.get(key_id)
             if key and self._is_live(key) and hmac.compare_digest(key.digest, _digest(secret)):
                 roles = self._users.principal(name).roles
-                return Principal(
-                    name, roles if key.limits is None else shared_rights(roles, key.limits), key_id
-                )
+                if key.limits is not None:
+                    roles = tuple(shared_rights(roles, key.limits))
+                return Principal(name, roles, user.uid, key_id)
         raise Unauthenticated("The API key is wrong, expired or invalidated")
 
     async def create(

@@ -81,7 +81,15 @@ class Users:
         user = self.registry.get(name)
         if user is None or uid not in (None, user.uid):
             raise Unauthenticated("The user no longer exists")
-        return Principal(name, _roles(user, self.groups))
+        return Principal(name, _roles(user, self.groups), user.uid)
+
+    def identities(self) -> set[str]:
+        """The `Principal.identity` of every user and API key."""
+        return {self.principal(LOCAL_USER).identity} | {
+            Principal(name, (), user.uid, key).identity
+            for name, user in self.registry.items()
+            for key in (None, *user.api_keys)
+        }
 
     def salted_keys(self, name: str, algorithm: str) -> SaltedKeys:
         """An unknown user gets a steady salt like any other, and keys that nothing matches."""

@@ -9,8 +9,7 @@ from aiohttp.typedefs import Handler
 
 from tidemill.api.web import json_reply, principal, read_form
 from tidemill.auth.access import (
-    EVERY_BUCKET,
-    PER_BUCKET,
+    LEVELS,
     ROLE_KINDS,
     Forbidden,
     InvalidAccount,
@@ -18,7 +17,7 @@ from tidemill.auth.access import (
     UnknownAccount,
 )
 from tidemill.auth.users import Group, Users, find_group, find_user
-from tidemill.documents.catalog import Catalog
+from tidemill.documents.catalog import Catalog, Keyspace
 
 log = logging.getLogger(__name__)
 
@@ -117,12 +116,19 @@ class UserApi:
         return json_reply({"id": caller.name, "domain": "local", "roles": roles})
 
     def _roles(self, form: dict[str, str], held: Iterable[Role]) -> tuple[Role, ...]:
-        """A new role must name a bucket that exists. One that is held outlasts its bucket."""
+        """A new role must name a keyspace that exists. One that is held outlasts its keyspace."""
         roles = dict.fromkeys(map(Role.parse, _listed(form, "roles")))
         for role in roles.keys() - held:
-            if role.bucket != EVERY_BUCKET and role.bucket not in self._catalog.buckets:
-                raise InvalidAccount(f"Cannot give the role {role.name}: there is no bucket {role.bucket!r}")
+            if role.path and not self._exists(*role.path):
+                missing = f"{LEVELS[len(role.path) - 1]} {'.'.join(role.path)!r}"
+                raise InvalidAccount(f"Cannot give the role {role.name}: there is no {missing}")
         return tuple(roles)
+
+    def _exists(self, bucket: str, scope: str = "", collection: str = "") -> bool:
+        if collection:
+            return Keyspace(bucket, scope, collection) in self._catalog.collections
+        found = self._catalog.buckets.get(bucket)
+        return found is not None and (not scope or scope in found.scopes)
 
     def _describe_user(self, name: str) -> dict[str, Any]:
         user = find_user(self._users.registry, name)
@@ -177,9 +183,8 @@ def _listed(form: dict[str, str], name: str) -> list[str]:
 
 
 def _describe_role(role: Role) -> dict[str, Any]:
-    if role.name not in PER_BUCKET:
-        return {"role": role.name}
-    return {"role": role.name, "bucket_name": role.bucket, "scope_name": "*", "collection_name": "*"}
+    named = LEVELS[: ROLE_KINDS[role.name].depth]
+    return {"role": role.name} | {f"{level}_name": getattr(role, level) for level in named}
 
 
 def _done(request: web.Request, what: str, account: str) -> web.Response:
