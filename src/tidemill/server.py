@@ -86,6 +86,8 @@ async def serve(options: Options) -> AsyncIterator[Server]:
         views = await parts.enter_async_context(Views.running(database))
         view_api = ViewApi(users, database.catalog, views)
         engine = await Engine.open(database)
+        by_name = {name: users.principal(name).identity for name in users.registry}
+        await engine.prepared.settle_owners(by_name, users.identities())
         await parts.enter_async_context(_running(engine.indexes.run()))
         parts.push_async_callback(engine.close)
         functions = await parts.enter_async_context(Functions.open(database, engine))

@@ -16,7 +16,7 @@ class Sql:
     def __init__(self, engine, database):
         self.engine, self.database = engine, database
 
-    def request(self, statement, *positional, may=lambda action, bucket: True, **options):
+    def request(self, statement, *positional, may=lambda *_: True, **options):
         parameters = {str(number): value for number, value in enumerate(positional, 1)}
         return Request(statement, may, parameters | options.pop("named", {}), **options)
 

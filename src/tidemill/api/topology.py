@@ -6,7 +6,10 @@ Any node serves any key, so a client has nothing to route, and a range scan is o
 from collections.abc import Mapping
 from typing import Any
 
+from msgspec.structs import replace
+
 from tidemill.api.ports import Ports
+from tidemill.auth.access import Principal
 from tidemill.documents.catalog import DEFAULT, Bucket, Catalog
 
 COMPATIBLE_VERSION = "7.6.0-0000-enterprise"
@@ -77,6 +80,18 @@ def capabilities(bucket: Bucket) -> list[str]:
 def collection_number(name: str, uid: int) -> int:
     """The number by which clients name a collection."""
     return 0 if name == DEFAULT else uid
+
+
+def visible_part(bucket: Bucket, caller: Principal) -> Bucket:
+    """The bucket without the scopes and collections that the caller has no role on."""
+    if caller.may("list", bucket.name):
+        return bucket
+    scopes = {}
+    for name, scope in bucket.scopes.items():
+        if caller.sees(bucket.name, name):
+            seen = {key: it for key, it in scope.collections.items() if caller.sees(bucket.name, name, key)}
+            scopes[name] = replace(scope, collections=seen)
+    return replace(bucket, scopes=scopes)
 
 
 def manifest(bucket: Bucket) -> dict[str, Any]:

@@ -31,7 +31,7 @@ Action = Literal[
 
 ADMIN, READER, WRITER, MONITOR = "admin", "data_reader", "data_writer", "external_stats_reader"
 EVENTING_MONITOR = "eventing_monitor"
-EVERY = EVERY_BUCKET = "*"
+EVERY = "*"
 LEVELS = ("bucket", "scope", "collection")
 _SERVER, _SCOPE, _COLLECTION = 0, 2, 3
 
@@ -209,8 +209,9 @@ class Principal:
 
     def sees(self, *path: str) -> bool:
         """Whether the caller may know of a bucket, scope or collection, by a role on it or on a part of it."""
-        below = (granted[: len(path)] == path for granted in self._rights.get("list", ()))
-        return self.may("list", *path) or any(below)
+        if self.may("list", *path):
+            return True
+        return any(granted[: len(path)] == path for granted in self._rights.get("list", ()))
 
     def require(self, action: Action, *path: str) -> None:
         if not self.may(action, *path):

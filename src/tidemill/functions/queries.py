@@ -7,7 +7,7 @@ from typing import Self
 
 import msgspec
 
-from tidemill.auth.access import Action
+from tidemill.auth.access import ROLE_KINDS, WRITER, Action
 from tidemill.functions.effects import WrittenTable, writes_of
 from tidemill.functions.lifecycle import Function
 from tidemill.functions.script import preamble
@@ -15,6 +15,7 @@ from tidemill.functions.session import BatchSession, Place
 from tidemill.query.engine import Cursor, Engine
 from tidemill.query.errors import Code, QueryError
 from tidemill.query.functions.encoding import encode
+from tidemill.query.prepared import FUNCTION_OWNER
 from tidemill.query.request import Request
 from tidemill.store import Document, Page
 from tidemill.values.json import JsonError, dumps, fault_in, loads
@@ -78,6 +79,7 @@ class QuerySession:
                 user=str(self._function.definition.identity),
                 timeout_seconds=max(query.seconds, 0.001),
                 pending=self._pending,
+                owner=f"{FUNCTION_OWNER}{self._function.definition.identity}",
             )
         except QueryError as error:
             return _refusal(error)
@@ -124,12 +126,12 @@ class QuerySession:
             ):
                 versions[key] = Document(key, 0, cas, revision, expiry, flags, kind, 0, xattrs or b"", body)
 
-    def _may(self, action: Action, bucket: str) -> bool:
+    def _may(self, action: Action, bucket: str = "*", *_: str) -> bool:
         """Statements need no binding, but reach only the buckets that the function's definition names."""
         definition = self._function.definition
         wiring = definition.wiring
         bound = (wiring.source_bucket, *(binding.bucket_name for binding in wiring.buckets))
-        return action != "manage" and (
+        return action in ROLE_KINDS[WRITER].allows and (
             bucket in bound or _names(definition.code, preamble(definition), bucket)
         )
 

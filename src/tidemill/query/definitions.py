@@ -99,7 +99,7 @@ class Definitions:
 
     def _collection(self, keyspace: t.Keyspace) -> Collection:
         name = locate(keyspace, self._names.context)
-        self._names.need("manage", name.bucket)
+        self._names.need("index", *name)
         return self._environment.collection(name)
 
     def _collection_name(self, keyspace: t.Keyspace) -> Keyspace:
@@ -167,7 +167,7 @@ class Definitions:
         path = (*context, *name.path) if context and len(name.path) == 1 and not name.namespace else name.path
         if len(path) not in (1, 3):
             raise QueryError(Code.SYNTAX, "Name the function as NAME or BUCKET.SCOPE.NAME.")
-        self._names.need("manage", path[0] if len(path) > 1 else "*")
+        self._names.need("define" if len(path) > 1 else "define_global", *path[:-1])
         return path
 
     def _create_function(self, create: s.CreateFunction) -> None:

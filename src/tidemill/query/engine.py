@@ -136,6 +136,7 @@ class Engine:
     def __init__(self, environment: Environment) -> None:
         self.indexes = environment.indexes
         """Whoever opens the engine keeps `indexes.run()` going."""
+        self.prepared = environment.prepared
         self._environment = environment
         self._loop = asyncio.get_running_loop()
         threads = ThreadPoolExecutor(QUERY_THREADS, "tidemill-query")

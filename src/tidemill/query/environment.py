@@ -104,21 +104,22 @@ class StatementNames:
     context: QueryContext | None
     defining: UserFunction | None = None
     """The function being created, which may call itself."""
-    needs: set[tuple[Action, str]] = field(default_factory=set)
+    needs: set[tuple[Action, tuple[str, ...]]] = field(default_factory=set)
     depends_on_parameters: bool = False
 
-    def need(self, action: Action, bucket: str) -> None:
-        self.request.require(action, bucket)
-        self.needs.add((action, bucket))
+    def need(self, action: Action, *path: str) -> None:
+        self.request.require(action, *path)
+        self.needs.add((action, path))
 
-    def keyspace(self, keyspace: Keyspace) -> Stored:
+    def keyspace(self, keyspace: Keyspace, actions: tuple[Action, ...] = ("select",)) -> Stored:
         name = locate(keyspace, self.context)
-        self.need("read", name.bucket)
+        for action in actions:
+            self.need(action, *name)
         return Stored(self.environment.collection(name).id, *name)
 
     def function(self, path: tuple[str, ...]) -> UserFunction | None:
         if (found := self._function_from(self.context, path)) and found.context:
-            self.need("read", found.context[0])
+            self.need("execute", *found.context)
         return found
 
     def _function_from(self, context: QueryContext | None, path: tuple[str, ...]) -> UserFunction | None:

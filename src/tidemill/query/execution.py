@@ -90,7 +90,7 @@ class Execution:
                 yield self._one_row(plan_statement(explained, names).explain() | {"text": text})
             case s.ExplainFunction(path):
                 yield self._one_row(self._explain_function(path, names))
-            case s.Prepare(statement=t.Select() | s.Write()):
+            case s.Prepare():
                 yield from self._prepare(statement, names)
             case s.Execute():
                 yield from self._execute(statement)
@@ -103,7 +103,7 @@ class Execution:
                 Definitions(names, self._host.bridge, self.stop.check, self._constant).apply(statement)
                 self.signature = None
             case _:
-                raise unsupported("EXPLAIN or PREPARE of this kind of statement")
+                raise unsupported("EXPLAIN of this kind of statement")
 
     def _explain_function(self, path: tuple[str, ...], names: StatementNames) -> Json:
         if (function := names.function(path)) is None:
@@ -166,18 +166,12 @@ class Execution:
         return expression and self._all(t.Select(t.Block(projection)))[0]
 
     def _prepare(self, prepare: s.Prepare, names: StatementNames) -> Batches:
-        user, statements = self._request.user, self._environment.prepared
-        try:
-            plan = plan_statement(prepare.statement, names)
-            described = {"operator": plan.root.explain(), "signature": plan.signature}
-        except QueryError as error:
-            if not (names.depends_on_parameters and error.code == Code.EVALUATION):
-                raise
-            described = {}  # A parameter shapes the plan, so planning has to wait for its value.
+        owner, statements = self._request.owner, self._environment.prepared
+        described = _described(prepare.statement, names)
         if prepare.name is None:
-            prepared = statements.remember(user, prepare.text, names.context)
+            prepared = statements.remember(owner, prepare.text, names.context)
         else:
-            prepared = Prepared(user, prepare.name, prepare.text, names.context, self._now)
+            prepared = Prepared(owner, prepare.name, prepare.text, names.context, self._now)
             self._host.bridge.wait(statements.store(prepared, prepare.force))
         if self._request.auto_execute:
             self.prepared_name = prepared.name
@@ -186,9 +180,24 @@ class Execution:
             yield self._one_row({"name": prepared.name, "encoded_plan": "", "text": prepare.text} | described)
 
     def _execute(self, execute: s.Execute) -> Batches:
-        prepared = self._environment.prepared.find(self._request.user, execute.name)
+        prepared = self._environment.prepared.find(self._request.owner, execute.name)
         if execute.using:
             if self._request.parameters:
                 raise QueryError(Code.INVALID_VALUE, "Give parameters in USING or in the request, not both.")
             self._request = replace(self._request, parameters=named_parameters(self._constant(execute.using)))
         yield from self._statement(prepared.text, prepared.context)
+
+
+def _described(statement: t.Statement, names: StatementNames) -> dict[str, Json]:
+    """What PREPARE tells of a statement's plan. One that has none is checked when it is executed."""
+    if isinstance(statement, s.Prepare | s.Execute):
+        raise unsupported("PREPARE of PREPARE or EXECUTE")
+    if not isinstance(statement, t.Select | s.Write):
+        return {}
+    try:
+        plan = plan_statement(statement, names)
+    except QueryError as error:
+        if names.depends_on_parameters and error.code == Code.EVALUATION:
+            return {}  # A parameter shapes the plan, so planning has to wait for its value.
+        raise
+    return {"operator": plan.root.explain(), "signature": plan.signature}

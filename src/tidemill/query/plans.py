@@ -33,7 +33,7 @@ class Plan:
     root: Results
     subqueries: list[Results]
     signature: Json
-    needs: set[tuple[Action, str]]
+    needs: set[tuple[Action, tuple[str, ...]]]
     is_write: bool = False
     parameters: tuple[t.Var, ...] = ()
     """For a user function: the variables that its arguments go in."""
@@ -51,8 +51,6 @@ def plan_statement(statement: t.Statement, names: StatementNames) -> Plan:
     resolver, planner = Resolver(names), Planner(names.environment.indexes_of)
     if isinstance(statement, Write):
         write = resolver.write(statement)
-        assert isinstance(write.target.expression, t.Stored)
-        names.need("write", write.target.expression.bucket)
         root, projection = planner.write(write), write.returning
         room = 0
     else:
@@ -123,8 +121,8 @@ class Plans:
         with self._lock:
             plan = plans.get(key)
         if plan:
-            for action, bucket in plan.needs:
-                request.require(action, bucket)
+            for action, path in plan.needs:
+                request.require(action, *path)
         return plan
 
     def make(

@@ -1,15 +1,16 @@
-"""Prepared statements: names for statement texts. Each user has names of their own.
+"""Prepared statements: names for statement texts. Each user and API key has names of their own.
 
-Those that a user named are stored in the registry `query_prepared`, under [user, name] as a JSON array. The
+Those that a caller named are stored in the registry `query_prepared`, under [owner, name] as a JSON array. The
 rest are named after their text and kept only in memory: an SDK prepares again when a name is unknown.
 """
 
 import threading
 import uuid
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Mapping
 
 import msgspec
 from cachetools import FIFOCache
+from msgspec.structs import replace
 
 from tidemill.query.errors import Code, QueryError
 from tidemill.query.request import QueryContext
@@ -17,21 +18,23 @@ from tidemill.store import Registry, Transaction
 from tidemill.values.json import dumps
 
 MAX_NAMED = 500
-"""For each user. The oldest makes room for a new one."""
+"""For each owner. The oldest makes room for a new one."""
 MAX_UNNAMED = 10_000
 MAX_PREPARED_CHARACTERS = 100_000
+FUNCTION_OWNER = "@function "
+"""Starts the owner of what a function's handler prepares. No user's name starts so."""
 
 
 class Prepared(msgspec.Struct, frozen=True):
-    user: str
+    owner: str = msgspec.field(name="user")
     name: str
     text: str
     context: QueryContext | None
     created: float = 0
 
 
-def _key(user: str, name: str) -> str:
-    return dumps([user, name]).decode()
+def _key(owner: str, name: str) -> str:
+    return dumps([owner, name]).decode()
 
 
 def _check_size(statement: Prepared) -> None:
@@ -45,29 +48,29 @@ class PreparedStatements:
         self._unnamed: FIFOCache[str, Prepared] = FIFOCache(MAX_UNNAMED)
         self._lock = threading.Lock()
 
-    def of(self, user: str) -> Iterator[Prepared]:
+    def of(self, owner: str) -> Iterator[Prepared]:
         with self._lock:
             everyone = [*self._named.values(), *self._unnamed.values()]
-        return (statement for statement in everyone if statement.user == user)
+        return (statement for statement in everyone if statement.owner == owner)
 
-    def find(self, user: str, name: str) -> Prepared:
-        key = _key(user, name)
+    def find(self, owner: str, name: str) -> Prepared:
+        key = _key(owner, name)
         with self._lock:
             statement = self._unnamed.get(key) or self._named.get(key)
         if statement is None:
             raise QueryError(Code.NO_SUCH_PREPARED, f"No such prepared statement: {name}")
         return statement
 
-    def remember(self, user: str, text: str, context: QueryContext | None) -> Prepared:
-        statement = Prepared(user, str(uuid.uuid5(uuid.NAMESPACE_OID, repr((context, text)))), text, context)
+    def remember(self, owner: str, text: str, context: QueryContext | None) -> Prepared:
+        statement = Prepared(owner, str(uuid.uuid5(uuid.NAMESPACE_OID, repr((context, text)))), text, context)
         _check_size(statement)
         with self._lock:
-            self._unnamed[_key(user, statement.name)] = statement
+            self._unnamed[_key(owner, statement.name)] = statement
         return statement
 
     async def store(self, statement: Prepared, force: bool) -> None:
         _check_size(statement)
-        key = _key(statement.user, statement.name)
+        key = _key(statement.owner, statement.name)
 
         def change(named: dict[str, Prepared], _: Transaction) -> None:
             if key in named and (named[key].text, named[key].context) == (statement.text, statement.context):
@@ -76,8 +79,32 @@ class PreparedStatements:
                 problem = f"Unable to add name: duplicate name {statement.name}. PREPARE FORCE replaces it."
                 raise QueryError(Code.PREPARED_NAME_TAKEN, problem)
             named[key] = statement
-            own = [other for other in named if named[other].user == statement.user]
+            own = [other for other in named if named[other].owner == statement.owner]
             if len(own) > MAX_NAMED:
                 del named[min(own, key=lambda other: named[other].created)]
 
         await self._named.update(change)
+
+    async def settle_owners(self, users: Mapping[str, str], live: Collection[str]) -> None:
+        """Drop the statements of callers who are gone. `users` has the identity of each user by name.
+
+        Format 1 has a bare name for an owner: a user's, or else a function's.
+        """
+
+        def settled(named: Mapping[str, Prepared]) -> dict[str, Prepared]:
+            kept = {}
+            for statement in named.values():
+                owner = statement.owner
+                if ":" not in owner and not owner.startswith(FUNCTION_OWNER):
+                    owner = users.get(owner, FUNCTION_OWNER + owner)
+                if owner in live or owner.startswith(FUNCTION_OWNER):
+                    kept[_key(owner, statement.name)] = replace(statement, owner=owner)
+            return kept
+
+        def change(named: dict[str, Prepared], _: Transaction) -> None:
+            kept = settled(named)
+            named.clear()
+            named.update(kept)
+
+        if settled(self._named).keys() != self._named.keys():
+            await self._named.update(change)

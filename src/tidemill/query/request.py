@@ -1,10 +1,11 @@
 """What a caller asks of the engine."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
+from typing import Protocol
 
 import msgspec
 
-from tidemill.auth.access import Action
+from tidemill.auth.access import Action, refusal
 from tidemill.query.errors import Code, QueryError
 from tidemill.query.run import MEMORY_QUOTA_BYTES
 from tidemill.query.snapshot import Pending
@@ -15,10 +16,14 @@ QueryContext = tuple[str, str]
 """The bucket and scope in which a bare name is a collection."""
 
 
+class May(Protocol):
+    def __call__(self, action: Action, /, *path: str) -> bool:
+        """Whether the caller may do this to a bucket, scope or collection. Called on worker threads."""
+
+
 class Request(msgspec.Struct, frozen=True):
     statement: str | Statement
-    may: Callable[[Action, str], bool]
-    """Whether the caller may do this to a bucket, or with "*" to the server. Called on worker threads."""
+    may: May
     parameters: Mapping[str, Json] = {}
     """By name without the dollar sign; positional ones are "1", "2" and so on."""
     user: str = ""
@@ -30,11 +35,12 @@ class Request(msgspec.Struct, frozen=True):
     memory_quota: int = MEMORY_QUOTA_BYTES
     pending: Pending | None = None
     """The caller's uncommitted writes. When given, even empty, changes are handed back and not committed."""
+    owner: str = ""
+    """The caller's identity, to which what outlasts the request belongs."""
 
-    def require(self, action: Action, bucket: str) -> None:
-        if not self.may(action, bucket):
-            where = "this server" if bucket == "*" else f"bucket {bucket}"
-            raise QueryError(Code.ACCESS_DENIED, f"User does not have credentials to {action} {where}.")
+    def require(self, action: Action, *path: str) -> None:
+        if not self.may(action, *path):
+            raise QueryError(Code.ACCESS_DENIED, f"User {refusal(action, path)}.")
 
 
 def named_parameters(values: Json) -> dict[str, Json]:

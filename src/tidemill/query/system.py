@@ -1,4 +1,4 @@
-"""The `system` namespace: definitions as rows. A caller sees only the buckets that they may read."""
+"""The `system` namespace: definitions as rows. A caller sees only the keyspaces that they have a role on."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -23,11 +23,12 @@ class _Catalog:
 
     def _buckets(self) -> list[Bucket]:
         buckets = list(self.environment.database.catalog.buckets.values())
-        return [bucket for bucket in buckets if self.request.may("read", bucket.name)]
+        in_use = {each.keyspace.bucket for each in self._collections()}
+        return [each for each in buckets if each.name in in_use or self.request.may("list", each.name)]
 
     def _collections(self) -> list[Collection]:
         collections = self.environment.database.catalog.collections.values()
-        return [each for each in collections if self.request.may("read", each.keyspace.bucket)]
+        return [each for each in collections if self.request.may("list", *each.keyspace)]
 
     def buckets(self) -> Iterator[Json]:
         for bucket in self._buckets():
@@ -37,13 +38,12 @@ class _Catalog:
         return (row for row in self.all_scopes() if row["name"] != DEFAULT)
 
     def all_scopes(self) -> Iterator[Json]:
+        in_use = {each.keyspace[:2] for each in self._collections()}
         for bucket in self._buckets():
             for name in bucket.scopes:
-                yield _NAMESPACE | {
-                    "bucket": bucket.name,
-                    "name": name,
-                    "path": f"default:{bucket.name}.{name}",
-                }
+                if (bucket.name, name) in in_use or self.request.may("list", bucket.name, name):
+                    path = f"default:{bucket.name}.{name}"
+                    yield _NAMESPACE | {"bucket": bucket.name, "name": name, "path": path}
 
     def keyspaces(self, counted: bool = False) -> Iterator[Json]:
         now = self.environment.database.clock.now()
@@ -88,7 +88,7 @@ class _Catalog:
         for function in list(self.environment.functions.values()):
             context = function.context
             if self.environment.function(function.path) and (
-                not context or self.request.may("read", context[0])
+                not context or self.request.may("list", *context)
             ):
                 home = (
                     {"type": "scope", "bucket": context[0], "scope": context[1]}
@@ -107,7 +107,7 @@ class _Catalog:
                 }
 
     def prepareds(self) -> Iterator[Json]:
-        for prepared in self.environment.prepared.of(self.request.user):
+        for prepared in self.environment.prepared.of(self.request.owner):
             yield {"name": prepared.name, "namespace": "default", "statement": prepared.text}
 
 

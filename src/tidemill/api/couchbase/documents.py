@@ -109,7 +109,7 @@ class DocumentApi:
         )
 
     def _collection(self, request: web.Request, action: Action) -> Collection:
-        principal(request).require(action, request.match_info["bucket"])
+        principal(request).require(action, *keyspace_of(request))
         return self._database.catalog.collection(keyspace_of(request))
 
 

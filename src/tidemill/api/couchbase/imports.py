@@ -57,7 +57,7 @@ class ImportApi:
         from tidemill.importing import describe, first_rows
         from tidemill.importing.importer import prepared, run_pipeline
 
-        principal(request).require("write", request.match_info["bucket"])
+        principal(request).require("write", *keyspace_of(request))
         limit = integer(request.query, "limit", 20, 0, MAX_PREVIEW_DOCUMENTS)
         pipeline = self._pipeline(request)
         async with _uploaded(request, MAX_PREVIEW_BYTES) as source:
@@ -78,7 +78,7 @@ class ImportApi:
         """Replies with JSON Lines: `start`, then `rejected` and `progress` events, then `done` or `error`."""
         from tidemill.importing.importer import Importer
 
-        principal(request).require("write", request.match_info["bucket"])
+        principal(request).require("write", *keyspace_of(request))
         keyspace, catalog = keyspace_of(request), self._database.catalog
         existing = request.query.get("existing", "replace")
         if existing not in ("replace", "keep", "reject"):
@@ -108,7 +108,7 @@ class ImportApi:
 
     async def export(self, request: web.Request) -> web.StreamResponse:
         """Every document in key order, as JSON Lines. No snapshot is held, so a slow reader costs nothing."""
-        principal(request).require("read", request.match_info["bucket"])
+        principal(request).require("read", *keyspace_of(request))
         collection = self._database.catalog.collection(keyspace_of(request))
         store, now = self._database.store, self._database.clock.now()
         count = await store.read(lambda reader: reader.count(collection.id, now))

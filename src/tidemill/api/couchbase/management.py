@@ -7,7 +7,7 @@ from aiohttp import web
 
 from tidemill.api.couchbase.bucket_settings import bucket_options, describe
 from tidemill.api.ports import Ports
-from tidemill.api.topology import COMPATIBLE_VERSION, bucket_config, manifest, services
+from tidemill.api.topology import COMPATIBLE_VERSION, bucket_config, manifest, services, visible_part
 from tidemill.api.web import boolean, integer, json_reply, message_of, principal, read_form
 from tidemill.documents.catalog import DEFAULT, MAX_TTL_SECONDS, Bucket, Keyspace
 from tidemill.documents.database import Database
@@ -131,7 +131,7 @@ class ManagementApi:
         return self._manifest_uid(request)
 
     async def get_collection(self, request: web.Request) -> web.Response:
-        self._readable(request)
+        principal(request).require_sight(*keyspace_of(request))
         collection = self._catalog.collection(keyspace_of(request))
         now = self._database.clock.now()
         count, heads = await self._database.store.read(
@@ -150,8 +150,9 @@ class ManagementApi:
         return self._manifest_uid(request)
 
     def _readable(self, request: web.Request) -> Bucket:
-        principal(request).require("read", request.match_info["bucket"])
-        return self._catalog.bucket(request.match_info["bucket"])
+        caller, name = principal(request), request.match_info["bucket"]
+        caller.require_sight(name)
+        return visible_part(self._catalog.bucket(name), caller)
 
     def _manifest_uid(self, request: web.Request) -> web.Response:
         return json_reply({"uid": f"{self._catalog.bucket(request.match_info['bucket']).manifest_uid:x}"})
@@ -171,7 +172,7 @@ class ManagementApi:
         }
 
     def _visible(self, request: web.Request) -> list[Bucket]:
-        return [b for b in self._catalog.buckets.values() if principal(request).may("read", b.name)]
+        return [b for b in self._catalog.buckets.values() if principal(request).sees(b.name)]
 
     def _describe(self, request: web.Request, bucket: Bucket) -> dict[str, Any]:
         flush = {"flush": f"{BUCKETS}/{bucket.name}/controller/doFlush"} if bucket.flush_enabled else {}

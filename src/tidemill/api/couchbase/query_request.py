@@ -83,6 +83,7 @@ def request_from(fields: Fields, http: web.Request) -> Request:
         fields.preserve_expiry,
         fields.auto_execute,
         fields.memory_quota,
+        owner=user.identity,
     )
 
 

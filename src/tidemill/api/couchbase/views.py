@@ -10,6 +10,7 @@ from aiohttp import web
 from tidemill.api import web as api
 from tidemill.api.couchbase import management
 from tidemill.api.couchbase.management import keyspace_of
+from tidemill.api.topology import COMPATIBLE_VERSION
 from tidemill.api.web import json_reply, principal
 from tidemill.auth.access import Action
 from tidemill.auth.users import Users
@@ -37,6 +38,7 @@ class ViewApi:
 
     def application(self) -> web.Application:
         app = api.application(self._users, error_reply)
+        app.router.add_get("/", _welcome)
         app.router.add_get("/_designs", self.list_all)
         for keyspace in _KEYSPACES:
             design = keyspace + "/_design/{design:[^/]+}"
@@ -62,7 +64,7 @@ class ViewApi:
         listed = [
             {**keyspace._asdict(), "name": design.name, "rev": design.rev, "json": msgspec.Raw(design.body)}
             for keyspace, design in self._views.designs()
-            if principal(request).may("read", keyspace.bucket)
+            if principal(request).may("read", *keyspace)
         ]
         return json_reply({"designs": listed})
 
@@ -119,9 +121,14 @@ class ViewApi:
         return stream
 
 
+async def _welcome(request: web.Request) -> web.Response:
+    """The SDKs ping the service here."""
+    return json_reply({"couchdb": "Welcome", "couchbase": COMPATIBLE_VERSION})
+
+
 def _keyspace(request: web.Request, action: Action) -> Keyspace:
     keyspace = keyspace_of(request)
-    principal(request).require(action, keyspace.bucket)
+    principal(request).require(action, *keyspace)
     return keyspace
 
 

@@ -30,7 +30,7 @@ async def elastic_api(
     tasks, scrolls, selector = Tasks(), Scrolls(), Selector(ingest.store, engine)
     table = [
         *NodeRoutes(ingest, tasks.node).routes(),
-        *SecurityRoutes(users).routes(),
+        *SecurityRoutes(users, ingest.directory.catalog).routes(),
         *tasks.routes(),
         *PipelineRoutes(ingest, tasks).routes(),
         *SearchRoutes(ingest.directory, selector, scrolls).routes(),

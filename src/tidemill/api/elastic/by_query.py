@@ -109,7 +109,7 @@ class ByQueryRoutes:
     def _in_place(self, call: Call, body: dict[str, Json]) -> _Plan:
         plan = _Plan(Search(chosen_indices(self._ingest.directory, call), body.get("query")))
         for index in plan.search.indices:
-            call.principal.require("write", index.bucket)
+            call.principal.require("write", *index.collection.keyspace)
         plan.pipeline = call.query.get("pipeline")
         size = call.query.get("scroll_size", BATCH_DOCUMENTS)
         plan.batch_size = whole_number(size, "scroll_size", 1, MAX_BATCH_DOCUMENTS)

@@ -6,10 +6,12 @@ from base64 import b64encode
 from aiohttp import web
 
 from tidemill.api.elastic.protocol import Call, routes, seconds_in
-from tidemill.auth.access import EVERY_BUCKET, READER, WRITER, Role
+from tidemill.auth.access import EVERY, READER, WRITER, Role
 from tidemill.auth.api_keys import ApiKeys, Owned
 from tidemill.auth.users import Users
+from tidemill.documents.catalog import Catalog
 from tidemill.painless.errors import IllegalArgumentError
+from tidemill.search.indices.names import find_collection
 from tidemill.search.refusals import flag, invalid_request, members, texts, unsupported
 from tidemill.search.wildcards import matches
 from tidemill.values.json import Json
@@ -23,8 +25,8 @@ _IMPLIED_BY_READ = {"view_index_metadata"}
 
 
 class SecurityRoutes:
-    def __init__(self, users: Users) -> None:
-        self._keys = ApiKeys(users)
+    def __init__(self, users: Users, catalog: Catalog) -> None:
+        self._keys, self._catalog = ApiKeys(users), catalog
 
     def routes(self) -> list[web.RouteDef]:
         return [
@@ -43,7 +45,7 @@ class SecurityRoutes:
             call.principal,
             name,
             None if expiration is None else _lifetime(expiration),
-            _limits(body.get("role_descriptors", {})),
+            _limits(body.get("role_descriptors", {}), self._catalog),
             members(body.get("metadata", {}), "metadata"),
         )
         log.info("Made an API key", extra={"key": made.id, "by": made.user})
@@ -99,7 +101,7 @@ def _lifetime(expiration: Json) -> float:
     raise IllegalArgumentError(f"[expiration] must be a time such as 12h or 30d, not [{expiration}]")
 
 
-def _limits(descriptors: Json) -> tuple[Role, ...] | None:
+def _limits(descriptors: Json, catalog: Catalog) -> tuple[Role, ...] | None:
     """Privileges that no role matches are refused, so that a key never gets more than was asked for."""
     roles = []
     for name, descriptor in members(descriptors, "role_descriptors").items():
@@ -114,9 +116,11 @@ def _limits(descriptors: Json) -> tuple[Role, ...] | None:
             if role is None:
                 raise IllegalArgumentError(f"[privileges] must be [read] or [read, write], not {privileges}")
             for index in texts(grant.get("names"), "names"):
-                if index != EVERY_BUCKET and ("*" in index or "?" in index or index.startswith("/")):
+                if index != EVERY and ("*" in index or "?" in index or index.startswith("/")):
                     raise unsupported(f"the pattern [{index}] in [role_descriptors]")
-                roles.append(Role(role, index))
+                named = find_collection(catalog, index)
+                path = named.keyspace if named and named.keyspace.bucket != index else [index]
+                roles.append(Role(role, *path))
     return tuple(roles) if descriptors else None
 
 
@@ -126,7 +130,10 @@ def _expiration(owned: Owned) -> dict[str, Json]:
 
 def _describe(owned: Owned) -> Json:
     key = owned.key
-    grants = [{"names": [role.bucket], "privileges": _PRIVILEGES[role.name]} for role in key.limits or ()]
+    grants = [
+        {"names": [".".join(role.path) or EVERY], "privileges": _PRIVILEGES[role.name]}
+        for role in key.limits or ()
+    ]
     return {
         "id": owned.id,
         "name": key.name,

@@ -29,7 +29,7 @@ class Task:
     number: int
     action: str
     description: str
-    user: str
+    owner: str
     status: dict[str, Json]
     work: asyncio.Task[Reply] | None  # let go when it ends, as it keeps the frames of a failure
     outcome: Reply | BaseException | None = None
@@ -98,7 +98,13 @@ class Tasks:
         """The work keeps `status` up to date."""
         running = asyncio.create_task(work)
         task = Task(
-            self.node, next(self._numbers), action, description, call.principal.name, status or {}, running
+            self.node,
+            next(self._numbers),
+            action,
+            description,
+            call.principal.identity,
+            status or {},
+            running,
         )
         name = f"{self.node}:{task.number}"
         for old in [name for name, known in self._tasks.items() if known.ended][:-REMEMBERED_TASKS]:
@@ -135,7 +141,7 @@ class Tasks:
 
     def _find(self, call: Call) -> Task:
         task = self._tasks.get(call.path["id"])
-        if task is None or not (task.user == call.principal.name or call.principal.may("manage")):
+        if task is None or not (task.owner == call.principal.identity or call.principal.may("manage")):
             raise ResourceNotFoundError(f"task [{call.path['id']}] is not known to this node")
         return task
 

@@ -98,7 +98,7 @@ class Commands:
 
     async def _select_bucket(self, request: Request) -> bytes:
         name = request.key.decode()
-        if not self._session.principal().may("read", name) or name not in self._catalog.buckets:
+        if not self._session.principal().sees(name) or name not in self._catalog.buckets:
             raise Refusal(Status.NO_ACCESS, "There is no such bucket, or the user may not read it")
         self._session.bucket_name = name
         return response(request)
@@ -121,7 +121,9 @@ class Commands:
         if not dot:
             raise Invalid("A collection is named as SCOPE.COLLECTION")
         try:
-            collection = self._catalog.collection(Keyspace(bucket.name, scope or DEFAULT, name or DEFAULT))
+            keyspace = Keyspace(bucket.name, scope or DEFAULT, name or DEFAULT)
+            self._session.principal().require_sight(*keyspace)
+            collection = self._catalog.collection(keyspace)
         except KeyspaceNotFound as missing:
             status = Status.UNKNOWN_SCOPE if missing.level == "Scope" else Status.UNKNOWN_COLLECTION
             raise Refusal(status, str(missing)) from None

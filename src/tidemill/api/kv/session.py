@@ -5,6 +5,7 @@ from collections.abc import Mapping
 
 from tidemill.api.kv.codes import Feature, Refusal, Status
 from tidemill.api.kv.packets import JSON_DATATYPE, Request, response, split_leb128
+from tidemill.api.topology import visible_part
 from tidemill.auth.access import Action, Principal, Unauthenticated
 from tidemill.auth.users import Users
 from tidemill.documents.catalog import Bucket, Collection, Keyspace
@@ -41,19 +42,24 @@ class KvSession:
             raise Unauthenticated("This request needs a login")
         return self.users.principal(self.user, self._user_uid)
 
-    def bucket(self, action: Action = "read") -> Bucket:
-        principal = self.principal()
+    def bucket(self) -> Bucket:
+        """The part of the selected bucket that the user has a role on."""
+        return visible_part(self._selected(self.principal()), self.principal())
+
+    def _selected(self, principal: Principal) -> Bucket:
         bucket = self.database.catalog.buckets.get(self.bucket_name or "")
         if bucket is None:
             raise Refusal(Status.NO_BUCKET, "No bucket is selected, or it has been dropped")
-        principal.require(action, bucket.name)
+        principal.require_sight(bucket.name)
         return bucket
 
     def collection(self, number: int, action: Action) -> Collection:
-        catalog, bucket = self.database.catalog, self.bucket(action)
+        principal = self.principal()
+        catalog, bucket = self.database.catalog, self._selected(principal)
         found = catalog.by_uid.get(number) if number else catalog.collections.get(Keyspace(bucket.name))
         if found is None or found.keyspace.bucket != bucket.name:
             raise Refusal(Status.UNKNOWN_COLLECTION, f"The bucket has no collection number {number}")
+        principal.require(action, *found.keyspace)
         return found
 
     def address(self, request: Request) -> tuple[int, str]:

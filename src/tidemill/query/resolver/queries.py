@@ -134,7 +134,7 @@ class QueryResolver(ExpressionResolver):
         elif keyspace.namespace == "system":
             expression = keyspace
         else:
-            expression = self.names.keyspace(keyspace)
+            expression = self.stored(source, keyspace)
             self.documents.add(variable)
             if not source.explicit_alias:
                 self._named_after_keyspace.add(variable)
@@ -144,6 +144,9 @@ class QueryResolver(ExpressionResolver):
         resolved = structs.replace(source, expression=expression, variable=variable, keys=keys)
         self._note_copy(resolved)
         return resolved
+
+    def stored(self, source: t.Source, keyspace: t.Keyspace) -> t.Stored:
+        return self.names.keyspace(keyspace)
 
     def _note_copy(self, source: t.Source) -> None:
         match origin := source.expression:

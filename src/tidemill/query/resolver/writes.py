@@ -2,6 +2,7 @@
 
 from msgspec.structs import replace
 
+from tidemill.auth.access import Action
 from tidemill.query.errors import unsupported
 from tidemill.query.resolver.expressions import META_OF_LOOP, invalid
 from tidemill.query.resolver.queries import QueryResolver, result_scope
@@ -10,12 +11,35 @@ from tidemill.query.syntax import statements as s
 from tidemill.query.syntax import tree as t
 
 
+def _rights_on_target(statement: s.Write) -> tuple[Action, ...]:
+    rights: list[Action]
+    if isinstance(statement, s.Insert):
+        rights = ["insert", "update"] if statement.upsert else ["insert"]
+    elif isinstance(statement, s.Change):
+        rights = ["update" if statement.assignments else "delete"]
+    else:
+        assert isinstance(statement, s.Merge)
+        rights = [
+            "insert" if action.document else "update" if action.assignments else "delete"
+            for action in statement.actions
+        ]
+    return (*rights, "select") if statement.returning or not rights else tuple(rights)
+
+
 class Resolver(QueryResolver):
+    _writing: s.Write | None = None
+
+    def stored(self, source: t.Source, keyspace: t.Keyspace) -> t.Stored:
+        if self._writing and source is self._writing.target:
+            return self.names.keyspace(keyspace, _rights_on_target(self._writing))
+        return super().stored(source, keyspace)
+
     def write(self, statement: s.Write) -> s.Write:
         if isinstance(parameter := statement.target.expression, t.Parameter):
             statement = replace(
                 statement, target=replace(statement.target, expression=self.keyspace_in(parameter))
             )
+        self._writing = statement
         resolved: s.Write
         if isinstance(statement, s.Insert):
             resolved = self._insert(statement)

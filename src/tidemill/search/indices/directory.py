@@ -91,7 +91,7 @@ class Directory:
 
     def require(self, principal: Principal, action: Action, name: str) -> None:
         index = self.find(name)
-        principal.require(action, index.bucket if index else name)
+        principal.require(action, *(index.collection.keyspace if index else [name]))
 
     def get(self, name: str, principal: Principal | None = None, action: Action = "read") -> Index:
         name = resolve_index_name(name)
@@ -110,7 +110,9 @@ class Directory:
             if pattern.startswith("-") and found:
                 found = {name: index for name, index in found.items() if not matches(name, [pattern[1:]])}
             elif "*" in pattern:
-                visible = (i for i in self.all() if principal is None or principal.may("read", i.bucket))
+                visible = (
+                    i for i in self.all() if not principal or principal.may("read", *i.collection.keyspace)
+                )
                 found |= {index.name: index for index in visible if matches(index.name, [pattern])}
             elif self.find(pattern) or not ignore_missing:
                 index = self.get(pattern, principal)
