@@ -85,7 +85,12 @@ def test_a_new_user_sees_only_their_bucket_and_manages_their_own_account(
 
     reader.page.get_by_title("Your account").click()
     reader.click("Change Password")
-    reader.submit("Save", {"New password": "second-secret", "New password again": "second-secret"})
+    new = {"New password": "second-secret", "New password again": "second-secret"}
+    reader.fill({"Present password": "a-guess", **new}, reader.dialog)
+    with reader.refusal(403):
+        reader.click("Save", reader.dialog)
+        expect(reader.dialog.get_by_role("alert")).to_contain_text("present password is wrong")
+    reader.submit("Save", {"Present password": "first-secret"})
     reader.click("Create Key")
     reader.fill({"Name": "nightly"}, reader.dialog)
     reader.click("Create", reader.dialog)
@@ -99,3 +104,17 @@ def test_a_new_user_sees_only_their_bucket_and_manages_their_own_account(
     with reader.refusal(401):
         reader.click("Sign In", reader.dialog)
         expect(reader.dialog.get_by_role("alert")).to_contain_text("wrong")
+
+
+def test_the_role_editor_narrows_a_role_to_a_collection(console, server, bucket):
+    server.client.ensure(f"{bucket}.sales.orders")
+    console.go("Users")
+    console.click("Add User")
+    console.click("Add Role", console.dialog)
+    where = {"Bucket": bucket, "Scope": "sales", "Collection": "orders"}
+    console.submit("Save", {"User name": bucket, "Password": "a-secret", "Role": "Query Select", **where})
+    expect(console.row(bucket)).to_contain_text(f"query_select[{bucket}:sales:orders]")
+
+    console.row(bucket).get_by_role("button", name="Edit").click()
+    console.submit("Save", {"Role": "Execute Scope Functions"})
+    expect(console.row(bucket)).to_contain_text(f"query_execute_functions[{bucket}:sales]")

@@ -1,5 +1,7 @@
 import pytest
 
+from tidemill.auth.access import Principal, Role
+
 
 async def test_scopes_and_collections(sql):
     await sql.load("b", {})
@@ -108,8 +110,7 @@ async def test_rights_are_checked_on_every_way_to_a_keyspace(sql):
     await sql("CREATE FUNCTION peek() { (SELECT RAW s FROM secret s) }")
     await sql("PREPARE p FROM SELECT 1 FROM secret")
 
-    def may(action, bucket):
-        return (action, bucket) == ("read", "open")
+    may = Principal("ann", (Role("data_reader", "open"),)).may
 
     for statement in [
         "SELECT 1 FROM secret",

@@ -5,7 +5,10 @@ import { ELASTIC } from "./ingest.ts";
 
 export interface Role {
   role: string;
+  /** A role has only those of these three that its kind can name. */
   bucket_name?: string;
+  scope_name?: string;
+  collection_name?: string;
   /** Whether a user holds it in their own right, or through a group. */
   origins?: { type: "user" | "group" }[];
 }
@@ -37,25 +40,25 @@ const KEYS = `${ELASTIC}/_security/api_key`;
 const userPath = (id: string) => path`/settings/rbac/users/local/${id}`;
 const groupPath = (id: string) => path`/settings/rbac/groups/${id}`;
 
-export const isForBuckets = (role: string) => role.startsWith("data_");
+export function roleText({ role, bucket_name, scope_name, collection_name }: Role): string {
+  const narrower = [scope_name, collection_name].filter((name) => name && name !== "*");
+  return bucket_name ? `${role}[${[bucket_name, ...narrower].join(":")}]` : role;
+}
 
-export const roleText = ({ role, bucket_name = "*" }: Role) =>
-  isForBuckets(role) ? `${role}[${bucket_name}]` : role;
-
-export const listRoles = () => get<{ role: string; name: string; desc: string }[]>("/settings/rbac/roles");
+export const listRoles = () => get<(Role & { name: string; desc: string })[]>("/settings/rbac/roles");
 
 export const listUsers = () => get<User[]>("/settings/rbac/users");
 
-/** Without a password, the user keeps theirs. */
-export const saveUser = ({ id, name, roles, groups }: User, password?: string) =>
+/** Without a password, the user keeps theirs. Changing your own takes the present one. */
+export const saveUser = ({ id, name, roles, groups }: User, password?: string, current_password?: string) =>
   request("PUT", userPath(id), {
-    form: { name, password, roles: roles.map(roleText).join(), groups: groups.join() },
+    form: { name, password, current_password, roles: roles.map(roleText).join(), groups: groups.join() },
   });
 
 export const deleteUser = (id: string) => request("DELETE", userPath(id));
 
-export const changeOwnPassword = (password: string) =>
-  request("POST", "/controller/changePassword", { form: { password } });
+export const changeOwnPassword = (current_password: string, password: string) =>
+  request("POST", "/controller/changePassword", { form: { current_password, password } });
 
 export const listGroups = () => get<Group[]>("/settings/rbac/groups");
 

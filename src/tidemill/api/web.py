@@ -11,6 +11,7 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from tidemill.api.logins import Logins
+from tidemill.api.revisions import add_etag
 from tidemill.auth.access import (
     Forbidden,
     InvalidAccount,
@@ -22,6 +23,7 @@ from tidemill.auth.users import Users
 from tidemill.documents import errors
 from tidemill.documents.errors import detached
 from tidemill.store import CollectionGone, OutcomeUnknown, StoreUnavailable
+from tidemill.store.revisions import Outdated
 from tidemill.values.json import JsonError, dumps, fault_in, loads
 
 log = logging.getLogger(__name__)
@@ -51,6 +53,7 @@ _STATUSES: Mapping[type[Exception], int] = {
     CollectionGone: 404,
     errors.CasMismatch: 409,
     errors.Exists: 409,
+    Outdated: 412,
     errors.Locked: 423,
     errors.TooLarge: 413,
     errors.DocumentError: 400,
@@ -110,6 +113,7 @@ def application(users: Users, error_reply: ErrorReply) -> web.Application:
 
     app = web.Application(middlewares=[guard], client_max_size=MAX_REQUEST_BYTES)
     app.on_response_prepare.append(_close_if_unfit_for_reuse)
+    app.on_response_prepare.append(add_etag)
     return app
 
 

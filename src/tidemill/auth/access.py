@@ -207,6 +207,9 @@ class Principal:
         granted = self._rights.get(action, ())
         return () in granted or path[:1] in granted or path[:2] in granted or path in granted
 
+    def may_anywhere(self, action: Action) -> bool:
+        return action in self._rights
+
     def sees(self, *path: str) -> bool:
         """Whether the caller may know of a bucket, scope or collection, by a role on it or on a part of it."""
         if self.may("list", *path):

@@ -1,14 +1,17 @@
 """The login that a running server leaves in a private file, so that its owner's commands need no password."""
 
+import logging
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from urllib.parse import urlsplit
 
 import msgspec
 import platformdirs
 import psutil
+
+log = logging.getLogger(__name__)
 
 
 class LocalLogin(msgspec.Struct):
@@ -25,18 +28,29 @@ def _folder() -> Path:
 
 @contextmanager
 def published(login: LocalLogin) -> Iterator[None]:
-    _folder().mkdir(mode=0o700, parents=True, exist_ok=True)
     path = _folder() / f"{urlsplit(login.url).port}.json"
     draft = path.with_suffix(".draft")
-    draft.write_bytes(msgspec.json.encode(login))
-    draft.replace(path)
+    try:
+        _folder().mkdir(mode=0o700, parents=True, exist_ok=True)
+        draft.write_bytes(msgspec.json.encode(login))
+        draft.replace(path)
+    except OSError as error:
+        log.warning(
+            "Commands on this machine will need a password, unless XDG_STATE_HOME names a writable folder: %s",
+            error,
+        )
     try:
         yield
     finally:
-        path.unlink(missing_ok=True)
+        with suppress(OSError):
+            path.unlink()
 
 
 def local_logins() -> list[LocalLogin]:
     """The logins of this user's running servers."""
-    found = [msgspec.json.decode(path.read_bytes(), type=LocalLogin) for path in _folder().glob("*.json")]
+    found = []
+    with suppress(OSError):  # a home folder that cannot be entered holds none
+        for path in _folder().glob("*.json"):
+            with suppress(FileNotFoundError):
+                found.append(msgspec.json.decode(path.read_bytes(), type=LocalLogin))
     return [login for login in found if psutil.pid_exists(login.pid)]

@@ -7,7 +7,7 @@ import platformdirs
 from prompt_toolkit import PromptSession
 from prompt_toolkit.auto_suggest import AutoSuggestFromHistory
 from prompt_toolkit.completion import DynamicCompleter, WordCompleter
-from prompt_toolkit.history import FileHistory
+from prompt_toolkit.history import FileHistory, History, InMemoryHistory
 from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
 
 from tidemill.cli.display import tell
@@ -63,14 +63,12 @@ def run_shell(session: ShellSession) -> None:
         else:
             event.current_buffer.newline()
 
-    history = platformdirs.user_state_path("tidemill", ensure_exists=True) / "query_history"
-    history.touch(mode=0o600)
     prompt: PromptSession[str] = PromptSession(
         "sql++> ",
         multiline=True,
         prompt_continuation="   ... ",
         key_bindings=keys,
-        history=FileHistory(history),
+        history=_history(),
         auto_suggest=AutoSuggestFromHistory(),
         complete_while_typing=False,
         complete_in_thread=True,
@@ -118,3 +116,12 @@ def _words(session: ShellSession) -> list[str]:
 
 def _quoted(name: str) -> str:
     return name if _PLAIN_NAME.fullmatch(name) and name.upper() not in RESERVED else f"`{name}`"
+
+
+def _history() -> History:
+    try:
+        path = platformdirs.user_state_path("tidemill", ensure_exists=True) / "query_history"
+        path.touch(mode=0o600)
+    except OSError:  # the home folder is not writable
+        return InMemoryHistory()
+    return FileHistory(path)

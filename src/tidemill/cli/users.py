@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from tidemill.auth.access import ADMIN, MONITOR, READER, WRITER
+from tidemill.auth.access import ADMIN, LEVELS, MONITOR, READER, WRITER, InvalidAccount, Role
 from tidemill.cli.connection import connect
 from tidemill.cli.display import show, show_json, show_table
 from tidemill.cli.options import AsJson
@@ -19,11 +19,15 @@ Name = Annotated[str, typer.Argument(help="The user's name.")]
 Admin = Annotated[bool, typer.Option("--admin", help="May do everything.")]
 Monitor = Annotated[bool, typer.Option("--monitor", help="May read /metrics.")]
 Reads = Annotated[
-    list[str] | None, typer.Option("--read", metavar="BUCKET", help="May read this bucket; * is all.")
+    list[str] | None,
+    typer.Option("--read", metavar="PATH", help="May read BUCKET[:SCOPE[:COLLECTION]]; * is all."),
 ]
 Writes = Annotated[
     list[str] | None,
-    typer.Option("--write", metavar="BUCKET", help="May read and write this bucket; * is all."),
+    typer.Option("--write", metavar="PATH", help="May read and write there."),
+]
+Roles = Annotated[
+    list[str] | None, typer.Option("--role", metavar="ROLE", help="Any role, such as query_select[shop].")
 ]
 
 
@@ -47,9 +51,10 @@ def add(
     monitor: Monitor = False,
     read: Reads = None,
     write: Writes = None,
+    role: Roles = None,
 ) -> None:
     """Add a user. The password is asked for, or read from standard input."""
-    roles, client = _roles(admin, monitor, read, write), connect(context)
+    roles, client = _roles(admin, monitor, read, write, role), connect(context)
     if name in [user["id"] for user in client.call("GET", _USERS)]:
         raise ClientError(f"The user {name} exists. Change it with `tidemill user grant` or `password`.")
     client.call("PUT", _path(name), data={"password": _new_password(), "roles": ",".join(roles)})
@@ -64,9 +69,10 @@ def grant(
     monitor: Monitor = False,
     read: Reads = None,
     write: Writes = None,
+    role: Roles = None,
 ) -> None:
     """Give a user more roles."""
-    _change_roles(context, name, give=_roles(admin, monitor, read, write), take=[])
+    _change_roles(context, name, give=_roles(admin, monitor, read, write, role), take=[])
 
 
 @app.command()
@@ -77,9 +83,10 @@ def revoke(
     monitor: Monitor = False,
     read: Reads = None,
     write: Writes = None,
+    role: Roles = None,
 ) -> None:
     """Take roles from a user."""
-    _change_roles(context, name, give=[], take=_roles(admin, monitor, read, write))
+    _change_roles(context, name, give=[], take=_roles(admin, monitor, read, write, role))
 
 
 @app.command()
@@ -112,17 +119,25 @@ def _change_roles(context: typer.Context, name: str, give: list[str], take: list
     show(f"{name} has {', '.join(now) or 'no roles'}")
 
 
-def _roles(admin: bool, monitor: bool, read: list[str] | None, write: list[str] | None) -> list[str]:
-    roles = [ADMIN] * admin + [MONITOR] * monitor
+def _roles(
+    admin: bool, monitor: bool, read: list[str] | None, write: list[str] | None, others: list[str] | None
+) -> list[str]:
+    roles = [name for name, wanted in ((ADMIN, admin), (MONITOR, monitor)) if wanted]
     roles += [f"{READER}[{bucket}]" for bucket in read or ()]
     roles += [f"{WRITER}[{bucket}]" for bucket in write or ()]
+    roles += others or ()
     if not roles:
-        raise typer.BadParameter("Name a role with --admin, --monitor, --read BUCKET or --write BUCKET")
-    return roles
+        raise typer.BadParameter(
+            "Name a role with --admin, --monitor, --read PATH, --write PATH or --role ROLE"
+        )
+    try:
+        return [str(Role.parse(role)) for role in roles]
+    except InvalidAccount as error:
+        raise typer.BadParameter(str(error)) from None
 
 
 def _spelled(role: dict[str, Any]) -> str:
-    return f"{role['role']}[{role['bucket_name']}]" if "bucket_name" in role else str(role["role"])
+    return str(Role(role["role"], *(role.get(f"{level}_name", "*") for level in LEVELS)))
 
 
 def _path(name: str) -> str:

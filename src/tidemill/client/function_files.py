@@ -66,11 +66,16 @@ def read_definitions(
     client: Client, file: Path, overrides: Manifest | None = None, secrets: dict[str, str] | None = None
 ) -> list[Definition]:
     """The function in a handler's file, or those in an export. `secrets` names variables by URL alias."""
-    manifest = read_manifest(file) | (overrides or Manifest())
+    overrides = overrides or Manifest()
+    # An address alone moves a binding, which keeps its login and its other options.
+    addresses = {alias: url for alias, url in overrides.urls.items() if isinstance(url, str)}
+    whole = {alias: url for alias, url in overrides.urls.items() if alias not in addresses}
+    manifest = read_manifest(file) | msgspec.structs.replace(overrides, urls=whole)
     is_export = file.suffix.lower() == ".json"
     definitions = _exported(file, manifest.name) if is_export else [_handler(client, file, manifest)]
     for definition in definitions:
         _apply(manifest, definition)
+        _move_urls(addresses, definition)
     variables = {alias: url.secret_env for alias, url in manifest.urls.items() if isinstance(url, UrlBinding)}
     urls = [url for definition in definitions for url in definition["depcfg"]["curl"]]
     for alias, variable in (variables | (secrets or {})).items():
@@ -157,6 +162,14 @@ def _apply(manifest: Manifest, definition: Definition) -> None:
     for kind, bindings in added.items():
         kept = [old for old in wiring.get(kind) or [] if alias_of(old) not in redefined]
         wiring[kind] = kept + bindings
+
+
+def _move_urls(addresses: dict[str, str], definition: Definition) -> None:
+    bindings = {alias_of(binding): binding for binding in definition["depcfg"]["curl"]}
+    new = {alias: url for alias, url in addresses.items() if alias not in bindings}
+    for alias in addresses.keys() - new.keys():
+        bindings[alias]["hostname"] = addresses[alias]
+    _apply(Manifest(urls={**new}), definition)
 
 
 def _fields(keyspace: str, pattern: str) -> dict[str, str]:

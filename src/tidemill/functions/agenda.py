@@ -96,9 +96,14 @@ class Agenda:
 
     def items(self, reader: Reader) -> Iterator[Item]:
         """All of them, soonest first."""
-        for entry in heapq.merge(*(reader.entries(space, b"t", b"u") for space in self._spaces)):
+        return (item for _, item in self.items_after(reader, b""))
+
+    def items_after(self, reader: Reader, slot: bytes) -> Iterator[tuple[bytes, Item]]:
+        """Each with its slot, from which a later read can go on."""
+        start = max(slot + b"\0", b"t")
+        for entry in heapq.merge(*(reader.entries(space, start, b"u") for space in self._spaces)):
             one = Due("", 0, [entry])
-            yield Item(one.keys[0].decode(), one.due(0), one.payloads[0])
+            yield entry[0], Item(one.keys[0].decode(), one.due(0), one.payloads[0])
 
     def drop(self, transaction: Transaction) -> None:
         for space in self._spaces:

@@ -24,6 +24,9 @@ from tidemill.workers import Message
 
 MAX_REDIRECTS = 10
 MAX_RESPONSE_BYTES = 200 << 20  # what a worker can take, whatever the setting
+# As in libcurl, a header may have 100 KB. It allows 300 KB in all, and so some thousands of them.
+MAX_HEADER_BYTES = 100 << 10
+MAX_HEADERS = 5000
 REMEMBERED_BYTES = 256 << 20
 REMEMBERED_EVENTS = 20_000
 
@@ -118,6 +121,15 @@ def _query(fields: object) -> str:
     if not isinstance(fields, dict):
         raise CurlError("A form must be an object")
     return urlencode({name: _text(value) for name, value in fields.items()}, quote_via=quote)
+
+
+def _decoded(content: bytearray, charset: str | None) -> str:
+    """A label that names no known character set is taken for UTF-8."""
+    try:
+        text = content.decode(charset or "utf-8", errors="replace")
+    except (LookupError, ValueError):
+        text = content.decode(errors="replace")
+    return text.removeprefix("\ufeff")
 
 
 def _text(value: object) -> str:
@@ -241,6 +253,9 @@ class Curl:
                 if trusted and binding.allow_cookies
                 else aiohttp.DummyCookieJar(),
                 timeout=aiohttp.ClientTimeout(),
+                max_line_size=MAX_HEADER_BYTES,
+                max_field_size=MAX_HEADER_BYTES,
+                max_headers=MAX_HEADERS,
             )
         return self._sessions[binding.alias, trusted]
 
@@ -258,7 +273,7 @@ class Curl:
             body_type, text = "object", _text(dict(parse_qsl(content.decode(errors="replace"), True)))
         elif media == "text/plain" or media == "application/json" or media.endswith("+json"):
             body_type = "text" if media == "text/plain" else "object"
-            text = content.decode(response.charset or "utf-8-sig", errors="replace")
+            text = _decoded(content, response.charset)
         else:
             body_type, text = "binary", content.hex()
         # Handlers written for Couchbase expect the white space that it leaves around a value.
@@ -266,7 +281,8 @@ class Curl:
             name.decode("latin-1"): f" {value.decode('latin-1')}\r\n" for name, value in response.raw_headers
         }
         return Message(
-            {"status": response.status, "headers": headers, "body_type": body_type}, [text.encode()]
+            {"status": response.status, "headers": headers, "body_type": body_type},
+            [text.encode(errors="replace")],
         )
 
     def _without_secrets(self, text: str) -> str:

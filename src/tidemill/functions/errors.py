@@ -29,6 +29,8 @@ class Refusal(Enum):
     ERR_INVALID_REQUEST = 63, 400
     ERR_APP_PAUSED = 64, 422
     ERR_DEAD_LETTER_NOT_FOUND = 200, 404
+    ERR_REVISION_MISMATCH = 201, 412
+    ERR_REDEPLOY_FAILED = 202, 422
 
 
 class FunctionError(Exception):

@@ -44,7 +44,8 @@ class Function(msgspec.Struct):
     run: int = 0  # lasts from deploy or resume to the next pause
     start: Start | None = None
     paused_at: float = 0
-    error: str = ""  # why it last stopped by itself
+    error: str = ""  # why it last stopped by itself, or went back to its previous version
+    previous: tuple[Definition, Script] | None = None  # runs again if the redeploy under way fails
 
     @property
     def follower(self) -> str:

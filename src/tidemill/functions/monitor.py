@@ -3,7 +3,9 @@
 import asyncio
 import math
 from collections import Counter
+from collections.abc import AsyncIterator
 from dataclasses import dataclass
+from functools import partial
 from itertools import islice
 
 from tidemill.feed import Checkpoints
@@ -16,6 +18,7 @@ from tidemill.functions.service import Functions
 from tidemill.store import Reader
 
 _IDLE_POLL_SECONDS = 0.002
+_TIMER_PAGE_BYTES = 4 << 20
 
 
 @dataclass
@@ -59,12 +62,29 @@ async def statistics(functions: Functions, function: Function) -> Statistics:
     )
 
 
-async def pending_timers(functions: Functions, function: Function, limit: int) -> tuple[int, list[Item]]:
-    """How many there are, and the soonest."""
+async def count_timers(functions: Functions, function: Function) -> int:
+    return await functions.database.store.read(timers_of_function(functions.database, function).size)
+
+
+async def pending_timers(functions: Functions, function: Function, limit: int) -> AsyncIterator[list[Item]]:
+    """The soonest, a few at a time, since their contexts may be large."""
     timers = timers_of_function(functions.database, function)
-    return await functions.database.store.read(
-        lambda r: (timers.size(r), list(islice(timers.items(r), limit)))
-    )
+
+    def read(after: bytes, count: int, reader: Reader) -> tuple[list[Item], bytes]:
+        items, size, last = [], 0, after
+        for last, item in islice(timers.items_after(reader, after), count):  # noqa: B007
+            items.append(item)
+            if (size := size + len(item.payload)) > _TIMER_PAGE_BYTES:
+                break
+        return items, last
+
+    after = b""
+    while limit:
+        items, after = await functions.database.store.read(partial(read, after, limit))
+        if not items:
+            return
+        limit -= len(items)
+        yield items
 
 
 async def wait_until_idle(functions: Functions) -> float:

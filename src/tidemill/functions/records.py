@@ -10,10 +10,10 @@ All three are written in the commit of the batch that they are about, so they to
 import hashlib
 import struct
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import islice
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import msgspec
 
@@ -24,6 +24,15 @@ from tidemill.store import Reader, Transaction, after_prefix
 _STATS = "function-stats"
 _STATS_KEY = struct.Struct(">QH")
 _LOG_BYTES = "log_bytes"
+_LOG_PART_BYTES = 1 << 20
+
+
+class LogSpan(NamedTuple):
+    """The pieces of a log whose numbers are above `after` and up to `last`."""
+
+    after: int
+    last: int
+    skipped: int = 0  # bytes at the start of piece `after + 1`
 
 
 class Letter(msgspec.Struct, omit_defaults=True):
@@ -118,30 +127,41 @@ class Records:
         ]
         transaction.put_entries(_STATS, kept)
 
-    def log_tail(self, reader: Reader, size: int) -> tuple[list[bytes], int]:
-        """The last whole lines within so many bytes, oldest first, and a cursor for what comes next."""
-        pieces, cursor, found = [], 0, 0
+    def log_tail(self, size: int, reader: Reader) -> LogSpan:
+        """The last whole lines within so many bytes."""
+        last = 0
         for key, lines in reader.entries(self.log_space, reverse=True):
-            cursor = cursor or int.from_bytes(key)
-            pieces.append(lines)
-            if (found := found + len(lines)) > size:
-                break
-        tail = b"".join(reversed(pieces))[-size - 1 :].split(b"\n")[:-1]
-        return tail[1:] if found > size else tail, cursor
+            last = last or int.from_bytes(key)
+            if len(lines) > size:
+                return LogSpan(int.from_bytes(key) - 1, last, lines.index(b"\n", len(lines) - size - 1) + 1)
+            size -= len(lines)
+        return LogSpan(0, last)
 
-    def log_after(self, reader: Reader, cursor: int) -> tuple[list[bytes], int]:
-        page = reader.entry_page(self.log_space, (cursor + 1).to_bytes(8), None, 1000)
-        text = b"".join(lines for _, lines in page)
-        return text.split(b"\n")[:-1], int.from_bytes(page[-1][0]) if page else cursor
+    def log_since(self, cursor: int, reader: Reader) -> LogSpan:
+        newest = reader.entry_page(self.log_space, (cursor + 1).to_bytes(8), None, 1, reverse=True)
+        return LogSpan(cursor, int.from_bytes(newest[0][0]) if newest else cursor)
+
+    def log_part(self, span: LogSpan, reader: Reader, *, newest: bool) -> tuple[bytes, LogSpan]:
+        """Some lines from one end of the span, oldest first, and what is left of it."""
+        start, stop = (span.after + 1).to_bytes(8), (span.last + 1).to_bytes(8)
+        pieces, size = {}, 0
+        for key, lines in reader.entries(self.log_space, start, stop, reverse=newest):
+            pieces[int.from_bytes(key)] = lines[span.skipped :] if key == start else lines
+            if (size := size + len(lines)) > _LOG_PART_BYTES:
+                break
+        if not pieces:
+            return b"", LogSpan(span.last, span.last)
+        rest = span._replace(last=min(pieces) - 1) if newest else LogSpan(max(pieces), span.last)
+        return b"".join(pieces[number] for number in sorted(pieces)), rest
 
     def keep(self, transaction: Transaction, letters: Iterable[Letter]) -> None:
         transaction.put_entries(
             self.letter_space, [(it.id.encode(), msgspec.json.encode(it)) for it in letters], bulky=True
         )
 
-    def letters(self, reader: Reader, after: str, limit: int) -> list[Letter]:
+    def letters(self, reader: Reader, after: str, limit: int) -> Iterator[Letter]:
         entries = reader.entries(self.letter_space, after.encode() + b"\0")
-        return [decode_letter(value) for _, value in islice(entries, limit)]
+        return (decode_letter(value) for _, value in islice(entries, limit))
 
     def drop(self, transaction: Transaction) -> None:
         transaction.delete_range(_STATS, *self._stats_range)

@@ -5,7 +5,7 @@ import logging
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from itertools import islice
-from typing import Self
+from typing import Self, TypeVar
 
 from msgspec.structs import replace
 
@@ -14,7 +14,7 @@ from tidemill.documents.database import Database
 from tidemill.feed import Checkpoints, Output
 from tidemill.functions.commit import log_line
 from tidemill.functions.definition import ANY, Definition, Identity, covers
-from tidemill.functions.deployment import Deployment, retries_of_function
+from tidemill.functions.deployment import START_POLL_SECONDS, Deployment, retries_of_function
 from tidemill.functions.errors import FunctionError, Refusal
 from tidemill.functions.invoker import timers_of_function
 from tidemill.functions.lifecycle import Function, Start, State, Step, check_edit, state_after
@@ -24,6 +24,7 @@ from tidemill.functions.script import Script, compile_script
 from tidemill.functions.settings import Config, merged
 from tidemill.query.engine import Engine
 from tidemill.store import Registry, StoreError, Transaction
+from tidemill.store.revisions import UNCONDITIONAL, Precondition
 
 log = logging.getLogger(__name__)
 
@@ -33,6 +34,7 @@ STOP_GRACE_SECONDS = 3
 START_WAIT_SECONDS = 3
 
 Stored = dict[str, Function]
+T = TypeVar("T")
 
 
 class Functions:
@@ -83,30 +85,54 @@ class Functions:
         return await compile_script(definition)
 
     async def save(
-        self, definition: Definition, wanted: Callable[[State], State], *, in_place: bool = False
-    ) -> None:
+        self,
+        definition: Definition,
+        wanted: Callable[[State], State],
+        *,
+        in_place: bool = False,
+        expected: Precondition = UNCONDITIONAL,
+    ) -> Definition:
         """Create or replace a function, then move it to the state that `wanted` gives for its current one.
 
-        `in_place` lets a deployed function be changed: it is paused, edited and resumed in one commit.
+        `in_place` lets a deployed function be changed: it is paused, edited and resumed in one commit. If
+        the new version then fails to start, the previous one runs on, and this raises.
         """
         self._check_keyspaces(definition, bindings=False)
         known = self.stored.get(str(definition.identity))
         script = known.script if known and known.definition == definition else await self.compile(definition)
 
-        def change(functions: Stored, transaction: Transaction) -> None:
+        def change(functions: Stored, transaction: Transaction) -> Function:
+            old = functions.get(str(definition.identity))
+            expected.check(f"Function: {definition.identity}", old and old.definition)
             fresh = Function(definition, script, uid=self.database.clock.reserve_cas())
             function = functions.setdefault(str(definition.identity), fresh)
             state = wanted(function.state)
             new = replace(definition, wiring=definition.wiring.with_secrets_of(function.definition.wiring))
+            previous = function.previous
             if in_place and function.state == "deployed" and new != function.definition:
+                if function.start is None:
+                    previous = function.definition, function.script
                 self._move(functions, function, "paused", transaction)
             check_edit(function, new)
             function.definition, function.script = new, script
             # The export of a paused function says "paused", but there is no position here to pause at.
             if (function.state, state) != ("undeployed", "paused"):
                 self._move(functions, function, state, transaction)
+            function.previous = previous if function.state == "deployed" else None
+            return function
 
-        await self._change(definition.identity, change)
+        saved = await self._change(definition.identity, change)
+        if saved.previous:
+            await self._await_redeploy(saved)
+        return saved.definition
+
+    async def _await_redeploy(self, saved: Function) -> None:
+        """OnDeploy has a time limit, and any node may be the one that runs it."""
+        while (now := self.get(saved.definition.identity)).run == saved.run and now.start:  # noqa: ASYNC110
+            await asyncio.sleep(START_POLL_SECONDS)
+        await self._reconcile()
+        if now.run != saved.run and now.error:
+            raise FunctionError(Refusal.ERR_REDEPLOY_FAILED, now.error)
 
     async def step(self, identity: Identity, step: Step) -> None:
         def change(functions: Stored, transaction: Transaction) -> None:
@@ -115,9 +141,10 @@ class Functions:
 
         await self._change(identity, change)
 
-    async def delete(self, identity: Identity) -> None:
+    async def delete(self, identity: Identity, expected: Precondition = UNCONDITIONAL) -> None:
         def change(functions: Stored, transaction: Transaction) -> None:
             function = _find(functions, identity)
+            expected.check(f"Function: {identity}", function.definition)
             if function.state != "undeployed":
                 message = f"Function: {identity.name} is {function.state}. Undeploy it before deleting it."
                 raise FunctionError(Refusal.ERR_APP_NOT_UNDEPLOYED, message)
@@ -130,12 +157,13 @@ class Functions:
         source = function.definition.wiring.source
         return frozenset(c.id for c in self.database.catalog.by_id.values() if covers(source, c.keyspace))
 
-    async def _change(self, identity: Identity, change: Callable[[Stored, Transaction], None]) -> None:
-        await self.stored.update(change)
+    async def _change(self, identity: Identity, change: Callable[[Stored, Transaction], T]) -> T:
+        result = await self.stored.update(change)
         await self._reconcile()
         function = self.stored.get(str(identity))
         if function is not None and function.start is not None and function.uid in self.running:
             await self.running[function.uid].started(START_WAIT_SECONDS)
+        return result
 
     def _move(self, functions: Stored, function: Function, state: State, transaction: Transaction) -> None:
         if state == function.state:
@@ -163,7 +191,7 @@ class Functions:
             function.paused_at = clock.now()
         else:
             self._forget(function, transaction)
-        function.state = state
+        function.state, function.previous = state, None
 
     def _forget(self, function: Function, transaction: Transaction) -> None:
         """Drop the feed position and timers. Events that wait for a retry are kept as dead letters."""
@@ -201,7 +229,14 @@ class Functions:
                 return
             if isinstance(result, Output):
                 result.apply(transaction)
-                function.start = None
+                function.start = function.previous = None
+            elif function.previous:
+                # Its own OnDeploy has run before, and the failed one left nothing behind.
+                function.definition, function.script = function.previous
+                function.start = function.previous = None
+                function.run = self.database.clock.reserve_cas()
+                error = f"The new version did not start, so the previous one runs on. {result[0]}"
+                self._report(function, error, result[1], transaction)
             else:
                 fallback: State = "undeployed" if function.start.reason == "Deploy" else "paused"
                 function.start = None
@@ -218,8 +253,11 @@ class Functions:
         lines: bytes,
         transaction: Transaction,
     ) -> None:
-        clock = self.database.clock
         self._move(functions, function, state, transaction)
+        self._report(function, error, lines, transaction)
+
+    def _report(self, function: Function, error: str, lines: bytes, transaction: Transaction) -> None:
+        clock = self.database.clock
         function.error = error
         lines += log_line(clock.now(), {"exception": error})
         room = function.definition.settings.app_log_max_size

@@ -15,7 +15,7 @@ from tidemill.query.field_cache import FieldCache
 from tidemill.query.prepared import PreparedStatements
 from tidemill.query.request import QueryContext, Request
 from tidemill.query.run import Run, parameter_value
-from tidemill.query.syntax.tree import Call, Keyspace, Stored, UserCall, walk
+from tidemill.query.syntax.tree import Call, Identifier, Keyspace, Parameter, Stored, UserCall, walk
 from tidemill.store import Registry
 from tidemill.values.json import Json, dumps
 
@@ -106,6 +106,10 @@ class StatementNames:
     """The function being created, which may call itself."""
     needs: set[tuple[Action, tuple[str, ...]]] = field(default_factory=set)
     depends_on_parameters: bool = False
+    arguments: dict[str, str | None] = field(default_factory=dict)
+    """A user function's parameters, with the words of those that are known to shape this call's plan."""
+    sorts_by: set[str] = field(default_factory=set)
+    """Those among them that give a direction, or the place of nulls."""
 
     def need(self, action: Action, *path: str) -> None:
         self.request.require(action, *path)
@@ -150,6 +154,17 @@ class StatementNames:
                     if (inner := self._function_from(each.context, path)) and inner not in reached:
                         reached.append(inner)
         return False
+
+    def sort_word(self, parameter: Parameter | Identifier, default: str) -> str:
+        """The default stands in while a function is planned without a call."""
+        if (name := parameter.name) in self.arguments:
+            self.sorts_by.add(name)
+            word = self.arguments[name]
+            return default if word is None else word
+        if isinstance(parameter, Identifier):
+            problem = f"Expected ASC, DESC, NULLS FIRST, NULLS LAST or a parameter, but found {name}."
+            raise QueryError(Code.SYNTAX, problem)
+        return default if self.defining else str(self.parameter(name)).lower()
 
     def parameter(self, name: str) -> Json:
         self.depends_on_parameters = True

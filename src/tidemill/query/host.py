@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cache, partial
 
 from msgspec.structs import replace
 
@@ -13,7 +13,7 @@ from tidemill.query.compiler.support import unknown
 from tidemill.query.environment import Environment, StatementNames
 from tidemill.query.errors import Code, QueryError
 from tidemill.query.operators.base import collect
-from tidemill.query.plans import Plans, plan_function, plan_statement
+from tidemill.query.plans import Plan, Plans, plan_function, plan_statement
 from tidemill.query.request import Request, named_parameters
 from tidemill.query.run import SIZE_CHECK_LEVELS, Frame, Run
 from tidemill.query.syntax.parser import parse
@@ -43,15 +43,25 @@ class RequestHost:
     def function(self, path: tuple[str, ...], run: Run) -> Callable[..., Json]:
         if (function := self.environment.function(path)) is None:
             raise QueryError(Code.NO_SUCH_FUNCTION, f"Function not found: {'.'.join(path)}")
-        names = StatementNames(self.environment, self.request, function.context)
-        kept = self.plans.find(function, self.request)
-        plan = kept or self.plans.make(function, names, partial(plan_function, function))
+        request = replace(self.request, parameters=run.parameters)
+
+        @cache
+        def plan_for(*words: tuple[str, str]) -> Plan:
+            names = StatementNames(self.environment, request, function.context, arguments=dict(words))
+            kept = self.plans.find((function, words), request)
+            return kept or self.plans.make((function, words), names, partial(plan_function, function))
+
+        general = plan_for()
 
         def call(*arguments: Json) -> Json:
+            plan = general
             values = [list(arguments)] if function.parameters is None else arguments
             if len(values) != len(plan.parameters):
                 problem = f"{path[-1]} takes {len(plan.parameters)} arguments, not {len(values)}."
                 raise QueryError(Code.ARGUMENT_COUNT, problem)
+            if plan.sorts_by:
+                given = dict(zip(function.parameters or (), values, strict=True))
+                plan = plan_for(*((name, str(given[name]).lower()) for name in plan.sorts_by))
             checks_size = (run.call_depth + 1) % SIZE_CHECK_LEVELS == 0
             if checks_size:
                 run.size_checked(list(values))

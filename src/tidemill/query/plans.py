@@ -37,6 +37,8 @@ class Plan:
     is_write: bool = False
     parameters: tuple[t.Var, ...] = ()
     """For a user function: the variables that its arguments go in."""
+    sorts_by: tuple[str, ...] = ()
+    """The parameters that shape its ORDER BY, so that each of their values needs a plan of its own."""
     on_loop_bytes: int = 0
     """How much input it may take on the event loop."""
     fits_on_loop: bool = False
@@ -69,9 +71,17 @@ def plan_function(function: UserFunction, names: StatementNames) -> Plan:
     parameters = tuple(map(resolver.fresh, ("args",) if function.parameters is None else function.parameters))
     for variable in parameters:
         scope = scope.with_variable(variable.name, variable)
+    names.arguments = dict.fromkeys(function.parameters or ()) | names.arguments
     body = resolver.resolve(parse_expression(function.body), scope)
     root = Elements(planner.compiler.scalar(t.ArrayOf((body,))))
-    return Plan(root, list(planner.subqueries.values()), "json", names.needs, parameters=parameters)
+    return Plan(
+        root,
+        list(planner.subqueries.values()),
+        "json",
+        names.needs,
+        parameters=parameters,
+        sorts_by=tuple(sorted(names.sorts_by)),
+    )
 
 
 def _signature(projection: t.Projection) -> Json:

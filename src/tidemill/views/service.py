@@ -15,6 +15,7 @@ from tidemill.documents.database import Database
 from tidemill.feed import Checkpoints
 from tidemill.store import CollectionGone, Reader, Registry, StoreUnavailable, Transaction
 from tidemill.store.bridge import Bridge
+from tidemill.store.revisions import UNCONDITIONAL, Precondition
 from tidemill.values.json import Json
 from tidemill.views import designs, keys, scripts
 from tidemill.views.definition import Code, Definition
@@ -74,7 +75,9 @@ class Views:
     def design(self, keyspace: Keyspace, name: str) -> Design:
         return _find(self._designs, self._catalog.collection(keyspace), name)
 
-    async def put(self, keyspace: Keyspace, name: str, body: bytes) -> None:
+    async def put(
+        self, keyspace: Keyspace, name: str, body: bytes, expected: Precondition = UNCONDITIONAL
+    ) -> None:
         collection = self._catalog.collection(keyspace)
         designs.check_name("Design document", name)
         definitions = designs.parse_design(body, collection.id)
@@ -82,6 +85,7 @@ class Views:
 
         def put(stored: dict[str, Design], transaction: Transaction) -> None:
             old = stored.get(_key(collection, name))
+            expected.check(f"Design document {name!r}", old and old.body)
             views = {
                 view: View(new, _stand_in(transaction, old.views.get(view) if old else None, new))
                 for view, new in definitions.items()
@@ -91,11 +95,11 @@ class Views:
 
         await self._edit(put)
 
-    async def delete(self, keyspace: Keyspace, name: str) -> None:
+    async def delete(self, keyspace: Keyspace, name: str, expected: Precondition = UNCONDITIONAL) -> None:
         collection = self._catalog.collection(keyspace)
 
         def delete(stored: dict[str, Design], _: Transaction) -> None:
-            _find(stored, collection, name)
+            expected.check(f"Design document {name!r}", _find(stored, collection, name).body)
             del stored[_key(collection, name)]
 
         await self._edit(delete)

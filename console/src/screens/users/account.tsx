@@ -20,16 +20,23 @@ export function AccountScreen({ session: { user } }: ScreenProps) {
 }
 
 function PasswordDialog({ user, onClose }: { user: string } & Closable) {
-  const [{ password, repeated }, set] = useFields({ password: "", repeated: "" });
+  const [{ present, password, repeated }, set] = useFields({ present: "", password: "", repeated: "" });
   async function save() {
     if (password !== repeated) throw new Error("The two passwords differ");
-    await changeOwnPassword(password);
+    await changeOwnPassword(present, password);
     await signIn(user, password); // the change ended this session with the others
     toast("Changed your password");
   }
   const secret = { type: "password", autocomplete: "new-password", required: true };
   return (
     <FormDialog title="Change Password" submit="Save" onSubmit={save} onClose={onClose}>
+      <TextField
+        label="Present password"
+        {...secret}
+        autocomplete="current-password"
+        value={present}
+        onChange={(present) => set({ present })}
+      />
       <TextField
         label="New password"
         {...secret}

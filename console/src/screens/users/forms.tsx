@@ -9,13 +9,16 @@ import { Button, CheckField, SelectField, TextField } from "../../ui/controls.ts
 import { type Closable, FormDialog } from "../../ui/dialog.tsx";
 import { Repeated } from "../../ui/repeated.tsx";
 
-export function UserDialog({ user, groups, onClose }: { user?: api.User; groups: api.Group[] } & Closable) {
+export function UserDialog(
+  { user, isOwn, groups, onClose }: { user?: api.User; isOwn: boolean; groups: api.Group[] } & Closable,
+) {
   const own = user?.roles.filter(({ origins }) => origins?.some(({ type }) => type === "user")) ?? [];
   const [fields, set] = useFields<api.User>({ id: "", name: "", groups: [], ...user, roles: own });
   const [password, setPassword] = useState("");
+  const [present, setPresent] = useState("");
   async function save() {
     if (!user) refuseTaken(fields.id, await api.listUsers());
-    await api.saveUser(fields, password || undefined);
+    await api.saveUser(fields, password || undefined, present || undefined);
   }
   const join = (id: string) => (member: boolean) =>
     set({ groups: member ? [...fields.groups, id] : fields.groups.filter((other) => other !== id) });
@@ -38,6 +41,16 @@ export function UserDialog({ user, groups, onClose }: { user?: api.User; groups:
         value={password}
         onChange={setPassword}
       />
+      {isOwn && password && (
+        <TextField
+          label="Present password"
+          type="password"
+          autocomplete="current-password"
+          required
+          value={present}
+          onChange={setPresent}
+        />
+      )}
       <Roles roles={fields.roles} onChange={(roles) => set({ roles })} />
       <fieldset hidden={!groups.length}>
         <legend>Groups</legend>
@@ -86,32 +99,72 @@ function refuseTaken(name: string, existing: { id: string }[]) {
 }
 
 function Roles({ roles, onChange }: { roles: api.Role[]; onChange(roles: api.Role[]): void }) {
-  const buckets = useLoad(listBuckets, []).data?.map(({ name }) => name) ?? [];
   const kinds = useLoad(api.listRoles, []).data ?? [];
+  const everywhere = { bucket_name: ANY, scope_name: ANY, collection_name: ANY };
+  /** Keeps as much of the keyspace as the other kind of role can name. */
+  function retyped(old: api.Role, role: string): api.Role {
+    const kind = kinds.find((kind) => kind.role === role);
+    const kept = (part: keyof typeof everywhere) => kind?.[part] && (old[part] ?? ANY);
+    return {
+      role,
+      bucket_name: kept("bucket_name"),
+      scope_name: kept("scope_name"),
+      collection_name: kept("collection_name"),
+    };
+  }
   return (
     <>
       <Repeated kind="Role" rows={roles} onChange={onChange}>
-        {({ role, bucket_name }, set) => (
+        {(row, set) => (
           <>
             <SelectField
               label="Role"
               options={kinds.map(({ role, name }) => [role, name] as const)}
-              value={role}
-              onChange={(role) => set({ role })}
+              value={row.role}
+              onChange={(role) => set(retyped(row, role))}
             />
-            <SelectField<string>
-              label="Bucket"
-              options={[[ANY, "Every bucket"], ...buckets]}
-              disabled={!api.isForBuckets(role)}
-              value={api.isForBuckets(role) ? bucket_name : ANY}
-              onChange={(bucket_name) => set({ bucket_name })}
-            />
+            <RoleKeyspace role={row} onChange={set} />
           </>
         )}
       </Repeated>
       <div class="actions">
-        <Button icon={Plus} onClick={() => onChange([...roles, { role: "data_reader" }])}>Add Role</Button>
+        <Button icon={Plus} onClick={() => onChange([...roles, { role: "data_reader", ...everywhere }])}>
+          Add Role
+        </Button>
       </div>
+    </>
+  );
+}
+
+function RoleKeyspace({ role, onChange }: { role: api.Role; onChange(part: Partial<api.Role>): void }) {
+  const { bucket_name = ANY, scope_name = ANY, collection_name = ANY } = role;
+  const buckets = useLoad(listBuckets, []).data ?? [];
+  const scopes = buckets.find(({ name }) => name === bucket_name)?.scopes ?? [];
+  const collections = scopes.find(({ name }) => name === scope_name)?.collections ?? [];
+  const anyCollection = { collection_name: role.collection_name && ANY };
+  return (
+    <>
+      <SelectField<string>
+        label="Bucket"
+        options={[[ANY, "Every bucket"], ...buckets.map(({ name }) => name)]}
+        disabled={!role.bucket_name}
+        value={bucket_name}
+        onChange={(bucket_name) => onChange({ bucket_name, scope_name: ANY, ...anyCollection })}
+      />
+      <SelectField<string>
+        label="Scope"
+        options={[[ANY, "Every scope"], ...scopes.map(({ name }) => name)]}
+        disabled={bucket_name === ANY}
+        value={scope_name}
+        onChange={(scope_name) => onChange({ scope_name, ...anyCollection })}
+      />
+      <SelectField<string>
+        label="Collection"
+        options={[[ANY, "Every collection"], ...collections.map(({ name }) => name)]}
+        disabled={scope_name === ANY || !role.collection_name}
+        value={collection_name}
+        onChange={(collection_name) => onChange({ collection_name })}
+      />
     </>
   );
 }

@@ -7,14 +7,17 @@ import { Button, IconButton } from "../../ui/controls.tsx";
 import { confirmThen, openDialog } from "../../ui/dialog.tsx";
 import { Await, Card, Empty, Page } from "../../ui/layout.tsx";
 import { Table } from "../../ui/table.tsx";
+import type { ScreenProps } from "../props.ts";
 import { ApiKeys } from "./api_keys.tsx";
 import { GroupDialog, UserDialog } from "./forms.tsx";
 
-export function UsersScreen() {
+export function UsersScreen({ session }: ScreenProps) {
   const loaded = useLoad(() => Promise.all([api.listUsers(), api.listGroups()]), [], SLOW_MS);
   const [users = [], groups = []] = loaded.data ?? [];
   const editUser = (user?: api.User) =>
-    openDialog((close) => <UserDialog user={user} groups={groups} onClose={close} />).then(loaded.reload);
+    openDialog((close) => (
+      <UserDialog user={user} isOwn={user?.id === session.user} groups={groups} onClose={close} />
+    )).then(loaded.reload);
   const editGroup = (group?: api.Group) =>
     openDialog((close) => <GroupDialog group={group} onClose={close} />).then(loaded.reload);
   const deleteUser = ({ id }: api.User) =>

@@ -9,6 +9,7 @@ digits, then the SHA-256 of both secrets; its value is `_Holder` as JSON. The st
 
 import hashlib
 import secrets
+from dataclasses import replace
 from typing import NamedTuple
 
 import msgspec
@@ -65,7 +66,7 @@ class Sessions:
             holder.user
         ):
             return None
-        return self._users.principal(holder.user)
+        return replace(self._users.principal(holder.user), by_session=True)
 
     async def end(self, proof: Proof) -> None:
         await self._store.transact(

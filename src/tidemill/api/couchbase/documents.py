@@ -1,11 +1,13 @@
 """Single documents, and lists of them, over REST."""
 
 import base64
+from functools import partial
 from typing import Any
 
 from aiohttp import web
 
 from tidemill.api.couchbase.management import BUCKET, COLLECTION, keyspace_of
+from tidemill.api.streaming import Stream
 from tidemill.api.web import boolean, integer, json_reply, parse_json, principal, read_form
 from tidemill.auth.access import Action
 from tidemill.documents.catalog import Collection
@@ -24,7 +26,6 @@ from tidemill.store import BINARY, JSON, Document, Parts, Reader
 from tidemill.values.json import loads
 
 MAX_LISTED = 1000
-MAX_LISTED_BYTES = 64 << 20
 
 
 class DocumentApi:
@@ -81,7 +82,7 @@ class DocumentApi:
         await self._database.mutate_one(self._collection(request, "write"), remove)
         return json_reply({})
 
-    async def list_documents(self, request: web.Request) -> web.Response:
+    async def list_documents(self, request: web.Request) -> web.StreamResponse:
         collection, query = self._collection(request, "read"), request.query
         skip = integer(query, "skip", 0, 0, MAX_LISTED)
         limit = integer(query, "limit", MAX_LISTED, 0, MAX_LISTED)
@@ -91,22 +92,16 @@ class DocumentApi:
             stop += "\x01"
         now = self._database.clock.now()
 
-        def read(reader: Reader) -> list[Document]:
-            found: list[Document] = []
-            start, size = first, 0
-            while (wanted := skip + limit - len(found)) and (
-                page := reader.key_range(collection.id, now, start, stop, wanted, Parts(bodies=bodies))
-            ):
-                if (size := size + len(page.body_column)) > MAX_LISTED_BYTES:
-                    raise Invalid(f"These documents exceed {MAX_LISTED_BYTES:,} bytes: ask for fewer")
-                found += page.documents
-                start = page.keys[-1] + "\x01"
-            return found[skip:]
+        def read(start: str, count: int, reader: Reader) -> list[Document]:
+            return reader.key_range(collection.id, now, start, stop, count, Parts(bodies=bodies)).documents
 
-        found = await self._database.store.read(read)
-        return json_reply(
-            {"rows": [{"id": d.key} | ({"doc": _describe(d)} if bodies else {}) for d in found]}
-        )
+        stream, left = Stream(request), skip + limit
+        await stream.write(b'{"rows":[')
+        while left and (page := await self._database.store.read(partial(read, first, left))):
+            rows = ({"id": d.key} | ({"doc": _describe(d)} if bodies else {}) for d in page[skip:])
+            await stream.write_elements(rows)
+            first, left, skip = page[-1].key + "\x01", left - len(page), max(skip - len(page), 0)
+        return await stream.finish(b"]}")
 
     def _collection(self, request: web.Request, action: Action) -> Collection:
         principal(request).require(action, *keyspace_of(request))

@@ -1,6 +1,7 @@
 """The Eventing REST API: definitions of functions, and their lifecycle."""
 
 import hashlib
+from collections.abc import Callable
 from functools import partial
 from typing import Any, cast
 
@@ -9,13 +10,23 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 from msgspec.structs import replace
 
-from tidemill.api.couchbase.eventing_operations import FUNCTION, OperationsApi, acknowledge, identity_of
+from tidemill.api.couchbase.eventing_operations import (
+    FUNCTION,
+    OperationsApi,
+    acknowledge,
+    for_watchers,
+    identity_of,
+    is_for_watchers,
+    watched,
+)
+from tidemill.api.revisions import precondition, tell_revision
+from tidemill.api.streaming import array_reply
 from tidemill.api.web import application, json_reply, message_of, principal, read_json
 from tidemill.auth.users import Users
 from tidemill.documents.errors import Invalid
-from tidemill.functions.definition import Definition, Identity, Wiring
+from tidemill.functions.definition import Definition, Wiring
 from tidemill.functions.errors import FunctionError, Refusal
-from tidemill.functions.lifecycle import Function, Step, state_of_flags
+from tidemill.functions.lifecycle import Function, State, Step, state_of_flags
 from tidemill.functions.service import Functions
 from tidemill.functions.settings import merged
 
@@ -25,6 +36,7 @@ _REFUSALS = {
     401: Refusal.ERR_UNAUTHENTICATED,
     403: Refusal.ERR_FORBIDDEN,
     405: Refusal.ERR_METHOD_NOT_ALLOWED,
+    412: Refusal.ERR_REVISION_MISMATCH,
 }
 
 
@@ -39,8 +51,10 @@ def eventing_application(users: Users, functions: Functions) -> web.Application:
 
 @web.middleware
 async def _for_managers(request: web.Request, handler: Handler) -> web.StreamResponse:
-    """A function acts with the rights of an administrator, so only those may see or change one."""
-    principal(request).require("manage")
+    """A function acts with the rights of an administrator, so only those may read or change one."""
+    caller = principal(request)
+    if not (caller.may_anywhere("watch") and is_for_watchers(request.match_info.handler)):
+        caller.require("manage")
     return await handler(request)
 
 
@@ -116,15 +130,17 @@ class DefinitionApi:
             web.post(FUNCTION + "/config", self.set_wiring),
         ]
 
-    async def export(self, request: web.Request) -> web.Response:
-        return json_reply(list(map(_exported, self._functions.stored.values())))
+    async def export(self, request: web.Request) -> web.StreamResponse:
+        return await array_reply(request, map(_exported, list(self._functions.stored.values())))
 
     async def import_many(self, request: web.Request) -> web.Response:
         body = await _body(request)
         results = []
         for raw in body if isinstance(body, list) else [body]:
             try:
-                function = await self._save(raw, None)
+                definition = Definition.parse(raw, None)
+                await self._functions.save(definition, partial(state_of_flags, raw.get("settings")))
+                function = self._functions.get(definition.identity)
                 results.append(
                     {"code": 0, "info": f"Function: {function.definition.identity} is {function.state}"}
                 )
@@ -139,8 +155,10 @@ class DefinitionApi:
                 await self._functions.delete(function.definition.identity)
         return acknowledge("Deleted the functions that were undeployed")
 
+    @for_watchers
     async def names(self, request: web.Request) -> web.Response:
-        return json_reply({"functions": list(self._functions.stored)})
+        functions = watched(request, self._functions)
+        return json_reply({"functions": [str(function.definition.identity) for function in functions]})
 
     async def get_config(self, request: web.Request) -> web.Response:
         return json_reply(self._functions.config)
@@ -154,16 +172,18 @@ class DefinitionApi:
 
     async def save(self, request: web.Request) -> web.Response:
         body = await _body(request)
-        await self._save(body[0] if isinstance(body, list) and len(body) == 1 else body, identity_of(request))
+        raw = body[0] if isinstance(body, list) and len(body) == 1 else body
+        definition = Definition.parse(raw, identity_of(request))
+        await self._save(request, definition, partial(state_of_flags, raw.get("settings")))
         return acknowledge("Stored the function")
 
     async def deploy_in_place(self, request: web.Request) -> web.Response:
         definition = Definition.parse(await _body(request), identity_of(request))
-        await self._functions.save(definition, lambda _: "deployed", in_place=True)
+        await self._save(request, definition, lambda _: "deployed", in_place=True)
         return acknowledge("Deployed the function")
 
     async def delete(self, request: web.Request) -> web.Response:
-        await self._functions.delete(identity_of(request))
+        await self._functions.delete(identity_of(request), precondition(request))
         return acknowledge("Deleted the function")
 
     async def step(self, request: web.Request) -> web.Response:
@@ -177,7 +197,7 @@ class DefinitionApi:
         changes = await _body(request)
         definition = self._function(request).definition
         edited = replace(definition, settings=merged(definition.settings, changes))
-        await self._functions.save(edited, partial(state_of_flags, changes))
+        await self._save(request, edited, partial(state_of_flags, changes))
         return acknowledge("Stored the settings")
 
     async def get_code(self, request: web.Request) -> web.Response:
@@ -185,9 +205,7 @@ class DefinitionApi:
 
     async def set_code(self, request: web.Request) -> web.Response:
         code = (await request.read()).decode()
-        await self._functions.save(
-            replace(self._function(request).definition, code=code), lambda state: state
-        )
+        await self._save(request, replace(self._function(request).definition, code=code), lambda state: state)
         return acknowledge("Stored the code")
 
     async def checksum(self, request: web.Request) -> web.Response:
@@ -198,15 +216,25 @@ class DefinitionApi:
 
     async def set_wiring(self, request: web.Request) -> web.Response:
         wiring = Wiring.parse(await _body(request))
-        await self._functions.save(
-            replace(self._function(request).definition, wiring=wiring), lambda state: state
+        await self._save(
+            request, replace(self._function(request).definition, wiring=wiring), lambda state: state
         )
         return acknowledge("Stored the keyspaces and bindings")
 
     def _function(self, request: web.Request) -> Function:
-        return self._functions.get(identity_of(request))
+        function = self._functions.get(identity_of(request))
+        tell_revision(request, function.definition)
+        return function
 
-    async def _save(self, raw: Any, identity: Identity | None) -> Function:
-        definition = Definition.parse(raw, identity)
-        await self._functions.save(definition, partial(state_of_flags, raw.get("settings")))
-        return self._functions.get(definition.identity)
+    async def _save(
+        self,
+        request: web.Request,
+        definition: Definition,
+        wanted: Callable[[State], State],
+        *,
+        in_place: bool = False,
+    ) -> None:
+        stored = await self._functions.save(
+            definition, wanted, in_place=in_place, expected=precondition(request)
+        )
+        tell_revision(request, stored)

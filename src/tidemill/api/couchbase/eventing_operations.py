@@ -1,11 +1,13 @@
 """The Eventing REST API: status, logs, timers, dead letters, dry runs and the debugger."""
 
-from typing import Any, get_args
+from functools import partial
+from typing import Any, TypeVar, get_args
 
 import msgspec
 from aiohttp import web
 
-from tidemill.api.web import integer, json_reply, read_json
+from tidemill.api.streaming import Stream
+from tidemill.api.web import integer, json_reply, principal, read_json
 from tidemill.functions import dead_letters, monitor
 from tidemill.functions.debugger import Debugger
 from tidemill.functions.definition import ANY, Definition, Identity
@@ -15,7 +17,7 @@ from tidemill.functions.effects import Incident
 from tidemill.functions.errors import FunctionError, Refusal, invalid
 from tidemill.functions.lifecycle import Function
 from tidemill.functions.presentation import letter_fields, timer_fields
-from tidemill.functions.records import Records
+from tidemill.functions.records import LogSpan, Records
 from tidemill.functions.service import Functions
 from tidemill.store import Claims
 
@@ -23,8 +25,26 @@ FUNCTION = "/api/v1/functions/{name}"
 LETTERS = FUNCTION + "/dead-letters"
 
 DEFAULT_LOG_BYTES = 40_960
-MAX_LOG_BYTES = 64 << 20
 MAX_LISTED = 1000
+
+F = TypeVar("F")
+
+_FOR_WATCHERS: set[object] = set()
+
+
+def for_watchers(handler: F) -> F:
+    """Mark a handler as open to the role `eventing_monitor`. It must show only the `watched` functions."""
+    _FOR_WATCHERS.add(handler)
+    return handler
+
+
+def is_for_watchers(handler: object) -> bool:
+    return getattr(handler, "__func__", handler) in _FOR_WATCHERS
+
+
+def watched(request: web.Request, functions: Functions) -> list[Function]:
+    caller = principal(request)
+    return [it for it in functions.stored.values() if caller.may("watch", *it.definition.wiring.source)]
 
 
 def identity_of(request: web.Request) -> Identity:
@@ -63,20 +83,24 @@ class OperationsApi:
             web.route("*", "/stopDebugger", self.stop_debugger),
         ]
 
+    @for_watchers
     async def all_statuses(self, request: web.Request) -> web.Response:
         return json_reply(
             {
-                "apps": list(map(self._status, self._functions.stored.values())),
+                "apps": list(map(self._status, watched(request, self._functions))),
                 "num_eventing_nodes": self._nodes,
             }
         )
 
+    @for_watchers
     async def one_status(self, request: web.Request) -> web.Response:
         return json_reply({"app": self._status(self._function(request)), "num_eventing_nodes": self._nodes})
 
+    @for_watchers
     async def all_stats(self, request: web.Request) -> web.Response:
-        return json_reply([await self._stats(function) for function in list(self._functions.stored.values())])
+        return json_reply([await self._stats(function) for function in watched(request, self._functions)])
 
+    @for_watchers
     async def one_stats(self, request: web.Request) -> web.Response:
         return json_reply(await self._stats(self._function(request)))
 
@@ -86,22 +110,33 @@ class OperationsApi:
         await self._store.transact(claims, records.reset_counters)
         return acknowledge("Reset the counters")
 
-    async def log_text(self, request: web.Request) -> web.Response:
-        lines, _ = await self._log(request)
-        return web.Response(
-            body=b"".join(line + b"\n" for line in reversed(lines)),
-            content_type="text/plain",
-            charset="utf-8",
-        )
+    @for_watchers
+    async def log_text(self, request: web.Request) -> web.StreamResponse:
+        """Newest first."""
+        records, span = await self._log_span(request)
+        stream = Stream(request, "text/plain; charset=utf-8")
+        while span.last > span.after:
+            text, span = await self._store.read(partial(records.log_part, span, newest=True))
+            await stream.write(b"".join(line + b"\n" for line in reversed(text.split(b"\n")[:-1])))
+        return await stream.finish()
 
-    async def log_lines(self, request: web.Request) -> web.Response:
-        lines, cursor = await self._log(request)
-        return json_reply({"lines": [line.decode() for line in lines], "cursor": str(cursor)})
+    @for_watchers
+    async def log_lines(self, request: web.Request) -> web.StreamResponse:
+        records, span = await self._log_span(request)
+        stream = Stream(request)
+        await stream.write(b'{"lines":[')
+        while span.after < span.last:
+            text, span = await self._store.read(partial(records.log_part, span, newest=False))
+            await stream.write_elements(line.decode() for line in text.split(b"\n")[:-1])
+        return await stream.finish(b'],"cursor":"%d"}' % span.last)
 
-    async def timers(self, request: web.Request) -> web.Response:
+    async def timers(self, request: web.Request) -> web.StreamResponse:
         limit = integer(request.query, "limit", 100, 0, MAX_LISTED)
-        total, soonest = await monitor.pending_timers(self._functions, self._function(request), limit)
-        return json_reply({"total": total, "timers": list(map(timer_fields, soonest))})
+        function, stream = self._function(request), Stream(request)
+        await stream.write(b'{"total":%d,"timers":[' % await monitor.count_timers(self._functions, function))
+        async for timers in monitor.pending_timers(self._functions, function, limit):
+            await stream.write_elements(map(timer_fields, timers))
+        return await stream.finish(b"]}")
 
     async def list_letters(self, request: web.Request) -> web.Response:
         records, limit = (
@@ -171,7 +206,9 @@ class OperationsApi:
         return self._store.leases.nodes
 
     def _function(self, request: web.Request) -> Function:
-        return self._functions.get(identity_of(request))
+        function = self._functions.get(identity_of(request))
+        principal(request).require("watch", *function.definition.wiring.source)
+        return function
 
     def _debuggable(self, request: web.Request) -> Deployment:
         if not self._functions.config.enable_debugger:
@@ -185,13 +222,13 @@ class OperationsApi:
             )
         return self._functions.running[function.uid]
 
-    async def _log(self, request: web.Request) -> tuple[list[bytes], int]:
+    async def _log_span(self, request: web.Request) -> tuple[Records, LogSpan]:
         records = Records(self._function(request).uid)
         if "after" in request.query:
             after = integer(request.query, "after", 0, 0, 2**63)
-            return await self._store.read(lambda reader: records.log_after(reader, after))
-        size = min(integer(request.query, "size", DEFAULT_LOG_BYTES, 0, 2**63), MAX_LOG_BYTES)
-        return await self._store.read(lambda reader: records.log_tail(reader, size))
+            return records, await self._store.read(partial(records.log_since, after))
+        size = integer(request.query, "size", DEFAULT_LOG_BYTES, 0, 2**63)
+        return records, await self._store.read(partial(records.log_tail, size))
 
     def _status(self, function: Function) -> dict[str, Any]:
         identity, status = function.definition.identity, monitor.status(self._functions, function)

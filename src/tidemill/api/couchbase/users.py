@@ -14,6 +14,8 @@ from tidemill.auth.access import (
     Forbidden,
     InvalidAccount,
     Role,
+    TooManyAttempts,
+    Unauthenticated,
     UnknownAccount,
 )
 from tidemill.auth.users import Group, Users, find_group, find_user
@@ -23,6 +25,7 @@ log = logging.getLogger(__name__)
 
 USERS, GROUPS = "/settings/rbac/users", "/settings/rbac/groups"
 USER, GROUP = USERS + "/{domain}/{name}", GROUPS + "/{name}"
+_PRESENT = "current_password"
 
 
 class UserApi:
@@ -56,7 +59,8 @@ class UserApi:
 
     async def save_user(self, request: web.Request) -> web.Response:
         name = _managed(request)
-        form = await _fields(request, "name", "password", "roles", "groups")
+        form = await _fields(request, "name", "password", "roles", "groups", _PRESENT)
+        await self._confirm(request, name, form)
         before = self._users.registry.get(name)
         roles = self._roles(form, before.roles if before else ())
         await self._users.save(
@@ -65,16 +69,13 @@ class UserApi:
         return _done(request, "Saved a user", name)
 
     async def set_password(self, request: web.Request) -> web.Response:
-        name = _managed(request)
-        await self._users.set_password(name, (await _fields(request, "password")).get("password", ""))
-        return _done(request, "Changed a password", name)
+        return await self._set_password(request, _managed(request))
 
     async def change_own_password(self, request: web.Request) -> web.Response:
         caller = principal(request)
         if caller.api_key:
             raise Forbidden("An API key cannot change its user's password")
-        await self._users.set_password(caller.name, (await _fields(request, "password")).get("password", ""))
-        return _done(request, "Changed a password", caller.name)
+        return await self._set_password(request, caller.name)
 
     async def remove_user(self, request: web.Request) -> web.Response:
         await self._users.remove(name := _managed(request))
@@ -114,6 +115,25 @@ class UserApi:
         caller = principal(request)
         roles = list(map(_describe_role, dict.fromkeys(caller.roles)))
         return json_reply({"id": caller.name, "domain": "local", "roles": roles})
+
+    async def _set_password(self, request: web.Request, name: str) -> web.Response:
+        form = await _fields(request, "password", _PRESENT)
+        await self._confirm(request, name, form)
+        await self._users.set_password(name, form.get("password", ""))
+        return _done(request, "Changed a password", name)
+
+    async def _confirm(self, request: web.Request, name: str, form: dict[str, str]) -> None:
+        """A session does not prove that whoever sits at the browser knows the password."""
+        caller = principal(request)
+        if "password" in form and caller.by_session and caller.name == name:
+            if _PRESENT not in form:
+                raise Forbidden("Changing your own password takes the present one")
+            try:
+                await self._users.log_in(name, form[_PRESENT], request.remote or "")
+            except TooManyAttempts:
+                raise
+            except Unauthenticated:
+                raise Forbidden("The present password is wrong") from None
 
     def _roles(self, form: dict[str, str], held: Iterable[Role]) -> tuple[Role, ...]:
         """A new role must name a keyspace that exists. One that is held outlasts its keyspace."""

@@ -1,6 +1,5 @@
 """Design documents and view queries over REST."""
 
-import asyncio
 import json
 from typing import Any
 
@@ -10,6 +9,8 @@ from aiohttp import web
 from tidemill.api import web as api
 from tidemill.api.couchbase import management
 from tidemill.api.couchbase.management import keyspace_of
+from tidemill.api.revisions import precondition, tell_revision
+from tidemill.api.streaming import Stream, array_reply
 from tidemill.api.topology import COMPATIBLE_VERSION
 from tidemill.api.web import json_reply, principal
 from tidemill.auth.access import Action
@@ -17,9 +18,6 @@ from tidemill.auth.users import Users
 from tidemill.documents.catalog import Catalog, Keyspace
 from tidemill.views import BadQuery, InvalidDesign, Views
 from tidemill.views.designs import Design
-
-# An answer is read from one snapshot, so a client that stops reading is cut off.
-STALL_SECONDS = 30
 
 _KEYSPACES = ("/{bucket}", "/{bucket}/scopes/{scope}/collections/{collection}")
 
@@ -60,36 +58,39 @@ class ViewApi:
             web.get(path + "/ddocs", self.list_one) for path in (management.BUCKET, management.COLLECTION)
         ]
 
-    async def list_all(self, request: web.Request) -> web.Response:
-        listed = [
+    async def list_all(self, request: web.Request) -> web.StreamResponse:
+        listed = (
             {**keyspace._asdict(), "name": design.name, "rev": design.rev, "json": msgspec.Raw(design.body)}
             for keyspace, design in self._views.designs()
             if principal(request).may("read", *keyspace)
-        ]
-        return json_reply({"designs": listed})
+        )
+        return await array_reply(request, listed, "designs")
 
-    async def list_one(self, request: web.Request) -> web.Response:
+    async def list_one(self, request: web.Request) -> web.StreamResponse:
         wanted = self._catalog.collection(_keyspace(request, "read")).keyspace
-        rows = [
+        rows = (
             {"doc": {"meta": _meta(design), "json": msgspec.Raw(design.body)}}
             for keyspace, design in self._views.designs()
             if keyspace == wanted
-        ]
-        return json_reply({"rows": rows})
+        )
+        return await array_reply(request, rows, "rows")
 
     async def get(self, request: web.Request) -> web.Response:
         design = self._views.design(_keyspace(request, "read"), request.match_info["design"])
+        tell_revision(request, design.body)
         headers = {"X-Couchbase-Meta": json.dumps(_meta(design), separators=(",", ":"))}
         return web.Response(text=design.body, content_type="application/json", headers=headers)
 
     async def put(self, request: web.Request) -> web.Response:
         name = request.match_info["design"]
-        await self._views.put(_keyspace(request, "manage"), name, await request.read())
+        keyspace, body = _keyspace(request, "manage"), await request.read()
+        await self._views.put(keyspace, name, body, precondition(request))
+        tell_revision(request, body.decode())
         return json_reply({"ok": True, "id": f"_design/{name}"}, 201)
 
     async def delete(self, request: web.Request) -> web.Response:
         name = request.match_info["design"]
-        await self._views.delete(_keyspace(request, "manage"), name)
+        await self._views.delete(_keyspace(request, "manage"), name, precondition(request))
         return json_reply({"ok": True, "id": f"_design/{name}"})
 
     async def status(self, request: web.Request) -> web.Response:
@@ -102,23 +103,9 @@ class ViewApi:
 
     async def query(self, request: web.Request) -> web.StreamResponse:
         keyspace, names = _keyspace(request, "read"), request.match_info
-        stream = web.StreamResponse(headers={"Content-Type": "application/json"})
-
-        async def send(text: bytes) -> None:
-            await stream.prepare(request)
-            async with asyncio.timeout(STALL_SECONDS):
-                await stream.write(text)
-
         asked = (keyspace, names["design"], names["view"], request.query.items(), await request.read())
-        try:
-            end = await self._views.query(*asked, send)
-            if not stream.prepared:
-                return web.Response(body=end, content_type="application/json")
-            await send(end)
-        except (ConnectionError, TimeoutError):
-            if request.transport:
-                request.transport.abort()  # so that what was sent cannot pass for the whole answer
-        return stream
+        stream = Stream(request)
+        return await stream.finish(await self._views.query(*asked, stream.write))
 
 
 async def _welcome(request: web.Request) -> web.Response:

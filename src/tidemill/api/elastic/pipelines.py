@@ -7,6 +7,7 @@ from aiohttp import web
 
 from tidemill.api.elastic.protocol import ACKNOWLEDGED, ID, Call, Reply, routes
 from tidemill.api.elastic.tasks import Tasks
+from tidemill.api.revisions import precondition, tell_revision
 from tidemill.painless.errors import IllegalArgumentError
 from tidemill.search.enrich.policy import Policy
 from tidemill.search.ingest.protocol import Simulate
@@ -49,18 +50,23 @@ class PipelineRoutes:
         return msgspec.Raw(await self._ingest.pool.run(job))
 
     async def put_pipeline(self, call: Call) -> Json:
-        await self._definitions.put_pipeline(call.path["id"], await call.json(), call.number("if_version"))
+        stored = await self._definitions.put_pipeline(
+            call.path["id"], await call.json(), call.number("if_version"), precondition(call.request)
+        )
+        tell_revision(call.request, stored)
         return ACKNOWLEDGED
 
     async def get_pipelines(self, call: Call) -> Reply:
         stored, summary = self._definitions.pipelines, call.flag("summary")
         names = matching(stored, call.path.get("id", "*"))
+        if names == [call.path.get("id")]:
+            tell_revision(call.request, stored[names[0]].definition)
         return Reply(
             200 if names else 404, {name: {} if summary else stored[name].definition for name in names}
         )
 
     async def delete_pipelines(self, call: Call) -> Json:
-        await self._definitions.remove_pipelines(call.path["id"])
+        await self._definitions.remove_pipelines(call.path["id"], precondition(call.request))
         return ACKNOWLEDGED
 
     async def grok_patterns(self, call: Call) -> Json:
@@ -85,18 +91,20 @@ class PipelineRoutes:
         return ACKNOWLEDGED
 
     async def put_policy(self, call: Call) -> Json:
-        await self._policies.put(
-            call.path["id"], Policy.parse(await call.json()), replace=call.flag("replace")
-        )
+        policy, expected = Policy.parse(await call.json()), precondition(call.request)
+        await self._policies.put(call.path["id"], policy, replace=call.flag("replace"), expected=expected)
+        tell_revision(call.request, policy)
         return ACKNOWLEDGED
 
     async def get_policies(self, call: Call) -> Json:
         records = self._policies.records
         names = matching(records, call.path.get("id", "*"))
+        if names == [call.path.get("id")]:
+            tell_revision(call.request, records[names[0]].policy)
         return {"policies": [{"config": records[name].policy.to_json(name)} for name in names]}
 
     async def delete_policy(self, call: Call) -> Json:
-        await self._policies.remove(call.path["id"])
+        await self._policies.remove(call.path["id"], precondition(call.request))
         return ACKNOWLEDGED
 
     async def execute(self, call: Call) -> Json:

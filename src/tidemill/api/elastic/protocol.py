@@ -36,7 +36,12 @@ _EVERYWHERE = {
     "wait_for_active_shards",
 }
 _UNIT_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86_400}
-_ERROR_TYPES = {401: "security_exception", 403: "security_exception", 503: "unavailable_shards_exception"}
+_ERROR_TYPES = {
+    401: "security_exception",
+    403: "security_exception",
+    412: "version_conflict_engine_exception",
+    503: "unavailable_shards_exception",
+}
 
 
 class Reply(NamedTuple):

@@ -1,6 +1,6 @@
 // Bucket bindings: as maps, and through the `couchbase.get` family.
 
-import { EventingError, KVError } from "./errors.js";
+import { EventingError, explained, KVError } from "./errors.js";
 import { wellFormed } from "./host.js";
 import { note, transaction } from "./transaction.js";
 import { checkKey, DELETED, JSON_KIND, jsonOf, Page, parse, rawJSON, stringify, Version } from "./values.js";
@@ -60,7 +60,9 @@ class Binding {
   }
 
   permit(refusal) {
-    if (refusal && !this.writable) throw new EventingError(refusal);
+    if (!refusal || this.writable) return;
+    const keyspace = `${this.bucket}.${this.scope}.${this.collection}`;
+    throw explained(new EventingError(refusal), `${this.alias} is a read-only binding to ${keyspace}`);
   }
 }
 

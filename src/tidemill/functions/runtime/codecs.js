@@ -18,6 +18,12 @@ function bytesOf(value, quoteStrings) {
   return bytes;
 }
 
+/** What has no JSON text counts as the word that JSON.stringify's result prints as. */
+function checksumOf(value, quoteStrings) {
+  const hasText = !["undefined", "function", "symbol"].includes(typeof value);
+  return checksum(hasText ? bytesOf(value, quoteStrings) : bytesOf("undefined", false));
+}
+
 function checksum(bytes) {
   let high = -1, low = -1;
   for (let index = 0; index < bytes.length; index++) {
@@ -50,8 +56,8 @@ function encodingFloats(Floats) {
 const decodingFloats = (Floats) => decoding((bytes) => Array.from(new Floats(bytes.slice().buffer)));
 
 export const codecs = {
-  crc64: (value) => checksum(bytesOf(value, true)),
-  crc_64_go_iso: (value) => checksum(bytesOf(value, false)),
+  crc64: (value) => checksumOf(value, true),
+  crc_64_go_iso: (value) => checksumOf(value, false),
   base64Encode: (value) => bytesOf(value, false).toBase64(),
   base64Decode: decoding((bytes) => decodeURIComponent(bytes.toHex().replace(/../g, "%$&"))),
   base64Float32ArrayEncode: encodingFloats(Float32Array),

@@ -30,6 +30,13 @@ export const N1QLError = errorClass("N1QLError", "n1ql_op_exception_count");
 export const EventingError = errorClass("EventingError");
 export const CurlError = errorClass("CurlError");
 
+/** Handlers compare `message` with Couchbase's words, so the reason goes in `desc` and in the stack. */
+export function explained(error, desc) {
+  error.desc = desc;
+  error.stack = error.stack.replace(error.message, () => `${error.message}: ${desc}`);
+  return error;
+}
+
 /** A stack trace without the frames of this runtime and of the worker beneath it. */
 function ownFrames(stack) {
   return `${stack}`.split("\n").filter((line) => !/^\s+at .*(tidemill:|ext:|file:|evalmachine)/.test(line))
@@ -46,7 +53,8 @@ export function describe(thrown) {
       return { error: cut(typeof thrown === "object" ? JSON.stringify(thrown) : String(thrown)), stack: "" };
     }
     const message = typeof thrown.message === "object" ? JSON.stringify(thrown.message) : thrown.message;
-    return { error: cut(`${thrown.name}: ${message}`), stack: cut(ownFrames(thrown.stack ?? "")) };
+    const reason = thrown instanceof EventingError && thrown.desc ? `: ${thrown.desc}` : "";
+    return { error: cut(`${thrown.name}: ${message}${reason}`), stack: cut(ownFrames(thrown.stack ?? "")) };
   } catch {
     return { error: "An exception that cannot be shown as text", stack: "" };
   }

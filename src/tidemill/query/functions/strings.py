@@ -2,7 +2,8 @@
 
 import re
 import unicodedata
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from itertools import takewhile
 from typing import AnyStr
 from urllib.parse import quote_plus, unquote_plus
 
@@ -133,19 +134,31 @@ def pad_characters_right(text: str, size: int, pad: str = " ") -> str | None:
     return _padded(text, size, pad, left=False)
 
 
+# `str.strip` searches the whole list for each character that it takes off.
+_SHORT_LIST = 100
+
+
 @scalar("trim")
 def trim(text: str, characters: str = _WHITESPACE) -> str:
-    return text.strip(characters)
+    return trim_right(trim_left(text, characters), characters)
 
 
 @scalar("ltrim")
 def trim_left(text: str, characters: str = _WHITESPACE) -> str:
-    return text.lstrip(characters)
+    if len(characters) <= _SHORT_LIST:
+        return text.lstrip(characters)
+    return text[_leading(text, characters) :]
 
 
 @scalar("rtrim")
 def trim_right(text: str, characters: str = _WHITESPACE) -> str:
-    return text.rstrip(characters)
+    if len(characters) <= _SHORT_LIST:
+        return text.rstrip(characters)
+    return text[: len(text) - _leading(reversed(text), characters)]
+
+
+def _leading(text: Iterable[str], characters: str) -> int:
+    return sum(1 for _ in takewhile(set(characters).__contains__, text))
 
 
 @scalar("concat2", "array_to_string")

@@ -74,8 +74,8 @@ class ExpressionResolver(ABC):
         return t.map_children(node, part)
 
     def _settled(self, term: t.OpenSortTerm) -> t.SortTerm:
-        def says(parameter: t.Parameter, yes: str, no: str) -> bool:
-            word = str(self.names.parameter(parameter.name)).lower()
+        def says(parameter: t.Parameter | t.Identifier, yes: str, no: str) -> bool:
+            word = self.names.sort_word(parameter, default=no)
             if word not in (yes, no):
                 raise QueryError(Code.INVALID_VALUE, f'${parameter.name} must be "{yes}" or "{no}".')
             return word == yes

@@ -25,7 +25,10 @@ class Names(Protocol):
         """If the user function exists: its full name, and whether equal calls may give unequal answers."""
 
     def parameter(self, name: str) -> Json:
-        """Asked only where a parameter shapes the plan: as a keyspace, or the direction of a sort."""
+        """Asked only where a parameter shapes the plan: as a keyspace."""
+
+    def sort_word(self, parameter: t.Parameter | t.Identifier, default: str) -> str:
+        """The direction of a sort, or the place of its nulls, in lower case."""
 
 
 @dataclass(frozen=True, slots=True)

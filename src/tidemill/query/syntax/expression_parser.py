@@ -379,15 +379,22 @@ class ExpressionParser(Tokens, ABC):
 
     def _sort_term(self) -> SortTerm:
         expression = self.expression()
-        direction = self._parameter() if self.token.kind == "parameter" else None
+        direction = self._sort_parameter()
         descending = not direction and self.accept("ASC", "DESC") == "DESC"
         nulls, nulls_first = None, None
         if self.accept("NULLS"):
-            nulls = self._parameter() if self.token.kind == "parameter" else None
+            nulls = self._sort_parameter()
             nulls_first = None if nulls else self.expect("FIRST", "LAST") == "FIRST"
         if direction or nulls:
             return OpenSortTerm(expression, descending, nulls_first, direction, nulls)
         return SortTerm(expression, descending, nulls_first)
+
+    def _sort_parameter(self) -> Parameter | Identifier | None:
+        if self.token.kind == "parameter":
+            return self._parameter()
+        if self.at_name() and not self.at("ASC", "DESC", "NULLS", "FIRST", "LAST", *_FRAME_UNITS):
+            return Identifier(self.name())
+        return None
 
     def window(self) -> Window:
         self.expect("(")

@@ -1,6 +1,7 @@
 """Splits SQL++ text into tokens, one at a time, and gives the parser its vocabulary for taking them."""
 
 import json
+import math
 import re
 from collections.abc import Callable
 from typing import NamedTuple, TypeVar
@@ -65,7 +66,14 @@ def _refuse_constant(name: str) -> None:
     raise ValueError(name)
 
 
-_read_json = json.JSONDecoder(parse_constant=_refuse_constant).raw_decode
+def _finite(text: str) -> float:
+    """A number that is too large is left to the parser, which says where it is."""
+    if math.isinf(number := float(text)):
+        raise ValueError(text)
+    return number
+
+
+_read_json = json.JSONDecoder(parse_constant=_refuse_constant, parse_float=_finite).raw_decode
 
 
 class Tokens:

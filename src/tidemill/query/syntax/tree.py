@@ -177,8 +177,8 @@ class SortTerm(Node, frozen=True):
 class OpenSortTerm(SortTerm, frozen=True):
     """A term that takes "asc" or "desc", or "first" or "last" for nulls, from parameters."""
 
-    direction: Parameter | None = None
-    nulls: Parameter | None = None
+    direction: Parameter | Identifier | None = None
+    nulls: Parameter | Identifier | None = None
 
 
 class FrameBound(Node, frozen=True):

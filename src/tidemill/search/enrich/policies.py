@@ -21,6 +21,7 @@ from tidemill.search.queries.selection import compile_filter
 from tidemill.search.refusals import already_exists, no_index
 from tidemill.search.wildcards import matching
 from tidemill.store import CollectionGone, Registry, Store, StoreError, StoreUnavailable, Transaction
+from tidemill.store.revisions import UNCONDITIONAL, Precondition
 
 log = logging.getLogger(__name__)
 
@@ -58,20 +59,25 @@ class Policies:
             raise ResourceNotFoundError(f"policy [{name}] not found")
         return self.records[name]
 
-    async def put(self, name: str, policy: Policy, *, replace: bool = False) -> None:
+    async def put(
+        self, name: str, policy: Policy, *, replace: bool = False, expected: Precondition = UNCONDITIONAL
+    ) -> None:
         """A replacement of an executed policy is executed first, and both take effect together."""
         if rule := broken_rule(name):
             raise IllegalArgumentError(f"Invalid policy name [{name}], {rule}")
         old = self.records.get(name)
+        expected.check(f"policy [{name}]", old and old.policy)
         if old and not replace:
             raise already_exists(f"policy [{name}]")
         await self._check_sources(policy, self._directory.expand(policy.indices))
         if old and len(old.policy.match_fields) != len(policy.match_fields):
             self._check_unused(name, "change the number of match fields of")
         if old and old.table:
-            return await self.execute(name, policy)
+            with self._claim(name):
+                return await self._build(name, policy, old.policy)
 
         def store(records: dict[str, Record], transaction: Transaction) -> None:
+            expected.check(f"policy [{name}]", records[name].policy if name in records else None)
             if name in records and (not replace or records[name].table):
                 raise already_exists(f"policy [{name}]")
             _drop(transaction, records[name].building if name in records else None)
@@ -85,12 +91,13 @@ class Policies:
                 await self._build(name, policy, policy)
         return None
 
-    async def remove(self, expression: str) -> None:
+    async def remove(self, expression: str, expected: Precondition = UNCONDITIONAL) -> None:
         def change(records: dict[str, Record], transaction: Transaction) -> None:
             names = matching(records, expression)
             if not names:
                 raise ResourceNotFoundError(f"policy [{expression}] not found")
             for name in names:
+                expected.check(f"policy [{name}]", records[name].policy)
                 self._check_unused(name, "delete")
                 record = records.pop(name)
                 _drop(transaction, record.building)
@@ -122,10 +129,10 @@ class Policies:
         finally:
             self.executing.discard(name)
 
-    async def execute(self, name: str, replacement: Policy | None = None) -> None:
+    async def execute(self, name: str) -> None:
         stored = self.get(name).policy
         with self._claim(name):
-            await self._build(name, replacement or stored, stored)
+            await self._build(name, stored, stored)
 
     async def _build(self, name: str, policy: Policy, stored: Policy) -> None:
         """Fill a new table beside the old one, and swap them.

@@ -12,6 +12,7 @@ from tidemill.search.wildcards import matching
 from tidemill.search.writes.tally import Tally
 from tidemill.search.writes.update_request import ScriptCall
 from tidemill.store import Registry, Transaction
+from tidemill.store.revisions import UNCONDITIONAL, Precondition
 from tidemill.values.json import Json
 
 MAX_NAME_BYTES = 512
@@ -37,13 +38,21 @@ class Definitions:
     def users_of(self, policy: str) -> list[str]:
         return [name for name, pipeline in self.pipelines.items() if policy in pipeline.enrich_policies]
 
-    async def put_pipeline(self, name: str, definition: Json, if_version: int | None = None) -> None:
+    async def put_pipeline(
+        self,
+        name: str,
+        definition: Json,
+        if_version: int | None = None,
+        expected: Precondition = UNCONDITIONAL,
+    ) -> Json:
+        """Gives the definition as it was stored."""
         _check_name(name)
         if name == settings.NO_PIPELINE:
             raise invalid_request(f"[{name}] is reserved, and means no pipeline")
         policies, stats = await self._pool.run(CheckPipeline(name, definition))
 
-        def change(pipelines: dict[str, StoredPipeline], _: Transaction) -> None:
+        def change(pipelines: dict[str, StoredPipeline], _: Transaction) -> Json:
+            expected.check(f"pipeline [{name}]", pipelines[name].definition if name in pipelines else None)
             stored = definition
             if if_version is not None:
                 current = pipelines[name].definition.get("version") if name in pipelines else None
@@ -56,11 +65,13 @@ class Definitions:
                     raise IllegalArgumentError(f"cannot update pipeline [{name}] with the same version")
                 stored = definition | {"version": definition.get("version", if_version + 1)}
             pipelines[name] = StoredPipeline(stored, policies)
+            return stored
 
-        await self.pipelines.update(change)
+        stored = await self.pipelines.update(change)
         self._tally.pipelines[name].add(stats)
+        return stored
 
-    async def remove_pipelines(self, expression: str) -> None:
+    async def remove_pipelines(self, expression: str, expected: Precondition = UNCONDITIONAL) -> None:
         in_use = {
             pipeline: index.name
             for index in self._directory.all()
@@ -72,6 +83,7 @@ class Definitions:
             if not names and expression != "*":
                 raise ResourceNotFoundError(f"pipeline [{expression}] is missing")
             for name in names:
+                expected.check(f"pipeline [{name}]", pipelines[name].definition)
                 if name in in_use:
                     raise IllegalArgumentError(
                         f"pipeline [{name}] cannot be deleted because it is the default or final pipeline "
