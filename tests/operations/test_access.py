@@ -32,6 +32,7 @@ RULES = [
         "/pools /pools/default /pools/nodes /pools/default/buckets /whoami /_p/views/_designs",
     ),
     ("stranger", "POST", f"/controller/changePassword {ES}/_text_structure/find_structure"),
+    ("stranger", "GET", "/_p/views/"),
     ("stranger", "GET POST", "/_p/query/*"),
     (
         "stranger",

@@ -62,7 +62,7 @@ def test_the_sdks_user_manager(server, bucket, http):
     assert http.delete(path, auth=("zoe", "another")).status_code == 403
 
     with pytest.raises(InvalidArgumentException):
-        manager.upsert_user(sdk.User("zoe", roles=[sdk.Role("query_select", bucket)]))
+        manager.upsert_user(sdk.User("zoe", roles=[sdk.Role("fts_searcher", bucket)]))
     manager.drop_user("zoe")
     with pytest.raises(UserNotFoundException):
         manager.get_user("zoe")
@@ -77,7 +77,7 @@ def test_the_sdks_user_manager(server, bucket, http):
         ("local/a", {"roles": "ro_admin"}, "not supported"),
         ("local/a", {"roles": "admin[b]"}, "not supported"),
         ("local/a", {"roles": "data_reader"}, "not supported"),
-        ("local/a", {"roles": "data_reader[*:s:c]"}, "whole bucket"),
+        ("local/a", {"roles": "data_reader[*:s:c]"}, "from some part on"),
         ("local/a", {"roles": "data_reader[missing]"}, "no bucket 'missing'"),
         ("local/a", {"groups": "missing"}, "no group 'missing'"),
         ("local/a", {"password": "short"}, "6 to 1024"),
@@ -185,7 +185,9 @@ per_bucket = st.builds(Role, st.sampled_from(["data_reader", "data_writer"]), st
 
 @given(st.lists(per_bucket | st.sampled_from([ADMIN, Role("external_stats_reader")])), st.lists(per_bucket))
 def test_a_limited_key_may_do_what_both_its_user_and_its_limits_may(held, limits):
-    user, limit, key = (Principal("", tuple(roles)) for roles in (held, limits, shared_rights(held, limits)))
+    user, limit, key = (
+        Principal("", tuple(roles)) for roles in (held, limits, shared_rights(held, tuple(limits)))
+    )
     for action in ("read", "write", "monitor", "manage"):
         for bucket in "abc*":
             assert key.may(action, bucket) == (user.may(action, bucket) and limit.may(action, bucket))

@@ -83,15 +83,15 @@ async def test_user_functions(sql):
     assert await sql("SELECT RAW identity.name FROM system:functions") == ["fact"]
 
 
-async def test_prepared_statements_belong_to_their_user(sql):
-    await sql("PREPARE twice FROM SELECT RAW 2 * $1", user="ann")
+async def test_prepared_statements_belong_to_their_owner(sql):
+    await sql("PREPARE twice FROM SELECT RAW 2 * $1", owner="ann")
     assert (
-        await sql("EXECUTE twice", 4, user="ann") == await sql("EXECUTE twice USING [4]", user="ann") == [8]
+        await sql("EXECUTE twice", 4, owner="ann") == await sql("EXECUTE twice USING [4]", owner="ann") == [8]
     )
-    assert (await sql.error("EXECUTE twice", 4, user="bob")).code == 4040
-    assert (await sql.error("PREPARE twice AS SELECT 1", user="ann")).code == 4060
-    await sql("PREPARE FORCE twice AS SELECT RAW 1", user="ann")
-    assert await sql("EXECUTE twice", user="ann") == [1]
+    assert (await sql.error("EXECUTE twice", 4, owner="bob")).code == 4040
+    assert (await sql.error("PREPARE twice AS SELECT 1", owner="ann")).code == 4060
+    await sql("PREPARE FORCE twice AS SELECT RAW 1", owner="ann")
+    assert await sql("EXECUTE twice", owner="ann") == [1]
 
 
 async def test_infer(sql):

@@ -211,7 +211,7 @@ class Principal:
         return action in self._rights
 
     def sees(self, *path: str) -> bool:
-        """Whether the caller may know of a bucket, scope or collection, by a role on it or on a part of it."""
+        """Whether the caller may know of a bucket, scope or collection, by a role on it or within it."""
         if self.may("list", *path):
             return True
         return any(granted[: len(path)] == path for granted in self._rights.get("list", ()))

@@ -36,7 +36,7 @@ def published(login: LocalLogin) -> Iterator[None]:
         draft.replace(path)
     except OSError as error:
         log.warning(
-            "Commands on this machine will need a password, unless XDG_STATE_HOME names a writable folder: %s",
+            "Local commands will need a password, unless XDG_STATE_HOME names a writable folder: %s",
             error,
         )
     try:

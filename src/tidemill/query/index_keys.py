@@ -72,13 +72,16 @@ def check_indexable(*roots: t.Node | None) -> None:
 
 
 class _NoNames:
-    def keyspace(self, keyspace: t.Keyspace) -> t.Stored:
+    def keyspace(self, keyspace: t.Keyspace, actions: object = ()) -> t.Stored:
         _not_indexable("A keyspace")
 
     def called(self, path: tuple[str, ...]) -> NoReturn:
         _not_indexable(f"The function {path[-1]}, which is not built in,")
 
     def parameter(self, name: str) -> Json:
+        _not_indexable("A parameter")
+
+    def sort_word(self, parameter: t.Expr, default: str) -> NoReturn:
         _not_indexable("A parameter")
 
 

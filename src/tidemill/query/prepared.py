@@ -1,7 +1,7 @@
 """Prepared statements: names for statement texts. Each user and API key has names of their own.
 
-Those that a caller named are stored in the registry `query_prepared`, under [owner, name] as a JSON array. The
-rest are named after their text and kept only in memory: an SDK prepares again when a name is unknown.
+Those that a caller named are stored in the registry `query_prepared`, under [owner, name] as a JSON array.
+The rest are named after their text and kept only in memory: an SDK prepares again when a name is unknown.
 """
 
 import threading

@@ -3,9 +3,10 @@
 from dataclasses import dataclass, field, replace
 from typing import Protocol, Self
 
+from tidemill.auth.access import Action
 from tidemill.query.errors import Code, QueryError
 from tidemill.query.resolver.grouping import aggregates_in
-from tidemill.query.syntax.tree import Expr, Keyspace, Stored, Var, Window
+from tidemill.query.syntax.tree import Expr, Identifier, Keyspace, Parameter, Stored, Var, Window
 from tidemill.values.json import Json
 
 MAX_VARIABLES = 1000
@@ -18,8 +19,8 @@ OUT_OF_REACH = Expr()
 class Names(Protocol):
     """The names that come from outside a statement."""
 
-    def keyspace(self, keyspace: Keyspace) -> Stored:
-        """Raises `QueryError` if there is none."""
+    def keyspace(self, keyspace: Keyspace, actions: tuple[Action, ...] = ...) -> Stored:
+        """Raises `QueryError` if there is none, or the caller may not do these to it, by default "select"."""
 
     def called(self, path: tuple[str, ...]) -> tuple[tuple[str, ...], bool] | None:
         """If the user function exists: its full name, and whether equal calls may give unequal answers."""
@@ -27,7 +28,7 @@ class Names(Protocol):
     def parameter(self, name: str) -> Json:
         """Asked only where a parameter shapes the plan: as a keyspace."""
 
-    def sort_word(self, parameter: t.Parameter | t.Identifier, default: str) -> str:
+    def sort_word(self, parameter: Parameter | Identifier, default: str) -> str:
         """The direction of a sort, or the place of its nulls, in lower case."""
 
 
