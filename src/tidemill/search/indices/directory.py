@@ -23,6 +23,7 @@ from tidemill.search.indices.templates import Shape, Templates
 from tidemill.search.refusals import already_exists, no_index
 from tidemill.search.wildcards import matches
 from tidemill.store import Registry, Store, Transaction
+from tidemill.values.json import Json
 
 # A record is stored before its bucket, so that no document ever finds the bucket without its pipelines.
 _BEING_CREATED = 0
@@ -42,6 +43,8 @@ class Index:
     name: str
     collection: Collection
     shape: Shape
+    filter: Json = None
+    """A query that documents must also match, if the index was named through a filtered alias."""
 
     @property
     def bucket(self) -> str:
