@@ -17,6 +17,10 @@ LARGEST_CONTENDED_BATCH_ITEMS = 1024
 BULK_GATHER_SECONDS = 0.05
 # The longest pause between attempts of a follower that keeps failing. Lower it to recover sooner.
 LONGEST_BACKOFF_SECONDS = 5.0
+# A worker that has been idle this long is stopped. Raise it to spare rare changes the wait for a new one.
+WORKER_IDLE_SECONDS = 60
+# The most idle workers of functions and views together. Raise it if you have many of those, and the memory.
+IDLE_WORKERS = 6
 
 # Documents
 

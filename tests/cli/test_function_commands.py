@@ -204,3 +204,23 @@ def test_debug_turns_the_debugger_on_only_while_it_runs(run, server, bucket, han
     assert server.client.call("GET", config)["enable_debugger"] == before
     server.client.put(bucket, "k", {})
     eventually(lambda: server.client.get(f"{bucket}.s.out", "k"), [1])
+
+
+def test_another_address_for_a_url_keeps_its_login(run, handler, bucket, client):
+    handler.write_text("function OnUpdate() {}")
+    with handler.with_suffix(".toml").open("a") as manifest:
+        manifest.write('[urls.hook]\nurl = "http://127.0.0.1:1"\nauth = "digest"\nusername = "ann"\n')
+        manifest.write('secret_env = "HOOK_SECRET"\nallow_cookies = true\n')
+    run("deploy", handler, "--bind-url", "hook=http://127.0.0.1:2", env={"HOOK_SECRET": "s3cret"})
+    [hook] = client.call("GET", f"/_p/event/api/v1/functions/{bucket}/config")["curl"]
+    kept = {"auth_type": "digest", "username": "ann", "password": "*****", "allow_cookies": True}
+    assert hook == hook | kept | {"hostname": "http://127.0.0.1:2"}
+
+
+def test_a_deploy_that_cannot_start_says_that_the_old_version_runs_on(run, handler, bucket, client):
+    handler.write_text(COUNTING % 1)
+    run("deploy", handler)
+    handler.write_text(COUNTING % 2 + "function OnDeploy() { throw new Error('not ready'); }")
+    assert "previous one runs on" in run("deploy", handler, status=1)
+    client.put(bucket, "k", {})
+    eventually(lambda: client.get(f"{bucket}.s.out", "k"), [1])

@@ -156,3 +156,16 @@ def test_workers_make_their_requests_side_by_side(project, endpoint):
         eventually(lambda: len(api.received), number)
     project.settle()
     assert [project.get(f"dst/{key}") for key in "abc"] == [200] * 3
+
+
+def test_large_and_many_headers_and_odd_charsets_are_accepted(project, endpoint):
+    charsets = {"/unknown": "no-such-set", "/codec": "base64", "/latin": "ISO-8859-1"}
+
+    def answer(request):
+        headers = {"Long": "x" * 90_000, "Content-Type": f"text/plain; charset={charsets[request.path]}"}
+        body = "é".encode("latin-1" if request.path == "/latin" else "utf-8")
+        return 200, headers | {f"H{number}": number for number in range(1000)}, body
+
+    code = f"""return {list(charsets)}.map((path) => curl("GET", api, {{path}}))
+                 .map(({{headers, body}}) => [headers.Long.trim().length, headers.H999.trim(), body]);"""
+    assert run(project, code, endpoint(answer).url) == [[90_000, "999", "é"]] * 3

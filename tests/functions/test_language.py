@@ -285,3 +285,22 @@ def test_a_stored_emoji_outlives_every_call_that_passes_stored_text_on(project, 
     assert result_of(project, body.replace("DST", project.keyspace("dst"))) == ["😀", "😀"]
     for key in ("touched", "mutated", "counted"):
         assert project.get(f"dst/{key}").items() >= {"name": "😀", "path": r"\ud83d"}.items()
+
+
+def test_a_write_through_a_read_only_binding_names_it(project):
+    project.deploy("function OnUpdate() { aux.k = 1; }", bind={"aux": "r"})
+    project.put("src/k", {})
+    project.settle()
+    letter = project.letters()["k"]
+    reason = f"Writing to source bucket is forbidden: aux is a read-only binding to {project.keyspace('aux')}"
+    assert reason in letter["error"] and reason in letter["stack"]
+
+
+def test_a_value_without_json_has_the_checksum_of_the_word_undefined(project):
+    project.deploy(
+        """function OnUpdate(doc) {
+             dst.sums = [crc64(doc.absent), crc64(OnUpdate), couchbase.crc_64_go_iso("undefined")];
+           }"""
+    )
+    project.put("src/k", {})
+    project.expect("dst/sums", ["fcd0dd899002d36d"] * 3)

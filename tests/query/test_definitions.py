@@ -161,3 +161,46 @@ async def test_a_function_is_explained_and_an_array_inferred(sql):
     assert "KeyFetch" in await sql.plan("FUNCTION one")
     [[flavor]] = await sql("INFER [{'a': 1}, {'a': 2}] WITH {'dictionary_threshold': 3}")
     assert flavor["properties"]["a"]["samples"] == [1, 2]
+
+
+async def test_any_statement_can_be_prepared(sql):
+    await sql.load("b", [{"a": 1}])
+    [prepared] = await sql("PREPARE CREATE INDEX i ON b(a)")
+    assert await sql("SELECT RAW name FROM system:indexes") == []
+    await sql(f"EXECUTE `{prepared['name']}`")
+    assert await sql("SELECT RAW name FROM system:indexes") == ["i"]
+    for statement in ("INFER b", "EXPLAIN SELECT * FROM b"):
+        assert await sql(f"PREPARE {statement}", auto_execute=True) == await sql(statement)
+    await sql("PREPARE DROP INDEX i ON b", auto_execute=True)
+    assert await sql("SELECT RAW name FROM system:indexes") == []
+    await sql("PREPARE again AS CREATE PRIMARY INDEX ON b")
+    assert (await sql.error("EXECUTE again", may=Principal("ann", ()).may)).code == 13014
+    assert (await sql.error("PREPARE loop AS EXECUTE loop")).code == 3000
+
+
+@pytest.mark.parametrize("mark", ["", "$"])
+async def test_a_functions_parameters_can_give_the_direction_and_the_place_of_nulls(sql, mark):
+    order = f"ORDER BY n {mark}way NULLS {mark}place"
+    await sql(f"CREATE FUNCTION ordered(way, place) {{ (SELECT RAW n FROM [2, NULL, 1] n {order}) }}")
+    calls = "SELECT RAW ordered(way, place) FROM ['ASC', 'desc'] way, ['first', 'last'] place"
+    assert await sql(calls) == [[None, 1, 2], [1, 2, None], [None, 2, 1], [2, 1, None]]
+    assert 'must be "desc" or "asc"' in str(await sql.error("SELECT ordered('up', 'last')"))
+    assert (await sql.error("SELECT 1 FROM [1] n ORDER BY n descending")).code == 3000
+
+
+async def test_a_function_can_take_its_direction_from_the_request(sql):
+    await sql("CREATE FUNCTION ordered() { (SELECT RAW n FROM [2, 3, 1] n ORDER BY n $1) }")
+    assert [await sql("SELECT RAW ordered()", way) for way in ("desc", "asc")] == [[[3, 2, 1]], [[1, 2, 3]]]
+
+
+@pytest.mark.parametrize("literal", ["1e999", "[1e999]", '{"a": [-1e999]}'])
+async def test_a_number_that_is_too_large_is_refused_wherever_it_stands(sql, literal):
+    assert "too large" in str(await sql.error(f"SELECT {literal}"))
+
+
+async def test_trimming_by_a_huge_list_takes_one_pass(sql):
+    text, characters = "é" * 2_000_000 + "-é-" + "é" * 2_000_000, "ā" * 2_000_000 + "é"
+    rows = await sql(
+        "SELECT RAW [TRIM($1, $2), LENGTH(LTRIM($1, $2)), LENGTH(RTRIM($1, $2))]", text, characters
+    )
+    assert rows == [["-é-", 4_000_004, 4_000_004]]

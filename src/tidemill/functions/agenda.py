@@ -22,6 +22,7 @@ from tidemill.store import Reader, Store, Transaction
 
 _SLOT = struct.Struct(">QQ")
 _SIZE = b"n"
+_NOTICE_SECONDS = 0.5
 
 
 class Item(NamedTuple):
@@ -52,6 +53,8 @@ class Agenda:
 
     def __init__(self, store: Store, name: str) -> None:
         self.name = name
+        self.before_due: Callable[[], None] = lambda: None
+        """Called shortly before an item falls due, to get ready for it."""
         self._store = store
         self._spaces = [f"{name}/{partition}" for partition in range(store.partitions)]
         self._turn = 0
@@ -123,10 +126,12 @@ class Agenda:
                 if batch is not None:
                     cursors[batch.partition], last = batch.slots[-1] + b"\0", batch
                     yield batch
-                elif last is not None:
-                    await self._store.clock.wait(last.settled, soonest)
-                else:
-                    await self._store.clock.wait(changed, soonest)
+                    continue
+                if soonest is not None and soonest - self._store.clock.now() > _NOTICE_SECONDS:
+                    soonest -= _NOTICE_SECONDS
+                elif soonest is not None and last is None:
+                    self.before_due()
+                await self._store.clock.wait(changed if last is None else last.settled, soonest)
 
     def _next(
         self, held: list[int], cursors: dict[int, bytes], size: int, reader: Reader

@@ -3,7 +3,6 @@
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Collection, Sequence
-from contextlib import suppress
 from functools import partial
 
 from tidemill.documents.database import Database
@@ -21,7 +20,6 @@ from tidemill.functions.records import Letter
 from tidemill.functions.retries import next_attempt
 from tidemill.query.engine import Engine
 from tidemill.store import CollectionGone, StoreError
-from tidemill.workers import WorkerDied
 
 log = logging.getLogger(__name__)
 
@@ -112,8 +110,6 @@ class Deployment:
                 await asyncio.sleep(1)
         for follower in self._followers:
             follower.start()
-        with suppress(LoadError, WorkerDied):  # the followers report it, should it last
-            await self._invoker.warm_up()
 
     async def _on_deploy(self, start: Start, contention: Contention) -> Output | tuple[str, bytes]:
         held = await contention.hold() if contention.is_holding else {}

@@ -64,15 +64,10 @@ class Invoker:
         self._database, self._queries, self._caller = database, queries, caller
         self._suspects = deque[str](maxlen=256)  # events whose worker died while it ran them alone
         self._pool = WorkerPool(function.definition.settings.worker_count, self._start_worker)
+        self.timers.before_due = self._pool.warm_up
 
     async def close(self) -> None:
         await self._pool.close()
-
-    async def warm_up(self) -> None:
-        async def nothing(worker: Worker) -> None:
-            pass
-
-        await self._pool.run(nothing)
 
     async def _start_worker(self) -> Worker:
         worker = await Worker.start(PROGRAM)

@@ -7,8 +7,9 @@ import asyncio
 import math
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Generator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, NamedTuple, Self, TypeVar
 from weakref import WeakSet
@@ -20,7 +21,7 @@ from tidemill.query.errors import Code, QueryError
 from tidemill.query.failures import as_query_error
 from tidemill.query.prepared import Prepared, PreparedStatements
 from tidemill.query.request import Request
-from tidemill.query.run import NeedsThread
+from tidemill.query.run import NeedsThread, typical_size
 from tidemill.store import Reader, Registry
 from tidemill.store.shortcut import ON_LOOP_SECONDS, Shortcut
 from tidemill.values.json import Json
@@ -30,9 +31,9 @@ if TYPE_CHECKING:
     from tidemill.query.execution import Execution
 
 QUERY_THREADS = 64
-# A chunk of rows ends at the first of these. Batches are bounded in bytes, and so chunks are.
+# A chunk of rows ends at the first of these.
 CHUNK_ROWS = 2000
-CHUNK_BATCHES = 8
+CHUNK_BYTES = 4 << 20
 CHUNK_SECONDS = 0.05
 ON_LOOP_REQUEST_BYTES = 8192
 
@@ -50,7 +51,7 @@ class Cursor:
 
     def _begin(self) -> None:
         self.outcome = self._execute()
-        self._batches = self.outcome.batches()
+        self._batches = _measured(self.outcome)
         self._failure: Exception | None = None
 
     async def next(self) -> list[Json]:
@@ -89,11 +90,12 @@ class Cursor:
 
     def _chunk(self) -> list[Json]:
         rows: list[Json] = []
-        due = time.monotonic() + CHUNK_SECONDS
+        due, room = time.monotonic() + CHUNK_SECONDS, CHUNK_BYTES
         try:
-            for number, batch in enumerate(filter(None, self._batches), 1):
+            for batch, size in self._batches:
                 rows += batch
-                if len(rows) >= CHUNK_ROWS or number == CHUNK_BATCHES or time.monotonic() > due:
+                room -= size
+                if len(rows) >= CHUNK_ROWS or room <= 0 or time.monotonic() > due:
                     return rows
         except Exception as error:
             self._failure = error
@@ -124,6 +126,20 @@ class Cursor:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+
+def _measured(execution: "Execution") -> Generator[tuple[list[Json], int], None, None]:
+    """Batches with their sizes as text. Rows can share a large value, so a small batch may need cutting."""
+    with closing(execution.batches()) as batches:
+        for batch in filter(None, batches):
+            if execution.stop.on_loop_until < math.inf:  # what runs on the event loop is known to be small
+                yield batch, 0
+                continue
+            row_bytes = typical_size(batch)
+            step = CHUNK_BYTES // row_bytes + 1
+            for start in range(0, len(batch), step):
+                piece = batch[start : start + step]
+                yield piece, len(piece) * row_bytes
 
 
 class _Workers(NamedTuple):

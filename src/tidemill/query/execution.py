@@ -190,8 +190,6 @@ class Execution:
 
 def _described(statement: t.Statement, names: StatementNames) -> dict[str, Json]:
     """What PREPARE tells of a statement's plan. One that has none is checked when it is executed."""
-    if isinstance(statement, s.Prepare | s.Execute):
-        raise unsupported("PREPARE of PREPARE or EXECUTE")
     if not isinstance(statement, t.Select | s.Write):
         return {}
     try:

@@ -66,7 +66,7 @@ class Script:
 
     def __init__(self, role: Role, source: str, seconds: float) -> None:
         self._role, self._source, self._seconds = role, source, seconds
-        self._pool = WorkerPool(WORKERS[role], self._start, keep=0)
+        self._pool = WorkerPool(WORKERS[role], self._start)
 
     async def _start(self) -> Worker:
         worker = await Worker.start(PROGRAM)

@@ -71,15 +71,18 @@ class Parser(SelectParser):
         return result
 
     def statement(self) -> Statement:
-        if self.accept_phrase("EXPLAIN", "FUNCTION"):
-            return s.ExplainFunction(self._function_name())
-        if self.accept("EXPLAIN"):
-            return s.Explain(*self._quoted_statement())
         if self.accept("PREPARE"):
             return self._prepare()
         if self.at("EXECUTE") and self.peek().key != "FUNCTION":
             self.advance()
             return s.Execute(self._prepared_name(), self.clause("USING"))
+        return self._preparable()
+
+    def _preparable(self) -> Statement:
+        if self.accept_phrase("EXPLAIN", "FUNCTION"):
+            return s.ExplainFunction(self._function_name())
+        if self.accept("EXPLAIN"):
+            return s.Explain(*self._quoted(self._plain_statement))
         return self._plain_statement()
 
     def _plain_statement(self) -> Statement:
@@ -105,9 +108,9 @@ class Parser(SelectParser):
             raise self.expected("a statement, such as SELECT")
         return rules[self.advance().key]()
 
-    def _quoted_statement(self) -> tuple[Statement, str]:
+    def _quoted(self, rule: Callable[[], Statement]) -> tuple[Statement, str]:
         start = self.token.start
-        return self._plain_statement(), self.text[start : self.previous_end]
+        return rule(), self.text[start : self.previous_end]
 
     def _prepared_name(self) -> str:
         return (
@@ -120,7 +123,7 @@ class Parser(SelectParser):
         if (self.at_name() or self.token.kind == "string") and self.peek().key in ("FROM", "AS"):
             name = self._prepared_name()
             self.advance()
-        return s.Prepare(name, force, *self._quoted_statement())
+        return s.Prepare(name, force, *self._quoted(self._preparable))
 
     def _target(self) -> Source:
         return self.named(self.path() if self.token.kind == "parameter" else self.keyspace())

@@ -72,7 +72,7 @@ class _Worker(WorkerProcess):
 class Pool:
     def __init__(self, answers: Answers, geoip_folder: Path) -> None:
         self._answers = answers
-        self._pool = WorkerPool(CORES, partial(_Worker.start, geoip_folder), overflow=MAX_SLOW_JOBS)
+        self._pool = WorkerPool(CORES, partial(_Worker.start, geoip_folder), overflow=MAX_SLOW_JOBS, keep=1)
         self._cache = CacheFigures()
 
     @property
