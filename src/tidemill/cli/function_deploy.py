@@ -1,7 +1,6 @@
 """`tidemill function deploy`, and `dev`, which deploys on every save."""
 
 import time
-from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
 
@@ -9,11 +8,11 @@ import typer
 
 from tidemill.cli import function_flags as flag
 from tidemill.cli.connection import connect
-from tidemill.cli.display import counted, explained, printable, progress_bar, show, tell
+from tidemill.cli.display import counted, printable, progress_bar, show, tell
+from tidemill.cli.watching import on_every_save
 from tidemill.client import Client, ClientError
-from tidemill.client.function_files import manifest_path
+from tidemill.client.function_files import files_of
 from tidemill.client.functions import POLL_SECONDS, Definition, Function, Log, alias_of, keyspace_in
-from tidemill.documents.errors import DocumentError
 
 Create = Annotated[
     bool,
@@ -71,36 +70,21 @@ def dev(
     constant: flag.Constant = None,
     setting: flag.Setting = None,
 ) -> None:
-    """Deploy a function each time its file is saved, and follow its log. It stays deployed afterwards."""
+    """Deploy a function whenever its file or an import is saved, and follow its log. It stays deployed."""
     client = connect(context)
     flags = flag.Flags(name, source, bind, bind_read, bind_url, secret, constant, setting)
     logs: dict[Function, Log] = {}
-    tried, seen = None, _contents(file)
+
+    def deploy_all() -> None:
+        for definition in flags.definitions(client, file):
+            function = Function.of(client, definition)
+            log = logs.get(function) or Log(function, 0)
+            logs[_deploy(client, file, definition, create=create, from_now=from_now)] = log
+
     tell(f"Watching {file}. Press Ctrl-C to stop.")
-    with suppress(KeyboardInterrupt):
-        while True:
-            # An editor saves in steps, so only what is the same twice running is deployed.
-            before, seen = seen, _contents(file)
-            if before == seen != tried:
-                tried = seen
-                try:
-                    for definition in flags.definitions(client, file):
-                        function = Function.of(client, definition)
-                        log = logs.get(function) or Log(function, 0)
-                        logs[_deploy(client, file, definition, create=create, from_now=from_now)] = log
-                except (ClientError, DocumentError, OSError) as error:
-                    tell(f"Error: {explained(error)}")
-            for line in [line for log in logs.values() for line in log.news()]:
-                show(line)
-            time.sleep(POLL_SECONDS)
-
-
-def _contents(file: Path) -> dict[Path, bytes]:
-    found = {}
-    for path in (file, manifest_path(file)):
-        with suppress(FileNotFoundError):
-            found[path] = path.read_bytes()
-    return found
+    on_every_save(
+        deploy_all, lambda: files_of(file), lambda: [line for log in logs.values() for line in log.news()]
+    )
 
 
 def _deploy(client: Client, file: Path, definition: Definition, *, create: bool, from_now: bool) -> Function:

@@ -12,10 +12,9 @@ import typer
 from tidemill.cli.display import printable
 from tidemill.cli.options import named_texts, named_values, option_in
 from tidemill.client import Client, ClientError
+from tidemill.client.files import BUNDLE_HEADER, excerpt
 from tidemill.client.function_files import BucketBinding, Manifest, read_definitions
 from tidemill.client.functions import Definition, refusal
-
-SHOWN_CHARS = 80
 
 FunctionName = Annotated[
     str, typer.Argument(help="NAME, or BUCKET/SCOPE/NAME for a function that has a scope.")
@@ -82,9 +81,8 @@ def pointing_at_errors(file: Path, definition: Definition) -> Iterator[None]:
             raise
         details = error.body["description"]
         number, column = details["line_number"], details["column_number"]
-        line = "".join(definition["appcode"].split("\n")[number - 1 : number])
-        start = max(0, column - SHOWN_CHARS)
-        shown = line[start : column + SHOWN_CHARS].replace("\t", " ").rstrip()
         location = f"line {number}" if file.suffix.lower() == ".json" else f"{file}:{number}:{column}"
-        pointer = f"    {shown}\n    {' ' * (column - 1 - start)}^"
+        if definition["appcode"].startswith(BUNDLE_HEADER):
+            raise ClientError(f"{file}: {details['description']}") from None
+        pointer = excerpt(definition["appcode"], number, column)
         raise ClientError(printable(f"{location}: {details['description']}\n{pointer}")) from None

@@ -1,10 +1,11 @@
 """The Python client that the commands, the pytest fixture and users share."""
 
+from tidemill.client.connecting import connect
+from tidemill.client.errors import ClientError
 from tidemill.client.http import (
     BUCKETS,
     QUERY_SERVICE,
     Client,
-    ClientError,
     collection_path,
     document_path,
     path_segment,
@@ -16,6 +17,7 @@ __all__ = [
     "Client",
     "ClientError",
     "collection_path",
+    "connect",
     "document_path",
     "path_segment",
 ]

@@ -1,18 +1,22 @@
 """A function's definition, from its handler's file, the TOML file beside it and overrides."""
 
 import os
+import re
 import tomllib
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal
 
 import msgspec
 
+from tidemill.client.errors import ClientError
+from tidemill.client.files import BUNDLE_HEADER, read_text
 from tidemill.client.functions import KEYSPACE_PARTS, Definition, Function, alias_of, secret_field
-from tidemill.client.http import Client, ClientError
-from tidemill.documents.catalog import Keyspace
+from tidemill.client.http import Client
+from tidemill.documents.keyspace import Keyspace
 from tidemill.values.json import JsonError, dumps
 
-_LANGUAGES = {".js": "javascript", ".ts": "typescript"}
+_LANGUAGES = {".js": "javascript", ".mjs": "javascript", ".ts": "typescript", ".mts": "typescript"}
 
 
 class BucketBinding(msgspec.Struct, forbid_unknown_fields=True):
@@ -57,7 +61,7 @@ def manifest_path(file: Path) -> Path:
 def read_manifest(file: Path) -> Manifest:
     path = manifest_path(file)
     try:
-        return msgspec.convert(tomllib.loads(_read(path)), Manifest) if path.exists() else Manifest()
+        return msgspec.convert(tomllib.loads(read_text(path)), Manifest) if path.exists() else Manifest()
     except (tomllib.TOMLDecodeError, msgspec.ValidationError) as error:
         raise ClientError(f"{path}: {error}") from None
 
@@ -84,16 +88,31 @@ def read_definitions(
     return definitions
 
 
-def _read(path: Path) -> str:
-    try:
-        return path.read_text("utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise ClientError(f"{path} is not UTF-8 text: {error}") from None
+def files_of(file: Path) -> set[Path]:
+    """Every file that the definition is read from, as far as their faults let that be known."""
+    from tidemill.client.bundling import read_sources
+
+    seen = {file, manifest_path(file)}
+    with suppress(ClientError, OSError):
+        read_sources(file, seen)
+    return seen
+
+
+def read_code(file: Path, *, locked: bool = False) -> tuple[str, str]:
+    """What a server stores for a handler's file, and its language. A module is bundled with its imports."""
+    if file.suffix.lower() not in _LANGUAGES:
+        raise ClientError(f"{file} is not a .js or .ts handler, nor a .json export")
+    code = read_text(file)
+    if re.search(r"\b(?:import|export)\b", code) and not code.startswith(BUNDLE_HEADER):
+        from tidemill.client.bundling import bundle, read_sources
+
+        if (sources := read_sources(file)).needs_bundling:
+            return bundle(sources, locked=locked), "javascript"
+    return code, _LANGUAGES[file.suffix.lower()]
 
 
 def _handler(client: Client, file: Path, manifest: Manifest) -> Definition:
-    if file.suffix.lower() not in _LANGUAGES:
-        raise ClientError(f"{file} is not a .js or .ts handler, nor a .json export")
+    code, language = read_code(file)
     *owner, name = (manifest.name or file.stem).split("/", 2)
     if len(owner) == 1:
         raise ClientError(f"{manifest.name!r} is not a function's name: write NAME or BUCKET/SCOPE/NAME")
@@ -110,9 +129,9 @@ def _handler(client: Client, file: Path, manifest: Manifest) -> Definition:
             f"Say which collection {function} follows: give --source KEYSPACE, "
             f'or put source = "KEYSPACE" in {manifest_path(file)}'
         )
-    definition["settings"]["language"] = _LANGUAGES[file.suffix.lower()]
+    definition["settings"]["language"] = language
     scope = {"bucket": function.bucket, "scope": function.scope}
-    return definition | {"appname": name, "appcode": _read(file), "function_scope": scope}
+    return definition | {"appname": name, "appcode": code, "function_scope": scope}
 
 
 class _Exported(msgspec.Struct):
@@ -127,7 +146,7 @@ class _Exported(msgspec.Struct):
 
 def _exported(file: Path, name: str | None) -> list[Definition]:
     try:
-        found = msgspec.json.decode(_read(file), type=list[_Exported] | _Exported)
+        found = msgspec.json.decode(read_text(file), type=list[_Exported] | _Exported)
     except JsonError as error:
         raise ClientError(f"{file} is not an export of functions: {error}") from None
     functions = found if isinstance(found, list) else [found]

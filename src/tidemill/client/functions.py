@@ -5,8 +5,9 @@ import time
 from dataclasses import dataclass
 from typing import Any, Self
 
-from tidemill.client.http import Client, ClientError, path_segment
-from tidemill.documents.catalog import Keyspace
+from tidemill.client.errors import ClientError
+from tidemill.client.http import Client, path_segment
+from tidemill.documents.keyspace import Keyspace
 
 EVENTING = "/_p/event"
 POLL_SECONDS = 0.1

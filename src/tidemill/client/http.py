@@ -3,28 +3,25 @@
 import ssl
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, Self
 from urllib.parse import quote
 
 import httpx
 import msgspec
 
-from tidemill.documents.catalog import Keyspace
+from tidemill.client.errors import ClientError
+from tidemill.documents.errors import Invalid
+from tidemill.documents.keyspace import Keyspace
 
 BUCKETS = "/pools/default/buckets"
 QUERY_SERVICE = "/_p/query/query/service"
 
 
-class ClientError(Exception):
-    """The server could not be reached, or refused. `body` is its reply, parsed if it was JSON."""
-
-    def __init__(self, message: str, status: int = 0, body: Any = None) -> None:
-        super().__init__(message)
-        self.status, self.body = status, body
-
-
 def _parsed(keyspace: Keyspace | str) -> Keyspace:
-    return Keyspace.parse(keyspace) if isinstance(keyspace, str) else keyspace
+    try:
+        return Keyspace.parse(keyspace) if isinstance(keyspace, str) else keyspace
+    except Invalid as error:
+        raise ClientError(str(error)) from None
 
 
 def collection_path(keyspace: Keyspace | str) -> str:
@@ -42,6 +39,11 @@ def path_segment(name: str) -> str:
 
 
 class Client:
+    """Documents, queries and keyspaces; `call` reaches every other API. Threads may share one.
+
+    A keyspace is "BUCKET" or "BUCKET.SCOPE.COLLECTION". Every refusal raises ClientError.
+    """
+
     def __init__(self, url: str, user: str, password: str, tls: ssl.SSLContext | None = None) -> None:
         """Without `tls`, an https server's certificate must come from a public authority."""
         self.url, self.user, self.password = url, user, password
@@ -54,7 +56,14 @@ class Client:
         )
 
     def close(self) -> None:
+        """Close its connections, as the end of a `with` block does."""
         self.http.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
 
     @contextmanager
     def stream(self, method: str, path: str, **options: Any) -> Iterator[httpx.Response]:
@@ -96,6 +105,7 @@ class Client:
             raise
 
     def buckets(self) -> list[str]:
+        """The names of the buckets that the user may see."""
         return [bucket["name"] for bucket in self.call("GET", BUCKETS)]
 
     def scopes(self, bucket: str) -> dict[str, list[str]]:
@@ -115,7 +125,10 @@ class Client:
             self.call("POST", f"{path}/{path_segment(scope)}/collections", data={"name": collection})
 
     def put(self, keyspace: Keyspace | str, key: str, value: Any, *, expiry: int = 0) -> None:
-        """Store bytes as they are, and any other value as JSON."""
+        """Store bytes as they are, and any other value as JSON.
+
+        `expiry` is in seconds from now up to 30 days, and Unix time above that.
+        """
         body = value if isinstance(value, bytes) else msgspec.json.encode(value)
         form = f"expiry={expiry:d}&value={quote(body, safe='')}"
         self.call("POST", document_path(keyspace, key), content=form)
@@ -133,7 +146,18 @@ class Client:
         )
 
     def delete(self, keyspace: Keyspace | str, key: str) -> None:
+        """Raises ClientError, with status 404, if there is no such document."""
         self.call("DELETE", document_path(keyspace, key))
+
+    def query(self, statement: str, /, *positional: Any, **named: Any) -> list[Any]:
+        """The rows of a SQL++ statement. The arguments are its `$1`, `$2`… and its `$name`s."""
+        request: dict[str, Any] = {"statement": statement} | ({"args": positional} if positional else {})
+        request |= {f"${name}": value for name, value in named.items()}
+        headers = {"Content-Type": "application/json"}
+        reply = self.call("POST", QUERY_SERVICE, content=msgspec.json.encode(request), headers=headers)
+        if reply["status"] != "success":
+            raise ClientError(_reason(reply), body=reply)
+        return list(reply["results"])
 
 
 def _body(reply: httpx.Response) -> Any:

@@ -4,14 +4,15 @@ import re
 import uuid
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import msgspec
 
 from tidemill.documents.errors import Invalid, KeyspaceExists, KeyspaceNotFound
+from tidemill.documents.keyspace import DEFAULT as DEFAULT
+from tidemill.documents.keyspace import Keyspace as Keyspace
 from tidemill.store import Registry, Store, Transaction
 
-DEFAULT = "_default"
 MAX_COLLECTIONS = 10_000
 MAX_TTL_SECONDS = 2**31 - 1
 
@@ -22,24 +23,6 @@ _NAME_RULES = {
     "Scope": (r"(?a)(?![_%])[\w%-]{1,251}", "1 to 251 of A-Z a-z 0-9 _ - %, and not start with _ or %"),
 }
 _NAME_RULES["Collection"] = _NAME_RULES["Scope"]
-
-
-class Keyspace(NamedTuple):
-    bucket: str
-    scope: str = DEFAULT
-    collection: str = DEFAULT
-
-    @classmethod
-    def parse(cls, text: str) -> Self:
-        """`bucket` or `bucket.scope.collection`; a name with dots in it goes in backticks."""
-        name = r"(`[^`]+`|[^.`]+)"
-        match = re.fullmatch(rf"{name}(?:\.{name}\.{name})?", text)
-        if match is None:
-            raise Invalid(f"{text!r} is not a keyspace: write BUCKET or BUCKET.SCOPE.COLLECTION")
-        return cls(*(part.strip("`") for part in match.groups() if part))
-
-    def __str__(self) -> str:
-        return ".".join(f"`{name}`" if "." in name else name for name in self)
 
 
 class CollectionRecord(msgspec.Struct):

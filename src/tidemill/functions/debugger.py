@@ -6,7 +6,8 @@ from typing import Self
 from tidemill.feed import Batch, OneByOne
 from tidemill.functions.effects import Effects
 from tidemill.functions.events import Events
-from tidemill.functions.invoker import PROGRAM, Invoker, LoadError
+from tidemill.functions.invoker import PROGRAM, Invoker
+from tidemill.functions.loading import LoadError
 from tidemill.workers import Worker, WorkerDied
 
 # The function waits for the debugger, so a session that was forgotten must end by itself.

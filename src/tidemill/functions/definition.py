@@ -206,6 +206,7 @@ def _check_alias(alias: str) -> None:
         "Date",
         "__proto__",
         "__tidemill",
+        "__tidemill_module",
     ):
         raise invalid(f"Alias must not be a JavaScript reserved word or a name that handlers need: {alias}")
 

@@ -14,8 +14,9 @@ from tidemill.functions.curl import Curl
 from tidemill.functions.debugger import Debugger
 from tidemill.functions.effects import Effects
 from tidemill.functions.events import ChangeEvents, DeployEvent, Events, TimerEvents
-from tidemill.functions.invoker import Invoker, LoadError
+from tidemill.functions.invoker import Invoker
 from tidemill.functions.lifecycle import Function, Start
+from tidemill.functions.loading import LoadError
 from tidemill.functions.records import Letter
 from tidemill.functions.retries import next_attempt
 from tidemill.query.engine import Engine

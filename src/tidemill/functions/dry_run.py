@@ -13,8 +13,9 @@ from tidemill.functions.definition import ANY, Definition
 from tidemill.functions.effects import Effects, Failure
 from tidemill.functions.errors import invalid
 from tidemill.functions.events import ChangeEvents, Events, TimerEvents
-from tidemill.functions.invoker import Invoker, LoadError
+from tidemill.functions.invoker import Invoker
 from tidemill.functions.lifecycle import Function
+from tidemill.functions.loading import LoadError
 from tidemill.functions.presentation import body_fields, timer_fields
 from tidemill.functions.service import Functions
 from tidemill.store import BINARY, DELETED, EXPIRED, JSON, Document, Page

@@ -11,8 +11,10 @@ from tidemill.query.embedding import Summary, summarize
 from tidemill.query.errors import ParseError, QueryError
 from tidemill.workers import ScriptError
 
+# What follows the `from` of an import.
+_IMPORTED = r""" \s+ ["'] [^\n"']* ["'] [ \t]* (?: [;\r\n] | // | with \s* \{ )"""
 _OPENING = re.compile(
-    rf"""(?: {"|".join(sorted(QUERY_WORDS - {"delete"}))} | advise | from | delete \s+ from
+    rf"""(?: {"|".join(sorted(QUERY_WORDS - {"delete"}))} | advise | from (?! {_IMPORTED} ) | delete \s+ from
            | with \s+ (?: recursive \s+ )? (?: \w+ | `[^`]+` ) \s+ as ) (?= \s )""",
     re.IGNORECASE | re.VERBOSE,
 )

@@ -27,8 +27,8 @@ from tidemill.functions.effects import (
 )
 from tidemill.functions.events import Events
 from tidemill.functions.lifecycle import Function
+from tidemill.functions.loading import LOAD_SECONDS, Loader
 from tidemill.functions.queries import QuerySession
-from tidemill.functions.script import postamble, preamble, strict_prefix
 from tidemill.functions.session import BatchSession, Caller, Forged, bound
 from tidemill.query.engine import Engine
 from tidemill.store import DELETED, JSON, CollectionGone, Writes
@@ -36,17 +36,12 @@ from tidemill.workers import Message, Worker, WorkerDied, WorkerPool
 from tidemill.workers.worker import TIMED_OUT
 
 PROGRAM = Path(__file__).with_name("runtime")
-LOAD_SECONDS = 10
 # A batch's time limit is this much longer than an invocation's; see BATCH_MILLISECONDS in runtime/program.js.
 SLACK_SECONDS = 0.3
 # The writes of a larger batch are validated on a thread, while the event loop sends the worker its next.
 VALIDATED_ON_LOOP = 256
 
 _COUNTERS = {"OnUpdate": "on_update", "OnDelete": "on_delete", "OnDeploy": "on_deploy"}
-
-
-class LoadError(Exception):
-    """The function's constants, headers or declarations threw."""
 
 
 class _Written(NamedTuple):
@@ -63,6 +58,7 @@ class Invoker:
         self.timers = timers_of_function(database, function)
         self._database, self._queries, self._caller = database, queries, caller
         self._suspects = deque[str](maxlen=256)  # events whose worker died while it ran them alone
+        self._loader = Loader(function)
         self._pool = WorkerPool(function.definition.settings.worker_count, self._start_worker)
         self.timers.before_due = self._pool.warm_up
 
@@ -94,14 +90,7 @@ class Invoker:
             "uses_promises": self.function.script.uses_promises,
         }
         await worker.call("bind", Message(options), LOAD_SECONDS)
-        extension = "ts" if settings.language == "typescript" else "js"
-        for filename, text in [
-            ("preamble.js", preamble(definition)),
-            (f"{definition.identity.name}.{extension}", strict_prefix(definition) + source),
-            ("postamble.js", postamble(definition)),
-        ]:
-            if text and (thrown := await worker.evaluate(filename, text, LOAD_SECONDS)):
-                raise LoadError(f"The function could not be loaded: {thrown}")
+        await self._loader.load(worker, source)
 
     async def invoke(
         self, events: Events, batch: Batch | None = None, worker: Worker | None = None
@@ -161,6 +150,7 @@ class Invoker:
         effects.handled, effects.failures = reply.handled, reply.failures
         if not len(events) >= reply.handled > max((failure.index for failure in reply.failures), default=0):
             raise Forged("events that were not sent were handled")
+        self._loader.point_at_own_files(effects)
         effects.counts.update(reply.incidents)
         for name, (successes, failures) in reply.counters.items():
             effects.counts.update({f"{name}_success": successes, f"{name}_failure": failures})

@@ -22,6 +22,7 @@ from tidemill.functions.records import Records, decode_letter
 from tidemill.functions.recursion import check_recursion
 from tidemill.functions.script import Script, compile_script
 from tidemill.functions.settings import Config, merged
+from tidemill.functions.source_map import without_source_map
 from tidemill.query.engine import Engine
 from tidemill.store import Registry, StoreError, Transaction
 from tidemill.store.revisions import UNCONDITIONAL, Precondition
@@ -79,7 +80,7 @@ class Functions:
         return _find(self.stored, identity)
 
     async def compile(self, definition: Definition) -> Script:
-        if (size := len(definition.code.encode())) > self.config.function_size:
+        if (size := len(without_source_map(definition.code).encode())) > self.config.function_size:
             message = f"A function's code may have {self.config.function_size:,} bytes, and this has {size:,}"
             raise FunctionError(Refusal.ERR_APPCODE_SIZE, message)
         return await compile_script(definition)

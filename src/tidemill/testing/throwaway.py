@@ -16,7 +16,7 @@ import msgspec
 
 from tidemill.api.ports import free_port_offset
 from tidemill.auth.users import FIRST_USER
-from tidemill.client import QUERY_SERVICE, Client, ClientError
+from tidemill.client import Client
 from tidemill.client.function_files import Manifest, read_definitions
 from tidemill.client.functions import Function, Log
 from tidemill.functions import monitor
@@ -76,11 +76,7 @@ class ThrowawayServer:
     def query(self, statement: str, **parameters: Any) -> list[Any]:
         """The rows of a SQL++ statement, once functions are idle."""
         self.wait_until_idle()
-        request = {"statement": statement} | {f"${name}": value for name, value in parameters.items()}
-        reply = self.client.call("POST", QUERY_SERVICE, json=request)
-        if reply["status"] != "success":
-            raise ClientError("; ".join(error["msg"] for error in reply["errors"]), body=reply)
-        return list(reply["results"])
+        return self.client.query(statement, **parameters)
 
     def log(self, function: str) -> list[str]:
         self.wait_until_idle()

@@ -2,6 +2,7 @@
 // Before that it names the statistic that the outcome counts toward, in `counter`.
 
 import { EventingError } from "./errors.js";
+import { callbackNamed } from "./modules.js";
 import { ABSENT, note, TIMERS } from "./transaction.js";
 import { BINARY, DELETED, EXPIRED, Page, parse, SEPARATOR } from "./values.js";
 
@@ -75,7 +76,7 @@ export class Timers {
     }
     this.counter = "timer_callback";
     const name = key.slice(0, key.indexOf(" "));
-    const callback = globalThis[name];
+    const callback = callbackNamed(name);
     if (typeof callback !== "function") {
       note("timer_callback_missing_counter");
       throw new EventingError(`The timer's callback ${name} no longer exists`);

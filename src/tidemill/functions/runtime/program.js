@@ -6,11 +6,14 @@ import { codecs } from "./codecs.js";
 import { curl, urlBinding } from "./curl.js";
 import { CurlError, describe, EventingError, KVError, N1QLError } from "./errors.js";
 import { Changes, Deploy, Timers } from "./events.js";
+import "./globals.js";
 import { takeRejections, watchRejections } from "./host.js";
 import { log, logIsFull, takeLog } from "./log.js";
 import { N1QL, N1qlQuery } from "./queries.js";
 import { cancelTimer, createTimer } from "./timers.js";
 import { Transaction } from "./transaction.js";
+
+export { adopt } from "./modules.js";
 
 // No invocation starts after a batch has run this long. So a time limit on the whole batch that is this
 // much longer than the function's gives each invocation its due, at no cost for each.
@@ -61,6 +64,7 @@ class Batch {
   failures = [];
   rehearsals = 0;
   failure = undefined;
+  unsettled = undefined; // the promise that the open invocation returned
 
   constructor(request, parts) {
     // The batch's time limit is already running while its events are decoded.
@@ -80,6 +84,7 @@ class Batch {
     const { transaction, events } = this;
     if (transaction.rehearsing) return this.rehearse();
     for (const thrown of takeRejections()) if (transaction.open) this.failure ??= describe(thrown);
+    if (this.unsettled) this.failure ??= { error: "The handler's promise never settled", stack: "" };
     if (transaction.open) this.close();
     transaction.prefetch();
     while (this.next < events.length) {
@@ -92,15 +97,24 @@ class Batch {
       }
       transaction.begin();
       try {
-        events.call(this.next);
+        const result = events.call(this.next);
+        if (result instanceof Promise) this.follow(result);
       } catch (thrown) {
         this.failure = describe(thrown);
       }
       // Promises settle between steps, and what they do belongs to this invocation.
-      if (options.uses_promises) return this.timeLimit();
+      if (options.uses_promises || this.unsettled) return this.timeLimit();
       this.close();
     }
     return this.reply();
+  }
+
+  follow(promise) {
+    const settle = (failure) => {
+      if (this.unsettled === promise) [this.unsettled, this.failure] = [undefined, this.failure ?? failure];
+    };
+    this.unsettled = promise;
+    promise.then(() => settle(), (thrown) => settle(describe(thrown)));
   }
 
   timeLimit() {
@@ -110,6 +124,7 @@ class Batch {
   close() {
     const { transaction, failure, counters } = this;
     transaction.open = false;
+    this.unsettled = undefined;
     if (failure) {
       transaction.rollBack();
       this.failures.push({ index: this.next, ...failure });

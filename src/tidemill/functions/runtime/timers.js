@@ -1,13 +1,15 @@
 // createTimer and cancelTimer. A timer's key is its callback's name, a space, and its reference.
 
 import { EventingError } from "./errors.js";
+import { nameOfCallback } from "./modules.js";
 import { note, TIMERS, transaction } from "./transaction.js";
 import { DELETED, exceeds, JSON_KIND, stringify, Version } from "./values.js";
 
 const MAX_REFERENCE_BYTES = 1024;
 
 function keyOf(caller, callback, reference) {
-  if (typeof callback !== "function" || globalThis[callback.name] !== callback) {
+  const name = typeof callback === "function" ? nameOfCallback(callback) : undefined;
+  if (name === undefined) {
     throw new EventingError(`First argument to ${caller} must be a valid global function`);
   }
   if (exceeds(reference, MAX_REFERENCE_BYTES) || !reference.isWellFormed()) {
@@ -15,7 +17,7 @@ function keyOf(caller, callback, reference) {
       `A timer's reference must be Unicode text of ${MAX_REFERENCE_BYTES} bytes at most`,
     );
   }
-  return `${callback.name} ${reference}`;
+  return `${name} ${reference}`;
 }
 
 export function createTimer(callback, date, reference, context) {

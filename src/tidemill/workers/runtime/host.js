@@ -2,7 +2,7 @@
 // Only strings and numbers cross: any object from outside would lead to the outside's globals.
 
 const { parse, stringify } = JSON;
-let askOutside, program, next;
+let askOutside, nativeOutside, program, next;
 
 // A stack trace's call sites are objects from outside, so nothing here may ask for them.
 Object.defineProperty(Error, "prepareStackTrace", { value: undefined, writable: false, configurable: false });
@@ -20,8 +20,9 @@ Object.defineProperty(globalThis, "__tidemill", {
   },
 });
 
-export function connect(outside, methods) {
+export function connect(outside, native, methods) {
   askOutside = outside;
+  nativeOutside = native;
   program = methods;
 }
 
@@ -49,6 +50,16 @@ const ESCAPES = /\\\\|\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}|(\\ud[89a-f][0-9
 export function wellFormed(json) {
   if (!json.includes("\\ud")) return json;
   return json.replace(ESCAPES, (escape, half) => half ? "\ufffd" : escape);
+}
+
+/** Call one of natives.js, which lie outside. */
+export function askNative(name, ...values) {
+  const request = stringify([name, ...values]);
+  try {
+    return parse(nativeOutside(request));
+  } catch {
+    throw new RangeError("Maximum call stack size exceeded"); // as in `ask`
+  }
 }
 
 /** Ask the server, and wait for its answer: the header, then the other parts. */

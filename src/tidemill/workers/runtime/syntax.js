@@ -23,13 +23,16 @@ session.connect();
 await session.post("Runtime.enable");
 
 async function check(text, prefix, typescript) {
-  const { source, error } = typescript ? withoutTypes(text) : { source: text };
-  if (error) return { error };
-  const request = { expression: prefix + source, sourceURL: "", persistScript: false };
+  const { source, error } = typescript ? withoutTypes(prefix + text) : { source: prefix + text };
+  const columnOf = (line, column) => line === 1 ? column - prefix.length : column;
+  if (error) return { error: [error[0], error[1], columnOf(error[1], error[2])] };
+  const request = { expression: source, sourceURL: "", persistScript: false };
   const { exceptionDetails: fault } = await session.post("Runtime.compileScript", request);
-  if (!fault) return { source };
-  const column = fault.columnNumber + 1 - (fault.lineNumber === 0 ? prefix.length : 0);
-  return { error: [fault.exception.description.split("\n")[0], fault.lineNumber + 1, column] };
+  if (!fault) return { source: source.slice(prefix.length) };
+  const line = fault.lineNumber + 1;
+  return {
+    error: [fault.exception.description.split("\n")[0], line, columnOf(line, fault.columnNumber + 1)],
+  };
 }
 
 const { source, prefix, typescript } = await new Response(Deno.stdin.readable).json();

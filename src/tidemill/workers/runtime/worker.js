@@ -6,6 +6,7 @@
 
 import { setImmediate } from "node:timers/promises";
 import vm from "node:vm";
+import { callNative } from "./natives.js";
 import { receive, send } from "./wire.js";
 
 const RECOVERY_MILLISECONDS = 10_000;
@@ -74,7 +75,7 @@ const useStack = (depth) => depth && useStack(depth - 1) + 1;
 let lastQuestionTime = Infinity;
 let asking = false;
 
-host.connect((deliver, ...parts) => {
+function ask(deliver, ...parts) {
   useStack(400);
   while (now() > lastQuestionTime);
   asking = true;
@@ -82,7 +83,9 @@ host.connect((deliver, ...parts) => {
   const answer = receive();
   asking = false;
   for (const part of answer) deliver(part);
-}, root.namespace);
+}
+
+host.connect(ask, (request) => callNative(`${request}`), root.namespace);
 
 const timedOut = (error) => error?.code === "ERR_SCRIPT_EXECUTION_TIMEOUT";
 
