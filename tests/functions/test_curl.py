@@ -164,8 +164,8 @@ def test_large_and_many_headers_and_odd_charsets_are_accepted(project, endpoint)
     def answer(request):
         headers = {"Long": "x" * 90_000, "Content-Type": f"text/plain; charset={charsets[request.path]}"}
         body = "é".encode("latin-1" if request.path == "/latin" else "utf-8")
-        return 200, headers | {f"H{number}": number for number in range(1000)}, body
+        return 200, headers | {f"H{number}": number for number in range(900)}, body
 
     code = f"""return {list(charsets)}.map((path) => curl("GET", api, {{path}}))
-                 .map(({{headers, body}}) => [headers.Long.trim().length, headers.H999.trim(), body]);"""
-    assert run(project, code, endpoint(answer).url) == [[90_000, "999", "é"]] * 3
+                 .map(({{headers, body}}) => [headers.Long.trim().length, headers.H899.trim(), body]);"""
+    assert run(project, code, endpoint(answer).url) == [[90_000, "899", "é"]] * 3

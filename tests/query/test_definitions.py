@@ -204,3 +204,12 @@ async def test_trimming_by_a_huge_list_takes_one_pass(sql):
         "SELECT RAW [TRIM($1, $2), LENGTH(LTRIM($1, $2)), LENGTH(RTRIM($1, $2))]", text, characters
     )
     assert rows == [["-é-", 4_000_004, 4_000_004]]
+
+
+async def test_a_users_keys_share_the_room_for_names_but_cannot_crowd_the_user_out(sql, monkeypatch):
+    monkeypatch.setattr("tidemill.query.prepared.MAX_NAMED", 3)
+    await sql("PREPARE mine AS SELECT 1", user="ann", owner="password")
+    for number in range(4):
+        await sql(f"PREPARE p{number} AS SELECT 1", user="ann", owner="key")
+    listing = "SELECT RAW name FROM system:prepareds"
+    assert [await sql(listing, owner=owner) for owner in ("password", "key")] == [["mine"], ["p2", "p3"]]

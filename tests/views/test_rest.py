@@ -311,3 +311,8 @@ def test_the_command_line(server, bucket, tmp_path):
     assert json.loads(view("preview", bucket, "--map", BY_KEY, "--id", "a"))["result"]["total_rows"] == 1
     view("delete", bucket, "dev_d/v")
     assert [line.split()[-1] for line in view("list").splitlines() if bucket in line] == ["d/v"]
+
+
+def test_the_port_answers_the_sdks_ping(server):
+    reply = server.client.http.get(f"http://127.0.0.1:{server.ports.views}/")
+    assert (reply.status_code, reply.json()["couchdb"]) == (200, "Welcome")

@@ -24,9 +24,9 @@ from tidemill.workers import Message
 
 MAX_REDIRECTS = 10
 MAX_RESPONSE_BYTES = 200 << 20  # what a worker can take, whatever the setting
-# As in libcurl, a header may have 100 KB. It allows 300 KB in all, and so some thousands of them.
+# libcurl allows 100 KB for one header, and 300 KB for all.
 MAX_HEADER_BYTES = 100 << 10
-MAX_HEADERS = 5000
+MAX_HEADERS = 1000
 REMEMBERED_BYTES = 256 << 20
 REMEMBERED_EVENTS = 20_000
 

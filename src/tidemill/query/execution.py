@@ -166,12 +166,12 @@ class Execution:
         return expression and self._all(t.Select(t.Block(projection)))[0]
 
     def _prepare(self, prepare: s.Prepare, names: StatementNames) -> Batches:
-        owner, statements = self._request.owner, self._environment.prepared
+        user, owner, statements = self._request.user, self._request.owner, self._environment.prepared
         described = _described(prepare.statement, names)
         if prepare.name is None:
-            prepared = statements.remember(owner, prepare.text, names.context)
+            prepared = statements.remember(user, owner, prepare.text, names.context)
         else:
-            prepared = Prepared(owner, prepare.name, prepare.text, names.context, self._now)
+            prepared = Prepared(user, prepare.name, prepare.text, names.context, self._now, owner)
             self._host.bridge.wait(statements.store(prepared, prepare.force))
         if self._request.auto_execute:
             self.prepared_name = prepared.name

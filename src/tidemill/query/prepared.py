@@ -6,6 +6,7 @@ The rest are named after their text and kept only in memory: an SDK prepares aga
 
 import threading
 import uuid
+from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
 
 import msgspec
@@ -18,7 +19,7 @@ from tidemill.store import Registry, Transaction
 from tidemill.values.json import dumps
 
 MAX_NAMED = 500
-"""For each owner. The oldest makes room for a new one."""
+"""For a user and their API keys together. The oldest of whichever has the most makes room for a new one."""
 MAX_UNNAMED = 10_000
 MAX_PREPARED_CHARACTERS = 100_000
 FUNCTION_OWNER = "@function "
@@ -26,11 +27,12 @@ FUNCTION_OWNER = "@function "
 
 
 class Prepared(msgspec.Struct, frozen=True):
-    owner: str = msgspec.field(name="user")
+    user: str
     name: str
     text: str
     context: QueryContext | None
     created: float = 0
+    owner: str = ""  # the identity of the user or API key; format 1 has none
 
 
 def _key(owner: str, name: str) -> str:
@@ -61,8 +63,9 @@ class PreparedStatements:
             raise QueryError(Code.NO_SUCH_PREPARED, f"No such prepared statement: {name}")
         return statement
 
-    def remember(self, owner: str, text: str, context: QueryContext | None) -> Prepared:
-        statement = Prepared(owner, str(uuid.uuid5(uuid.NAMESPACE_OID, repr((context, text)))), text, context)
+    def remember(self, user: str, owner: str, text: str, context: QueryContext | None) -> Prepared:
+        name = str(uuid.uuid5(uuid.NAMESPACE_OID, repr((context, text))))
+        statement = Prepared(user, name, text, context, owner=owner)
         _check_size(statement)
         with self._lock:
             self._unnamed[_key(owner, statement.name)] = statement
@@ -79,24 +82,23 @@ class PreparedStatements:
                 problem = f"Unable to add name: duplicate name {statement.name}. PREPARE FORCE replaces it."
                 raise QueryError(Code.PREPARED_NAME_TAKEN, problem)
             named[key] = statement
-            own = [other for other in named if named[other].owner == statement.owner]
-            if len(own) > MAX_NAMED:
-                del named[min(own, key=lambda other: named[other].created)]
+            counts = Counter(other.owner for other in named.values() if other.user == statement.user)
+            if counts.total() > MAX_NAMED:
+                theirs = (other for other in named if named[other].owner in counts)
+                del named[min(theirs, key=lambda other: (-counts[named[other].owner], named[other].created))]
 
         await self._named.update(change)
 
     async def settle_owners(self, users: Mapping[str, str], live: Collection[str]) -> None:
         """Drop the statements of callers who are gone. `users` has the identity of each user by name.
 
-        Format 1 has a bare name for an owner: a user's, or else a function's.
+        One without an owner goes to the user of its name, or else to the function.
         """
 
         def settled(named: Mapping[str, Prepared]) -> dict[str, Prepared]:
             kept = {}
             for statement in named.values():
-                owner = statement.owner
-                if ":" not in owner and not owner.startswith(FUNCTION_OWNER):
-                    owner = users.get(owner, FUNCTION_OWNER + owner)
+                owner = statement.owner or users.get(statement.user, FUNCTION_OWNER + statement.user)
                 if owner in live or owner.startswith(FUNCTION_OWNER):
                     kept[_key(owner, statement.name)] = replace(statement, owner=owner)
             return kept
