@@ -19,7 +19,7 @@ SLOW_JOB_SECONDS = 0.3
 # A pool that needs a new worker this soon after its last job is in demand, and keeps it for as long.
 IN_DEMAND_SECONDS = 5
 # A start takes far longer than most jobs. With few at a time, a change for many functions needs few workers.
-CONCURRENT_STARTS = 2 * (os.cpu_count() or 1)
+CONCURRENT_STARTS = 4 if (os.cpu_count() or 1) > 2 else 2
 
 
 class _Shared:
