@@ -1,6 +1,7 @@
 """How large a follower's batches are and how many run at once. It does no I/O and reads no clock."""
 
 from tidemill.tuning import BATCH_SECONDS, LARGEST_BATCH_ITEMS, LARGEST_CONTENDED_BATCH_ITEMS
+from tidemill.workers import Suspects
 
 FIRST_BATCH = 16
 # An application's write waits for the commit under way, so batches whose commits are slow stay smaller.
@@ -11,7 +12,6 @@ LARGEST_SLOW_BATCH = 4096
 COMMITS_PER_BATCH = 4
 LONGEST_BATCH_SECONDS = 0.5
 TRICKLE_ITEMS = 64
-PIECES_OF_A_FAILED_BATCH = 128  # many, since each further failure may cost a worker and its time limit
 # After a conflict, batches run one at a time for a while, and for longer if conflicts keep coming.
 SERIAL_RUN_GROWTH = 4
 MOST_REMEMBERED_CONFLICTS = 4
@@ -21,19 +21,18 @@ class Pacer:
     def __init__(self, ahead: int) -> None:
         self._ahead = ahead
         self._size = FIRST_BATCH
-        # While an item at fault is sought: for each batch that failed, its items left and the size to try.
-        self._suspects: list[tuple[int, int]] = []
+        self._suspects = Suspects()
         self._serial_batches = 0
         self._conflicts = 0.0  # recent ones; each takes a few windows of clean batches to be forgotten
 
     @property
     def ahead(self) -> int:
         """How many batches may be computed beyond the one being committed."""
-        return 0 if self._serial_batches or self._suspects else self._ahead
+        return 0 if self._serial_batches or self._suspects.batch_size else self._ahead
 
     def next_size(self, *, contended: bool) -> int:
-        if self._suspects:
-            return min(self._suspects[-1])
+        if self._suspects.batch_size is not None:
+            return self._suspects.batch_size
         return min(self._size, LARGEST_CONTENDED_BATCH_ITEMS) if contended else self._size
 
     def is_trickle(self, size: int) -> bool:
@@ -46,7 +45,7 @@ class Pacer:
         self._serial_batches = int(SERIAL_RUN_GROWTH**self._conflicts)
 
     def note_bad_item(self, size: int) -> None:
-        self._suspects.append((size, max(1, size // PIECES_OF_A_FAILED_BATCH)))
+        self._suspects.failed(size)
 
     def note_commit(self, size: int, handled: int, compute_seconds: float, commit_seconds: float) -> None:
         budget = min(max(COMMITS_PER_BATCH * commit_seconds, BATCH_SECONDS), LONGEST_BATCH_SECONDS)
@@ -56,8 +55,7 @@ class Pacer:
             largest = LARGEST_SLOW_BATCH if commit_seconds > SLOW_COMMIT_SECONDS else LARGEST_BATCH_ITEMS
             grown = size * (2 if self._conflicts else 4)
             self._size = max(self._size, min(grown, largest, LARGEST_BATCH_ITEMS))
-        passed = max(handled, 1)
-        self._suspects = [(left - passed, piece) for left, piece in self._suspects if left > passed]
+        self._suspects.passed(max(handled, 1))
         if self._serial_batches:
             self._serial_batches -= 1
         else:

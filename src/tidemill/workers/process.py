@@ -2,7 +2,6 @@
 
 import asyncio
 import ctypes
-import os
 import signal
 import socket
 import sys
@@ -62,10 +61,6 @@ async def connected(
         except BaseException:
             writer.close()
             raise
-    if sys.platform == "linux":
-        # Keeps a worker from taking the server's core as it is sent work: the server holds the GIL just then.
-        with suppress(OSError):
-            os.sched_setscheduler(process.pid, os.SCHED_BATCH, os.sched_param(0))
     return process, reader, writer
 
 
