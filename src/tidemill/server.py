@@ -28,8 +28,10 @@ from tidemill.api.monitoring import Monitoring
 from tidemill.api.ports import Ports
 from tidemill.api.web import application
 from tidemill.auth.users import Users
+from tidemill.backup.upgrade import upgrade
 from tidemill.documents.database import Database
 from tidemill.documents.sweeper import Sweeper
+from tidemill.feed.history import Trimmer
 from tidemill.functions.service import Functions
 from tidemill.query.engine import Engine
 from tidemill.search.service import running_ingest
@@ -77,6 +79,8 @@ async def serve(options: Options) -> AsyncIterator[Server]:
     async with AsyncExitStack() as parts:
         store = await open_store(options.data, options.store, options.partitions)
         parts.push_async_callback(store.close)
+        await upgrade(store)
+        await parts.enter_async_context(_running(Trimmer(store).run()))
         users = await Users.open(store)
         database = await Database.open(store)
         # Before anything that writes, so that no document misses its collection's pipelines.

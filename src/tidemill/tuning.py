@@ -26,6 +26,8 @@ IDLE_WORKERS = 6
 
 # How long a deleted key's revision is remembered. Raise it if clients compare revisions across a delete.
 TOMBSTONE_SECONDS = 600
+# The pause between rounds of deleting old versions that nobody needs. Raise it for fewer, larger commits.
+TRIM_SECONDS = 1.0
 
 # Either store
 
@@ -36,6 +38,15 @@ READER_THREADS = 8
 
 # The writer's page cache. Raise it if writes with random keys slow down on a large collection.
 WRITER_CACHE_BYTES = 48 << 20
+# Memory for keys that wait to join the key index; up to twice this is in use. Raise it for faster writes of
+# random keys to collections of many millions, at the cost of a slower start after a crash.
+KEY_BUFFER_BYTES = 16 << 20
+# From this size of the write-ahead log, new long reads wait for those under way, so that it can start again.
+# Raise it if queries stall during heavy writing and the disk has room.
+LOG_DRAIN_BYTES = 96 << 20
+# Reads that hold the log at this size, or at the database's if that is more, are ended with an error.
+# Raise it if backups fail during heavy writing.
+LOG_LIMIT_BYTES = 2 << 30
 
 # PostgreSQL
 

@@ -17,7 +17,9 @@ class RiggedServer(ServerProcess):
         search = os.pathsep.join(
             filter(None, [str(Path(__file__).with_name("rig")), os.getenv("PYTHONPATH")])
         )
-        super().__init__(folder, env={"PYTHONPATH": search, "RIG_ORDERS": str(self._path)})
+        # With so small a buffer the key index is merging much of the time.
+        rigging = {"PYTHONPATH": search, "RIG_ORDERS": str(self._path), "TIDEMILL_KEY_BUFFER_BYTES": "20000"}
+        super().__init__(folder, env=rigging)
         self._orders = {"number": 0, "point": "", "visits": 0, "clock_shift": 0}
 
     def start(self):

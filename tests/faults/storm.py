@@ -21,6 +21,8 @@ from faults.workload import Workload
 
 SERVER, WORKER = "the server, at any moment", "a worker, at any moment"
 POINTS = [
+    "keys merged, not committed",
+    "keys merged",
     "documents written, not committed",
     "documents stored, not acknowledged",
     "handler's documents written, timers not",

@@ -21,6 +21,7 @@ def test_kills_lose_no_write_and_repeat_no_effect(tmp_path):
         "documents stored, not acknowledged",
         "handler's documents written, timers not",
         WORKER,
+        "keys merged, not committed",
         "timers/* committed",
         "view/* checkpointed",
         "index/* checkpointed",

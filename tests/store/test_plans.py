@@ -4,11 +4,11 @@ import hashlib
 
 import pytest
 
-from tidemill.store import DELETED, JSON, Claims, Document, Writes
+from tidemill.store import DELETED, JSON, Claims, Document, Start, Writes
 from tidemill.store.interface import SEQ_BITS
 from tidemill.store.opening import open_store
 
-ROWS = 12_000
+ROWS = 8000
 FEW = 20
 NOW = 1000
 OLD, NEW = 8, 9
@@ -26,6 +26,7 @@ def fill(transaction, collection, keys):
     """The newer half are tombstones, and a few of the others expire. All of OLD have xattrs."""
     xattrs = b'{"_a":1}' * (collection == OLD)
     transaction.create_collection(collection)
+    transaction.keep_history(collection)
     documents = [
         Document(key, 0, n, 0, 2 * NOW * (n % 97 == 0), 0, JSON, 0, xattrs, b"{}")
         if n < len(keys) // 2
@@ -33,6 +34,7 @@ def fill(transaction, collection, keys):
         for n, key in enumerate(keys)
     ]
     transaction.put_documents(collection, Writes.of(documents))
+    transaction.put_documents(collection, Writes.of(documents[::3]))
     transaction.put_entries(f"s{collection}", [(key.encode(), b"v") for key in keys])
 
 
@@ -41,6 +43,9 @@ def operations(t, collection):
     blind = Writes.of([Document(key, 0, 1, 0, 0, 0, JSON, 0, None, b"{}") for key in SOME])
     return {
         "changes": lambda: t.changes(collection, 1, 3000, FEW),
+        "every_change": lambda: t.every_change(collection, 1, 1000, FEW),
+        "every_change in a backfill": lambda: t.every_change(collection, 1, 1000, FEW, Start(3000)),
+        "previous": lambda: list(t.previous(collection, 1, range(4500, 4500 + FEW))),
         "fetch": lambda: t.get(collection, SOME),
         "versions": lambda: list(t.versions(collection, NOW, [1 << SEQ_BITS | n for n in range(1, FEW)])),
         "key_range": lambda: t.key_range(collection, NOW, "8", None, FEW),
@@ -54,6 +59,7 @@ def operations(t, collection):
         "put_documents": lambda: t.put_documents(collection, blind),
         "purge_tombstones": lambda: t.purge_tombstones(collection, 1, ROWS, ROWS, FEW),
         "purge of none": lambda: t.purge_tombstones(collection, 1, ROWS, 0, FEW),
+        "trim_history": lambda: t.trim_history(collection, 1, FEW),
         "put_entries": lambda: t.put_entries(space, [(name, b"w") for name in NAMES]),
         "delete_entries": lambda: t.delete_entries(space, NAMES),
         "delete_range": lambda: t.delete_range(space, b"900", b"904"),
@@ -70,7 +76,7 @@ async def test_a_few_rows_cost_a_few_reads(tmp_path, postgres_url, analysed, pla
 
         def reach(stage):
             if stage == analysed:
-                connection.execute("ANALYZE documents, entries", prepare=False)
+                connection.execute("ANALYZE documents, history, entries", prepare=False)
 
         reach("when empty")
         fill(t, 7, KEYS[:FEW])

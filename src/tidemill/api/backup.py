@@ -38,6 +38,6 @@ class BackupApi:
 
     def _frames(self) -> Generator[bytes, None, None]:
         store = self._store
-        with store.snapshot() as reader:
+        with store.backup_snapshot() as reader:
             header = archive.Header(FORMAT_VERSION, store.clock.now(), store.partitions, store.clock.last_cas)
             yield from archive.encode(archive.records_of(reader, header))

@@ -16,7 +16,7 @@ from tidemill.api.listening import Listener
 from tidemill.api.web import json_reply, principal, public
 from tidemill.auth.users import Users
 from tidemill.documents.catalog import Collection
-from tidemill.feed import checkpoints
+from tidemill.feed import checkpoints, history
 from tidemill.functions import monitor
 from tidemill.functions.service import Functions
 from tidemill.store import CollectionGone, Reader, StoreUnavailable
@@ -40,6 +40,9 @@ METRICS = {
     "store_bytes": ("gauge", "The size of each file of the embedded store."),
     "changes": ("counter", "Writes and deletions in a collection."),
     "backlog": ("gauge", "At most this many changes wait for a function, view, index or enrich table."),
+    "history_versions": ("gauge", "Old versions that a collection keeps for its followers."),
+    "history_bytes": ("gauge", "The size of those old versions."),
+    "history_held": ("gauge", "At most this many old versions are kept for the follower."),
     "function_running": ("gauge", "1 if the function is deployed and has no problem."),
     "function_invocations": ("counter", "Invocations, by handler and outcome."),
     "function_backlog": ("gauge", "At most this many changes wait for the function."),
@@ -172,6 +175,13 @@ def _feed_samples(reader: Reader, collections: dict[int, Collection]) -> Iterato
         with suppress(CollectionGone):
             heads[collection.id] = reader.heads(collection.id)
             yield "changes", {"keyspace": str(collection.keyspace)}, sum(heads[collection.id])
+    for number, usage in history.usage(reader).items():
+        if number in collections:
+            labels = {"keyspace": str(collections[number].keyspace)}
+            yield "history_versions", labels, usage.versions
+            yield "history_bytes", labels, usage.bytes
+            for follower, count in usage.holders.items():
+                yield "history_held", labels | {"follower": follower}, count
     waiting = Counter[tuple[str, int]]()
     for follower, feed_id, seq in checkpoints.everyone(reader):
         if feed_id.collection in heads:

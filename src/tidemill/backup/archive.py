@@ -2,7 +2,8 @@
 
 After `MAGIC` come frames: a 4-byte big-endian length, then one record as a zlib-compressed MessagePack array
 that starts with the record's tag. A `Header` comes first and an `End` last. Each `Feed` is followed by its
-`Versions`. Seqs are kept, so checkpoints, indexes and views mean the same in a restored store.
+`Versions`. Seqs are kept, so checkpoints, indexes and views mean the same in a restored store. Replaced
+versions stand among the others, so writing them all in order makes the history again.
 """
 
 import hashlib
@@ -13,7 +14,7 @@ from typing import BinaryIO
 import msgspec
 
 from tidemill.documents.catalog import Bucket
-from tidemill.store import Reader, StoreError
+from tidemill.store import FeedState, Page, Reader, Span, StoreError
 from tidemill.store.interface import DEFINITIONS_PREFIX, FORMAT_VERSION, PAGE_ROWS, Entry
 
 MAGIC = b"Tidemill backup\n"
@@ -33,12 +34,14 @@ class Header(msgspec.Struct, array_like=True, tag="header"):
 class Feed(msgspec.Struct, array_like=True, tag="feed"):
     collection: int
     heads: list[int]
+    history_from: list[int] | None = None
 
 
 class Versions(msgspec.Struct, array_like=True, tag="versions"):
     collection: int
     partition: int
     versions: list[Version]
+    replaced: int = 0  # how many of them are documents that have a later version
 
 
 class Entries(msgspec.Struct, array_like=True, tag="entries"):
@@ -63,18 +66,38 @@ def records_of(reader: Reader, header: Header) -> Iterator[Record]:
     """All that a store holds."""
     yield header
     for collection in _collections(reader):
-        heads = reader.heads(collection)
-        yield Feed(collection, heads)
-        for partition in range(len(heads)):
-            after = 0
-            while page := reader.changes(collection, partition, after, PAGE_ROWS):
-                yield Versions(collection, partition, list(map(msgspec.structs.astuple, page.documents)))
-                after = page.seqs[-1]
+        feeds = reader.feeds(collection)
+        history_from = [feed.history_from for feed in feeds if feed.history_from is not None]
+        yield Feed(collection, [feed.head for feed in feeds], history_from or None)
+        for partition, feed in enumerate(feeds):
+            for page in kept_pages(reader, collection, partition, feed, 0, feed.head):
+                versions = list(map(msgspec.structs.astuple, page.documents))
+                yield Versions(
+                    collection, partition, versions, count_replaced(reader, collection, partition, feed, page)
+                )
     for space in reader.spaces():
         start = b""
         while entries := reader.entry_page(space, start, None, PAGE_ROWS):
             yield Entries(space, entries)
             start = entries[-1][0] + b"\0"
+
+
+def kept_pages(
+    reader: Reader, collection: int, partition: int, feed: FeedState, after: int, until: int
+) -> Iterator[Page]:
+    """The current versions between two seqs, and the replaced ones that are still held."""
+    while page := reader.kept_versions(
+        collection, partition, Span(after, until, feed.history_from), PAGE_ROWS
+    ):
+        yield page
+        after = page.last_seq
+
+
+def count_replaced(reader: Reader, collection: int, partition: int, feed: FeedState, page: Page) -> int:
+    """How many of the page's versions are neither current nor tombstones."""
+    if not feed.old_versions:
+        return 0
+    return len(set(reader.superseded(collection, partition, page)).difference(page.tombstone_seqs()))
 
 
 def _collections(reader: Reader) -> list[int]:

@@ -13,8 +13,10 @@ from tidemill.backup.archive import Damaged, Entries, Feed, Header, Record, Vers
 from tidemill.feed import checkpoints
 from tidemill.store import DELETED, JSON, Document, StoreError
 from tidemill.store.interface import DEFINITIONS_PREFIX, FORMAT_VERSION
-from tidemill.store.sqlite.statements import SqliteTransaction
+from tidemill.store.sqlite.key_index import find_flaw
+from tidemill.store.sqlite.reading import SqliteReader
 from tidemill.store.sqlite.store import DATABASE_NAME
+from tidemill.store.sqlite.upgrade import HEADS_OF_FORMAT_1
 from tidemill.values.json import JsonError, loads
 
 
@@ -45,9 +47,11 @@ def check_folder(folder: Path) -> Contents:
                 raise StoreError(f"{path} has format version {version}. Upgrade Tidemill to check it.")
             if (finding := connection.execute("PRAGMA integrity_check(1)").get) != "ok":
                 raise Damaged(f"{path} is damaged: {finding}")
-            return _check(
-                archive.records_of(SqliteTransaction(connection), Header(version, 0, 1, 0)), deep=True
-            )
+            if version == 1:
+                connection.execute(HEADS_OF_FORMAT_1)
+            elif flaw := find_flaw(connection):
+                raise Damaged(f"{path} is damaged: {flaw}")
+            return _check(archive.records_of(SqliteReader(connection), Header(version, 0, 1, 0)), deep=True)
     except (apsw.CorruptError, apsw.NotADBError, ValueError) as error:
         raise Damaged(f"{path} is damaged: {error}") from None
     except apsw.Error as error:
@@ -64,9 +68,9 @@ def _check(records: Iterable[Record], deep: bool) -> Contents:
             case Feed(collection, seqs):
                 heads |= {(collection, partition): seq for partition, seq in enumerate(seqs)}
                 contents.collections += 1
-            case Versions(collection, partition, versions):
+            case Versions(collection, partition, versions, replaced):
                 documents = list(starmap(Document, versions))
-                contents.documents += sum(document.kind < DELETED for document in documents)
+                contents.documents += sum(document.kind < DELETED for document in documents) - replaced
                 for document in documents if deep else ():
                     if document.seq > heads.get((collection, partition), 0):
                         raise Damaged(f"The document {document.key!r} lies beyond the end of its feed")

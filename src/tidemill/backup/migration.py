@@ -1,8 +1,8 @@
-"""Copying an embedded store into PostgreSQL. The source is only read.
+"""Copying an embedded store into PostgreSQL. The source keeps all that it holds.
 
 Documents spread over the target's partitions and get new seqs there, so whatever names a seq or a partition
-is carried over by meaning: checkpoints, timers and retries. Indexes, whose entries are made of such names,
-are left to build again. Every other space is copied as it is.
+is carried over by meaning: checkpoints, holds, timers and retries. Indexes, whose entries are made of such
+names, are left to build again. Every other space is copied as it is.
 """
 
 from collections import defaultdict
@@ -10,17 +10,19 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import AsyncExitStack
 from dataclasses import dataclass
 from functools import partial
+from itertools import pairwise
 from pathlib import Path
 from typing import TypeVar
 
+from tidemill.backup.archive import count_replaced, kept_pages
 from tidemill.documents.database import Database
-from tidemill.feed import Checkpoints, checkpoints
+from tidemill.feed import Checkpoints, FeedId, Hold, checkpoints
 from tidemill.functions.agenda import Agenda, Item
 from tidemill.functions.deployment import retries_of_function
 from tidemill.functions.invoker import timers_of_function
 from tidemill.functions.lifecycle import Function
 from tidemill.indexes.index import IndexRecord
-from tidemill.store import DELETED, Claims, Clock, Reader, Registry, Store, StoreError, Transaction, Writes
+from tidemill.store import Claims, Clock, Reader, Registry, Store, StoreError, Transaction, Writes
 from tidemill.store.interface import PAGE_BYTES, PAGE_ROWS, Entry
 from tidemill.store.postgres import PostgresStore
 from tidemill.store.sqlite.store import DATABASE_NAME, SqliteStore
@@ -59,19 +61,22 @@ class _Migration:
     ) -> None:
         self.copied = Copied()
         self._old, self._source, self._target, self._report = old, source, target, report
-        self._spaces = set(source.spaces()) - {checkpoints.SPACE}  # still to be copied
+        self._spaces = set(source.spaces()) - {checkpoints.SPACE, checkpoints.HOLDS}  # still to be copied
 
     async def run(self) -> None:
         old = self._old
         indexes = (await Registry.open(old.store, "indexes", IndexRecord)).values()
         building = {index.space: index for index in indexes if index.space in self._spaces}
         self._spaces -= building.keys()
-        followers: defaultdict[int, defaultdict[int, list[str]]] = defaultdict(lambda: defaultdict(list))
+        followers: defaultdict[int, dict[str, int]] = defaultdict(dict)
         for follower, feed_id, seq in checkpoints.everyone(self._source):
             if follower not in building:
-                followers[feed_id.collection][seq].append(follower)
+                followers[feed_id.collection][follower] = seq
+        holds: defaultdict[int, dict[str, Hold]] = defaultdict(dict)
+        for follower, feed_id, hold in checkpoints.all_holds(self._source):
+            holds[feed_id.collection][follower] = hold
         for collection in old.catalog.by_id:
-            await self._copy_collection(collection, followers[collection])
+            await self._copy_collection(collection, followers[collection], holds[collection])
         for index in building.values():
             if index.collection in old.catalog.by_id:
                 await self._write(index.begin)
@@ -81,22 +86,36 @@ class _Migration:
             for entries in _batches(self._source.entries(space), _entry_size):
                 await self._write(partial(_put, space, entries))
 
-    async def _copy_collection(self, collection: int, followers: dict[int, list[str]]) -> None:
-        """Copy in the feed's order. On reaching a follower's checkpoint, the new heads are its new ones."""
+    async def _copy_collection(
+        self, collection: int, followers: dict[str, int], holds: dict[str, Hold]
+    ) -> None:
+        """Copy in the feed's order. On reaching a seq that a follower names, the new heads stand for it."""
+        [feed] = self._source.feeds(collection)
         await self._write(lambda transaction: transaction.create_collection(collection))
-        after = 0
-        for stop in sorted({*followers, *self._source.heads(collection)}):
-            while documents := [
-                document
-                for document in self._source.changes(collection, 0, after, PAGE_ROWS).documents
-                if document.seq <= stop
-            ]:
-                await self._write(partial(_put_documents, collection, Writes.of(documents)))
-                after = documents[-1].seq
-                self.copied.documents += sum(document.kind < DELETED for document in documents)
+        if feed.history_from is not None:
+            await self._write(lambda transaction: transaction.keep_history(collection))
+        stops = {*followers.values(), *(hold.start.seq for hold in holds.values()), feed.history_from or 0}
+        reached: dict[int, dict[FeedId, int]] = {}
+        for after, stop in pairwise([0, *sorted({*stops, feed.head})]):
+            for page in kept_pages(self._source, collection, 0, feed, after, stop):
+                await self._write(partial(_put_documents, collection, Writes.of(page.documents)))
+                absent = len(page.tombstone_seqs()) + count_replaced(self._source, collection, 0, feed, page)
+                self.copied.documents += len(page) - absent
                 self._report(self.copied)
-            for follower in followers.get(stop, ()):
-                await self._write(partial(_follow_from_here, follower, collection))
+            reached[stop] = await self._target.read(partial(checkpoints.heads, collections=[collection]))
+
+        def follow(transaction: Transaction) -> None:
+            transaction.release_history(collection, list(reached[feed.history_from or 0].values()))
+            for follower, seq in followers.items():
+                Checkpoints(follower).save(transaction, reached[seq])
+            for follower, (start, until) in holds.items():
+                moved = {
+                    feed_id: Hold(start._replace(seq=seq), until)
+                    for feed_id, seq in reached[start.seq].items()
+                }
+                Checkpoints(follower).save_holds(transaction, moved)
+
+        await self._write(follow)
         self.copied.collections += 1
 
     async def _copy_function(self, function: Function) -> None:
@@ -119,10 +138,6 @@ def _put(space: str, entries: list[Entry], transaction: Transaction) -> None:
 
 def _put_documents(collection: int, writes: Writes, transaction: Transaction) -> None:
     transaction.put_documents(collection, writes)
-
-
-def _follow_from_here(follower: str, collection: int, transaction: Transaction) -> None:
-    Checkpoints(follower).begin(transaction, [collection], from_now=True)
 
 
 def _entry_size(entry: Entry) -> int:

@@ -1,6 +1,5 @@
 """Making a new store from a backup. Until all is there no server can use it, and it can be started over."""
 
-import os
 from functools import partial
 from itertools import starmap
 from pathlib import Path
@@ -10,6 +9,7 @@ from tidemill.backup import archive
 from tidemill.backup.archive import Entries, Feed, Header, Record, Versions
 from tidemill.backup.checking import Contents, check_backup
 from tidemill.store import Claims, Clock, Document, Store, StoreError, Transaction, Writes
+from tidemill.store.files import replace_durably
 from tidemill.store.sqlite.store import DATABASE_NAME, SqliteStore
 
 
@@ -49,19 +49,9 @@ async def restore_postgres(backup: Path, url: str) -> Contents:
 
 def publish(draft: Path, path: Path) -> None:
     """Give a finished file its name, so that after a crash it is there whole or not at all."""
-    _sync(draft)
     if path.exists():
         raise FileExistsError(f"{path} exists")
-    draft.rename(path)
-    _sync(path.parent)
-
-
-def _sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
+    replace_durably(draft, path)
 
 
 async def _fill(store: Store, backup: Path) -> None:
@@ -75,8 +65,11 @@ def _put(record: Record, clock: Clock, transaction: Transaction) -> None:
     match record:
         case Header():
             clock.pass_cas(record.last_cas)
-        case Feed(collection, heads):
+        case Feed(collection, heads, history_from):
             transaction.create_collection(collection)
+            if history_from is not None:
+                transaction.keep_history(collection)
+                transaction.release_history(collection, history_from)
             transaction.set_heads(collection, heads)
         case Versions(collection, _, versions):
             documents = list(starmap(Document, versions))

@@ -1,7 +1,7 @@
 """Following a feed: read a batch, compute, and commit the output with the new checkpoint."""
 
 from tidemill.feed.changes import ChangeFeed, Changes
-from tidemill.feed.checkpoints import Checkpoints, FeedId
+from tidemill.feed.checkpoints import Checkpoints, FeedId, Hold
 from tidemill.feed.follower import Batch, Conflict, Follower, OneByOne, Output, Source
 
 __all__ = [
@@ -12,6 +12,7 @@ __all__ = [
     "Conflict",
     "FeedId",
     "Follower",
+    "Hold",
     "OneByOne",
     "Output",
     "Source",

@@ -19,7 +19,16 @@ from dataclasses import dataclass, field
 from typing import Generic, Protocol, TypeVar
 
 from tidemill.feed.pacing import Pacer
-from tidemill.store import Assignment, Claims, CollectionGone, LeaseLost, Store, StoreUnavailable, Transaction
+from tidemill.store import (
+    Assignment,
+    Claims,
+    CollectionGone,
+    HistoryGone,
+    LeaseLost,
+    Store,
+    StoreUnavailable,
+    Transaction,
+)
 from tidemill.store.fault_points import reach
 from tidemill.tuning import LONGEST_BACKOFF_SECONDS
 
@@ -132,7 +141,7 @@ class Follower(Generic[B]):
             except Exception as error:
                 is_first = self.error is None
                 if is_first and not isinstance(error, CollectionGone):
-                    expected = isinstance(error, StoreUnavailable)
+                    expected = isinstance(error, StoreUnavailable | HistoryGone)
                     log.error("%s is retrying after: %s", self.name, error, exc_info=not expected)
                 self.error = str(error) or type(error).__name__
                 backoff = FIRST_BACKOFF_SECONDS if is_first else min(backoff * 2, LONGEST_BACKOFF_SECONDS)

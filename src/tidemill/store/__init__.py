@@ -1,14 +1,15 @@
 """Durable storage: collections of documents with their feeds, and spaces of ordered entries."""
 
 from tidemill.store.clock import Clock
+from tidemill.store.history import ChangePage, FeedState, Span, Start
 from tidemill.store.interface import (
     SEQ_BITS,
     Claims,
     CollectionGone,
+    HistoryGone,
     LeaseLost,
     OutcomeUnknown,
     Reader,
-    Store,
     StoreError,
     StoreUnavailable,
     Transaction,
@@ -19,6 +20,7 @@ from tidemill.store.records import (
     DELETED,
     EXPIRED,
     JSON,
+    NO_VERSION,
     WHOLE,
     WITHOUT_BODIES,
     Document,
@@ -27,6 +29,7 @@ from tidemill.store.records import (
     Writes,
 )
 from tidemill.store.registry import Registry
+from tidemill.store.store import Store
 from tidemill.values.sortable import after_prefix
 
 __all__ = [
@@ -34,14 +37,18 @@ __all__ = [
     "DELETED",
     "EXPIRED",
     "JSON",
+    "NO_VERSION",
     "SEQ_BITS",
     "WHOLE",
     "WITHOUT_BODIES",
     "Assignment",
+    "ChangePage",
     "Claims",
     "Clock",
     "CollectionGone",
     "Document",
+    "FeedState",
+    "HistoryGone",
     "LeaseLost",
     "Node",
     "OutcomeUnknown",
@@ -49,6 +56,8 @@ __all__ = [
     "Parts",
     "Reader",
     "Registry",
+    "Span",
+    "Start",
     "Store",
     "StoreError",
     "StoreUnavailable",

@@ -1,40 +1,31 @@
 """What every store offers. Nothing above this package knows SQL.
 
 A *collection*, named by an integer, holds the latest version of each key. Each of its partitions is also
-a feed: versions in the order of their commits. A *space*, named by a string, holds entries sorted by their
-key's bytes; it exists once something is put in it. Readers and transactions block, so they run on threads.
+a feed: versions in the order of their commits. On request it keeps its *history* too, the versions that
+were replaced. A *space*, named by a string, holds entries sorted by their key's bytes; it exists once
+something is put in it. Readers and transactions block, so they run on threads.
 """
 
-import asyncio
-import time
 import zlib
 from abc import ABC, abstractmethod
-from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TypeVar
 
-from tidemill.store.clock import Clock
-from tidemill.store.leases import Lease, Leases, Node
-from tidemill.store.records import WHOLE, Document, Page, Parts, Writes
-from tidemill.store.shortcut import Shortcut
-from tidemill.tuning import READER_THREADS
+from tidemill.store.history import FROM_NOTHING, ChangePage, FeedState, Span, Start, without_idle_tombstones
+from tidemill.store.leases import Lease
+from tidemill.store.placement import Placement
+from tidemill.store.records import WHOLE, WITHOUT_BODIES, Document, Page, Parts, Writes
 
-T = TypeVar("T")
 Entry = tuple[bytes, bytes]
 Topic = int | str  # a collection or a space
-# Reads definitions on a thread, and returns the step that puts them to use on the event loop.
-Mirror = Callable[["Reader"], Callable[[], None]]
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 PAGE_ROWS = 5000
 PAGE_BYTES = 4 << 20  # a page is larger only when one row is
 SEQ_BITS = 48  # the *position* of a version is `partition << SEQ_BITS | seq`
-CONTENDED_SECONDS = 0.25
 BULK_KEYS = 512
 DEFINITIONS_PREFIX = "registry/"  # of the spaces that nodes mirror
+_SEQS = Parts(keys=False, metadata=False, bodies=False)
 
 
 class StoreError(Exception):
@@ -57,6 +48,10 @@ class CollectionGone(StoreError):
     """The collection was dropped or flushed while it was in use."""
 
 
+class HistoryGone(StoreError):
+    """The changes that were asked for are no longer all kept."""
+
+
 @dataclass
 class Claims:
     """What a transaction needs to itself. A store with many writers locks these before the work starts."""
@@ -76,12 +71,24 @@ class Claims:
         return not self.exclusive and sum(len(keys or ()) for keys in self.documents.values()) < BULK_KEYS
 
 
+def partition_of(key: str, partitions: int) -> int:
+    return ((zlib.crc32(key.encode()) >> 16) & 0x7FFF) % partitions
+
+
 class Reader(ABC):
     """One consistent state of the store. Documents come back as stored, tombstones and expired ones too."""
 
     @abstractmethod
     def heads(self, collection: int) -> list[int]:
         """The newest seq of each partition."""
+
+    @abstractmethod
+    def feeds(self, collection: int) -> list[FeedState]:
+        """The state of each partition."""
+
+    @abstractmethod
+    def collections_with_history(self) -> list[int]:
+        """Those that keep their history, or have some left to trim."""
 
     @abstractmethod
     def changes(
@@ -96,8 +103,20 @@ class Reader(ABC):
         """The next versions in a feed, always with their seqs. Only an empty page is the end."""
 
     @abstractmethod
-    def fetch(self, collection: int, keys: Sequence[str], parts: Parts = WHOLE) -> Iterator[Page]:
-        """The stored versions of those keys that have one, in no set order."""
+    def kept_versions(self, collection: int, partition: int, span: Span, limit: int) -> Page:
+        """The first versions of a span, in the feed's order. Only an empty page is the end."""
+
+    @abstractmethod
+    def _superseded(self, collection: int, partition: int, span: Span) -> list[int]:
+        """The seqs in the span that the history has."""
+
+    @abstractmethod
+    def _previous(
+        self, collection: int, partition: int, seqs: Sequence[int], parts: Parts
+    ) -> Iterator[Page]: ...
+
+    @abstractmethod
+    def _fetch(self, collection: int, keys: Sequence[str], parts: Parts) -> Iterator[Page]: ...
 
     @abstractmethod
     def versions(
@@ -138,6 +157,54 @@ class Reader(ABC):
     @abstractmethod
     def spaces(self) -> list[str]: ...
 
+    def fetch(self, collection: int, keys: Sequence[str], parts: Parts = WHOLE) -> Iterator[Page]:
+        """The stored versions of those keys that have one, in no set order."""
+        return self._fetch(collection, keys, parts)
+
+    def every_change(
+        self, collection: int, partition: int, after: int, limit: int, start: Start = FROM_NOTHING
+    ) -> ChangePage:
+        """The next changes in a feed with none left out, or HistoryGone. Go on after its `end`."""
+        as_of = max(after, start.seq)
+        feed = self._with_history(collection, partition, as_of)
+        is_backfill = after < start.seq
+        # Live changes leave no seq out.
+        until = start.seq if is_backfill else min(feed.head, after + limit)
+        if (
+            is_backfill
+            and feed.old_versions
+            and (ahead := self.changes(collection, partition, after, limit, parts=_SEQS))
+        ):
+            # Or each page would look through all that other followers hold.
+            until = min(until, ahead.last_seq)
+        span = Span(after, until, as_of if feed.old_versions else None, start.tombstones or not is_backfill)
+        page = self.kept_versions(collection, partition, span, limit)
+        end = page.last_seq if page else max(after, until)
+        if not is_backfill and (tombstones := page.tombstone_seqs()):
+            previous = self._previous(collection, partition, tombstones, WITHOUT_BODIES)
+            page = without_idle_tombstones(page, previous)
+        superseded = self.superseded(collection, partition, page) if page and feed.old_versions else []
+        return ChangePage(page, end, superseded, is_backfill)
+
+    def superseded(self, collection: int, partition: int, page: Page) -> list[int]:
+        """The seqs in a page of `kept_versions` whose versions have been replaced."""
+        replaced = self._superseded(collection, partition, Span(page.seqs[0] - 1, page.last_seq, None))
+        return sorted(set(replaced).intersection(page.seqs))
+
+    def previous(
+        self, collection: int, partition: int, seqs: Sequence[int], parts: Parts = WHOLE
+    ) -> Iterator[Page]:
+        """The version that each of these ascending seqs replaced, or NO_VERSION, in the same order."""
+        if seqs:
+            self._with_history(collection, partition, seqs[0] - 1)
+        return self._previous(collection, partition, seqs, parts)
+
+    def _with_history(self, collection: int, partition: int, after: int) -> FeedState:
+        feed = self.feeds(collection)[partition]
+        if feed.history_from is None or after < feed.history_from:
+            raise HistoryGone("The changes since that position are no longer kept")
+        return feed
+
     def get(self, collection: int, keys: Sequence[str], parts: Parts = WHOLE) -> dict[str, Document]:
         found: dict[str, Document] = {}
         for page in self.fetch(collection, keys, parts):
@@ -162,6 +229,8 @@ class Transaction(Reader):
     """A reader that also writes, and reads what it wrote."""
 
     touched: set[Topic]
+    # The last fetch, without its bodies. Writing the same keys next needs no second look-up.
+    _fetched: tuple[int, list[str], list[Page]] | None = None
 
     @abstractmethod
     def create_collection(self, collection: int) -> None: ...
@@ -169,12 +238,50 @@ class Transaction(Reader):
     @abstractmethod
     def drop_collection(self, collection: int) -> None: ...
 
-    @abstractmethod
-    def put_documents(self, collection: int, writes: Writes, seqs: Sequence[int] = ()) -> Sequence[int]:
-        """Store the versions at the end of their feeds, and return their seqs.
+    def fetch(self, collection: int, keys: Sequence[str], parts: Parts = WHOLE) -> Iterator[Page]:
+        found = []
+        for page in self._fetch(collection, keys, parts):
+            found.append(page.without_bodies())
+            yield page
+        if parts.keys and parts.seqs and parts.metadata:
+            self._fetched = collection, list(keys), found
 
-        Only a restore gives the seqs, which are unused and within the heads that it has set.
+    def put_documents(self, collection: int, writes: Writes, seqs: Sequence[int] = ()) -> Sequence[int]:
+        """Store the versions at the end of their feeds, and return their seqs. Each is a change of its own.
+
+        Only a restore gives the seqs, which ascend and are within the heads that it has set.
         """
+        keys = list(writes.keys)
+        seqs, keeps_history = self._allot_seqs(collection, keys, seqs)
+        fetched, self._fetched = self._fetched, None
+        if fetched is not None and fetched[:2] == (collection, keys):
+            stored = fetched[2]
+        else:
+            stored = list(self._fetch(collection, keys, WITHOUT_BODIES))
+        if keys:
+            self._place(collection, Placement.of(writes, seqs, stored, keeps_history))
+        return seqs
+
+    @abstractmethod
+    def _allot_seqs(
+        self, collection: int, keys: list[str], given: Sequence[int]
+    ) -> tuple[Sequence[int], bool]:
+        """Lock the keys' feeds. Returns the seq for each, and whether the collection keeps its history."""
+
+    @abstractmethod
+    def _place(self, collection: int, placement: Placement) -> None: ...
+
+    @abstractmethod
+    def keep_history(self, collection: int) -> None:
+        """Keep replaced versions from now on, if it does not yet. This locks the whole collection."""
+
+    @abstractmethod
+    def release_history(self, collection: int, up_to: Sequence[int] | None) -> None:
+        """Let go of what was replaced up to each partition's seq. With None, stop keeping history at all."""
+
+    @abstractmethod
+    def trim_history(self, collection: int, partition: int, limit: int) -> int:
+        """Delete some versions that were released, and return how many."""
 
     @abstractmethod
     def set_heads(self, collection: int, heads: Sequence[int]) -> None:
@@ -184,7 +291,10 @@ class Transaction(Reader):
     def purge_tombstones(
         self, collection: int, partition: int, up_to: int, below_cas: int, limit: int
     ) -> int:
-        """Forget tombstones with seq <= up_to and cas < below_cas, and return how many."""
+        """Forget tombstones with seq <= up_to and cas < below_cas, and return how many.
+
+        The history before them is released, as it would have gaps.
+        """
 
     @abstractmethod
     def put_entries(self, space: str, entries: Iterable[Entry], *, bulky: bool = False) -> None:
@@ -199,98 +309,3 @@ class Transaction(Reader):
 
     @abstractmethod
     def drop_space(self, space: str) -> None: ...
-
-
-class Store(ABC):
-    name: str
-    partitions: int
-    is_local: bool  # whether this node alone uses it, with no network in between
-
-    def __init__(self, clock: Clock) -> None:
-        self.clock = clock
-        self.leases = Leases()
-        self.shortcut = Shortcut(exists=self.is_local)
-        self.mirrors: list[Mirror] = []  # run whenever another node has changed definitions
-        # Told how many seconds each transaction took, or None if the store could not take it.
-        self.on_transaction: Callable[[float | None], None] = lambda _: None
-        self._last_foreground = 0.0
-        self._watchers: defaultdict[Topic, set[asyncio.Event]] = defaultdict(set)
-        self._reader_threads = ThreadPoolExecutor(READER_THREADS, "tidemill-read")
-
-    @abstractmethod
-    def snapshot(self) -> AbstractContextManager[Reader]:
-        """A reader for a thread of the caller's own. Keep it briefly: it holds back reclaiming of space."""
-
-    @abstractmethod
-    async def _transact(self, claims: Claims, work: Callable[[Transaction], T], background: bool) -> T: ...
-
-    @abstractmethod
-    async def advertise(self, port: int) -> None:
-        """Say which management port this node has bound."""
-
-    @abstractmethod
-    async def nodes(self) -> list[Node]:
-        """The servers that share the store."""
-
-    async def transact(
-        self, claims: Claims, work: Callable[[Transaction], T], *, background: bool = False
-    ) -> T:
-        """Run `work` atomically, and return once it is on disk. If it raises, nothing is written.
-
-        Work must be quick, since other writes wait for it. Background work gives way to the rest.
-        """
-        started = time.monotonic()
-        if not background and claims.is_small:
-            self._last_foreground = started
-        try:
-            result = await self._transact(claims, work, background)
-        except StoreUnavailable:
-            self.on_transaction(None)
-            raise
-        self.on_transaction(time.monotonic() - started)
-        return result
-
-    @property
-    def contended(self) -> bool:
-        """Whether small writes came just now, so that background work should come in small pieces."""
-        return time.monotonic() - self._last_foreground < CONTENDED_SECONDS
-
-    async def close(self) -> None:
-        await asyncio.to_thread(self._reader_threads.shutdown)
-
-    async def read(self, work: Callable[[Reader], T], *, on_loop: bool = False) -> T:
-        """Run a short read off the event loop. One of a few rows may ask to stay `on_loop`."""
-
-        def run() -> T:
-            with self.snapshot() as reader:
-                return work(reader)
-
-        if on_loop and self.shortcut.is_open:
-            with self.shortcut:
-                return run()
-        return await asyncio.get_running_loop().run_in_executor(self._reader_threads, run)
-
-    def partition_of(self, key: str) -> int:
-        return ((zlib.crc32(key.encode()) >> 16) & 0x7FFF) % self.partitions
-
-    @contextmanager
-    def watch(self, topics: Iterable[Topic], event: asyncio.Event | None = None) -> Iterator[asyncio.Event]:
-        """An event that is set after each commit to the topics. Clear it before reading.
-
-        It can be set with no commit, and is set a moment late for a commit by another node.
-        """
-        event, topics = event or asyncio.Event(), set(topics)
-        for topic in topics:
-            self._watchers[topic].add(event)
-        try:
-            yield event
-        finally:
-            for topic in topics:
-                self._watchers[topic].discard(event)
-                if not self._watchers[topic]:
-                    del self._watchers[topic]
-
-    def announce(self, topics: Iterable[Topic]) -> None:
-        for topic in topics:
-            for event in self._watchers.get(topic, ()):
-                event.set()

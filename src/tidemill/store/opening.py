@@ -3,8 +3,9 @@
 from pathlib import Path
 
 from tidemill.store.clock import Clock
-from tidemill.store.interface import Store, StoreError
+from tidemill.store.interface import StoreError
 from tidemill.store.sqlite import SqliteStore
+from tidemill.store.store import Store
 
 
 async def open_store(folder: Path, url: str | None = None, partitions: int | None = None) -> Store:

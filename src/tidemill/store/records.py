@@ -18,6 +18,7 @@ SEPARATOR: Final = b"\x1e"
 
 _decode_texts = msgspec.json.Decoder(list[str]).decode
 _decode_integers = msgspec.json.Decoder(list[int]).decode
+_decode_xattrs = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 
 
 class Document(msgspec.Struct, gc=False):
@@ -36,6 +37,10 @@ class Document(msgspec.Struct, gc=False):
 
     def is_live(self, now: float) -> bool:
         return self.kind < DELETED and not 0 < self.expiry <= now
+
+
+# Stands for the version before a key's first.
+NO_VERSION: Final = Document("", 0, 0, 0, 0, 0, DELETED, 0, b"", b"")
 
 
 class Parts(NamedTuple):
@@ -99,6 +104,14 @@ class Page(msgspec.Struct, frozen=True, dict=True):
         return int(self.seq_column[self.seq_column.rfind(b",") + 1 :])
 
     @cached_property
+    def revisions(self) -> list[int]:
+        return _numbers(self.revision_column)
+
+    @cached_property
+    def xattrs(self) -> list[bytes]:
+        return self.xattrs_column.split(SEPARATOR)
+
+    @cached_property
     def kinds(self) -> list[int]:
         return _numbers(self.kind_column)
 
@@ -128,15 +141,23 @@ class Page(msgspec.Struct, frozen=True, dict=True):
                 self.keys,
                 self.seqs,
                 _numbers(self.cas_column),
-                _numbers(self.revision_column),
+                self.revisions,
                 _numbers(self.expiry_column),
                 _numbers(self.flags_column),
                 self.kinds,
                 self.origins,
-                self.xattrs_column.split(SEPARATOR),
+                self.xattrs,
                 self.bodies,
             )
         )
+
+    def tombstone_seqs(self) -> list[int]:
+        if self.all_json:
+            return []
+        return [seq for seq, kind in zip(self.seqs, self.kinds, strict=True) if kind >= DELETED]
+
+    def without_bodies(self) -> Self:
+        return msgspec.structs.replace(self, body_column=b"")
 
     def columns(self) -> list[bytes]:
         """The columns in the order of a Document's fields."""
@@ -158,9 +179,17 @@ def _numbers(column: bytes) -> list[int]:
     return _decode_integers(b"[%b]" % column)
 
 
+def system_xattrs(xattrs: bytes) -> bytes:
+    """Those that outlive a replacement of the body."""
+    if not xattrs:
+        return b""
+    kept = {name: value for name, value in _decode_xattrs(xattrs).items() if name.startswith("_")}
+    return msgspec.json.encode(kept) if kept else b""
+
+
 @dataclass
 class Writes:
-    """New versions of documents, by column. Of two with one key, the later stays."""
+    """New versions of documents, by column. A key may come several times."""
 
     keys: Sequence[str]
     cas: Sequence[int]

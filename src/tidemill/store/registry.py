@@ -9,7 +9,8 @@ from typing import Self, TypeVar
 
 import msgspec
 
-from tidemill.store.interface import DEFINITIONS_PREFIX, Claims, Reader, Store, Transaction
+from tidemill.store.interface import DEFINITIONS_PREFIX, Claims, Reader, Transaction
+from tidemill.store.store import Store
 
 T = TypeVar("T")
 R = TypeVar("R")

@@ -32,15 +32,20 @@ _DEFAULTS = {
     "tcp_user_timeout": 15_000,
 }
 # Every statement has an index that gives its order, and must use it whatever the statistics say.
-SESSION = """
+_PLANNER = ["enable_seqscan = off", "enable_bitmapscan = off", "enable_sort = off", "jit = off"]
+SESSION = f"""
 SET search_path = tidemill; SET default_transaction_isolation = 'read committed';
-SET enable_seqscan = off; SET enable_bitmapscan = off; SET enable_sort = off; SET jit = off;
+{" ".join(f"SET {setting};" for setting in _PLANNER)}
 SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off';
 SELECT set_config(name, 'lz4', false) FROM pg_settings
     WHERE name = 'default_toast_compression' AND 'lz4' = ANY(enumvals);
 """
 # Claims order our writes, so Citus need not. One connection to a worker sees one state of it.
-_CITUS_SESSION = "SET citus.all_modifications_commutative = on; SET citus.max_adaptive_executor_pool_size = 1"
+_CITUS_SESSION = """
+SET citus.all_modifications_commutative = on; SET citus.max_adaptive_executor_pool_size = 1;
+SET citus.propagate_set_commands = 'local'"""
+# Citus passes on to its workers only what is set for one transaction.
+_CITUS_TRANSACTION = "; ".join(f"SET LOCAL {setting}" for setting in _PLANNER)
 
 _on_citus: WeakSet[Connection] = WeakSet()
 
@@ -52,7 +57,8 @@ def address(url: str, application: str) -> str:
     """The URL as a connection string, with our defaults for what it leaves out."""
     try:
         if url.startswith(("postgresql://", "postgres://")):
-            given: dict[str, Any] = _DEFAULTS | conninfo_to_dict(url) | {"application_name": application}
+            fixed = {"application_name": application, "client_encoding": "utf8"}
+            given: dict[str, Any] = _DEFAULTS | conninfo_to_dict(url) | fixed
             return make_conninfo(**given)
     except psycopg.ProgrammingError:
         pass  # its message would repeat the password
@@ -71,6 +77,10 @@ def configure(connection: Connection) -> None:
         _on_citus.add(connection)
 
 
+def is_sharded(connection: Connection) -> bool:
+    return connection in _on_citus
+
+
 def among(connection: Connection, table: str, scope: str, column: str, array: str, only: str = "true") -> str:
     """`table WHERE ...` for the rows that have one of the array's values and meet both conditions.
 
@@ -78,7 +88,7 @@ def among(connection: Connection, table: str, scope: str, column: str, array: st
     Given `= ANY`, a planner that has no statistics on a new collection or space reads the whole of it. Citus
     cannot run the form that rules that out.
     """
-    if connection in _on_citus:
+    if is_sharded(connection):
         return f"{table} WHERE {scope} AND {only} AND {column} = ANY({array})"
     found = f"SELECT ctid, * FROM {table} WHERE {scope} AND {column} = wanted OFFSET 0"
     rows = f"SELECT ctid FROM unnest({array}) wanted, LATERAL ({found}) found WHERE {only}"
@@ -115,6 +125,8 @@ class Pool:
         try:
             cursor = self._open(statements)
             try:
+                if is_sharded(cursor.connection) and statements.startswith("BEGIN"):
+                    cursor.connection.execute(_CITUS_TRANSACTION, prepare=False)
                 yield cursor
             finally:
                 self._return(cursor.connection)

@@ -1,5 +1,9 @@
 """Deleting what nobody can read any more, a little at a time."""
 
+from typing import Any
+
+import psycopg
+
 from tidemill.store.postgres.connections import Pool
 from tidemill.store.postgres.writer import RECEIPT_KEPT_SECONDS
 
@@ -26,6 +30,15 @@ def reclaim(pool: Pool, reached: dict[int, bytes]) -> bool:
         if keys:
             cursor.execute(f"DELETE FROM {rows} BETWEEN %s AND %s", [collection, keys[0], keys[-1]])
             reached[collection] = keys[-1]
-        else:
+        elif not _reclaim_history(cursor, collection):
             cursor.execute("DELETE FROM dropped WHERE collection = %s", [collection])
         return True
+
+
+def _reclaim_history(cursor: psycopg.Cursor[Any], collection: int) -> bool:
+    rows = "history WHERE collection = %s"
+    oldest = f"SELECT max(replaced_by) FROM (SELECT replaced_by FROM {rows} ORDER BY 1 LIMIT %s) oldest"
+    [(last,)] = cursor.execute(oldest, [collection, RECLAIM_ROWS])
+    return bool(
+        cursor.execute(f"DELETE FROM {rows} AND replaced_by <= %s::bigint", [collection, last]).rowcount
+    )

@@ -14,10 +14,11 @@ from contextlib import suppress
 
 import psycopg
 
-from tidemill.store.interface import Store, StoreUnavailable
+from tidemill.store.interface import StoreUnavailable
 from tidemill.store.leases import Lease, Node
 from tidemill.store.postgres.connections import reason, unavailable
 from tidemill.store.postgres.session import PostgresSession
+from tidemill.store.store import Store
 from tidemill.tuning import LEASE_SECONDS
 
 log = logging.getLogger(__name__)

@@ -2,12 +2,13 @@
 
 import hashlib
 import zlib
-from collections.abc import Callable, Iterator, Sequence
-from itertools import accumulate, takewhile
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import accumulate, starmap, takewhile
 from typing import Any, TypeVar
 
 import psycopg
 
+from tidemill.store.history import FeedState, Span
 from tidemill.store.interface import (
     DEFINITIONS_PREFIX,
     PAGE_BYTES,
@@ -16,9 +17,10 @@ from tidemill.store.interface import (
     CollectionGone,
     Entry,
     Reader,
+    partition_of,
 )
-from tidemill.store.postgres.connections import Blobs, Connection, among, numbers, unavailable
-from tidemill.store.records import DELETED, WHOLE, Document, Page, Parts
+from tidemill.store.postgres.connections import Blobs, Connection, among, is_sharded, numbers, unavailable
+from tidemill.store.records import DELETED, NO_VERSION, WHOLE, Document, Page, Parts
 
 # PostgreSQL indexes rows of up to about 2,700 bytes, and the space's name is part of the row.
 INDEXED_KEY_BYTES = 1024
@@ -27,7 +29,14 @@ _SEQ_MASK = (1 << SEQ_BITS) - 1
 
 _LIVE = f"kind < {DELETED} AND (expiry = 0 OR expiry > %(now)s::bigint)"
 _IN_COLLECTION = "collection = %(collection)s"
-_DOCUMENT = "key, place, cas, abs(revision), expiry, flags, kind, origin"
+_DOCUMENT = "key, position, cas, abs(revision), expiry, flags, kind, origin"
+_IN_FEED = f"{_IN_COLLECTION} AND partition = %(partition)s"
+_IN_SPAN = f"{_IN_FEED} AND position > 0 AND position > %(after)s::bigint AND position <= %(until)s::bigint"
+STORED_COLUMNS = (
+    "collection, partition, position, cas, revision, expiry, flags, kind, origin, key, xattrs, body"
+)
+_ALL_VERSIONS = f"""(SELECT NULL::bigint AS replaced_by, {STORED_COLUMNS} FROM documents
+    UNION ALL SELECT replaced_by, {STORED_COLUMNS} FROM history) versions"""
 _WHOLE_KEY = f"(CASE WHEN tail IS NULL THEN key ELSE substr(key, 1, {INDEXED_KEY_BYTES}) || tail END)"
 
 T = TypeVar("T")
@@ -44,8 +53,18 @@ def _last_indexed(key: bytes) -> bytes:
     return key if len(key) <= INDEXED_KEY_BYTES else key[:INDEXED_KEY_BYTES] + b"\xff" * _DIGEST_BYTES
 
 
+def _document(row: Sequence[Any]) -> Document:
+    return Document(row[0].decode(), row[1] & _SEQ_MASK, *row[2:])
+
+
 def _page(rows: list[Any]) -> Page:
-    return Page.of([Document(row[0].decode(), row[1] & _SEQ_MASK, *row[2:]) for row in rows])
+    return Page.of(list(map(_document, rows)))
+
+
+def _bounds(partition: int, span: Span) -> Parameters:
+    first = partition << SEQ_BITS
+    seqs = {"after": span.after, "until": span.until, "as_of": span.as_of or 0}
+    return {"partition": partition} | {name: first + seq for name, seq in seqs.items()}
 
 
 class PostgresReader(Reader):
@@ -62,6 +81,19 @@ class PostgresReader(Reader):
         self._present.add(collection)
         return [seq for (seq,) in rows]
 
+    def feeds(self, collection: int) -> list[FeedState]:
+        columns = "seq, history_from, old_versions, old_bytes"
+        rows = self._rows(
+            f"SELECT {columns} FROM heads WHERE collection = %s ORDER BY partition", [collection]
+        )
+        if not rows:
+            raise CollectionGone("The collection was dropped or flushed")
+        return list(starmap(FeedState, rows))
+
+    def collections_with_history(self) -> list[int]:
+        sql = "SELECT DISTINCT collection FROM heads WHERE history_from IS NOT NULL OR old_versions > 0"
+        return [collection for (collection,) in self._rows(sql, [])]
+
     def changes(
         self,
         collection: int,
@@ -71,30 +103,54 @@ class PostgresReader(Reader):
         skip_origin: int = 0,
         parts: Parts = WHOLE,
     ) -> Page:
-        source = (
-            f"documents WHERE {_IN_COLLECTION} AND partition = %(partition)s AND place > 0 "
-            "AND place > %(after)s::bigint AND place < %(end)s::bigint AND origin <> %(skip)s ORDER BY place"
-        )
-        first = partition << SEQ_BITS
-        bounds = {"partition": partition, "after": first + after, "end": first + (1 << SEQ_BITS)}
-        return _page(self._documents(collection, source, bounds | {"skip": skip_origin or -1}, limit)[0])
+        source = f"documents WHERE {_IN_SPAN} AND origin <> %(skip)s ORDER BY position"
+        bounds = _bounds(partition, Span(after, _SEQ_MASK, None)) | {"skip": skip_origin or -1}
+        return _page(self._documents(collection, source, bounds, limit, parts.bodies)[0])
 
-    def fetch(self, collection: int, keys: Sequence[str], parts: Parts = WHOLE) -> Iterator[Page]:
+    def kept_versions(self, collection: int, partition: int, span: Span, limit: int) -> Page:
+        wanted = _IN_SPAN if span.tombstones else f"{_IN_SPAN} AND kind < {DELETED}"
+        if span.as_of is None:
+            source = f"documents WHERE {wanted}"
+        else:
+            source = f"{_ALL_VERSIONS} WHERE {wanted} AND (replaced_by > %(as_of)s::bigint) IS NOT FALSE"
+        return _page(
+            self._documents(collection, f"{source} ORDER BY position", _bounds(partition, span), limit)[0]
+        )
+
+    def _superseded(self, collection: int, partition: int, span: Span) -> list[int]:
+        sql = f"SELECT position FROM history WHERE {_IN_SPAN} ORDER BY position"
+        rows = self._rows(sql, _bounds(partition, span) | {"collection": collection})
+        return [position & _SEQ_MASK for (position,) in rows]
+
+    def _previous(self, collection: int, partition: int, seqs: Sequence[int], parts: Parts) -> Iterator[Page]:
+        source = self._among("history", _IN_FEED, "replaced_by", "%(items)s::bigint[]")
+        positions = [partition << SEQ_BITS | seq for seq in seqs]
+        columns = f"replaced_by, {_DOCUMENT}"
+        for asked, rows in self._look_up(
+            collection, source, positions, numbers, {"partition": partition}, parts.bodies, columns
+        ):
+            found = {row[0]: _document(row[1:]) for row in rows}
+            yield Page.of([found.get(position, NO_VERSION) for position in asked])
+
+    def _fetch(self, collection: int, keys: Sequence[str], parts: Parts) -> Iterator[Page]:
         wanted = list(map(str.encode, keys))
-        source = self._among("documents", _IN_COLLECTION, "key", "%(items)s")
+        shards = self._in_partitions(partition_of(key, self._partitions) for key in keys)
+        source = self._among("documents", _IN_COLLECTION + shards, "key", "%(items)s")
         for _, rows in self._look_up(collection, source, wanted, Blobs, {}, parts.bodies):
-            yield _page(rows)
+            if rows:
+                yield _page(rows)
 
     def versions(
         self, collection: int, now: float, positions: Sequence[int], parts: Parts = WHOLE
     ) -> Iterator[Page]:
-        in_feed = f"{_IN_COLLECTION} AND place > 0"
-        source = self._among("documents", in_feed, "place", "%(items)s::bigint[]", _LIVE)
+        shards = self._in_partitions(position >> SEQ_BITS for position in positions)
+        in_feed = f"{_IN_COLLECTION}{shards} AND position > 0"
+        source = self._among("documents", in_feed, "position", "%(items)s::bigint[]", _LIVE)
         for asked, rows in self._look_up(
             collection, source, positions, numbers, {"now": int(now)}, parts.bodies
         ):
-            found = {row[1]: row for row in rows}
-            yield _page([found[position] for position in asked if position in found])
+            if found := {row[1]: row for row in rows}:
+                yield _page([found[position] for position in asked if position in found])
 
     def scan(self, collection: int, now: float, parts: Parts = WHOLE) -> Iterator[Page]:
         start, limit, more = "", 64, True
@@ -166,6 +222,12 @@ class PostgresReader(Reader):
     def _among(self, table: str, scope: str, column: str, array: str, only: str = "true") -> str:
         return among(self._cursor.connection, table, scope, column, array, only)
 
+    def _in_partitions(self, partitions: Iterable[int]) -> str:
+        """A further condition, which lets Citus ask only the shards that can have the rows."""
+        if not is_sharded(self._cursor.connection):
+            return ""
+        return f" AND partition = ANY('{numbers(sorted(set(partitions)))}'::int[])"
+
     def _existing(self, collection: int) -> int:
         """A dropped collection's documents stay for a while, so only its heads tell."""
         if collection not in self._present:
@@ -189,27 +251,33 @@ class PostgresReader(Reader):
         array: Callable[[Sequence[T]], object],
         parameters: Parameters,
         bodies: bool,
+        columns: str = _DOCUMENT,
     ) -> Iterator[tuple[Sequence[T], list[Any]]]:
         """Runs of the items, each with all of its rows, which fit in a page."""
         done, count = 0, PAGE_ROWS
         while asked := items[done : done + count]:
             parameters["items"] = array(asked)
-            rows, more = self._documents(collection, source, parameters, len(asked), bodies)
+            rows, more = self._documents(collection, source, parameters, len(asked), bodies, columns)
             if more and len(rows) < len(asked):
                 count = len(rows)
                 continue
-            if rows:
-                yield asked, rows
+            yield asked, rows
             done += len(asked)
             if 2 * sum(len(row[-2]) + len(row[-1]) for row in rows) < PAGE_BYTES:
                 count = min(count * 2, PAGE_ROWS)
 
     def _documents(
-        self, collection: int, source: str, parameters: Parameters, limit: int, bodies: bool = True
+        self,
+        collection: int,
+        source: str,
+        parameters: Parameters,
+        limit: int,
+        bodies: bool = True,
+        columns: str = _DOCUMENT,
     ) -> tuple[list[Any], bool]:
         parameters["collection"] = self._existing(collection)
         large = ["xattrs", "body" if bodies else "''::bytea"]
-        return self._fitted(_DOCUMENT, large, source, parameters, limit)
+        return self._fitted(columns, large, source, parameters, limit)
 
     def _fitted(
         self, columns: str, large: list[str], source: str, parameters: Parameters, limit: int

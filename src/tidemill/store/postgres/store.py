@@ -14,7 +14,6 @@ from tidemill.store.clock import Clock
 from tidemill.store.interface import (
     Claims,
     Reader,
-    Store,
     StoreError,
     StoreUnavailable,
     Topic,
@@ -28,6 +27,7 @@ from tidemill.store.postgres.notices import MEMBERSHIP, Notices
 from tidemill.store.postgres.reading import PostgresReader
 from tidemill.store.postgres.writer import Writer
 from tidemill.store.postgres.writing import MirrorsBehind, PostgresTransaction
+from tidemill.store.store import Store
 from tidemill.tuning import READER_THREADS, SNAPSHOT_CONNECTIONS, WRITER_THREADS
 
 T = TypeVar("T")
@@ -35,15 +35,17 @@ T = TypeVar("T")
 HOUSEKEEPING_SECONDS = 5
 
 _SNAPSHOT = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"
+_ISOLATION_OF_SHARDS = "SELECT current_setting('transaction_isolation') FROM heads"
 
 
 class PostgresStore(Store):
     is_local = False
     name = "postgresql"
 
-    def __init__(self, node: str, conninfo: str, partitions: int, clock: Clock) -> None:
+    def __init__(self, node: str, conninfo: str, partitions: int, is_sharded: bool, clock: Clock) -> None:
         super().__init__(clock)
         self.partitions = partitions
+        self._is_sharded = is_sharded
         self._loop = asyncio.get_running_loop()
         # Apart, so that long queries and slow clients cannot keep short reads waiting.
         self._reading, self._snapshots = Pool(conninfo, READER_THREADS), Pool(conninfo, SNAPSHOT_CONNECTIONS)
@@ -53,7 +55,7 @@ class PostgresStore(Store):
         self._upkeep_threads = ThreadPoolExecutor(2, "tidemill-upkeep")
         self._foreground = ThreadPoolExecutor(WRITER_THREADS, "tidemill-write")
         self._background = ThreadPoolExecutor(WRITER_THREADS, "tidemill-write-behind")
-        self._writer = Writer(self, self._writing, self._committed)
+        self._writer = Writer(self, self._writing, self._committed, is_sharded)
         self._membership = Membership(node, conninfo, self, self._mirror, self._tell_of_membership)
         self._notices = Notices(node, conninfo, self._membership, self._announce_or_all)
         self._tasks: list[asyncio.Task[None]] = []
@@ -68,14 +70,14 @@ class PostgresStore(Store):
         node = ("migration " if filling else "") + secrets.token_hex(8)
         conninfo = connections.address(url, application_name(node))
 
-        def prepare() -> int:
+        def prepare() -> tuple[int, bool]:
             with psycopg.connect(conninfo, autocommit=True) as connection:
                 connections.configure(connection)
-                return schema.prepare(connection, partitions, filling)
+                return schema.prepare(connection, partitions, filling), connections.is_sharded(connection)
 
         store = None
         try:
-            store = cls(node, conninfo, await asyncio.to_thread(prepare), clock)
+            store = cls(node, conninfo, *await asyncio.to_thread(prepare), clock)
             await store._join()
         except psycopg.Error as error:
             if store is not None:
@@ -107,6 +109,25 @@ class PostgresStore(Store):
         self._membership.block_until_in_touch()
         return self._snapshot_from(self._snapshots)
 
+    def _short_snapshot(self) -> AbstractContextManager[Reader]:
+        return self._snapshot_from(self._reading)
+
+    def backup_snapshot(self) -> AbstractContextManager[Reader]:
+        return self._snapshot_of_all_shards() if self._is_sharded else self.snapshot()
+
+    @contextmanager
+    def _snapshot_of_all_shards(self) -> Iterator[Reader]:
+        """Each worker takes its snapshot at its first read, so writers are held until all have."""
+        self._membership.block_until_in_touch()
+        with self._snapshots.begin(_SNAPSHOT) as opened:
+            with self._upkeep.begin("BEGIN; LOCK gate IN EXCLUSIVE MODE"):
+                levels = opened.execute(_ISOLATION_OF_SHARDS).fetchall()
+            if any(level != "repeatable read" for (level,) in levels):
+                raise StoreError(
+                    "The backup would not be consistent: Citus gave a worker no snapshot. Upgrade Citus."
+                )
+            yield PostgresReader(opened.connection, self.partitions, set())
+
     @contextmanager
     def _snapshot_from(self, pool: Pool) -> Iterator[Reader]:
         present = self._present
@@ -114,12 +135,8 @@ class PostgresStore(Store):
             yield PostgresReader(opened.connection, self.partitions, present)
 
     async def read(self, work: Callable[[Reader], T], *, on_loop: bool = False) -> T:
-        def run() -> T:
-            with self._snapshot_from(self._reading) as reader:
-                return work(reader)
-
         await self._membership.in_touch()
-        return await self._loop.run_in_executor(self._reader_threads, run)
+        return await super().read(work)
 
     async def _transact(self, claims: Claims, work: Callable[[Transaction], T], background: bool) -> T:
         await self._membership.in_touch()

@@ -13,9 +13,10 @@ from typing import TypeVar
 import psycopg
 from psycopg.pq import TransactionStatus
 
-from tidemill.store.interface import Claims, OutcomeUnknown, Store, StoreUnavailable, Transaction
+from tidemill.store.interface import Claims, OutcomeUnknown, StoreUnavailable, Transaction
 from tidemill.store.postgres.connections import Pool, reason
 from tidemill.store.postgres.writing import PostgresTransaction, locking
+from tidemill.store.store import Store
 
 T = TypeVar("T")
 
@@ -42,8 +43,11 @@ class _Receipts(threading.local):
 class Writer:
     """Its methods block, and any number of threads may call them."""
 
-    def __init__(self, store: Store, pool: Pool, committed: Callable[[PostgresTransaction], None]) -> None:
+    def __init__(
+        self, store: Store, pool: Pool, committed: Callable[[PostgresTransaction], None], is_sharded: bool
+    ) -> None:
         self._store, self._pool, self._committed = store, pool, committed
+        self._is_sharded = is_sharded
         self._receipts = _Receipts()
 
     def run(
@@ -53,7 +57,7 @@ class Writer:
         opening = [
             f"BEGIN; SET LOCAL idle_in_transaction_session_timeout = '{STALLED_SECONDS}s'",
             self._receipts.upsert(self._receipts.serial, "excluded.serial"),
-            *locking(self._store, claims, mirrored),
+            *locking(self._store, claims, mirrored, self._is_sharded),
         ]
         failure = None
         with self._pool.begin("; ".join(opening)) as opened:

@@ -2,8 +2,10 @@
 
 import fcntl
 import socket
+import threading
 from collections.abc import Callable
-from contextlib import AbstractContextManager, ExitStack
+from contextlib import AbstractContextManager, ExitStack, closing
+from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
@@ -14,26 +16,26 @@ from tidemill.store.interface import (
     FORMAT_VERSION,
     Claims,
     Reader,
-    Store,
     StoreError,
-    StoreUnavailable,
     Transaction,
 )
 from tidemill.store.leases import Lease, Node
+from tidemill.store.sqlite import schema
 from tidemill.store.sqlite.checkpointer import Checkpointer
-from tidemill.store.sqlite.statements import SCHEMA, SqliteTransaction
+from tidemill.store.sqlite.key_index import KeyIndex
+from tidemill.store.sqlite.snapshots import Snapshot, Snapshots
+from tidemill.store.sqlite.upgrade import upgrade
 from tidemill.store.sqlite.writer import Writer
+from tidemill.store.store import Store
 from tidemill.tuning import WRITER_CACHE_BYTES
 
 T = TypeVar("T")
 
 DATABASE_NAME = "tidemill.db"
-APPLICATION_ID = int.from_bytes(b"Tide")
-IDLE_READERS = 12
 
 _DURABLE = "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;"
 _WRITER_PRAGMAS = f"""
-PRAGMA page_size = 8192; {_DURABLE}
+{_DURABLE}
 PRAGMA cache_size = -{WRITER_CACHE_BYTES // 1024}; PRAGMA temp_store = MEMORY;
 PRAGMA journal_size_limit = 67108864;
 """
@@ -47,7 +49,7 @@ class SqliteStore(Store):
     def __init__(self, folder: Path, clock: Clock) -> None:
         super().__init__(clock)
         self.path = folder / DATABASE_NAME
-        self._readers: list[SqliteTransaction] = []
+        self._loop_thread = threading.get_ident()
         self._port = 0
         self.leases.change({0: Lease(0, 0)})
         with ExitStack() as resources:
@@ -57,17 +59,23 @@ class SqliteStore(Store):
                     resources.enter_context((folder / "lock").open("w")), fcntl.LOCK_EX | fcntl.LOCK_NB
                 )
                 self.path.touch(mode=0o600)
+                if (version := self._format()) == 1:
+                    upgrade(self.path)
                 connection = self._connect(apsw.SQLITE_OPEN_READWRITE)
                 resources.callback(connection.close)
-                self._prepare(connection)
+                self._prepare(connection, is_new=version == 0)
+                key_index = KeyIndex(connection)
+                self._snapshots = Snapshots(partial(self._connect, apsw.SQLITE_OPEN_READONLY), key_index)
                 copying = self._connect(apsw.SQLITE_OPEN_READWRITE)
-                resources.callback(Checkpointer(connection, copying).close)
+                checkpointer = Checkpointer(connection, copying, self._snapshots)
+                resources.callback(checkpointer.close)
                 copying.execute(_DURABLE).fetchall()
             except BlockingIOError:
                 raise StoreError(f"Another Tidemill server is using the data folder {folder}") from None
             except (OSError, apsw.Error) as error:
                 raise StoreError(f"Cannot open the data folder {folder}: {error}") from error
-            self._writer = Writer(connection, clock, self.announce)
+            self._writer = Writer(connection, key_index, checkpointer, clock, self.announce)
+            self._snapshots.on_drained = self._writer.wake.set
             self._resources = resources.pop_all()
 
     def _connect(self, flags: int) -> apsw.Connection:
@@ -77,24 +85,34 @@ class SqliteStore(Store):
         connection.config(apsw.SQLITE_DBCONFIG_ENABLE_QPSG, 1)
         return connection
 
-    def _prepare(self, connection: apsw.Connection) -> None:
-        version = connection.pragma("user_version")
-        if connection.pragma("schema_version") and connection.pragma("application_id") != APPLICATION_ID:
-            raise StoreError(f"{self.path} is not a Tidemill store")
+    def _format(self) -> int:
+        """The file's format version, which is 0 if it is new."""
+        with closing(self._connect(apsw.SQLITE_OPEN_READWRITE)) as connection:
+            version = int(connection.pragma("user_version"))
+            has_tables = connection.execute("SELECT 1 FROM sqlite_schema LIMIT 1").get
+            if has_tables and connection.pragma("application_id") != schema.APPLICATION_ID:
+                raise StoreError(f"{self.path} is not a Tidemill store")
         if version > FORMAT_VERSION:
             raise StoreError(
                 f"{self.path} has format version {version}, and this release reads up to {FORMAT_VERSION}. "
                 "Upgrade Tidemill to open it."
             )
+        return version
+
+    def _prepare(self, connection: apsw.Connection, *, is_new: bool) -> None:
+        if is_new:
+            connection.execute(schema.FILE_SETTINGS)
         connection.execute(_WRITER_PRAGMAS).fetchall()
-        if version == 0:
+        if is_new:
             with connection:
-                connection.execute(SCHEMA)
-                connection.pragma("application_id", APPLICATION_ID)
-                connection.pragma("user_version", FORMAT_VERSION)
+                connection.execute(schema.STORE)
 
     def snapshot(self) -> AbstractContextManager[Reader]:
-        return _Snapshot(self._readers, self._connect)
+        # A read on the event loop is short, and must never wait.
+        return Snapshot(self._snapshots, may_be_long=threading.get_ident() != self._loop_thread)
+
+    def _short_snapshot(self) -> AbstractContextManager[Reader]:
+        return Snapshot(self._snapshots, may_be_long=False)
 
     async def _transact(self, claims: Claims, work: Callable[[Transaction], T], background: bool) -> T:
         return await self._writer.submit(work, background)
@@ -108,39 +126,5 @@ class SqliteStore(Store):
     async def close(self) -> None:
         await self._writer.close()
         await super().close()
-        while self._readers:
-            self._readers.pop().connection.close()
+        self._snapshots.close()
         self._resources.close()
-
-
-class _Snapshot:
-    """A read transaction on an idle connection, or else on a new one."""
-
-    def __init__(self, idle: list[SqliteTransaction], connect: Callable[[int], apsw.Connection]) -> None:
-        self._idle, self._connect = idle, connect
-
-    def __enter__(self) -> Reader:
-        try:
-            try:
-                self._reader = self._idle.pop()
-            except IndexError:
-                self._reader = SqliteTransaction(self._connect(apsw.SQLITE_OPEN_READONLY))
-            self._reader.connection.execute("BEGIN")
-        except apsw.Error as error:
-            raise _unreadable(error) from error
-        return self._reader
-
-    def __exit__(self, _kind: object, error: BaseException | None, _trace: object) -> None:
-        connection = self._reader.connection
-        if isinstance(error, apsw.Error):
-            connection.close(force=True)
-            raise _unreadable(error) from error
-        if len(self._idle) < IDLE_READERS and connection.in_transaction:
-            connection.execute("ROLLBACK")
-            self._idle.append(self._reader)
-        else:
-            connection.close()
-
-
-def _unreadable(error: apsw.Error) -> StoreUnavailable:
-    return StoreUnavailable(f"The store could not be read: {error}")

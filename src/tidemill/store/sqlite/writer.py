@@ -1,6 +1,11 @@
-"""The one thread that writes. It folds the transactions that are waiting into one commit."""
+"""The one thread that writes. It folds the transactions that are waiting into one commit.
+
+Between commits it does the upkeep that needs the write lock, a short step at a time.
+"""
 
 import asyncio
+import logging
+import math
 import threading
 import time
 from collections import deque
@@ -12,7 +17,12 @@ import apsw
 
 from tidemill.store.clock import Clock
 from tidemill.store.interface import StoreUnavailable, Topic, Transaction
-from tidemill.store.sqlite.statements import SqliteTransaction
+from tidemill.store.sqlite.checkpointer import Checkpointer
+from tidemill.store.sqlite.key_index import KeyIndex
+from tidemill.store.sqlite.vacuum import Vacuum
+from tidemill.store.sqlite.writing import SqliteTransaction
+
+log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
@@ -20,6 +30,7 @@ T = TypeVar("T")
 GROUP_SECONDS = 0.002
 # The stored CAS mark runs this far ahead of the clock, so that few commits have to rewrite it.
 CAS_MARGIN = 1_000_000_000
+UPKEEP_RETRY_SECONDS = 1.0
 
 
 @dataclass(slots=True)
@@ -32,16 +43,24 @@ class _Job:
 
 class Writer:
     def __init__(
-        self, connection: apsw.Connection, clock: Clock, announce: Callable[[set[Topic]], None]
+        self,
+        connection: apsw.Connection,
+        key_index: KeyIndex,
+        checkpointer: Checkpointer,
+        clock: Clock,
+        announce: Callable[[set[Topic]], None],
     ) -> None:
-        self._transaction = SqliteTransaction(connection)
+        self._transaction = SqliteTransaction(connection, key_index)
+        self._key_index, self._vacuum = key_index, Vacuum(connection, checkpointer)
+        self._upkeep = (checkpointer, key_index, self._vacuum)
+        self._upkeep_from = 0.0
         self._clock = clock
         self._cas_mark = clock.last_cas = self._transaction.heads(0)[0]
         self._announce = announce
         self._loop = asyncio.get_running_loop()
         self._foreground: deque[_Job] = deque()
         self._background: deque[_Job] = deque()
-        self._wake = threading.Event()
+        self.wake = threading.Event()
         self._closing = False
         self._thread = threading.Thread(target=self._run, name="tidemill-write", daemon=True)
         self._thread.start()
@@ -51,24 +70,43 @@ class Writer:
             raise StoreUnavailable("The server is shutting down")
         future: asyncio.Future[T] = self._loop.create_future()
         (self._background if background else self._foreground).append(_Job(work, future))
-        self._wake.set()
+        self.wake.set()
         return await future
 
     async def close(self) -> None:
         """Finish what is queued."""
         self._closing = True
-        self._wake.set()
+        self.wake.set()
         await asyncio.to_thread(self._thread.join)
 
     def _run(self) -> None:
         while not self._closing or self._foreground or self._background:
-            self._wake.clear()
+            self.wake.clear()
             # Taking turns means that neither kind of work starves the other.
             for queue in (self._foreground, self._background):
                 if queue:
                     self._commit(queue)
+            due_at = self._keep_up()
             if not (self._foreground or self._background or self._closing):
-                self._wake.wait()
+                self.wake.wait(None if due_at == math.inf else due_at - time.monotonic())
+
+    def _keep_up(self) -> float:
+        """Take a step of whatever upkeep is due, and return when the next is."""
+        now = time.monotonic()
+        if now < self._upkeep_from:
+            return self._upkeep_from
+        due_at = math.inf
+        for task in self._upkeep:
+            if task.due_at <= now:
+                try:
+                    task.step()
+                except apsw.Error as error:
+                    log.debug("Upkeep is put off: %s", error)
+                    if self._transaction.connection.in_transaction:
+                        self._transaction.connection.execute("ROLLBACK")
+                    self._upkeep_from = time.monotonic() + UPKEEP_RETRY_SECONDS
+            due_at = min(due_at, task.due_at)
+        return due_at
 
     def _commit(self, queue: deque[_Job]) -> None:
         connection = self._transaction.connection
@@ -87,10 +125,12 @@ class Writer:
                 connection.execute("UPDATE heads SET seq = ? WHERE collection = 0", (cas_mark,))
             connection.execute("COMMIT")
             self._cas_mark = cas_mark
+            self._key_index.commit()
+            self._vacuum.note_commit()
         except apsw.Error as error:
             if connection.in_transaction:
                 connection.execute("ROLLBACK")
-            self._transaction.forget_spaces()
+            self._transaction.undo(0)
             for job in group:
                 job.error = StoreUnavailable(f"The write was not stored: {error}")
         self._loop.call_soon_threadsafe(self._settle, group, touched)
@@ -98,6 +138,7 @@ class Writer:
     def _attempt(self, job: _Job, first: bool) -> None:
         """Run a job so that its failure undoes only its own writes. The first needs no savepoint."""
         execute = self._transaction.connection.execute
+        savepoint = self._transaction.begin_work()
         if not first:
             execute("SAVEPOINT job")
         try:
@@ -107,7 +148,7 @@ class Writer:
         except Exception as error:
             job.error = error
             execute("ROLLBACK; BEGIN IMMEDIATE" if first else "ROLLBACK TO job")
-            self._transaction.forget_spaces()
+            self._transaction.undo(savepoint)
         if not first:
             execute("RELEASE job")
 

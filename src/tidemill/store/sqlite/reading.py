@@ -1,0 +1,291 @@
+"""The store's reads as SQLite statements."""
+
+import threading
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from typing import Any
+
+import apsw
+import msgspec
+
+from tidemill.store.history import FeedState, Span
+from tidemill.store.interface import (
+    PAGE_BYTES,
+    PAGE_ROWS,
+    SEQ_BITS,
+    CollectionGone,
+    Entry,
+    Reader,
+    StoreUnavailable,
+)
+from tidemill.store.records import DELETED, NO_VERSION, WHOLE, Page, Parts
+from tidemill.store.sqlite.memtable import Memtable, RecentKeys
+from tidemill.store.sqlite.schema import SPACE_PREFIX, VERSION_COLUMNS, space_table
+from tidemill.store.sqlite.statements import (
+    ENTRY_COLUMNS,
+    as_json,
+    between,
+    chunks,
+    marks,
+    page_columns,
+    row_size,
+    split_entries,
+)
+
+_LIVE = f"kind < {DELETED} AND (expiry = 0 OR expiry > :now)"
+_IN_SPAN = "seq > :after AND seq <= :until"
+# Rows for each of a list of items. To `_BY_KEY` an item is a key, or the seq that a memtable has for it.
+_BY_KEY = """SELECT d.* FROM json_each(:items) k CROSS JOIN documents_{0} d
+    ON d.seq = iif(k.type = 'integer', k.value, (SELECT seq FROM keys_{0} WHERE key = k.value))"""
+_BY_SEQ = f"SELECT d.* FROM json_each(:items) k CROSS JOIN documents_{{0}} d ON d.seq = k.value AND {_LIVE}"
+_BY_SUCCESSOR = f"""SELECT ifnull(seq, 0) seq, ifnull(h.key, '') key, ifnull(cas, 0) cas,
+    ifnull(revision, 0) revision, ifnull(expiry, 0) expiry, ifnull(flags, 0) flags,
+    ifnull(kind, {NO_VERSION.kind}) kind, ifnull(origin, 0) origin, xattrs, ifnull(body, '') body
+    FROM json_each(:items) k LEFT JOIN history_{{0}} h ON h.replaced_by = k.value"""
+
+# Without the plus, SQLite plans a statement anew for every value of the limit.
+_LIMIT = "LIMIT +:limit"
+_FEW_ROWS = 3  # joining and splitting them would cost more than a step for each
+_SAMPLE_ROWS = 128
+_FIRST_PAGE_ROWS = 512
+_WIDEST_SCAN = 16 * PAGE_ROWS  # seqs, most of which may belong to versions that were replaced
+
+
+@lru_cache(1024)
+def _look_up(collection: int, rows: str, parts: Parts) -> str:
+    return f"SELECT {page_columns(parts)} FROM ({rows.format(int(collection))})"
+
+
+class SqliteReader(Reader):
+    def __init__(self, connection: apsw.Connection) -> None:
+        self.connection = connection
+        self.memtables: tuple[Memtable, ...] = ()  # newest first
+        # The writer's thread may end a read that lasts too long, though not during a statement.
+        self.lock = threading.Lock()
+        self.is_ended = False
+
+    def heads(self, collection: int) -> list[int]:
+        return list(self._head("seq", collection))
+
+    def feeds(self, collection: int) -> list[FeedState]:
+        return [FeedState(*self._head("seq, history_from, old_versions, old_bytes", collection))]
+
+    def _head(self, columns: str, collection: int) -> Any:
+        rows = self._run(f"SELECT {columns} FROM heads WHERE collection = ?", (collection,))
+        if not rows:
+            raise CollectionGone("The collection was dropped or flushed")
+        return rows[0]
+
+    def collections_with_history(self) -> list[int]:
+        sql = "SELECT json_group_array(collection) FROM heads WHERE history_from NOT NULL OR old_versions > 0"
+        return msgspec.json.decode(self._run(sql)[0][0], type=list[int])
+
+    def changes(
+        self,
+        collection: int,
+        partition: int,
+        after: int,
+        limit: int,
+        skip_origin: int = 0,
+        parts: Parts = WHOLE,
+    ) -> Page:
+        rows = f"FROM documents_{collection:d} WHERE origin != :skip AND {_IN_SPAN}"
+        bounds = {"after": after, "until": 1 << SEQ_BITS, "skip": skip_origin or -1}
+        return self._feed_page(rows, bounds, limit, parts._replace(seqs=True))
+
+    def kept_versions(self, collection: int, partition: int, span: Span, limit: int) -> Page:
+        wanted = _IN_SPAN if span.tombstones else f"{_IN_SPAN} AND kind < {DELETED}"
+        current, bounds = f"FROM documents_{collection:d} WHERE {wanted}", span._asdict()
+        # The plus keeps SQLite to the index of seqs.
+        old = f"FROM history_{collection:d} WHERE {wanted} AND +replaced_by > :as_of"
+        if span.as_of is None or not self._run(f"SELECT 1 {old} LIMIT 1", bounds):
+            return self._feed_page(current, bounds, limit, WHOLE)
+
+        def merged(columns: str) -> str:
+            return f"FROM (SELECT {columns} {current} UNION ALL SELECT {columns} {old} ORDER BY seq {_LIMIT})"
+
+        count, _ = self._fit(merged(f"seq, {row_size(WHOLE)} AS bytes"), "bytes", bounds, limit, "seq")
+        sql = f"SELECT {page_columns(WHOLE)} {merged(VERSION_COLUMNS)}"
+        return Page(*self._run(sql, bounds | {"limit": count})[0])
+
+    def _feed_page(self, rows: str, bounds: dict[str, Any], limit: int, parts: Parts) -> Page:
+        # Rows are joined twice as fast from a range of seqs as from under a LIMIT, so find the range first.
+        _, last = self._fit(f"{rows} ORDER BY seq", row_size(parts), bounds, limit, "seq")
+        return Page(*self._run(f"SELECT {page_columns(parts)} {rows}", bounds | {"until": last})[0])
+
+    def _superseded(self, collection: int, partition: int, span: Span) -> list[int]:
+        sql = f"SELECT json_group_array(seq) FROM history_{collection:d} WHERE {_IN_SPAN}"
+        return msgspec.json.decode(self._run(sql, span._asdict())[0][0], type=list[int])
+
+    def _previous(self, collection: int, partition: int, seqs: Sequence[int], parts: Parts) -> Iterator[Page]:
+        return self._pages(_look_up(collection, _BY_SUCCESSOR, parts), list(seqs), 0, parts)
+
+    def _fetch(self, collection: int, keys: Sequence[str], parts: Parts) -> Iterator[Page]:
+        items: Sequence[str | int] = keys
+        for recent in self._recent_keys(collection):
+            if recent.has_any(items):
+                items = recent.resolve(items, *self.heads(collection))
+        return self._pages(_look_up(collection, _BY_KEY, parts), items, 0, parts)
+
+    def _recent_keys(self, collection: int) -> list[RecentKeys]:
+        return [table.collections[collection] for table in self.memtables if collection in table.collections]
+
+    def versions(
+        self, collection: int, now: float, positions: Sequence[int], parts: Parts = WHOLE
+    ) -> Iterator[Page]:
+        return self._pages(_look_up(collection, _BY_SEQ, parts), positions, now, parts)
+
+    def _pages(self, sql: str, items: Sequence[object], now: float, parts: Parts) -> Iterator[Page]:
+        done, count = 0, _FIRST_PAGE_ROWS if parts.bodies else PAGE_ROWS
+        while chunk := items[done : done + count]:
+            page = self._page(sql, {"items": as_json(chunk), "now": now}, len(chunk))
+            if page:
+                yield page
+            done += 0 if page is None else len(chunk)
+            if done < len(items):
+                count = min(_next_count(len(chunk), page), PAGE_ROWS)
+
+    def scan(self, collection: int, now: float, parts: Parts = WHOLE) -> Iterator[Page]:
+        table, columns = f"documents_{collection:d}", page_columns(parts)
+        sql = f"SELECT {columns} FROM {table} WHERE seq >= :start AND seq < :stop AND {_LIVE}"
+        start, span = 0, 64
+        while start := self._run(f"SELECT min(seq) FROM {table} WHERE seq >= ?", (start,))[0][0]:
+            page = self._page(sql, {"start": start, "stop": start + span, "now": now}, span)
+            if page:
+                yield page
+            start += 0 if page is None else span
+            span = min(_next_count(span, page), _WIDEST_SCAN)
+
+    def key_range(
+        self, collection: int, now: float, start: str, stop: str | None, limit: int, parts: Parts = WHOLE
+    ) -> Page:
+        reach = min(limit, PAGE_ROWS)
+        while True:
+            recent, known_to = self._recent_range(collection, start, stop, reach)
+            # An entry that a memtable overrules finds no row. LIMIT keeps SQLite from dropping the order.
+            entries = f"""SELECT key AS k, seq AS s FROM keys_{collection:d} WHERE {between(known_to)}
+                UNION SELECT key, value FROM json_each(:recent) ORDER BY k, s LIMIT -1"""
+            rows = f"FROM ({entries}) CROSS JOIN documents_{collection:d} ON seq = s WHERE {_LIVE}"
+            bounds = {"start": start, "stop": known_to, "recent": as_json(recent), "now": now}
+            page = Page(*self._join(page_columns(parts), rows, row_size(parts), bounds, limit))
+            is_full = len(page) >= min(limit, PAGE_ROWS) or 2 * len(page.body_column) >= PAGE_BYTES
+            if is_full or known_to == stop:
+                return page
+            reach *= 4
+
+    def _recent_range(
+        self, collection: int, start: str, stop: str | None, limit: int
+    ) -> tuple[dict[str, int], str | None]:
+        """The seqs of recent keys from `start`, and the key before which those are all of them."""
+        seqs: dict[str, int] = {}
+        for recent in reversed(self._recent_keys(collection)):
+            found = recent.between(start, stop, limit + 1, *self.heads(collection))
+            if len(found) > limit:
+                stop, _ = found.popitem()
+            seqs.update((key, seq) for key, seq in found.items() if seq)
+        return {key: seq for key, seq in seqs.items() if stop is None or key < stop}, stop
+
+    def count(self, collection: int, now: float) -> int:
+        rows = f"SELECT count(*) FROM documents_{collection:d}"
+        absent = f"({rows} WHERE kind >= {DELETED}) - ({rows} WHERE expiry > 0 AND expiry <= ?)"
+        sql = f"SELECT versions - {absent} FROM heads WHERE collection = ?"
+        return int(self._run(sql, (now, collection))[0][0])
+
+    def expiring(self, collection: int, limit: int) -> list[tuple[int, str]]:
+        rows = f"SELECT expiry, key FROM documents_{collection:d} WHERE expiry > 0 ORDER BY expiry LIMIT ?"
+        [(text,)] = self._run(f"SELECT json_group_array(json_array(expiry, key)) FROM ({rows})", (limit,))
+        return msgspec.json.decode(text, type=list[tuple[int, str]])
+
+    def get_entry(self, space: str, key: bytes) -> bytes | None:
+        rows = not self._lacks(space) and self._run(
+            f"SELECT value FROM {space_table(space)} WHERE key = ?", (key,)
+        )
+        return rows[0][0] if rows else None
+
+    def get_entries(self, space: str, keys: Sequence[bytes]) -> dict[bytes, bytes]:
+        if len(keys) <= _FEW_ROWS:
+            return {key: value for key in keys if (value := self.get_entry(space, key)) is not None}
+        found: dict[bytes, bytes] = {}
+        for count, chunk in chunks(keys, 1):
+            sql = f"SELECT {ENTRY_COLUMNS} FROM {space_table(space)} WHERE key IN ({marks(count, '?')})"
+            for row in self._run(sql, chunk):
+                found.update(split_entries(*row))
+        return found
+
+    def entry_page(
+        self, space: str, start: bytes, stop: bytes | None, limit: int, *, reverse: bool = False
+    ) -> list[Entry]:
+        if self._lacks(space):
+            return []
+        rows = f"FROM {space_table(space)} WHERE {between(stop)} ORDER BY key {'DESC' if reverse else 'ASC'}"
+        row = self._join(ENTRY_COLUMNS, rows, "length(value)", {"start": start, "stop": stop}, limit)
+        return list(split_entries(*row)) if row else []
+
+    def count_entries(self, space: str, start: bytes = b"", stop: bytes | None = None) -> int:
+        where = f"WHERE {between(stop)}" if start or stop is not None else ""
+        rows = self._run(f"SELECT count(*) FROM {space_table(space)} {where}", {"start": start, "stop": stop})
+        return int(rows[0][0]) if rows else 0
+
+    def spaces(self) -> list[str]:
+        rows = self._run("SELECT name FROM sqlite_schema WHERE name GLOB ?", (SPACE_PREFIX + "*",))
+        return [bytes.fromhex(name.removeprefix(SPACE_PREFIX)).decode() for (name,) in rows]
+
+    def _lacks(self, space: str) -> bool:
+        """Whether the space is known to have no table."""
+        return False
+
+    def _run(self, sql: str, parameters: Any = None) -> list[Any]:
+        """All the rows of a statement; none at all if it names a space that has no table yet."""
+        try:
+            with self.lock:
+                if self.is_ended:
+                    raise StoreUnavailable("The read was ended, as too much was written while it lasted")
+                return self.connection.execute(sql, parameters).fetchall()
+        except apsw.SQLError as error:
+            if "no such table" not in str(error):
+                raise
+            if SPACE_PREFIX in str(error):
+                return []
+            raise CollectionGone("The collection was dropped or flushed") from None
+
+    def _page(self, sql: str, parameters: dict[str, Any], count: int) -> Page | None:
+        """The page that a statement joins from up to `count` rows, or None if several rows overfill it."""
+        if count == 1:
+            return Page(*self._run(sql, parameters)[0])
+        usual = self.connection.limit(apsw.SQLITE_LIMIT_LENGTH, PAGE_BYTES)
+        try:
+            return Page(*self._run(sql, parameters)[0])
+        except apsw.TooBigError:
+            return None
+        finally:
+            self.connection.limit(apsw.SQLITE_LIMIT_LENGTH, usual)
+
+    def _fit(
+        self, rows: str, size_of_row: str, parameters: dict[str, Any], limit: int, order: str
+    ) -> tuple[int, Any]:
+        """How many of the rows fit in a page, and the highest `order` among those. No value is read."""
+        sizes = f"SELECT {order}, {size_of_row} AS size {rows} {_LIMIT}"
+        sql = f"SELECT count(*), total(size), max({order}) FROM ({sizes})"
+        # The first few tell how many will fit, so that large rows are not all measured for every page.
+        trying, is_sample = min(limit, _SAMPLE_ROWS), limit > _SAMPLE_ROWS
+        while True:
+            [(count, size, last)] = self._run(sql, parameters | {"limit": trying}) or [(0, 0, None)]
+            if (size <= PAGE_BYTES or count == 1) and not (is_sample and count == trying):
+                return count, last
+            trying, is_sample = max(1, min(limit, int(0.9 * count * PAGE_BYTES / (size + 1)))), False
+
+    def _join(self, columns: str, rows: str, size_of_row: str, parameters: dict[str, Any], limit: int) -> Any:
+        """The aggregate `columns` over as many of the first rows as fit in a page."""
+        limit = (
+            self._fit(rows, size_of_row, parameters, min(limit, PAGE_ROWS), "key")[0] if limit > 1 else limit
+        )
+        found = self._run(f"SELECT {columns} FROM (SELECT * {rows} {_LIMIT})", parameters | {"limit": limit})
+        return found[0] if found else None
+
+
+def _next_count(count: int, page: Page | None) -> int:
+    """How many rows to try for next, given what this many came to."""
+    if page is None:
+        return max(count // 4, 1)
+    room = min(PAGE_ROWS / (len(page) + 1), PAGE_BYTES / (2 * len(page.body_column) + 1), 4)
+    return max(int(count * room), 1)

@@ -1,0 +1,196 @@
+"""The store's writes as SQLite statements."""
+
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
+from itertools import chain, compress
+
+import apsw
+import msgspec
+
+from tidemill.store.interface import Entry, Topic, Transaction
+from tidemill.store.placement import Placement
+from tidemill.store.records import DELETED
+from tidemill.store.sqlite import schema
+from tidemill.store.sqlite.key_index import KeyIndex
+from tidemill.store.sqlite.reading import SqliteReader
+from tidemill.store.sqlite.schema import VERSION_COLUMNS, space_table
+from tidemill.store.sqlite.statements import as_json, between, chunks, marks
+
+_SHAREABLE = range(3, 9)  # the columns from revision to xattrs
+_REMEMBERED_SPACES = 4096
+_BULKY_BYTES = 2000
+_OLD_BYTES = "octet_length(key) + length(xattrs) + length(body)"
+
+
+class SqliteTransaction(SqliteReader, Transaction):
+    """The writer's one connection, which runs one transaction after another."""
+
+    def __init__(self, connection: apsw.Connection, key_index: KeyIndex) -> None:
+        super().__init__(connection)
+        self.touched: set[Topic] = set()
+        self._key_index = key_index
+        self._spaces: dict[str, bool] = {}
+
+    def begin_work(self) -> int:
+        """Returns the savepoint for `undo`."""
+        self.memtables, self._fetched = self._key_index.memtables, None
+        return self._key_index.savepoint()
+
+    def undo(self, savepoint: int) -> None:
+        """After a rollback, bring what is in memory back too."""
+        self._key_index.roll_back(savepoint)
+        self._spaces.clear()
+
+    def create_collection(self, collection: int) -> None:
+        self._run(schema.collection_tables(collection))
+
+    def drop_collection(self, collection: int) -> None:
+        self._run(f"""
+            DROP TABLE documents_{collection:d}; DROP TABLE keys_{collection:d};
+            DROP TABLE IF EXISTS history_{collection:d};
+            DELETE FROM heads WHERE collection = {collection:d}""")
+        self.touched.add(collection)
+
+    def _allot_seqs(
+        self, collection: int, keys: list[str], given: Sequence[int]
+    ) -> tuple[Sequence[int], bool]:
+        [feed] = self.feeds(collection)
+        return given or range(feed.head + 1, feed.head + 1 + len(keys)), feed.history_from is not None
+
+    def _place(self, collection: int, placement: Placement) -> None:
+        self._append(collection, [placement.seqs, *vars(placement.writes).values()])
+        added = len(placement.seqs)
+        if any(placement.replaces):
+            added -= self._retire(collection, placement)
+        self._change_head(collection, "seq = max(seq, ?), versions = versions + ?", placement.seqs[-1], added)
+        self._key_index.add(collection, placement)
+        self.touched.add(collection)
+
+    def _append(self, collection: int, columns: list[Sequence[object]]) -> None:
+        # Most columns have one value all through a batch, which is then bound once and not for each row.
+        is_shared = tuple(
+            [n in _SHAREABLE and column.count(column[0]) == len(column) for n, column in enumerate(columns)]
+        )
+        shared = [column[0] for column in compress(columns, is_shared)]
+        varying = [column for column, same in zip(columns, is_shared, strict=True) if not same]
+        values: list[object] = [None] * (len(varying) * len(columns[0]))
+        for position, column in enumerate(varying):
+            values[position :: len(varying)] = column
+        for count, chunk in chunks(values, len(varying)):
+            self._run(_insert_documents(collection, count, is_shared), [*shared, *chunk])
+
+    def _retire(self, collection: int, placement: Placement) -> int:
+        """Take the replaced versions out of the collection, and return how many there were."""
+        documents, history = f"documents_{collection:d}", f"history_{collection:d}"
+        replaced = as_json(list(filter(None, placement.replaces)))
+        if placement.keeps_history:
+            successors = list(compress(placement.seqs, placement.replaces))
+            pairs = as_json(dict(zip(successors, filter(None, placement.replaces), strict=True)))
+            rows = f"json_each(?) k CROSS JOIN {documents} d ON d.seq = k.value"
+            self._run(f"INSERT INTO {history} SELECT CAST(k.key AS INTEGER), d.* FROM {rows}", (pairs,))
+            self._count_history(collection, "replaced_by >= ?", successors[0], +1)
+        self._run(f"DELETE FROM {documents} WHERE seq IN (SELECT value FROM json_each(?))", (replaced,))
+        return self.connection.changes()
+
+    def set_heads(self, collection: int, heads: Sequence[int]) -> None:
+        self._change_head(collection, "seq = ?", *heads)
+
+    def keep_history(self, collection: int) -> None:
+        if self.feeds(collection)[0].history_from is None:
+            self._run(schema.history_tables(collection))
+            self._change_head(collection, "history_from = seq")
+
+    def release_history(self, collection: int, up_to: Sequence[int] | None) -> None:
+        # The larger of a number and NULL is NULL.
+        self._change_head(collection, "history_from = max(history_from, ?)", up_to[0] if up_to else None)
+
+    def trim_history(self, collection: int, partition: int, limit: int) -> int:
+        [feed] = self.feeds(collection)
+        if not feed.old_versions:
+            return 0
+        released = feed.head if feed.history_from is None else feed.history_from
+        rows = f"FROM history_{collection:d} WHERE replaced_by <= :last"
+        count, last = self._fit(
+            f"{rows} ORDER BY replaced_by", "length(body)", {"last": released}, limit, "replaced_by"
+        )
+        if count:
+            self._count_history(collection, "replaced_by <= ?", last, -1)
+            self._run(f"DELETE {rows}", {"last": last})
+        return count
+
+    def _count_history(self, collection: int, condition: str, seq: int, sign: int) -> None:
+        sql = f"SELECT count(*), sum({_OLD_BYTES}) FROM history_{collection:d} WHERE {condition}"
+        [(count, size)] = self._run(sql, (seq,))
+        counting = "old_versions = old_versions + ?, old_bytes = old_bytes + ?"
+        self._change_head(collection, counting, sign * count, sign * size)
+
+    def purge_tombstones(
+        self, collection: int, partition: int, up_to: int, below_cas: int, limit: int
+    ) -> int:
+        documents = f"documents_{collection:d}"
+        old = f"SELECT seq FROM {documents} INDEXED BY tombstones_{collection:d} WHERE kind >= {DELETED}"
+        sql = f"SELECT json_group_array(seq) FROM ({old} AND seq <= ? AND cas < ? LIMIT ?)"
+        [(listed,)] = self._run(sql, (up_to, below_cas, limit))
+        if not (seqs := msgspec.json.decode(listed, type=list[int])):
+            return 0
+        if self._run("SELECT 1 FROM heads WHERE collection = ? AND indexed < ?", (collection, max(seqs))):
+            self._key_index.catch_up(collection)  # or a merge would bring their keys back
+        rows = f"FROM {documents} WHERE seq IN (SELECT value FROM json_each(?))"
+        self._run(f"DELETE FROM keys_{collection:d} WHERE key IN (SELECT key {rows})", (listed,))
+        self._run(f"DELETE {rows}", (listed,))
+        self._change_head(collection, "versions = versions - ?", len(seqs))
+        self.release_history(collection, [max(seqs)])
+        self._fetched = None
+        return len(seqs)
+
+    def _change_head(self, collection: int, assignments: str, *values: int | None) -> None:
+        self._run(f"UPDATE heads SET {assignments} WHERE collection = ?", (*values, collection))
+
+    def put_entries(self, space: str, entries: Iterable[Entry], *, bulky: bool = False) -> None:
+        if values := list(chain.from_iterable(entries)):
+            table = space_table(space)
+            if self._lacks(space):
+                # With no rowids a search reads the whole of each row that it passes, which suits small ones.
+                kind = "" if bulky or max(map(len, values)) > _BULKY_BYTES else "WITHOUT ROWID"
+                self._run(f"CREATE TABLE {table} (key BLOB PRIMARY KEY, value BLOB) {kind}")
+                self._spaces[space] = True
+            for count, chunk in chunks(values, 2):
+                rows = f"SELECT * FROM (VALUES {marks(count, '(?,?)')}) WHERE column1 IS NOT NULL"
+                # Not through `_run`, to which a missing table is no error.
+                self.connection.execute(f"INSERT OR REPLACE INTO {table} {rows}", chunk)
+            self.touched.add(space)
+
+    def delete_entries(self, space: str, keys: Sequence[bytes]) -> int:
+        before = self.connection.total_changes()
+        for count, chunk in chunks(keys, 1):
+            self._run(f"DELETE FROM {space_table(space)} WHERE key IN ({marks(count, '?')})", chunk)
+            self.touched.add(space)
+        return self.connection.total_changes() - before
+
+    def delete_range(self, space: str, start: bytes, stop: bytes | None) -> None:
+        self._run(f"DELETE FROM {space_table(space)} WHERE {between(stop)}", {"start": start, "stop": stop})
+        self.touched.add(space)
+
+    def drop_space(self, space: str) -> None:
+        self._run(f"DROP TABLE IF EXISTS {space_table(space)}")
+        self._spaces.pop(space, None)
+        self.touched.add(space)
+
+    def _lacks(self, space: str) -> bool:
+        """Only the writer changes that, so it can remember. A statement on a missing table fails slowly."""
+        if space not in self._spaces:
+            if len(self._spaces) > _REMEMBERED_SPACES:
+                self._spaces.clear()
+            self._spaces[space] = self.connection.table_exists("main", space_table(space).strip('"'))
+        return not self._spaces[space]
+
+
+@lru_cache(256)
+def _insert_documents(collection: int, count: int, is_shared: tuple[bool, ...]) -> str:
+    row = marks(is_shared.count(False), "?")
+    names = (f"column{number}" for number in range(1, len(is_shared) + 1))
+    # OR FAIL spares SQLite a journal for the statement. The whole transaction is undone in any case.
+    return f"""
+        INSERT OR FAIL INTO documents_{collection:d} ({VERSION_COLUMNS})
+        SELECT {", ".join("?" if shared else next(names) for shared in is_shared)}
+        FROM (VALUES {marks(count, f"({row})")}) WHERE column1 IS NOT NULL"""
