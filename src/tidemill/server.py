@@ -89,7 +89,7 @@ async def serve(options: Options) -> AsyncIterator[Server]:
         await parts.enter_async_context(_running(sweeper.run()))
         views = await parts.enter_async_context(Views.running(database))
         view_api = ViewApi(users, database.catalog, views)
-        engine = await Engine.open(database)
+        engine = await Engine.open(database, options.data / "columns")
         by_name = {name: users.principal(name).identity for name in users.registry}
         await engine.prepared.settle_owners(by_name, users.identities())
         await parts.enter_async_context(_running(engine.indexes.run()))

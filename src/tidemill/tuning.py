@@ -29,6 +29,13 @@ TOMBSTONE_SECONDS = 600
 # The pause between rounds of deleting old versions that nobody needs. Raise it for fewer, larger commits.
 TRIM_SECONDS = 1.0
 
+# Queries
+
+# A collection of this many documents gets columns at its first scan. With 0, DuckDB answers all that it can.
+COLUMNS_FROM_DOCUMENTS = 10_000
+# What a node's column files may take. Beyond it, those of the collection scanned longest ago are deleted.
+COLUMNS_DISK_BYTES = 16 << 30
+
 # Either store
 
 # Threads for short reads. Raise it on a slow disk or a distant PostgreSQL; each needs a connection.

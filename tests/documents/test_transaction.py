@@ -79,9 +79,9 @@ async def test_extra_work_that_fails_undoes_the_writes(database, things):
     ],
 )
 async def test_a_scan_conflicts_with_the_changes_that_touch_its_filter(
-    database, things, index, change, conflicts
+    database, things, index, change, conflicts, tmp_path
 ):
-    engine = await Engine.open(database)
+    engine = await Engine.open(database, tmp_path / "columns")
     indexing = asyncio.create_task(engine.indexes.run())
     if index:
         await engine.rows(Request("CREATE INDEX by_u ON b(u)", lambda *_: True))

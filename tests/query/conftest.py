@@ -13,8 +13,22 @@ from tidemill.values.json import dumps
 class Sql:
     """Runs statements in this process, as a user who may do anything unless told otherwise."""
 
-    def __init__(self, engine, database):
-        self.engine, self.database = engine, database
+    def __init__(self, database, folder):
+        self.database, self.folder = database, folder
+
+    async def start(self):
+        self.engine = await Engine.open(self.database, self.folder)
+        self._following = asyncio.create_task(self.engine.indexes.run())
+
+    async def stop(self):
+        await self.engine.close()
+        self._following.cancel()
+        await asyncio.wait([self._following])
+
+    async def columns_catch_up(self):
+        for follower in self.engine.columns.followers.all():
+            while not await asyncio.to_thread(follower.step, lambda: None):
+                pass
 
     def request(self, statement, *positional, may=lambda *_: True, **options):
         parameters = {str(number): value for number, value in enumerate(positional, 1)}
@@ -49,10 +63,8 @@ class Sql:
 
 
 @pytest.fixture
-async def sql(database):
-    engine = await Engine.open(database)
-    following = asyncio.create_task(engine.indexes.run())
-    yield Sql(engine, database)
-    await engine.close()
-    following.cancel()
-    await asyncio.wait([following])
+async def sql(database, tmp_path):
+    running = Sql(database, tmp_path / "columns")
+    await running.start()
+    yield running
+    await running.stop()

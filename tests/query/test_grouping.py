@@ -7,26 +7,19 @@ import pytest
 
 from tidemill.query.functions.aggregates import AGGREGATES
 from tidemill.query.operators import base, group
-from tidemill.values.collation import MISSING
-
-KINDS = [
-    [0, 1, -7, 2**62, 2**63, -(2**70), 10**400],
-    [0.5, -0.0, 3.0, 1e308, math.inf, -math.inf, math.nan],
-    ["", "a", "B", "\uffff", "\U00010000"],
-    [True, False],
-    [None],
-    [MISSING, None, True, 1, 2.5, "a", [1], {}],
-]
 
 
-@pytest.mark.parametrize("name", [name for name, each in AGGREGATES.items() if each.built_in])
-def test_built_in_functions_agree_with_accumulators(name):
-    chance = random.Random(name)
-    for _ in range(300):
-        kind, distinct = chance.choice(KINDS), chance.random() < 0.2
-        groups = [chance.choices(kind, k=chance.randrange(6)) for _ in range(2)]
-        expected = [AGGREGATES[name].of(values, distinct) for values in groups]
-        assert repr(AGGREGATES[name].of_each(groups, distinct)) == repr(expected), groups
+def test_a_sum_of_doubles_does_not_depend_on_their_order_or_batches():
+    chance = random.Random(0)
+    numbers = [chance.uniform(-1, 1) * 10 ** chance.randrange(12) for _ in range(500)]
+    for size in (1, 7, 500):
+        chance.shuffle(numbers)
+        total = AGGREGATES["sum"].start()
+        for start in range(0, len(numbers), size):
+            total.add(numbers[start : start + size])
+        assert total.result() == math.fsum(numbers)
+    assert AGGREGATES["sum"].of([1e308, 1e308, 10**400]) == math.inf
+    assert math.isnan(AGGREGATES["sum"].of([math.inf, 1.0, -math.inf]))
 
 
 @pytest.mark.parametrize("gathered_bytes", [0, 3000, 1 << 30])

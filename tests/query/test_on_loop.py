@@ -4,8 +4,9 @@ import random
 
 import pytest
 
+from tidemill import tuning
 from tidemill.documents.mutations import Put
-from tidemill.query import engine, execution, field_cache
+from tidemill.query import engine, execution
 from tidemill.query.syntax.statements import Execute
 from tidemill.store import Document, shortcut
 from tidemill.values.json import dumps
@@ -131,8 +132,8 @@ async def test_many_changes_that_an_index_has_yet_to_follow_need_a_thread(sql, d
     assert await run(sql, statement) == (False, [1])
 
 
-async def test_the_field_cache_needs_a_thread(sql, monkeypatch):
-    monkeypatch.setattr(field_cache, "FEWEST_VERSIONS", 3)
+async def test_duckdb_needs_a_thread(sql, monkeypatch):
+    monkeypatch.setattr(tuning, "COLUMNS_FROM_DOCUMENTS", 3)
     await sql.load("t", [{"a": 1}])
     statement = "SELECT RAW SUM(a) FROM t"
     await sql(statement)

@@ -1,11 +1,10 @@
-"""Hashing, key look-ups, indexes and kept fields give what trying the condition on every pair gives."""
+"""Hashing, key look-ups and indexes give what trying the condition on every pair gives."""
 
 import random
 import re
 
 import pytest
 
-from tidemill.query import field_cache
 from tidemill.query.operators import join
 
 VALUES = [
@@ -56,7 +55,6 @@ SHAPES = [
 
 @pytest.mark.parametrize("indexes", [[], ["a, b", "b DESC", "DISTINCT b"]])
 async def test_a_condition_gives_the_same_when_the_planner_cannot_see_into_it(sql, monkeypatch, indexes):
-    monkeypatch.setattr(field_cache, "FEWEST_VERSIONS", 0)
     monkeypatch.setattr(join, "BATCH_ROWS", 7)
     chance = random.Random(len(indexes))
 
@@ -72,17 +70,6 @@ async def test_a_condition_gives_the_same_when_the_planner_cannot_see_into_it(sq
             planned = await sql(shape.replace("@", f"({match})"))
             tried = await sql(shape.replace("@", f"CASE WHEN {match} THEN TRUE END"))
             assert sorted(map(repr, planned)) == sorted(map(repr, tried)), (shape, match)
-
-
-async def test_any_equal_gives_what_the_loop_gives(sql):
-    statement = (
-        "SELECT RAW [ANY v IN a SATISFIES v = $2 END, ANY v IN a SATISFIES $2 = v END,"
-        " ANY v IN a SATISFIES v = $2 AND TRUE END] FROM $1 a"
-    )
-    arrays = [*VALUES, *([value] for value in VALUES), VALUES]
-    for sought in VALUES:
-        for left, right, looped in await sql(statement, arrays, sought):
-            assert left is right is looped, sought
 
 
 async def test_like_gives_what_a_regular_expression_gives(sql):

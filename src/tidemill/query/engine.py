@@ -11,11 +11,14 @@ from collections.abc import Callable, Generator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from functools import cached_property, partial
+from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, Self, TypeVar
 from weakref import WeakSet
 
+from tidemill.columns.tables import Columns
 from tidemill.documents.database import Database
 from tidemill.indexes.indexes import Indexes
+from tidemill.query import yielding
 from tidemill.query.environment import Environment, UserFunction
 from tidemill.query.errors import Code, QueryError
 from tidemill.query.failures import as_query_error
@@ -153,17 +156,21 @@ class Engine:
         self.indexes = environment.indexes
         """Whoever opens the engine keeps `indexes.run()` going."""
         self.prepared = environment.prepared
+        self.columns = environment.columns
+        self._following = asyncio.create_task(self.columns.followers.run())
         self._environment = environment
         self._loop = asyncio.get_running_loop()
         threads = ThreadPoolExecutor(QUERY_THREADS, "tidemill-query")
         self._workers = _Workers(threads, environment.database.store.shortcut, WeakSet())
 
     @classmethod
-    async def open(cls, database: Database) -> Self:
+    async def open(cls, database: Database, folder: Path) -> Self:
+        """The folder is for column files."""
         functions = await Registry.open(database.store, "query_functions", UserFunction)
         prepared = PreparedStatements(await Registry.open(database.store, "query_prepared", Prepared))
         indexes = await Indexes.open(database.store, database.catalog, _entry_keys)
-        return cls(Environment(database, indexes, functions, prepared))
+        columns = Columns(database.store, folder, yielding.give_way)
+        return cls(Environment(database, indexes, functions, prepared, columns))
 
     async def close(self) -> None:
         cursors = list(self._workers.cursors)
@@ -172,6 +179,10 @@ class Engine:
         await asyncio.to_thread(self._workers.threads.shutdown)
         for cursor in cursors:
             cursor.release()
+        await asyncio.sleep(0)  # A task that has not started would skip its cleaning up.
+        self._following.cancel()
+        await asyncio.wait([self._following])
+        await asyncio.to_thread(self.columns.instances.close)
 
     def start(self, request: Request) -> Cursor:
         """Nothing happens until the first rows are asked for."""

@@ -1,17 +1,19 @@
 """What exists outside a statement, and how a statement's names find it."""
 
+import glob
 from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
 
 import msgspec
 
 from tidemill.auth.access import Action
+from tidemill.columns.tables import Columns
 from tidemill.documents import catalog
 from tidemill.documents.database import Database
 from tidemill.documents.errors import KeyspaceNotFound
 from tidemill.indexes.index import SecondaryIndex
 from tidemill.indexes.indexes import Indexes
 from tidemill.query.errors import Code, QueryError
-from tidemill.query.field_cache import FieldCache
 from tidemill.query.prepared import PreparedStatements
 from tidemill.query.request import QueryContext, Request
 from tidemill.query.run import Run, parameter_value
@@ -43,7 +45,7 @@ class Environment:
     indexes: Indexes
     functions: Registry[UserFunction]
     prepared: PreparedStatements
-    field_cache: FieldCache = field(default_factory=FieldCache)
+    columns: Columns
     runs: set[Run] = field(default_factory=set)
     """The statements under way."""
 
@@ -61,7 +63,7 @@ class Environment:
         return collection
 
     def indexes_of(self, stored: Stored) -> list[SecondaryIndex]:
-        return self.indexes.of(self.collection_of(stored).uid)
+        return [] if stored.lens.name else self.indexes.of(self.collection_of(stored).uid)
 
     def owner_of(self, path: tuple[str, ...]) -> str | None:
         """What a function with this path belongs to, or None if its scope does not exist."""
@@ -106,6 +108,7 @@ class StatementNames:
     """The function being created, which may call itself."""
     needs: set[tuple[Action, tuple[str, ...]]] = field(default_factory=set)
     depends_on_parameters: bool = False
+    depends_on_caller: bool = False
     arguments: dict[str, str | None] = field(default_factory=dict)
     """A user function's parameters, with the words of those that are known to shape this call's plan."""
     sorts_by: set[str] = field(default_factory=set)
@@ -119,7 +122,17 @@ class StatementNames:
         name = locate(keyspace, self.context)
         for action in actions:
             self.need(action, *name)
-        return Stored(self.environment.collection(name).id, *name)
+        return Stored(self.environment.collection(name).id, *name, keyspace.lens)
+
+    def matching(self, pattern: Keyspace) -> list[Keyspace]:
+        self.depends_on_caller = True
+        wanted, existing = locate(pattern, self.context), list(self.environment.database.catalog.collections)
+        parts = [glob.escape(part).replace("[*]", "*") for part in wanted]
+        return [
+            Keyspace(tuple(name), "default")
+            for name in sorted(existing)
+            if all(map(fnmatchcase, name, parts)) and self.request.may("select", *name)
+        ]
 
     def function(self, path: tuple[str, ...]) -> UserFunction | None:
         if (found := self._function_from(self.context, path)) and found.context:

@@ -87,7 +87,7 @@ class Execution:
             case t.Select() | s.Write():
                 yield from self._results(self._plans.make(key, names, partial(plan_statement, statement)))
             case s.Explain(t.Select() | s.Write() as explained, text):
-                yield self._one_row(plan_statement(explained, names).explain() | {"text": text})
+                yield self._one_row(self._explain(plan_statement(explained, names)) | {"text": text})
             case s.ExplainFunction(path):
                 yield self._one_row(self._explain_function(path, names))
             case s.Prepare():
@@ -104,6 +104,18 @@ class Execution:
                 self.signature = None
             case _:
                 raise unsupported("EXPLAIN of this kind of statement")
+
+    def _explain(self, plan: Plan) -> Json:
+        with (
+            nullcontext(self._reader)
+            if self._reader
+            else self._environment.database.store.snapshot() as reader
+        ):
+            snapshot, stop = Snapshot(reader, self._now, self._request.pending), self.stop
+            run = Run(self._host, snapshot, self._request.parameters, self._context, stop.check, stop.take)
+            for handover in plan.handovers:
+                handover.preview(Frame(run, {}))
+        return plan.explain()
 
     def _explain_function(self, path: tuple[str, ...], names: StatementNames) -> Json:
         if (function := names.function(path)) is None:
@@ -139,7 +151,6 @@ class Execution:
                 stop.take,
                 request.memory_quota,
                 request.preserve_expiry,
-                self._environment.field_cache,
                 may_swell=not plan.on_loop_bytes,
                 peers=self._environment.runs,
             )

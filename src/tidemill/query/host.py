@@ -7,6 +7,7 @@ from functools import cache, partial
 
 from msgspec.structs import replace
 
+from tidemill.columns.tables import Columns
 from tidemill.documents.mutations import Mutation, Outcome
 from tidemill.query import system
 from tidemill.query.compiler.support import unknown
@@ -33,6 +34,10 @@ class RequestHost:
     bridge: Bridge
     request: Request
     writes: dict[int, dict[str, Document]] = field(default_factory=dict)
+
+    @property
+    def columns(self) -> Columns:
+        return self.environment.columns
 
     def system_rows(self, path: tuple[str, ...], run: Run) -> list[Json]:
         if path not in run.memo:

@@ -75,6 +75,9 @@ class _NoNames:
     def keyspace(self, keyspace: t.Keyspace, actions: object = ()) -> t.Stored:
         _not_indexable("A keyspace")
 
+    def matching(self, pattern: t.Keyspace) -> NoReturn:
+        _not_indexable("A keyspace")
+
     def called(self, path: tuple[str, ...]) -> NoReturn:
         _not_indexable(f"The function {path[-1]}, which is not built in,")
 

@@ -16,7 +16,7 @@ _LOOP_SHARE = 1 / 4
 _PAIRING_SHARE = 1 / 16
 
 # These can make much out of little.
-_UNBOUNDED = (t.Call, t.UserCall, t.Native, t.Evaluate, t.Keyspace, t.Comprehension)
+_UNBOUNDED = (t.Call, t.UserCall, t.Native, t.Evaluate, t.Keyspace, t.Keyspaces, t.Comprehension)
 
 
 def on_loop_bytes(select: t.Select) -> int:

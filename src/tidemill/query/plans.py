@@ -1,12 +1,13 @@
 """Makes plans for queries, writes and user functions, and keeps them while what they name stays the same."""
 
 import threading
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 
 from cachetools import FIFOCache
 
 from tidemill.auth.access import Action
+from tidemill.query.columnar.rule import Handover
 from tidemill.query.compiler.expressions import OPERATOR_FUNCTIONS
 from tidemill.query.environment import Environment, StatementNames, UserFunction
 from tidemill.query.functions import functions
@@ -43,6 +44,7 @@ class Plan:
     """How much input it may take on the event loop."""
     fits_on_loop: bool = False
     """Whether its last run was quick, and took less than that."""
+    handovers: Sequence[Handover] = ()
 
     def explain(self) -> Json:
         subqueries = [each.explain() for each in self.subqueries]
@@ -62,7 +64,9 @@ def plan_statement(statement: t.Statement, names: StatementNames) -> Plan:
         room = on_loop_bytes(select)
     signature = projection and _signature(projection)
     subqueries, is_write = list(planner.subqueries.values()), isinstance(statement, Write)
-    return Plan(root, subqueries, signature, names.needs, is_write, on_loop_bytes=room)
+    return Plan(
+        root, subqueries, signature, names.needs, is_write, on_loop_bytes=room, handovers=planner.handovers
+    )
 
 
 def plan_function(function: UserFunction, names: StatementNames) -> Plan:
@@ -141,7 +145,7 @@ class Plans:
         # Taken first, so that a plan made from definitions that change meanwhile is forgotten with them.
         plans = self._current()
         plan = make(names)
-        if key is not None and not names.depends_on_parameters:
+        if key is not None and not (names.depends_on_parameters or names.depends_on_caller):
             with self._lock:
                 plans[key] = plan
         return plan

@@ -11,10 +11,10 @@ from typing import Any, Protocol, cast
 
 import msgspec
 
+from tidemill.columns.tables import Columns
 from tidemill.documents.mutations import Mutation, Outcome
 from tidemill.query import yielding
 from tidemill.query.errors import Code, QueryError
-from tidemill.query.field_cache import FieldCache
 from tidemill.query.functions import Context
 from tidemill.query.snapshot import Snapshot
 from tidemill.query.syntax.tree import Expr, Field, Stored
@@ -40,6 +40,9 @@ _ELEMENTS_PER_CHECK = 128
 
 class Host(Protocol):
     """What a running statement asks of the engine."""
+
+    @property
+    def columns(self) -> Columns: ...
 
     def system_rows(self, path: tuple[str, ...], run: "Run") -> list[Json]: ...
 
@@ -99,7 +102,6 @@ class Run(msgspec.Struct, eq=False):
     """Told how many bytes are about to be worked on. Raises if they are too many for the event loop."""
     memory_quota: int = MEMORY_QUOTA_BYTES
     preserve_expiry: bool = False
-    field_cache: FieldCache | None = None
     may_swell: bool = True
     """Whether it could make a huge value out of little, as `LET b = [a, a], c = [b, b]` starts to."""
     memory_used: int = 0

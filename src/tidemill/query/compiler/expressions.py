@@ -14,7 +14,6 @@ from tidemill.query.compiler import support
 from tidemill.query.compiler.code import Code, call, joined
 from tidemill.query.compiler.layout import Layout
 from tidemill.query.functions import functions
-from tidemill.query.functions.patterns import like_matcher
 from tidemill.query.run import SIZE_CHECK_LEVELS, Frame
 from tidemill.query.syntax import tree as t
 from tidemill.values.json import Json
@@ -104,6 +103,8 @@ class Translator:
     def test(self, condition: t.Expr) -> Code:
         """Code that is true to Python exactly when the condition is true to SQL++."""
         match condition:
+            case _ if condition in self._known:
+                pass
             case t.Operation("AND" | "OR" as operator, operands):
                 return joined(f" {operator.lower()} ", [self.test(operand) for operand in operands])
             case t.Operation("BETWEEN", (t.Field(t.Var()) as value, low, high)):
@@ -198,9 +199,6 @@ class Translator:
                 return call("field_ignoring_case", *map(self.value, operands))
             case "[:]", (t.Operation("[:]", (_,)) as inner,):
                 return call("only_arrays", self.value(inner))
-            case "LIKE", (text, t.Literal(str(pattern))):
-                template = f"_1({a}) if type({a} := _0) is str else unknown({a})"
-                return (template, self.value(text), self._constant(like_matcher(pattern)))
             case "IN", (element, array) if self._is_steady(array):
                 return call(
                     self._input(lambda frame: support.membership()), self.value(element), self.value(array)
@@ -302,21 +300,10 @@ class Translator:
             yield partial(call, self._input(lambda frame: frame.run.size_checked))
         self._levels -= 1
 
-    def _sought(self, quantified: t.Quantified) -> t.Expr | None:
-        """The `x` of `ANY v IN array SATISFIES v = x END`."""
-        match quantified:
-            case t.Quantified("ANY", (t.Loop(variable, _, None, False),), t.Operation("=", (left, right))):
-                other = right if left == variable else left if right == variable else None
-                return other if other and self.fixed(other) else None
-        return None
-
     def _loop_body(self, expression: t.Quantified | t.Comprehension, turns: str, items: str) -> Code:
         if isinstance(expression, t.Quantified):
             template = _QUANTIFIERS[expression.quantifier].format(f"_0 {turns}", items=items)
-            tried: Code = (template, self.test(expression.condition))
-            if (sought := self._sought(expression)) is None:
-                return tried
-            return (f"_0 in {items} if type(_0) is str else _1", self.value(sought), tried)
+            return (template, self.test(expression.condition))
         pieces = (
             self.value(expression.value),
             self.test(expression.condition) if expression.condition else "True",

@@ -7,12 +7,13 @@ the row instead of evaluating it.
 
 from typing import Any, TypeAlias
 
-from tidemill.query.syntax.tree import Expr, Field, Meta, Var, references
+from tidemill.query.syntax.tree import Expr, Field, Meta, Node, Subquery, Var, children, references
 from tidemill.values.collation import MISSING
 
 Row: TypeAlias = tuple[Any, ...]
 Batch: TypeAlias = list[Row]
 Layout: TypeAlias = tuple[Expr, ...]
+Uses: TypeAlias = dict[Expr, set[tuple[str, ...]]]
 
 
 class Version(Expr, frozen=True):
@@ -28,6 +29,27 @@ def blank_row(layout: Layout) -> Row:
 
 def key_of(variable: Var) -> Expr:
     return Field(Meta(variable), "id")
+
+
+def keyspace_of(variable: Var) -> Expr:
+    return Field(Meta(variable), "keyspace")
+
+
+def uses_of(layout: Layout, *users: Node) -> Uses:
+    """The columns that the nodes read, each with the paths into it. The empty path is its whole value."""
+    found: Uses = {}
+    columns, stack = set(layout), list(users)
+    while stack:
+        node = stack.pop()
+        base: Node = node
+        path: tuple[str, ...] = ()
+        while base not in columns and isinstance(base, Field):
+            path, base = (base.name, *path), base.base
+        if isinstance(base, Expr) and base in columns:
+            found.setdefault(base, set()).add(path)
+        else:
+            stack += node.captures if isinstance(node, Subquery) else children(node)
+    return found
 
 
 def document_layout(variable: Var, *users: object) -> Layout:

@@ -1,10 +1,9 @@
 """Aggregate functions, as accumulators that take their values a batch at a time."""
 
 import math
-from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
 from functools import partial
-from itertools import chain
 from typing import Protocol
 
 from tidemill.query.functions.arithmetic import double, narrow
@@ -45,20 +44,33 @@ class CountNumbers(Count):
 
 
 class Sum:
+    """Integers add up exactly, and doubles with a single rounding, so their order does not matter."""
+
     def __init__(self) -> None:
-        self.count = 0
-        self.total: Number = 0
+        self.count = self.whole = 0
+        self.doubles: list[float] = []  # their sum so far, and what rounding has left out of it
 
     def add(self, values: Sequence[Json]) -> None:
         numbers = numbers_in(values)
         self.count += len(numbers)
-        try:
-            self.total = sum(numbers, self.total)
-        except OverflowError:
-            self.total = sum(map(double, numbers), double(self.total))
+        self.whole += sum([number for number in numbers if type(number) is int])
+        if doubles := [number for number in numbers if type(number) is float]:
+            total = _rounded_sum(doubles := doubles + self.doubles)
+            self.doubles = [total, _rounded_sum([*doubles, -total])] if math.isfinite(total) else [total]
+
+    @property
+    def total(self) -> Number:
+        return _rounded_sum([*self.doubles, double(self.whole)]) if self.doubles else narrow(self.whole)
 
     def result(self) -> Json:
-        return narrow(self.total) if self.count else None
+        return self.total if self.count else None
+
+
+def _rounded_sum(doubles: list[float]) -> float:
+    try:
+        return math.fsum(doubles)
+    except (OverflowError, ValueError):  # It refuses to give an infinity or NaN.
+        return sum(doubles)
 
 
 class Average(Sum):
@@ -151,14 +163,6 @@ class Distinct:
         return self.inner.result()
 
 
-def _total(numbers: Sequence[Number]) -> Number:
-    return narrow(sum(numbers))
-
-
-def _mean(numbers: Sequence[Number]) -> float:
-    return double(sum(numbers)) / len(numbers)
-
-
 @dataclass(frozen=True, slots=True)
 class Aggregate:
     name: str
@@ -168,8 +172,6 @@ class Aggregate:
     """Whether its memory grows with its input, as that of any DISTINCT aggregate does."""
     keeps_best: bool = False
     """Whether it keeps one of its values, which may be large."""
-    built_in: Mapping[type, Callable[[Sequence[Json]], Json]] = field(default_factory=dict)
-    """For a type: what gives the result at once for one or more values that are all of it."""
 
     def start(self, distinct: bool = False) -> Accumulator:
         return Distinct(self.make()) if distinct else self.make()
@@ -179,27 +181,21 @@ class Aggregate:
         total.add(values)
         return total.result()
 
-    def of_each(self, groups: list[list[Json]], distinct: bool) -> list[Json]:
-        kinds = set(map(type, chain.from_iterable(groups)))
-        if not distinct and len(kinds) == 1 and all(groups) and (built_in := self.built_in.get(*kinds)):
-            return list(map(built_in, groups))
-        return [self.of(values, distinct) for values in groups]
-
 
 AGGREGATES = {
     aggregate.name: aggregate
     for aggregate in (
         Aggregate("array_agg", Collect, "array", keeps_values=True),
-        Aggregate("avg", Average, built_in={int: _mean, float: _mean}),
-        Aggregate("count", Count, built_in={int: len, str: len}),
+        Aggregate("avg", Average),
+        Aggregate("count", Count),
         Aggregate("countn", CountNumbers),
-        Aggregate("max", partial(Extreme, max), "json", keeps_best=True, built_in={int: max, str: max}),
+        Aggregate("max", partial(Extreme, max), "json", keeps_best=True),
         Aggregate("median", Median, keeps_values=True),
-        Aggregate("min", partial(Extreme, min), "json", keeps_best=True, built_in={int: min, str: min}),
+        Aggregate("min", partial(Extreme, min), "json", keeps_best=True),
         Aggregate("stddev", partial(Variance, sample=True, of_one=0, root=True)),
         Aggregate("stddev_pop", partial(Variance, sample=False, of_one=0, root=True)),
         Aggregate("stddev_samp", partial(Variance, sample=True, of_one=None, root=True)),
-        Aggregate("sum", Sum, built_in={int: _total, float: _total}),
+        Aggregate("sum", Sum),
         Aggregate("variance", partial(Variance, sample=True, of_one=0, root=False)),
         Aggregate("var_pop", partial(Variance, sample=False, of_one=0, root=False)),
         Aggregate("var_samp", partial(Variance, sample=True, of_one=None, root=False)),

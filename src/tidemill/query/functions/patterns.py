@@ -53,6 +53,12 @@ def _like_parts(pattern: str, escape: str) -> tuple[list[str], list[str]]:
     return ["".join(run) for run in literals], wildcards
 
 
+def like_regex(pattern: str, escape: str = "\\") -> str:
+    literals, wildcards = _like_parts(pattern, escape)
+    pieces = (re2.escape(run) + wildcard for run, wildcard in zip(literals, [*wildcards, ""], strict=True))
+    return "(?s)" + "".join(pieces)
+
+
 @lru_cache(CACHED_PATTERNS)
 def like_matcher(pattern: str, escape: str = "\\") -> Callable[[str], bool]:
     """The test of a string against a LIKE pattern."""
@@ -60,15 +66,9 @@ def like_matcher(pattern: str, escape: str = "\\") -> Callable[[str], bool]:
     if not wildcards:
         return literals[0].__eq__
     if _ANY_ONE in wildcards:
-        pieces = (
-            re2.escape(run) + wildcard for run, wildcard in zip(literals, [*wildcards, ""], strict=True)
-        )
-        matches = regex("(?s)" + "".join(pieces)).fullmatch
+        matches = regex(like_regex(pattern, escape)).fullmatch
         return lambda text: matches(text) is not None
     first, *middle, last = literals
-    if len(middle) == 1 and not first and not last:
-        [part] = middle
-        return lambda text: part in text
 
     def holds_in_order(text: str) -> bool:
         position, end = len(first), len(text) - len(last)

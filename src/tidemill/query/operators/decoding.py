@@ -1,17 +1,14 @@
 """Turns pages of stored documents into rows."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache
-from operator import add, attrgetter
+from operator import add
 from typing import Any
 
 import msgspec
 from msgspec.structs import astuple
 
-from tidemill.query.compiler.layout import Batch, Layout, Row, Version, field_names
-from tidemill.query.field_cache import FieldCache
-from tidemill.query.segments import Columns, Segment
-from tidemill.query.snapshot import Snapshot
+from tidemill.query.compiler.layout import Batch, Layout, Version, field_names
 from tidemill.query.syntax.tree import Expr, Field, Meta
 from tidemill.store import JSON, Document, Page, Parts
 from tidemill.store.records import SEPARATOR
@@ -28,7 +25,6 @@ class Decoder:
         whole = any(isinstance(column, Meta | Version) for column in self._others)
         keys = whole or any(isinstance(column, Field) for column in self._others)
         self.parts = Parts(keys=keys, seqs=whole, metadata=whole)
-        self.is_cacheable = bool(layout) and all(isinstance(column, Field) for column in layout)
 
     def rows(self, page: Page, positions: Sequence[int] | None = None) -> Batch:
         """The rows of a page's documents, or of those at the positions."""
@@ -41,20 +37,6 @@ class Decoder:
         if not self._names:
             return list(others)
         return list(map(add, map(astuple, _bodies(page, self._names, positions)), others))
-
-    def segments(
-        self, cache: FieldCache, snapshot: Snapshot, collection: int, check: Callable[[], None]
-    ) -> Iterator[Segment] | None:
-        """A whole collection from the cache, if that can give these rows."""
-
-        def extract(page: Page, names: tuple[str, ...]) -> Columns:
-            check()
-            return _field_columns(page, names)
-
-        return cache.segments(snapshot.reader, collection, self._names, extract)
-
-    def rows_in(self, segment: Segment, now: float) -> Iterable[Row]:
-        return zip(*segment.read(self._names, bool(self._others), now), strict=False)
 
 
 def _column(page: Page, column: Expr, positions: Sequence[int] | None) -> list[Any]:
@@ -100,11 +82,6 @@ def _fields_decoder(names: tuple[str, ...]) -> Callable[[bytes], Any]:
         "Fields", [(each, Any, MISSING) for each in attributes], rename=attributes, gc=False
     )
     return msgspec.json.Decoder(list[fields]).decode  # type: ignore[valid-type]
-
-
-def _field_columns(page: Page, names: tuple[str, ...]) -> Columns:
-    documents = _bodies(page, names) if names else []
-    return [list(map(attrgetter(f"f{number}"), documents)) for number in range(len(names))]
 
 
 def meta_of(document: Document) -> dict[str, Json]:

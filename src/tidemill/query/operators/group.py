@@ -4,7 +4,7 @@ from collections import defaultdict, deque
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 from itertools import islice, repeat
-from operator import add, itemgetter
+from operator import add
 
 from tidemill.query.compiler.kernels import Kernel
 from tidemill.query.compiler.layout import Batch, Layout, Row, blank_row
@@ -30,9 +30,6 @@ class Aggregator:
 
     def start(self) -> Accumulator:
         return AGGREGATES[self.call.name].start(self.call.distinct)
-
-    def of_each(self, groups: list[list[Json]]) -> list[Json]:
-        return AGGREGATES[self.call.name].of_each(groups, self.call.distinct)
 
     @property
     def keeps_values(self) -> bool:
@@ -145,11 +142,6 @@ class _Groups:
         rows = map(self.rows.pop, keys)
         if not self._aggregates:
             return list(rows)
-        if not self._totals.keys().isdisjoint(keys):
-            results = [tuple([total.result() for total in self._caught_up(key)]) for key in keys]
-            deque(map(self._gathered.pop, keys), maxlen=0)
-            return list(map(add, rows, results))
-        groups = list(map(self._gathered.pop, keys, repeat(list[Json]())))
-        arguments = [list(map(itemgetter(slice(n, None, self._width)), groups)) for n in range(self._width)]
-        columns = [aggregate.of_each(arguments[aggregate.argument]) for aggregate in self._aggregates]
-        return list(map(add, rows, zip(*columns, strict=True)))
+        results = [tuple([total.result() for total in self._caught_up(key)]) for key in keys]
+        deque(map(self._gathered.pop, keys), maxlen=0)
+        return list(map(add, rows, results))

@@ -59,6 +59,11 @@ class IndexScan(Access):
     def is_ready(self, frame: Frame) -> bool:
         return all(search.view(frame.run) for search in self.searches)
 
+    def estimate(self, frame: Frame) -> int:
+        """About how many entries it will read."""
+        views = ((search.view(frame.run), disjoint(search.spans(frame))) for search in self.searches)
+        return sum(view.estimate(ranges) for view, ranges in views if view)
+
     def pages(self, frame: Frame, parts: Parts) -> Iterator[Page]:
         return self.pages_for([frame], parts)
 

@@ -7,6 +7,7 @@ import dataclasses
 from collections.abc import Iterator
 
 from tidemill.documents.mutations import tombstone
+from tidemill.query.columnar.rule import Handover
 from tidemill.query.operators.access import Access
 from tidemill.query.operators.base import Rows
 from tidemill.query.operators.read import Read
@@ -32,6 +33,8 @@ def see_newer_versions(run: Run, target: Stored, keys: set[str]) -> None:
 def rows_again(rows: Rows) -> Rows:
     """The plan with no LIMIT, which has been applied. Unless it joins, it reads only newer versions."""
     match rows:
+        case Handover():
+            return rows_again(rows.whole)
         case Limit():
             return rows_again(rows.child)
         case Filter() | Let():

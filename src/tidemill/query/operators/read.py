@@ -1,6 +1,5 @@
 """Makes rows of the documents that an `Access` finds."""
 
-import math
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass
@@ -11,9 +10,8 @@ from tidemill.query.operators.access import Access, KeyFetch, Scan
 from tidemill.query.operators.base import TABLE_ENTRY_BYTES, Rows, append_each
 from tidemill.query.operators.decoding import Decoder
 from tidemill.query.operators.recording import ScanFilter, noting_found, record_scan
-from tidemill.query.run import Frame, Holding, Run
-from tidemill.query.segments import Segment
-from tidemill.query.syntax.tree import Stored
+from tidemill.query.run import Frame, Holding
+from tidemill.query.syntax.tree import Expr, Stored, Var
 from tidemill.store import WHOLE, Page
 from tidemill.values.json import Json
 
@@ -27,6 +25,7 @@ class Read(Rows):
     """
 
     layout: Layout
+    variable: Var
     access: Access
     condition: Kernel | None
     screen: Layout | None
@@ -34,42 +33,20 @@ class Read(Rows):
 
     def __post_init__(self) -> None:
         self._decoder, self._screener = Decoder(self.layout), Decoder(self.screen or ())
-        self.parts = self._decoder.parts
+        self.parts = WHOLE if self.access.keyspace.lens.name else self._decoder.parts
+        self.conditions = self.scan_filter.conditions if self.scan_filter else []
 
     def rows(self, frame: Frame) -> Iterator[Batch]:
         access = self.access if self.access.is_ready(frame) else Scan(self.access.keyspace)
         if frame.run.snapshot.records_reads and not isinstance(access, KeyFetch):
             scan = record_scan(frame, access.keyspace.collection_id, self.scan_filter)
             return self.rows_of(noting_found(scan, access.pages(frame, WHOLE)), frame)
-        is_whole_scan = type(access) is Scan and not access.limited
-        cached = self._from_cache(frame) if is_whole_scan else None
-        return cached or self.rows_of(access.pages(frame, self.parts), frame)
-
-    def _from_cache(self, frame: Frame) -> Iterator[Batch] | None:
-        run, snapshot, collection = frame.run, frame.run.snapshot, self.access.keyspace.collection_id
-        first = self._decoder if self.screen is None else self._screener
-        cache = run.field_cache
-        if cache is None or not first.is_cacheable or not cache.suits(snapshot, collection):
-            return None
-        run.take(math.inf)  # The cache reads and writes a file.
-        if (segments := first.segments(cache, snapshot, collection, run.check)) is None:
-            return None
-        segments = _checked(segments, run)
-        if self.screen is None or self.condition is None:
-            return self._filtered((first.rows_in(segment, snapshot.now) for segment in segments), frame)
-        passing = self.condition.bind(frame)
-
-        def screened() -> Iterator[Batch]:
-            for segment in segments:
-                if positions := passing(first.rows_in(segment, snapshot.now)):
-                    places = segment.places(positions, snapshot.now)
-                    pages = snapshot.reader.versions(collection, snapshot.now, places, self.parts)
-                    yield from map(self._decoder.rows, pages)
-
-        return screened()
+        return self.rows_of(access.pages(frame, self.parts), frame)
 
     def rows_of(self, pages: Iterable[Page], frame: Frame) -> Iterator[Batch]:
         decode, pages = self._decoder.rows, map(frame.run.admit, pages)
+        if (lens := self.access.keyspace.lens).name:
+            pages = map(lens.apply, pages)
         if self.screen is None or self.condition is None:
             return self._filtered(map(decode, pages), frame)
         passing, screened = self.condition.bind(frame), self._screener.rows
@@ -79,10 +56,20 @@ class Read(Rows):
         return filter(None, map(self.condition.bind(frame) if self.condition else list, batches))
 
 
-def _checked(segments: Iterator[Segment], run: Run) -> Iterator[Segment]:
-    for segment in segments:
-        run.check()
-        yield segment
+@dataclass(eq=False)
+class Concatenation(Rows):
+    """The documents of several keyspaces. If the layout has room, each row ends with its keyspace's name."""
+
+    layout: Layout
+    variable: Var
+    conditions: list[Expr]
+    reads: list[Read]
+    names: list[str]
+
+    def rows(self, frame: Frame) -> Iterator[Batch]:
+        for read, name in zip(self.reads, self.names, strict=True):
+            for batch in read.rows(frame):
+                yield batch if read.layout == self.layout else [(*row, name) for row in batch]
 
 
 @dataclass(eq=False)
@@ -107,7 +94,7 @@ class Remembered(Rows):
     """A scan in a subquery that is run for row after row. From the second time, a hash table answers."""
 
     layout: Layout
-    scan: Read
+    scan: Rows
     whole: Read
     """The same scan, without the conditions that depend on the outer row."""
     own_keys: Kernel

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from operator import is_
 
 from tidemill.indexes.index import SecondaryIndex
+from tidemill.query.columnar.rule import Handover, hand_over
 from tidemill.query.compiler.expressions import Input
 from tidemill.query.compiler.kernels import Compiler, Scalar
 from tidemill.query.compiler.layout import Layout
@@ -29,6 +30,7 @@ class QueryPlanner:
         self.indexes_of = indexes_of
         self.compiler = Compiler(self._subquery)
         self.subqueries: dict[t.Subquery, Results] = {}
+        self.handovers: list[Handover] = []
 
     def select(self, select: t.Select) -> Results:
         wanted = self.slice(select.offset, select.limit)
@@ -96,14 +98,31 @@ class QueryPlanner:
         if projection.distinct and (
             projection.exclude or t.is_volatile(terms) or any(term.star for term in terms)
         ):
-            results = finished.Distinct(finished.Project(self.projector(rows.layout, projection), rows))
+            results = finished.Distinct(self._projected(rows, projection))
             return finished.LimitResults(wanted, results) if wanted else results
         if projection.distinct:
             # Comparing the terms costs far less than comparing the objects that are made of them.
-            keys = self.compiler.keys(rows.layout, [term.expression for term in terms if term.expression])
-            rows = finished.DistinctRows(rows.layout, keys, rows)
+            keys = [term.expression for term in terms if term.expression]
+            distinct = finished.DistinctRows(rows.layout, self.compiler.keys(rows.layout, keys), rows)
+            rows = self._with_computed(distinct, keys)
         rows = Limit(rows.layout, wanted, rows) if wanted else rows
-        return finished.Project(self.projector(rows.layout, projection), rows)
+        return self._projected(rows, projection)
+
+    def _projected(self, rows: Rows, projection: t.Projection) -> Results:
+        projector = self.projector(rows.layout, projection)
+        return finished.Project(
+            projector, self.handed_over(rows, (*projector.terms.source, *projection.exclude))
+        )
+
+    def handed_over(self, rows: Rows, users: tuple[t.Node, ...]) -> Rows:
+        return hand_over(rows, users, self.compiler, self.handovers)
+
+    def _with_computed(self, rows: Rows, keys: list[t.Expr]) -> Rows:
+        """Keys become columns of their own, since DuckDB cannot give what they were computed from."""
+        for key in keys:
+            if key not in rows.layout and not isinstance(key, t.Field | t.Var) and t.variables(key):
+                rows = self.extended(rows, key, key)
+        return rows
 
     def _grouped(self, rows: Rows, grouping: t.Grouping, calls: list[t.Aggregate]) -> Rows:
         keys = [key.expression for key in grouping.keys if key.expression]
@@ -115,10 +134,11 @@ class QueryPlanner:
         by = self.compiler.keys(rows.layout, keys) if keys else None
         grouped: Rows = Group((*rows.layout, *calls), by, arguments, aggregators, rows)
         match rows, calls:
-            case Read((), Scan(keyspace), None), [
+            case Read((), _, Scan(keyspace), None), [
                 t.Aggregate("count", () | (t.Literal(1),), False, None)
             ] if not keys:
                 grouped = CountDocuments(grouped.layout, keyspace, grouped)
+        grouped = self._with_computed(grouped, keys)
         for binding in grouping.letting:
             grouped = self.extended(grouped, binding.variable, binding.expression)
         return self.filtered(grouped, t.conjuncts(grouping.having))

@@ -5,12 +5,15 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Protocol
 
+from msgspec.structs import replace
+
+from tidemill.documents.catalog import Keyspace
 from tidemill.indexes.index import SecondaryIndex
 from tidemill.query.compiler.kernels import Compiler
-from tidemill.query.compiler.layout import Layout, Version, document_layout
+from tidemill.query.compiler.layout import Layout, Version, document_layout, keyspace_of
 from tidemill.query.operators.access import Access, Scan
 from tidemill.query.operators.base import Results, Rows
-from tidemill.query.operators.read import Read, Remembered
+from tidemill.query.operators.read import Concatenation, Read, Remembered
 from tidemill.query.operators.recording import ScanFilter
 from tidemill.query.operators.rows import Alias, Elements, Slice
 from tidemill.query.planner.access import AccessPlanner
@@ -42,7 +45,7 @@ class Term:
 
     @property
     def is_stored(self) -> bool:
-        return isinstance(self.source.expression, t.Stored)
+        return isinstance(self.source.expression, t.Stored) and not self.source.expression.lens.name
 
     @cached_property
     def layout(self) -> Layout:
@@ -63,24 +66,48 @@ class Term:
         expression = self.source.expression
         if isinstance(expression, t.Stored):
             return self.read(self.paths(conditions).best(), conditions)
+        if isinstance(expression, t.Keyspaces):
+            return self._concatenation(expression, conditions)
         if isinstance(expression, t.Subquery):
             values = self.queries.select(expression.select)
         else:
             values = Elements(self.queries.compiler.scalar(expression))
         return self.queries.filtered(Alias((self.source.variable,), values), conditions)
 
+    def _concatenation(self, keyspaces: t.Keyspaces, conditions: list[t.Expr]) -> Rows:
+        """Each member is planned by itself, with its own indexes."""
+        variable, label = self.source.variable, keyspace_of(self.source.variable)
+        users = t.substitute(self.users, {label: t.Literal("")})
+        layout, reads, names = document_layout(variable, *users), [], []
+        for member in keyspaces.members:
+            assert isinstance(member, t.Stored)
+            names.append(f"default:{Keyspace(member.bucket, member.scope, member.collection)}")
+            term = Term(self.queries, replace(self.source, expression=member), users, is_changed=False)
+            own = [t.substitute(each, {label: t.Literal(names[-1])}) for each in conditions]
+            reads.append(term.read(term.paths(own).best(), own))
+        return Concatenation(
+            layout if users == self.users else (*layout, label), variable, conditions, reads, names
+        )
+
     def read(self, access: Access, conditions: list[t.Expr]) -> Read:
         variable, compiler = self.source.variable, self.queries.compiler
         if (condition := t.conjunction(conditions)) is None:
-            return Read(self.layout, access, None, None)
+            return Read(self.layout, variable, access, None, None)
         scan_filter = ScanFilter(compiler, variable, conditions)
         if isinstance(access, Scan) and (variable in self.layout or self.is_changed):
             screen = document_layout(variable, condition)
             if variable not in screen:
                 return Read(
-                    self.layout, access, compiler.positions_where(screen, condition), screen, scan_filter
+                    self.layout,
+                    variable,
+                    access,
+                    compiler.positions_where(screen, condition),
+                    screen,
+                    scan_filter,
                 )
-        return Read(self.layout, access, compiler.rows_where(self.layout, condition), None, scan_filter)
+        return Read(
+            self.layout, variable, access, compiler.rows_where(self.layout, condition), None, scan_filter
+        )
 
     def remembered(self, scan: Read, conditions: list[t.Expr]) -> Rows:
         """A subquery that would scan again for each outer row hashes the keyspace instead."""

@@ -34,7 +34,14 @@ class Planner(QueryPlanner):
         returning = t.substitute(statement.returning, {statement.target.variable: _WRITTEN})
         written = document_layout(_WRITTEN, returning)
         projector = self.projector(rows.layout + written, returning) if returning else None
-        return Send(target, actions, isinstance(statement, s.Merge), written, projector, rows)
+        return Send(
+            target,
+            actions,
+            isinstance(statement, s.Merge),
+            written,
+            projector,
+            self.handed_over(rows, rows.layout),
+        )
 
     def _insert(self, insert: s.Insert) -> tuple[Rows, list[Action]]:
         rows: Rows

@@ -129,7 +129,13 @@ class QueryResolver(ExpressionResolver):
         variable = self.fresh(source.variable.name)
         keyspace = self._keyspace_named_by(source, scope)
         expression: t.Expr
-        if keyspace is None:
+        if keyspace and keyspace.namespace != "system" and "*" in "".join(keyspace.path):
+            source = structs.replace(source, expression=t.Keyspaces(tuple(self.names.matching(keyspace))))
+        if isinstance(source.expression, t.Keyspaces):
+            members = [each for each in source.expression.members if isinstance(each, t.Keyspace)]
+            expression = t.Keyspaces(tuple(map(self.names.keyspace, members)))
+            self.documents.add(variable)
+        elif keyspace is None:
             expression = self.resolve(source.expression, scope)
         elif keyspace.namespace == "system":
             expression = keyspace
@@ -139,7 +145,7 @@ class QueryResolver(ExpressionResolver):
             if not source.explicit_alias:
                 self._named_after_keyspace.add(variable)
         if source.keys and not isinstance(expression, t.Stored):
-            raise invalid(f"USE KEYS and ON KEYS need a keyspace, and {variable.name} is not one.")
+            raise invalid(f"USE KEYS and ON KEYS need one keyspace, and {variable.name} is not one.")
         keys = self.optional(source.keys, scope)
         resolved = structs.replace(source, expression=expression, variable=variable, keys=keys)
         self._note_copy(resolved)

@@ -22,6 +22,9 @@ class Names(Protocol):
     def keyspace(self, keyspace: Keyspace, actions: tuple[Action, ...] = ...) -> Stored:
         """Raises `QueryError` if there is none, or the caller may not do these to it, by default "select"."""
 
+    def matching(self, pattern: Keyspace) -> list[Keyspace]:
+        """The keyspaces that a name with `*` in it stands for, among those that the caller may read."""
+
     def called(self, path: tuple[str, ...]) -> tuple[tuple[str, ...], bool] | None:
         """If the user function exists: its full name, and whether equal calls may give unequal answers."""
 

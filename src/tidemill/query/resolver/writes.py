@@ -49,7 +49,7 @@ class Resolver(QueryResolver):
             assert isinstance(statement, s.Merge)
             resolved = self._merge(statement)
         if not isinstance(resolved.target.expression, t.Stored):
-            raise invalid("System keyspaces are read-only.")
+            raise invalid("System keyspaces, and names with * in them, are read-only.")
         return resolved
 
     def _target(self, target: t.Source) -> tuple[t.Source, Scope]:

@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 import msgspec
 from msgspec.structs import astuple
 
+from tidemill.columns.lens import NO_LENS, Lens
 from tidemill.values.json import Json
 
 
@@ -226,6 +227,13 @@ class Keyspace(Expr, frozen=True):
 
     path: tuple[str, ...]
     namespace: str | None = None
+    lens: Lens = NO_LENS
+
+
+class Keyspaces(Expr, frozen=True):
+    """Several keyspaces that are read as one, as a name with `*` in it gives."""
+
+    members: tuple[Expr, ...]
 
 
 class Stored(Expr, frozen=True):
@@ -235,6 +243,7 @@ class Stored(Expr, frozen=True):
     bucket: str
     scope: str
     collection: str
+    lens: Lens = NO_LENS
 
 
 class Source(Node, frozen=True):

@@ -1,0 +1,170 @@
+"""Collections as tables that equal a snapshot: the column files, and the *tail* of changes that they lack."""
+
+import logging
+import threading
+from collections import Counter
+from collections.abc import Callable, Hashable
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from cachetools import LRUCache
+
+from tidemill import tuning
+from tidemill.columns.duck import Instance, Instances, Parameters
+from tidemill.columns.files import ColumnFiles, Damaged, Manifest, Version
+from tidemill.columns.lens import Lens
+from tidemill.columns.schema import EXPIRY, POSITION, Column, Summary, Unsupported
+from tidemill.columns.shredding import Documents
+from tidemill.feed.local import Check, LocalFollower, pages_between
+from tidemill.feed.local_followers import LocalFollowers
+from tidemill.store import WHOLE, CollectionGone, Page, Reader, Store, StoreUnavailable
+from tidemill.values.json import JsonError, dumps
+
+log = logging.getLogger(__name__)
+
+TAIL_CHANGES = 10_000
+TAIL_BYTES = 8 << 20
+CACHED_TAIL_BYTES = 32 << 20
+AWAITED_SHARE = 1 / 3
+"""A statement waits for the follower while that lacks less of the collection. Otherwise a scan is quicker."""
+
+
+class _FilesThroughLens(ColumnFiles):
+    def __init__(self, instances: Instances, lens: Lens, folder: Path) -> None:
+        super().__init__(instances, folder)
+        self._lens = lens
+
+    def add(self, partition: int, page: Page) -> None:
+        super().add(partition, self._lens.apply(page))
+
+
+@dataclass
+class Tail:
+    summary: Summary
+    columns: dict[Column, str]
+    """Each as a JSON array."""
+    replaced: list[int]
+    """The positions of the rows in the files that it replaces."""
+
+
+@dataclass
+class Table:
+    files: Version
+    tail: Tail
+
+    @property
+    def summaries(self) -> tuple[Summary, Summary]:
+        return self.files.manifest.summary, self.tail.summary
+
+    def select(self, columns: list[Column], now: float, parameters: Parameters) -> str:
+        """A query for these columns of the live documents."""
+        manifest, tail = self.files.manifest, self.tail
+        columns = list(dict.fromkeys([POSITION, EXPIRY, *columns]))
+        live = f"WHERE expiry = 0 OR expiry > {parameters.bind(now)}"
+        queries = []
+        if manifest.segments:
+            listed = ", ".join(n if n in manifest.columns else f"NULL::{sql} AS {n}" for n, sql in columns)
+            query = f"SELECT {listed} FROM {self.files.rows(parameters)}"
+            dead = [f"SELECT position FROM ({each})" for each in self.files.dead(parameters)]
+            if tail.replaced:
+                dead.append(f"SELECT {parameters.rows(tail.replaced, 'BIGINT')} AS position")
+            if dead:
+                query += f" ANTI JOIN ({' UNION ALL '.join(dead)}) USING (position)"
+            queries.append(f"{query} {live}" if manifest.has_expiries else query)
+        if tail.columns[POSITION] != "[]" or not queries:
+            listed = ", ".join(
+                f"{parameters.rows(tail.columns.get(c, '[]'), c.type)} AS {c.name}" for c in columns
+            )
+            queries.append(f"SELECT * FROM (SELECT {listed}) {live}")
+        return " UNION ALL ".join(queries)
+
+
+class Columns:
+    """A node's columnar copies. Any thread may use it, while someone keeps `followers.run()` going."""
+
+    def __init__(self, store: Store, folder: Path, give_way: Check) -> None:
+        self.followers = LocalFollowers[ColumnFiles](
+            store, folder.absolute(), tuning.COLUMNS_DISK_BYTES, give_way
+        )
+        self.instances = Instances(lambda: self.followers.folder)
+        self.statements = Counter[str]()
+        """How many DuckDB has `answered`, and how many it `failed` and left to the other operators."""
+        self._tails = LRUCache[Hashable, Tail](CACHED_TAIL_BYTES, _size_of)
+        self._lock = threading.Lock()
+
+    def follow(self, collection: int, lens: Lens) -> LocalFollower[ColumnFiles]:
+        make = partial(_FilesThroughLens, self.instances, lens)
+        return self.followers.of(collection, make, lens.name, lens.version)
+
+    def table(
+        self, reader: Reader, collection: int, lens: Lens, duck: Callable[[], Instance], check: Check
+    ) -> Table:
+        """Raises `Unsupported` while the collection has no columns that are nearly current."""
+        try:
+            for catches_up in (False, True):
+                files = self._files(reader, collection, lens, catches_up, check)
+                if tail := self._tail(reader, collection, lens, files, duck, check):
+                    return Table(files, tail)
+        except (Damaged, OSError, JsonError, CollectionGone, StoreUnavailable) as error:
+            raise Unsupported(str(error)) from error
+        raise Unsupported("the columns are too far behind")
+
+    def _files(self, reader: Reader, collection: int, lens: Lens, catches_up: bool, check: Check) -> Version:
+        none, heads = Version(Path(), Manifest(), {}), reader.heads(collection)
+        if not self.followers.has(collection, lens.name):
+            return none
+        follower = self.follow(collection, lens)
+        if follower.backlog(reader, check) > max(AWAITED_SHARE * sum(heads), TAIL_CHANGES):
+            return none
+        copy = follower.catch_up(reader, check) if catches_up or not follower.is_trusted else follower.copy
+        version = (copy and copy.version_for(heads)) or none
+        try:
+            version.verify()
+        except Damaged as error:
+            log.warning("Rebuilding %s: %s", follower.folder, error)
+            follower.discard()
+            return none
+        return version
+
+    def _tail(
+        self,
+        reader: Reader,
+        collection: int,
+        lens: Lens,
+        files: Version,
+        duck: Callable[[], Instance],
+        check: Check,
+    ) -> Tail | None:
+        heads, checkpoint = reader.heads(collection), files.manifest.checkpoint
+        followed = checkpoint.followed if checkpoint else [0] * len(heads)
+        if sum(heads) - sum(followed) > TAIL_CHANGES:
+            return None
+        key = collection, lens, tuple(followed), tuple(heads)
+        with self._lock:
+            if tail := self._tails.get(key):
+                return tail
+        documents = Documents()
+        for partition, page in pages_between(reader, collection, followed, heads, WHOLE):
+            check()
+            documents.add(partition, lens.apply(page))
+            if documents.size > TAIL_BYTES:
+                return None
+        tail = _shredded(documents, files, duck)
+        with self._lock, suppress(ValueError):  # One that is too large is not kept.
+            self._tails[key] = tail
+        return tail
+
+
+def _shredded(documents: Documents, files: Version, duck: Callable[[], Instance]) -> Tail:
+    summary, replaced = Summary(), []
+    columns = {column: dumps(values).decode() for column, values in documents.columns(summary).items()}
+    if documents.changed and files.manifest.segments:
+        query = files.holding(documents.changed, parameters := Parameters())
+        replaced = [position for _, position in duck().run(query, parameters).fetchall()]
+    return Tail(summary, columns, replaced)
+
+
+def _size_of(tail: Tail) -> int:
+    return 4096 + sum(map(len, tail.columns.values())) + 40 * len(tail.replaced)
