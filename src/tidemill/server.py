@@ -30,10 +30,12 @@ from tidemill.api.web import application
 from tidemill.auth.users import Users
 from tidemill.backup.upgrade import upgrade
 from tidemill.documents.database import Database
+from tidemill.documents.open_transactions import OpenTransactions
 from tidemill.documents.sweeper import Sweeper
 from tidemill.feed.history import Trimmer
 from tidemill.functions.service import Functions
 from tidemill.query.engine import Engine
+from tidemill.query.transactions import Transactions
 from tidemill.search.service import running_ingest
 from tidemill.store.opening import open_store
 from tidemill.views import Views
@@ -96,15 +98,16 @@ async def serve(options: Options) -> AsyncIterator[Server]:
         parts.push_async_callback(engine.close)
         functions = await parts.enter_async_context(Functions.open(database, engine))
         elastic = await parts.enter_async_context(elastic_api(users, ingest, engine))
+        transactions = OpenTransactions(database)
         kv = await parts.enter_async_context(
-            KvService(users, database, topology.services(ports, tls=bool(tls)))
+            KvService(users, transactions, topology.services(ports, tls=bool(tls)))
         )
-        monitoring = Monitoring(users, functions, kv)
+        monitoring = Monitoring(users, functions, transactions, kv)
 
         # Each of these has a port of its own, and is also served under /_p/NAME/ on the management port.
         services: dict[str, tuple[int, Callable[[], web.Application]]] = {
             "views": (ports.views, view_api.application),
-            "query": (ports.query, lambda: query_service(users, engine)),
+            "query": (ports.query, lambda: query_service(users, Transactions(engine, transactions))),
             "event": (ports.eventing, lambda: eventing_application(users, functions)),
             "elastic": (ports.elastic, elastic),
         }

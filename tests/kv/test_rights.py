@@ -6,6 +6,7 @@ from tidemill.api.kv.codes import Op, Status
 from tidemill.api.kv.connection import KvService
 from tidemill.auth.access import Role
 from tidemill.auth.users import Users
+from tidemill.documents.open_transactions import OpenTransactions
 
 
 async def test_an_open_connection_has_the_users_current_rights(store, database):
@@ -18,7 +19,7 @@ async def test_an_open_connection_has_the_users_current_rights(store, database):
     lock, elsewhere = packet(Op.GET_AND_LOCK, b"k", extras=bytes(4)), packet(Op.SELECT_BUCKET, b"theirs")
     allowed, refused = Status.SUCCESS, Status.NO_ACCESS
 
-    async with KvService(users, database, {}) as service:
+    async with KvService(users, OpenTransactions(database), {}) as service:
         listener = await asyncio.get_running_loop().create_server(service, "127.0.0.1")
         with Wire(listener.sockets[0].getsockname()[1]) as wire:
             await asyncio.to_thread(wire.log_in, "mine", "ann", "secret")

@@ -149,7 +149,7 @@ async def test_queries(sql):
         ("SELECT 1 FROM p.no.where", 12021, "Scope not found"),
         ("SELECT $name", 5010, "$name"),
         ("SELECT 1 LIMIT 'a'", 5030, "LIMIT"),
-        ("BEGIN WORK", 3100, "not supported"),
+        ("FLUSH COLLECTION t", 3100, "not supported"),
     ],
 )
 async def test_refusals(sql, statement, code, words):

@@ -71,7 +71,7 @@ def test_forms_and_urls(http, client, bucket):
         ({"scan_consistency": "eventual"}, 400, 1030),
         ({"client_context_id": '"'}, 400, 1110),
         ({"query_context": "a.b.c"}, 400, 1040),
-        ({"tximplicit": True}, 400, 3100),
+        ({"tximplicit": "perhaps"}, 400, 1070),
         ({"statement": "SELECT FROM"}, 400, 3000),
         ({"statement": None, "prepared": "unknown"}, 404, 4040),
         ({"statement": ENDLESS, "timeout": "20ms"}, 200, 1080),
@@ -83,7 +83,7 @@ def test_refusals(http, fields, status, code):
     assert reply.json()["status"] != "success"
 
 
-@pytest.mark.parametrize("fault", [{"timeout": "soon"}, {"colour": 1}, {"tximplicit": True}])
+@pytest.mark.parametrize("fault", [{"timeout": "soon"}, {"colour": 1}, {"txid": "nonesuch"}])
 def test_a_refusal_echoes_the_client_id_wherever_that_stands(http, fault):
     for fields in ({"client_context_id": "mine"} | fault, fault | {"client_context_id": "mine"}):
         body = post(http, "SELECT 1", **fields).json()

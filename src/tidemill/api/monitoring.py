@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from itertools import accumulate
 from types import SimpleNamespace
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any, cast, get_args
 
 from aiohttp import web
 
@@ -16,6 +16,7 @@ from tidemill.api.listening import Listener
 from tidemill.api.web import json_reply, principal, public
 from tidemill.auth.users import Users
 from tidemill.documents.catalog import Collection
+from tidemill.documents.open_transactions import Ending, OpenTransactions
 from tidemill.feed import checkpoints, history
 from tidemill.functions import monitor
 from tidemill.functions.service import Functions
@@ -37,6 +38,9 @@ METRICS = {
     "login_failures": ("counter", "Wrong names or passwords."),
     "commit_seconds": ("histogram", "From asking for a transaction until it is on disk."),
     "commit_failures": ("counter", "Transactions that the store could not take, as when its disk is full."),
+    "transactions": ("counter", "Applications' transactions that have ended, by outcome."),
+    "transactions_open": ("gauge", "Applications' transactions that are open."),
+    "transactions_open_bytes": ("gauge", "About how much memory they keep."),
     "store_bytes": ("gauge", "The size of each file of the embedded store."),
     "changes": ("counter", "Writes and deletions in a collection."),
     "backlog": ("gauge", "At most this many changes wait for a function, view, index or enrich table."),
@@ -58,10 +62,13 @@ Sample = tuple[str, dict[str, str], float]  # a metric, its labels and its value
 class Monitoring:
     """Counts in plain integers, so that the Prometheus library is loaded only if somebody scrapes."""
 
-    def __init__(self, users: Users, functions: Functions, kv: KvService) -> None:
+    def __init__(
+        self, users: Users, functions: Functions, transactions: OpenTransactions, kv: KvService
+    ) -> None:
         self.listeners: dict[str, Listener] = {}
         self._users, self._functions, self._kv = users, functions, kv
         self._store, self._catalog = functions.database.store, functions.database.catalog
+        self._transactions = transactions
         self._replies = Counter[tuple[str, int]]()
         self._commits = [0] * (len(COMMIT_BOUNDS_SECONDS) + 1)
         self._commit_seconds, self._commit_failures = 0.0, 0
@@ -120,6 +127,10 @@ class Monitoring:
             yield "connections_refused", {"port": name}, listener.refused
         yield "kv_requests", {}, self._kv.requests
         yield "login_failures", {}, self._users.throttle.failures
+        for ending in get_args(Ending):
+            yield "transactions", {"outcome": ending}, self._transactions.endings[ending]
+        yield "transactions_open", {}, len(self._transactions)
+        yield "transactions_open_bytes", {}, self._transactions.bytes
         yield "commit_failures", {}, self._commit_failures
         if isinstance(self._store, SqliteStore):
             for path in self._store.path.parent.glob(self._store.path.name + "*"):

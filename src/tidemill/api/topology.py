@@ -12,7 +12,7 @@ from tidemill.api.ports import Ports
 from tidemill.auth.access import Principal
 from tidemill.documents.catalog import DEFAULT, Bucket, Catalog
 
-COMPATIBLE_VERSION = "7.6.0-0000-enterprise"
+COMPATIBLE_VERSION = "7.6.2-0000-enterprise"
 VBUCKETS = 1
 
 _HOST = "$HOST"  # the SDK puts the address that it dialled in its place
@@ -26,6 +26,7 @@ _BUCKET_CAPABILITIES = (
     "preserve_expiry",
     "rangeScan",
     "subdoc.ReplicaRead",
+    "tombstonedUserXAttrs",
     "touch",
     "xattr",
 )

@@ -8,6 +8,7 @@ import typer
 from tidemill.cli.connection import connect
 from tidemill.cli.options import named_values
 from tidemill.cli.query_session import Format, ShellSession
+from tidemill.client import ClientError
 
 
 def query(
@@ -25,19 +26,25 @@ def query(
     ] = None,
     format: Annotated[Format | None, typer.Option(help="Default: table on a terminal, or else json.")] = None,
     timeout: Annotated[str | None, typer.Option(help="For each statement, such as 30s.")] = None,
+    txtimeout: Annotated[str, typer.Option(help="From each BEGIN to its COMMIT.")] = "2m",
     readonly: Annotated[bool, typer.Option("--readonly", help="Refuse statements that write.")] = False,
 ) -> None:
     """Run SQL++ statements. The first that fails stops the rest."""
     values = named_values(parameters, "--param")
     fields = {"$" + name.removeprefix("$"): value for name, value in values.items()}
-    given = {"query_context": scope, "timeout": timeout, "readonly": readonly}
+    given = {"query_context": scope, "timeout": timeout, "txtimeout": txtimeout, "readonly": readonly}
     fields |= {name: value for name, value in given.items() if value}
     session = ShellSession(
         connect(context), format or (Format.table if sys.stdout.isatty() else Format.json), fields
     )
-    if statements is None and sys.stdin.isatty():
-        from tidemill.cli.query_shell import run_shell
+    try:
+        if statements is None and sys.stdin.isatty():
+            from tidemill.cli.query_shell import run_shell
 
-        run_shell(session)
-    else:
-        session.run(sys.stdin.read() if statements is None else statements)
+            run_shell(session)
+        else:
+            session.run(sys.stdin.read() if statements is None else statements)
+            if session.in_transaction:
+                raise ClientError("The statements begin a transaction, and end without COMMIT or ROLLBACK.")
+    finally:
+        session.roll_back()

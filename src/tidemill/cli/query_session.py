@@ -5,6 +5,7 @@ import json
 import sys
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from enum import StrEnum
 from itertools import islice
@@ -84,6 +85,18 @@ class ShellSession:
     fields: dict[str, Json]
     """What every request carries besides its statement."""
 
+    @property
+    def in_transaction(self) -> bool:
+        return "txid" in self.fields
+
+    def roll_back(self) -> None:
+        """Give up the open transaction, if there is one. Should the server not hear of it, it times out."""
+        if self.in_transaction:
+            request = {"statement": "ROLLBACK", "txid": self.fields.pop("txid")}
+            with suppress(ClientError):
+                self.client.call("POST", QUERY_SERVICE, json=request)
+            tell("The transaction was rolled back.")
+
     def run(self, text: str) -> None:
         from tidemill.query.errors import ParseError
 
@@ -95,9 +108,21 @@ class ShellSession:
             self._run_one(statement)
 
     def _run_one(self, statement: str) -> None:
-        with self.client.stream(
-            "POST", QUERY_SERVICE, json={**self.fields, "statement": statement}
-        ) as response:
+        from tidemill.query.syntax import statements as s
+        from tidemill.query.syntax.parser import parse_control
+
+        request = {**self.fields, "statement": statement}
+        if (control := parse_control(statement)) is None:
+            self._print_reply(request)
+            return
+        # No other failure ends the transaction here, or the next statement would commit by itself.
+        if control in (s.Commit(), s.Rollback()):
+            self.fields.pop("txid", None)
+        for row in self.client.call("POST", QUERY_SERVICE, json=request)["results"]:
+            self.fields["txid"] = row["txid"]
+
+    def _print_reply(self, request: dict[str, Json]) -> None:
+        with self.client.stream("POST", QUERY_SERVICE, json=request) as response:
             reply = Reply(response.iter_text())
             _PRINTERS[self.format](iter(reply))
         for warning in reply.ending.get("warnings", []):

@@ -24,8 +24,10 @@ HELP = r"""End a statement with ; to run it. Tab completes, Ctrl-R searches the 
   \quit                          or Ctrl-D"""
 
 _OTHER_WORDS = (
+    "BEGIN",
     "BUILD",
     "COLLECTION",
+    "COMMIT",
     "CREATE",
     "DROP",
     "EXPLAIN",
@@ -34,6 +36,8 @@ _OTHER_WORDS = (
     "INFER",
     "KEYS",
     "META",
+    "ROLLBACK",
+    "SAVEPOINT",
 )
 _WORD = re.compile(r"[\w`.-]+")
 _PLAIN_NAME = re.compile(r"[^\W\d]\w*")
@@ -64,7 +68,7 @@ def run_shell(session: ShellSession) -> None:
             event.current_buffer.newline()
 
     prompt: PromptSession[str] = PromptSession(
-        "sql++> ",
+        lambda: "sql++* " if session.in_transaction else "sql++> ",
         multiline=True,
         prompt_continuation="   ... ",
         key_bindings=keys,

@@ -10,12 +10,14 @@ from tidemill.client.http import (
     document_path,
     path_segment,
 )
+from tidemill.client.transactions import Transaction
 
 __all__ = [
     "BUCKETS",
     "QUERY_SERVICE",
     "Client",
     "ClientError",
+    "Transaction",
     "collection_path",
     "connect",
     "document_path",

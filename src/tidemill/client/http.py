@@ -1,17 +1,20 @@
 """A blocking HTTP client for a server's management port, behind which every API can be reached."""
 
 import ssl
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 from urllib.parse import quote
 
 import httpx
 import msgspec
 
 from tidemill.client.errors import ClientError
+from tidemill.client.transactions import Transaction, run_transaction, statement_request
 from tidemill.documents.errors import Invalid
 from tidemill.documents.keyspace import Keyspace
+
+T = TypeVar("T")
 
 BUCKETS = "/pools/default/buckets"
 QUERY_SERVICE = "/_p/query/query/service"
@@ -151,8 +154,19 @@ class Client:
 
     def query(self, statement: str, /, *positional: Any, **named: Any) -> list[Any]:
         """The rows of a SQL++ statement. The arguments are its `$1`, `$2`… and its `$name`s."""
-        request: dict[str, Any] = {"statement": statement} | ({"args": positional} if positional else {})
-        request |= {f"${name}": value for name, value in named.items()}
+        return self._rows(statement_request(statement, positional, named))
+
+    def transaction(
+        self, logic: Callable[[Transaction], T], *, scope: str | None = None, timeout: float = 15
+    ) -> T:
+        """Commit what `logic` does, and return its result. If it raises, nothing is written.
+
+        After a conflict it is called again, for up to `timeout` seconds, so it should have no other effects.
+        `scope` is the BUCKET.SCOPE of collections that are named alone.
+        """
+        return run_transaction(self._rows, logic, scope, timeout)
+
+    def _rows(self, request: dict[str, Any]) -> list[Any]:
         headers = {"Content-Type": "application/json"}
         reply = self.call("POST", QUERY_SERVICE, content=msgspec.json.encode(request), headers=headers)
         if reply["status"] != "success":

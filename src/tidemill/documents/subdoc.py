@@ -75,7 +75,7 @@ class UnknownMacro(PathError):
 
 
 class UnknownVirtualXattr(PathError):
-    reason = "the virtual xattrs are $document and $XTOC"
+    reason = "the virtual xattrs are $document, $vbucket and $XTOC"
 
 
 class VirtualXattrReadOnly(PathError):
@@ -107,14 +107,19 @@ class Mutated:
     stamp: Callable[[Document], None] | None = None
 
 
-def look_up(document: Document, lookups: Sequence[Lookup]) -> list[bytes | PathError]:
-    """For each lookup, its JSON text or why it failed. `exists` gives no text, or PathNotFound."""
+def look_up(
+    document: Document, lookups: Sequence[Lookup], now: float | None = None
+) -> list[bytes | PathError]:
+    """For each lookup, its JSON text or why it failed. `exists` gives no text, or PathNotFound.
+
+    With `now`, the virtual xattr `$vbucket` tells that time.
+    """
     _check_count(lookups)
     parts = _Parts(document)
     results: list[bytes | PathError] = []
     for index, lookup in enumerate(lookups):
         try:
-            results.append(parts.look_up(lookup))
+            results.append(parts.look_up(lookup, now))
         except PathError as error:
             error.index = index
             results.append(error.with_traceback(None))
@@ -173,11 +178,11 @@ class _Parts:
     def xattrs(self) -> Tree:
         return Tree(self._document.xattrs or b"{}")
 
-    def look_up(self, lookup: Lookup) -> bytes:
+    def look_up(self, lookup: Lookup, now: float | None) -> bytes:
         if lookup.operation == "get_document":
             return self._document.body
         if lookup.xattr and lookup.path.startswith("$"):
-            place = self._virtual(lookup.path).find(lookup.path)
+            place = self._virtual(lookup.path, now).find(lookup.path)
         else:
             place = self._tree(lookup).find(lookup.path)
         if lookup.operation == "count":
@@ -219,13 +224,15 @@ class _Parts:
             raise NotJson(spec.path)
         return self.body
 
-    def _virtual(self, path: str) -> Tree:
+    def _virtual(self, path: str, now: float | None) -> Tree:
         name, *rest = parse(path)
         value: object
         if name == "$document":
             value = metadata.describe(self._document, rest[0] if rest else None)
         elif name == "$XTOC":
             value = list(loads(self._document.xattrs or b"{}"))
+        elif name == "$vbucket" and now is not None:
+            value = {"HLC": {"now": str(int(now)), "mode": "real"}}
         else:
             raise UnknownVirtualXattr(path)
         return Tree(dumps({name: value}))

@@ -8,23 +8,22 @@ moment. To roll one back, drop it.
 import asyncio
 import math
 import time
-from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import NamedTuple
-
-import msgspec
+from typing import Any, NamedTuple
 
 from tidemill.documents import locks, origins
 from tidemill.documents.catalog import Collection
+from tidemill.documents.changeset import Changeset, changesets
 from tidemill.documents.commit import Commit
-from tidemill.documents.errors import DocumentError, KeyspaceNotFound, detached
-from tidemill.documents.mutations import Mutation, Outcome, check_cas
+from tidemill.documents.errors import KeyspaceNotFound
+from tidemill.documents.mutations import Mutation, Outcome
 from tidemill.documents.pipelines import Pipelines, pass_through
 from tidemill.documents.reads import Keys, ReadSet, TransactionConflict
-from tidemill.documents.rules import MAX_KEY_BYTES, check_body, check_key, check_writes
-from tidemill.store import JSON, Claims, CollectionGone, Document, Reader, Store, Transaction, Writes
+from tidemill.documents.rules import MAX_KEY_BYTES, check_writes
+from tidemill.store import Claims, CollectionGone, Document, Reader, Store, Transaction, Writes
 
 LOCKED_RETRY_SECONDS = 0.02
 
@@ -97,8 +96,27 @@ class DocumentTransaction:
         Only a key's last version is stored, and under a new CAS. An edit's `stamp` is not run.
         """
         outcomes: list[Outcome] = []
-        for run in _runs_of_distinct_keys(mutations):
-            outcomes += await self._mutate(collection, run, key_limit, pipelines)
+        for changeset in changesets(mutations, key_limit):
+            changeset.apply(await self._versions(collection, changeset.keys), self._store.clock.now())
+            if pipelines and (applying := self._pipelines_of(collection)):
+                await changeset.pass_through(applying, collection)
+            outcomes += self._keep(collection, changeset)
+        return outcomes
+
+    def mutate_in(
+        self,
+        reader: Reader,
+        collection: Collection,
+        mutations: Sequence[Mutation],
+        wait: Callable[[Callable[[], Coroutine[Any, Any, None]]], None],
+    ) -> list[Outcome]:
+        """As `mutate`, on the caller's thread and snapshot. `wait` has the event loop run the pipelines."""
+        outcomes: list[Outcome] = []
+        for changeset in changesets(mutations, MAX_KEY_BYTES):
+            changeset.apply(self._versions_in(collection, changeset.keys, reader), self._store.clock.now())
+            if pipelines := self._pipelines_of(collection):
+                wait(partial(changeset.pass_through, pipelines, collection))
+            outcomes += self._keep(collection, changeset)
         return outcomes
 
     async def write(self, collection: Collection, writes: Writes, *, pipelines: bool = True) -> Staged:
@@ -114,9 +132,8 @@ class DocumentTransaction:
         return staged
 
     async def through_pipelines(self, collection: Collection, writes: Writes) -> Writes:
-        if self._pipelines is None or not self._pipelines.apply_to(collection):
-            return writes
-        return await pass_through(self._pipelines, collection, writes)
+        pipelines = self._pipelines_of(collection)
+        return await pass_through(pipelines, collection, writes) if pipelines else writes
 
     def withdraw(self, collection: Collection, key: str) -> None:
         """Take back what `mutate` made of a key."""
@@ -254,55 +271,35 @@ class DocumentTransaction:
 
     async def _versions(self, collection: Collection, keys: Sequence[str]) -> dict[str, Document]:
         own = self._own_versions().get(collection.id, {})
+        if all(key in own for key in keys):
+            return {key: own[key] for key in keys}
+        with _collections_present(collection.keyspace.collection):
+            return await self._store.read(
+                partial(self._versions_in, collection, keys), on_loop=len(keys) == 1
+            )
+
+    def _versions_in(
+        self, collection: Collection, keys: Sequence[str], reader: Reader
+    ) -> dict[str, Document]:
+        own = self._own_versions().get(collection.id, {})
         found = {key: own[key] for key in keys if key in own}
         if wanted := [key for key in keys if key not in own]:
-            with _collections_present(collection.keyspace.collection):
-                stored = await self._store.read(
-                    lambda reader: reader.get(collection.id, wanted), on_loop=len(wanted) == 1
-                )
+            stored = reader.get(collection.id, wanted)
             seqs = {key: version.seq for key, version in stored.items()}
             self.reads.note_keys(collection.id, dict.fromkeys(wanted, 0) | seqs)
             found |= stored
         return found
 
-    async def _mutate(
-        self, collection: Collection, mutations: list[Mutation], key_limit: int, use_pipelines: bool
-    ) -> list[Outcome]:
-        outcomes: dict[str, Outcome] = {}
-        for mutation in mutations:
-            try:
-                check_key(mutation.key, key_limit)
-            except DocumentError as error:
-                outcomes[mutation.key] = detached(error)
-        valid = [mutation for mutation in mutations if mutation.key not in outcomes]
-        stored = await self._versions(collection, [mutation.key for mutation in valid])
-        now, changed, new_bodies = self._store.clock.now(), dict[str, Document](), []
-        for mutation in valid:
-            key, before = mutation.key, stored.get(mutation.key)
-            current = before if before is not None and before.is_live(now) else None
-            try:
-                version = _next_version(mutation, current, before)
-            except DocumentError as error:
-                outcomes[key] = detached(error)
-                continue
-            outcomes[key] = version or current
-            if version is not None:
-                changed[key] = version
-                keeps_body = mutation.reads_body and current is not None and current.body == version.body
-                if version.kind == JSON and not keeps_body:
-                    new_bodies.append(key)
-        if use_pipelines and self._pipelines is not None and self._pipelines.apply_to(collection):
-            results = await self._pipelines.run(collection, new_bodies, [changed[k].body for k in new_bodies])
-            for key, result in zip(new_bodies, results, strict=True):
-                if isinstance(result, bytes):
-                    changed[key].body = result
-                else:
-                    outcomes[key] = result
-                    del changed[key]
-        for cas, version in enumerate(changed.values(), self._store.clock.reserve_cas(len(changed))):
+    def _pipelines_of(self, collection: Collection) -> Pipelines | None:
+        return self._pipelines if self._pipelines and self._pipelines.apply_to(collection) else None
+
+    def _keep(self, collection: Collection, changeset: Changeset) -> list[Outcome]:
+        for cas, version in enumerate(
+            changeset.changed.values(), self._store.clock.reserve_cas(len(changeset.changed))
+        ):
             version.cas = cas
-        self._log.append(_Buffered(collection, dict(changed)))
-        return [outcomes[mutation.key] for mutation in mutations]
+        self._log.append(_Buffered(collection, dict(changeset.changed)))
+        return list(changeset.outcomes.values())
 
 
 def documents_of(writes: Writes) -> list[Document]:
@@ -310,28 +307,6 @@ def documents_of(writes: Writes) -> list[Document]:
     xattrs = [text or b"" for text in writes.xattrs]
     numbers = writes.cas, writes.revisions, writes.expiries, writes.flags, writes.kinds, writes.origins
     return list(map(Document, writes.keys, [0] * len(writes), *numbers, xattrs, writes.bodies))
-
-
-def _next_version(mutation: Mutation, current: Document | None, stored: Document | None) -> Document | None:
-    if mutation.cas:
-        check_cas(mutation.key, mutation.cas, current)
-    version = mutation.apply(current, stored)
-    if version is None:
-        return None
-    check_body(version.body, version.kind)
-    return msgspec.structs.replace(version, seq=0)
-
-
-def _runs_of_distinct_keys(mutations: Sequence[Mutation]) -> Iterator[list[Mutation]]:
-    """A mutation must see what a pipeline made of the one before it."""
-    run: dict[str, Mutation] = {}
-    for mutation in mutations:
-        if mutation.key in run:
-            yield list(run.values())
-            run = {}
-        run[mutation.key] = mutation
-    if run:
-        yield list(run.values())
 
 
 @contextmanager

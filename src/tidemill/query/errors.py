@@ -44,8 +44,16 @@ class Code(IntEnum):
     SCOPE_EXISTS = 12025
     COLLECTION_EXISTS = 12027
     ACCESS_DENIED = 13014
+    NOT_IN_TRANSACTION = 17002
+    NO_SUCH_TRANSACTION = 17004
+    OUT_OF_ORDER = 17005
+    BEGIN_FAILED = 17006
+    COMMIT_FAILED = 17007
+    NO_SUCH_SAVEPOINT = 17009
+    TRANSACTION_TIMEOUT = 17010
     DUPLICATE_KEY = 17012
-    NO_SUCH_KEY = 17014
+    TOO_MANY_TRANSACTIONS = 17013
+    TRANSACTION_TOO_LARGE = 17016
 
 
 class QueryError(Exception):
@@ -74,6 +82,20 @@ class ParseError(QueryError):
 
     def describe(self) -> dict[str, Json]:
         return super().describe() | {"line": self.line, "column": self.column}
+
+
+class TransactionError(QueryError):
+    """The transaction is over. Its `cause` tells an SDK what to do next."""
+
+    def __init__(
+        self, code: int, message: str, *, may_retry: bool = False, is_ambiguous: bool = False
+    ) -> None:
+        super().__init__(code, message)
+        self.may_retry, self.is_ambiguous = may_retry, is_ambiguous
+
+    def describe(self) -> dict[str, Json]:
+        outcome = "commit_ambiguous" if self.is_ambiguous else "failed"
+        return super().describe() | {"cause": {"retry": self.may_retry, "rollback": False, "raise": outcome}}
 
 
 def unsupported(what: str) -> QueryError:

@@ -98,10 +98,14 @@ class Execution:
                 yield self._one_row(infer(sampled, self._constant(options), self._all))
             case s.Definition():
                 self._refuse_if_read_only()
+                if self._request.transaction is not None:
+                    raise QueryError(Code.NOT_IN_TRANSACTION, "A transaction cannot change definitions.")
                 if self._request.pending is not None:
                     raise unsupported("In a function's handler, a statement that changes definitions")
                 Definitions(names, self._host.bridge, self.stop.check, self._constant).apply(statement)
                 self.signature = None
+            case s.TransactionControl():
+                raise unsupported("In a function's handler or a prepared statement, control of a transaction")
             case _:
                 raise unsupported("EXPLAIN of this kind of statement")
 
@@ -136,6 +140,10 @@ class Execution:
         request, stop, store = self._request, self.stop, self._environment.database.store
         if plan.is_write:
             self._refuse_if_read_only()
+            if request.transaction is None:
+                stop.need_thread()
+            else:
+                request.transaction.undo_statement()  # It may have begun on the event loop.
         if not plan.fits_on_loop:
             stop.need_thread()
         stop.on_loop_bytes_left += plan.on_loop_bytes
@@ -158,7 +166,7 @@ class Execution:
             run.peers.add(run)
             try:
                 if plan.is_write and request.pending is not None:
-                    # A handler's write happens whether or not it reads the rows.
+                    # In a transaction, a write happens whole, whether or not its rows are read.
                     yield collect(plan.root.results(frame), frame)
                 else:
                     yield from plan.root.results(frame)

@@ -1,9 +1,11 @@
 """What a running statement needs from outside its plan: system rows, user functions, and the write path."""
 
-from collections.abc import Callable, Iterator, Sequence
+import math
+from collections.abc import Callable, Coroutine, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cache, partial
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -94,6 +96,14 @@ class RequestHost:
 
     def write(self, target: Stored, mutations: Sequence[Mutation], run: Run) -> Sequence[Outcome]:
         collection = self.environment.collection_of(target)
+        if (transaction := self.request.transaction) is not None:
+
+            def wait(work: Callable[[], Coroutine[Any, Any, None]]) -> None:
+                run.take(math.inf)  # The event loop cannot wait for itself.
+                self.bridge.wait(work())
+
+            outcomes = transaction.documents.mutate_in(run.snapshot.reader, collection, mutations, wait)
+            return transaction.counted(collection, outcomes)
         if self.request.pending is None:
             return self.bridge.wait(self.environment.database.mutate(collection, mutations))
         return run.snapshot.hold_back(collection, mutations, self.writes.setdefault(collection.id, {}))

@@ -7,6 +7,7 @@ parameters or documents. So what one step can be handed is bounded beforehand, i
 import math
 from collections import Counter
 
+from tidemill.query.syntax import statements as s
 from tidemill.query.syntax import tree as t
 
 ON_LOOP_BYTES = 256 << 10
@@ -19,12 +20,12 @@ _PAIRING_SHARE = 1 / 16
 _UNBOUNDED = (t.Call, t.UserCall, t.Native, t.Evaluate, t.Keyspace, t.Keyspaces, t.Comprehension)
 
 
-def on_loop_bytes(select: t.Select) -> int:
+def on_loop_bytes(statement: t.Statement) -> int:
     """Of request and documents together. 0 if the query always needs a thread."""
     mentions: Counter[t.Var | t.Parameter] = Counter()
     documents: set[t.Var] = set()
     share = 1.0
-    for node in t.walk(select, subqueries=True):
+    for node in t.walk(statement, subqueries=True):
         if isinstance(node, _UNBOUNDED) or (isinstance(node, t.With) and node.step):
             return 0
         match node:
@@ -35,6 +36,8 @@ def on_loop_bytes(select: t.Select) -> int:
             case t.Quantified(_, loops, condition):
                 is_closed = t.variables(condition) <= {loop.variable for loop in loops}
                 share *= _LOOP_SHARE if is_closed else _PAIRING_SHARE
+            case s.Assignment(loops=(_, *_)) | s.Merge():
+                return 0
             case t.Join() | t.Window() | t.Subquery(_, (_, *_)):
                 share *= _PAIRING_SHARE
     # One mention of a variable is its declaration.

@@ -56,7 +56,7 @@ def plan_statement(statement: t.Statement, names: StatementNames) -> Plan:
     if isinstance(statement, Write):
         write = resolver.write(statement)
         root, projection = planner.write(write), write.returning
-        room = 0
+        room = on_loop_bytes(write)
     else:
         assert isinstance(statement, t.Select)
         select = resolver.select(statement, Scope())

@@ -6,6 +6,7 @@ from typing import Protocol
 import msgspec
 
 from tidemill.auth.access import Action, refusal
+from tidemill.documents.open_transactions import OpenTransaction
 from tidemill.query.errors import Code, QueryError
 from tidemill.query.run import MEMORY_QUOTA_BYTES
 from tidemill.query.snapshot import Pending
@@ -35,6 +36,8 @@ class Request(msgspec.Struct, frozen=True):
     memory_quota: int = MEMORY_QUOTA_BYTES
     pending: Pending | None = None
     """The caller's uncommitted writes. When given, even empty, changes are handed back and not committed."""
+    transaction: OpenTransaction | None = None
+    """An application's, whose writes are `pending`. Changes go straight into it."""
     owner: str = ""
     """The caller's identity, to which what outlasts the request belongs."""
 

@@ -11,9 +11,10 @@ from aiohttp import web
 from tidemill.api.couchbase.query_request import Fields, read_fields, request_from
 from tidemill.api.web import application, if_client_leaves, json_reply, message_of
 from tidemill.auth.users import Users
-from tidemill.query.engine import Cursor, Engine
+from tidemill.query.engine import Cursor
 from tidemill.query.errors import Code, QueryError
 from tidemill.query.functions.encoding import encode
+from tidemill.query.transactions import Transactions
 from tidemill.values.json import Json, dumps
 
 STALLED_CLIENT_SECONDS = 60
@@ -23,6 +24,9 @@ _HTTP_STATUSES: dict[int, int] = {
     **dict.fromkeys((Code.TIMEOUT, Code.STOPPED, Code.DML_FAILED), 200),
     Code.ACCESS_DENIED: 401,
     Code.READ_ONLY: 403,
+    Code.COMMIT_FAILED: 409,
+    Code.DUPLICATE_KEY: 409,
+    Code.TOO_MANY_TRANSACTIONS: 429,
     **dict.fromkeys((Code.NO_SUCH_PREPARED, Code.NO_SUCH_KEYSPACE, Code.NO_SUCH_SCOPE), 404),
     **dict.fromkeys((Code.NO_SUCH_INDEX, Code.NO_PRIMARY_INDEX, Code.NO_SUCH_FUNCTION), 404),
     **dict.fromkeys(
@@ -36,13 +40,12 @@ _STATUS_WORDS: dict[int, str] = {Code.TIMEOUT: "timeout", Code.STOPPED: "stopped
 _request_ids = map(f"{str(uuid.uuid4())[:24]}{{:012x}}".format, itertools.count())
 
 
-def query_service(users: Users, engine: Engine) -> web.Application:
+def query_service(users: Users, transactions: Transactions) -> web.Application:
     async def serve(http: web.Request) -> web.StreamResponse:
         reply = Reply(http)
         try:
             fields = reply.fields = await read_fields(http)
-            with engine.start(request_from(fields, http)) as cursor:
-                await reply.take_rows(cursor)
+            await transactions.run(request_from(fields, http), fields, reply)
         except QueryError as error:
             return await reply.finish(error)
         return await reply.finish(None)
@@ -75,17 +78,28 @@ class Reply:
         self._unsent = b""
         self._count = self._size = 0
 
-    async def take_rows(self, cursor: Cursor) -> None:
+    async def take_first(self, cursor: Cursor) -> None:
         self._cursor, http = cursor, self._http
-        if chunk := cursor.first_on_loop(_counted_text, http.content.total_bytes + len(http.raw_path)):
-            self._take(*chunk)
+        chunk = cursor.first_on_loop(_counted_text, http.content.total_bytes + len(http.raw_path))
+        if chunk is None:
+            with if_client_leaves(http, cursor.stop):
+                chunk = await cursor.next_as(_counted_text)
+        self._take(*chunk)
+
+    async def take_rest(self, cursor: Cursor) -> None:
         if cursor.done:
             return
-        with if_client_leaves(http, cursor.stop):
+        with if_client_leaves(self._http, cursor.stop):
             while not cursor.done:
-                if chunk:
-                    await self._send(b"")
-                self._take(*(chunk := await cursor.next_as(_counted_text)))
+                await self._send(b"")
+                self._take(*await cursor.next_as(_counted_text))
+
+    def take(self, rows: list[Json]) -> None:
+        self._take(*_counted_text(rows))
+
+    def discard(self) -> None:
+        self._cursor, self._unsent = None, b""
+        self._count = self._size = 0
 
     def _take(self, count: int, text: bytes) -> None:
         self._unsent = b"," + text if count and self._count else text

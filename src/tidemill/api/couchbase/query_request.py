@@ -8,11 +8,13 @@ from aiohttp import web
 
 from tidemill.api.web import parse_json, principal, read_form
 from tidemill.documents.errors import detached
-from tidemill.query.errors import Code, QueryError, unsupported
+from tidemill.query.errors import Code, QueryError
 from tidemill.query.functions import functions
 from tidemill.query.request import QueryContext, Request, named_parameters
 from tidemill.query.run import MEMORY_QUOTA_BYTES
+from tidemill.query.sdk_statements import SdkData
 from tidemill.query.syntax.statements import Execute
+from tidemill.query.transactions import TransactionFields
 from tidemill.values.json import Json, JsonError, loads
 
 MAX_CLIENT_ID_BYTES = 64
@@ -22,18 +24,18 @@ _WITHOUT_EFFECT = frozenset(
     """scan_wait scan_vector scan_vectors auto_prepare encoded_plan max_parallelism scan_cap
     pipeline_cap pipeline_batch use_replica use_fts use_cbo max_index_api kvtimeout durability_level
     durability_timeout error_limit sort_projection loglevel duration_style encoding compression creds
-    txtimeout atrcollection numatrs""".split()  # noqa: SIM905
+    atrcollection numatrs""".split()  # noqa: SIM905
 )
-_TRANSACTIONAL = ("txid", "tximplicit", "txstmtnum", "txdata")
+_SENT_AS_JSON = ("args", "txdata")
 
 
-class Fields(msgspec.Struct):
+class Fields(TransactionFields):
     """The parameters that have an effect."""
 
     statement: str | None = None
     prepared: str | None = None
-    args: list[Json] = []
-    named: dict[str, Json] = {}
+    args: list[Json] = msgspec.field(default_factory=list)
+    named: dict[str, Json] = msgspec.field(default_factory=dict)
     query_context: QueryContext | None = None
     timeout: float | None = None
     readonly: bool = False
@@ -107,10 +109,9 @@ def _read_into(fields: Fields, written: str, value: Json, is_text: bool, seen: s
         raise QueryError(Code.REPEATED_VALUE, f"Multiple values for {written}.")
     seen.add(name)
     if read := _READERS.get(name):
-        setattr(fields, name, read(name, _decoded(name, value) if is_text and name == "args" else value))
-    elif name in _TRANSACTIONAL:
-        if value not in (None, False, "false", ""):
-            raise unsupported("A multi-statement transaction")
+        setattr(
+            fields, name, read(name, _decoded(name, value) if is_text and name in _SENT_AS_JSON else value)
+        )
     elif name not in _WITHOUT_EFFECT:
         raise QueryError(Code.UNKNOWN_PARAMETER, f"Unrecognized parameter in request: {written[:100]}")
 
@@ -150,10 +151,21 @@ def _one_of(*choices: str) -> Callable[[str, Json], str]:
     return read
 
 
-def _quota(name: str, megabytes: Json) -> int:
-    if not re.fullmatch(r"[0-9]{1,12}", str(megabytes)):
+def _whole_number(name: str, value: Json) -> int:
+    if not re.fullmatch(r"[0-9]{1,12}", str(value)):
         raise QueryError(Code.WRONG_TYPE, f"{name} has to be a whole number.")
-    return min(int(megabytes) << 20 or MEMORY_QUOTA_BYTES, MEMORY_QUOTA_BYTES)
+    return int(value)
+
+
+def _sdk_data(name: str, value: Json) -> SdkData | None:
+    try:
+        return None if value is None else msgspec.convert(value, SdkData, strict=False)
+    except msgspec.ValidationError as error:
+        raise QueryError(Code.BAD_VALUE, f"{name} is not as an SDK sends it: {error}.") from None
+
+
+def _quota(name: str, megabytes: Json) -> int:
+    return min(_whole_number(name, megabytes) << 20 or MEMORY_QUOTA_BYTES, MEMORY_QUOTA_BYTES)
 
 
 def _client_id(name: str, value: Json) -> str | None:
@@ -167,7 +179,7 @@ def _seconds(name: str, value: Json) -> float | None:
         return None
     nanoseconds = functions()["str_to_duration"].call(duration)
     if nanoseconds is None:
-        raise QueryError(Code.BAD_VALUE, 'timeout must be a duration, such as "500ms" or "1m30s".')
+        raise QueryError(Code.BAD_VALUE, f'{name} must be a duration, such as "500ms" or "1m30s".')
     return nanoseconds / 1e9 if nanoseconds > 0 else None
 
 
@@ -187,12 +199,16 @@ _READERS: dict[str, Callable[[str, Json], object]] = {
     "args": _array,
     "query_context": _context,
     "timeout": _seconds,
+    "txid": _text,
+    "txtimeout": _seconds,
+    "txstmtnum": _whole_number,
+    "txdata": _sdk_data,
     "memory_quota": _quota,
     "client_context_id": _client_id,
     "profile": _one_of("off", "phases", "timings"),
     "scan_consistency": _one_of("not_bounded", "request_plus", "statement_plus", "at_plus"),
     "format": _one_of("json"),
     "namespace": _one_of("default"),
-    **dict.fromkeys(("readonly", "preserve_expiry", "auto_execute"), _flag),
+    **dict.fromkeys(("readonly", "preserve_expiry", "auto_execute", "tximplicit"), _flag),
     **dict.fromkeys(("signature", "metrics", "pretty", "controls"), _flag),
 }

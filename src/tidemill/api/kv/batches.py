@@ -12,6 +12,7 @@ from typing import Any
 from tidemill.api.kv.operations import READS, WRITES
 from tidemill.api.kv.packets import Request, preserves_expiry, refusal
 from tidemill.api.kv.session import KvSession
+from tidemill.api.kv.transactions import TRANSACTION_OPS, Step, step_for
 from tidemill.documents import locks
 from tidemill.documents.catalog import Collection
 from tidemill.documents.errors import NotFound
@@ -52,6 +53,8 @@ class Batch:
         self._writes: dict[int, _Share] = {}
         # For each request: how to answer it, and where its outcome will be.
         self._steps: list[tuple[Request, Any, dict[Any, Any], str | int]] = []
+        self._transaction_steps: list[Step] = []
+        self._transaction_answers: dict[int, bytes | Exception] = {}
         reads, writes, steps = self._reads, self._writes, self._steps
         now = session.database.clock.now()
         for request in requests[start : start + limit]:
@@ -62,6 +65,12 @@ class Batch:
                 number, key = session.address(request)
                 if request.frames:
                     preserves_expiry(request.frames)
+                if request.opcode in TRANSACTION_OPS and (step := step_for(session, request, number, key)):
+                    steps.append(
+                        (request, _as_it_is, self._transaction_answers, len(self._transaction_steps))
+                    )
+                    self._transaction_steps.append(step)
+                    continue
                 if write is not None:
                     share = writes.get(number)
                     if share is None:
@@ -98,11 +107,12 @@ class Batch:
             except Exception as error:
                 for share in self._reads.values():
                     share.outcomes.update(dict.fromkeys(share.keys, error))
-        writes = [share for share in self._writes.values() if share.mutations]
-        if len(writes) == 1:
-            await self._write(*writes)
-        elif writes:
-            await asyncio.gather(*map(self._write, writes))
+        work = [self._write(share) for share in self._writes.values() if share.mutations]
+        work += map(self._take_step, range(len(self._transaction_steps)))
+        if len(work) == 1:
+            await work[0]
+        elif work:
+            await asyncio.gather(*work)
 
     def responses(self) -> Iterator[bytes]:
         session = self._session
@@ -144,3 +154,13 @@ class Batch:
         except Exception as error:
             outcomes = [error] * len(share.mutations)
         share.outcomes.update(enumerate(outcomes))
+
+    async def _take_step(self, position: int) -> None:
+        try:
+            self._transaction_answers[position] = await self._transaction_steps[position]()
+        except Exception as error:
+            self._transaction_answers[position] = error
+
+
+def _as_it_is(session: KvSession, request: Request, answer: bytes) -> bytes:
+    return answer

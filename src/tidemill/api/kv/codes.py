@@ -3,7 +3,7 @@
 from enum import IntEnum
 
 from tidemill.auth.access import Forbidden, Unauthenticated
-from tidemill.documents import counters, errors, paths, subdoc
+from tidemill.documents import counters, errors, open_transactions, paths, subdoc
 from tidemill.store import CollectionGone, OutcomeUnknown, StoreUnavailable
 
 
@@ -55,7 +55,9 @@ class Feature(IntEnum):
     COLLECTIONS = 0x12
     PRESERVE_EXPIRY = 0x14
     VIRTUAL_XATTRS = 0x15
+    CREATE_AS_DELETED = 0x17
     SUBDOC_REPLICA_READ = 0x1C
+    BINARY_XATTRS = 0x21
 
 
 class Status(IntEnum):
@@ -80,6 +82,7 @@ class Status(IntEnum):
     UNKNOWN_COLLECTION = 0x88
     UNKNOWN_SCOPE = 0x8C
     DURABILITY_LEVEL_INVALID = 0xA0
+    AMBIGUOUS = 0xA3
     SCAN_MORE = 0xA6
     SCAN_COMPLETE = 0xA7
     OTHER_HISTORY = 0xA8
@@ -116,6 +119,8 @@ _STATUSES: dict[type, Status] = {
     errors.NotLocked: Status.NOT_LOCKED,
     errors.KeyspaceNotFound: Status.UNKNOWN_COLLECTION,
     errors.DocumentError: Status.INVALID,
+    open_transactions.TransactionTooLarge: Status.TOO_LARGE,
+    open_transactions.TooManyTransactions: Status.TEMPORARY_FAILURE,
     counters.NotACounter: Status.NOT_A_COUNTER,
     paths.PathNotFound: Status.PATH_NOT_FOUND,
     paths.PathMismatch: Status.PATH_MISMATCH,

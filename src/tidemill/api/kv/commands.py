@@ -2,6 +2,9 @@
 
 import struct
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
+
+import msgspec
 
 from tidemill.api import topology
 from tidemill.api.kv import scram
@@ -19,6 +22,10 @@ _FEATURES = frozenset(Feature)
 _SECONDS = struct.Struct(">I")
 _COLLECTION_ID = struct.Struct(">QI")
 _OBSERVED = struct.Struct(">BHQQQ")  # format, vbucket, history, seqno on disk, latest seqno
+
+
+class _Agent(msgspec.Struct):
+    i: str  # CLIENT/CONNECTION
 
 
 class Commands:
@@ -63,6 +70,9 @@ class Commands:
         asked = dict.fromkeys(code for (code,) in struct.iter_unpack(">H", request.value))
         granted = [code for code in asked if code in _FEATURES]
         self._session.agree(granted)
+        with suppress(msgspec.DecodeError):  # The key may also be just a name.
+            client, _, _connection = msgspec.json.decode(request.key, type=_Agent).i.partition("/")
+            self._session.client_id = client
         return response(request, b"".join(code.to_bytes(2) for code in granted))
 
     async def _noop(self, request: Request) -> bytes:
@@ -100,7 +110,9 @@ class Commands:
         name = request.key.decode()
         if not self._session.principal().sees(name) or name not in self._catalog.buckets:
             raise Refusal(Status.NO_ACCESS, "There is no such bucket, or the user may not read it")
-        self._session.bucket_name = name
+        session = self._session
+        session.attempts = await session.clients.attempts_of(session.principal().identity, session.client_id)
+        session.bucket_name = name
         return response(request)
 
     async def _config(self, request: Request) -> bytes:

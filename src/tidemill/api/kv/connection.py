@@ -6,12 +6,13 @@ from collections.abc import Iterable, Mapping
 from functools import partial
 from typing import Self, cast
 
+from tidemill.api.kv.attempts import Clients
 from tidemill.api.kv.batches import MAX_REQUESTS, Batch, TooMuchToRead
 from tidemill.api.kv.commands import Commands
 from tidemill.api.kv.packets import MAX_PACKET_BYTES, Decoder, Malformed, Request
 from tidemill.api.kv.session import KvSession
 from tidemill.auth.users import Users
-from tidemill.documents.database import Database
+from tidemill.documents.open_transactions import OpenTransactions
 
 log = logging.getLogger(__name__)
 
@@ -24,8 +25,8 @@ SEND_BYTES = 1 << 18
 class KvService:
     """Called, it gives the protocol for one more connection. Leaving its context closes them all."""
 
-    def __init__(self, users: Users, database: Database, services: Mapping[str, int]) -> None:
-        self._new_session = partial(KvSession, users, database, services)
+    def __init__(self, users: Users, transactions: OpenTransactions, services: Mapping[str, int]) -> None:
+        self._new_session = partial(KvSession, users, Clients(transactions), services)
         self.tasks: set[asyncio.Task[None]] = set()
         self.requests = 0
 

@@ -134,21 +134,28 @@ def refusal(request: Request, error: Exception, datatype: int) -> bytes:
 
 
 def preserves_expiry(frames: bytes) -> bool:
+    return _PRESERVE_EXPIRY_FRAME in _kinds_of(frames)
+
+
+def is_durable(frames: bytes) -> bool:
+    return _DURABILITY_FRAME in _kinds_of(frames)
+
+
+def _kinds_of(frames: bytes) -> list[int]:
     """Check a mutation's frames. Every write is on disk when answered, which meets each durability level."""
-    preserve, start = False, 0
+    kinds, start = [], 0
     while start < len(frames):
         kind, size = divmod(frames[start], 16)
         start += 1 + size
         if start > len(frames):
             raise Invalid("A frame is cut short")
-        if kind == _PRESERVE_EXPIRY_FRAME:
-            preserve = True
-        elif kind == _DURABILITY_FRAME:
+        if kind == _DURABILITY_FRAME:
             if frames[start - size : start][:1] not in _DURABILITY_LEVELS:
                 raise Refusal(Status.DURABILITY_LEVEL_INVALID, "A durability level is 1, 2 or 3")
-        elif kind != _BARRIER_FRAME:
+        elif kind not in (_BARRIER_FRAME, _PRESERVE_EXPIRY_FRAME):
             raise Refusal(Status.NOT_SUPPORTED, f"Frames of kind {kind} are not supported")
-    return preserve
+        kinds.append(kind)
+    return kinds
 
 
 def split_leb128(data: bytes) -> tuple[int, bytes]:

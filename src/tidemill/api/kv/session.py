@@ -1,15 +1,16 @@
 """What a connection has settled so far: its features, its user and its bucket."""
 
+import secrets
 import struct
 from collections.abc import Mapping
 
+from tidemill.api.kv.attempts import Attempts, Clients
 from tidemill.api.kv.codes import Feature, Refusal, Status
 from tidemill.api.kv.packets import JSON_DATATYPE, Request, response, split_leb128
 from tidemill.api.topology import visible_part
 from tidemill.auth.access import Action, Principal, Unauthenticated
 from tidemill.auth.users import Users
 from tidemill.documents.catalog import Bucket, Collection, Keyspace
-from tidemill.documents.database import Database
 from tidemill.documents.metadata import HISTORY_UUID
 from tidemill.documents.rules import check_key
 from tidemill.store import JSON, Document
@@ -19,12 +20,15 @@ _token = struct.Struct(">QQ").pack
 
 
 class KvSession:
-    def __init__(self, users: Users, database: Database, services: Mapping[str, int]) -> None:
-        self.users, self.database, self.services = users, database, services
+    def __init__(self, users: Users, clients: Clients, services: Mapping[str, int]) -> None:
+        self.users, self.clients, self.services = users, clients, services
+        self.database = clients.transactions.database
         self.client_address = ""
         self.user: str | None = None
         self._user_uid: str | None = None
         self.bucket_name: str | None = None
+        self.client_id = secrets.token_hex(8)  # until HELLO gives the one that a client's connections share
+        self.attempts: Attempts | None = None  # once a bucket is selected
         self.agree([])
 
     def agree(self, features: list[int]) -> None:
@@ -35,6 +39,7 @@ class KvSession:
     def admit(self, name: str) -> None:
         user = self.users.registry.get(name)
         self.user, self._user_uid = name, user.uid if user else None
+        self.attempts = None
 
     def principal(self) -> Principal:
         """The user's rights as they are now, not as they were at login."""
@@ -80,3 +85,7 @@ class KvSession:
         """There is no document if the collection's pipeline dropped it."""
         seq, cas = (0, 0) if document is None else (document.seq, document.cas)
         return response(request, value, _token(HISTORY_UUID, seq) if self._tokens else b"", cas)
+
+    def cas_response(self, request: Request, cas: int) -> bytes:
+        """For a mutation that stored nothing. Reads are always current, so any token will do."""
+        return response(request, b"", _token(HISTORY_UUID, 0) if self._tokens else b"", cas)

@@ -46,11 +46,37 @@ _LOOKUP_RESULT = struct.Struct(">HI")
 _CHANGE_RESULT = struct.Struct(">BHI")
 
 
-def lookup_in(session: KvSession, request: Request, document: Document) -> bytes:
+def lookups_of(request: Request) -> list[subdoc.Lookup]:
     specs = _specs(request.value, _LOOKUP, _LOOKUPS)
-    lookups = [subdoc.Lookup(operation, path, bool(flags & _XATTR)) for operation, flags, path, _ in specs]
+    return [subdoc.Lookup(operation, path, bool(flags & _XATTR)) for operation, flags, path, _ in specs]
+
+
+def changes_of(request: Request) -> list[subdoc.Change]:
+    return [
+        subdoc.Change(
+            operation,
+            path,
+            value,
+            xattr=bool(flags & _XATTR),
+            create_parents=bool(flags & _CREATE_PARENTS),
+            expand_macros=bool(flags & _EXPAND_MACROS),
+        )
+        for operation, flags, path, value in _specs(request.value, _CHANGE, _CHANGES)
+    ]
+
+
+def first_path_starts_with(request: Request, prefix: bytes) -> bool:
+    """A quick test of a mutation, which may pass for one that is malformed."""
+    return request.value.startswith(prefix, _CHANGE.size)
+
+
+def reaches_deleted(request: Request) -> bool:
+    return len(request.extras) % 4 == 1 and bool(request.extras[-1] & _ACCESS_DELETED)
+
+
+def lookup_in(session: KvSession, request: Request, document: Document) -> bytes:
     status, parts = Status.SUCCESS, []
-    for result in subdoc.look_up(document, lookups):
+    for result in subdoc.look_up(document, lookups_of(request), session.database.clock.now()):
         if isinstance(result, bytes):
             parts += [_LOOKUP_RESULT.pack(Status.SUCCESS, len(result)), result]
         else:
@@ -64,17 +90,7 @@ def lookup_in(session: KvSession, request: Request, document: Document) -> bytes
 def mutate_in(
     request: Request, key: str, now: float
 ) -> tuple[Mutation, Callable[[KvSession, Request, Document | None], bytes]]:
-    changes = [
-        subdoc.Change(
-            operation,
-            path,
-            value,
-            xattr=bool(flags & _XATTR),
-            create_parents=bool(flags & _CREATE_PARENTS),
-            expand_macros=bool(flags & _EXPAND_MACROS),
-        )
-        for operation, flags, path, value in _specs(request.value, _CHANGE, _CHANGES)
-    ]
+    changes = changes_of(request)
     expiry, user_flags, mode = _mutation_extras(request.extras)
     expiry, preserve = absolute_expiry(expiry, now), preserves_expiry(request.frames)
     mutated: subdoc.Mutated
@@ -109,7 +125,7 @@ def _mutation_extras(extras: bytes) -> tuple[int, int | None, Literal["replace",
         raise Invalid("A sub-document mutation takes 0, 1, 4, 5, 8 or 9 bytes of extras")
     mode = _MODES.get(extras[-1] & ~_ACCESS_DELETED if has_options else 0)
     if mode is None:
-        raise Refusal(Status.NOT_SUPPORTED, "Deleted documents cannot be created or revived")
+        raise Refusal(Status.NOT_SUPPORTED, "Only a transaction may create or revive a deleted document")
     return (
         int.from_bytes(extras[:4]) if words else 0,
         int.from_bytes(extras[4:8]) if words == 2 else None,

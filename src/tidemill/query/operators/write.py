@@ -167,6 +167,8 @@ class Send(Results):
     def results(self, frame: Frame) -> Iterator[list[Json]]:
         failures: list[QueryError] = []
         overtaken = yield from self._send(self.child.rows(frame), frame, failures)
+        if frame.run.snapshot.records_reads:
+            overtaken = set()  # A transaction writes to its snapshot, so these have only just expired.
         while overtaken and len(failures) < MAX_ERRORS:
             see_newer_versions(frame.run, self.target, overtaken)
             overtaken = yield from self._send(rows_again(self.child).rows(frame), frame, failures, overtaken)
@@ -203,7 +205,7 @@ class Send(Results):
                     elif isinstance(outcome, errors.Exists) and self.is_merge and only is None:
                         overtaken.add(mutation.key)  # The row may have a match by now.
                     elif outcome is not None:
-                        failures.append(refusal(mutation.key, outcome))
+                        failures.append(_failure(mutation.key, outcome))
                 run.mutation_count += len(done)
                 if self.returning and done:
                     yield from self.returning.apply([self._returned(done, action, frame)], frame)
@@ -234,7 +236,7 @@ def _refuse_repeats(mutations: list[Mutation], touched: set[str], action: Action
         touched.add(mutation.key)
 
 
-def refusal(key: str, error: Exception) -> QueryError:
+def _failure(key: str, error: Exception) -> QueryError:
     if not isinstance(error, errors.Exists):
         return QueryError(Code.DML_FAILED, f"DML Error on key {key[:300]!r}: {error}")
     reason = {"code": int(Code.DUPLICATE_KEY), "message": f"Duplicate Key: {key}"}

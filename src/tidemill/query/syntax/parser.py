@@ -1,11 +1,12 @@
 """Parses whole statements. `parse` is the way in."""
 
 from collections.abc import Callable
-from typing import TypeVar
+from contextlib import suppress
+from typing import TypeVar, cast
 
 from msgspec.structs import replace
 
-from tidemill.query.errors import unsupported
+from tidemill.query.errors import QueryError, unsupported
 from tidemill.query.syntax import statements as s
 from tidemill.query.syntax.select_parser import SelectParser
 from tidemill.query.syntax.tokens import unquote
@@ -34,16 +35,23 @@ _UNSUPPORTED = {
     "FLUSH": "FLUSH",
     "GRANT": "GRANT",
     "REVOKE": "REVOKE",
-    **dict.fromkeys(
-        ("BEGIN", "START", "COMMIT", "ROLLBACK", "SAVEPOINT", "SET"), "A multi-statement transaction"
-    ),
 }
+_TRANSACTION = ("WORK", "TRAN", "TRANSACTION")
 
 
 def parse(text: str) -> Statement:
     """Parse one statement, or raise `QueryError`."""
     parser = Parser(text)
     return parser.whole(parser.statement)
+
+
+def parse_control(text: str) -> s.TransactionControl | None:
+    """The statement, if it is a valid one that controls a transaction. Any other is hardly looked at."""
+    with suppress(QueryError):
+        parser = Parser(text)
+        if parser.at("BEGIN", "START", "COMMIT", "ROLLBACK", "SAVEPOINT", "SET"):
+            return cast(s.TransactionControl, parser.whole(parser.statement))
+    return None
 
 
 def parse_expression(text: str) -> Expr:
@@ -103,6 +111,12 @@ class Parser(SelectParser):
             "BUILD": self._build,
             "INFER": self._infer,
             "EXECUTE": self._execute_function,
+            "BEGIN": self._begin,
+            "START": self._begin,
+            "COMMIT": self._commit,
+            "ROLLBACK": self._rollback,
+            "SAVEPOINT": lambda: s.Savepoint(self.name("a savepoint's name")),
+            "SET": self._set_transaction,
         }
         if self.token.key not in rules:
             raise self.expected("a statement, such as SELECT")
@@ -124,6 +138,34 @@ class Parser(SelectParser):
             name = self._prepared_name()
             self.advance()
         return s.Prepare(name, force, *self._quoted(self._preparable))
+
+    def _begin(self) -> Statement:
+        self.accept(*_TRANSACTION)
+        if self.at("ISOLATION"):
+            self._isolation_level()
+        return s.Begin()
+
+    def _commit(self) -> Statement:
+        self.accept(*_TRANSACTION)
+        return s.Commit()
+
+    def _rollback(self) -> Statement:
+        self.accept(*_TRANSACTION)
+        if not self.accept("TO"):
+            return s.Rollback()
+        self.expect("SAVEPOINT")
+        return s.Rollback(self.name("a savepoint's name"))
+
+    def _set_transaction(self) -> Statement:
+        self.expect("TRANSACTION")
+        self._isolation_level()
+        return s.SetTransaction()
+
+    def _isolation_level(self) -> None:
+        self.expect("ISOLATION")
+        self.expect("LEVEL")
+        if not (self.accept("SERIALIZABLE") or self.accept_phrase("READ", "COMMITTED")):
+            raise self.expected("READ COMMITTED or SERIALIZABLE")
 
     def _target(self) -> Source:
         return self.named(self.path() if self.token.kind == "parameter" else self.keyspace())

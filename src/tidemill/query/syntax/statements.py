@@ -180,4 +180,28 @@ class Execute(Statement, frozen=True):
     using: Expr | None
 
 
+class TransactionControl(Statement, frozen=True):
+    """A statement about the request's transaction, which reads and writes nothing itself."""
+
+
+class Begin(TransactionControl, frozen=True):
+    pass
+
+
+class Commit(TransactionControl, frozen=True):
+    pass
+
+
+class Rollback(TransactionControl, frozen=True):
+    savepoint: str | None = None
+
+
+class Savepoint(TransactionControl, frozen=True):
+    name: str
+
+
+class SetTransaction(TransactionControl, frozen=True):
+    """It names an isolation level. Every transaction is serializable, which satisfies each of them."""
+
+
 PRIMARY_INDEX = "#primary"

@@ -1,0 +1,119 @@
+"""The moments around an SDK's commit, played on the wire so that a crash can fall between any two."""
+
+import json
+import struct
+
+import pytest
+from kv.wire import NO_FLAGS_OR_EXPIRY, Wire, packet
+
+from tidemill.api.kv.codes import Op, Status
+
+RECORD = b"_txn:atr-0-#14"
+DURABLE = b"\x11\x01"
+
+
+def change(key, fields, **options):
+    specs = [(path.encode(), json.dumps(value).encode()) for path, value in fields.items()]
+    joined = b"".join(
+        struct.pack(">BBHI", 0xC8, 0x05, len(path), len(text)) + path + text for path, text in specs
+    )
+    return packet(Op.MUTATE_IN, key, joined, frames=DURABLE, **options)
+
+
+def look_up(key, path):
+    return packet(Op.LOOKUP_IN, key, struct.pack(">BBH", 0xC5, 0x04, len(path)) + path)
+
+
+def begin():
+    return change(RECORD, {"attempts.one.st": "PENDING", "attempts.one.exp": 60_000})
+
+
+def stage(key, kind):
+    staged = {"id": {"atmpt": "one"}, "op": {"type": kind, "stgd": {"n": 1}}}
+    return change(key, {"txn": staged, "txn.op.crc32": "0"})
+
+
+def commit(bucket):
+    fields = {
+        "st": "COMMITTED",
+        "p": 0,
+        "ins": [{"id": "new", "bkt": bucket}],
+        "rem": [{"id": "old", "bkt": bucket}],
+    }
+    return change(RECORD, {f"attempts.one.{name}": value for name, value in fields.items()})
+
+
+def connected(server, bucket, client_id):
+    wire = Wire(server.ports.kv)
+    wire.exchange(packet(Op.HELLO, json.dumps({"i": f"{client_id}/{id(wire)}"}).encode()))
+    return wire.log_in(bucket)
+
+
+def one_by_one(wire, *packets):
+    return [wire.statuses(each)[0] for each in packets]
+
+
+def test_after_a_crash_a_commit_is_still_known_and_its_repeats_undo_nothing(own_server):
+    client = own_server.client
+    client.ensure("b")
+    client.put("b", "old", 0)
+    with connected(own_server, "b", "sdk") as wire:
+        assert (
+            one_by_one(wire, begin(), stage(b"new", "insert"), stage(b"old", "remove"), commit("b"))
+            == [0] * 4
+        )
+    own_server.kill()
+    own_server.start()
+    assert (client.get("b", "new"), client.get("b", "old")) == ({"n": 1}, None)
+    client.delete("b", "new")
+    client.put("b", "old", "again")
+    remove = packet(Op.REMOVE, b"old", frames=DURABLE)
+    insert = packet(Op.INSERT, b"new", b'{"n":1}', NO_FLAGS_OR_EXPIRY, frames=DURABLE)
+    with connected(own_server, "b", "sdk") as wire:
+        [staged] = wire.exchange(look_up(b"new", b"txn"))
+        assert json.loads(staged.value[6:])["id"] == {"atmpt": "one"}
+        assert one_by_one(wire, commit("b"), remove, insert) == [0] * 3
+        assert (client.get("b", "new"), client.get("b", "old")) == (None, "again")
+        assert one_by_one(wire, remove) == [0]
+        assert client.get("b", "old") is None
+
+
+@pytest.mark.parametrize(("client_id", "frames"), [("other", DURABLE), ("sdk", b"")])
+def test_no_other_removal_is_taken_for_a_repeat(server, client, bucket, client_id, frames):
+    client.put(bucket, "old", 0)
+    with (
+        connected(server, bucket, bucket + "sdk") as wire,
+        connected(server, bucket, bucket + client_id) as other,
+    ):
+        assert (
+            one_by_one(wire, begin(), stage(b"new", "insert"), stage(b"old", "remove"), commit(bucket))
+            == [0] * 4
+        )
+        client.put(bucket, "old", "again")
+        assert other.statuses(packet(Op.REMOVE, b"old", frames=frames)) == [0]
+    assert client.get(bucket, "old") is None
+
+
+def test_an_attempt_that_was_called_aborted_never_commits(server, client, bucket):
+    client.put(bucket, "old", 0)
+    with connected(server, bucket, bucket) as wire:
+        [state] = wire.exchange(look_up(RECORD, b"attempts.one.st"))
+        assert state.value.endswith(b'"ABORTED"')
+        statuses = one_by_one(wire, begin(), stage(b"new", "insert"), stage(b"old", "remove"), commit(bucket))
+    assert statuses == [0, 0, 0, Status.SPEC_FAILED]
+    assert (client.get(bucket, "new"), client.get(bucket, "old")) == (None, 0)
+
+
+@pytest.mark.parametrize(
+    "request_",
+    [
+        change(RECORD, {"other": 1}),
+        change(RECORD, {"attempts.one.st": 5}),
+        change(RECORD, {f"attempts.{'x' * 200}.st": "PENDING"}),
+        change(b"k", {"txn": [], "txn.op.crc32": "0"}),
+        stage(b"k", "sideways"),
+    ],
+)
+def test_a_malformed_step_is_refused(server, bucket, request_):
+    with connected(server, bucket, bucket) as wire:
+        assert wire.statuses(request_)[0] in (Status.INVALID, Status.SPEC_FAILED)
