@@ -1,0 +1,150 @@
+"""One collection's text index: Tantivy's files, and beside them `state` with the layout and the checkpoint.
+
+Tantivy's commit cannot carry the state. So new slots are saved before the commit that uses them, and the
+checkpoint after it. A crash in between repeats some changes, and each replaces its key's rows anyway.
+"""
+
+import os
+import threading
+import time
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+
+import msgspec
+import tantivy
+
+from tidemill import tuning
+from tidemill.store import DELETED, Document, Page
+from tidemill.text import layout as names
+from tidemill.text.analysis import GAP
+from tidemill.text.layout import Layout, position_of
+from tidemill.text.rows import Mapping, Row, RowMaker
+from tidemill.text.snapshot import TextSnapshot
+
+SMALLEST_WRITER_BYTES = 15_000_000
+IDLE_WRITER_SECONDS = 10
+
+
+class _State(msgspec.Struct):
+    layout: Layout
+    checkpoint: bytes | None
+
+
+def _open(layout: Layout, folder: Path | None) -> tantivy.Index:
+    index = tantivy.Index(layout.schema(), str(folder) if folder else None)
+    index.config_reader("manual")
+    splitter = tantivy.TextAnalyzerBuilder(tantivy.Tokenizer.whitespace())
+    index.register_tokenizer(names.TOKENIZER, splitter.filter(tantivy.Filter.custom_stopword([GAP])).build())
+    return index
+
+
+def _write(writer: tantivy.IndexWriter, schema: tantivy.Schema, rows: Iterable[Row]) -> None:
+    for row in rows:
+        writer.add_document(tantivy.Document.from_dict(row, schema))
+
+
+def in_memory(documents: Sequence[Document], mapping: Mapping) -> TextSnapshot:
+    """An index of just these documents, which must be live."""
+    layout = Layout()
+    maker = RowMaker(layout, mapping)
+    rows = [row for position, document in enumerate(documents) for row in maker.rows(document, position)]
+    layout.fix_capacity(None)
+    index = _open(layout, None)
+    writer = index.writer(SMALLEST_WRITER_BYTES, 1)
+    _write(writer, index.schema, rows)
+    writer.commit()
+    writer.wait_merging_threads()
+    index.reload()
+    return TextSnapshot(index, layout, None)
+
+
+class TextIndex:
+    """A local follower's copy. `snapshot` is what it last committed, and any thread may search that."""
+
+    def __init__(
+        self, folder: Path, partitions: int, mapping: Callable[[], Mapping], earlier: Layout | None
+    ) -> None:
+        self.snapshot: TextSnapshot
+        self._folder, self._partitions, self._mapping, self._earlier = folder, partitions, mapping, earlier
+        self._state = _State(Layout(), None)
+        self._saved_columns: tuple[object, ...] = ()
+        self._maker: RowMaker | None = None
+        self._index: tantivy.Index | None = None
+        self._writer: tantivy.IndexWriter | None = None
+        self._committed_at: float | None = None  # None while there is more to commit
+        self._lock = threading.Lock()
+
+    def load(self) -> bytes | None:
+        if not any(self._folder.iterdir()):
+            return None
+        self._state = msgspec.json.decode((self._folder / "state").read_bytes(), type=_State)
+        layout, checkpoint = self._state.layout, self._state.checkpoint
+        if layout.format != names.FORMAT or not checkpoint or not tantivy.Index.exists(str(self._folder)):
+            raise ValueError("the text index is unfinished, or of another format")
+        self._index = _open(layout, self._folder)
+        self._publish(self._index)
+        return checkpoint
+
+    def add(self, partition: int, page: Page) -> None:
+        mapping = self._mapping()
+        if self._maker is None or self._maker.mapping is not mapping:
+            self._maker = RowMaker(self._state.layout, mapping)
+        rows = []
+        for document in page.documents:
+            if document.kind < DELETED:
+                rows += self._maker.rows(document, position_of(document.seq, partition, self._partitions))
+        with self._lock:
+            self._committed_at = None
+            index, writer = self._opened()
+            writer.delete_documents_by_query(tantivy.Query.term_set_query(index.schema, names.KEY, page.keys))
+            _write(writer, index.schema, rows)
+
+    def commit(self, checkpoint: bytes) -> None:
+        layout = self._state.layout
+        with self._lock:
+            index, writer = self._opened()
+            columns = (dict(layout.slots), dict(layout.paths))
+            if columns != self._saved_columns:
+                self._save(durably=True)
+                self._saved_columns = columns
+            writer.commit()
+            self._state.checkpoint = checkpoint
+            self._save(durably=False)
+            self._publish(index)
+            self._committed_at = time.monotonic()
+
+    def rest(self) -> None:
+        """Give up the writer's threads and memory if nothing has been written for a while."""
+        with self._lock:
+            if not self._committed_at or time.monotonic() < self._committed_at + IDLE_WRITER_SECONDS:
+                return
+            if self._writer and self._index:
+                writer, self._writer = self._writer, None
+                writer.wait_merging_threads()
+                self._publish(self._index)  # merged segments are quicker, and free the files of their parts
+
+    def close(self) -> None:
+        with self._lock:
+            self._writer = self._index = None
+
+    def _opened(self) -> tuple[tantivy.Index, tantivy.IndexWriter]:
+        if self._index is None:
+            self._state.layout.fix_capacity(self._earlier)
+            self._index = _open(self._state.layout, self._folder)
+        if self._writer is None:
+            self._writer = self._index.writer(max(tuning.TEXT_WRITER_BYTES, SMALLEST_WRITER_BYTES), 1)
+        return self._index, self._writer
+
+    def _save(self, *, durably: bool) -> None:
+        draft = self._folder / "state.new"
+        with draft.open("wb") as file:
+            file.write(msgspec.json.encode(self._state))
+            if durably:
+                file.flush()
+                os.fsync(file.fileno())
+        draft.replace(self._folder / "state")
+
+    def _publish(self, index: tantivy.Index) -> None:
+        index.reload()
+        frozen = msgspec.convert(msgspec.to_builtins(self._state.layout), Layout)
+        self.snapshot = TextSnapshot(index, frozen, self._state.checkpoint)

@@ -1,0 +1,114 @@
+"""Where each column is kept in a Tantivy index, whose schema cannot change once it exists.
+
+The schema has spare *slots* of each type, and a column takes one when its first value turns up. Keywords
+need no lengths or positions, so they share one field, each term after the name of its slot.
+"""
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+import msgspec
+
+from tidemill.text.tree import Column
+
+if TYPE_CHECKING:
+    import tantivy
+
+FORMAT = 1  # raise it whenever the same documents would give other files
+MAX_UNMAPPED_PATHS = 1000
+MAX_NESTED_DEPTH = 20
+
+KEY = "key"
+STORED = "stored"  # the whole `Document`
+POSITION = "position"  # in the collection's feeds; see `position_of`
+EXPIRY = "expiry"
+KEYWORDS = "keywords"
+PRESENT = "present"  # the slots that have a value, and `ALWAYS`
+SCOPE = "scope"  # only on nested objects: their path
+ALWAYS = "*"
+NO_SLOT = ""
+TOKENIZER = "spaced"
+
+# An unused text slot costs a byte for each document, and the others nothing.
+_SPARE_SLOTS = {"text": 6, "integer": 48, "float": 24, "unsigned": 4}
+
+
+def owner_field(depth: int) -> str:
+    """On a nested object and all that enclose it: the number of the one at this depth. Documents have 0."""
+    return f"owner{depth}"
+
+
+def position_of(seq: int, partition: int, partitions: int) -> int:
+    """Unique in a collection, and roughly in the order of writing."""
+    return seq * partitions + partition
+
+
+class Layout(msgspec.Struct):
+    format: int = FORMAT
+    capacity: dict[str, int] = {}  # by type; empty until the schema is made
+    used: dict[str, int] = {}  # by type; more than the capacity once a column has found no slot
+    slots: dict[str, str] = {}  # by column id
+    paths: dict[str, list[str]] = {}  # for each path met, the columns that have had all its values
+    unmapped_paths: int = 0
+    skipped_paths: bool = False  # whether there were more unmapped ones than the limit
+    added: int = 0  # documents, replaced ones included
+    repeats: dict[str, int] = {}  # by slot: the values beyond each document's first
+    owners: int = 0  # how many numbers have been given out
+    depths: dict[str, int] = {}  # of the nested paths
+    has_expiry: bool = False
+
+    def slot_for(self, column: Column) -> str:
+        if column.id not in self.slots:
+            number = self.used.get(column.type, 0)
+            self.used[column.type] = number + 1
+            is_full = column.type in self.capacity and number >= self.capacity[column.type]
+            self.slots[column.id] = NO_SLOT if is_full else f"{column.type}{number}"
+        return self.slots[column.id]
+
+    def note_path(self, path: str, columns: Iterable[Column]) -> None:
+        ids = [column.id for column in columns]
+        self.paths[path] = [each for each in ids if each in self.paths.get(path, ids)]
+
+    def has_all_of(self, column: Column) -> bool:
+        """If not, the index has to be built again before the column is searched."""
+        if column.type == "presence":
+            return NO_SLOT not in self.slots_below(column)
+        is_fed = all(column.id in self.paths[path] for path in column.paths if path in self.paths)
+        return is_fed and self.slots.get(column.id) != NO_SLOT
+
+    def has_skipped(self, column: Column) -> bool:
+        return self.skipped_paths and not any(path in self.paths for path in column.paths)
+
+    def slots_below(self, column: Column) -> list[str]:
+        below = tuple(f"{path}." for path in column.paths)
+        ids = (each for path, fed in self.paths.items() if f"{path}.".startswith(below) for each in fed)
+        return [self.slots[each] for each in ids if each in self.slots]
+
+    def fix_capacity(self, earlier: "Layout | None") -> None:
+        """Leave room to grow, beyond what the first documents need and what an earlier build did."""
+        for kind, spare in _SPARE_SLOTS.items():
+            needed = max(self.used.get(kind, 0), earlier.used.get(kind, 0) if earlier else 0)
+            self.capacity[kind] = 2 * needed + spare
+
+    def schema(self) -> "tantivy.Schema":
+        import tantivy
+
+        builder = tantivy.SchemaBuilder()
+        for name in (KEY, KEYWORDS, SCOPE):
+            builder.add_text_field(name, tokenizer_name="raw", index_option="basic")
+        builder.add_text_field(PRESENT, tokenizer_name="whitespace", index_option="basic")
+        builder.add_bytes_field(STORED, stored=True)
+        builder.add_integer_field(POSITION, fast=True)
+        builder.add_integer_field(EXPIRY, fast=True)
+        for depth in range(MAX_NESTED_DEPTH + 1):
+            builder.add_integer_field(owner_field(depth), indexed=True, fast=True)
+        for number in range(self.capacity["text"]):
+            builder.add_text_field(f"text{number}", tokenizer_name=TOKENIZER)
+        for kind, add in (
+            ("integer", builder.add_integer_field),
+            ("unsigned", builder.add_unsigned_field),
+            ("float", builder.add_float_field),
+        ):
+            for number in range(self.capacity[kind]):
+                add(f"{kind}{number}", indexed=True, fast=True)
+        return builder.build()
