@@ -40,6 +40,13 @@ COLUMNS_FROM_DOCUMENTS = 10_000
 # What a node's column files may take. Beyond it, those of the collection scanned longest ago are deleted.
 COLUMNS_DISK_BYTES = 16 << 30
 
+# Text search
+
+# What an index gathers in memory before it writes a segment. Lower it if many indices are written at once.
+TEXT_WRITER_BYTES = 96 << 20
+# The disk space for a node's text indexes. Past it, those least recently searched are deleted.
+TEXT_DISK_BYTES = 100 << 30
+
 # Either store
 
 # Threads for short reads. Raise it on a slow disk or a distant PostgreSQL; each needs a connection.

@@ -112,7 +112,7 @@ class Compiler:
     def documents(self, query: t.Query, now: float) -> Query:
         """The query among the live documents."""
         layout, excluded = self._part.layout, []
-        if layout.has_expiry:
+        if layout.has_expiry and now:
             excluded.append(self._part.numbers(names.EXPIRY, "integer", 1, int(now)))
         if layout.owners:
             excluded.append(Query.exists_query(owner_field(1)))

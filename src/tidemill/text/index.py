@@ -20,6 +20,7 @@ from tidemill.text.analysis import GAP
 from tidemill.text.layout import Layout, position_of
 from tidemill.text.rows import Mapping, Row, RowMaker
 from tidemill.text.snapshot import TextSnapshot
+from tidemill.text.tree import EVERYTHING
 
 SMALLEST_WRITER_BYTES = 15_000_000
 IDLE_WRITER_SECONDS = 10
@@ -64,7 +65,7 @@ class TextIndex:
     def __init__(
         self, folder: Path, partitions: int, mapping: Callable[[], Mapping], earlier: Layout | None
     ) -> None:
-        self.snapshot: TextSnapshot
+        self.snapshot: TextSnapshot | None = None
         self._folder, self._partitions, self._mapping, self._earlier = folder, partitions, mapping, earlier
         self._state = _State(Layout(), None)
         self._saved_columns: tuple[object, ...] = ()
@@ -112,6 +113,9 @@ class TextIndex:
             self._save(durably=False)
             self._publish(index)
             self._committed_at = time.monotonic()
+
+    def count(self) -> int:
+        return self.snapshot.search(EVERYTHING, 0, lambda: None).count() if self.snapshot else 0
 
     def rest(self) -> None:
         """Give up the writer's threads and memory if nothing has been written for a while."""

@@ -50,7 +50,8 @@ class Layout(msgspec.Struct):
     slots: dict[str, str] = {}  # by column id
     paths: dict[str, list[str]] = {}  # for each path met, the columns that have had all its values
     unmapped_paths: int = 0
-    skipped_paths: bool = False  # whether there were more unmapped ones than the limit
+    # If there were more unmapped paths than the limit: those that were mapped or met by then.
+    known_when_full: list[str] | None = None
     added: int = 0  # documents, replaced ones included
     repeats: dict[str, int] = {}  # by slot: the values beyond each document's first
     owners: int = 0  # how many numbers have been given out
@@ -71,13 +72,20 @@ class Layout(msgspec.Struct):
 
     def has_all_of(self, column: Column) -> bool:
         """If not, the index has to be built again before the column is searched."""
+        if column.is_mapped and self._may_have_skipped(column):
+            return False
         if column.type == "presence":
             return NO_SLOT not in self.slots_below(column)
         is_fed = all(column.id in self.paths[path] for path in column.paths if path in self.paths)
         return is_fed and self.slots.get(column.id) != NO_SLOT
 
     def has_skipped(self, column: Column) -> bool:
-        return self.skipped_paths and not any(path in self.paths for path in column.paths)
+        return not column.is_mapped and self._may_have_skipped(column)
+
+    def _may_have_skipped(self, column: Column) -> bool:
+        if self.known_when_full is None:
+            return False
+        return not all(path in self.known_when_full for path in column.paths)
 
     def slots_below(self, column: Column) -> list[str]:
         below = tuple(f"{path}." for path in column.paths)

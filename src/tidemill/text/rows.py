@@ -1,6 +1,6 @@
 """Takes documents apart into the rows of a Tantivy index: one for each, and one for each nested object."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import msgspec
@@ -31,6 +31,10 @@ class Destination(NamedTuple):
 
 
 class Mapping(Protocol):
+    @property
+    def mapped(self) -> Iterable[str]:
+        """The paths that are indexed however many there are."""
+
     def destination(self, path: str) -> Destination: ...
 
 
@@ -130,7 +134,8 @@ class RowMaker:
         destination = self.mapping.destination(full_name)
         if not destination.is_mapped and full_name not in layout.paths:
             if layout.unmapped_paths == MAX_UNMAPPED_PATHS:
-                layout.skipped_paths = True
+                if layout.known_when_full is None:
+                    layout.known_when_full = [*layout.paths, *self.mapping.mapped]
                 return _IGNORED
             layout.unmapped_paths += 1
         layout.note_path(full_name, destination.columns)

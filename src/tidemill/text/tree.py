@@ -26,6 +26,7 @@ class Column:
     name: str
     type: ColumnType
     paths: tuple[str, ...]  # where in a document its values are
+    is_mapped: bool = True
     analyzer: Analyzer | None = None  # of a text column
     null_value: Json = None
     takes: tuple[builtins.type, ...] = (str, int, float, bool)

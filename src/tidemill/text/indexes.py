@@ -1,0 +1,93 @@
+"""A node's text indexes. Each starts when it is first needed, and from then on follows its collection."""
+
+import asyncio
+import time
+from collections.abc import Callable, Collection
+from operator import le
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from tidemill import tuning
+from tidemill.feed.local import Check, LocalFollower
+from tidemill.feed.local_followers import LocalFollowers
+from tidemill.store import Store
+from tidemill.text.layout import MAX_UNMAPPED_PATHS, Layout
+from tidemill.text.rows import Mapping
+from tidemill.text.tree import Column
+
+if TYPE_CHECKING:
+    from tidemill.text.index import TextIndex
+    from tidemill.text.snapshot import TextSnapshot
+
+REST_CHECK_SECONDS = 5
+
+
+class TextIndexes:
+    """Whoever makes it keeps `run` going. Any thread may use the rest, and `current` blocks."""
+
+    def __init__(self, store: Store, folder: Path, mapping_of: Callable[[int], Mapping]) -> None:
+        self.followers: LocalFollowers[TextIndex] = LocalFollowers(store, folder, tuning.TEXT_DISK_BYTES)
+        self.waited_seconds = 0.0  # by searches, for an index to catch up
+        self._store, self._mapping_of = store, mapping_of
+        self._outgrown: dict[int, Layout] = {}
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self.followers.run())
+            while True:
+                await asyncio.sleep(REST_CHECK_SECONDS)
+                for follower in self.followers.all():
+                    if index := follower.copy:
+                        await asyncio.to_thread(index.rest)
+
+    def has(self, collection: int) -> bool:
+        return self.followers.has(collection)
+
+    def start(self, collection: int) -> LocalFollower["TextIndex"]:
+        def make(folder: Path) -> "TextIndex":
+            from tidemill.text.index import TextIndex
+
+            earlier = self._outgrown.get(collection)
+            return TextIndex(folder, self._store.partitions, lambda: self._mapping_of(collection), earlier)
+
+        return self.followers.of(collection, make)
+
+    def current(self, collection: int, columns: Collection[Column], check: Check) -> "TextSnapshot":
+        """With every write acknowledged so far, and all of these columns. Raises ValueError."""
+        with self._store.snapshot() as reader:
+            heads = reader.heads(collection)
+        follower = self.start(collection)
+        snapshot = self._reaching(follower, heads, check)
+        if not all(map(snapshot.layout.has_all_of, columns)):
+            with follower.paused(check):
+                snapshot = self._reaching(follower, heads, check)  # another search may have rebuilt it
+                if not all(map(snapshot.layout.has_all_of, columns)):
+                    self._outgrown[collection] = snapshot.layout
+                    follower.discard()
+            snapshot = self._reaching(follower, heads, check)
+        require_columns(snapshot.layout, columns)
+        return snapshot
+
+    def _reaching(self, follower: LocalFollower["TextIndex"], heads: list[int], check: Check) -> "TextSnapshot":
+        from tidemill.text.index import in_memory
+
+        while True:
+            index = follower.copy
+            if index and follower.is_trusted and all(map(le, heads, follower.followed)):
+                snapshot = index.snapshot
+                if follower.copy is index:
+                    return snapshot or in_memory([], self._mapping_of(follower.collection))
+            started = time.monotonic()
+            follower.step(check)
+            self.waited_seconds += time.monotonic() - started
+
+
+def require_columns(layout: Layout, columns: Collection[Column]) -> None:
+    for column in columns:
+        if not layout.has_all_of(column):
+            raise ValueError(f"the mapping of [{column.name}] has changed since the search began")
+        if layout.has_skipped(column):
+            raise ValueError(
+                f"the documents have more than {MAX_UNMAPPED_PATHS} fields that are not mapped, and "
+                f"[{column.name}] is not among those indexed: add it to the mapping"
+            )
