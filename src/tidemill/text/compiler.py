@@ -214,7 +214,9 @@ class Compiler:
         field, start = part.locate(column)
         rarity = boost * self._lucene_rarity(column, frequency)
         if column.type == "text":
-            return self._calibrated(Query.term_query(self._schema, field, value, "freq"), column, [value], rarity)
+            return self._calibrated(
+                Query.term_query(self._schema, field, value, "freq"), column, [value], rarity
+            )
         # Such a field counts as one term long, against an average that arrays raise.
         repeats = part.layout.repeats.get(part.layout.slots[column.id], 0) / part.layout.added
         average = 1 + repeats * part.size / part.having(column)
@@ -241,7 +243,9 @@ class Compiler:
         if not self._part.count(near):  # far quicker than a pass over the vocabulary
             return Query.empty_query()
         lengths = range(len(text) - fuzzy.edits, len(text) + fuzzy.edits + 1)
-        candidates = (term for term in self._vocabulary(column, text[: fuzzy.prefix_length]) if len(term) in lengths)
+        candidates = (
+            term for term in self._vocabulary(column, text[: fuzzy.prefix_length]) if len(term) in lengths
+        )
         rated = [(-rating, term) for term in candidates if (rating := t.similarity(fuzzy, term)) is not None]
         nearest = heapq.nsmallest(fuzzy.expansions, rated)
         # A misspelling is rare, and must not win for that.
@@ -250,7 +254,11 @@ class Compiler:
 
     def _phrase(self, phrase: t.Phrase) -> Query:
         column, (*leading, (position, last)) = phrase.column, phrase.terms
-        endings = heapq.nsmallest(phrase.expansions, self._vocabulary(column, last)) if phrase.expansions else [last]
+        endings = (
+            heapq.nsmallest(phrase.expansions, self._vocabulary(column, last))
+            if phrase.expansions
+            else [last]
+        )
         if not leading:
             return _any([self._term(column, ending, self._frequency(column, ending)) for ending in endings])
         words = [word for _, word in leading]
@@ -276,7 +284,9 @@ class Compiler:
         hits = part.searcher.search(query, part.count(query) or 1, False).hits
         owner = owner_field(part.layout.depths.get(scopes[-1], 0) if scopes else 0)
         scores: defaultdict[int, list[float]] = defaultdict(list)
-        for number, (score, _) in zip(part.values(owner, [address for _, address in hits]), hits, strict=True):
+        for number, (score, _) in zip(
+            part.values(owner, [address for _, address in hits]), hits, strict=True
+        ):
             scores[number].append(score)
         by_score: defaultdict[float, list[int]] = defaultdict(list)
         for number, found in scores.items():

@@ -19,7 +19,9 @@ def sought(query: t.Query) -> Iterator[t.Leaf]:
     """The leaves whose terms a matching document may have."""
     if isinstance(query, t.Leaf) and not isinstance(query, t.Exists):
         yield query
-    for child in (query.must + query.filter + query.should) if isinstance(query, t.Bool) else t.children(query):
+    for child in (
+        (query.must + query.filter + query.should) if isinstance(query, t.Bool) else t.children(query)
+    ):
         yield from sought(child)
 
 

@@ -68,7 +68,9 @@ class TextIndexes:
         require_columns(snapshot.layout, columns)
         return snapshot
 
-    def _reaching(self, follower: LocalFollower["TextIndex"], heads: list[int], check: Check) -> "TextSnapshot":
+    def _reaching(
+        self, follower: LocalFollower["TextIndex"], heads: list[int], check: Check
+    ) -> "TextSnapshot":
         from tidemill.text.index import in_memory
 
         while True:

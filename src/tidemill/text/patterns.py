@@ -5,7 +5,7 @@ What is written here means the same to Tantivy and to RE2, and both take time li
 
 import re
 from collections.abc import Callable
-from os.path import commonprefix
+from itertools import takewhile
 
 MAX_PATTERN_LENGTH = 1000
 
@@ -24,7 +24,13 @@ _LUCENE_PIECE = re.compile(
 )
 _REPEAT = re.compile(r"[?*+]|\{[^}]*\}")
 _SET_MEMBER = re.compile(r"\\([dsw])|\\?(.)(?:-\\?(.))?", re.DOTALL)
-_OPTIONAL_OPERATORS = {"&": "INTERSECTION", "~": "COMPLEMENT", "<": "INTERVAL", "@": "ANYSTRING", "#": "EMPTY"}
+_OPTIONAL_OPERATORS = {
+    "&": "INTERSECTION",
+    "~": "COMPLEMENT",
+    "<": "INTERVAL",
+    "@": "ANYSTRING",
+    "#": "EMPTY",
+}
 
 
 def literal(text: str) -> str:
@@ -110,7 +116,7 @@ def between(low: str | None, high: str | None, includes_low: bool, includes_high
     if high is not None and (low > high or (low == high and not (includes_low and includes_high))):
         return None
     # A string leaves the bounds' spelling at some character, and from there on anything may follow.
-    shared = 0 if high is None else len(commonprefix([low, high]))
+    shared = len(list(takewhile(lambda pair: pair[0] == pair[1], zip(low, high or "", strict=False))))
     stems, exact = [], []
     if len(low) == shared:
         if includes_low:

@@ -38,7 +38,12 @@ class TextSnapshot:
 
 class Matches:
     def __init__(
-        self, part: Part, compiler: Compiler, source: tree.Query, query: tantivy.Query, check: Callable[[], None]
+        self,
+        part: Part,
+        compiler: Compiler,
+        source: tree.Query,
+        query: tantivy.Query,
+        check: Callable[[], None],
     ) -> None:
         self._part, self._searcher, self._compiler = part, part.searcher, compiler
         self._source, self._query, self._check = source, query, check
@@ -62,7 +67,9 @@ class Matches:
         is_number = column.type in ("integer", "unsigned", "float")
         return is_number and bool(slot) and not self._part.layout.repeats.get(slot or "")
 
-    def ordered(self, column: tree.Column | None, descending: bool, limit: int, start: Any = None) -> list[Match]:
+    def ordered(
+        self, column: tree.Column | None, descending: bool, limit: int, start: Any = None
+    ) -> list[Match]:
         """By a column, or else by position, from `start` on. Documents without a value come last."""
         slot = self._part.layout.slots[column.id] if column else names.POSITION
         query = self._query
