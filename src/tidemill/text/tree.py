@@ -243,7 +243,7 @@ def term_test(leaf: Leaf) -> Callable[[Json], bool]:
 @lru_cache(256)
 def regex_test(regex: str) -> Callable[[Json], bool]:
     """Takes any value, and passes only strings. Raises ValueError for an expression that is too large."""
-    import re2
+    import re2  # type: ignore[import-untyped]
 
     options = re2.Options()
     options.log_errors = False
