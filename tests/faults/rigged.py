@@ -37,6 +37,10 @@ class RiggedServer(ServerProcess):
         self._write(point=point, visits=visits)
         self.process.send_signal(signal.SIGUSR1)
 
+    def die_in_starting(self, point):
+        self._write(point=point, visits=1)
+        assert self.run("serve", "--data", self.data, timeout=60).returncode == -signal.SIGKILL
+
     def shift_clock(self, seconds):
         """Put its system clock that far from the true time, whether it is running or not."""
         self._write(clock_shift=seconds)

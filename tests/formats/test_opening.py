@@ -3,16 +3,21 @@ import lzma
 import socket
 import sqlite3
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 
 import postgres
+import psycopg
 import pytest
+from faults.rigged import RiggedServer
 from formats.make_fixture import DESIGN, ES, ODD_JSON, ORDERS, READER, YEAR_2100
 from handlers import API, Project
 from servers import ServerProcess
 
 from tidemill.client import document_path
+from tidemill.store import StoreError
 from tidemill.store.interface import FORMAT_VERSION
+from tidemill.store.opening import open_store
 from tidemill.store.sqlite.store import DATABASE_NAME
 
 pytestmark = pytest.mark.skipif(postgres.EVERYWHERE, reason="These are about the data folder")
@@ -26,10 +31,38 @@ def unpacked(folder, version=FORMAT_VERSION):
     return server
 
 
-@pytest.fixture(scope="module", params=range(1, FORMAT_VERSION + 1))
+def restored(folder):
+    server = ServerProcess(folder)
+    run = server.run("restore", Path(__file__).with_name("backup-1"), "--data", server.data)
+    assert run.returncode == 0, run.stderr
+    return server
+
+
+def on_postgres(folder):
+    if not postgres.programs():
+        pytest.skip(postgres.MISSING)
+    return ServerProcess(folder, env={"TIDEMILL_STORE": database_of_format_1()})
+
+
+def database_of_format_1():
+    url = postgres.shared().new_database()
+    dump = lzma.decompress(Path(__file__).with_name("postgres-1.sql.xz").read_bytes())
+    with psycopg.connect(url, autocommit=True) as connection:
+        connection.execute(dump)
+    return url
+
+
+OLD_STORES = {
+    **{f"folder {version}": partial(unpacked, version=version) for version in range(1, FORMAT_VERSION + 1)},
+    "backup 1": restored,
+    "PostgreSQL 1": on_postgres,
+}
+
+
+@pytest.fixture(scope="module", params=OLD_STORES)
 def old(request, tmp_path_factory):
     """A server on the store that an earlier run left, for every format that there has been."""
-    with unpacked(tmp_path_factory.mktemp("old"), request.param) as server:
+    with OLD_STORES[request.param](tmp_path_factory.mktemp("old")) as server:
         yield Project(server.client, "kept")
     assert "Traceback" not in server.log.read_text(), server.log.read_text()
 
@@ -111,6 +144,31 @@ def test_a_newer_format_is_refused_and_left_alone(tmp_path):
     before = path.read_bytes()
     assert f"format version {FORMAT_VERSION + 1}" in refusal(server)
     assert path.read_bytes() == before
+
+
+def test_an_upgrade_that_is_killed_is_done_again(tmp_path):
+    before = (unpacked(tmp_path, 1).data / DATABASE_NAME).read_bytes()
+    server = RiggedServer(tmp_path)
+    server.die_in_starting("store copied, not renamed")
+    assert (server.data / DATABASE_NAME).read_bytes() == before
+    assert "is sound" in server.run("check", server.data).stdout
+    server.die_in_starting("contents upgraded, not committed")
+    with server:
+        assert Project(server.client, "kept").query("SELECT RAW COUNT(*) FROM src") == [ORDERS + 2]
+    server.assert_unharmed()
+    assert not list(server.data.glob("*.upgrading"))
+
+
+async def test_a_database_is_not_upgraded_under_a_node_of_the_earlier_release(
+    tmp_path, postgres_url, monkeypatch
+):
+    monkeypatch.setattr("tidemill.store.postgres.schema.LEASE_SECONDS", 0.1)
+    url = database_of_format_1()
+    with psycopg.connect(url, autocommit=True) as connection:
+        connection.execute("INSERT INTO tidemill.nodes VALUES ('old', 'db7', 8091, now() + '1 hour', 0)")
+        with pytest.raises(StoreError, match="One runs on db7 port 8091"):
+            await open_store(tmp_path, url)
+        assert connection.execute("SELECT format FROM tidemill.store").fetchone() == (1,)
 
 
 def test_a_folder_takes_one_server(server):

@@ -11,11 +11,12 @@ from servers import ServerProcess
 
 from tidemill.backup import archive
 from tidemill.backup.checking import check_backup, check_folder
+from tidemill.backup.migration import migrate
 from tidemill.backup.restoring import restore_folder, restore_postgres
 from tidemill.documents.database import Database
 from tidemill.documents.mutations import Put, Remove
 from tidemill.documents.sweeper import Sweeper
-from tidemill.feed import Checkpoints, checkpoints
+from tidemill.feed import Changes, Checkpoints, checkpoints, history
 from tidemill.store import BINARY, Claims, StoreError
 from tidemill.store.opening import open_store
 
@@ -89,6 +90,9 @@ async def fill(store):
     database = await Database.open(store)
     await database.catalog.create_bucket("b")
     [collection] = database.catalog.collections.values()
+    await store.transact(
+        Claims(), lambda it: Checkpoints("all").begin(it, [collection.id], every_change=True)
+    )
     await database.mutate(collection, [Put(f"k{n % 70}", b'{"n": %d}' % n) for n in range(100)])
     await database.mutate(collection, [Remove("k3"), Put("k4", b"\xff", BINARY)])
     await store.transact(Claims(), lambda it: Checkpoints("f").begin(it, [collection.id], from_now=True))
@@ -117,9 +121,41 @@ async def test_a_restored_store_equals_the_original(tmp_path, new_url):
             await restore_folder(file, folder)
     contents = await (restore_postgres(file, url) if url else restore_folder(file, folder))
     store = await open_store(folder, url)
-    restored = records(store)
+    restored, [usage] = records(store), (await store.read(history.usage)).values()
     await store.close()
-    assert (contents.documents, restored) == (69, saved)
+    assert (contents.documents, restored, usage.versions) == (69, saved, 32)
+
+
+async def test_history_and_holds_move_to_postgres(tmp_path, postgres_url):
+    async def owed(store, follower):
+        """Each change that the follower has yet to get, with the body before it, in order for each key."""
+
+        def read(reader):
+            found, positions = [], Checkpoints(follower).load(reader)
+            for feed_id, hold in Checkpoints(follower).holds(reader).items():
+                after = positions[feed_id]
+                while after < reader.heads(feed_id.collection)[feed_id.partition]:
+                    read = reader.every_change(*feed_id, after, 1000, hold.start)
+                    pages = Changes(Checkpoints(follower), feed_id, after, read).previous(reader)
+                    before = [body for page in pages for body in page.bodies]
+                    found += zip(read.page.keys, read.page.bodies, before, strict=True)
+                    after = read.end
+            return sorted(found, key=lambda change: change[0])
+
+        return await store.read(read)
+
+    old = await open_store(tmp_path)
+    database = await fill(old)
+    [collection] = database.catalog.collections.values()
+    await old.transact(Claims(), lambda it: Checkpoints("late").begin(it, [collection.id], every_change=True))
+    await database.mutate(collection, [Put("k5", b"1"), Remove("k5"), Put("k5", b"2")])
+    expected = [await owed(old, follower) for follower in ("all", "late")]
+    await old.close()
+    assert (await migrate(tmp_path, postgres_url, 4, lambda _: None)).documents == 69
+    new = await open_store(tmp_path, postgres_url)
+    assert [await owed(new, follower) for follower in ("all", "late")] == expected
+    await new.close()
+    assert list(map(len, expected)) == [105, 69 + 3]
 
 
 async def test_any_damage_to_a_backup_is_noticed(tmp_path):
@@ -143,7 +179,8 @@ async def test_any_damage_to_a_backup_is_noticed(tmp_path):
     [
         ("UPDATE documents_8 SET body = CAST('{' AS BLOB) WHERE key = 'k5'", "'k5' is no longer JSON"),
         ("UPDATE heads SET seq = 5 WHERE collection = 8", "beyond the end"),
-        (f"""UPDATE "space:{b"checkpoints".hex()}" SET value = CAST('999' AS BLOB)""", "checkpoint of f"),
+        (f"""UPDATE "space:{b"checkpoints".hex()}" SET value = CAST('999' AS BLOB)""", "checkpoint of all"),
+        ("UPDATE heads SET indexed = seq WHERE collection = 8", "key index of collection 8"),
         (None, "damaged"),
     ],
 )

@@ -1,14 +1,16 @@
-"""What only the embedded store has: its write-ahead log."""
+"""What only the embedded store has: its write-ahead log, its file and its tables."""
 
+import asyncio
 import resource
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from servers import until
 
 from tidemill.store import Claims, Clock, StoreUnavailable
-from tidemill.store.sqlite import SqliteStore, checkpointer
+from tidemill.store.sqlite import SqliteStore, checkpointer, snapshots, vacuum
 
 PAGE_BYTES = 8192
 
@@ -86,3 +88,70 @@ async def test_a_log_that_cannot_be_copied_loses_nothing(tmp_path):
     found = await store.read(lambda reader: dict(reader.entries("s")))
     await store.close()
     assert found == {b"%04d" % n: value for n in range(stored + 1)}
+
+
+async def test_the_log_is_bounded_though_long_reads_always_overlap(store, monkeypatch):
+    monkeypatch.setattr(checkpointer, "LOG_DRAIN_BYTES", 200 * PAGE_BYTES)
+    monkeypatch.setattr(checkpointer, "FIRST_WAIT_SECONDS", 0.001)
+    monkeypatch.setattr(snapshots, "LONG_READ_SECONDS", 0)
+    commits, done = 0, threading.Event()
+
+    def read(ends_at):
+        """Each read lasts for 30 commits, and the two readers' ends lie 15 apart."""
+        while not done.is_set():
+            with store.snapshot() as reader:
+                before, end = reader.get_entry("s", b"k"), commits + 1 + (ends_at - commits - 1) % 30
+                while commits < end and not done.wait(0.001):
+                    pass
+                assert reader.get_entry("s", b"k") == before
+
+    reading, most = asyncio.gather(asyncio.to_thread(read, 0), asyncio.to_thread(read, 15)), 0
+    try:
+        for commits in range(400):
+            entry = b"k", b"%08d" % commits * (10 * PAGE_BYTES // 8)
+            await store.transact(Claims(), lambda t, entry=entry: t.put_entries("s", [entry]))
+            most = max(most, await churn(store, 0))
+            await asyncio.sleep(0.001)
+    finally:
+        done.set()
+    await reading
+    assert most < 2000  # of the 4,400 written
+
+
+async def test_a_read_that_holds_the_log_at_its_limit_is_ended(store, monkeypatch):
+    monkeypatch.setattr(checkpointer, "LOG_LIMIT_BYTES", 300 * PAGE_BYTES)
+    monkeypatch.setattr(snapshots, "LONG_READ_SECONDS", 0)
+    snapshot = await asyncio.to_thread(store.snapshot)
+    with snapshot as reader:
+        assert await churn(store, 100) < 500
+        with pytest.raises(StoreUnavailable, match="too much was written"):
+            reader.get_entry("s", b"k")
+    assert await store.read(lambda reader: reader.count_entries("s")) == 1
+
+
+async def test_the_file_shrinks_in_the_background(tmp_path, monkeypatch):
+    monkeypatch.setattr(vacuum, "LOOK_SECONDS", 0.01)
+    store = SqliteStore(tmp_path, Clock())
+    await store.transact(Claims(), lambda t: t.put_entries("big", [(b"k", bytes(20 << 20))]))
+    await store.transact(Claims(), lambda t: t.put_entries("kept", [(b"k", b"v" * 100_000)]))
+    await store.transact(Claims(), lambda t: t.drop_space("big"))
+    await until(lambda: sum(path.stat().st_size for path in tmp_path.iterdir()) < 1 << 20)
+    assert await store.read(lambda reader: reader.get_entry("kept", b"k")) == b"v" * 100_000
+    await store.close()
+
+
+async def test_a_space_without_a_table_reads_as_empty_while_others_are_made(store):
+    done = threading.Event()
+
+    def read():
+        while not done.is_set():
+            with store.snapshot() as reader:
+                assert reader.get_entry("absent", b"k") is None
+
+    reading = asyncio.gather(*(asyncio.to_thread(read) for _ in range(3)))
+    try:
+        for n in range(120):
+            await store.transact(Claims(), lambda t, n=n: t.put_entries(f"s{n}", [(b"k", b"v")]))
+    finally:
+        done.set()
+    await reading

@@ -4,8 +4,7 @@ A commit puts its keys in a memtable only. When that is full or old it is frozen
 `keys_ID` in sorted order, a few milliseconds at a time, while a new one fills. Only `heads.indexed` says how
 far the tables are complete, so a start reads the keys beyond it from the feed, and a kill loses nothing.
 
-A replaced row is deleted at once. An entry that still names its seq is overruled by a memtable, and finds
-no row in any case, as seqs are not reused.
+An entry that names a replaced row is always overruled by a memtable, until the merge replaces it.
 """
 
 import time
@@ -18,6 +17,7 @@ import msgspec
 from tidemill.store.fault_points import reach
 from tidemill.store.placement import Placement
 from tidemill.store.sqlite.memtable import Memtable, RecentKeys
+from tidemill.store.sqlite.schema import is_current
 from tidemill.store.sqlite.statements import as_json
 from tidemill.tuning import KEY_BUFFER_BYTES
 
@@ -45,7 +45,7 @@ class KeyIndex:
 
     def _load(self, collection: int, indexed: int) -> None:
         columns = "json_group_array(key), json_group_array(seq), total(length(body))"
-        sql = f"SELECT {columns} FROM documents_{collection:d} WHERE seq > ?"
+        sql = f"SELECT {columns} FROM documents_{collection:d} d WHERE seq > ? AND {is_current(collection)}"
         [(keys, seqs, size)] = self._connection.execute(sql, (indexed,))
         if found := _decode_seqs(seqs):
             self.memtables[0].add(collection, _decode_keys(keys), found, (), int(size))
@@ -72,8 +72,8 @@ class KeyIndex:
         head = f"heads WHERE collection = {collection:d}"
         self._connection.execute(f"""
             INSERT OR REPLACE INTO keys_{collection:d}
-            SELECT key, seq FROM documents_{collection:d} WHERE seq > (SELECT indexed FROM {head})
-            ORDER BY key;
+            SELECT key, seq FROM documents_{collection:d} d
+            WHERE seq > (SELECT indexed FROM {head}) AND {is_current(collection)} ORDER BY key;
             UPDATE heads SET indexed = seq WHERE collection = {collection:d}""")
 
     @property
@@ -121,19 +121,33 @@ class KeyIndex:
                 entries = dict(zip(keys, recent.seqs(keys), strict=True))
                 execute(f"INSERT OR REPLACE INTO keys_{collection:d} {newer}", (as_json(entries), indexed))
                 yield
+            yield from self._delete_stale_rows(collection)
             execute(f"UPDATE heads SET indexed = max(indexed, ?) {head}", (recent.last_seq,))
+
+    def _delete_stale_rows(self, collection: int) -> Iterator[None]:
+        execute, after = self._connection.execute, 0
+        stale = f"FROM stale WHERE collection = {collection:d} AND seq > :after"
+        following = f"SELECT max(seq) FROM (SELECT seq {stale} ORDER BY seq LIMIT {MERGE_ROWS})"
+        while last := execute(following, {"after": after}).get:
+            rows, bounds = f"{stale} AND seq <= :last", {"after": after, "last": last}
+            execute(
+                f"DELETE FROM documents_{collection:d} WHERE seq IN (SELECT seq {rows}); DELETE {rows}",
+                bounds,
+            )
+            after = last
+            yield
 
 
 def find_flaw(connection: apsw.Connection) -> str | None:
     """What is wrong with the key tables or the counts, if anything."""
     heads = "SELECT collection, versions, indexed FROM heads WHERE collection > 0"
-    for collection, versions, indexed in connection.execute(heads).fetchall():
-        documents = f"documents_{collection:d}"
+    for collection, versions, indexed in list(connection.execute(heads)):
+        documents = f"documents_{collection:d} d WHERE {is_current(collection)}"
         counts = connection.execute(f"SELECT count(*), count(DISTINCT key) FROM {documents}").get
         if counts != (versions, versions):
             return f"collection {collection} has {counts[0]} rows for {counts[1]} keys, and counts {versions}"
         entry = f"SELECT seq FROM keys_{collection:d} WHERE key = d.key"
-        lost = f"SELECT key FROM {documents} d WHERE seq <= ? AND seq IS NOT ({entry}) LIMIT 1"
+        lost = f"SELECT key FROM {documents} AND seq <= ? AND seq IS NOT ({entry}) LIMIT 1"
         if (key := connection.execute(lost, (indexed,)).get) is not None:
             return f"the key index of collection {collection} does not lead to {key!r}"
     return None

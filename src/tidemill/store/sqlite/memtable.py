@@ -4,7 +4,7 @@ import threading
 import time
 from bisect import bisect_left
 from collections.abc import Sequence
-from itertools import islice
+from itertools import islice, repeat
 
 # What Python takes for an entry besides its key's text, and for a collection's empty tables.
 ENTRY_BYTES = 130
@@ -23,6 +23,9 @@ class RecentKeys:
 
     def add(self, keys: Sequence[str], seqs: Sequence[int], replaces: Sequence[int]) -> None:
         with self._lock:
+            if self.has_any(keys):
+                # A purged tombstone is replaced by nothing, yet older snapshots still see it.
+                replaces = list(map(max, replaces, map(self._latest.get, keys, repeat(0))))
             self._latest.update(zip(keys, seqs, strict=True))
             if any(replaces):
                 self._replaced.update(zip(seqs, replaces, strict=True))

@@ -18,9 +18,9 @@ from tidemill.store.interface import (
     Reader,
     StoreUnavailable,
 )
-from tidemill.store.records import DELETED, NO_VERSION, WHOLE, Page, Parts
+from tidemill.store.records import DELETED, NO_VERSION, WHOLE, Document, Page, Parts
 from tidemill.store.sqlite.memtable import Memtable, RecentKeys
-from tidemill.store.sqlite.schema import SPACE_PREFIX, VERSION_COLUMNS, space_table
+from tidemill.store.sqlite.schema import SPACE_PREFIX, VERSION_COLUMNS, is_current, space_table
 from tidemill.store.sqlite.statements import (
     ENTRY_COLUMNS,
     as_json,
@@ -33,11 +33,13 @@ from tidemill.store.sqlite.statements import (
 )
 
 _LIVE = f"kind < {DELETED} AND (expiry = 0 OR expiry > :now)"
+_DOCUMENT = ", ".join(Document.__struct_fields__)
 _IN_SPAN = "seq > :after AND seq <= :until"
 # Rows for each of a list of items. To `_BY_KEY` an item is a key, or the seq that a memtable has for it.
 _BY_KEY = """SELECT d.* FROM json_each(:items) k CROSS JOIN documents_{0} d
     ON d.seq = iif(k.type = 'integer', k.value, (SELECT seq FROM keys_{0} WHERE key = k.value))"""
-_BY_SEQ = f"SELECT d.* FROM json_each(:items) k CROSS JOIN documents_{{0}} d ON d.seq = k.value AND {_LIVE}"
+_BY_SEQ = f"""SELECT d.* FROM json_each(:items) k CROSS JOIN documents_{{0}} d
+    ON d.seq = k.value AND {_LIVE} AND {is_current("{0}")}"""
 _BY_SUCCESSOR = f"""SELECT ifnull(seq, 0) seq, ifnull(h.key, '') key, ifnull(cas, 0) cas,
     ifnull(revision, 0) revision, ifnull(expiry, 0) expiry, ifnull(flags, 0) flags,
     ifnull(kind, {NO_VERSION.kind}) kind, ifnull(origin, 0) origin, xattrs, ifnull(body, '') body
@@ -54,6 +56,10 @@ _WIDEST_SCAN = 16 * PAGE_ROWS  # seqs, most of which may belong to versions that
 @lru_cache(1024)
 def _look_up(collection: int, rows: str, parts: Parts) -> str:
     return f"SELECT {page_columns(parts)} FROM ({rows.format(int(collection))})"
+
+
+def _current(collection: int) -> str:
+    return f"documents_{collection:d} d WHERE {is_current(collection)}"
 
 
 class SqliteReader(Reader):
@@ -89,13 +95,13 @@ class SqliteReader(Reader):
         skip_origin: int = 0,
         parts: Parts = WHOLE,
     ) -> Page:
-        rows = f"FROM documents_{collection:d} WHERE origin != :skip AND {_IN_SPAN}"
+        rows = f"FROM {_current(collection)} AND origin != :skip AND {_IN_SPAN}"
         bounds = {"after": after, "until": 1 << SEQ_BITS, "skip": skip_origin or -1}
         return self._feed_page(rows, bounds, limit, parts._replace(seqs=True))
 
     def kept_versions(self, collection: int, partition: int, span: Span, limit: int) -> Page:
         wanted = _IN_SPAN if span.tombstones else f"{_IN_SPAN} AND kind < {DELETED}"
-        current, bounds = f"FROM documents_{collection:d} WHERE {wanted}", span._asdict()
+        current, bounds = f"FROM {_current(collection)} AND {wanted}", span._asdict()
         # The plus keeps SQLite to the index of seqs.
         old = f"FROM history_{collection:d} WHERE {wanted} AND +replaced_by > :as_of"
         if span.as_of is None or not self._run(f"SELECT 1 {old} LIMIT 1", bounds):
@@ -121,11 +127,15 @@ class SqliteReader(Reader):
         return self._pages(_look_up(collection, _BY_SUCCESSOR, parts), list(seqs), 0, parts)
 
     def _fetch(self, collection: int, keys: Sequence[str], parts: Parts) -> Iterator[Page]:
+        return self._pages(_look_up(collection, _BY_KEY, parts), self._resolve(collection, keys), 0, parts)
+
+    def _resolve(self, collection: int, keys: Sequence[str]) -> Sequence[str | int]:
+        """The keys, with its seq in place of each that a memtable has."""
         items: Sequence[str | int] = keys
         for recent in self._recent_keys(collection):
             if recent.has_any(items):
                 items = recent.resolve(items, *self.heads(collection))
-        return self._pages(_look_up(collection, _BY_KEY, parts), items, 0, parts)
+        return items
 
     def _recent_keys(self, collection: int) -> list[RecentKeys]:
         return [table.collections[collection] for table in self.memtables if collection in table.collections]
@@ -147,7 +157,7 @@ class SqliteReader(Reader):
 
     def scan(self, collection: int, now: float, parts: Parts = WHOLE) -> Iterator[Page]:
         table, columns = f"documents_{collection:d}", page_columns(parts)
-        sql = f"SELECT {columns} FROM {table} WHERE seq >= :start AND seq < :stop AND {_LIVE}"
+        sql = f"SELECT {columns} FROM {_current(collection)} AND seq >= :start AND seq < :stop AND {_LIVE}"
         start, span = 0, 64
         while start := self._run(f"SELECT min(seq) FROM {table} WHERE seq >= ?", (start,))[0][0]:
             page = self._page(sql, {"start": start, "stop": start + span, "now": now}, span)
@@ -162,10 +172,12 @@ class SqliteReader(Reader):
         reach = min(limit, PAGE_ROWS)
         while True:
             recent, known_to = self._recent_range(collection, start, stop, reach)
-            # An entry that a memtable overrules finds no row. LIMIT keeps SQLite from dropping the order.
-            entries = f"""SELECT key AS k, seq AS s FROM keys_{collection:d} WHERE {between(known_to)}
-                UNION SELECT key, value FROM json_each(:recent) ORDER BY k, s LIMIT -1"""
-            rows = f"FROM ({entries}) CROSS JOIN documents_{collection:d} ON seq = s WHERE {_LIVE}"
+            entries = f"SELECT key AS k, seq AS s FROM keys_{collection:d} WHERE {between(known_to)}"
+            if recent:
+                entries += " UNION SELECT key, value FROM json_each(:recent)"
+            # An entry that a memtable overrules finds no current row. Without LIMIT, SQLite drops the order.
+            entries += " ORDER BY k, s LIMIT -1"
+            rows = f"FROM ({entries}) CROSS JOIN {_current(collection)} AND seq = s AND {_LIVE}"
             bounds = {"start": start, "stop": known_to, "recent": as_json(recent), "now": now}
             page = Page(*self._join(page_columns(parts), rows, row_size(parts), bounds, limit))
             is_full = len(page) >= min(limit, PAGE_ROWS) or 2 * len(page.body_column) >= PAGE_BYTES
@@ -281,6 +293,17 @@ class SqliteReader(Reader):
         )
         found = self._run(f"SELECT {columns} FROM (SELECT * {rows} {_LIMIT})", parameters | {"limit": limit})
         return found[0] if found else None
+
+
+class SnapshotReader(SqliteReader):
+    def get(self, collection: int, keys: Sequence[str], parts: Parts = WHOLE) -> dict[str, Document]:
+        """One whole document is read as a row, which takes less than a page of one."""
+        if len(keys) != 1 or not parts.bodies:
+            return super().get(collection, keys, parts)
+        [item] = self._resolve(collection, keys)
+        seq = "?" if isinstance(item, int) else f"(SELECT seq FROM keys_{collection:d} WHERE key = ?)"
+        rows = self._run(f"SELECT {_DOCUMENT} FROM documents_{collection:d} WHERE seq = {seq}", (item,))
+        return {row[0]: Document(*row) for row in rows}
 
 
 def _next_count(count: int, page: Page | None) -> int:

@@ -13,7 +13,7 @@ import apsw
 
 from tidemill.store.interface import Reader, StoreUnavailable
 from tidemill.store.sqlite.key_index import KeyIndex
-from tidemill.store.sqlite.reading import SqliteReader
+from tidemill.store.sqlite.reading import SnapshotReader
 
 IDLE_READERS = 12
 LONG_READ_SECONDS = 1.0
@@ -27,19 +27,19 @@ class Snapshots:
     def __init__(self, connect: Callable[[], apsw.Connection], key_index: KeyIndex) -> None:
         self.on_drained: Callable[[], None] = lambda: None
         self._connect, self._key_index = connect, key_index
-        self._idle: list[SqliteReader] = []
-        self._long: dict[SqliteReader, float] = {}  # when each began
+        self._idle: list[SnapshotReader] = []
+        self._long: dict[SnapshotReader, float] = {}  # when each began
         self._admitting = threading.Event()
         self._admitting.set()
         self._drain_ends = 0.0
 
-    def begin(self, *, may_be_long: bool) -> SqliteReader:
+    def begin(self, *, may_be_long: bool) -> SnapshotReader:
         if may_be_long and not self._admitting.wait(self._drain_ends - time.monotonic()):
             self.admit()
         try:
             reader = self._idle.pop()
         except IndexError:
-            reader = SqliteReader(self._connect())
+            reader = SnapshotReader(self._connect())
         while True:
             # The memtables must be those of the snapshot's instant.
             reader.memtables = self._key_index.memtables
@@ -51,7 +51,7 @@ class Snapshots:
             self._long[reader] = time.monotonic()
         return reader
 
-    def end(self, reader: SqliteReader, *, is_broken: bool) -> None:
+    def end(self, reader: SnapshotReader, *, is_broken: bool) -> None:
         was_long = self._long.pop(reader, None) is not None
         reader.memtables = ()
         with reader.lock:
@@ -89,7 +89,7 @@ class Snapshots:
                         reader.connection.execute("ROLLBACK")
                 reader.lock.release()
 
-    def _lasting(self) -> list[SqliteReader]:
+    def _lasting(self) -> list[SnapshotReader]:
         before = time.monotonic() - LONG_READ_SECONDS
         return [reader for reader, began in self._long.copy().items() if began <= before]
 

@@ -18,7 +18,8 @@ from tidemill.store.sqlite import schema
 log = logging.getLogger(__name__)
 
 # Lets a connection read the documents and entries of format 1, which it does not change.
-HEADS_OF_FORMAT_1 = """CREATE TEMP VIEW heads AS
+VIEWS_OF_FORMAT_1 = """CREATE TEMP TABLE stale (collection, seq);
+CREATE TEMP VIEW heads AS
     SELECT collection, seq, NULL AS history_from, 0 AS old_versions, 0 AS old_bytes FROM main.heads"""
 
 

@@ -19,6 +19,9 @@ from tidemill.store.sqlite.statements import as_json, between, chunks, marks
 _SHAREABLE = range(3, 9)  # the columns from revision to xattrs
 _REMEMBERED_SPACES = 4096
 _BULKY_BYTES = 2000
+# Replaced rows are deleted later if there are this many, and on average this many seqs apart.
+_SCATTERED_ROWS = 16
+_SCATTERED_SEQS = 16
 _OLD_BYTES = "octet_length(key) + length(xattrs) + length(body)"
 
 
@@ -48,6 +51,7 @@ class SqliteTransaction(SqliteReader, Transaction):
         self._run(f"""
             DROP TABLE documents_{collection:d}; DROP TABLE keys_{collection:d};
             DROP TABLE IF EXISTS history_{collection:d};
+            DELETE FROM stale WHERE collection = {collection:d};
             DELETE FROM heads WHERE collection = {collection:d}""")
         self.touched.add(collection)
 
@@ -82,15 +86,24 @@ class SqliteTransaction(SqliteReader, Transaction):
     def _retire(self, collection: int, placement: Placement) -> int:
         """Take the replaced versions out of the collection, and return how many there were."""
         documents, history = f"documents_{collection:d}", f"history_{collection:d}"
-        replaced = as_json(list(filter(None, placement.replaces)))
+        replaced = list(filter(None, placement.replaces))
         if placement.keeps_history:
             successors = list(compress(placement.seqs, placement.replaces))
-            pairs = as_json(dict(zip(successors, filter(None, placement.replaces), strict=True)))
+            pairs = as_json(dict(zip(successors, replaced, strict=True)))
             rows = f"json_each(?) k CROSS JOIN {documents} d ON d.seq = k.value"
             self._run(f"INSERT INTO {history} SELECT CAST(k.key AS INTEGER), d.* FROM {rows}", (pairs,))
             self._count_history(collection, "replaced_by >= ?", successors[0], +1)
-        self._run(f"DELETE FROM {documents} WHERE seq IN (SELECT value FROM json_each(?))", (replaced,))
-        return self.connection.changes()
+        rows = f"FROM {documents} WHERE seq IN (SELECT value FROM json_each(?))"
+        listed, before = (as_json(replaced),), self.connection.total_changes()
+        if _SCATTERED_ROWS <= len(replaced) <= (max(replaced) - min(replaced)) / _SCATTERED_SEQS:
+            # Tombstones and expiring rows are counted through their indexes, so they cannot stay.
+            may_stay = f"(kind < {DELETED} AND expiry = 0)"
+            self._run(f"INSERT OR FAIL INTO stale SELECT {collection:d}, seq {rows} AND {may_stay}", listed)
+            if self.connection.changes() < len(replaced):
+                self._run(f"DELETE {rows} AND NOT {may_stay}", listed)
+        else:
+            self._run(f"DELETE {rows}", listed)
+        return self.connection.total_changes() - before
 
     def set_heads(self, collection: int, heads: Sequence[int]) -> None:
         self._change_head(collection, "seq = ?", *heads)

@@ -1,0 +1,142 @@
+"""The embedded store finds every key, in every snapshot, however far the key index has been merged."""
+
+import asyncio
+import random
+import time
+from contextlib import ExitStack, suppress
+
+import apsw
+import pytest
+from servers import until
+
+from tidemill.store import DELETED, JSON, Claims, Clock, Document, Writes, fault_points
+from tidemill.store.sqlite import SqliteStore, key_index, writer, writing
+
+COLLECTIONS, NOW = (8, 9), 1000
+KEYS = ["é", "😀", "\uffff", '"', "1", *(f"k{n}" for n in range(150))]
+
+
+@pytest.fixture(autouse=True)
+def many_small_merges(monkeypatch):
+    monkeypatch.setattr(key_index, "KEY_BUFFER_BYTES", 20_000)
+    monkeypatch.setattr(key_index, "MERGE_ROWS", 16)
+    monkeypatch.setattr(key_index, "MERGE_STEP_SECONDS", 0)
+    monkeypatch.setattr(writing, "_SCATTERED_ROWS", 4)
+    monkeypatch.setattr(writing, "_SCATTERED_SEQS", 4)
+    monkeypatch.setattr(writer, "UPKEEP_RETRY_SECONDS", 0.001)
+
+
+def check(reader, models, rng):
+    for collection, model in models.items():
+        live = sorted((key for key, version in model.items() if version.is_live(NOW)), key=str.encode)
+        assert reader.get(collection, KEYS) == model
+        for key in rng.sample(KEYS, 5):
+            assert reader.get(collection, [key]).get(key) == model.get(key)
+        start, limit = rng.choice(KEYS), rng.choice([1, 5, 500])
+        assert (
+            reader.key_range(collection, NOW, start, None, limit).keys
+            == [k for k in live if k >= start][:limit]
+        )
+        assert (
+            reader.key_range(collection, NOW, "", start, limit).keys == [k for k in live if k < start][:limit]
+        )
+        assert reader.count(collection, NOW) == len(live)
+        in_order = sorted(model.values(), key=lambda version: version.seq)
+        assert reader.changes(collection, 0, 0, 1000).documents == in_order
+        live_in_order = [version.key for version in in_order if version.is_live(NOW)]
+        assert [key for page in reader.scan(collection, NOW) for key in page.keys] == live_in_order
+        seqs = list(range(1, reader.heads(collection)[0] + 1))
+        assert [key for page in reader.versions(collection, NOW, seqs) for key in page.keys] == live_in_order
+
+
+def change(rng, models, transaction):
+    """Write a batch, and put it in the model unless the transaction is to fail."""
+    collection = rng.choice(COLLECTIONS)
+    model = dict(models[collection])
+    if rng.random() < 0.05:
+        transaction.purge_tombstones(collection, 0, 1 << 40, 2, 1000)
+        model = {key: version for key, version in model.items() if version.kind != DELETED}
+    versions = [
+        Document(key, 0, 1, 1, rng.choice([0, 0, 500]), 0, JSON, 0, b"", b"%d" % rng.randrange(999))
+        if rng.random() < 0.7
+        else Document(key, 0, 1, 1, 0, 0, DELETED, 0, b"", b"")
+        for key in rng.choices(KEYS, k=rng.randint(1, 30))
+    ]
+    for version, seq in zip(
+        versions, transaction.put_documents(collection, Writes.of(versions)), strict=True
+    ):
+        version.seq, model[version.key] = seq, version
+    if rng.random() < 0.2:
+        raise KeyError
+    check(transaction, {collection: model}, rng)
+    models[collection] = model
+
+
+@pytest.mark.parametrize("seed", range(3))
+async def test_reads_agree_with_a_model_through_merges_rollbacks_and_restarts(tmp_path, monkeypatch, seed):
+    def fail_some_merges(point):
+        if point == "keys merged, not committed" and random.random() < 0.1:
+            raise apsw.FullError
+
+    monkeypatch.setattr(fault_points, "observers", [fail_some_merges])
+    rng, models = random.Random(seed), {collection: {} for collection in COLLECTIONS}
+    store = SqliteStore(tmp_path, Clock())
+    await store.transact(Claims(), lambda t: [*map(t.create_collection, COLLECTIONS), t.keep_history(9)])
+    for _ in range(4):
+        with ExitStack() as held:
+            snapshots = []
+            for _ in range(12):
+                jobs = [store.transact(Claims(), lambda t: change(rng, models, t)) for _ in range(3)]
+                for job in asyncio.as_completed(jobs):
+                    with suppress(KeyError):
+                        await job
+                snapshots.append((held.enter_context(store.snapshot()), dict(models)))
+                for reader, then in (snapshots[-1], rng.choice(snapshots)):
+                    check(reader, then, rng)
+                    assert key_index.find_flaw(reader.connection) is None
+        await store.close()
+        store = SqliteStore(tmp_path, Clock())
+    await store.close()
+
+
+async def test_a_reader_never_misses_a_key_that_is_being_overwritten(tmp_path):
+    def overwrite(transaction):
+        versions = [Document(key, 0, 1, 0, 0, 0, JSON, 0, b"", b"1") for key in KEYS]
+        transaction.put_documents(8, Writes.of(versions))
+
+    def read():
+        while not writing_task.done():
+            with store.snapshot() as reader:
+                found = [*reader.get(8, KEYS[:1]).values(), *reader.get(8, KEYS).values()]
+            assert len(found) == 1 + len(KEYS) and len({version.revision for version in found}) == 1
+            time.sleep(0)
+
+    async def write():
+        for _ in range(100):
+            await store.transact(Claims(), overwrite)
+
+    store = SqliteStore(tmp_path, Clock())
+    await store.transact(Claims(), lambda t: (t.create_collection(8), overwrite(t)))
+    writing_task = asyncio.create_task(write())
+    await asyncio.gather(writing_task, asyncio.to_thread(read), asyncio.to_thread(read))
+    await store.close()
+
+
+async def test_keys_of_many_collections_leave_memory_when_writes_stop(tmp_path, monkeypatch):
+    def fill(collection, transaction):
+        transaction.create_collection(collection)
+        transaction.put_documents(collection, Writes.of([Document("k", 0, 1, 1, 0, 0, JSON, 0, b"", b"1")]))
+
+    def buffered():
+        with store.snapshot() as reader:
+            return sum(table.memory_bytes for table in reader.memtables)
+
+    monkeypatch.setattr(key_index, "OLDEST_MEMTABLE_SECONDS", 0.2)
+    store = SqliteStore(tmp_path, Clock())
+    for collection in range(1, 100):
+        await store.transact(Claims(), lambda t, collection=collection: fill(collection, t))
+        assert buffered() < 2.5 * key_index.KEY_BUFFER_BYTES
+    await store.transact(Claims(), lambda t: t.drop_collection(99))
+    await until(lambda: buffered() == 0)
+    assert await store.read(lambda reader: all(reader.get(n, ["k"]) for n in range(1, 99)))
+    await store.close()
