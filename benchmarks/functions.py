@@ -54,6 +54,22 @@ END $$"""
 BACKFILL_SQL = (
     "INSERT INTO dst SELECT key, enriched(body) FROM src ON CONFLICT (key) DO UPDATE SET body = EXCLUDED.body"
 )
+AUDIT = """
+function OnUpdate(doc, meta) {
+  if (meta.previous) dst[meta.id] = { was: meta.previous.country, now: doc.country };
+}"""
+AUDIT_SQL = """
+CREATE TABLE dst (key text PRIMARY KEY, body jsonb);
+CREATE FUNCTION on_update() RETURNS trigger LANGUAGE plpgsql AS $$
+BEGIN
+  INSERT INTO dst VALUES (NEW.key, jsonb_build_object('was', OLD.body->'country', 'now', NEW.body->'country'))
+    ON CONFLICT (key) DO UPDATE SET body = EXCLUDED.body;
+  RETURN NULL;
+END $$;
+CREATE TRIGGER t AFTER UPDATE ON src FOR EACH ROW EXECUTE FUNCTION on_update()"""
+OVERWRITE_SQL = (
+    "INSERT INTO src SELECT * FROM jsonb_each(%s::jsonb) ON CONFLICT (key) DO UPDATE SET body = EXCLUDED.body"
+)
 LONG_QUERY = (
     "SELECT RAW COUNT(*) FROM (SELECT src.`to`, COUNT(*) FROM src GROUP BY src.`to` ORDER BY src.`to`) g"
 )
@@ -150,39 +166,90 @@ def reads_during(server, work):
     return samples
 
 
+def as_objects_and_bulks(documents):
+    """The same batches for PostgreSQL and for Tidemill."""
+    texts = [(key, json.dumps(body)) for key, body in documents]
+    batches = [texts[start : start + BATCH] for start in range(0, len(texts), BATCH)]
+    objects = ["{" + ",".join(f'"{key}":{body}' for key, body in batch) + "}" for batch in batches]
+    bulks = ["".join(f'{{"index":{{"_id":"{k}"}}}}\n{body}\n' for k, body in batch) for batch in batches]
+    return objects, [bulk.encode() for bulk in bulks]
+
+
+def in_parallel(send, prepared):
+    with ThreadPoolExecutor(3) as clients:
+        list(clients.map(send, (prepared[start::3] for start in range(3))))
+
+
+def execute_each(peer, statement, objects):
+    with another(peer) as connection:
+        for batch in objects:
+            connection.execute(statement, [batch])
+
+
+def index_each(server, bulks):
+    link = Link(server, server.ports.elastic)
+    for batch in bulks:
+        assert b'"errors":false' in link.send("/b.s.src/_bulk", batch)[:100]
+
+
+def overwrites(options):
+    """Every document is replaced once, and a function, or a trigger, notes what it was and is."""
+    documents = list(ranges(options.documents, options))
+    objects, bulks = as_objects_and_bulks((key, body | {"country": "moved"}) for key, body in documents)
+    with postgresql() as peer:
+        copy(peer, "src", documents)
+        peer.execute(AUDIT_SQL)
+        peer_seconds = timed(lambda: in_parallel(partial(execute_each, peer, OVERWRITE_SQL), objects))
+        assert peer.execute("SELECT count(*) FROM dst").fetchone()[0] == len(documents)
+    with tidemill() as server:
+        project = Project(server.client, "b")
+        load(server, project.keyspace("src"), documents)
+        project.deploy(AUDIT, dcp_stream_boundary="from_now")
+        with PeakMemory(server) as memory:
+            index = partial(index_each, server)
+            seconds = timed(lambda: (in_parallel(index, bulks), wait_for(project, "dcp_backlog")))
+        key, body = documents[-1]
+        assert project.count("dst") == len(documents)
+        assert project.get(f"dst/{key}") == {"was": body["country"], "now": "moved"}
+    yield (
+        "Overwrites with the previous version",
+        *rate(len(documents), seconds, peer_seconds),
+        memory.megabytes,
+    )
+
+
+def held_changes(options):
+    """Ten changes of each document pile up for a paused function, which then works them off."""
+    count, rounds = options.documents, 10
+    _, bulks = as_objects_and_bulks(ranges(count, options))
+    with tidemill() as server:
+        project = Project(server.client, "b")
+        project.deploy(AUDIT)
+        project.call("POST", "/pause")
+        for done in range(1, rounds + 1):
+            with PeakMemory(server) as memory:
+                seconds = timed(lambda: in_parallel(partial(index_each, server), bulks))
+            if done in (2, rounds // 2, rounds):
+                yield f"Writes up to {done * count:,} held changes", *rate(count, seconds), memory.megabytes
+        with PeakMemory(server) as memory:
+            seconds = timed(lambda: (project.call("POST", "/resume"), wait_for(project, "dcp_backlog")))
+        assert project.stats()["on_update_success"] == rounds * count
+    yield "Held changes worked off", *rate(rounds * count, seconds), memory.megabytes
+
+
 def live_writes(options):
     """Batches from three clients, until the last effect has committed."""
-    documents = [(key, json.dumps(body)) for key, body in ranges(options.documents, options)]
-    batches = [documents[start : start + BATCH] for start in range(0, len(documents), BATCH)]
-
-    def in_parallel(send, prepared):
-        with ThreadPoolExecutor(3) as clients:
-            list(clients.map(send, (prepared[start::3] for start in range(3))))
-
+    documents = list(ranges(options.documents, options))
+    objects, bulks = as_objects_and_bulks(documents)
     with postgresql() as peer:
         peer.execute(f"CREATE TABLE src (key text PRIMARY KEY, body jsonb); {ENRICH_SQL}")
         peer.execute("CREATE TRIGGER t AFTER INSERT ON src FOR EACH ROW EXECUTE FUNCTION on_update()")
-
-        def insert(share):
-            with another(peer) as connection:
-                for batch in share:
-                    connection.execute("INSERT INTO src SELECT * FROM jsonb_each(%s::jsonb)", [batch])
-
-        objects = ["{" + ",".join(f'"{key}":{body}' for key, body in batch) + "}" for batch in batches]
+        insert = partial(execute_each, peer, "INSERT INTO src SELECT * FROM jsonb_each(%s::jsonb)")
         peer_seconds = timed(lambda: in_parallel(insert, objects))
     with tidemill() as server, PeakMemory(server) as memory:
         project = Project(server.client, "b")
         project.deploy(ENRICH)
-
-        def index(share):
-            link = Link(server, server.ports.elastic)
-            for batch in share:
-                assert b'"errors":false' in link.send("/b.s.src/_bulk", batch)[:100]
-
-        bulks = [
-            "".join(f'{{"index":{{"_id":"{k}"}}}}\n{body}\n' for k, body in batch).encode()
-            for batch in batches
-        ]
+        index = partial(index_each, server)
         seconds = timed(lambda: (in_parallel(index, bulks), wait_for(project, "dcp_backlog")))
         assert project.count("dst") == len(documents)
 
@@ -281,6 +348,8 @@ def main():
     parts = {
         "backfills": backfills,
         "live": live_writes,
+        "overwrites": overwrites,
+        "held": held_changes,
         "latency": write_to_effect,
         "timers": timers,
         "start": start_up,

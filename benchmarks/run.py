@@ -14,6 +14,7 @@ RUNS = {
     "varied": [
         "functions --only backfill --random-keys",
         "functions --only live --random-keys",
+        "functions --only overwrites --random-keys",
         "functions --only backfill --real",
         "functions --only live --real",
         "functions --only backfill --large --documents 50000",

@@ -94,6 +94,15 @@ class Project:
     def settle(self, seconds=60):
         eventually(lambda: self.stats()["dcp_backlog"], 0, seconds)
 
+    def finish(self, seconds=60):
+        """Until no change or retry is left."""
+
+        def left():
+            stats = self.stats()
+            return stats["dcp_backlog"] + stats["retries"]
+
+        eventually(left, 0, seconds)
+
     def letters(self):
         """The dead letters, whole, by key."""
         listed = self.call("GET", "/dead-letters")["dead_letters"]

@@ -36,8 +36,9 @@ function Ring({ id, group }) {
 }
 """
 MIRROR = """
-function OnUpdate(doc, meta) { copies[meta.id] = doc; }
-function OnDelete(meta) { delete copies[meta.id]; }
+function OnUpdate(doc, meta) { copies[meta.id] = doc; note(meta, doc.n); }
+function OnDelete(meta) { delete copies[meta.id]; note(meta, null); }
+function note(meta, n) { trails[meta.id] = [...trails[meta.id] ?? [], [meta.previous?.n ?? null, n]]; }
 """
 MAP = "function (doc) { emit([doc.group, doc.amount], doc.amount); }"
 DERIVED_FROM = ("state", "effects")  # written by applications, and by functions
@@ -49,7 +50,10 @@ class Unacknowledged(Exception):
 
 
 class Writer(threading.Thread):
-    """`possible` has, for each (collection, key), the values that the store may hold. None is no document."""
+    """`possible` has, for each (collection, key), the values that the store may hold. None is no document.
+
+    `attempts` has, for each key of `state`, each write's `n` (None to delete) and if it was answered.
+    """
 
     largest_batch = 12
 
@@ -58,7 +62,7 @@ class Writer(threading.Thread):
         self.server, self.pause = server, pause
         self.client = Client(server.url, USER, PASSWORD)
         self.chance = random.Random(f"{seed} {type(self).__name__}")
-        self.possible, self.cas = {}, []
+        self.possible, self.attempts, self.cas = {}, {}, []
         self.written = self.acknowledged = self.refused = 0
         self.turn, self.over = threading.Lock(), threading.Event()
 
@@ -77,12 +81,17 @@ class Writer(threading.Thread):
         try:
             self.send(collection, values)
         except (ClientError, OSError, Unacknowledged):
+            answered = False
             self.refused += len(values)
             for key, value in values.items():
                 self.possible.setdefault((collection, key), [None]).append(value)
         else:
+            answered = True
             self.acknowledged += len(values)
             self.possible |= {(collection, key): [value] for key, value in values.items()}
+        if collection == "state":
+            for key, value in values.items():
+                self.attempts.setdefault(key, []).append((value and value["n"], answered))
 
     def choose(self):
         luck, values = self.chance.random(), {}
@@ -168,11 +177,15 @@ class Workload:
         self.client, self.project = server.client, Project(server.client, BUCKET)
         self.writers = [kind(server, seed, pause) for kind in (Rest, Binary, Query, Bulk)]
         self.replayed = 0
-        for collection in ("events", "state", "totals", "effects", "receipts", "copies"):
+        for collection in ("events", "state", "totals", "effects", "receipts", "copies", "trails"):
             self.client.ensure(self.project.keyspace(collection))
         self.client.call("PUT", "/_p/elastic/_ingest/pipeline/rename", json=PIPELINE)
         self.project.deploy(TALLY, source="events", bind={"totals": "rw", "effects": "rw"}, worker_count=2)
-        self.project.deploy(MIRROR, source="state", bind={"copies": "rw"}, name="mirror")
+        # With retries, a change whose worker is killed is not overtaken by the next.
+        retries = {"retry_attempts": 10, "retry_backoff": 0.05}
+        self.project.deploy(
+            MIRROR, source="state", bind={"copies": "rw", "trails": "rw"}, name="mirror", **retries
+        )
         for collection in DERIVED_FROM:
             self._derive(collection, "kept")
 
@@ -199,6 +212,7 @@ class Workload:
             stored = {collection: self._read(collection) for collection in ("events", *DERIVED_FROM)}
             self._audit_writes(stored)
             self._audit_effects(stored)
+            self._audit_changes()
             for collection in DERIVED_FROM:
                 self._audit_derived(collection, stored[collection])
         finally:
@@ -256,6 +270,18 @@ class Workload:
         _same("Receipts", receipts, {key: 1 for key, event in events.items() if event["amount"] % 4 == 0})
         _same("Copies", self._read("copies"), stored["state"])
 
+    def _audit_changes(self):
+        trails = self._read("trails")
+        for writer in self.writers:
+            for key, attempts in writer.attempts.items():
+                trail = trails.pop(key, [])
+                seen = [n for _, n in trail]
+                assert could_give(attempts, seen), f"Changes of {key} were seen as {seen}, after {attempts}"
+                assert [before for before, _ in trail] == [None, *seen][:-1], (
+                    f"Wrong previous in {key}: {trail}"
+                )
+        assert not trails, f"Changes were seen that nobody made: {trails}"
+
     def _derive(self, collection, name):
         # Views with the same code would share an index, so the name goes into it.
         view = {"map": MAP.replace("{", f"{{ /* {name} */", 1), "reduce": "_sum"}
@@ -283,6 +309,20 @@ class Workload:
             assert found == rows, f"The {name} index of {collection} has the wrong entries"
         self.client.call("DELETE", _design(collection, "rebuilt"))
         self.project.query(f"DROP INDEX rebuilt ON {collection}")
+
+
+def could_give(attempts, seen):
+    """Whether these changes, and no others, follow from all answered attempts and any of the rest."""
+    positions = {0}
+    for n, answered in attempts:
+        reached = set() if answered else set(positions)
+        for position in positions:
+            if n is None and (position == 0 or seen[position - 1] is None):
+                reached.add(position)  # deleting what is not there is no change
+            elif seen[position : position + 1] == [n]:
+                reached.add(position + 1)
+        positions = reached
+    return len(seen) in positions
 
 
 def _design(collection, name):

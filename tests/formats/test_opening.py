@@ -97,6 +97,11 @@ def test_a_paused_function_still_gets_its_tombstone(old):
     assert old.get("src/o1") is old.get("aux/deleted o1") is None
     old.client.call("POST", f"{API}/functions/watcher/resume")
     old.expect("aux/deleted o1", True)
+    old.put("src/brief", {})
+    old.delete("src/brief")
+    old.put("src/brief", {})
+    old.expect("aux/deleted brief", True)
+    assert old.client.call("GET", f"{API}/stats/watcher")["execution_stats"]["on_delete_success"] == 2
 
 
 def test_an_index_and_a_view_take_new_writes(old):

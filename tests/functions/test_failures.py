@@ -46,7 +46,7 @@ def test_a_stack_has_the_users_own_lines_only(project):
     assert project.letters()["k"]["stack"].splitlines()[1:] == [f"    at OnUpdate ({project.name}.js:5:24)"]
 
 
-def test_letters_are_replayed_after_a_fix_unless_superseded(project):
+def test_letters_are_replayed_after_a_fix_unless_overtaken(project):
     project.deploy("function OnUpdate(doc) { throw new Error('broken'); }")
     project.load("src", {key: {"v": 1} for key in ("one", "rest", "changed", "unwanted")})
     project.settle()
@@ -61,7 +61,10 @@ def test_letters_are_replayed_after_a_fix_unless_superseded(project):
     eventually(lambda: project.stats()["retries"], 0)
     project.settle()
     assert [project.get(f"dst/{key}") for key in ("rest", "changed", "unwanted")] == [[1], [2], None]
-    assert project.letters() == {} and project.stats()["retries_superseded"] == 1
+    [overtaken] = project.letters().values()
+    assert (overtaken["key"], overtaken["doc"], overtaken["overtaken"]) == ("changed", {"v": 1}, True)
+    project.call("POST", f"/dead-letters/{overtaken['id']}/replay")
+    project.expect("dst/changed", [2, 1])
 
 
 def test_a_retry_policy_tries_again_and_then_gives_up(project):
@@ -125,8 +128,9 @@ def test_the_log_keeps_within_its_size(project):
 SUMMING = "function OnUpdate(d, m) { if (d.bad) throw 1; dst.total = (dst.total ?? 0) + d.n; src[m.id] = d; }"
 
 
-def test_a_waiting_retry_does_not_repeat_a_newer_change(project):
-    project.deploy(SUMMING, bind={"src": "rw", "dst": "rw"}, retry_attempts=1, retry_backoff=3000)
+def test_among_latest_versions_a_newer_change_replaces_a_waiting_retry(project):
+    bind = {"src": "rw", "dst": "rw"}
+    project.deploy(SUMMING, bind=bind, retry_attempts=1, retry_backoff=3000, delivery="latest")
     project.put("src/k", {"bad": True})
     eventually(lambda: project.stats()["retries"], 1)
     project.put("src/k", {"n": 10})

@@ -130,7 +130,8 @@ def test_chained_reads_give_what_running_one_by_one_would(project):
     assert len(project.call("GET", "/log", params={"size": 10**6})["lines"]) == 900
 
 
-def test_writing_over_a_change_that_is_still_to_come_does_not_hide_it(project):
+@pytest.mark.parametrize(("delivery", "seen"), [("every", {}), ("latest", {"poked": True})])
+def test_writing_over_a_change_that_is_still_to_come_does_not_hide_it(project, delivery, seen):
     project.load("src", {"a": {"poke": "y"}, "b": {"poke": "c"}})
     project.load("src", {"c": {}} | numbered(3000))
     project.load("src", {"y": {}})
@@ -140,9 +141,10 @@ def test_writing_over_a_change_that_is_still_to_come_does_not_hide_it(project):
              if (!("n" in doc)) dst[meta.id] = [...dst[meta.id] ?? [], doc];
            }""",
         bind={"src": "rw", "dst": "rw"},
+        delivery=delivery,
     )
     project.settle()
-    assert project.get("dst/y") == [{"poked": True}]
+    assert project.get("dst/y") == [seen]
     assert len(project.get("dst/c")) == 1
 
 

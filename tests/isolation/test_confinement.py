@@ -184,7 +184,7 @@ TAMPER = """Object.prototype.toJSON = function () {
         ("", "table.keys = ['']", "A key must"),
         ("", "table.cas = [2 ** 40]", "not valid"),
         ("", "table.unusual = [[0, 0, 0, 0, '[', false]]", "not valid"),
-        ("", "this.reply.handled = 9", "were not sent"),
+        ("", "this.reply.outcomes = 'sss'", "were not sent"),
         ("", "return []", "makes no sense"),
     ],
 )
@@ -203,7 +203,11 @@ def test_a_forged_request_goes_to_no_other_address(world):
     tamper = f"Object.prototype.toJSON = function () {{ if (this.method) {{ {forgery} }} return this; }};"
     project = Project(world.server.client, "forger")
     binding = {"value": "api", "hostname": world.server.url}
-    project.deploy(f"function OnUpdate() {{ {tamper} curl('GET', api, {{}}); }}", curl=[binding])
+    project.deploy(
+        f"function OnUpdate() {{ {tamper} curl('GET', api, {{}}); }}",
+        curl=[binding],
+        transient_retry_attempts=0,
+    )
     project.put("src/k", {})
     eventually(lambda: list(project.letters()), ["k"])
     assert "Unable to perform the request" in project.letters()["k"]["error"]

@@ -50,6 +50,7 @@ METRICS = {
     "function_running": ("gauge", "1 if the function is deployed and has no problem."),
     "function_invocations": ("counter", "Invocations, by handler and outcome."),
     "function_backlog": ("gauge", "At most this many changes wait for the function."),
+    "function_held_bytes": ("gauge", "The size of the old versions that are kept for the function."),
     "function_timers": ("gauge", "Pending timers."),
     "function_timer_lateness_seconds": ("gauge", "How late the latest timers fired on this node."),
     "function_retries": ("gauge", "Events that wait for another attempt."),
@@ -148,6 +149,7 @@ class Monitoring:
             samples += [
                 ("function_running", labels, running),
                 ("function_backlog", labels, found.backlog),
+                ("function_held_bytes", labels, found.held_bytes),
                 ("function_timers", labels, found.timers),
                 ("function_timer_lateness_seconds", labels, found.timer_lateness),
                 ("function_retries", labels, found.retries),

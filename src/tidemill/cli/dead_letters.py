@@ -1,7 +1,7 @@
 """`tidemill function dead-letters`: the events on which a function failed."""
 
 import re
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -36,7 +36,7 @@ def list_letters(
         show_table(
             ["ID", "Event", "Key", "Failed at", "Attempts", "Error"],
             [
-                [x["id"], x["event"], x["key"], local_time(x["failed_at"]), x["attempts"], x["error"]]
+                [x["id"], x["event"], x["key"], local_time(x["failed_at"]), x["attempts"], _cause(x)]
                 for x in letters
             ],
         )
@@ -62,6 +62,8 @@ def show_letter(
     attempts = counted(letter["attempts"], "attempt")
     when = local_time(letter["failed_at"])
     show(f"The {letter['event']} of {letter['key']!r}{where} failed at {when}, after {attempts}.")
+    if letter["overtaken"]:
+        show("Newer work has overtaken it, so `replay --all` skips it.")
     show(f"\n{describe_failure(letter)}\n")
     for field in {"doc", "context", "base64"}.intersection(letter):
         show_json(letter[field])
@@ -69,7 +71,7 @@ def show_letter(
 
 @app.command()
 def replay(context: typer.Context, name: FunctionName, ids: Ids = None, everything: All = False) -> None:
-    """Run the function's present code on dead letters. One that fails again comes back."""
+    """Run the function's present code on dead letters. --all skips those that are overtaken."""
     function, paths = Function.find(connect(context), name), _paths(ids, everything)
     count = sum(function.call("POST", f"{path}/replay")["count"] for path in paths)
     show(f"Queued {counted(count, 'dead letter')} for {function} to run again.")
@@ -81,6 +83,10 @@ def discard(context: typer.Context, name: FunctionName, ids: Ids = None, everyth
     function, paths = Function.find(connect(context), name), _paths(ids, everything)
     count = sum(function.call("DELETE", path)["count"] for path in paths)
     show(f"Discarded {counted(count, 'dead letter')}.")
+
+
+def _cause(letter: dict[str, Any]) -> str:
+    return f"(overtaken) {letter['error']}" if letter["overtaken"] else str(letter["error"])
 
 
 def _paths(ids: list[str] | None, everything: bool) -> list[str]:

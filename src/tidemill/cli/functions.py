@@ -45,7 +45,7 @@ def list_functions(context: typer.Context, as_json: AsJson = False) -> None:
     if as_json:
         show_json(rows)
     elif rows:
-        fields = ["name", "state", "source", "handled", "backlog", "timers", "dead_letters"]
+        fields = ["name", "state", "source", "handled", "backlog", "timers", "dead_letters", "held_bytes"]
         show_table(
             [f.replace("_", " ").capitalize() for f in fields], [[row[f] for f in fields] for row in rows]
         )

@@ -129,6 +129,8 @@ class Activity:
     timers: int
     retries: int
     dead_letters: int
+    held_versions: int
+    held_bytes: int
 
     @classmethod
     def of(cls, stats: dict[str, Any]) -> Self:
@@ -139,6 +141,8 @@ class Activity:
             waiting["timers"],
             waiting["retries"],
             stats["failure_stats"]["dead_letters"],
+            stats["history"]["held_versions"],
+            stats["history"]["held_bytes"],
         )
 
 

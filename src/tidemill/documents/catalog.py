@@ -67,6 +67,7 @@ class Catalog:
         self.collections: dict[Keyspace, Collection] = {}
         self.by_id: dict[int, Collection] = {}
         self.by_uid: dict[int, Collection] = {}
+        self._on_new: list[Callable[[Collection, Transaction], None]] = []
         self._index()
         buckets.on_change(self._index)
 
@@ -82,6 +83,10 @@ class Catalog:
 
     def on_change(self, listener: Callable[[], None]) -> None:
         self.buckets.on_change(listener)
+
+    def on_new_collection(self, work: Callable[[Collection, Transaction], None]) -> None:
+        """Do this in the commit that adds a collection to a bucket or flushes it, before any write."""
+        self._on_new.append(work)
 
     def bucket(self, name: str) -> Bucket:
         if name not in self.buckets:
@@ -226,7 +231,12 @@ class Catalog:
         def change(buckets: dict[str, Bucket], transaction: Transaction) -> None:
             if name not in buckets:
                 raise KeyspaceNotFound("Bucket", name)
+            known = {collection.id for collection in _collections(buckets[name])}
             edit(buckets[name], transaction)
+            for collection in _collections(buckets[name]):
+                if collection.id not in known:
+                    for work in self._on_new:
+                        work(collection, transaction)
             buckets[name].manifest_uid += 1
 
         await self.buckets.update(change)

@@ -18,7 +18,10 @@ def _checksum(document: Document) -> str:
 
 
 def _datatype(document: Document) -> list[str]:
-    return ["json"] * (document.kind == JSON) + ["xattr"] * bool(document.xattrs) or ["raw"]
+    parts = ["json"] if document.kind == JSON else []
+    if document.xattrs:
+        parts.append("xattr")
+    return parts or ["raw"]
 
 
 _FIELDS: dict[str, Callable[[Document], Any]] = {

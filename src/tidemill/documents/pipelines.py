@@ -20,8 +20,10 @@ class Pipelines(Protocol):
         """For each document: the body to store, why it is refused, or None if it is dropped."""
 
 
-async def pass_through(pipelines: Pipelines, collection: Collection, writes: Writes) -> Writes:
+async def pass_through(pipelines: Pipelines | None, collection: Collection, writes: Writes) -> Writes:
     """The writes as the pipelines leave them. One refusal is raised for them all."""
+    if pipelines is None or not pipelines.apply_to(collection):
+        return writes
     positions = [position for position, kind in enumerate(writes.kinds) if kind == JSON]
     chosen, bodies, dropped = writes.only(positions), list(writes.bodies), set()
     results = await pipelines.run(collection, chosen.keys, chosen.bodies)

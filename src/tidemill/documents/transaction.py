@@ -122,18 +122,14 @@ class DocumentTransaction:
     async def write(self, collection: Collection, writes: Writes, *, pipelines: bool = True) -> Staged:
         """Write without reading. Every version is stored, in order. If one is refused, none is staged."""
         check_writes(writes)
-        return self.stage(
-            collection, await self.through_pipelines(collection, writes) if pipelines else writes
-        )
+        if pipelines:
+            writes = await pass_through(self._pipelines, collection, writes)
+        return self.stage(collection, writes)
 
     def stage(self, collection: Collection, writes: Writes) -> Staged:
         """As `write`, for versions that have passed the rules and pipelines. A CAS of 0 is filled in."""
         self._log.append(staged := Staged(collection, writes))
         return staged
-
-    async def through_pipelines(self, collection: Collection, writes: Writes) -> Writes:
-        pipelines = self._pipelines_of(collection)
-        return await pass_through(pipelines, collection, writes) if pipelines else writes
 
     def withdraw(self, collection: Collection, key: str) -> None:
         """Take back what `mutate` made of a key."""
@@ -300,6 +296,20 @@ class DocumentTransaction:
             version.cas = cas
         self._log.append(_Buffered(collection, dict(changeset.changed)))
         return list(changeset.outcomes.values())
+
+
+def join_claims(claims: list[Claims]) -> Claims:
+    if len(claims) == 1:
+        return claims[0]
+    keys: dict[int, list[str]] = {}
+    whole = set()
+    for each in claims:
+        for collection, its_keys in each.documents.items():
+            if its_keys is None:
+                whole.add(collection)
+            else:
+                keys.setdefault(collection, []).extend(its_keys)
+    return Claims({**keys, **dict.fromkeys(whole)}, [name for each in claims for name in each.names])
 
 
 def documents_of(writes: Writes) -> list[Document]:

@@ -15,7 +15,7 @@ from tidemill.documents.errors import DocumentError, KeyspaceNotFound, detached
 from tidemill.documents.mutations import Mutation, Outcome
 from tidemill.documents.reads import TransactionConflict
 from tidemill.documents.rules import are_plain_keys, check_key
-from tidemill.documents.transaction import DocumentTransaction
+from tidemill.documents.transaction import DocumentTransaction, join_claims
 from tidemill.store import Claims, CollectionGone, OutcomeUnknown, Store, StoreUnavailable, Transaction
 from tidemill.store.fault_points import reach
 
@@ -106,7 +106,7 @@ class WriteQueue:
         for request in group:
             requests.setdefault(request.collection.id, []).append(request)
             keys.setdefault(request.collection.id, []).extend(_valid_keys(request))
-        claims = _joined([Claims(keys), *(it.transaction.claims for it in transactions)])
+        claims = join_claims([Claims(keys), *(it.transaction.claims for it in transactions)])
         await self._store.transact(claims, partial(self._apply, requests, keys, transactions))
         reach("documents stored, not acknowledged")
 
@@ -142,20 +142,6 @@ def _settle(future: asyncio.Future[Any], error: Exception | None, result: object
         future.set_result(result)
     else:
         future.set_exception(error)
-
-
-def _joined(claims: list[Claims]) -> Claims:
-    if len(claims) == 1:
-        return claims[0]
-    keys: dict[int, list[str]] = {}
-    whole = set()
-    for each in claims:
-        for collection, its_keys in each.documents.items():
-            if its_keys is None:
-                whole.add(collection)
-            else:
-                keys.setdefault(collection, []).extend(its_keys)
-    return Claims({**keys, **dict.fromkeys(whole)})
 
 
 def _valid_keys(request: _Request) -> list[str]:

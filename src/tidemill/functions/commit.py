@@ -1,182 +1,185 @@
-"""Committing a batch's effects: its reads are checked, then everything is written in one transaction."""
+"""Committing a batch's effects: documents, timers, letters, counters and log, all in one transaction."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterator, Sequence, Set
+from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from itertools import chain, compress, starmap
+from itertools import compress
 
 import msgspec
 
+from tidemill.documents import origins
+from tidemill.documents.database import Database
+from tidemill.documents.reads import TransactionConflict, seqs_of
+from tidemill.documents.transaction import join_claims
 from tidemill.feed import Checkpoints, Conflict, FeedId, Output
-from tidemill.functions.agenda import Agenda, Item
-from tidemill.functions.contention import Contention, Keys
-from tidemill.functions.effects import TIMERS, Effects
-from tidemill.functions.events import ChangeEvents, Events
+from tidemill.functions.agenda import Agenda
+from tidemill.functions.changes import ChangeEvents
+from tidemill.functions.contention import Contention, claimed
+from tidemill.functions.effects import Effects, EventOutcome
+from tidemill.functions.events import Events
+from tidemill.functions.ledger import Ledger
+from tidemill.functions.letters import Letter
 from tidemill.functions.lifecycle import Function
-from tidemill.functions.records import Letter, Records, letter_id, retry_key
+from tidemill.functions.records import Records
+from tidemill.functions.settlement import Settlement, first_unfinished, overtake_timers
 from tidemill.store import DELETED, WITHOUT_BODIES, Claims, Document, Reader, Store, Transaction, Writes
 from tidemill.store.fault_points import reach
-
-LONGEST_RETRY_DELAY_SECONDS = 3600
 
 
 @dataclass
 class Destination:
     """Where a deployed function's effects go."""
 
-    store: Store
+    database: Database
     function: Function
     sources: Collection[int]
     timers: Agenda
-    retries: Agenda
+    ledger: Ledger
+    # Told, after a commit, which events' requests need no longer be remembered.
+    forget_requests: Callable[[set[str]], None]
 
 
-class Commit:
+class BatchCommit:
+    """`due_keys` are those whose queues the batch took from the agenda of retries."""
+
     def __init__(
         self,
         to: Destination,
         events: Events,
         effects: Effects,
-        failed: list[Letter],
         contention: Contention,
-        held: Keys,
+        due_keys: Sequence[str] = (),
     ) -> None:
-        self._to, self._events, self._effects = to, events, effects
-        self._contention, self._held = contention, held
-        self._records = Records(to.function.uid)
-        self._letters, self._retries = self._sort_out(failed)
-        self._log = effects.log + b"".join(map(_log_line, failed))
+        self._to, self._events, self._effects, self._due_keys = to, events, effects, due_keys
+        self._contention, self._held = contention, contention.held
+        self._store, self._records = to.database.store, Records(to.function.uid)
+        self._documents = to.database.begin(contention.holder)
+        self._documents.reads = effects.reads
+        self._documents.precedes_plain_writes = contention.precedes_plain_writes
+        for collection, writes in effects.writes.items():
+            self._documents.stage(collection, writes)
+        self._predecessors: dict[int, Document] = {}
+        self._open_episodes: set[str] = set()
 
-    @property
-    def output(self) -> Output:
-        effects = self._effects
-        return Output(self._apply, self._claims(), effects.seconds, effects.handled)
-
-    def _sort_out(self, failed: list[Letter]) -> tuple[list[Letter], list[Item]]:
-        settings = self._to.function.definition.settings
-        dead, retries = [], {}
-        for letter in failed:
-            if letter.attempts > settings.retry_attempts:
-                dead.append(letter)
-            else:
-                delay = min(settings.retry_backoff * 2 ** (letter.attempts - 1), LONGEST_RETRY_DELAY_SECONDS)
-                retries[letter.id] = letter.retry_at(letter.failed_at + delay)
-        return dead, list(retries.values())
+    async def output(self) -> Output:
+        events, effects = self._events, self._effects
+        if isinstance(events, ChangeEvents) and events.keeps_previous:
+            self._predecessors = await events.predecessors.at(first_unfinished(events, effects))
+        with self._noting_conflicts():
+            await self._documents.catch_up()
+        handled = len(self._due_keys) or effects.handled
+        return Output(self._apply, self._claims(), effects.seconds, handled, self._committed)
 
     def _claims(self) -> Claims:
-        effects = self._effects
-        keys: dict[int, list[str]] = {}
-        for table, its_keys in chain[tuple[int, Iterable[str]]](
-            effects.reads.items(),
-            self._held.items(),
-            ((table, w.keys) for table, w in effects.writes.items()),
-        ):
-            keys.setdefault(table, []).extend(its_keys)
+        to, effects, partition = self._to, self._effects, self._events.partition
+        timers = [item.key for item in effects.timers]
         names = [
-            self._records.claim(self._events.partition),
-            *self._to.timers.claims([*keys.pop(TIMERS, []), *(item.key for item in effects.timers)]),
-            *self._to.retries.claims(item.key for item in self._retries),
-            self._to.retries.all_claims[self._events.partition],
+            self._records.claim(partition),
+            *to.timers.claims([*effects.timer_reads, *timers]),
+            *to.ledger.claims(timers),
+            to.ledger.retries.all_claims[partition],
         ]
-        if self._log:
+        if effects.log or effects.failures:
             names.append(self._records.log_space)  # so that pieces commit in the order of their numbers
-        return Claims(keys, names)
+        return join_claims([self._documents.claims, Claims(claimed(self._held), names)])
 
     def _apply(self, transaction: Transaction) -> bool:
-        to, effects = self._to, self._effects
-        self._check_reads(transaction)
-        written = {collection: writes.keys for collection, writes in effects.writes.items()}
-        self._contention.check_and_release(transaction, written, self._held)
-        counts, outdates = effects.counts.copy(), False
-        for collection, writes in effects.writes.items():
-            if DELETED in writes.kinds:
-                writes = self._without_idle_deletes(transaction, collection, writes)
-            if collection in to.sources:
-                outdates |= self._check_write_back(transaction, collection, writes)
-                suppressed = list(compress(writes.kinds, writes.origins))
-                counts["deletions_suppressed"] += suppressed.count(DELETED)
-                counts["suppressed"] += len(suppressed) - suppressed.count(DELETED)
-            if writes:
-                transaction.put_documents(collection, writes)
-            counts["documents_written"] += len(writes)
+        to, effects, clock = self._to, self._effects, self._store.clock
+        settings = to.function.definition.settings
+        self._check_timers(transaction)
+        written_back = self._check_write_backs(transaction)
+        outdates = not to.function.gets_every_change and self._unhide_changes(transaction, written_back)
+        with self._noting_conflicts():
+            self._documents.apply(transaction)
+        self._contention.release(self._held, transaction)
         reach("handler's documents written, timers not")
+        settlement = Settlement(to.ledger, settings, clock, self._events, effects, self._predecessors)
+        settlement.apply(transaction, self._due_keys)
+        self._open_episodes = settlement.open_episodes
         to.timers.schedule(transaction, effects.timers)
-        counts["retries_superseded"] += self._clear_earlier_failures(transaction)
-        to.retries.schedule(transaction, self._retries)
-        self._records.keep(transaction, self._letters)
-        cancelled = sum(item.due is None for item in effects.timers)
-        counts.update(
-            timer_create_counter=len(effects.timers) - cancelled,
-            timer_cancel_counter=cancelled,
-            timeout_count=sum(failure.timed_out for failure in effects.failures),
-            retries_scheduled=len(self._retries),
-        )
-        room = to.function.definition.settings.app_log_max_size // to.store.partitions
-        self._records.add(
-            transaction, self._events.partition, +counts, (to.store.clock.reserve_cas(), self._log), room
-        )
+        overtake_timers(transaction, to.ledger, [item.key for item in effects.timers])
+        counts = effects.counts + settlement.counts
+        counts.update(self._counts())
+        log = effects.log + b"".join(map(_log_line, settlement.failed))
+        room = settings.app_log_max_size // self._store.partitions
+        self._records.add(transaction, self._events.partition, +counts, (clock.reserve_cas(), log), room)
         return outdates
 
-    def _clear_earlier_failures(self, transaction: Transaction) -> int:
-        """Once a document's newer change is handled, running its failed one would repeat or undo that."""
-        events, retries, letters = self._events, self._to.retries, self._records.letter_space
-        if not isinstance(events, ChangeEvents):
-            return 0
-        if not (retries.size(transaction, events.partition) or transaction.entry_page(letters, b"", None, 1)):
-            return 0
-        keyspace = str(events.collection.keyspace)
-        ids = {key: letter_id(keyspace, key) for key in events.page.keys[: self._effects.handled]}
-        waiting = retries.versions(transaction, starmap(retry_key, ids.items()))
-        retries.schedule(transaction, [Item(key, None) for key in waiting])
-        return len(waiting) + transaction.delete_entries(letters, [it.encode() for it in ids.values()])
+    def _committed(self) -> None:
+        events, effects = self._events, self._effects
+        self._contention.note_commit(
+            effects.seconds, self._held, preceded_plain_writes=effects.reads.has_excused
+        )
+        finished = {event_id for index, event_id in effects.requests if index < effects.handled}
+        if isinstance(events, ChangeEvents):
+            finished |= events.take_inherited(effects.outcomes)
+        self._to.forget_requests(finished - self._open_episodes)
 
-    def _check_reads(self, reader: Reader) -> None:
-        for table, seen in self._effects.reads.items():
-            if table == TIMERS:
-                # Those that fired have just been removed, which checked them.
-                fired = self._events.fired(self._effects.handled)
-                current = self._to.timers.versions(reader, seen) | {
-                    key: seen[key] for key in seen.keys() & fired
-                }
-            elif reader.heads(table) == self._effects.heads.get(table):
-                continue
-            else:
-                current = _seqs(reader, table, list(seen))
-            if stale := {key for key, seq in seen.items() if current.get(key, 0) != seq}:
-                if table != TIMERS:
-                    self._contention.note_conflict(table, stale, self._effects.seconds)
+    @contextmanager
+    def _noting_conflicts(self) -> Iterator[None]:
+        try:
+            yield
+        except TransactionConflict as conflict:
+            self._contention.note_conflict(conflict, self._effects.handled, self._effects.seconds)
+            raise
+
+    def _counts(self) -> dict[str, int]:
+        effects, written, suppressed = self._effects, 0, list[int]()
+        for staged in self._documents.staged:
+            written += len(staged.writes)
+            if staged.collection.id in self._to.sources:
+                own = {it for it in set(staged.writes.origins) if origins.writer_of(it) != origins.NOBODY}
+                suppressed += compress(staged.writes.kinds, map(own.__contains__, staged.writes.origins))
+        return {
+            "documents_written": written,
+            "deletions_suppressed": suppressed.count(DELETED),
+            "suppressed": len(suppressed) - suppressed.count(DELETED),
+            "write_backs_dropped": effects.outcomes.count(EventOutcome.DROPPED),
+            "timeout_count": sum(failure.timed_out for failure in effects.failures),
+        }
+
+    def _check_timers(self, reader: Reader) -> None:
+        if seen := self._effects.timer_reads:
+            # Those that fired have just been removed, which checked them.
+            unchecked = seen.keys() - self._events.fired(self._effects.handled)
+            current = self._to.timers.versions(reader, unchecked)
+            if any(current.get(key, 0) != seen[key] for key in unchecked):
                 raise Conflict
 
-    def _without_idle_deletes(self, reader: Reader, collection: int, writes: Writes) -> Writes:
-        """Deleting what is not there is no change, and must not reach anyone's OnDelete."""
-        deleted = [key for key, kind in zip(writes.keys, writes.kinds, strict=True) if kind == DELETED]
-        now = self._to.store.clock.now()
-        live = {
-            key
-            for key, found in reader.get(collection, deleted, WITHOUT_BODIES).items()
-            if found.is_live(now)
-        }
-        return writes.only(
-            [n for n, key in enumerate(writes.keys) if writes.kinds[n] != DELETED or key in live]
-        )
-
-    def _check_write_back(self, reader: Reader, collection: int, writes: Writes) -> bool:
-        """A write to the function's source may neither undo a newer write nor hide one from it.
-
-        Says whether it replaces a change that was still to be delivered.
-        """
-        function, store = self._to.function, self._to.store
-        triggers = self._events.triggers(collection, self._effects.handled)
-        others = [key for key, _ in _seqs(reader, collection, list(writes.keys)).items() - triggers.items()]
-        if not triggers.keys().isdisjoint(others):
+    def _check_write_backs(self, reader: Reader) -> Set[str]:
+        """A write-back never overwrites a newer write. Run again, the invocation will know of that one."""
+        events, outcomes = self._events, self._effects.outcomes
+        if not isinstance(events, ChangeEvents) or EventOutcome.WROTE_BACK not in outcomes:
+            return set()
+        wrote_back = map(EventOutcome.WROTE_BACK.__eq__, outcomes)
+        triggers = dict(compress(zip(events.keys, events.page.seqs, strict=True), wrote_back))
+        if not seqs_of(reader, events.table, list(triggers)).items() <= triggers.items():
             raise Conflict
-        if not others:
-            return False
+        return triggers.keys()
+
+    def _unhide_changes(self, reader: Reader, written_back: Set[str]) -> bool:
+        """Among latest versions, the function's write to its source must not hide a change that is to come.
+
+        The function gets its own version instead. Says whether that happened.
+        """
+        owes_any = False
+        for staged in self._documents.staged:
+            if (collection := staged.collection.id) in self._to.sources:
+                handled = written_back if collection == self._events.table else set()
+                owes_any |= self._unhide(reader, collection, staged.writes, handled)
+        return owes_any
+
+    def _unhide(self, reader: Reader, collection: int, writes: Writes, handled: Set[str]) -> bool:
+        function = self._to.function
         done = Checkpoints(function.follower).load(reader)
-        stored = reader.get(collection, others, WITHOUT_BODIES).values()
-        owed = {found.key for found in stored if is_coming(store, function, done, collection, found)}
-        # The function still owes these keys an invocation, which it now gets for its own version.
-        writes.origins = [0 if k in owed else o for k, o in zip(writes.keys, writes.origins, strict=True)]
+        stored = reader.get(collection, list(set(writes.keys) - handled), WITHOUT_BODIES).values()
+        owed = {found.key for found in stored if is_coming(self._store, function, done, collection, found)}
+        if owed:
+            writes.origins = [
+                origins.pack(origins.NOBODY, origins.depth_of(origin)) if key in owed else origin
+                for key, origin in zip(writes.keys, writes.origins, strict=True)
+            ]
         return bool(owed)
 
 
@@ -185,14 +188,7 @@ def is_coming(
 ) -> bool:
     """Whether the feed has yet to give the function this version, given its checkpoints."""
     feed_id = FeedId(collection, store.partition_of(version.key))
-    return version.origin != function.instance and version.seq > done.get(feed_id, 0)
-
-
-def _seqs(reader: Reader, collection: int, keys: list[str]) -> dict[str, int]:
-    found: dict[str, int] = {}
-    for page in reader.fetch(collection, keys, WITHOUT_BODIES):
-        found.update(zip(page.keys, page.seqs, strict=True))
-    return found
+    return origins.writer_of(version.origin) != function.writer and version.seq > done.get(feed_id, 0)
 
 
 def log_line(moment: float, value: object) -> bytes:

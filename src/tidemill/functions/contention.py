@@ -1,89 +1,124 @@
-"""Making progress on keys that others keep changing.
+"""Making progress on documents that others keep changing.
 
-A batch whose reads turn out stale is run again. If that keeps happening, the keys at fault are held for the
-length of each batch: other writers wait for them, and the two sides take turns.
+A batch whose reads turn out stale is run again. If that keeps happening:
+
+1. What is at fault is held for the length of each batch, so that the two sides take turns. A stale scan holds
+   its whole collection, but only against other transactions.
+2. If plain writes still get in the way, the batch is ordered before them. Only those to a key that it
+   writes are then conflicts.
+3. A slow invocation that loses even so fails, and is retried later, so that other keys go on.
 """
 
 import asyncio
+import random
 import secrets
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection
+from functools import partial
 
 from tidemill.documents import locks
-from tidemill.feed import Conflict
+from tidemill.documents.reads import Keys, TransactionConflict
+from tidemill.documents.transaction import Blocked
 from tidemill.store import Claims, Store, Transaction
 
+# Each step is taken after so many conflicts in a row.
 CONFLICTS_BEFORE_HOLDING = 2
-# After this long without a conflict, running without holds is tried again.
-HOLDING_SECONDS = 1.0
+CONFLICTS_BEFORE_PRECEDING = 3
+CONFLICTS_BEFORE_FAILING = 6
+# After this long without a need for it, running without a measure is tried again.
+MEASURE_SECONDS = 1.0
 SHORTEST_HOLD_SECONDS = 0.5
 MOST_HELD_KEYS = 1000
-BLOCKED_RETRY_SECONDS = 0.02
-
-Keys = dict[int, set[str]]
+# Holds are let go once a handler has waited this long for an endpoint.
+SLOW_SECONDS = 0.05
 
 
 class Contention:
-    """One follower's dealings with locks. Its batches run serially while it holds keys."""
+    """One follower's conflicts and holds. Its batches run serially while it holds anything."""
 
     def __init__(self, store: Store) -> None:
+        self.holder = secrets.token_hex(8)
+        self.held: Keys = {}
         self._store = store
-        self._name = secrets.token_hex(8)
         self._contested: Keys = {}
-        self._conflicts = 0
-        self._holding_until = 0.0
-        self._hold_seconds = SHORTEST_HOLD_SECONDS
+        self._conflicts = self._lone_slow_conflicts = 0
+        self._batch_seconds = 0.0
+        self._holding_until = self._preceding_until = 0.0
 
-    def note_conflict(self, collection: int, keys: set[str], batch_seconds: float) -> None:
-        if sum(map(len, self._contested.values())) > MOST_HELD_KEYS:
+    @property
+    def precedes_plain_writes(self) -> bool:
+        return time.monotonic() <= self._preceding_until
+
+    @property
+    def is_hopeless(self) -> bool:
+        return self._lone_slow_conflicts >= CONFLICTS_BEFORE_FAILING
+
+    def note_conflict(self, conflict: TransactionConflict, invocations: int, seconds: float) -> None:
+        if isinstance(conflict, Blocked):
+            # Two followers that each held what the other writes would wait for ever, and in step.
             self._contested = {}
-        self._contested = self._contested | {collection: self._contested.get(collection, set()) | keys}
+            conflict.retry_after *= random.uniform(0.5, 1.5)
+            return
         self._conflicts += 1
-        self._hold_seconds = SHORTEST_HOLD_SECONDS + 2 * batch_seconds
+        self._batch_seconds = seconds
+        if invocations == 1 and seconds > SLOW_SECONDS:
+            self._lone_slow_conflicts += 1
+        lasting = time.monotonic() + MEASURE_SECONDS + 2 * seconds
+        if self._conflicts >= CONFLICTS_BEFORE_PRECEDING and conflict.by_plain_writes:
+            was_preceding, self._preceding_until = self.precedes_plain_writes, lasting
+            if not was_preceding:
+                self._contested = {}
+                return
+        contested = self._contested if sum(map(len, self._contested.values())) <= MOST_HELD_KEYS else {}
+        for collection, keys in conflict.keys.items():
+            is_whole = collection in conflict.scanned and not conflict.by_plain_writes
+            wanted = {locks.WHOLE} if is_whole else keys
+            contested = contested | {collection: contested.get(collection, set()) | wanted}
+        self._contested = contested
         if self._conflicts >= CONFLICTS_BEFORE_HOLDING:
-            self._holding_until = time.monotonic() + HOLDING_SECONDS
+            self._holding_until = lasting
 
-    def note_commit(self) -> None:
-        self._conflicts = 0
+    def note_commit(self, seconds: float, released: Keys, *, preceded_plain_writes: bool) -> None:
+        self._conflicts = self._lone_slow_conflicts = 0
+        if released is self.held:
+            self.held = {}
+        if preceded_plain_writes:
+            self._preceding_until = time.monotonic() + MEASURE_SECONDS + 2 * seconds
         if time.monotonic() > self._holding_until:
             self._contested = {}
 
-    @property
-    def is_holding(self) -> bool:
-        return bool(self._contested) and time.monotonic() <= self._holding_until
+    async def hold(self) -> None:
+        """Before a batch: hold what is contested, in place of whatever a failed batch left held."""
+        await self.let_go()
+        if self._contested and time.monotonic() <= self._holding_until:
+            await asyncio.sleep(2 * locks.RETRY_SECONDS)  # the turn of those who waited for the last hold
+            self.held = wanted = self._contested
+            await self._store.transact(Claims(claimed(wanted)), partial(self._hold, wanted), background=True)
 
-    async def hold(self) -> Keys:
-        """Hold the contested keys, and return them for the commit to release."""
-        await asyncio.sleep(2 * locks.RETRY_SECONDS)  # the turn of those who waited for the last hold
-        wanted = self._contested
+    async def let_go(self) -> None:
+        held, self.held = self.held, {}
+        if held:
+            await self._store.transact(Claims(claimed(held)), partial(self.release, held), background=True)
 
-        def work(transaction: Transaction) -> None:
-            now = self._store.clock.now()
-            hold = locks.Lock(now + self._hold_seconds, holder=self._name, since=now)
-            for collection, keys in wanted.items():
-                locks.put(
-                    transaction,
-                    collection,
-                    dict.fromkeys(keys - self._taken(transaction, collection, keys), hold),
-                )
+    def release(self, held: Keys, transaction: Transaction) -> None:
+        for collection, keys in held.items():
+            locks.release(transaction, collection, keys - self._taken(transaction, collection, keys))
 
-        await self._store.transact(Claims(wanted), work, background=True)
-        return wanted
+    def _hold(self, wanted: Keys, transaction: Transaction) -> None:
+        now = self._store.clock.now()
+        # Applications would wait in vain for a batch that outlasts their patience.
+        since = now if self._batch_seconds < locks.LONGEST_DELAY_SECONDS else 0
+        hold = locks.Lock(
+            now + SHORTEST_HOLD_SECONDS + 2 * self._batch_seconds, holder=self.holder, since=since
+        )
+        for collection, keys in wanted.items():
+            free = keys - self._taken(transaction, collection, keys)
+            locks.put(transaction, collection, dict.fromkeys(free, hold))
 
-    def check_and_release(
-        self, transaction: Transaction, written: Mapping[int, Sequence[str]], held: Keys
-    ) -> None:
-        """Wait for another's lock on a key that is to be written. Otherwise, let go of our own."""
-        for collection, keys in written.items():
-            if self._taken(transaction, collection, keys):
-                # Two followers that each held what the other writes would wait for ever.
-                self._contested = {}
-                raise Conflict(BLOCKED_RETRY_SECONDS)
-        for collection, held_keys in held.items():
-            locks.release(
-                transaction, collection, held_keys - self._taken(transaction, collection, held_keys)
-            )
-
-    def _taken(self, transaction: Transaction, collection: int, keys: Iterable[str]) -> set[str]:
+    def _taken(self, transaction: Transaction, collection: int, keys: set[str]) -> set[str]:
         found = locks.active(transaction, collection, keys, self._store.clock.now())
-        return {key for key, lock in found.items() if lock.holder != self._name}
+        return {key for key, lock in found.items() if lock.holder != self.holder}
+
+
+def claimed(held: Keys) -> dict[int, Collection[str] | None]:
+    return {collection: None if locks.WHOLE in keys else keys for collection, keys in held.items()}

@@ -1,7 +1,8 @@
 """The requests that handlers make with `curl()`.
 
 They leave the database, so they happen at least once. To keep repeats harmless, each carries an
-Idempotency-Key that is the same whenever its event is run, and replies are kept until the event commits.
+Idempotency-Key that is the same whenever its event makes that very request, and replies are kept until the
+event commits. An event that stands in for a dropped one goes by that one's id.
 """
 
 import asyncio
@@ -69,6 +70,12 @@ class Request:
     url: URL
     headers: CIMultiDict[str]
     body: bytes | None
+
+    def idempotency_key(self, occasion: str) -> str:
+        """The same only for the same request on the same occasion."""
+        headers = sorted(f"{name}: {value}" for name, value in self.headers.items())
+        about = dumps([occasion, self.question.method, str(self.url), headers])
+        return hashlib.sha256(about + (self.body or b"")).hexdigest()[:32]
 
 
 def build_request(function: Function, text: bytes, body: bytes) -> Request:
@@ -152,14 +159,12 @@ class Curl:
         self._memories: dict[str, _Memory] = {}
         self._remembered = 0
 
-    async def call(
-        self, event_id: str, ordinal: int, seconds: float, question: bytes, body: bytes
-    ) -> Message:
+    async def call(self, event_id: str, repeat: int, seconds: float, question: bytes, body: bytes) -> Message:
         memory = self._memories.setdefault(event_id, _Memory())
-        digest = hashlib.sha256(b"%d %b %b" % (ordinal, question, body)).digest()
+        digest = hashlib.sha256(b"%d %b %b" % (repeat, question, body)).digest()
         if digest not in memory.replies:
             memory.replies[digest] = asyncio.create_task(
-                self._call(event_id, ordinal, seconds, question, body)
+                self._call(event_id, repeat, seconds, question, body)
             )
         reply = await asyncio.shield(memory.replies[digest])
         if event_id in self._memories:
@@ -168,10 +173,6 @@ class Curl:
         while self._remembered > REMEMBERED_BYTES or len(self._memories) > REMEMBERED_EVENTS:
             self.forget([next(iter(self._memories))])
         return reply
-
-    @property
-    def remembers(self) -> bool:
-        return bool(self._memories)
 
     def forget(self, event_ids: Iterable[str]) -> None:
         for event_id in event_ids:
@@ -187,14 +188,14 @@ class Curl:
             await self._connections.close()
 
     async def _call(
-        self, event_id: str, ordinal: int, seconds: float, question: bytes, body: bytes
+        self, event_id: str, repeat: int, seconds: float, question: bytes, body: bytes
     ) -> Message:
         try:
             if not self._enabled():
                 raise CurlError("curl() is turned off on this server")
             request = build_request(self._function, question, body)
-            about = f"{self._function.uid} {event_id} {ordinal} {request.question.method} {request.url.path}"
-            request.headers.setdefault("Idempotency-Key", hashlib.sha256(about.encode()).hexdigest()[:32])
+            key = request.idempotency_key(f"{self._function.uid} {event_id} {repeat}")
+            request.headers.setdefault("Idempotency-Key", key)
             async with asyncio.timeout(min(seconds, request.question.timeout or seconds)):
                 return await self._send(request)
         except TimeoutError:

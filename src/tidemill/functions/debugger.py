@@ -51,7 +51,7 @@ class Debugger:
         self._used = True
         try:
             await invoker.load(self._worker, f"{script.source[:start]} debugger;{script.source[start:]}")
-            return await invoker.invoke(events, batch, self._worker)
+            return await invoker.invoke(events, batch, worker=self._worker)
         except (WorkerDied, LoadError):
             return None
         finally:

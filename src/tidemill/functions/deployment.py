@@ -2,36 +2,44 @@
 
 import asyncio
 import logging
+from collections import defaultdict
 from collections.abc import Awaitable, Callable, Collection, Sequence
 from functools import partial
 
 from tidemill.documents.database import Database
 from tidemill.feed import Batch, ChangeFeed, Changes, Conflict, Follower, OneByOne, Output
+from tidemill.feed.pacing import TRICKLE_ITEMS
 from tidemill.functions.agenda import Agenda, Due
-from tidemill.functions.commit import Commit, Destination
+from tidemill.functions.changes import ChangeEvents, Predecessors
+from tidemill.functions.commit import BatchCommit, Destination
 from tidemill.functions.contention import Contention
 from tidemill.functions.curl import Curl
 from tidemill.functions.debugger import Debugger
-from tidemill.functions.effects import Effects
-from tidemill.functions.events import ChangeEvents, DeployEvent, Events, TimerEvents
-from tidemill.functions.invoker import Invoker
+from tidemill.functions.effects import Effects, Failure
+from tidemill.functions.events import DeployEvent, Events, TimerEvents
+from tidemill.functions.invoker import Invoker, failure_of_first
+from tidemill.functions.ledger import LETTERS_AT_ONCE, Ledger
 from tidemill.functions.lifecycle import Function, Start
 from tidemill.functions.loading import LoadError
-from tidemill.functions.records import Letter
 from tidemill.functions.retries import next_attempt
 from tidemill.query.engine import Engine
-from tidemill.store import CollectionGone, StoreError
+from tidemill.store import CollectionGone, Page, StoreError
 
 log = logging.getLogger(__name__)
 
 START_POLL_SECONDS = 0.01
+
+_HOPELESS = (
+    "Conflict: what the invocation read has changed every time before it could commit. "
+    "It is too slow to hold the documents, for which applications wait only briefly"
+)
 
 # Ends a function's start: with OnDeploy's output to commit, or with why it failed and what it logged.
 FinishStart = Callable[[Function, Output | tuple[str, bytes]], Awaitable[None]]
 
 
 def retries_of_function(database: Database, function: Function) -> Agenda:
-    return Agenda(database.store, f"retries/{function.instance}")
+    return Ledger(database.store, function).retries
 
 
 class Deployment:
@@ -51,9 +59,15 @@ class Deployment:
         self._database = database
         self._curl = Curl(function, curl_enabled)
         self._invoker = Invoker(database, queries, function, self._curl)
-        timers, retries = self._invoker.timers, retries_of_function(database, function)
-        self._to = Destination(store, function, sources, timers, retries)
-        changes = ChangeFeed(store, function.follower, sources, skip_origin=function.instance, shared=True)
+        self._ledger = Ledger(store, function)
+        timers, retries = self._invoker.timers, self._ledger.retries
+        self._to = Destination(database, function, sources, timers, self._ledger, self._curl.forget)
+        self._carried: defaultdict[int, dict[str, str]] = defaultdict(dict)  # see ChangeEvents
+        self._reads_previous = False  # whether the last batch's handlers did
+        self._retried_per_key = 1  # grows while retries commit, so that an event at fault is soon alone
+        changes = ChangeFeed(
+            store, function.follower, sources, every_change=function.gets_every_change, shared=True
+        )
         # One batch for each worker, and one more that is ready when a worker is.
         ahead = function.definition.settings.worker_count + 1
         self._followers = (
@@ -113,65 +127,81 @@ class Deployment:
             follower.start()
 
     async def _on_deploy(self, start: Start, contention: Contention) -> Output | tuple[str, bytes]:
-        held = await contention.hold() if contention.is_holding else {}
+        await contention.hold()
         event = DeployEvent(start, self.function.run)
         try:
-            effects = await self._invoker.invoke(event)
+            effects = await self._invoker.invoke(event, contention=contention)
         except LoadError as error:
             return str(error), b""
         for failure in effects.failures:
             return f"OnDeploy failed: {failure.stack or failure.error}", effects.log
-        return Commit(self._to, event, effects, [], contention, held).output
+        return await BatchCommit(self._to, event, effects, contention).output()
 
     async def _changes(self, contention: Contention, batch: Changes) -> Output:
-        collection = self._database.catalog.by_id.get(batch.feed_id.collection)
+        store, page, (table, partition) = self._database.store, batch.page, batch.feed_id
+        collection = self._database.catalog.by_id.get(table)
         if collection is None:
             raise CollectionGone("The source was dropped or flushed")
-        if not batch.page:
+        if not page:
             return Output(lambda _: None)
-        return await self._compute(
-            ChangeEvents(collection, batch.feed_id.partition, batch.page), batch, contention
+        is_small = len(page) < TRICKLE_ITEMS
+        records = await store.read(lambda it: self._ledger.records(it, table, page.keys), on_loop=is_small)
+
+        async def read_predecessors(first: int) -> Page:
+            return await store.read(lambda it: next(batch.previous(it, first)), on_loop=len(page) == 1)
+
+        replaced = set(batch.superseded)
+        events = ChangeEvents(
+            self.function,
+            collection,
+            partition,
+            page,
+            Predecessors(read_predecessors),
+            [index for index, seq in enumerate(page.seqs) if seq in replaced] if replaced else [],
+            records,
+            carried=self._carried[table],
         )
+        if events.needs_no_worker:
+            return await BatchCommit(self._to, events, Effects(events.treatments), contention).output()
+        if self._reads_previous and not is_small:
+            events.predecessors.read_ahead()
+        output = await self._compute(events, batch, contention)
+        self._reads_previous = events.predecessors.were_asked_for
+        return output
 
     async def _timers(self, contention: Contention, batch: Due) -> Output:
         self.timer_lateness = self._database.clock.now() - batch.due(0) / 1000
-        events = TimerEvents(
-            batch.partition, [key.decode() for key in batch.keys], batch.payloads, batch.slots
+        keys, episodes = [key.decode() for key in batch.keys], [slot.hex() for slot in batch.slots]
+        return await self._compute(
+            TimerEvents(batch.partition, keys, batch.payloads, episodes), batch, contention
         )
-        return await self._compute(events, batch, contention)
 
     async def _retries(self, contention: Contention, batch: Due) -> Output:
-        attempt = await self._database.store.read(
-            lambda r: next_attempt(r, self._database, self.function, batch)
-        )
-        if attempt.events is not None:
-            return await self._compute(attempt.events, batch, contention, attempt.letters)
-        effects = Effects(len(attempt.letters))
-        effects.counts["retries_superseded"] = effects.handled
-        return Commit(self._to, TimerEvents(batch.partition, [], [], []), effects, [], contention, {}).output
+        per_key, self._retried_per_key = self._retried_per_key, 1
+        read = partial(next_attempt, self._database.catalog, self.function, self._ledger, batch, per_key)
+        attempt = await self._database.store.read(read)
+        if attempt.events is None:
+            subjects = [(attempt.table, key) for key in attempt.keys]
+            return Output(partial(self._ledger.give_up, subjects=subjects), handled=len(subjects))
+        output = await self._compute(attempt.events, batch, contention, attempt.keys)
+        committed = output.committed
+
+        def grow() -> None:
+            self._retried_per_key = min(2 * per_key, LETTERS_AT_ONCE)
+            if committed is not None:
+                committed()
+
+        output.committed = grow
+        return output
 
     async def _compute(
-        self, events: Events, batch: Batch, contention: Contention, attempted: Sequence[Letter] = ()
+        self, events: Events, batch: Batch, contention: Contention, due_keys: Sequence[str] = ()
     ) -> Output:
-        held = await contention.hold() if contention.is_holding and not batch.earlier else {}
-        trapped = self.debugger and await self.debugger.trap(self._invoker, events, batch)
-        effects = trapped or await self._invoker.invoke(events, batch)
-        failed = []
-        for failure in effects.failures:
-            letter = events.letter(failure.index)
-            letter.error, letter.stack, letter.failed_at = (
-                failure.error,
-                failure.stack,
-                self._database.clock.now(),
-            )
-            letter.attempts = 1 + (attempted[failure.index].attempts if attempted else 0)
-            failed.append(letter)
-
-        def committed() -> None:
-            contention.note_commit()
-            if self._curl.remembers:
-                self._curl.forget(map(events.event_id, range(effects.handled)))
-
-        output = Commit(self._to, events, effects, failed, contention, held).output
-        output.committed = committed
-        return output
+        if contention.is_hopeless and events.entry_point(0):
+            effects = failure_of_first(events, Failure(0, _HOPELESS, transient=True))
+        else:
+            if not batch.earlier:
+                await contention.hold()
+            trapped = self.debugger and await self.debugger.trap(self._invoker, events, batch)
+            effects = trapped or await self._invoker.invoke(events, batch, contention)
+        return await BatchCommit(self._to, events, effects, contention, due_keys).output()

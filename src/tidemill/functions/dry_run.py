@@ -8,11 +8,12 @@ from msgspec import UNSET, UnsetType
 from tidemill.documents.catalog import Collection, Keyspace
 from tidemill.documents.rules import JSON_FLAGS, check_key
 from tidemill.feed import OneByOne
+from tidemill.functions.changes import ChangeEvents, Predecessors
 from tidemill.functions.curl import CurlError, build_request
 from tidemill.functions.definition import ANY, Definition
-from tidemill.functions.effects import Effects, Failure
+from tidemill.functions.effects import Effects, EventOutcome, Failure
 from tidemill.functions.errors import invalid
-from tidemill.functions.events import ChangeEvents, Events, TimerEvents
+from tidemill.functions.events import Events, TimerEvents
 from tidemill.functions.invoker import Invoker
 from tidemill.functions.lifecycle import Function
 from tidemill.functions.loading import LoadError
@@ -37,6 +38,7 @@ class Trial(msgspec.Struct, forbid_unknown_fields=True):
     id: str = "example"  # the document's key
     keyspace: str | None = None  # needed when the source has a wildcard
     doc: Any | UnsetType = UNSET  # without it, the stored document is used
+    previous: Any | UnsetType = UNSET  # for meta.previous
     expiration: int = 0
     callback: str = ""
     context: Any = None
@@ -48,13 +50,12 @@ class _PretendCurl:
         self.requests: list[dict[str, Any]] = []
         self._function, self._responses = function, responses
 
-    async def call(
-        self, event_id: str, ordinal: int, seconds: float, question: bytes, body: bytes
-    ) -> Message:
+    async def call(self, event_id: str, repeat: int, seconds: float, question: bytes, body: bytes) -> Message:
         try:
             request = build_request(self._function, question, body)
         except CurlError as error:
             return Message({"error": str(error)})
+        ordinal = len(self.requests)
         self.requests.append(
             {
                 "method": request.question.method,
@@ -74,21 +75,20 @@ async def dry_run(functions: Functions, definition: Definition, trial: Trial) ->
     function = Function(
         msgspec.structs.replace(definition, settings=settings), await functions.compile(definition), 0
     )
-    events = await _events(functions, definition, trial)
+    events = await _events(functions, function, trial)
     curl = _PretendCurl(function, trial.responses)
     invoker = Invoker(functions.database, functions.queries, function, curl)
     try:
         effects = await invoker.invoke(events)
     except (LoadError, OneByOne) as error:
-        effects = Effects(1, [Failure(0, str(error))])
+        effects = Effects(EventOutcome.FAILED, [Failure(0, str(error))])
     finally:
         await invoker.close()
-    by_id = functions.database.catalog.by_id
     return {
         "invoked": events.entry_point(0) if +effects.counts else None,
         "failure": next(({"error": f.error, "stack": f.stack} for f in effects.failures), None),
         "writes": [
-            {"keyspace": str(by_id[collection].keyspace), "id": key, "expiration": expiry}
+            {"keyspace": str(collection.keyspace), "id": key, "expiration": expiry}
             | ({"deleted": True} if kind == DELETED else body_fields(body, kind == BINARY))
             for collection, writes in effects.writes.items()
             for key, kind, expiry, body in zip(
@@ -101,12 +101,12 @@ async def dry_run(functions: Functions, definition: Definition, trial: Trial) ->
     }
 
 
-async def _events(functions: Functions, definition: Definition, trial: Trial) -> Events:
+async def _events(functions: Functions, function: Function, trial: Trial) -> Events:
     if trial.event == "timer":
-        return TimerEvents(0, [f"{trial.callback} {trial.id}"], [dumps(trial.context)], [b""])
+        return TimerEvents(0, [f"{trial.callback} {trial.id}"], [dumps(trial.context)], [""])
     check_key(trial.id)
     database = functions.database
-    source = Keyspace.parse(trial.keyspace) if trial.keyspace else definition.wiring.source
+    source = Keyspace.parse(trial.keyspace) if trial.keyspace else function.definition.wiring.source
     if ANY in source:
         raise invalid("The source has a wildcard, so give the document's `keyspace`")
     collection: Collection = database.catalog.collection(source)
@@ -118,4 +118,8 @@ async def _events(functions: Functions, definition: Definition, trial: Trial) ->
         document = Document(
             trial.id, 1, database.clock.reserve_cas(), 1, trial.expiration, JSON_FLAGS, kind, 0, b"", body
         )
-    return ChangeEvents(collection, 0, Page.of([document]))
+    previous = None
+    if trial.previous is not UNSET:
+        previous = Document(trial.id, 0, 0, 0, 0, JSON_FLAGS, JSON, 0, b"", dumps(trial.previous))
+    page = Page.of([msgspec.structs.replace(document, origin=0)])
+    return ChangeEvents(function, collection, 0, page, Predecessors.of([previous]))

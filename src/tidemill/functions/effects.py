@@ -1,30 +1,25 @@
 """What a batch of invocations did, as read from a worker's reply (see runtime/transaction.js)."""
 
+from bisect import bisect_right
 from collections import Counter, deque
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from enum import StrEnum
 from itertools import compress
-from typing import Annotated, Literal
+from typing import Annotated, Literal, NamedTuple
 
 import msgspec
 from msgspec import Meta
 
+from tidemill.documents import origins
+from tidemill.documents.catalog import Collection
 from tidemill.documents.errors import Invalid
-from tidemill.documents.rules import (
-    BINARY_FLAGS,
-    JSON_FLAGS,
-    MAX_EXPIRY,
-    PLAIN_BODY_BYTES,
-    are_plain_keys,
-    check_body,
-    check_key,
-    kind_of,
-)
+from tidemill.documents.reads import ReadSet
+from tidemill.documents.rules import BINARY_FLAGS, JSON_FLAGS, MAX_EXPIRY, check_writes, kind_of
 from tidemill.functions.agenda import Item
 from tidemill.store import BINARY, DELETED, JSON, Writes
 from tidemill.store.records import SEPARATOR
 
-TIMERS = 0  # the table that holds timers; the others are collections
 CAS_RANGE = 1 << 18  # a batch numbers its writes, and never makes this many
 
 Incident = Literal[
@@ -43,11 +38,24 @@ _USUAL_FLAGS = {JSON: JSON_FLAGS, BINARY: BINARY_FLAGS, DELETED: 0}
 _check_json = msgspec.json.Decoder(msgspec.Raw).decode
 
 
+class EventOutcome(StrEnum):
+    """What became of an event. A batch's outcomes are one string."""
+
+    SUCCEEDED = "s"
+    WROTE_BACK = "b"  # succeeded, and wrote to the document that triggered it
+    FAILED = "f"
+    DROPPED = "d"  # undone, because its write-back would have overwritten a newer version
+    IGNORED = "i"  # the function has no entry point for it, or a setting hides it
+    OWN = "o"  # the function's own write
+    WAITS = "w"  # behind a retry of its key
+
+
 class Failure(msgspec.Struct):
     index: _Index
     error: str
     stack: str = ""
     timed_out: bool = False
+    transient: bool = False  # so that it is retried by default
 
 
 class WrittenTable(msgspec.Struct):
@@ -55,11 +63,12 @@ class WrittenTable(msgspec.Struct):
     keys: list[str]
     cas: list[Annotated[int, Meta(ge=0, lt=CAS_RANGE)]]
     # For each write that is not plain JSON: its position, kind, expiry, flags, xattrs, and self_recursion.
-    unusual: list[tuple[_Index, Literal[0, 1, 2], _Time, _Flags, str | None, bool]]
+    unusual: list[tuple[_Index, Literal[0, 1, 2, 3], _Time, _Flags, str | None, bool]]
 
 
 class Reply(msgspec.Struct):
-    handled: Annotated[int, Meta(ge=1)]
+    outcomes: Annotated[str, Meta(pattern=f"^[{''.join(EventOutcome)}]+$")]
+    first_writes: list[_Index]
     counters: dict[Literal["on_update", "on_delete", "timer_callback"], tuple[_Index, _Index]]
     incidents: dict[Incident, _Index]
     failures: list[Failure]
@@ -68,29 +77,57 @@ class Reply(msgspec.Struct):
 
 @dataclass
 class Effects:
-    handled: int
+    """Each kind of effect is a table in the worker, which can undo it, and a step of the commit."""
+
+    outcomes: str = ""  # of the first events
     failures: list[Failure] = field(default_factory=list)
     counts: Counter[str] = field(default_factory=Counter)
     log: bytes = b""
-    writes: dict[int, Writes] = field(default_factory=dict)
+    writes: dict[Collection, Writes] = field(default_factory=dict)
     timers: list[Item] = field(default_factory=list)
-    # By table: the seq of each key that was read, or 0 where there was none. The heads are from before that.
-    reads: dict[int, dict[str, int]] = field(default_factory=dict)
-    heads: dict[int, list[int]] = field(default_factory=dict)
+    reads: ReadSet = field(default_factory=ReadSet)
+    timer_reads: dict[str, int] = field(
+        default_factory=dict
+    )  # each one's version, or 0 if it was not pending
+    requests: set[tuple[int, str]] = field(default_factory=set)  # who called curl(): index and event id
     seconds: float = 0
 
+    @property
+    def handled(self) -> int:
+        return len(self.outcomes)
 
-def writes_of(table: WrittenTable, joined: bytes, first_cas: int, origin: int) -> Writes:
-    """Raises Invalid, or ValueError or IndexError if the runtime was tampered with."""
+
+class Authorship(NamedTuple):
+    """What a batch's writes are marked with."""
+
+    first_cas: int
+    writer: int = origins.NOBODY
+    depths: Sequence[int] = (0,)  # of the events; one stands for all
+    first_writes: Sequence[
+        int
+    ] = ()  # if there are several depths: the number of each invocation's first write
+
+    def origins_of(self, numbers: list[int]) -> list[int]:
+        each = [origins.pack(self.writer, depth + 1) for depth in self.depths]
+        if len(each) == 1:
+            return each * len(numbers)
+        return [each[bisect_right(self.first_writes, number) - 1] for number in numbers]
+
+
+def writes_of(table: WrittenTable, joined: bytes, by: Authorship) -> Writes:
+    """Raises Invalid, or ValueError or LookupError if the runtime was tampered with."""
     count, bodies = len(table.keys), joined.split(SEPARATOR)
     if not count == len(table.cas) == len(bodies):
         raise ValueError("the columns differ in length")
-    kinds, expiries, flags, origins = [JSON] * count, [0] * count, [JSON_FLAGS] * count, [origin] * count
+    kinds, expiries, flags = [JSON] * count, [0] * count, [JSON_FLAGS] * count
+    its_origins = by.origins_of(table.cas)
     xattrs: list[bytes | None] = [None] * count
     for position, kind, expiry, its_flags, its_xattrs, recursive in table.unusual:
+        usual_flags = _USUAL_FLAGS[kind]
         kinds[position], expiries[position] = kind, min(max(expiry, 0), MAX_EXPIRY)
-        flags[position] = _USUAL_FLAGS[kind] if its_flags < 0 else its_flags
-        origins[position] = 0 if recursive else origin
+        flags[position] = usual_flags if its_flags < 0 else its_flags
+        if recursive:
+            its_origins[position] = origins.pack(origins.NOBODY, origins.depth_of(its_origins[position]))
         if kind == DELETED:
             bodies[position], xattrs[position] = b"", b""
         elif its_xattrs is not None:
@@ -99,24 +136,23 @@ def writes_of(table: WrittenTable, joined: bytes, first_cas: int, origin: int) -
                 raise ValueError("xattrs are not a JSON object")
         if kind == BINARY:
             bodies[position] = bytes.fromhex(bodies[position].decode())
-    if not are_plain_keys(table.keys):
-        deque(map(check_key, table.keys), 0)
-    _check_bodies(bodies, kinds)
-    cas = list(map(first_cas.__add__, table.cas))
-    return Writes(table.keys, cas, [0] * count, expiries, flags, kinds, origins, xattrs, bodies)
+    cas = list(map(by.first_cas.__add__, table.cas))
+    writes = Writes(table.keys, cas, [0] * count, expiries, flags, kinds, its_origins, xattrs, bodies)
+    check_writes(writes)
+    deque(map(_check_json, compress(bodies, map(JSON.__eq__, kinds))), 0)
+    return writes
 
 
-def timers_of(table: WrittenTable, joined: bytes) -> list[Item]:
+def timers_of(table: WrittenTable, joined: bytes) -> tuple[list[Item], Counter[str]]:
+    """Those set and cancelled, and how many of each. Cancelling one that is not pending is not counted."""
     contexts = joined.split(SEPARATOR)
     dues: list[int | None] = [0] * len(contexts)
     for position, kind, due, *_ in table.unusual:
-        dues[position] = None if kind == DELETED else due
+        dues[position] = None if kind >= DELETED else due
     if max(map(len, table.keys)) > 2048:
         raise Invalid("A timer's callback and reference are too long")
-    return [Item(*fields) for fields in zip(table.keys, dues, contexts, strict=True)]
-
-
-def _check_bodies(bodies: Sequence[bytes], kinds: Sequence[int]) -> None:
-    if max(map(len, bodies)) > PLAIN_BODY_BYTES:
-        deque(map(check_body, bodies, kinds), 0)
-    deque(map(_check_json, compress(bodies, map(JSON.__eq__, kinds))), 0)
+    counts = Counter(
+        timer_create_counter=len(dues) - dues.count(None),
+        timer_cancel_counter=sum(kind == DELETED for _, kind, *_ in table.unusual),
+    )
+    return [Item(*fields) for fields in zip(table.keys, dues, contexts, strict=True)], counts

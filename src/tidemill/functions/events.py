@@ -1,115 +1,81 @@
-"""A batch of events for a function, as it goes to a worker (runtime/events.js) and into dead letters."""
+"""A batch of events for a function, as it goes to a worker (runtime/events.js) and into letters."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from types import MappingProxyType
 from typing import Any
 
 import msgspec
 
-from tidemill.documents.catalog import Collection
+from tidemill.functions.ledger import KeyRecord
+from tidemill.functions.letters import TIMERS, Letter, timer_version
 from tidemill.functions.lifecycle import Start
-from tidemill.functions.records import Letter
-from tidemill.store import BINARY, DELETED, Page
 from tidemill.store.records import SEPARATOR
 from tidemill.values.json import dumps
 
 
 class Events(ABC):
     partition: int
+    table: int
+    keys: Sequence[str]
+    queued: Sequence[Letter] = ()  # if they are being retried: each one's entry in its key's queue
+    records: Mapping[str, KeyRecord] = MappingProxyType({})  # of their keys, when the batch was read
 
-    @abstractmethod
-    def __len__(self) -> int: ...
+    def __len__(self) -> int:
+        return len(self.keys)
 
     @abstractmethod
     def message(self) -> tuple[dict[str, Any], Sequence[bytes]]: ...
 
     @abstractmethod
-    def event_id(self, index: int) -> str:
-        """Names the event, however often it is run."""
+    def episode(self, index: int) -> str:
+        """Tells the event from all others of its key, however often it is run."""
 
     @abstractmethod
-    def entry_point(self, index: int) -> str: ...
+    def entry_point(self, index: int) -> str:
+        """Empty if it is not to be run."""
 
     @abstractmethod
     def letter(self, index: int) -> Letter: ...
 
-    def triggers(self, collection: int, handled: int) -> dict[str, int]:
-        """The seq of each document in the collection that is one of the first events."""
-        return {}
+    def event_id(self, index: int, episode: str = "") -> str:
+        return f"{self.table}/{episode or self.episode(index)}/{self.keys[index]}"
 
-    def fired(self, handled: int) -> list[str]:
+    def depths(self) -> Sequence[int]:
+        """How many invocations led to each. One number stands for all."""
+        return [0]
+
+    def fired(self, handled: int) -> Sequence[str]:
         """The keys of the pending timers that are among the first events."""
         return []
 
 
 @dataclass
-class ChangeEvents(Events):
-    collection: Collection
-    partition: int
-    page: Page
-
-    def __len__(self) -> int:
-        return len(self.page)
-
-    def message(self) -> tuple[dict[str, Any], Sequence[bytes]]:
-        where = {
-            "collection": self.collection.id,
-            "keyspace": self.collection.keyspace,
-            "partition": self.partition,
-        }
-        return {"kind": "changes", **where}, self.page.columns()
-
-    def event_id(self, index: int) -> str:
-        return f"{self.collection.id}/{self.page.seqs[index]}/{self.page.keys[index]}"
-
-    def entry_point(self, index: int) -> str:
-        return "OnDelete" if self.page.kinds[index] >= DELETED else "OnUpdate"
-
-    def letter(self, index: int) -> Letter:
-        document = self.page.documents[index]
-        return Letter(
-            "delete" if document.kind >= DELETED else "update",
-            self.event_id(index),
-            document.key,
-            document.body,
-            keyspace=self.collection.keyspace,
-            collection=self.collection.id,
-            seq=document.seq,
-            binary=document.kind == BINARY,
-        )
-
-    def triggers(self, collection: int, handled: int) -> dict[str, int]:
-        if collection != self.collection.id:
-            return {}
-        return dict(zip(self.page.keys[:handled], self.page.seqs, strict=False))
-
-
-@dataclass
 class TimerEvents(Events):
     partition: int
-    keys: list[str]
+    keys: Sequence[str]
     contexts: list[bytes]
-    ids: list[bytes]
-    again: bool = False  # these have fired before, so a pending timer with the same key is another one
-
-    def __len__(self) -> int:
-        return len(self.keys)
+    episodes: list[str]
+    queued: Sequence[Letter] = ()
+    table: int = TIMERS
 
     def message(self) -> tuple[dict[str, Any], Sequence[bytes]]:
-        return {"kind": "timers", "again": self.again}, [dumps(self.keys), SEPARATOR.join(self.contexts)]
+        # If these have fired before, a pending timer with the same key is another one.
+        request = {"kind": "timers", "again": bool(self.queued)}
+        return request, [dumps(self.keys), SEPARATOR.join(self.contexts)]
 
-    def event_id(self, index: int) -> str:
-        return self.ids[index].hex()
+    def episode(self, index: int) -> str:
+        return self.episodes[index]
 
     def entry_point(self, index: int) -> str:
         return self.keys[index].partition(" ")[0]
 
     def letter(self, index: int) -> Letter:
-        return Letter("timer", self.event_id(index), self.keys[index], self.contexts[index])
+        return Letter(TIMERS, timer_version(self.keys[index], self.contexts[index]))
 
-    def fired(self, handled: int) -> list[str]:
-        return [] if self.again else self.keys[:handled]
+    def fired(self, handled: int) -> Sequence[str]:
+        return [] if self.queued else self.keys[:handled]
 
 
 @dataclass
@@ -117,15 +83,14 @@ class DeployEvent(Events):
     start: Start
     run: int
     partition: int = 0
-
-    def __len__(self) -> int:
-        return 1
+    table: int = TIMERS
+    keys: Sequence[str] = ("OnDeploy",)
 
     def message(self) -> tuple[dict[str, Any], Sequence[bytes]]:
         return {"kind": "deploy", "action": msgspec.to_builtins(self.start)}, []
 
-    def event_id(self, index: int) -> str:
-        return f"deploy/{self.run}"
+    def episode(self, index: int) -> str:
+        return str(self.run)
 
     def entry_point(self, index: int) -> str:
         return "OnDeploy"

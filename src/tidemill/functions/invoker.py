@@ -1,6 +1,7 @@
 """Running a batch of events in a worker, and validating what comes back. Nothing here commits."""
 
 import asyncio
+import re
 import time
 from collections import deque
 from collections.abc import Collection, Iterable
@@ -10,15 +11,19 @@ from typing import NamedTuple
 
 import msgspec
 
+from tidemill.documents import catalog
 from tidemill.documents.database import Database
 from tidemill.documents.errors import DocumentError
+from tidemill.documents.pipelines import pass_through
 from tidemill.feed import Batch, Conflict, OneByOne
 from tidemill.functions.agenda import Agenda
+from tidemill.functions.contention import Contention
 from tidemill.functions.definition import ANY
 from tidemill.functions.effects import (
     CAS_RANGE,
-    TIMERS,
+    Authorship,
     Effects,
+    EventOutcome,
     Failure,
     Reply,
     WrittenTable,
@@ -26,12 +31,13 @@ from tidemill.functions.effects import (
     writes_of,
 )
 from tidemill.functions.events import Events
+from tidemill.functions.letters import TIMERS
 from tidemill.functions.lifecycle import Function
 from tidemill.functions.loading import LOAD_SECONDS, Loader
 from tidemill.functions.queries import QuerySession
 from tidemill.functions.session import BatchSession, Caller, Forged, bound
 from tidemill.query.engine import Engine
-from tidemill.store import DELETED, JSON, CollectionGone, Writes
+from tidemill.store import CollectionGone
 from tidemill.workers import Message, Worker, WorkerDied, WorkerPool
 from tidemill.workers.worker import TIMED_OUT
 
@@ -48,7 +54,7 @@ class _Written(NamedTuple):
     """A batch's writes as the worker sent them."""
 
     tables: list[tuple[WrittenTable, bytes]]
-    first_cas: int
+    by: Authorship
     by_query: Collection[int]
 
 
@@ -77,8 +83,11 @@ class Invoker:
     async def load(self, worker: Worker, source: str) -> None:
         definition = self.function.definition
         settings = definition.settings
-        hidden = [r"_sync:(?!att)"] * (not settings.allow_sync_documents)
-        hidden += ["_txn:"] * (not settings.allow_transaction_mutations)
+        hidden = []
+        if not settings.allow_sync_documents:
+            hidden.append("_sync:(?!att)")
+        if not settings.allow_transaction_mutations:
+            hidden.append("_txn:")
         options = {
             "buckets": {
                 b.alias: b.keyspace._asdict() | {"writable": b.writable} for b in definition.wiring.buckets
@@ -93,11 +102,15 @@ class Invoker:
         await self._loader.load(worker, source)
 
     async def invoke(
-        self, events: Events, batch: Batch | None = None, worker: Worker | None = None
+        self,
+        events: Events,
+        batch: Batch | None = None,
+        contention: Contention | None = None,
+        worker: Worker | None = None,
     ) -> Effects:
         """Run the first events, at least one. A failure that cannot be pinned on one asks for fewer."""
         session = BatchSession(
-            self._database, self.function.definition.wiring, self.timers, self._caller, events, batch
+            self._database, self.function, self.timers, self._caller, events, batch, contention
         )
         try:
             run = partial(self._run, events, session)
@@ -109,7 +122,8 @@ class Invoker:
                 raise
             # A worker can die through no fault of the event, so even a single one gets a second chance.
             if len(events) > 1 or events.event_id(0) not in self._suspects:
-                self._suspects.extend([events.event_id(0)] * (len(events) == 1))
+                if len(events) == 1:
+                    self._suspects.append(events.event_id(0))
                 raise OneByOne(str(error)) from None
             cause = str(error)
         except (DocumentError, ValueError, LookupError, TypeError, RecursionError) as error:
@@ -122,17 +136,24 @@ class Invoker:
             )
         finally:
             session.abandoned = True
-        failed = Effects(1, [Failure(0, cause, timed_out=cause == TIMED_OUT)], log=session.effects.log)
-        failed.counts[_COUNTERS.get(events.entry_point(0), "timer_callback") + "_failure"] = 1
+        failed, tried = (
+            failure_of_first(events, Failure(0, cause, timed_out=cause == TIMED_OUT)),
+            session.effects,
+        )
+        failed.log, failed.reads, failed.requests = tried.log, tried.reads, tried.requests
         return failed
 
     async def _run(self, events: Events, session: BatchSession, worker: Worker) -> _Written:
         settings, clock = self.function.definition.settings, self._database.clock
         request, parts = events.message()
         seconds = settings.on_deploy_timeout if request["kind"] == "deploy" else settings.execution_timeout
-        first_cas = clock.reserve_cas(CAS_RANGE)
+        first_cas, depths = clock.reserve_cas(CAS_RANGE), events.depths()
+        collections = dict(self._bound_collections())
         request |= {
-            "collections": dict(self._bound_collections()),
+            "collections": collections,
+            "piped": session.piped(filter(None, collections.values())),
+            "keeps_previous": self.function.gets_every_change,
+            "traces_writes": len(depths) > 1,
             "first_cas": str(first_cas),
             "clock_offset": round(clock.offset * 1000),
             "milliseconds": seconds * 1000,
@@ -147,26 +168,29 @@ class Invoker:
         effects, reply = session.effects, msgspec.convert(answer.header, Reply)
         effects.seconds = time.monotonic() - started
         effects.log, *bodies = answer.parts
-        effects.handled, effects.failures = reply.handled, reply.failures
-        if not len(events) >= reply.handled > max((failure.index for failure in reply.failures), default=0):
+        effects.outcomes, effects.failures = reply.outcomes, reply.failures
+        failed = [found.start() for found in re.finditer(EventOutcome.FAILED, reply.outcomes)]
+        if effects.handled > len(events) or failed != [failure.index for failure in reply.failures]:
             raise Forged("events that were not sent were handled")
         self._loader.point_at_own_files(effects)
         effects.counts.update(reply.incidents)
         for name, (successes, failures) in reply.counters.items():
             effects.counts.update({f"{name}_success": successes, f"{name}_failure": failures})
         session.announce([table.id for table in reply.tables])
-        return _Written(list(zip(reply.tables, bodies, strict=True)), first_cas, queries.written)
+        by = Authorship(first_cas, self.function.writer, depths, reply.first_writes)
+        return _Written(list(zip(reply.tables, bodies, strict=True)), by, queries.written)
 
     async def _validate(self, written: _Written, session: BatchSession) -> Effects:
         effects = session.effects
         for table, joined in written.tables:
             if table.id == TIMERS:
-                effects.timers = timers_of(table, joined)
+                effects.timers, counts = timers_of(table, joined)
+                effects.counts.update(counts)
                 continue
-            read = partial(writes_of, table, joined, written.first_cas, self.function.instance)
+            collection = self._writable(table.id, table.id in written.by_query)
+            read = partial(writes_of, table, joined, written.by)
             writes = await asyncio.to_thread(read) if len(table.keys) > VALIDATED_ON_LOOP else read()
-            if writes := await self._admit(table.id, writes, table.id in written.by_query):
-                effects.writes[table.id] = writes
+            effects.writes[collection] = await pass_through(self._database.pipelines, collection, writes)
         return effects
 
     def _bound_collections(self) -> Iterable[tuple[str, int | None]]:
@@ -175,33 +199,19 @@ class Invoker:
                 collection = self._database.catalog.collections.get(binding.keyspace)
                 yield binding.alias, collection.id if collection else None
 
-    async def _admit(self, table: int, writes: Writes, by_query: bool) -> Writes:
-        """Hold the writes to the collection's rules, as those of any other API are."""
+    def _writable(self, table: int, by_query: bool) -> catalog.Collection:
         collection = self._database.catalog.by_id.get(table)
         if collection is None:
             raise CollectionGone("A collection was dropped or flushed while the function wrote to it")
         if not (by_query or bound(self.function.definition.wiring, collection.keyspace, writing=True)):
             raise Forged(f"{collection.keyspace} is not bound for writing")
-        if collection.max_ttl:
-            now = self._database.clock.now()
-            writes.expiries = [
-                collection.limit_expiry(expiry, now) if kind < DELETED else 0
-                for expiry, kind in zip(writes.expiries, writes.kinds, strict=True)
-            ]
-        pipelines = self._database.pipelines
-        if pipelines is None or not pipelines.apply_to(collection):
-            return writes
-        positions = [position for position, kind in enumerate(writes.kinds) if kind == JSON]
-        chosen = writes.only(positions)
-        bodies: list[bytes | None] = list(writes.bodies)
-        for position, result in zip(
-            positions, await pipelines.run(collection, chosen.keys, chosen.bodies), strict=True
-        ):
-            if isinstance(result, DocumentError):
-                raise result
-            bodies[position] = result
-        writes.bodies = [body or b"" for body in bodies]
-        return writes.only([position for position, body in enumerate(bodies) if body is not None])
+        return collection
+
+
+def failure_of_first(events: Events, failure: Failure) -> Effects:
+    effects = Effects(EventOutcome.FAILED, [failure])
+    effects.counts[_COUNTERS.get(events.entry_point(0), "timer_callback") + "_failure"] = 1
+    return effects
 
 
 def timers_of_function(database: Database, function: Function) -> Agenda:

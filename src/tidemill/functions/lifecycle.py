@@ -4,10 +4,13 @@ from typing import Literal
 
 import msgspec
 
+from tidemill.documents import origins
 from tidemill.functions.definition import Definition
 from tidemill.functions.errors import FunctionError, Refusal, invalid
 from tidemill.functions.script import Script
 from tidemill.functions.settings import EDITABLE_WHILE_DEPLOYED
+
+FORMAT = 2
 
 State = Literal["undeployed", "deployed", "paused"]
 Step = Literal["deploy", "pause", "resume", "undeploy"]
@@ -46,6 +49,16 @@ class Function(msgspec.Struct):
     paused_at: float = 0
     error: str = ""  # why it last stopped by itself, or went back to its previous version
     previous: tuple[Definition, Script] | None = None  # runs again if the redeploy under way fails
+    format: int = 1  # of its letters and retries; see upgrade.py
+
+    @property
+    def writer(self) -> int:
+        """What its writes are marked with, so that they do not trigger it."""
+        return origins.writer_for(self.instance)
+
+    @property
+    def gets_every_change(self) -> bool:
+        return self.definition.settings.delivery == "every"
 
     @property
     def follower(self) -> str:

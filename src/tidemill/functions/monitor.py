@@ -9,9 +9,11 @@ from functools import partial
 from itertools import islice
 
 from tidemill.feed import Checkpoints
+from tidemill.feed.history import usage
 from tidemill.functions.agenda import Item
 from tidemill.functions.deployment import retries_of_function
 from tidemill.functions.invoker import timers_of_function
+from tidemill.functions.ledger import Ledger
 from tidemill.functions.lifecycle import Function
 from tidemill.functions.records import Records
 from tidemill.functions.service import Functions
@@ -29,6 +31,8 @@ class Statistics:
     retries: int
     dead_letters: int
     timer_lateness: float
+    held_versions: int  # at most this many old versions are kept for it
+    held_bytes: int
 
 
 def status(functions: Functions, function: Function) -> str:
@@ -49,17 +53,27 @@ def problem(functions: Functions, function: Function) -> str:
 async def statistics(functions: Functions, function: Function) -> Statistics:
     database, records = functions.database, Records(function.uid)
     sources = functions.sources(function) if function.state != "undeployed" else frozenset()
-    running = functions.running.get(function.uid)
+    running, ledger = functions.running.get(function.uid), Ledger(database.store, function)
     return await database.store.read(
         lambda reader: Statistics(
             records.counters(reader),
             Checkpoints(function.follower).backlog(reader, sources),
             timers_of_function(database, function).size(reader),
-            retries_of_function(database, function).size(reader),
-            reader.count_entries(records.letter_space),
+            ledger.count_waiting(reader),
+            reader.count_entries(ledger.letter_space),
             running.timer_lateness if running else 0,
+            *_held(reader, function),
         )
     )
+
+
+def _held(reader: Reader, function: Function) -> tuple[int, int]:
+    """The size is its share of what its sources keep."""
+    versions = size = 0
+    for kept in usage(reader).values():
+        if held := kept.holders.get(function.follower):
+            versions, size = versions + held, size + kept.bytes * held // kept.versions
+    return versions, size
 
 
 async def count_timers(functions: Functions, function: Function) -> int:

@@ -6,7 +6,8 @@ from typing import Any
 from msgspec import Raw
 
 from tidemill.functions.agenda import Item
-from tidemill.functions.records import Letter
+from tidemill.functions.letters import Letter
+from tidemill.store import BINARY
 
 
 def body_fields(body: bytes, binary: bool) -> dict[str, Any]:
@@ -25,7 +26,7 @@ def timer_fields(timer: Item) -> dict[str, Any]:
     }
 
 
-def letter_fields(letter: Letter, *, whole: bool) -> dict[str, Any]:
+def letter_fields(letter: Letter, overtaken: bool, *, whole: bool) -> dict[str, Any]:
     """A summary, or the whole letter with its document or context and its stack."""
     fields: dict[str, Any] = {
         "id": letter.id,
@@ -35,11 +36,12 @@ def letter_fields(letter: Letter, *, whole: bool) -> dict[str, Any]:
         "error": letter.error,
         "failed_at": letter.failed_at,
         "attempts": letter.attempts,
+        "overtaken": overtaken,
     }
     if whole:
         fields["stack"] = letter.stack
         if letter.event == "update":
-            fields |= body_fields(letter.body, letter.binary)
+            fields |= body_fields(letter.version.body, letter.version.kind == BINARY)
         elif letter.event == "timer":
-            fields["context"] = Raw(letter.body or b"null")
+            fields["context"] = Raw(letter.version.body or b"null")
     return fields

@@ -8,10 +8,11 @@ from typing import Self
 import msgspec
 
 from tidemill.auth.access import ROLE_KINDS, WRITER, Action
-from tidemill.functions.effects import WrittenTable, writes_of
+from tidemill.documents.transaction import documents_of
+from tidemill.functions.effects import Authorship, WrittenTable, writes_of
 from tidemill.functions.lifecycle import Function
 from tidemill.functions.script import preamble
-from tidemill.functions.session import BatchSession, Place
+from tidemill.functions.session import BatchSession, Position
 from tidemill.query.engine import Cursor, Engine
 from tidemill.query.errors import Code, QueryError
 from tidemill.query.functions.encoding import encode
@@ -22,12 +23,12 @@ from tidemill.values.json import JsonError, dumps, fault_in, loads
 from tidemill.workers import Message
 
 
-class _Query(Place):
+class _Query(Position):
     withdrawn: list[tuple[int, str]]
     tables: list[WrittenTable]
 
 
-class _More(Place):
+class _More(Position):
     cursor: int
 
 
@@ -67,7 +68,7 @@ class QuerySession:
             self._invocation = query.invocation
             self.__exit__()
         self._take_in(query, bodies)
-        # A scan cannot be checked at the commit as a key can, so it waits for all that comes before it.
+        # What the statement will read is not known yet, and any earlier batch may be about to change it.
         await self._session.wait_for(self._session.earlier)
         try:
             if len(self._cursors) >= self._function.definition.settings.lcb_inst_capacity:
@@ -93,7 +94,10 @@ class QuerySession:
         }
         self.written.update(writes)
         columns = [column for versions in writes.values() for column in Page.of(versions).columns()]
-        return Message(answer.header | {"written": list(writes)}, [*answer.parts, *columns])
+        return Message(
+            answer.header | {"written": list(writes), "piped": self._session.piped(writes)},
+            [*answer.parts, *columns],
+        )
 
     async def _pull(self, number: int, request_bytes: int | None = None) -> Message:
         cursor = self._cursors[number]
@@ -104,10 +108,7 @@ class QuerySession:
             cursor.close()
             return _refusal(error)
         finally:
-            for table, seqs in cursor.outcome.reads.keys.items():
-                seen = self._session.effects.reads.setdefault(table, {})
-                seen.update(seqs | seen)
-                self._session.effects.heads.setdefault(table, [])
+            self._session.effects.reads.merge(cursor.outcome.reads)
             if cursor.done:
                 del self._cursors[number]
         return Message({"cursor": None if cursor.done else number}, [rows])
@@ -119,12 +120,8 @@ class QuerySession:
         for table_id, key in query.withdrawn:
             self._pending.get(table_id, {}).pop(key, None)
         for table, joined in zip(query.tables, bodies, strict=True):
-            writes = writes_of(table, joined, self._first_cas, origin=0)
-            versions = self._pending.setdefault(table.id, {})
-            for key, cas, revision, expiry, flags, kind, _, xattrs, body in zip(
-                *vars(writes).values(), strict=True
-            ):
-                versions[key] = Document(key, 0, cas, revision, expiry, flags, kind, 0, xattrs or b"", body)
+            writes = writes_of(table, joined, Authorship(self._first_cas))
+            self._pending.setdefault(table.id, {}).update(zip(writes.keys, documents_of(writes), strict=True))
 
     def _may(self, action: Action, bucket: str = "*", *_: str) -> bool:
         """Statements need no binding, but reach only the buckets that the function's definition names."""

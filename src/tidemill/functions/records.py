@@ -1,24 +1,19 @@
-"""What a function leaves for its operators: counters, the application log, and dead letters.
+"""What a function leaves for its operators: counters and the application log.
 
     space `function-stats`   function uid, partition → JSON object of counters
     space `log/UID`          a rising number → the lines of one commit
-    space `letters/UID`      letter id → Letter as JSON
 
-All three are written in the commit of the batch that they are about, so they too count each event once.
+Both are written in the commit of the batch that they are about, so they too count each event once.
 """
 
-import hashlib
 import struct
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
-from itertools import islice
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import msgspec
 
-from tidemill.documents.catalog import Keyspace
-from tidemill.functions.agenda import Item
 from tidemill.store import Reader, Transaction, after_prefix
 
 _STATS = "function-stats"
@@ -35,42 +30,6 @@ class LogSpan(NamedTuple):
     skipped: int = 0  # bytes at the start of piece `after + 1`
 
 
-class Letter(msgspec.Struct, omit_defaults=True):
-    """An event whose invocation failed. A document has one only while its latest handled change failed."""
-
-    event: Literal["update", "delete", "timer"]
-    event_id: str  # the same for every attempt
-    key: str  # the document's, or the timer's callback and reference
-    body: bytes  # the document, or the timer's context
-    error: str = ""
-    stack: str = ""
-    failed_at: float = 0
-    attempts: int = 0
-    keyspace: Keyspace | None = None
-    collection: int = 0
-    seq: int = 0
-    binary: bool = False
-
-    @property
-    def id(self) -> str:
-        return letter_id(self.event_id if self.event == "timer" else str(self.keyspace), self.key)
-
-    def retry_at(self, moment: float) -> Item:
-        return Item(retry_key(self.key, self.id), int(moment * 1000), msgspec.json.encode(self))
-
-
-def letter_id(where: str, key: str) -> str:
-    return hashlib.blake2b(f"{where} {key}".encode(), digest_size=10).hexdigest()
-
-
-def retry_key(key: str, its_id: str) -> str:
-    """Puts a document's retry in the document's own partition."""
-    return f"{key}\0{its_id}"
-
-
-decode_letter = msgspec.json.Decoder(Letter).decode
-
-
 @dataclass(frozen=True)
 class Records:
     uid: int
@@ -78,10 +37,6 @@ class Records:
     @property
     def log_space(self) -> str:
         return f"log/{self.uid}"
-
-    @property
-    def letter_space(self) -> str:
-        return f"letters/{self.uid}"
 
     def claim(self, partition: int) -> str:
         return f"{_STATS}/{self.uid}/{partition}"
@@ -154,19 +109,9 @@ class Records:
         rest = span._replace(last=min(pieces) - 1) if newest else LogSpan(max(pieces), span.last)
         return b"".join(pieces[number] for number in sorted(pieces)), rest
 
-    def keep(self, transaction: Transaction, letters: Iterable[Letter]) -> None:
-        transaction.put_entries(
-            self.letter_space, [(it.id.encode(), msgspec.json.encode(it)) for it in letters], bulky=True
-        )
-
-    def letters(self, reader: Reader, after: str, limit: int) -> Iterator[Letter]:
-        entries = reader.entries(self.letter_space, after.encode() + b"\0")
-        return (decode_letter(value) for _, value in islice(entries, limit))
-
     def drop(self, transaction: Transaction) -> None:
         transaction.delete_range(_STATS, *self._stats_range)
         transaction.drop_space(self.log_space)
-        transaction.drop_space(self.letter_space)
 
     @property
     def _stats_range(self) -> tuple[bytes, bytes | None]:

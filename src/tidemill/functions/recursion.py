@@ -7,22 +7,29 @@ from tidemill.functions.definition import ANY, covers, overlap
 from tidemill.functions.errors import FunctionError, Refusal
 from tidemill.functions.lifecycle import Function
 
+_WAY_OUT = ". If the cycle ends by itself, turn on the setting allow_recursion"
+
 
 def check_recursion(function: Function, others: Iterable[Function]) -> None:
-    """`others` are the functions that are deployed or paused."""
-    others = list(others)
+    """`others` are the functions that are deployed or paused.
+
+    A cycle through a function that allows recursion is let be. `max_depth` ends it if it runs away.
+    """
+    if function.definition.settings.allow_recursion:
+        return
+    others = [other for other in others if not other.definition.settings.allow_recursion]
     name, source = function.definition.identity, function.definition.wiring.source
     if _writes_back(function):
         for other in others:
             if _writes_back(other) and overlap(source, other.definition.wiring.source):
                 message = f"{name} and {other.definition.identity} would both write to their source, {source}"
-                raise FunctionError(Refusal.ERR_INTER_FUNCTION_RECURSION, message)
+                raise FunctionError(Refusal.ERR_INTER_FUNCTION_RECURSION, message + _WAY_OUT)
     paths = [(target, [str(name)]) for target in _targets(function)]
     while paths:
         target, path = paths.pop()
         if covers(source, target):
             message = f"Deploying would close a cycle: {' → '.join(path)} → {target}, the source of {name}"
-            raise FunctionError(Refusal.ERR_INTER_BUCKET_RECURSION, message)
+            raise FunctionError(Refusal.ERR_INTER_BUCKET_RECURSION, message + _WAY_OUT)
         for other in [other for other in others if covers(other.definition.wiring.source, target)]:
             others.remove(other)
             paths += [

@@ -2,27 +2,28 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import asynccontextmanager
-from itertools import islice
 from typing import Self, TypeVar
 
 from msgspec.structs import replace
 
-from tidemill.documents.catalog import Keyspace
+from tidemill.documents.catalog import Collection, Keyspace
 from tidemill.documents.database import Database
 from tidemill.feed import Checkpoints, Output
 from tidemill.functions.commit import log_line
 from tidemill.functions.definition import ANY, Definition, Identity, covers
-from tidemill.functions.deployment import START_POLL_SECONDS, Deployment, retries_of_function
+from tidemill.functions.deployment import START_POLL_SECONDS, Deployment
 from tidemill.functions.errors import FunctionError, Refusal
 from tidemill.functions.invoker import timers_of_function
-from tidemill.functions.lifecycle import Function, Start, State, Step, check_edit, state_after
-from tidemill.functions.records import Records, decode_letter
+from tidemill.functions.ledger import Ledger
+from tidemill.functions.lifecycle import FORMAT, Function, Start, State, Step, check_edit, state_after
+from tidemill.functions.records import Records
 from tidemill.functions.recursion import check_recursion
 from tidemill.functions.script import Script, compile_script
 from tidemill.functions.settings import Config, merged
 from tidemill.functions.source_map import without_source_map
+from tidemill.functions.upgrade import upgrade
 from tidemill.query.engine import Engine
 from tidemill.store import Registry, StoreError, Transaction
 from tidemill.store.revisions import UNCONDITIONAL, Precondition
@@ -49,6 +50,7 @@ class Functions:
         self._outdated, self._reconciling = asyncio.Event(), asyncio.Lock()
         stored.on_change(self._outdated.set)
         database.catalog.on_change(self._outdated.set)
+        database.catalog.on_new_collection(self._follow_new)
 
     @classmethod
     @asynccontextmanager
@@ -57,6 +59,8 @@ class Functions:
         service = cls(
             database, queries, stored, await Registry.open(database.store, "function-config", Config)
         )
+        if any(function.format < FORMAT for function in stored.values()):
+            await service._follow_catalog()  # before any write, so that every change from now on is held
         watching = asyncio.create_task(service._keep_reconciled())
         try:
             yield service
@@ -105,7 +109,7 @@ class Functions:
         def change(functions: Stored, transaction: Transaction) -> Function:
             old = functions.get(str(definition.identity))
             expected.check(f"Function: {definition.identity}", old and old.definition)
-            fresh = Function(definition, script, uid=self.database.clock.reserve_cas())
+            fresh = Function(definition, script, uid=self.database.clock.reserve_cas(), format=FORMAT)
             function = functions.setdefault(str(definition.identity), fresh)
             state = wanted(function.state)
             new = replace(definition, wiring=definition.wiring.with_secrets_of(function.definition.wiring))
@@ -150,6 +154,7 @@ class Functions:
                 message = f"Function: {identity.name} is {function.state}. Undeploy it before deleting it."
                 raise FunctionError(Refusal.ERR_APP_NOT_UNDEPLOYED, message)
             Records(function.uid).drop(transaction)
+            Ledger(self.database.store, function).drop(transaction)
             del functions[str(identity)]
 
         await self._change(identity, change)
@@ -181,9 +186,10 @@ class Functions:
             if function.state == "undeployed":
                 function.instance, function.start = function.run, Start("Deploy", 0)
                 from_now = function.definition.settings.dcp_stream_boundary == "from_now"
-                Checkpoints(function.follower).begin(transaction, self.sources(function), from_now=from_now)
+                _follow(function, self.sources(function), transaction, from_now=from_now)
                 Records(function.uid).reset_counters(transaction)
             else:
+                _follow(function, self.sources(function), transaction)  # its delivery may have changed
                 # One that was paused before its first OnDeploy had run still has that to do.
                 function.start = function.start or Start(
                     "Resume", int((clock.now() - function.paused_at) * 1000)
@@ -199,16 +205,13 @@ class Functions:
         function.start = None
         Checkpoints(function.follower).forget(transaction)
         timers_of_function(self.database, function).drop(transaction)
-        retries = retries_of_function(self.database, function)
-        waiting = retries.items(transaction)
-        while letters := [decode_letter(item.payload) for item in islice(waiting, 256)]:
-            Records(function.uid).keep(transaction, letters)
-        retries.drop(transaction)
+        Ledger(self.database.store, function).end_deployment(transaction)
 
     def _check_keyspaces(self, definition: Definition, *, bindings: bool) -> None:
         wiring, owner = definition.wiring, definition.identity
         keyspaces = [wiring.source, wiring.metadata, *(b.keyspace for b in wiring.buckets if bindings)]
-        keyspaces += [Keyspace(owner.bucket, owner.scope, ANY)] * (owner.bucket != ANY)
+        if owner.bucket != ANY:
+            keyspaces.append(Keyspace(owner.bucket, owner.scope, ANY))
         catalog = self.database.catalog
         for keyspace in filter(None, keyspaces):
             if keyspace.bucket not in catalog.buckets:
@@ -236,6 +239,7 @@ class Functions:
                 function.definition, function.script = function.previous
                 function.start = function.previous = None
                 function.run = self.database.clock.reserve_cas()
+                _follow(function, self.sources(function), transaction)
                 error = f"The new version did not start, so the previous one runs on. {result[0]}"
                 self._report(function, error, result[1], transaction)
             else:
@@ -292,7 +296,7 @@ class Functions:
             ]
             await asyncio.gather(
                 *(
-                    running.stop(STOP_GRACE_SECONDS * (running.function.instance in instances))
+                    running.stop(STOP_GRACE_SECONDS if running.function.instance in instances else 0)
                     for running in outdated
                 )
             )
@@ -311,15 +315,24 @@ class Functions:
                         self._finish_start,
                     )
 
+    def _follow_new(self, collection: Collection, transaction: Transaction) -> None:
+        for function in self.stored.values():
+            if function.state != "undeployed" and covers(
+                function.definition.wiring.source, collection.keyspace
+            ):
+                _follow(function, [collection.id], transaction)
+
     async def _follow_catalog(self) -> None:
         """Undeploy functions whose keyspaces are gone, and follow collections that are new to a source."""
 
         def change(functions: Stored, transaction: Transaction) -> None:
             for function in functions.values():
+                if function.format < FORMAT:
+                    upgrade(self.database, function, transaction)
                 if function.state != "undeployed":
                     try:
                         self._check_keyspaces(function.definition, bindings=False)
-                        Checkpoints(function.follower).begin(transaction, self.sources(function))
+                        _follow(function, self.sources(function), transaction)
                     except FunctionError as error:
                         self._stop_with(functions, function, "undeployed", str(error), b"", transaction)
 
@@ -327,6 +340,14 @@ class Functions:
         if self._followed_catalog != version and self.stored:
             await self.stored.update(change)
         self._followed_catalog = version
+
+
+def _follow(
+    function: Function, collections: Iterable[int], transaction: Transaction, *, from_now: bool = False
+) -> None:
+    Checkpoints(function.follower).begin(
+        transaction, collections, from_now=from_now, every_change=function.gets_every_change
+    )
 
 
 def _find(functions: Stored | Registry[Function], identity: Identity) -> Function:

@@ -1,6 +1,10 @@
 """The server's side of one batch: answering what its invocations ask while they run."""
 
 import asyncio
+import hashlib
+from collections import Counter
+from collections.abc import Iterable
+from functools import cached_property
 from typing import Protocol
 
 import msgspec
@@ -13,9 +17,14 @@ from tidemill.documents.paths import PathError, PathExists, PathNotFound
 from tidemill.documents.rules import JSON_FLAGS
 from tidemill.feed import Batch, Changes, Conflict
 from tidemill.functions.agenda import Agenda
+from tidemill.functions.changes import ChangeEvents
+from tidemill.functions.contention import SLOW_SECONDS, Contention
 from tidemill.functions.definition import Wiring, covers
-from tidemill.functions.effects import TIMERS, Effects
+from tidemill.functions.effects import Effects
 from tidemill.functions.events import Events
+from tidemill.functions.ledger import Ledger
+from tidemill.functions.letters import TIMERS
+from tidemill.functions.lifecycle import Function
 from tidemill.store import JSON, CollectionGone, Document, Page, Reader
 from tidemill.workers import Message
 
@@ -29,15 +38,16 @@ class Forged(ValueError):
 
 
 class Caller(Protocol):
-    async def call(
-        self, event_id: str, ordinal: int, seconds: float, question: bytes, body: bytes
-    ) -> Message:
-        """Answer a `curl()`: the invocation's first has ordinal 0."""
+    async def call(self, event_id: str, repeat: int, seconds: float, question: bytes, body: bytes) -> Message:
+        """Answer a `curl()`. The invocation has made the same request `repeat` times before."""
 
 
-class Place(msgspec.Struct):
+class Position(msgspec.Struct, kw_only=True):
+    """Which invocation is asking, and how long it may still take."""
+
     invocation: int
     seconds: float
+    episode: str = ""
 
 
 class _Spec(msgspec.Struct):
@@ -64,22 +74,27 @@ class BatchSession:
     def __init__(
         self,
         database: Database,
-        wiring: Wiring,
+        function: Function,
         timers: Agenda,
         caller: Caller,
         events: Events,
         batch: Batch | None,
+        contention: Contention | None,
     ) -> None:
-        self.effects = Effects(handled=1)
+        self.effects = Effects()
         self.abandoned = False
-        self._database, self._wiring, self._timers = database, wiring, timers
+        self._database, self._wiring, self._timers = database, function.definition.wiring, timers
         self._caller, self._events, self._batch = caller, events, batch
-        self._calls: dict[int, int] = {}
+        self._contention, self._ledger = contention, Ledger(database.store, function)
+        self._earlier_pages = [it.page for it in self.earlier if isinstance(it, Changes)]
+        self._calls = Counter[tuple[int, bytes]]()
 
     async def answer(self, name: str, message: Message) -> Message:
         match name:
             case "read":
                 return await self._read(message)
+            case "previous" if isinstance(self._events, ChangeEvents):
+                return await _previous(self._events, msgspec.convert(message.header, int))
             case "resolve":
                 return self._resolve(message)
             case "look_up":
@@ -121,7 +136,6 @@ class BatchSession:
             if not bound(self._wiring, collection.keyspace):
                 raise Forged(f"{collection.keyspace} is not bound")
         await self.wait_for([batch for batch in self.earlier if table in batch.writes])
-        seen = self.effects.reads.setdefault(table, {})
 
         def read(reader: Reader) -> Message:
             pages, size = [], 0
@@ -129,7 +143,6 @@ class BatchSession:
                 pending = self._timers.versions(reader, keys).items()
                 pages = [Page.of([Document(key, seq, 0, 0, 0, 0, JSON, 0, b"", b"") for key, seq in pending])]
             else:
-                self.effects.heads.setdefault(table, reader.heads(table))
                 for page in reader.fetch(table, keys):
                     pages.append(page)
                     if (size := size + len(page.body_column)) > PREFETCH_BYTES:
@@ -137,29 +150,69 @@ class BatchSession:
             found = dict.fromkeys(keys, 0) if size <= PREFETCH_BYTES else {}
             for page in pages:
                 found.update(zip(page.keys, page.seqs, strict=True))
-            # Should a key be read twice, the commit must check the first reading.
-            seen.update(found | {key: seen[key] for key in found.keys() & seen.keys()})
+            if table == TIMERS:
+                for key, version in found.items():
+                    self.effects.timer_reads.setdefault(key, version)
+            else:
+                self.effects.reads.note_keys(table, found, reader.heads(table))
             return Message(size <= PREFETCH_BYTES, [column for page in pages for column in page.columns()])
 
         return await self._database.store.read(read, on_loop=len(keys) == 1)
 
     def _resolve(self, message: Message) -> Message:
         collection = self._database.catalog.collections.get(msgspec.convert(message.header, Keyspace))
-        return Message(collection.id if collection and bound(self._wiring, collection.keyspace) else None)
+        if collection is None or not bound(self._wiring, collection.keyspace):
+            return Message({"id": None})
+        return Message({"id": collection.id, "piped": bool(self.piped([collection.id]))})
+
+    def piped(self, tables: Iterable[int]) -> list[int]:
+        """Those of the collections that have pipelines."""
+        pipelines, by_id = self._database.pipelines, self._database.catalog.by_id
+        return [
+            it for it in tables if pipelines is not None and it in by_id and pipelines.apply_to(by_id[it])
+        ]
 
     async def _curl(self, message: Message) -> Message:
-        if self.abandoned:
-            return Message({"error": "The invocation is being run again"})
-        place = msgspec.convert(message.header, Place)
-        ordinal = self._calls[place.invocation] = self._calls.get(place.invocation, -1) + 1
+        position, (question, body) = msgspec.convert(message.header, Position), message.parts
+        call = position.invocation, hashlib.sha256(question + body).digest()
+        repeat = self._calls[call]
+        self._calls[call] += 1
         if isinstance(self._batch, Changes):
             # With several workers, the requests for two versions of one key could otherwise swap places.
-            key = self._batch.page.keys[place.invocation]
-            await self.wait_for([b for b in self.earlier if isinstance(b, Changes) and key in b.page.keys])
-        question, body = message.parts
-        return await self._caller.call(
-            self._events.event_id(place.invocation), ordinal, place.seconds, question, body
-        )
+            key = self._events.keys[position.invocation]
+            if key in self._earlier_keys:
+                await self.wait_for(self.earlier)
+                await self._check_record(key)
+        if self.abandoned:
+            return Message({"error": "The invocation is being run again"})
+        event_id = self._events.event_id(position.invocation, position.episode)
+        self.effects.requests.add((position.invocation, event_id))
+        calling = asyncio.ensure_future(self._caller.call(event_id, repeat, position.seconds, question, body))
+        if self._contention is not None and self._contention.held:
+            done, _ = await asyncio.wait([calling], timeout=SLOW_SECONDS)
+            if not done:
+                await self._contention.let_go()
+        return await calling
+
+    @cached_property
+    def _earlier_keys(self) -> set[str]:
+        return {key for page in self._earlier_pages for key in page.keys}
+
+    async def _check_record(self, key: str) -> None:
+        """A request cannot be taken back, so this cannot wait for the commit: the earlier change may have
+        failed, or been dropped after making the same request."""
+        events = self._events
+        records = await self._database.store.read(lambda it: self._ledger.records(it, events.table, [key]))
+        if records.get(key) != events.records.get(key):
+            raise Conflict
+
+
+async def _previous(events: ChangeEvents, index: int) -> Message:
+    if not 0 <= index < len(events):
+        raise Forged("no such event was sent")
+    events.predecessors.were_asked_for = True
+    first, page = await events.predecessors.page_with(index)
+    return Message(first, page.columns())
 
 
 def _look_up(message: Message) -> Message:

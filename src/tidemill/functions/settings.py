@@ -16,6 +16,7 @@ Count = Annotated[int, Meta(ge=0)]
 class Settings(msgspec.Struct, frozen=True):
     description: str = ""
     dcp_stream_boundary: Literal["everything", "from_now"] = "everything"
+    delivery: Literal["every", "latest"] = "every"
     execution_timeout: Seconds = 60
     on_deploy_timeout: Seconds = 60
     language: Literal["javascript", "typescript"] = "javascript"
@@ -23,7 +24,12 @@ class Settings(msgspec.Struct, frozen=True):
     timer_context_size: Annotated[int, Meta(ge=20, le=20 << 20)] = 100 << 10
     worker_count: Annotated[int, Meta(ge=1, le=64)] = 1
     retry_attempts: Annotated[int, Meta(ge=0, le=100)] = 0
+    transient_retry_attempts: Annotated[int, Meta(ge=0, le=100)] = (
+        10  # after a CurlError or endless conflicts
+    )
     retry_backoff: Annotated[float, Meta(gt=0, le=3600)] = 1.0  # seconds, doubling with each attempt
+    allow_recursion: bool = False
+    max_depth: Annotated[int, Meta(ge=1, le=1_000_000)] = 256
     handler_headers: tuple[str, ...] | None = ("'use strict';",)
     handler_footers: tuple[str, ...] | None = ()
     lcb_inst_capacity: Annotated[int, Meta(ge=1, le=100)] = 10

@@ -33,6 +33,9 @@ interface Meta {
   flags: number;
   vb: number;
   seq: number;
+  /** The document as this function last left it, or undefined for a new one. */
+  // deno-lint-ignore no-explicit-any
+  readonly previous?: any;
 }
 
 /** The second argument of OnDelete. */

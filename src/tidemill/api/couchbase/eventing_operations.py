@@ -8,7 +8,8 @@ from aiohttp import web
 
 from tidemill.api.streaming import Stream
 from tidemill.api.web import integer, json_reply, principal, read_json
-from tidemill.functions import dead_letters, monitor
+from tidemill.functions import monitor
+from tidemill.functions.dead_letters import DeadLetters
 from tidemill.functions.debugger import Debugger
 from tidemill.functions.definition import ANY, Definition, Identity
 from tidemill.functions.deployment import Deployment
@@ -139,35 +140,23 @@ class OperationsApi:
         return await stream.finish(b"]}")
 
     async def list_letters(self, request: web.Request) -> web.Response:
-        records, limit = (
-            Records(self._function(request).uid),
-            integer(request.query, "limit", 100, 0, MAX_LISTED),
-        )
-        total, letters = await self._store.read(
-            lambda reader: (
-                reader.count_entries(records.letter_space),
-                [
-                    letter_fields(it, whole=False)
-                    for it in records.letters(reader, request.query.get("after", ""), limit)
-                ],
-            )
-        )
-        return json_reply({"total": total, "dead_letters": letters})
+        letters, after = self._letters(request), request.query.get("after", "")
+        limit, listed = integer(request.query, "limit", 100, 0, MAX_LISTED), list[dict[str, Any]]()
+        while len(listed) < limit and (page := await letters.page(after, limit - len(listed))):
+            listed += [letter_fields(letter, overtaken, whole=False) for letter, overtaken in page]
+            after = listed[-1]["id"]
+        return json_reply({"total": await letters.count(), "dead_letters": listed})
 
     async def get_letter(self, request: web.Request) -> web.Response:
-        letter = await dead_letters.get(self._functions, self._function(request), request.match_info["id"])
-        return json_reply(letter_fields(letter, whole=True))
+        letter, overtaken = await self._letters(request).get(request.match_info["id"])
+        return json_reply(letter_fields(letter, overtaken, whole=True))
 
     async def replay(self, request: web.Request) -> web.Response:
-        count = await dead_letters.replay(
-            self._functions, self._function(request), request.match_info.get("id")
-        )
+        count = await self._letters(request).replay(request.match_info.get("id"))
         return acknowledge(f"Queued {count} for replay", count=count)
 
     async def discard(self, request: web.Request) -> web.Response:
-        count = await dead_letters.discard(
-            self._functions, self._function(request), request.match_info.get("id")
-        )
+        count = await self._letters(request).discard(request.match_info.get("id"))
         return acknowledge(f"Discarded {count}", count=count)
 
     async def try_function(self, request: web.Request) -> web.Response:
@@ -209,6 +198,9 @@ class OperationsApi:
         function = self._functions.get(identity_of(request))
         principal(request).require("watch", *function.definition.wiring.source)
         return function
+
+    def _letters(self, request: web.Request) -> DeadLetters:
+        return DeadLetters(self._functions, self._function(request))
 
     def _debuggable(self, request: web.Request) -> Deployment:
         if not self._functions.config.enable_debugger:
@@ -252,7 +244,13 @@ class OperationsApi:
         updates, deletes, timers = (
             counts[f"{name}_success"] + counts[f"{name}_failure"] for name in handlers
         )
-        others = ("timer_create_counter", "timer_create_failure", "timer_cancel_counter", "documents_written")
+        others = (
+            "timer_create_counter",
+            "timer_create_failure",
+            "timer_cancel_counter",
+            "documents_written",
+            "write_backs_dropped",
+        )
         failures = (*get_args(Incident), "timeout_count", "retries_scheduled", "retries_superseded")
         return {
             "function_name": identity.name,
@@ -264,6 +262,7 @@ class OperationsApi:
                 "timers": found.timers,
                 "retries": found.retries,
             },
+            "history": {"held_versions": found.held_versions, "held_bytes": found.held_bytes},
             "execution_stats": {
                 **{name: counts[name] for name in (*outcomes, *others)},
                 "dcp_mutation_msg_counter": updates,

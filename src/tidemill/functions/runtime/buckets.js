@@ -39,7 +39,11 @@ class Binding {
       scope = scope === "*" ? wildcardPart(keyspace, "scope_name") : scope;
       collection = wildcardPart(keyspace, "collection_name");
       name = stringify([this.bucket, scope, collection]);
-      known[name] ??= running.ask("resolve", [this.bucket, scope, collection])[0];
+      if (known[name] === undefined) {
+        const [{ id, piped }] = running.ask("resolve", [this.bucket, scope, collection]);
+        known[name] = id;
+        if (piped) running.piped.add(id);
+      }
     }
     const id = known[name];
     if (id === null) {

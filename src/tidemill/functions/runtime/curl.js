@@ -50,7 +50,7 @@ export function curl(method, binding, request = {}) {
   };
   const [answer, content] = running.ask(
     "curl",
-    running.place(),
+    running.position(),
     wellFormed(stringify({ ...question, body_type })),
     text,
   );

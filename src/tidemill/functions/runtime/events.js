@@ -1,64 +1,43 @@
-// The kinds of batch. Each has a `length`, and `call(index)`, which runs one event's entry point.
-// Before that it names the statistic that the outcome counts toward, in `counter`.
+// The kinds of batch; changes.js has the third. Each has a `length`, and for the event at an index:
+//
+//   mustWait(index)          whether the batch has to end before it
+//   call(index)              runs its entry point, having named in `counter` the statistic that it counts toward
+//   episode(index)           names the requests of dropped invocations that it takes over, if any
+//   outcome(index, failure)  says what became of it
 
 import { EventingError } from "./errors.js";
 import { callbackNamed } from "./modules.js";
 import { ABSENT, note, TIMERS } from "./transaction.js";
-import { BINARY, DELETED, EXPIRED, Page, parse, SEPARATOR } from "./values.js";
+import { parse, SEPARATOR } from "./values.js";
 
-export class Changes {
+/** See effects.py. */
+export const EventOutcome = {
+  SUCCEEDED: "s",
+  WROTE_BACK: "b",
+  FAILED: "f",
+  DROPPED: "d",
+  IGNORED: "i",
+  OWN: "o",
+  WAITS: "w",
+};
+
+class Independent {
   counter = "";
 
-  constructor(transaction, parts, options) {
-    this.transaction = transaction;
-    this.page = new Page(parts);
-    this.length = this.page.keys.length;
-    this.own = transaction.table(transaction.request.collection);
-    this.options = options;
+  mustWait() {
+    return false;
   }
 
-  call(index) {
-    const { hidden_keys, deliver_binary } = this.options;
-    const key = this.page.keys[index];
-    this.counter = "";
-    if (hidden_keys?.test(key)) return;
-    // An earlier invocation of this batch may have written a newer version.
-    const newer = this.own.get(key);
-    const version = newer?.isOurs ? newer : this.page.version(index);
-    if (newer?.isOurs && newer.recursive) return;
-    const { keyspace, partition } = this.transaction.request;
-    const meta = {
-      id: key,
-      cas: this.transaction.casOf(version),
-      expiration: version.expiry,
-      flags: Math.max(version.flags, 0),
-      vb: partition,
-      seq: this.page.seqs[index],
-      datatype: version.kind === BINARY ? "binary" : "json",
-      keyspace: { bucket_name: keyspace[0], scope_name: keyspace[1], collection_name: keyspace[2] },
-    };
-    if (version.kind >= DELETED) {
-      if (globalThis.OnDelete === undefined) return;
-      this.counter = "on_delete";
-      return OnDelete(meta, { expired: version.kind === EXPIRED });
-    }
-    // A document that has expired is about to arrive again, as that.
-    if (globalThis.OnUpdate === undefined || !version.isLive()) return;
-    if (version.kind === BINARY && !deliver_binary) return;
-    if (version.expiry !== 0) meta.expiry_date = new Date(version.expiry * 1000);
-    this.counter = "on_update";
-    return OnUpdate(version.value, meta, version.xattrs ? userXattrs(version.xattrs) : {});
+  episode() {}
+
+  outcome(_index, failure) {
+    return failure ? EventOutcome.FAILED : EventOutcome.SUCCEEDED;
   }
 }
 
-function userXattrs(text) {
-  return Object.fromEntries(Object.entries(parse(text)).filter(([name]) => !name.startsWith("_")));
-}
-
-export class Timers {
-  counter = "";
-
+export class Timers extends Independent {
   constructor(transaction, [keys, contexts]) {
+    super();
     this.transaction = transaction;
     this.keys = parse(keys);
     this.contexts = contexts.split(SEPARATOR);
@@ -68,11 +47,11 @@ export class Timers {
   call(index) {
     const key = this.keys[index];
     this.counter = "";
-    if (!this.transaction.request.again && !this.transaction.rehearsing) {
+    if (!this.transaction.rehearsing) {
       const timers = this.transaction.table(TIMERS);
       // An earlier callback of this batch may have cancelled or replaced it.
       if (timers.get(key)?.isOurs) return;
-      timers.set(key, ABSENT);
+      if (!this.transaction.request.again) timers.set(key, ABSENT);
     }
     this.counter = "timer_callback";
     const name = key.slice(0, key.indexOf(" "));
@@ -85,11 +64,11 @@ export class Timers {
   }
 }
 
-export class Deploy {
-  counter = "";
+export class Deploy extends Independent {
   length = 1;
 
   constructor(transaction) {
+    super();
     this.action = transaction.request.action;
   }
 

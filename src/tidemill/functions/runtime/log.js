@@ -38,6 +38,12 @@ export function log(...values) {
 
 export const logIsFull = () => lines.length > BATCH_CHARACTERS;
 
+export const logLength = () => lines.length;
+
+export function cutLog(length) {
+  lines = lines.slice(0, length);
+}
+
 export function takeLog() {
   const taken = lines;
   lines = "";

@@ -1,14 +1,15 @@
 // The program that runs a function: `bind` once, then `run` for each batch of events.
 
 import { accessors, bucketMap } from "./buckets.js";
+import { Changes } from "./changes.js";
 import { setClockOffset } from "./clock.js";
 import { codecs } from "./codecs.js";
 import { curl, urlBinding } from "./curl.js";
 import { CurlError, describe, EventingError, KVError, N1QLError } from "./errors.js";
-import { Changes, Deploy, Timers } from "./events.js";
+import { Deploy, EventOutcome, Timers } from "./events.js";
 import "./globals.js";
 import { takeRejections, watchRejections } from "./host.js";
-import { log, logIsFull, takeLog } from "./log.js";
+import { cutLog, log, logIsFull, logLength, takeLog } from "./log.js";
 import { N1QL, N1qlQuery } from "./queries.js";
 import { cancelTimer, createTimer } from "./timers.js";
 import { Transaction } from "./transaction.js";
@@ -38,6 +39,12 @@ function unsupported(name, service) {
   };
 }
 
+/** An endpoint that gave no usable reply may well give one later. A request that is not valid stays so. */
+function failureOf(thrown) {
+  const failure = describe(thrown);
+  return { ...failure, transient: failure.error.startsWith("CurlError: Unable to ") };
+}
+
 export function bind(request) {
   options = { ...request, hidden_keys: request.hidden_keys && new RegExp(request.hidden_keys) };
   Object.assign(globalThis, builtIns, { N1QL, N1qlQuery, KVError, N1QLError, EventingError, CurlError });
@@ -60,6 +67,8 @@ export function bind(request) {
 
 class Batch {
   next = 0;
+  outcomes = "";
+  firstWrites = []; // the number of each invocation's first write, if the server asks
   counters = {};
   failures = [];
   rehearsals = 0;
@@ -72,8 +81,9 @@ class Batch {
     this.closing = this.started + BATCH_MILLISECONDS;
     this.transaction = new Transaction(request);
     // Which invocation is asking, and how long it may still take.
-    this.transaction.place = () => ({
+    this.transaction.position = () => ({
       invocation: this.next,
+      episode: this.events.episode(this.next),
       seconds: (this.started + options.milliseconds - now()) / 1000,
     });
     this.events = new EVENTS[request.kind](this.transaction, parts, options);
@@ -83,24 +93,26 @@ class Batch {
   proceed() {
     const { transaction, events } = this;
     if (transaction.rehearsing) return this.rehearse();
-    for (const thrown of takeRejections()) if (transaction.open) this.failure ??= describe(thrown);
+    for (const thrown of takeRejections()) if (transaction.open) this.failure ??= failureOf(thrown);
     if (this.unsettled) this.failure ??= { error: "The handler's promise never settled", stack: "" };
     if (transaction.open) this.close();
     transaction.prefetch();
     while (this.next < events.length) {
       this.started = now();
-      if (this.next > 0 && (this.started > this.closing || transaction.isFull || logIsFull())) break;
+      if (this.next > 0 && this.isOver()) break;
       if (this.shouldRehearse()) {
         transaction.rehearsing = true;
         [this.stackTraceLimit, Error.stackTraceLimit] = [Error.stackTraceLimit, 0];
         return REHEARSAL_LIMIT_MILLISECONDS;
       }
+      if (transaction.request.traces_writes) this.firstWrites.push(transaction.writeCount);
+      this.logMark = logLength();
       transaction.begin();
       try {
         const result = events.call(this.next);
         if (result instanceof Promise) this.follow(result);
       } catch (thrown) {
-        this.failure = describe(thrown);
+        this.failure = failureOf(thrown);
       }
       // Promises settle between steps, and what they do belongs to this invocation.
       if (options.uses_promises || this.unsettled) return this.timeLimit();
@@ -114,23 +126,37 @@ class Batch {
       if (this.unsettled === promise) [this.unsettled, this.failure] = [undefined, this.failure ?? failure];
     };
     this.unsettled = promise;
-    promise.then(() => settle(), (thrown) => settle(describe(thrown)));
+    promise.then(() => settle(), (thrown) => settle(failureOf(thrown)));
   }
 
   timeLimit() {
     return this.transaction.request.limit_milliseconds;
   }
 
+  isOver() {
+    const { transaction } = this;
+    return this.started > this.closing || transaction.isFull || logIsFull() || transaction.postponed ||
+      this.events.mustWait(this.next);
+  }
+
   close() {
-    const { transaction, failure, counters } = this;
+    const { transaction, failure, counters, events } = this;
     transaction.open = false;
     this.unsettled = undefined;
+    this.failure = undefined;
+    const outcome = transaction.postponed ? undefined : events.outcome(this.next, failure);
+    if (outcome === undefined || outcome === EventOutcome.DROPPED) {
+      transaction.rollBack();
+      cutLog(this.logMark);
+      if (outcome === undefined) return;
+    } else if (events.counter) {
+      (counters[events.counter] ??= [0, 0])[failure ? 1 : 0]++;
+    }
     if (failure) {
       transaction.rollBack();
       this.failures.push({ index: this.next, ...failure });
-      this.failure = undefined;
     }
-    if (this.events.counter) (counters[this.events.counter] ??= [0, 0])[failure ? 1 : 0]++;
+    this.outcomes += outcome;
     this.next++;
   }
 
@@ -179,10 +205,10 @@ class Batch {
 
   reply() {
     const [tables, ...bodies] = this.transaction.writes();
-    const { next: handled, counters, failures } = this;
+    const { outcomes, firstWrites: first_writes, counters, failures } = this;
     batch = undefined;
     return [
-      { handled, counters, incidents: this.transaction.incidents, failures, tables },
+      { outcomes, first_writes, counters, incidents: this.transaction.incidents, failures, tables },
       takeLog(),
       ...bodies,
     ];

@@ -23,25 +23,26 @@ export function N1QL(statement, parameters) {
   if (typeof statement !== "string") throw new N1QLError("The statement must be a string");
   checkParameters(parameters ??= []);
   const running = transaction();
-  const place = running.place();
+  const position = running.position();
   const [withdrawn, tables, ...bodies] = running.news();
-  const request = { ...place, withdrawn, tables };
-  const [{ cursor, written }, firstRows, ...columns] = checked(
+  const request = { ...position, withdrawn, tables };
+  const [{ cursor, written, piped }, firstRows, ...columns] = checked(
     running.ask("query", request, statement, wellFormed(stringify(parameters)), ...bodies),
   );
+  for (const id of piped) running.piped.add(id);
   written.forEach((id, number) => {
     const page = new Page(columns.slice(number * PAGE_COLUMNS, (number + 1) * PAGE_COLUMNS));
     page.keys.forEach((key, index) =>
       running.write(id, key, Object.assign(page.version(index), { recursive: true }))
     );
   });
-  return rowsOf(running, place.invocation, cursor, parse(firstRows));
+  return rowsOf(running, position.invocation, cursor, parse(firstRows));
 }
 
 /** `cursor` is null once the server has no more rows. */
 function rowsOf(running, invocation, cursor, rows) {
   let position = 0;
-  const isOpen = () => cursor !== null && running.open && running.place().invocation === invocation;
+  const isOpen = () => cursor !== null && running.open && running.position().invocation === invocation;
   return {
     [Symbol.iterator]() {
       return this;
@@ -50,7 +51,7 @@ function rowsOf(running, invocation, cursor, rows) {
       while (position === rows.length && isOpen()) {
         const asked = cursor;
         cursor = null;
-        const [answer, text] = checked(running.ask("rows", { ...running.place(), cursor: asked }));
+        const [answer, text] = checked(running.ask("rows", { ...running.position(), cursor: asked }));
         [cursor, rows, position] = [answer.cursor, parse(text), 0];
       }
       return position < rows.length

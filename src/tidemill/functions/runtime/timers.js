@@ -3,7 +3,7 @@
 import { EventingError } from "./errors.js";
 import { nameOfCallback } from "./modules.js";
 import { note, TIMERS, transaction } from "./transaction.js";
-import { DELETED, exceeds, JSON_KIND, stringify, Version } from "./values.js";
+import { DELETED, exceeds, EXPIRED, JSON_KIND, stringify, Version } from "./values.js";
 
 const MAX_REFERENCE_BYTES = 1024;
 
@@ -55,6 +55,7 @@ export function cancelTimer(callback, reference) {
   }
   const key = keyOf("cancelTimer", callback, reference);
   const pending = transaction().read(TIMERS, key).kind === JSON_KIND;
-  if (pending) transaction().write(TIMERS, key, new Version(DELETED, ""));
+  // One that is not pending may have failed, and must then not run again.
+  transaction().write(TIMERS, key, new Version(pending ? DELETED : EXPIRED, ""));
   return pending;
 }

@@ -16,7 +16,9 @@ const BATCH_CHARACTERS = 16 << 20;
 
 const MAX_GUESSES = 16;
 
-/** Thrown to end a rehearsal that cannot go on. */
+const JOURNAL_STEP = 4;
+
+/** Thrown to end a rehearsal, or an invocation that is postponed. */
 const UNKNOWN = Object.freeze({});
 
 let current;
@@ -39,21 +41,25 @@ countErrorsWith(note);
 export class Transaction {
   open = false;
   rehearsing = false;
+  postponed = false; // the invocation has to run in a later batch
   misses = 0;
   incidents = {};
   #tables = new Map();
-  #journal = []; // for each write: its table's id, its key, and what it replaced
+  #journal = []; // for each write: its table's id, its key, what it replaced, and the new version
   #mark = 0;
   #shared = 0; // how much of the journal the server has been shown
   #undone = []; // writes that the server was shown and that were then undone
   #guesses = 0; // keys that the invocation being rehearsed has taken for absent
   #writes = 0;
+  #writesAtMark = 0;
+  #firstPiped = Infinity; // where the journal has its first write that a pipeline has yet to see
   #characters = 0;
   #charactersAtMark = 0;
   #wanted = new Map(); // the keys that a rehearsal could not read, by table
 
   constructor(request) {
     this.request = request;
+    this.piped = new Set(request.piped); // the collections that have pipelines
     current = this;
   }
 
@@ -67,7 +73,13 @@ export class Transaction {
     return this.#writes > MAX_WRITES || this.#characters > BATCH_CHARACTERS;
   }
 
+  /** How many writes have been numbered. */
+  get writeCount() {
+    return this.#writes;
+  }
+
   begin() {
+    this.#writesAtMark = this.#writes;
     this.#mark = this.#journal.length;
     this.#charactersAtMark = this.#characters;
     this.#guesses = 0;
@@ -76,17 +88,18 @@ export class Transaction {
 
   rollBack() {
     const journal = this.#journal;
-    for (let at = journal.length - 3; at >= this.#mark; at -= 3) {
+    for (let at = journal.length - JOURNAL_STEP; at >= this.#mark; at -= JOURNAL_STEP) {
       const id = journal[at], key = journal[at + 1], replaced = journal[at + 2];
       if (replaced === undefined) this.table(id).delete(key);
       else this.table(id).set(key, replaced);
-      if (at < this.#shared) this.#undone.push(id, key, undefined);
+      if (at < this.#shared) this.#undone.push(id, key, undefined, undefined);
     }
     if (this.rehearsing) {
-      this.#writes -= (journal.length - this.#mark) / 3;
+      this.#writes = this.#writesAtMark;
       this.#characters = this.#charactersAtMark;
     }
     journal.length = this.#mark;
+    if (this.#firstPiped >= this.#mark) this.#firstPiped = Infinity;
     this.#shared = Math.min(this.#shared, this.#mark);
   }
 
@@ -104,19 +117,28 @@ export class Transaction {
       this.#fetch(id, [key]);
       this.#charactersAtMark += table.get(key).text.length;
     }
-    return table.get(key);
+    const version = table.get(key);
+    if (version.isOurs && version.cas < this.#writesAtMark && this.piped.has(id)) this.#postpone();
+    return version;
+  }
+
+  /** What an earlier invocation wrote through a pipeline is known only once that has run, after the batch. */
+  #postpone() {
+    if (!this.rehearsing) this.postponed = true;
+    throw UNKNOWN;
   }
 
   write(id, key, version) {
     const written = this.#characters - this.#charactersAtMark + version.text.length;
-    if (this.#journal.length - this.#mark >= 3 * MAX_WRITES || written > MAX_WRITTEN_CHARACTERS) {
+    if (this.#writes - this.#writesAtMark >= MAX_WRITES || written > MAX_WRITTEN_CHARACTERS) {
       throw new EventingError(`An invocation may make ${MAX_WRITES} writes and write 128 MiB at most`);
     }
     const table = this.table(id);
     const replaced = table.get(key);
-    this.#journal.push(id, key, replaced);
-    // The batch's writes to a key are stored as one, which must trigger the function if any of them would.
-    if (replaced?.recursive) version.recursive = true;
+    if (this.piped.has(id)) this.#firstPiped = Math.min(this.#firstPiped, this.#journal.length);
+    this.#journal.push(id, key, replaced, version);
+    // Where only a key's last write is delivered, it must trigger the function if any of them would.
+    if (replaced?.recursive && !this.request.keeps_previous) version.recursive = true;
     this.#characters += version.text.length;
     version.cas = this.#writes++;
     table.set(key, version);
@@ -129,7 +151,7 @@ export class Transaction {
 
   /** Ask the server. A rehearsal must have no effects and cause no waiting, so it ends here instead. */
   ask(name, request, ...parts) {
-    if (this.rehearsing) throw UNKNOWN;
+    if (this.rehearsing || this.postponed) throw UNKNOWN;
     return ask(name, request, ...parts);
   }
 
@@ -155,46 +177,57 @@ export class Transaction {
     }
   }
 
-  /** The batch's writes, as `[tables, ...bodies]`. */
+  /** Every write of the batch in order, as `[tables, ...bodies]`. Of a timer's, only the last counts. */
   writes() {
-    return pack(this.#tables);
+    const journal = this.#journal, columns = new Columns();
+    for (let at = 0; at < journal.length; at += JOURNAL_STEP) {
+      const id = journal[at], key = journal[at + 1], version = journal[at + 3];
+      if (id !== TIMERS || this.table(id).get(key) === version) columns.add(id, key, version);
+    }
+    return columns.packed();
   }
 
-  /** The writes that the server has not been shown, after the keys that no longer have one. */
+  /** For a query: the writes that the server has not been shown, after the keys that no longer have one. */
   news() {
-    const changed = new Map();
-    const withdrawn = [];
+    if (this.#firstPiped < this.#mark) this.#postpone();
+    const columns = new Columns(), shown = new Set(), withdrawn = [];
     const entries = this.#undone.concat(this.#journal.slice(this.#shared));
-    for (let at = 0; at < entries.length; at += 3) {
+    for (let at = 0; at < entries.length; at += JOURNAL_STEP) {
       const id = entries[at], key = entries[at + 1], version = this.table(id).get(key);
-      if (id === TIMERS) continue;
-      if (!version?.isOurs) withdrawn.push([id, key]);
-      else (changed.get(id) ?? changed.set(id, new Map()).get(id)).set(key, version);
+      if (id === TIMERS || shown.has(version)) continue;
+      if (version?.isOurs) {
+        columns.add(id, key, version);
+        shown.add(version);
+      } else {
+        withdrawn.push([id, key]);
+      }
     }
     if (!this.rehearsing) [this.#undone, this.#shared] = [[], this.#journal.length];
-    return [withdrawn, ...pack(changed)];
+    return [withdrawn, ...columns.packed()];
   }
 }
 
-/** Nearly every write is plain JSON, so the other attributes are listed only for those that are not. */
-function pack(tables) {
-  const packed = [];
-  const parts = [];
-  for (const [id, table] of tables) {
-    const keys = [], cas = [], unusual = [], bodies = [];
-    table.forEach((version, key) => {
-      if (!version.isOurs) return;
-      const { kind, expiry, flags, xattrs, recursive } = version;
-      if (kind !== JSON_KIND || expiry !== 0 || flags !== -1 || xattrs !== null || recursive) {
-        unusual.push([keys.length, kind, expiry, flags, xattrs, recursive]);
-      }
-      keys.push(key);
-      cas.push(version.cas);
-      bodies.push(version.text);
-    });
-    if (keys.length === 0) continue;
-    packed.push({ id, keys, cas, unusual });
-    parts.push(wellFormed(bodies.join(SEPARATOR)));
+/** Writes by table. Nearly all are plain JSON, so the other attributes are listed only for the rest. */
+class Columns {
+  #tables = new Map();
+
+  add(id, key, version) {
+    let table = this.#tables.get(id);
+    if (table === undefined) this.#tables.set(id, table = { id, keys: [], cas: [], unusual: [], bodies: [] });
+    const { kind, expiry, flags, xattrs, recursive } = version;
+    if (kind !== JSON_KIND || expiry !== 0 || flags !== -1 || xattrs !== null || recursive) {
+      table.unusual.push([table.keys.length, kind, expiry, flags, xattrs, recursive]);
+    }
+    table.keys.push(key);
+    table.cas.push(version.cas);
+    table.bodies.push(version.text);
   }
-  return [packed, ...parts];
+
+  packed() {
+    const tables = [...this.#tables.values()];
+    return [
+      tables.map(({ id, keys, cas, unusual }) => ({ id, keys, cas, unusual })),
+      ...tables.map(({ bodies }) => wellFormed(bodies.join(SEPARATOR))),
+    ];
+  }
 }
