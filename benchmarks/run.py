@@ -10,7 +10,7 @@ import sys
 from pathlib import Path
 
 RUNS = {
-    "usual": ["functions", "query", "views", "ingest", "sdk", "idle_functions", "cluster"],
+    "usual": ["functions", "modules", "query", "views", "ingest", "sdk", "idle_functions", "cluster"],
     "varied": [
         "functions --only backfill --random-keys",
         "functions --only live --random-keys",

@@ -26,6 +26,7 @@ from tidemill.api.kv.connection import KvService
 from tidemill.api.listening import MAX_CONNECTIONS, Factory, Listener, Service, require_loopback, tls_context
 from tidemill.api.monitoring import Monitoring
 from tidemill.api.ports import Ports
+from tidemill.api.projects import ProjectApi
 from tidemill.api.web import application
 from tidemill.auth.users import Users
 from tidemill.backup.upgrade import upgrade
@@ -118,6 +119,7 @@ async def serve(options: Options) -> AsyncIterator[Server]:
         admin.add_routes(ImportApi(database, ingest.foreign.named).routes())
         admin.add_routes(view_api.management_routes())
         admin.add_routes(NodeApi(store).routes())
+        admin.add_routes((await ProjectApi.open(store, functions, ingest.definitions.scripts)).routes())
         admin.add_routes(UserApi(users, database.catalog).routes())
         admin.add_routes(BackupApi(store).routes())
         admin.add_routes(monitoring.routes())

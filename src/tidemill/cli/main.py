@@ -14,6 +14,11 @@ from tidemill.cli.target import Target, port_offset_option
 # Each command's module, and its function or Typer there.
 COMMANDS = {
     "serve": "serve.serve",
+    "init": "projects.init",
+    "plan": "projects.plan",
+    "apply": "projects.apply",
+    "dev": "projects.dev",
+    "pull": "projects.pull",
     "import": "importing.import_file",
     "query": "query.query",
     "export": "exporting.export",

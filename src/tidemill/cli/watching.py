@@ -22,20 +22,23 @@ def on_every_save(
             # An editor saves in steps, so only what is the same twice running is acted on.
             before, seen = seen, _contents(watched)
             if before == seen != tried:
-                watched = set(files())
-                tried = seen = _contents(watched)
+                tried, started = seen, time.time()
                 try:
                     act()
                 except (ClientError, DocumentError, OSError) as error:
                     tell(f"Error: {explained(error)}")
+                # A file that is new to the list was read just now, unless it was saved meanwhile.
+                new = set(files()) - watched
+                tried = tried | _contents(p for p in new if p.exists() and p.stat().st_mtime < started)
+                watched |= new
             for line in news():
                 show(line)
             time.sleep(POLL_SECONDS)
 
 
-def _contents(paths: Iterable[Path]) -> dict[Path, bytes | list[Path]]:
-    found: dict[Path, bytes | list[Path]] = {}
+def _contents(paths: Iterable[Path]) -> dict[Path, bytes]:
+    found = {}
     for path in paths:
         with suppress(OSError):
-            found[path] = sorted(path.glob("[!.]*")) if path.is_dir() else path.read_bytes()
+            found[path] = path.read_bytes()
     return found

@@ -24,7 +24,7 @@ class BucketBinding(msgspec.Struct, forbid_unknown_fields=True):
     read_only: bool = False
 
 
-class UrlBinding(msgspec.Struct, forbid_unknown_fields=True):
+class UrlBinding(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
     url: str
     auth: Literal["basic", "bearer", "digest"] | None = None
     username: str = ""
@@ -42,6 +42,7 @@ class Manifest(msgspec.Struct, forbid_unknown_fields=True):
     urls: dict[str, str | UrlBinding] = {}
     constants: dict[str, Any] = {}
     settings: dict[str, Any] = {}
+    literals: dict[str, str] = {}  # constants that are given as JavaScript
 
     def __or__(self, other: "Manifest") -> "Manifest":
         return Manifest(
@@ -51,6 +52,7 @@ class Manifest(msgspec.Struct, forbid_unknown_fields=True):
             self.urls | other.urls,
             self.constants | other.constants,
             self.settings | other.settings,
+            self.literals | other.literals,
         )
 
 
@@ -67,7 +69,12 @@ def read_manifest(file: Path) -> Manifest:
 
 
 def read_definitions(
-    client: Client, file: Path, overrides: Manifest | None = None, secrets: dict[str, str] | None = None
+    client: Client,
+    file: Path,
+    overrides: Manifest | None = None,
+    secrets: dict[str, str] | None = None,
+    *,
+    locked: bool = False,
 ) -> list[Definition]:
     """The function in a handler's file, or those in an export. `secrets` names variables by URL alias."""
     overrides = overrides or Manifest()
@@ -76,7 +83,7 @@ def read_definitions(
     whole = {alias: url for alias, url in overrides.urls.items() if alias not in addresses}
     manifest = read_manifest(file) | msgspec.structs.replace(overrides, urls=whole)
     is_export = file.suffix.lower() == ".json"
-    definitions = _exported(file, manifest.name) if is_export else [_handler(client, file, manifest)]
+    definitions = _exported(file, manifest.name) if is_export else [_handler(client, file, manifest, locked)]
     for definition in definitions:
         _apply(manifest, definition)
         _move_urls(addresses, definition)
@@ -111,12 +118,9 @@ def read_code(file: Path, *, locked: bool = False) -> tuple[str, str]:
     return code, _LANGUAGES[file.suffix.lower()]
 
 
-def _handler(client: Client, file: Path, manifest: Manifest) -> Definition:
-    code, language = read_code(file)
-    *owner, name = (manifest.name or file.stem).split("/", 2)
-    if len(owner) == 1:
-        raise ClientError(f"{manifest.name!r} is not a function's name: write NAME or BUCKET/SCOPE/NAME")
-    function = Function(client, name, *owner)
+def _handler(client: Client, file: Path, manifest: Manifest, locked: bool) -> Definition:
+    code, language = read_code(file, locked=locked)
+    function = Function.named(client, manifest.name or file.stem)
     stored = function.stored()
     if manifest.source:
         # The metadata keyspace has no use here, but may not change while a function is deployed.
@@ -131,7 +135,7 @@ def _handler(client: Client, file: Path, manifest: Manifest) -> Definition:
         )
     definition["settings"]["language"] = language
     scope = {"bucket": function.bucket, "scope": function.scope}
-    return definition | {"appname": name, "appcode": code, "function_scope": scope}
+    return definition | {"appname": function.name, "appcode": code, "function_scope": scope}
 
 
 class _Exported(msgspec.Struct):
@@ -170,14 +174,14 @@ def _apply(manifest: Manifest, definition: Definition) -> None:
     wiring = definition["depcfg"]
     if manifest.source:
         wiring |= _fields(manifest.source, "source_{}")
+    constants = {name: dumps(value).decode() for name, value in manifest.constants.items()}
+    literals = manifest.literals | constants
     added = {
         "buckets": [_bucket_binding(alias, bucket) for alias, bucket in manifest.buckets.items()],
         "curl": [_url_binding(alias, url) for alias, url in manifest.urls.items()],
-        "constants": [
-            {"value": name, "literal": dumps(value).decode()} for name, value in manifest.constants.items()
-        ],
+        "constants": [{"value": name, "literal": literal} for name, literal in literals.items()],
     }
-    redefined = {*manifest.buckets, *manifest.urls, *manifest.constants}
+    redefined = {*manifest.buckets, *manifest.urls, *literals}
     for kind, bindings in added.items():
         kept = [old for old in wiring.get(kind) or [] if alias_of(old) not in redefined]
         wiring[kind] = kept + bindings

@@ -42,6 +42,13 @@ class Function:
         return cls(client, name, owner.get("bucket") or "*", owner.get("scope") or "*")
 
     @classmethod
+    def named(cls, client: Client, text: str) -> Self:
+        *owner, name = text.split("/", 2)
+        if len(owner) == 1:
+            raise ClientError(f"{text!r} is not a function's name: write NAME or BUCKET/SCOPE/NAME")
+        return cls(client, name, *owner)
+
+    @classmethod
     def find(cls, client: Client, name: str) -> Self:
         """The stored function of that name. Its scope may be left out if only one has the name."""
         known = [cls.of(client, status) for status in client.call("GET", f"{EVENTING}/api/v1/status")["apps"]]

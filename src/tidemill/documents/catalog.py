@@ -107,7 +107,7 @@ class Catalog:
         flush_enabled: bool = False,
         settings: dict[str, Any] | None = None,
     ) -> None:
-        _check_name("Bucket", name)
+        check_name("Bucket", name)
         _check_ttl(max_ttl, lowest=0)
 
         def create(buckets: dict[str, Bucket], transaction: Transaction) -> None:
@@ -159,7 +159,7 @@ class Catalog:
         await self._edit(name, flush)
 
     async def create_scope(self, bucket_name: str, name: str) -> None:
-        _check_name("Scope", name)
+        check_name("Scope", name)
 
         def create(bucket: Bucket, transaction: Transaction) -> None:
             if name in bucket.scopes:
@@ -180,7 +180,7 @@ class Catalog:
         await self._edit(bucket_name, drop)
 
     async def create_collection(self, keyspace: Keyspace, *, max_ttl: int = 0, history: bool = False) -> None:
-        _check_name("Collection", keyspace.collection)
+        check_name("Collection", keyspace.collection)
         _check_ttl(max_ttl, lowest=-1)
 
         def create(bucket: Bucket, transaction: Transaction) -> None:
@@ -275,7 +275,7 @@ def _next_id(transaction: Transaction) -> int:
     return number
 
 
-def _check_name(level: str, name: str) -> None:
+def check_name(level: str, name: str) -> None:
     pattern, rule = _NAME_RULES[level]
     if not re.fullmatch(pattern, name):
         raise Invalid(f"{level} name {name[:300]!r} is not valid: it must be {rule}")

@@ -140,18 +140,10 @@ class Definitions:
 
     def _create_index(self, create: s.CreateIndex) -> None:
         collection, indexes = self._collection(create.keyspace), self._environment.indexes
-        _check_name(create.name)
-        # The keyspace's name stands for the document, unless a loop variable takes it.
-        if t.Var(own_name := create.keyspace.path[-1]) not in t.walk(create):
-            create = t.substitute(create, {t.Identifier(own_name): t.Self()})
-        check_indexable(*create.keys, create.where)
+        definition = index_definition(create)
         deferred = self._options(create.options, {"defer_build", *_PLACEMENT_OPTIONS}).get(
             "defer_build", False
         )
-        definition = {"keys": list(map(show, create.keys)), "condition": create.where and show(create.where)}
-        if create.partition:
-            definition["partition"] = f"HASH({','.join(map(show, create.partition))})"
-        index_keys(definition)
         self._wait(indexes.create(collection.uid, create.name, definition, deferred=bool(deferred)))
         self._wait(indexes.wait_until_built(collection.uid, create.name), self._check)
 
@@ -172,10 +164,7 @@ class Definitions:
 
     def _create_function(self, create: s.CreateFunction) -> None:
         path = self._function_path(create.keyspace)
-        name = path[-1].lower()
-        _check_name(name)
-        if lookup(name) or name in {*AGGREGATES, *WINDOW_FUNCTIONS, *LANGUAGE_FUNCTIONS}:
-            raise QueryError(Code.SYNTAX, f"{name.upper()} is a built-in function; choose another name.")
+        check_function_name(path[-1])
         if (owner := self._environment.owner_of(path)) is None:
             raise QueryError(Code.NO_SUCH_SCOPE, f"Scope not found: default:{'.'.join(path[:2])}")
         if create.parameters and len(set(create.parameters)) < len(create.parameters):
@@ -198,6 +187,31 @@ class Definitions:
         if self._environment.function(path) is None:
             raise QueryError(Code.NO_SUCH_FUNCTION, f"Function not found: {'.'.join(path)}")
         self._wait(self._environment.functions.remove(function_key(path)))
+
+
+def index_definition(create: s.CreateIndex) -> dict[str, Json]:
+    """As it is stored. Raises if it cannot be built."""
+    _check_name(create.name)
+    # The keyspace's name stands for the document, unless a loop variable takes it.
+    if t.Var(own_name := create.keyspace.path[-1]) not in t.walk(create):
+        create = t.substitute(create, {t.Identifier(own_name): t.Self()})
+    check_indexable(*create.keys, create.where)
+    definition = {"keys": list(map(show, create.keys)), "condition": create.where and show(create.where)}
+    if create.partition:
+        definition["partition"] = f"HASH({','.join(map(show, create.partition))})"
+    index_keys(definition)
+    return definition
+
+
+def is_built_in(name: str) -> bool:
+    name = name.lower()
+    return bool(lookup(name)) or name in {*AGGREGATES, *WINDOW_FUNCTIONS, *LANGUAGE_FUNCTIONS}
+
+
+def check_function_name(name: str) -> None:
+    _check_name(name)
+    if is_built_in(name):
+        raise QueryError(Code.SYNTAX, f"{name.upper()} is a built-in function; choose another name.")
 
 
 def _check_name(name: str) -> None:

@@ -19,6 +19,7 @@ from tidemill.auth.users import FIRST_USER
 from tidemill.client import Client
 from tidemill.client.function_files import Manifest, read_definitions
 from tidemill.client.functions import Function, Log
+from tidemill.client.projects import Plan, Project
 from tidemill.functions import monitor
 from tidemill.server import Options, serve
 
@@ -59,6 +60,10 @@ class ThrowawayServer:
         """Deploy a handler's file or an export, creating its keyspaces. Overrides are as in its TOML file."""
         for definition in read_definitions(self.client, Path(file), msgspec.convert(overrides, Manifest)):
             Function.of(self.client, definition).deploy(definition, create=True)
+
+    def apply(self, folder: str | Path = ".", environment: str | None = None) -> list[str]:
+        """Apply the project in or above a folder, always to this server. Returns the changes that it took."""
+        return list(map(str, Plan(self.client, Project.load(Path(folder), environment)).apply()))
 
     def put(self, keyspace: str, key: str, value: Any, *, expiry: timedelta | None = None) -> None:
         """Store a document, creating the keyspace if need be."""

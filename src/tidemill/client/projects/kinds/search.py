@@ -1,0 +1,158 @@
+"""Templates, and what the Elasticsearch API knows of a collection: its mappings and its pipelines."""
+
+from collections.abc import Iterable
+from typing import ClassVar
+
+import msgspec
+
+from tidemill.client.errors import ClientError
+from tidemill.client.http import path_segment
+from tidemill.client.projects.kind import Files, Kind, Reference, parsed
+from tidemill.client.projects.project import Project
+from tidemill.documents.keyspace import DEFAULT, Keyspace
+from tidemill.search.indices import mappings
+from tidemill.search.indices.settings import NO_PIPELINE
+from tidemill.search.indices.templates import Kind as TemplateKind
+from tidemill.search.indices.templates import Shape
+from tidemill.search.refusals import texts
+from tidemill.values.json import Json
+
+ELASTIC = "/_p/elastic"
+
+
+class _Templates(Kind):
+    route: ClassVar[TemplateKind]
+
+    def declared(self, project: Project, name: str, entry: Json) -> Json:
+        definition = project.inlined(entry)
+        self._normalized(definition)
+        return definition
+
+    def stored(self) -> dict[str, Json]:
+        listed = self.client.find(f"{ELASTIC}/_{self.route}") or {}
+        return {each["name"]: each[self.route] for each in listed.get(self.section, [])}
+
+    def comparable(self, wanted: Json, current: Json) -> tuple[Json, Json]:
+        return self._normalized(wanted), self._normalized(current)
+
+    def _normalized(self, definition: Json) -> Json:
+        body = dict(parsed(definition, dict[str, Json]))
+        shape = Shape.parse(body.pop("template", {}))
+        lists = {name: texts(body.get(name, []), name) for name in ("index_patterns", "composed_of")}
+        return body | lists | msgspec.to_builtins(shape)
+
+    def needs(self, name: str, definition: Json) -> Iterable[Reference]:
+        body = self._normalized(definition)
+        optional = body.get("ignore_missing_component_templates", [])
+        return [
+            (ComponentTemplates.section, part) for part in body.get("composed_of", []) if part not in optional
+        ]
+
+    def put(self, name: str, wanted: Json, current: Json | None) -> None:
+        self.client.call("PUT", f"{ELASTIC}/_{self.route}/{path_segment(name)}", json=wanted)
+
+    def remove(self, name: str, current: Json) -> None:
+        self.client.call("DELETE", f"{ELASTIC}/_{self.route}/{path_segment(name)}")
+
+
+class ComponentTemplates(_Templates):
+    section, noun, route = "component_templates", "component template", "component_template"
+
+
+class IndexTemplates(_Templates):
+    section, noun, route, removed_first = "index_templates", "index template", "index_template", True
+
+
+class _OfIndex(Kind):
+    """Named by its collection, which to the Elasticsearch API is an index."""
+
+    goes_with_collection = True
+
+    def named(self, key: str) -> str:
+        return str(Keyspace.parse(key))
+
+    def needs(self, name: str, definition: Json) -> Iterable[Reference]:
+        return [("collections", name)]
+
+    def _indices(self) -> dict[str, Json]:
+        buckets = self.client.buckets()
+        listed = self.client.call("GET", f"{ELASTIC}/_all", params={"flat_settings": "true"})
+        return {str(keyspace_of(name, buckets)): index for name, index in listed.items()}
+
+    def _put(self, name: str, part: str, body: Json) -> None:
+        keyspace = Keyspace.parse(name)
+        index = keyspace.bucket if keyspace[1:] == (DEFAULT, DEFAULT) else ".".join(keyspace)
+        self.client.call("PUT", f"{ELASTIC}/{path_segment(index)}/{part}", json=body)
+
+
+class Mappings(_OfIndex):
+    """Fields are only ever added to a mapping, also by documents."""
+
+    section, noun = "mappings", "mapping"
+
+    def declared(self, project: Project, name: str, entry: Json) -> Json:
+        return mappings.normalized(project.inlined(entry))
+
+    def stored(self) -> dict[str, Json]:
+        return {
+            name: mappings.normalized(it["mappings"])
+            for name, it in self._indices().items()
+            if it["mappings"]
+        }
+
+    def comparable(self, wanted: Json, current: Json) -> tuple[Json, Json]:
+        return mappings.merged(current, wanted), current
+
+    def put(self, name: str, wanted: Json, current: Json | None) -> None:
+        self._put(name, "_mapping", wanted)
+
+    def remove(self, name: str, current: Json) -> None:
+        """The project lets go of it, which is all that can be done."""
+
+    def warning(self, wanted: Json | None, current: Json) -> str | None:
+        return None if wanted else "its fields stay mapped for as long as the collection exists"
+
+
+class _Attached(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
+    default: str | None = None
+    final: str | None = None
+
+
+class CollectionPipelines(_OfIndex):
+    section, noun = "collection_pipelines", "pipelines of"
+
+    def declared(self, project: Project, name: str, entry: Json) -> Json:
+        if not (attached := msgspec.to_builtins(parsed(entry, _Attached))):
+            raise ClientError("Name a `default` or a `final` pipeline")
+        return attached
+
+    def stored(self) -> dict[str, Json]:
+        found: dict[str, Json] = {}
+        for name, index in self._indices().items():
+            for which in _Attached.__struct_fields__:
+                if pipeline := index["settings"].get(f"index.{which}_pipeline"):
+                    found.setdefault(name, {})[which] = pipeline
+        return found
+
+    def needs(self, name: str, definition: Json) -> Iterable[Reference]:
+        pipelines = [("pipelines", pipeline) for pipeline in definition.values() if pipeline != NO_PIPELINE]
+        return [*super().needs(name, definition), *pipelines]
+
+    def put(self, name: str, wanted: Json, current: Json | None) -> None:
+        self._put(
+            name,
+            "_settings",
+            {f"{which}_pipeline": wanted.get(which) for which in _Attached.__struct_fields__},
+        )
+
+    def remove(self, name: str, current: Json) -> None:
+        self.put(name, {}, current)
+
+    def pulled(self, name: str, definition: Json, files: Files) -> Json:
+        return definition
+
+
+def keyspace_of(index: str, buckets: Iterable[str]) -> Keyspace:
+    """An index is a bucket's default collection, or else a collection by its full name."""
+    parts = index.rsplit(".", 2)
+    return Keyspace(index) if index in buckets or len(parts) < 3 else Keyspace(*parts)
