@@ -7,6 +7,8 @@ from handlers import API
 from websockets.sync.client import connect
 
 from tidemill.client import ClientError
+from tidemill.client.function_files import read_code
+from tidemill.functions.source_map import SourceMap
 
 CODE = """function OnUpdate(doc, meta) {
   const doubled = doc.n * 2;
@@ -78,6 +80,26 @@ def test_devtools_stops_at_a_breakpoint_and_reads_a_variable(project, start):
     with connect(address, proxy=None) as socket:
         assert DevTools(socket).read_at(4, "doubled") == 42
         project.expect("dst/k", 42)
+
+
+def test_a_module_halts_at_a_line_of_its_own_file(project, start, tmp_path):
+    (tmp_path / "main.ts").write_text('export { OnUpdate } from "./lib.ts";')
+    (tmp_path / "lib.ts").write_text(
+        "type A = 1;\n\nexport function OnUpdate() {\n  dst.url = new URL('a:b');\n}"
+    )
+    project.deploy(read_code(tmp_path / "main.ts")[0])
+    address = start()
+    project.put("src/k", {})
+    with connect(address, proxy=None) as socket:
+        tools = DevTools(socket)
+        halt = tools.paused()["location"]
+        source_map = SourceMap.of(
+            tools.send("Debugger.getScriptSource", scriptId=halt["scriptId"])["scriptSource"]
+        )
+        origin = source_map.origin(halt["lineNumber"], halt["columnNumber"])
+        assert (source_map.sources[origin.source], origin.line + 1) == ("lib.ts", 3)
+        socket.send(json.dumps({"id": 99, "method": "Debugger.resume"}))
+        project.expect("dst/url", "a:b")
 
 
 def test_a_timer_can_be_debugged(project, start):

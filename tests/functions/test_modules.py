@@ -5,14 +5,19 @@
 import hashlib
 import hmac
 import shutil
+import string
+from itertools import accumulate
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from servers import eventually
 
 from tidemill.client import ClientError
 from tidemill.client.function_files import files_of, read_code
 from tidemill.functions.definition import Definition
 from tidemill.functions.script import compile_script
+from tidemill.functions.source_map import SourceMap
 
 
 @pytest.fixture
@@ -47,6 +52,7 @@ def test_files_packages_and_inline_queries(project, bundled, tmp_path):
         "main.ts": """
             import dayjs from "npm:dayjs@1.11.13"
             import { z } from "npm:zod@3.23.8";
+            export { v4 } from "npm:uuid@10.0.0";
             import rates from "./rates.json";
             import { Money, sum } from "./lib/money.ts";
             enum Kind { Order = "order" }
@@ -134,12 +140,46 @@ def test_a_fault_names_its_file(bundled, library, message):
         ("export const a = 1; function OnUpdate() {}", "must export OnUpdate or OnDelete"),
         ("export default function OnUpdate() {}", "Export handlers by name"),
         ("export function OnUpdate() {\n  let = = 1;\n}", r"line 2"),
+        (
+            "export function OnUpdate() {}\n//# sourceMappingURL=data:application/json;base64,e30=",
+            "source map is not valid",
+        ),
         ("const a = 1; function OnUpdate() {}", "Only functions allowed in global space, but found: const a"),
     ],
 )
 def test_the_server_refuses_what_it_cannot_run(project, code, message):
     with pytest.raises(ClientError, match=message):
         project.deploy(code)
+
+
+def test_inline_statements_of_a_bundle_count_in_the_check_for_cycles(project, bundled):
+    library = f"export function OnUpdate() {{ DELETE FROM {project.keyspace('src')}; }}"
+    with pytest.raises(ClientError, match="close a cycle"):
+        project.deploy(bundled({"main.js": 'export * from "./lib.js";', "lib.js": library}))
+
+
+@given(
+    st.lists(st.tuples(st.integers(1, 5000), st.integers(0, 2), st.integers(0, 10**6), st.integers(0, 10**6)))
+)
+def test_a_source_map_gives_back_the_origins_that_were_encoded(pieces):
+    digits = string.ascii_uppercase + string.ascii_lowercase + "0123456789+/"
+
+    def encoded(number):
+        value, text = abs(number) * 2 + (number < 0), ""
+        while value > 31:
+            value, text = value >> 5, text + digits[32 | value & 31]
+        return text + digits[value]
+
+    origins = [(0, 0, 0), *(piece[1:] for piece in pieces)]
+    segments = [
+        "".join(map(encoded, [piece[0], *(new - old for new, old in zip(piece[1:], before, strict=True))]))
+        for piece, before in zip(pieces, origins, strict=False)
+    ]
+    source_map = SourceMap.of(SourceMap(3, ["a", "b", "c"], ";" + ",".join(segments)).as_comment())
+    assert [source_map.origin(1, column) for column in accumulate(piece[0] for piece in pieces)] == origins[
+        1:
+    ]
+    assert source_map.origin(0, 0) is None
 
 
 def test_the_top_level_may_wait_or_fail(trial):

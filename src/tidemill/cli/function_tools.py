@@ -160,6 +160,7 @@ def types(
         aliases |= {
             name: _CONSTANT_TYPES.get(type(value), "any") for name, value in manifest.constants.items()
         }
+        aliases |= dict.fromkeys(manifest.literals, "any")
     print(files("tidemill").joinpath("functions/tidemill.d.ts").read_text("utf-8"), end="")
     for alias, kind in aliases.items():
         if not alias.replace("$", "_").isidentifier():

@@ -24,7 +24,9 @@ from tidemill.functions.structure import SyntaxTree
 from tidemill.workers import ScriptError
 
 _SCRIPTS = (".js", ".mjs", ".ts", ".mts")
-_IN_PACKAGE_CACHE = re.compile(r".*?/npm/.*?/((?:@[^/]+/)?[^/]+)/(\d+\.\d+\.\d+[^/]*)/(.*)")
+_PACKAGE_FOLDER = re.compile(
+    r'(?:\.\./)++[^"\n]*?npm/[^"\n]*?/((?:@[\w.-]+/)?[\w.-]+)/(\d+\.\d+\.\d+[\w.+-]*)/'
+)
 
 
 @dataclass
@@ -109,18 +111,20 @@ def bundle(sources: Sources, *, locked: bool = False) -> str:
         code = output.read_text("utf-8")
         source_map = msgspec.json.decode(output.with_suffix(".js.map").read_bytes(), type=SourceMap)
     own = {os.path.relpath(path, root): rewritten.original for path, rewritten in sources.files.items()}
-    names = []
-    for source in source_map.sources:
-        name = os.path.relpath(output.parent / source, folder)
-        if name not in own and (package := _IN_PACKAGE_CACHE.fullmatch(name)):
-            code = code.replace(name, name := package.expand(r"npm:\1@\2/\3"))
-        names.append(name)
+    paths = [os.path.relpath(output.parent / source, folder) for source in source_map.sources]
+    names = [path if path in own else _named_by_package(path) for path in paths]
+    code = _named_by_package(code)
     _refuse_leftover_imports(sources.entry, code)
     names += sorted(own.keys() - set(names))  # nothing of them was used, but `tidemill pull` needs them
     source_map.sources, source_map.sources_content = names, [own.get(name) for name in names]
     source_map.ignore_list = [number for number, name in enumerate(names) if name not in own]
     source_map.file, source_map.mappings = os.path.relpath(sources.entry, root), f";{source_map.mappings}"
     return BUNDLE_HEADER + (code.rstrip() or "export {};") + source_map.as_comment()
+
+
+def _named_by_package(text: str) -> str:
+    """With npm:NAME@VERSION in place of each path into Deno's cache."""
+    return _PACKAGE_FOLDER.sub(r"npm:\1@\2/", text)
 
 
 def _copy_of(path: Path, copies: Path) -> Path:

@@ -134,13 +134,12 @@ class Plan:
         for reference in self._in_order(list(self._wanted), self._wanted):
             kind, name, wanted = self._kinds[reference[0]], reference[1], self._wanted[reference]
             with self._noting_faults(f"{kind.noun} {name}"):
-                if reference not in self._stored:
-                    yield Change("create", kind, name, wanted, None)
-                    continue
-                details = self._differences(reference)
+                details = self._differences(reference) if reference in self._stored else []
                 if (owner := self._owner(reference)) and (details or not kind.holds_documents):
                     raise ClientError(f"It belongs to the project {owner}")
-                if details:
+                if reference not in self._stored:
+                    yield Change("create", kind, name, wanted, None)
+                elif details:
                     current = self._stored[reference]
                     warning = kind.warning(wanted, current)
                     yield Change(
