@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from tidemill.api.local_logins import LocalLogin, published
 from tidemill.cli.logs import LogFormat, start_logging
 from tidemill.cli.options import DATA_FOLDER, Partitions
 from tidemill.cli.process import collecting_garbage, limit_stopping, prepare_process
 from tidemill.cli.target import port_offset_option
-from tidemill.client.logins import LocalLogin, published
 
 if TYPE_CHECKING:
     from tidemill.server import Options

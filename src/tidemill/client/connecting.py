@@ -7,10 +7,10 @@ from pathlib import Path
 
 import httpx
 
+from tidemill.api.local_logins import LocalLogin, local_logins
 from tidemill.api.ports import Ports
 from tidemill.client.errors import ClientError
 from tidemill.client.http import Client
-from tidemill.client.logins import LocalLogin, local_logins
 
 
 def connect(
