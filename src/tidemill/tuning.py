@@ -47,6 +47,11 @@ TEXT_WRITER_BYTES = 96 << 20
 # The disk space for a node's text indexes. Past it, those least recently searched are deleted.
 TEXT_DISK_BYTES = 100 << 30
 
+# Indices and data streams
+
+# How often lifecycles roll over and delete what is due. Raise it if there are thousands of data streams.
+LIFECYCLE_POLL_SECONDS = 2.0
+
 # Either store
 
 # Threads for short reads. Raise it on a slow disk or a distant PostgreSQL; each needs a connection.

@@ -97,7 +97,6 @@ def test_the_highest_template_shapes_a_new_index(es, name, refusal):
 
 def test_what_would_be_ignored_is_refused(es, name, refusal):
     assert refusal(es.indices.create, index=name, settings={"blocks.write": True}) == ILLEGAL
-    assert refusal(es.indices.create, index=name, aliases={"other": {}}) == ILLEGAL
     assert refusal(es.indices.create, index=name, mappings={"_source": {"enabled": False}}) == ILLEGAL
     assert refusal(es.indices.delete, index="*") == ILLEGAL
     assert not es.indices.exists(index=name)

@@ -41,13 +41,22 @@ RULES = [
     ),
     ("stranger", "GET POST PUT DELETE", f"{ES}/_security/* {ES}/_tasks/* {ES}/_search* {ES}/_count"),
     ("stranger", "GET POST", f"{ES}/_refresh {ES}/_flush"),
+    (
+        "stranger",
+        "GET",
+        f"{ES}/_license {ES}/_xpack {ES}/_nodes {ES}/_nodes/{{node}} {ES}/_nodes/*/{{metrics}}",
+    ),
+    ("stranger", "GET", f"{ES}/_alias* {ES}/_data_stream {ES}/_ilm/status {ES}/_stats* {ES}/_cat/aliases*"),
+    ("stranger", "GET", f"{ES}/_cat/indices {ES}/_cat/count {ES}/_cat/health"),
+    ("reader", "GET", f"{ES}/_data_stream/* {ES}/_resolve/* {ES}/_cat/indices/* {ES}/_cat/count/*"),
     ("reader", "GET", f"{BUCKET}* /pools/default/b/* /_p/views/{{bucket}}/*/_view/* /_p/views/*/_design/*"),
     ("reader", "POST", "/_p/views/*/_view/*"),
     ("reader", "GET", f"{ES}/{{index}}* {ES}/_cluster/health/* {ES}/_mget"),
     ("reader", "POST", f"{ES}/*/_search {ES}/*/_count {ES}*/_mget {ES}/*/_refresh {ES}/*/_flush"),
+    ("reader", "POST", f"{ES}/_resolve/*"),
     ("writer", "POST DELETE", f"{BUCKET}*/docs/* {BUCKET}*/import*"),
     ("writer", "POST PUT DELETE", f"{ES}/*/_doc* {ES}/*/_create/* {ES}/*/_update* {ES}/*/_delete_by_query"),
-    ("writer", "POST PUT", f"{ES}*/_bulk {ES}/_reindex"),
+    ("writer", "POST PUT", f"{ES}*/_bulk {ES}/_reindex {ES}/*/events"),
 ]
 NAMES = {"bucket": "shop", "index": "shop", "scope": "_default", "collection": "_default", "domain": "local"}
 NAMES |= {"step": "pause", "node": "_local", "id": "abc", "key": "abc", "screen": "users"}

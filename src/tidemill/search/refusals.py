@@ -34,6 +34,13 @@ def no_index(name: str) -> ElasticError:
     return error
 
 
+def unmet_requirement(name: str, kind: str) -> ElasticError:
+    error = no_index(name)
+    what = "an alias" if kind == "alias" else "a data stream"
+    error.reason += f" and [require_{kind}] request flag is [true] and [{name}] is not {what}"
+    return error
+
+
 def bad_document(reason: str) -> ElasticError:
     return ElasticError(reason, type="document_parsing_exception", status=400)
 

@@ -7,6 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from tidemill.documents.database import Database
+from tidemill.documents.errors import detached
+from tidemill.painless.errors import ElasticError
 from tidemill.search.enrich.entries import SUMMARY
 from tidemill.search.enrich.policies import Policies
 from tidemill.search.enrich.policy import Record
@@ -14,6 +16,8 @@ from tidemill.search.indices.directory import Directory
 from tidemill.search.ingest.definitions import Definitions, StoredPipeline
 from tidemill.search.ingest.pool import Pool
 from tidemill.search.ingest.protocol import Outdated, Versions
+from tidemill.search.lifecycle.keeper import Keeper
+from tidemill.search.lifecycle.policies import LifecyclePolicies, Policy
 from tidemill.search.writes.choice import PipelineChoice
 from tidemill.search.writes.foreign import ForeignWrites
 from tidemill.search.writes.preparer import Preparer
@@ -29,10 +33,10 @@ class Ingest:
         self,
         database: Database,
         directory: Directory,
-        registries: tuple[Registry[StoredPipeline], Registry[str], Registry[Record]],
+        registries: tuple[Registry[StoredPipeline], Registry[str], Registry[Record], Registry[Policy]],
         geoip_folder: Path,
     ) -> None:
-        pipelines, scripts, policies = registries
+        pipelines, scripts, policies, lifecycles = registries
         self.database, self.directory, self.store = database, directory, database.store
         self.tally = Tally()
         self.pool = Pool(self, geoip_folder)
@@ -42,11 +46,13 @@ class Ingest:
         choice = PipelineChoice(pipelines, policies, directory)
         self.writer = Writer(database, directory, preparer, choice)
         self.foreign = ForeignWrites(preparer, directory, choice)
+        self.lifecycles = LifecyclePolicies(lifecycles, directory)
+        self.keeper = Keeper(database, directory, self.lifecycles)
         self.reference_reads = 0
 
     def versions(self) -> Versions:
         definitions = self.definitions.pipelines.version + self.definitions.scripts.version
-        return Versions(definitions, self.directory.version, self.policies.version)
+        return Versions(definitions, self.directory.version, self.policies.records.version)
 
     async def refresh(self) -> None:
         await self.policies.records.refresh()
@@ -60,10 +66,13 @@ class Ingest:
                 return self.definitions.scripts.get(name)
             case "shape", name:
                 return self.directory.shape_for(name)
+            case ("templates",):
+                return {kind: dict(each) for kind, each in self.directory.templates.registries.items()}
             case "table", name:
-                record = self.policies.records.get(name)
-                table = record.table if record else None
-                return table, self.policies.changes.get(table.space, 0) if table else 0
+                try:
+                    return await self.policies.current_table(name)
+                except ElasticError as error:
+                    return detached(error)
         self.reference_reads += 1
         found = await self.store.read(lambda reader: _read_table(reader, subject, *arguments))
         if found is None:
@@ -86,14 +95,18 @@ async def running_ingest(database: Database, geoip_folder: Path) -> AsyncIterato
         await Registry.open(store, "pipelines", StoredPipeline),
         await Registry.open(store, "scripts", str),
         await Registry.open(store, "enrich_policies", Record),
+        await Registry.open(store, "lifecycle_policies", Policy),
     )
     directory = await Directory.open(store, database.catalog)
     ingest = Ingest(database, directory, registries, geoip_folder)
     database.pipelines = ingest.foreign
-    tending = asyncio.create_task(ingest.policies.keep_live_ones_current())
+    tending = [
+        asyncio.create_task(job) for job in (ingest.policies.keep_live_ones_current(), ingest.keeper.run())
+    ]
     try:
         yield ingest
     finally:
-        tending.cancel()
-        await asyncio.wait([tending])
+        for task in tending:
+            task.cancel()
+        await asyncio.wait(tending)
         await ingest.pool.close()

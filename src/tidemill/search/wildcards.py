@@ -5,6 +5,7 @@ from fnmatch import fnmatchcase
 from functools import lru_cache
 
 from tidemill.search.refusals import members, texts
+from tidemill.values.digits import DigitReader, Spellings, dumps_as_read
 from tidemill.values.json import Json
 from tidemill.values.missing import MISSING
 
@@ -49,6 +50,13 @@ class SourceFilter:
             ):
                 kept[name] = value
         return kept
+
+    def apply_to_text(self, body: bytes) -> bytes:
+        """The numbers that stay keep their digits."""
+        if self.keeps_all:
+            return body
+        spellings: Spellings = {}
+        return dumps_as_read(self.apply(DigitReader().loads(body, spellings)), spellings)
 
     def _cut(self, value: Json, path: str, included: bool) -> Json:
         if isinstance(value, dict):

@@ -140,6 +140,15 @@ def zone_in_text(name: str) -> Zone:
     return zone_named(_ABBREVIATIONS.get(name, name))
 
 
+def abbreviated_offset(name: str) -> int | None:
+    """The offset that an abbreviation such as EST stands for in any season."""
+    if name not in _ABBREVIATIONS:
+        return None
+    zone = zone_in_text(name)
+    seasons = (epoch_day(2020, month, 1) * DAY for month in (1, 7))
+    return next((zone.offset_at(at) for at in seasons if zone.abbreviation_at(at) == name), None)
+
+
 class Civil(NamedTuple):
     """A day of the calendar. Weeks are ISO weeks, and Monday is weekday 1."""
 

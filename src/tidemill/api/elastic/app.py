@@ -5,7 +5,9 @@ from contextlib import asynccontextmanager
 
 from aiohttp import web
 
+from tidemill.api.elastic.aliases import AliasRoutes
 from tidemill.api.elastic.by_query import ByQueryRoutes
+from tidemill.api.elastic.cat import CatRoutes
 from tidemill.api.elastic.documents import DocumentRoutes
 from tidemill.api.elastic.indices import IndexRoutes
 from tidemill.api.elastic.node import NodeRoutes
@@ -13,7 +15,9 @@ from tidemill.api.elastic.pipelines import PipelineRoutes
 from tidemill.api.elastic.protocol import error_reply
 from tidemill.api.elastic.search import SearchRoutes
 from tidemill.api.elastic.security import SecurityRoutes
+from tidemill.api.elastic.streams import StreamRoutes
 from tidemill.api.elastic.tasks import Tasks
+from tidemill.api.elastic.unknown import name_unknown_routes
 from tidemill.api.web import application
 from tidemill.auth.users import Users
 from tidemill.query.engine import Engine
@@ -36,11 +40,15 @@ async def elastic_api(
         *SearchRoutes(ingest.directory, selector, scrolls).routes(),
         *ByQueryRoutes(ingest, selector, tasks).routes(),
         *DocumentRoutes(ingest).routes(),
-        *IndexRoutes(ingest.directory).routes(),
+        *AliasRoutes(ingest.directory).routes(),
+        *StreamRoutes(ingest).routes(),
+        *CatRoutes(ingest).routes(),
+        *IndexRoutes(ingest.directory, ingest.store).routes(),
     ]
 
     def build() -> web.Application:
         app = application(users, error_reply)
+        app.middlewares.append(name_unknown_routes)
         app.add_routes(table)
         app.on_response_prepare.append(_name_product)
         return app

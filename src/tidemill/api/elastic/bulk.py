@@ -7,7 +7,7 @@ import msgspec
 from tidemill.painless.errors import IllegalArgumentError
 from tidemill.search.refusals import invalid_request
 from tidemill.search.wildcards import SourceFilter, source_filter
-from tidemill.search.writes.model import Action, Condition, Write
+from tidemill.search.writes.model import Action, Condition, Requirement, Write
 from tidemill.search.writes.update_request import UpdateRequest
 from tidemill.values.json import Json
 
@@ -23,6 +23,12 @@ class _Target(msgspec.Struct, forbid_unknown_fields=True, gc=False):
     version: int | None = None
     version_type: str | None = None
     retry_on_conflict: int = 0
+    require_alias: bool | None = None
+    require_data_stream: bool | None = None
+    dynamic_templates: dict[str, str] | None = None
+    type: str | None = msgspec.field(
+        default=None, name="_type"
+    )  # of old; Fluent Bit and rsyslog still send it
 
 
 _decode_action = msgspec.json.Decoder(dict[Action, _Target], strict=False).decode
@@ -40,9 +46,7 @@ def parse_bulk(body: bytes, defaults: Write) -> tuple[list[Write], dict[int, Sou
     previous, write, target = None, defaults, _Target()
     for line in lines:
         if line == previous:  # as it is whenever ids are generated
-            write = Write(
-                write.action, write.index, write.id, b"", write.pipeline, write.routing, write.condition
-            )
+            write = msgspec.structs.replace(write, body=b"")
         elif not line.strip():
             continue
         else:
@@ -79,7 +83,21 @@ def _parse_action(line: bytes, defaults: Write, number: int) -> tuple[Write, _Ta
     )
     if (condition := _condition_of(target)) != _NO_CONDITION:
         write.condition = Condition(*condition)
+    write.requires, write.dynamic_templates = defaults.requires, target.dynamic_templates
+    if target.require_alias is not None or target.require_data_stream is not None:
+        write.requires = requirement(
+            defaults.requires == "alias" if target.require_alias is None else target.require_alias,
+            defaults.requires == "data_stream"
+            if target.require_data_stream is None
+            else target.require_data_stream,
+        )
     if not write.index:
         raise invalid_request("index is missing")
     write.validate()
     return write, target
+
+
+def requirement(alias: bool, data_stream: bool) -> Requirement | None:
+    if alias and data_stream:
+        raise invalid_request("[require_alias] and [require_data_stream] exclude each other")
+    return "alias" if alias else "data_stream" if data_stream else None

@@ -27,7 +27,7 @@ from tidemill.search.writes.model import Condition, Result, Write
 from tidemill.search.writes.update_request import ScriptCall
 from tidemill.search.writes.versions import unchanged_since, version_of
 from tidemill.store import StoreUnavailable
-from tidemill.values.json import Json, dumps, loads
+from tidemill.values.json import Json
 
 BATCH_DOCUMENTS = 1000
 MAX_BATCH_DOCUMENTS = 10_000
@@ -87,9 +87,10 @@ class ByQueryRoutes:
             ).validate()
         if plan.cut is None:
             raise invalid_request("_source:false is not supported in this context")
-        if any(index.name == plan.destination for index in plan.search.indices):
+        written = self._ingest.directory.write_name(plan.destination)
+        if any(index.name == written for index in plan.search.indices):
             raise invalid_request(f"reindex cannot write into an index its reading from [{plan.destination}]")
-        self._ingest.directory.require(call.principal, "write", plan.destination)
+        self._ingest.directory.require(call.principal, "write", written)
         return await self._start(call, "reindex", plan, body)
 
     async def update(self, call: Call) -> Reply:
@@ -186,14 +187,14 @@ class _Run:
             write.condition, write.amends = unchanged_since(document), True
         elif plan.version_type:
             write.condition = Condition(version=version_of(document), version_type=plan.version_type)
-        if plan.cut and not plan.cut.keeps_all and has_source(document):
-            write.body = dumps(plan.cut.apply(loads(document.body)))
+        if plan.cut and has_source(document):
+            write.body = plan.cut.apply_to_text(document.body)
         return write
 
     async def _scripted(self, script: ScriptCall, pairs: list[tuple[Hit, Write]]) -> list[Write]:
         contexts = [
             {"op": "index", "_index": hit.index, "_id": write.id, "_version": version_of(hit.document)}
-            | {"_routing": None, "_source": loads(write.body)}
+            | {"_routing": None, "_source": write.body}
             for hit, write in pairs
         ]
         results = await self._ingest.pool.run(RunScript(script, contexts))
@@ -220,7 +221,7 @@ class _Run:
                 None, None, whole_number(context.get("_version"), "_version"), write.condition.version_type
             )
         write.action = "delete" if context["op"] == "delete" else write.action
-        write.body = dumps(context["_source"])
+        write.body = context["_source"]
         write.validate()
 
     def _note(self, write: Write, result: Result) -> None:

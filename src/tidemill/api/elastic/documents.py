@@ -2,18 +2,24 @@
 
 import asyncio
 import time
-from collections import defaultdict
+from collections.abc import AsyncIterator
+from contextlib import closing
+from copy import copy
+from itertools import groupby
+from tempfile import SpooledTemporaryFile
+from typing import NamedTuple
 
 import msgspec
 from aiohttp import web
 
-from tidemill.api.elastic.bulk import parse_bulk
+from tidemill.api.elastic.bulk import parse_bulk, requirement
 from tidemill.api.elastic.protocol import (
     ID,
     INDEX,
     LARGE_BODY_BYTES,
     SOURCE_PARAMETERS,
     Call,
+    Listing,
     Reply,
     routes,
 )
@@ -22,18 +28,50 @@ from tidemill.documents.errors import DocumentError
 from tidemill.painless.errors import ElasticError, IllegalArgumentError, ResourceNotFoundError
 from tidemill.search import refusals
 from tidemill.search.indices.field_types import read_text
+from tidemill.search.reading import first_documents
 from tidemill.search.service import Ingest
 from tidemill.search.wildcards import SourceFilter, source_filter
-from tidemill.search.writes.model import PRIMARY_TERM, Action, Condition, Write, Written
+from tidemill.search.writes.model import PRIMARY_TERM, Action, Condition, Requirement, Result, Write, Written
 from tidemill.search.writes.update_request import UpdateRequest
 from tidemill.search.writes.versions import seq_no_of, version_of
 from tidemill.store import JSON, Document
-from tidemill.values.json import Json, loads
+from tidemill.values.json import Json
 
 _CONDITIONS = "if_seq_no if_primary_term version version_type"
 _WRITE = f"refresh routing {_CONDITIONS}"
 _READ = f"refresh routing realtime preference {SOURCE_PARAMETERS}"
-_PIPED = "pipeline include_source_on_error"
+_PIPED = "pipeline include_source_on_error require_alias require_data_stream"
+_LISTED_TOGETHER = 1000
+
+
+class _Wanted(NamedTuple):
+    index_name: str
+    key: str
+    cut: SourceFilter | None
+
+
+class _Echoes:
+    """The documents that a bulk request's updates asked to have back, kept in a file until they are sent."""
+
+    def __init__(self, wanted: dict[int, SourceFilter]) -> None:
+        self.wanted = wanted
+        self._file = SpooledTemporaryFile(LARGE_BODY_BYTES)  # noqa: SIM115
+        self._spans: dict[int, tuple[int, int]] = {}
+
+    def keep(self, position: int, body: bytes) -> None:
+        if position in self.wanted:
+            self._spans[position] = (
+                self._file.tell(),
+                self._file.write(self.wanted[position].apply_to_text(body)),
+            )
+
+    def take(self, position: int) -> bytes:
+        start, length = self._spans.get(position, (0, 0))
+        self._file.seek(start)
+        return self._file.read(length)
+
+    def close(self) -> None:
+        self._file.close()
 
 
 class DocumentRoutes:
@@ -41,10 +79,14 @@ class DocumentRoutes:
         self._ingest = ingest
 
     def routes(self) -> list[web.RouteDef]:
-        updating = f"{_WRITE} retry_on_conflict lang include_source_on_error {SOURCE_PARAMETERS}"
+        # `events` is the mapping type that rsyslog names unless it is told otherwise.
+        appending = [f"{INDEX}/_doc", f"{INDEX}/_doc/", f"{INDEX}/events"]
+        updating = (
+            f"{_WRITE} retry_on_conflict require_alias lang include_source_on_error {SOURCE_PARAMETERS}"
+        )
         return [
             *routes("PUT POST", f"{INDEX}/_doc{ID}", self.index, f"{_WRITE} {_PIPED} op_type"),
-            *routes("POST", [f"{INDEX}/_doc", f"{INDEX}/_doc/"], self.index, f"{_WRITE} {_PIPED} op_type"),
+            *routes("POST", appending, self.index, f"{_WRITE} {_PIPED} op_type"),
             *routes("PUT POST", f"{INDEX}/_create{ID}", self.create, f"{_WRITE} {_PIPED}"),
             *routes("POST", f"{INDEX}/_update{ID}", self.update, updating),
             *routes("DELETE", f"{INDEX}/_doc{ID}", self.delete, _WRITE),
@@ -83,14 +125,16 @@ class DocumentRoutes:
             action, call.path["index"], call.path.get("id"), body, query.get("pipeline"), query.get("routing")
         )
         write.condition = None if condition == Condition() else condition
+        write.requires = _requirement(call)
         write.validate()
         refreshed = forces_refresh(call)
-        [result] = await self._ingest.writer.write([write], call.principal, "single")
+        bodies: dict[int, bytes] = {}
+        [result] = await self._ingest.writer.write([write], call.principal, "single", bodies.__setitem__)
         if isinstance(result, ElasticError):
             raise result
         result.forced_refresh = refreshed and result.result != "noop"
-        if echo:
-            _echo(result, write, echo)
+        if echo and bodies:
+            _echo(result, echo.apply_to_text(bodies[0]))
         return Reply(result.status, _without_status(result))
 
     async def bulk(self, call: Call) -> Json:
@@ -103,26 +147,34 @@ class DocumentRoutes:
             call.query.get("pipeline"),
             call.query.get("routing"),
         )
+        defaults.requires = _requirement(call)
         body = await call.body()
         large = len(body) > LARGE_BODY_BYTES
         writes, echoes = (
             await asyncio.to_thread(parse_bulk, body, defaults) if large else parse_bulk(body, defaults)
         )
         actions = [write.action for write in writes]
-        results = await self._ingest.writer.write(writes, call.principal)
-        items: list[dict[str, object]] = [
-            {action: result} for action, result in zip(actions, results, strict=True)
-        ]
-        failed = False
-        for n, result in enumerate(results):
-            if isinstance(result, Written):
-                result.forced_refresh = refreshed
-                if echoes and n in echoes:
-                    _echo(result, writes[n], echoes[n])
-            else:
-                failed, where = True, {"_index": writes[n].index, "_id": writes[n].id}
-                items[n] = {actions[n]: where | {"status": result.status, "error": result.as_cause()}}
-        return {"errors": failed, "took": milliseconds_since(started), "items": items}
+        sources = _Echoes(echoes)
+        results = await self._ingest.writer.write(writes, call.principal, "bulk", sources.keep)
+
+        def item(n: int, result: Result) -> Json:
+            if isinstance(result, ElasticError):
+                where = {"_index": writes[n].index, "_id": writes[n].id}
+                return where | {"status": result.status, "error": result.as_cause()}
+            result.forced_refresh = refreshed
+            if n in echoes and (source := sources.take(n)):
+                _echo(result := copy(result), source)
+            return result
+
+        async def items() -> AsyncIterator[list[Json]]:
+            step, are_plain = 1 if echoes else _LISTED_TOGETHER, not (failed or refreshed or echoes)
+            with closing(sources):
+                for start in range(0, len(results), step):
+                    part = range(start, min(start + step, len(results)))
+                    yield [{actions[n]: results[n] if are_plain else item(n, results[n])} for n in part]
+
+        failed = set(map(type, results)) != {Written}
+        return Listing({"errors": failed, "took": milliseconds_since(started)}, "items", items())
 
     async def get(self, call: Call) -> Reply:
         index, key = self._ingest.directory.get(call.path["index"], call.principal), call.path["id"]
@@ -146,30 +198,39 @@ class DocumentRoutes:
         entries = [*body.get("docs", []), *({"_id": key} for key in body.get("ids", []))]
         if not entries:
             raise refusals.invalid_request("no documents to get")
-        by_index = defaultdict(list)
-        usual = call.source_filter()
+        wanted, usual = [], call.source_filter()
         for n, entry in enumerate(entries):
             refusals.members(entry, "docs", ("_index", "_id", "_source", "routing"))
             name, key = entry.get("_index", call.path.get("index")), entry.get("_id")
             if not isinstance(name, str) or not isinstance(key, str | int):
                 raise refusals.invalid_request(f"index or id is missing for doc {n}")
-            by_index[name].append(
-                (n, read_text(key), source_filter(entry["_source"]) if "_source" in entry else usual)
-            )
-        for name, wanted in by_index.items():
-            try:
-                index = self._ingest.directory.get(name, call.principal)
-                found = await self._ingest.database.get_many(
-                    index.collection, list({key for _, key, _ in wanted})
-                )
-            except (ElasticError, DocumentError, Forbidden) as error:
-                failure = refusals.translated(error, name)
-                for n, key, _ in wanted:
-                    entries[n] = {"_index": name, "_id": key, "error": failure.to_json()}
-            else:
-                for n, key, cut in wanted:
-                    entries[n] = _found(index.name, key, found.get(key), cut)
-        return {"docs": entries}
+            cut = source_filter(entry["_source"]) if "_source" in entry else usual
+            wanted.append(_Wanted(name, read_text(key), cut))
+        return Listing({}, "docs", self._documents(wanted, call))
+
+    async def _documents(self, wanted: list[_Wanted], call: Call) -> AsyncIterator[list[Json]]:
+        for name, same_index in groupby(wanted, lambda each: each.index_name):
+            run, start, count = list(same_index), 0, _LISTED_TOGETHER
+            while part := run[start : start + min(count * 2, _LISTED_TOGETHER)]:
+                try:
+                    index = self._ingest.directory.get(name, call.principal)
+                    keys = [each.key for each in part]
+                    count, found = await first_documents(self._ingest.database, index.collection, keys)
+                except (ElasticError, DocumentError, Forbidden) as error:
+                    count, failure = len(part), refusals.translated(error, name).to_json()
+                    yield [{"_index": name, "_id": each.key, "error": failure} for each in part]
+                else:
+                    # One document may be asked for many times, so large ones are sent one by one.
+                    largest = max((len(document.body) for document in found.values()), default=0)
+                    step = max(LARGE_BODY_BYTES // (largest + 1), 1)
+                    for first in range(0, count, step):
+                        some = part[first : min(first + step, count)]
+                        yield [_found(index.name, key, found.get(key), cut) for _, key, cut in some]
+                start += count
+
+
+def _requirement(call: Call) -> Requirement | None:
+    return requirement(call.flag("require_alias"), call.flag("require_data_stream"))
 
 
 def forces_refresh(call: Call) -> bool:
@@ -187,11 +248,7 @@ def has_source(document: Document) -> bool:
 
 
 def source_member(document: Document, cut: SourceFilter | None) -> dict[str, Json]:
-    return {"_source": _cut(document.body, cut)} if cut and has_source(document) else {}
-
-
-def _cut(body: bytes, cut: SourceFilter) -> Json:
-    return msgspec.Raw(body) if cut.keeps_all else cut.apply(loads(body))
+    return {"_source": msgspec.Raw(cut.apply_to_text(document.body))} if cut and has_source(document) else {}
 
 
 def _found(index: str, key: str, document: Document | None, cut: SourceFilter | None) -> dict[str, Json]:
@@ -205,10 +262,10 @@ def _found(index: str, key: str, document: Document | None, cut: SourceFilter | 
     return {"_index": index, "_id": key, **versions, "found": True, **source_member(document, cut)}
 
 
-def _echo(result: Written, write: Write, cut: SourceFilter) -> None:
-    if result.seq_no is not None and write.body:
+def _echo(result: Written, source: bytes) -> None:
+    if result.seq_no is not None:
         versions = {"_seq_no": result.seq_no, "_primary_term": PRIMARY_TERM}
-        result.get = {**versions, "found": True, "_source": _cut(write.body, cut)}
+        result.get = {**versions, "found": True, "_source": msgspec.Raw(source)}
 
 
 def _without_status(result: Written) -> dict[str, Json]:

@@ -5,12 +5,12 @@ import asyncio
 import msgspec
 from aiohttp import web
 
-from tidemill.api.elastic.protocol import ACKNOWLEDGED, ID, Call, Reply, routes
+from tidemill.api.elastic.protocol import ACKNOWLEDGED, ID, INDEX, Call, Reply, routes
 from tidemill.api.elastic.tasks import Tasks
 from tidemill.api.revisions import precondition, tell_revision
 from tidemill.painless.errors import IllegalArgumentError
 from tidemill.search.enrich.policy import Policy
-from tidemill.search.ingest.protocol import Simulate
+from tidemill.search.ingest.protocol import Simulate, SimulateIngest
 from tidemill.search.service import Ingest
 from tidemill.search.wildcards import matching
 from tidemill.values.json import Json
@@ -28,6 +28,13 @@ class PipelineRoutes:
         simulate_paths = [f"{_PIPELINES}/_simulate", f"{_PIPELINES}{ID}/_simulate"]
         return [
             *routes("GET POST", simulate_paths, self.simulate, "verbose", manage=True),
+            *routes(
+                "GET POST",
+                ["/_ingest/_simulate", f"/_ingest{INDEX}/_simulate"],
+                self.simulate_ingest,
+                "pipeline",
+                manage=True,
+            ),
             *routes("PUT", _PIPELINES + ID, self.put_pipeline, "if_version", manage=True),
             *routes("GET", [_PIPELINES, _PIPELINES + ID], self.get_pipelines, "summary", manage=True),
             *routes("DELETE", _PIPELINES + ID, self.delete_pipelines, manage=True),
@@ -47,6 +54,10 @@ class PipelineRoutes:
 
     async def simulate(self, call: Call) -> Json:
         job = Simulate(await call.json(), call.path.get("id"), call.flag("verbose"))
+        return msgspec.Raw(await self._ingest.pool.run(job))
+
+    async def simulate_ingest(self, call: Call) -> Json:
+        job = SimulateIngest(await call.json(), call.path.get("index"), call.query.get("pipeline"))
         return msgspec.Raw(await self._ingest.pool.run(job))
 
     async def put_pipeline(self, call: Call) -> Json:

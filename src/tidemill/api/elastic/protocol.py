@@ -1,14 +1,14 @@
 """What all routes share: the checking of query parameters, the shapes of replies, and errors."""
 
 import asyncio
-import re
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from typing import NamedTuple, TypeAlias
 
 import msgspec
 from aiohttp import web
 
 from tidemill.api.elastic.filter_path import filtered
+from tidemill.api.streaming import Stream
 from tidemill.api.web import message_of, principal
 from tidemill.auth.access import Forbidden
 from tidemill.documents.errors import DocumentError, detached
@@ -19,7 +19,7 @@ from tidemill.search.wildcards import SourceFilter, source_filter
 from tidemill.store import JSON, CollectionGone
 from tidemill.values.json import Json, JsonError, dumps, loads
 
-INDEX, ID = "/{index:[^/]+}", "/{id:[^/]+}"
+INDEX, ID, NAME = "/{index:[^/]+}", "/{id:[^/]+}", "/{name:[^/]+}"
 ACKNOWLEDGED = {"acknowledged": True}
 SOURCE_PARAMETERS = "_source _source_includes _source_excludes"
 INDEX_PARAMETERS = "ignore_unavailable allow_no_indices expand_wildcards"
@@ -35,7 +35,6 @@ _EVERYWHERE = {
     "master_timeout",
     "wait_for_active_shards",
 }
-_UNIT_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86_400}
 _ERROR_TYPES = {
     401: "security_exception",
     403: "security_exception",
@@ -47,6 +46,14 @@ _ERROR_TYPES = {
 class Reply(NamedTuple):
     status: int
     body: Json
+
+
+class Listing(NamedTuple):
+    """A reply whose last member is a list that may be large. It is made only as fast as it is sent."""
+
+    head: dict[str, Json]
+    name: str
+    parts: AsyncIterator[list[Json]]
 
 
 class Call:
@@ -100,7 +107,7 @@ class Call:
 
 
 Handler: TypeAlias = Callable[[Call], Awaitable[Json]]
-"""Gives a Reply, or just the body of one with status 200."""
+"""Gives a Reply, just the body of one with status 200, a Listing, or a finished response."""
 
 
 def routes(
@@ -117,7 +124,7 @@ def routes(
     """
     known = None if parameters is None else frozenset(parameters.split())
 
-    async def serve(request: web.Request) -> web.Response:
+    async def serve(request: web.Request) -> web.StreamResponse:
         call = Call(request)
         try:
             if manage:
@@ -129,6 +136,10 @@ def routes(
             return _response(Reply(error.status, envelope(detached(error))))
         except RecursionError:
             return _response(Reply(400, envelope(refusals.malformed("the request nests too deeply"))))
+        if isinstance(result, web.StreamResponse):
+            return result
+        if isinstance(result, Listing):
+            return await _stream(call, result)
         reply = result if isinstance(result, Reply) else Reply(200, result)
         if request.query.get("filter_path"):
             body = await asyncio.to_thread(filtered, loads(dumps(reply.body)), request.query["filter_path"])
@@ -152,23 +163,31 @@ def _response(reply: Reply, *, pretty: bool = False) -> web.Response:
     return web.Response(body=body, status=reply.status, content_type="application/json")
 
 
+async def _stream(call: Call, listing: Listing) -> web.StreamResponse:
+    wanted, pretty, stream = call.query.get("filter_path"), call.flag("pretty"), Stream(call.request)
+
+    def render(value: Json) -> bytes:
+        return msgspec.json.format(dumps(value)) if pretty else dumps(value)
+
+    def cut(part: list[Json]) -> Json:
+        return filtered({listing.name: loads(dumps(part))}, wanted or "").get(listing.name)
+
+    head = filtered(listing.head, wanted) if wanted else listing.head
+    await stream.write(render(head)[:-1])
+    before, ending = b"%b%b:[" % (b"," if head else b"", dumps(listing.name)), b"}"
+    async for part in listing.parts:
+        if kept := await asyncio.to_thread(cut, part) if wanted else part:
+            await stream.write(before + render(kept)[1:-1])
+            before, ending = b",", b"]}"
+    return await stream.finish(ending + b"\n" if pretty else ending)
+
+
 def envelope(error: ElasticError) -> dict[str, Json]:
     return {"error": error.to_json(), "status": error.status}
 
 
-def seconds_in(written: Json) -> float | None:
-    """Of a time such as `30s` or `5m`. None if it is not one."""
-    match = re.fullmatch(r"([0-9]{1,10})(ms|[smhd])", str(written))
-    return int(match[1]) * _UNIT_SECONDS[match[2]] if match else None
-
-
 def error_reply(error: Exception, status: int) -> web.Response:
-    """For what `routes` does not catch: logins, unknown routes, and the errors of the floors below."""
-    if isinstance(error, web.HTTPNotFound):
-        return _response(Reply(400, {"error": "no handler found for this uri and method", "status": 400}))
-    if isinstance(error, web.HTTPMethodNotAllowed):
-        reason = f"Incorrect HTTP method [{error.method}], allowed: {sorted(error.allowed_methods)}"
-        return _response(Reply(status, {"error": reason, "status": status}))
+    """For what `routes` does not catch: logins, and the errors of the floors below."""
     if isinstance(error, DocumentError | Forbidden):
         failure = refusals.translated(error)
     elif isinstance(error, CollectionGone):

@@ -18,7 +18,6 @@ from tidemill.api.elastic.protocol import (
     Call,
     Reply,
     routes,
-    seconds_in,
 )
 from tidemill.api.web import if_client_leaves
 from tidemill.painless.errors import IllegalArgumentError
@@ -28,6 +27,7 @@ from tidemill.search.queries.scrolls import Scroll, Scrolls, Spool
 from tidemill.search.queries.selection import Hit, Search, Selection, Selector
 from tidemill.search.queries.sorting import SortKey, parse_sort
 from tidemill.search.refusals import flag, invalid_request, members, texts, unsupported, whole_number
+from tidemill.search.units import seconds_in
 from tidemill.search.writes.model import PRIMARY_TERM
 from tidemill.search.writes.versions import seq_no_of, version_of
 from tidemill.values.json import Json, dumps

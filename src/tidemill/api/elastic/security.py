@@ -5,7 +5,7 @@ from base64 import b64encode
 
 from aiohttp import web
 
-from tidemill.api.elastic.protocol import Call, routes, seconds_in
+from tidemill.api.elastic.protocol import Call, routes
 from tidemill.auth.access import EVERY, READER, WRITER, Role
 from tidemill.auth.api_keys import ApiKeys, Owned
 from tidemill.auth.users import Users
@@ -13,6 +13,7 @@ from tidemill.documents.catalog import Catalog
 from tidemill.painless.errors import IllegalArgumentError
 from tidemill.search.indices.names import find_collection
 from tidemill.search.refusals import flag, invalid_request, members, texts, unsupported
+from tidemill.search.units import seconds_in
 from tidemill.search.wildcards import matches
 from tidemill.values.json import Json
 

@@ -20,6 +20,7 @@ from tidemill.painless.java.date_patterns import (
     tokenize,
     words,
 )
+from tidemill.painless.java.values import trim
 from tidemill.values.time import DAY, NANOS, UTC, Moment, Zone, civil, epoch_day, zone_in_text
 
 DateParser: TypeAlias = Callable[[str], Moment | None]
@@ -54,7 +55,9 @@ def date_parser(format: str, zone: Zone = UTC, locale: str = "", *, this_year: b
     if name in ISO_NAMES:
         source = _ISO.replace(r"(\d\d)", r"(\d\d?)") if format == "date_optional_time" else _ISO
         return _field_parser(source, _ISO_FIELDS, zone, this_year=False)
-    if name in ("UNIX", "epoch_second"):
+    if name == "UNIX":  # read as a Java double, which may have space around it
+        return lambda text: _parse_epoch(trim(text), 9, zone)
+    if name == "epoch_second":
         return lambda text: _parse_epoch(text, 9, zone)
     if name == "epoch_millis":
         return lambda text: _parse_epoch(text, 6, zone)

@@ -50,6 +50,8 @@ def date_printer(format: str, locale: str = "") -> DatePrinter:
         for token in tokens:
             if zone_names and token.letter in ("z", "V"):
                 text += zone_names[0] if token.letter == "V" else zone_names[1]
+            elif token.letter in _FINE_LETTERS:
+                text += _gap(token, pad)
             elif token.letter != "p":
                 text += _piece(token, day, hour, offset, locale).rjust(pad)
             pad = token.width if token.letter == "p" else 0
@@ -76,12 +78,14 @@ def _decimal(nanos: int, digits: int) -> str:
     return f"{'-' if nanos < 0 else ''}{whole}" + f".{fraction:0{digits}}".rstrip("0").rstrip(".")
 
 
+def _gap(token: Token, pad: int) -> str:
+    return f"%{pad or ''}.{token.width}{'s' if token.letter == 'S' else 'd'}"
+
+
 def _piece(token: Token, day: Civil, hour: int, offset: int, locale: str) -> str:
     letter, width, text = token
     if letter in ("", "[", "]"):
         return text.replace("%", "%%")
-    if letter in _FINE_LETTERS:
-        return f"%.{width}s" if letter == "S" else f"%0{width}d"
     if letter in "XxZO":
         return _offset(letter, width, offset)
     if letter in "yuY":

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from tidemill.query.functions.zoned_time import HOUR, MINUTE, SECOND, ZonedTime, zone_named
+from tidemill.query.functions.zoned_time import HOUR, MINUTE, SECOND, ZonedTime
 from tidemill.values.time import MONTHS, WEEKDAYS
 
 _ZONE = r"Z(?![A-Za-z])|[+-]\d\d(?::\d\d(?::\d\d)?|\d\d(?:\d\d)?)?|[A-Za-z][\w/+-]*"
@@ -107,7 +107,7 @@ def fraction(digits: int, point: str = "", *, trimmed: bool = False) -> Field:
 
 def zone(write: Callable[[ZonedTime], str]) -> Field:
     """However it is written, a zone is read in any spelling."""
-    return Field(_ZONE, write, "zone", zone_named)
+    return Field(_ZONE, write, "zone", str)
 
 
 def offset(parts: int, colon: str, *, zulu: bool = False, shortest: bool = False) -> Field:

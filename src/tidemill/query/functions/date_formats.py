@@ -14,8 +14,8 @@ from typing import Any
 
 from tidemill.query.functions import date_fields as fields
 from tidemill.query.functions.date_fields import Field, fraction, number, offset
-from tidemill.query.functions.zoned_time import SECOND, UTC, DateError, ZonedTime
-from tidemill.values.time import Zone, month_length
+from tidemill.query.functions.zoned_time import SECOND, UTC, DateError, ZonedTime, zone_named
+from tidemill.values.time import Zone, abbreviated_offset, month_length
 
 MAX_FORMAT_LENGTH = 256
 CACHED_FORMATS = 256
@@ -206,8 +206,16 @@ class Layout:
 
 
 def _moment(parts: dict[str, Any]) -> ZonedTime:
+    """A time that is given in EST is five hours behind UTC, also in summer."""
+    name = parts.get("zone", "UTC")
+    moment, offset = _moment_in_zone(parts, zone_named(name)), abbreviated_offset(name)
+    if offset is None or moment.zone.abbreviation_at(moment.nanos // SECOND) == name:
+        return moment
+    return _moment_in_zone(parts, Zone(name, offset))
+
+
+def _moment_in_zone(parts: dict[str, Any], zone: Zone) -> ZonedTime:
     get = parts.get
-    zone = get("zone", UTC)
     if "epoch" in parts or "epoch_nanos" in parts:
         return ZonedTime.at(get("epoch", 0) * SECOND + get("epoch_nanos", 0) + get("fraction", 0), zone)
     year = get("year", get("century", 0) * 100)

@@ -17,6 +17,9 @@ MILLISECOND, SECOND, MINUTE, HOUR, DAY = (
 UTC = time.zone_named("UTC")
 
 _FIRST_SECOND, _LAST_SECOND = -377_705_116_800, 253_402_300_799
+_AMERICAN_ZONES = {
+    name: zone for zone in ("EST5EDT", "CST6CDT", "MST7MDT", "PST8PDT") for name in (zone[:3], zone[4:])
+}
 
 
 class DateError(ValueError):
@@ -27,7 +30,7 @@ class DateError(ValueError):
 def zone_named(name: str) -> Zone:
     """An IANA name, a common abbreviation, `Z` or an offset of less than 15 hours."""
     try:
-        zone = UTC if name in ("", "Local") else time.zone_in_text(name)
+        zone = UTC if name in ("", "Local") else time.zone_in_text(_AMERICAN_ZONES.get(name, name))
     except ValueError:
         raise DateError(name) from None
     if abs(zone.fixed) >= 15 * 3600:

@@ -25,24 +25,30 @@ MAX_WAITING_DOCUMENTS = 256
 class _Open:
     view: TableView
     matcher: Matcher
-    changes: int  # how often the server had seen the table change
+    progress: object  # how far a live table had followed its sources
 
 
 class ReferenceCache:
     def __init__(self, ask: Ask) -> None:
         self._ask = ask
         self._open: dict[str, _Open] = {}
+        self._current: dict[str, _Open] = {}  # those that this job may use without asking
+        self._failures: dict[str, ElasticError] = {}  # of this job
         self._lookups = self._evictions = 0
 
-    def catch_up(self) -> None:
-        """Forget the tables that were replaced or have changed."""
+    def begin_job(self, *, policies_changed: bool) -> None:
+        """A job asks about a live table when it first needs it, and so sees every write before that."""
+        self._failures.clear()
         for policy, held in list(self._open.items()):
-            if self._ask("table", policy) != (held.view.table, held.changes):
-                del self._open[policy]
+            if policies_changed and not held.view.table.policy.live:
+                if self._ask("table", policy) != (held.view.table, None):
+                    del self._open[policy], self._current[policy]
+            elif held.view.table.policy.live:
+                self._current.pop(policy, None)
 
     def lookup(self, policy: str, limit: int, relation: str) -> EnrichLookup:
         self._table(policy)
-        tables = self._open
+        tables = self._current
 
         def look_up(value: Json) -> list[dict[str, Json]]:
             held = tables.get(policy) or self._table(policy)
@@ -56,15 +62,20 @@ class ReferenceCache:
         return look_up
 
     def _table(self, policy: str) -> _Open:
-        if policy not in self._open:
-            table, changes = self._ask("table", policy)
-            if table is None:
-                raise ElasticError(f"no enrich index present for policy with name [{policy}]")
+        if policy not in self._current:
             with watchdog.watching(None):
-                self._open[policy] = _Open(
-                    TableView(table, self._ask, self._wait), matcher_for(table), changes
-                )
-        return self._open[policy]
+                answer = self._failures.get(policy) or self._ask("table", policy)
+                if isinstance(answer, ElasticError):
+                    self._failures[policy] = answer
+                    raise ElasticError(answer.reason, type=answer.type, status=answer.status)
+                table, progress = answer
+                held = self._open.pop(policy, None)
+                if table is None:
+                    raise ElasticError(f"no enrich index present for policy with name [{policy}]")
+                if not held or (held.view.table, held.progress) != answer:
+                    held = _Open(TableView(table, self._ask, self._wait), matcher_for(table), progress)
+                self._open[policy] = self._current[policy] = held
+        return self._current[policy]
 
     def interleave(self, count: int, work: Callable[[int], None]) -> None:
         """Call `work` for each number below `count`."""

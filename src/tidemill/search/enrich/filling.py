@@ -29,7 +29,11 @@ class Filler:
         self._store, self._table, policy = store, table, table.policy
         self._matcher = matcher_for(table)
         self._cut = SourceFilter([*policy.match_fields, *policy.enrich_fields]).apply
-        self._tests = {i.collection.id: compile_filter(policy.query, i) for i in sources if policy.query}
+        self._tests = {
+            index.collection.id: compile_filter({"bool": {"filter": queries}}, index)
+            for index in sources
+            if (queries := [query for query in (policy.query, index.filter) if query])
+        }
 
     async def fill(self) -> None:
         """Raises TableGone if the table is dropped meanwhile."""

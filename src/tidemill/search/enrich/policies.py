@@ -3,13 +3,13 @@
 import asyncio
 import logging
 import secrets
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 
-from tidemill.feed.changes import Changes
-from tidemill.feed.checkpoints import Checkpoints
-from tidemill.feed.follower import Follower
+from tidemill.feed import FeedId
+from tidemill.feed.checkpoints import Checkpoints, heads
 from tidemill.painless.errors import ElasticError, IllegalArgumentError, ResourceNotFoundError
 from tidemill.search.enrich import entries
 from tidemill.search.enrich.filling import Filler
@@ -18,13 +18,16 @@ from tidemill.search.enrich.sources import check_match_fields, range_field
 from tidemill.search.indices.directory import Directory, Index
 from tidemill.search.indices.names import broken_rule
 from tidemill.search.queries.selection import compile_filter
-from tidemill.search.refusals import already_exists, no_index
+from tidemill.search.refusals import already_exists, no_index, unsupported
 from tidemill.search.wildcards import matching
-from tidemill.store import CollectionGone, Registry, Store, StoreError, StoreUnavailable, Transaction
+from tidemill.store import CollectionGone, Reader, Registry, Store, StoreError, StoreUnavailable, Transaction
 from tidemill.store.revisions import UNCONDITIONAL, Precondition
 
 log = logging.getLogger(__name__)
 
+# A look-up waits this long for a live table that is behind.
+CATCH_UP_SECONDS = 30
+RECHECK_SECONDS = 0.05
 LONGEST_REBUILD_PAUSE_SECONDS = 600
 # A build that commits nothing for this long is taken to have died with its node.
 STALLED_BUILD_SECONDS = 10
@@ -41,18 +44,34 @@ class Policies:
         """`users_of` names the pipelines that use a policy."""
         self.records = records
         self.executing: set[str] = set()
-        self.changes: dict[str, int] = {}
-        """For the space of each live table, a number that rises when it changes."""
         self._store, self._directory = store, directory
         self._users_of = users_of
-        self._change_count = 0
+        self._unbuildable: dict[str, str] = {}  # why a live policy cannot take in new sources
+        self._unfollowed: dict[str, str] = {}  # why it cannot follow those that it has
         self._stirred = asyncio.Event()
         records.on_change(self._stirred.set)
         directory.on_change(self._stirred.set)
 
-    @property
-    def version(self) -> int:
-        return self.records.version + self._change_count
+    async def current_table(self, name: str) -> tuple[EnrichTable | None, object]:
+        """The policy's table once it has every acknowledged write, and a value that changes when it does."""
+        deadline, needed = time.monotonic() + CATCH_UP_SECONDS, None
+        while (record := self.records.get(name)) and (table := record.table) and table.policy.live:
+            sources = _ids(self._directory.expand(table.policy.indices, ignore_missing=True))
+            # While no new table can be built, the old one serves, provided that it is still followed.
+            stands_in = name in self._unbuildable and set(table.collections) <= set(sources)
+            cause = self._unfollowed.get(name) or (None if stands_in else self._unbuildable.get(name))
+            if cause or time.monotonic() > deadline:
+                reason = f"the live enrich policy [{name}] is out of date: {cause or 'it is catching up'}"
+                raise ElasticError(reason, type="unavailable_shards_exception", status=503)
+            with self._store.watch([table.space]) as changed, suppress(CollectionGone, StoreUnavailable):
+                if stands_in or table.collections == sources:
+                    latest, followed = await self._store.read(partial(_progress, table), on_loop=True)
+                    needed = needed or latest
+                    if all(seq >= needed.get(feed, 0) for feed, seq in followed.items()):
+                        return table, followed
+            with self._store.watch([table.space], changed), suppress(TimeoutError):
+                await asyncio.wait_for(changed.wait(), RECHECK_SECONDS)
+        return record.table if record else None, None
 
     def get(self, name: str) -> Record:
         if name not in self.records:
@@ -111,8 +130,11 @@ class Policies:
             raise ElasticError(reason, type="status_exception", status=409)
 
     async def _check_sources(self, policy: Policy, sources: list[Index]) -> None:
-        for index in sources if policy.query is not None else ():
-            compile_filter(policy.query, index)
+        for index in sources:
+            if index.filter is not None and policy.live:
+                raise unsupported("a filtered alias as the source of a live policy")
+            if policy.query is not None:
+                compile_filter(policy.query, index)
         await asyncio.to_thread(check_match_fields, self._store, policy, sources)
 
     def check_idle(self, name: str) -> None:
@@ -214,10 +236,12 @@ class Policies:
 
     async def _tend(self, name: str, table: EnrichTable | None, sources: list[Index]) -> None:
         """Follow the table's sources, and build another if the policy now names other collections."""
+        self._unbuildable.pop(name, None)
+        self._unfollowed.pop(name, None)
         async with asyncio.TaskGroup() as chores:
             if table and set(table.collections) <= set(_ids(sources)):
                 own = [index for index in sources if index.collection.id in table.collections]
-                chores.create_task(self._follow(table, own))
+                chores.create_task(self._follow(name, table, own))
             if not table or table.collections != _ids(sources):
                 chores.create_task(self._rebuild(name))
 
@@ -228,6 +252,7 @@ class Policies:
                 try:
                     return await self.execute(name)
                 except (ElasticError, StoreError) as error:
+                    self._unbuildable[name] = str(error)
                     log.warning("The live enrich policy %s is out of date: %s", name, error)
             await asyncio.sleep(pause)
             pause = min(pause * 2, LONGEST_REBUILD_PAUSE_SECONDS)
@@ -243,30 +268,24 @@ class Policies:
                 return self.records[name].building not in (space, None)
         return True
 
-    async def _follow(self, table: EnrichTable, sources: list[Index]) -> None:
-        follower: Follower[Changes] | None = None
+    async def _follow(self, name: str, table: EnrichTable, sources: list[Index]) -> None:
         try:
-            with self._store.watch([table.space]) as changed:
-                try:
-                    filler = await asyncio.to_thread(Filler, self._store, table, sources)
-                except ElasticError as error:
-                    return log.error("A live enrich policy's query no longer fits its source: %s", error)
-                follower = filler.follower()
-                follower.start()
-                followed = None
-                while True:
-                    # In a cluster the event is also set at every poll, which must not empty the caches.
-                    with suppress(StoreUnavailable):
-                        before, followed = followed, await self._store.read(Checkpoints(table.space).load)
-                        if followed != before:
-                            self._change_count += 1
-                            self.changes[table.space] = self._change_count
-                    await changed.wait()
-                    changed.clear()
+            follower = (await asyncio.to_thread(Filler, self._store, table, sources)).follower()
+        except ElasticError as error:
+            self._unfollowed[name] = str(error)
+            log.error("The query of the live enrich policy %s no longer fits its source: %s", name, error)
+            return
+        follower.start()
+        try:
+            await asyncio.Future()
         finally:
-            self.changes.pop(table.space, None)
-            if follower:
-                await follower.stop()
+            await follower.stop()
+
+
+def _progress(table: EnrichTable, reader: Reader) -> tuple[dict[FeedId, int], dict[FeedId, int]]:
+    """How far each of the sources' feeds goes, and how far the table has followed it."""
+    latest = heads(reader, table.collections)
+    return latest, dict.fromkeys(latest, 0) | Checkpoints(table.space).load(reader)
 
 
 def _new_space() -> str:

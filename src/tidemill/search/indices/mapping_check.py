@@ -42,15 +42,19 @@ class MappingCheck:
         self._limit = settings.number(index_settings, settings.FIELD_LIMIT)
         self._size = sum(1 for _ in mappings.fields(mapping))
         self._added: list[tuple[_Object, str, int]] = []
+        self._named_templates: dict[str, str] | None = None
         self._root = _Object(self, self.mapping, "", "true")
 
     @property
     def extended(self) -> bool:
         return bool(self._added)
 
-    def check(self, source: dict[str, Json]) -> None:
-        """Raises ElasticError. A document that is refused adds nothing to the mapping."""
-        known = len(self._added)
+    def check(self, source: dict[str, Json], templates: dict[str, str] | None = None) -> None:
+        """Raises ElasticError. A document that is refused adds nothing to the mapping.
+
+        `templates` names the dynamic template for some paths, should they be new.
+        """
+        known, self._named_templates = len(self._added), templates
         try:
             self._root.check(source)
         except (ElasticError, RecursionError):
@@ -76,12 +80,15 @@ class MappingCheck:
     def _choose(self, path: str, value: Json) -> Definition:
         kind, usual = detect(self.mapping, value)
         name = path.rpartition(".")[2]
+        wanted = self._named_templates.get(path) if self._named_templates else None
         for entry in self.mapping.get("dynamic_templates", ()):
-            for template in entry.values():
-                if _applies(template, name, path, kind):
+            for title, template in entry.items():
+                if title == wanted if wanted else _applies(template, name, path, kind):
                     text = dumps(template["mapping"]).replace(b"{dynamic_type}", type_of(usual).encode())
                     chosen: Definition = loads(text.replace(b"{name}", dumps(name)[1:-1]))
                     return chosen if kind == "object" else {"type": usual["type"], **chosen}
+        if wanted:
+            raise bad_document(f"there is no dynamic template named [{wanted}]")
         return usual
 
 
@@ -105,7 +112,7 @@ def _applies(template: dict[str, Json], name: str, path: str, kind: str) -> bool
     subjects = {"match": name, "unmatch": name, "path_match": path, "path_unmatch": path}
     conditions = template.keys() - {"mapping"}
     return bool(conditions) and all(
-        matches(subjects.get(option, kind), texts(template[option], option)) != option.endswith("unmatch")
+        matches(subjects.get(option, kind), texts(template[option], option)) != ("unmatch" in option)
         for option in conditions
     )
 

@@ -18,6 +18,7 @@ _ROOT_PARAMETERS = {"properties", "dynamic", "enabled", "dynamic_templates", "da
     "numeric_detection",
     "dynamic_date_formats",
     "_source",
+    "_data_stream_timestamp",
 }
 _FIELD_PARAMETERS = (
     {"type", "properties", "dynamic", "enabled", "fields", "format", "coerce", "ignore_malformed", "path"}
@@ -28,7 +29,14 @@ _FIELD_PARAMETERS = (
     | {"scaling_factor", "element_type", "time_series_dimension", "time_series_metric", "depth_limit"}
     | {"ignore_z_value", "metrics", "default_metric", "max_shingle_size", "synthetic_source_keep"}
 )
-_TEMPLATE_PATTERNS = ("match", "unmatch", "path_match", "path_unmatch", "match_mapping_type")
+_TEMPLATE_PATTERNS = (
+    "match",
+    "unmatch",
+    "path_match",
+    "path_unmatch",
+    "match_mapping_type",
+    "unmatch_mapping_type",
+)
 _TEXT_PARAMETERS = ("type", "format", "path", "analyzer", "search_analyzer", "normalizer")
 _FIXED_PARAMETERS = ("format", "enabled", "analyzer", "normalizer", "null_value")
 

@@ -2,14 +2,19 @@
 
 from pathlib import Path
 
+from tidemill.painless.errors import IllegalArgumentError
 from tidemill.pipelines import EnrichLookup, Environment, Pipeline, PipelineStats, compile_pipeline
 from tidemill.search.enrich.cache import ReferenceCache
 from tidemill.search.indices import settings
 from tidemill.search.indices.mapping_check import MappingCheck
 from tidemill.search.indices.mappings import Mapping
-from tidemill.search.indices.templates import Shape
+from tidemill.search.indices.templates import NEEDS_TIMESTAMP, TIMESTAMP, Shape
 from tidemill.search.ingest.link import Link
 from tidemill.search.ingest.protocol import Versions
+from tidemill.search.refusals import bad_document, unmet_requirement
+from tidemill.search.writes.model import Write
+from tidemill.values.digits import DigitReader
+from tidemill.values.json import Json
 
 # Documents choose the names that are asked about, so there is no end to them.
 REMEMBERED_NAMES = 2000
@@ -22,13 +27,29 @@ class Target:
         self.default_pipeline = settings.pipeline(shape.settings, settings.DEFAULT_PIPELINE)
         self.final_pipeline = settings.pipeline(shape.settings, settings.FINAL_PIPELINE)
         self.mapping = MappingCheck(shape.mapping, shape.settings)
+        self.is_stream, self._shape = shape.is_stream, shape
+
+    def admit(self, write: Write, source: dict[str, Json], *, appends: bool) -> None:
+        """Raises ElasticError if the write must go to another kind of index, or a data stream refuses it."""
+        fits = write.index in self._shape.aliases if write.requires == "alias" else self.is_stream
+        if write.requires and not fits:
+            raise unmet_requirement(write.index, write.requires)
+        if self.is_stream and write.action == "index" and not (appends or write.amends or write.condition):
+            raise IllegalArgumentError("only write ops with an op_type of create are allowed in data streams")
+        if self.is_stream and NEEDS_TIMESTAMP in self._shape.mapping:
+            if source.get(TIMESTAMP) is None:
+                raise bad_document(f"data stream timestamp field [{TIMESTAMP}] is missing")
+            if isinstance(source[TIMESTAMP], list):
+                raise bad_document(f"data stream timestamp field [{TIMESTAMP}] encountered multiple values")
 
 
 class WorkerEnvironment(Environment):
     def __init__(self, link: Link, geoip_folder: Path) -> None:
-        self.link, self.geoip_folder = link, geoip_folder
+        self.link = link
+        self.geoip_folder: Path = geoip_folder
         self.reference = ReferenceCache(link.ask)
         self.versions = Versions(-1, -1, -1)
+        self.loads = DigitReader().loads
         self._pipelines: dict[str, Pipeline | None] = {}
         self._used: dict[str, Pipeline | None] = {}  # since their figures were last taken
         self._scripts: dict[str, str | None] = {}
@@ -39,8 +60,7 @@ class WorkerEnvironment(Environment):
             self._pipelines, self._used, self._scripts = {}, {}, {}
         if versions.indices != self.versions.indices or len(self._targets) > REMEMBERED_NAMES:
             self._targets = {}
-        if versions.reference_data != self.versions.reference_data:
-            self.reference.catch_up()
+        self.reference.begin_job(policies_changed=versions.reference_data != self.versions.reference_data)
         self.versions = versions
 
     def pipeline(self, name: str) -> Pipeline | None:

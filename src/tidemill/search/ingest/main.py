@@ -13,8 +13,17 @@ from tidemill.pipelines import compile_pipeline, simulate
 from tidemill.search.ingest.environment import WorkerEnvironment
 from tidemill.search.ingest.link import Link
 from tidemill.search.ingest.preparation import Preparation
-from tidemill.search.ingest.protocol import CheckPipeline, Job, Outdated, Prepare, RunScript, Simulate
-from tidemill.search.ingest.updates import compile_call, run_script
+from tidemill.search.ingest.protocol import (
+    CheckPipeline,
+    Job,
+    Outdated,
+    Prepare,
+    RunScript,
+    Simulate,
+    SimulateIngest,
+)
+from tidemill.search.ingest.simulation import simulate_ingest
+from tidemill.search.ingest.updates import compile_call, run_on_text
 from tidemill.values.json import dumps
 
 GC_THRESHOLD = 50_000
@@ -29,12 +38,14 @@ def perform(job: Job[Any], environment: WorkerEnvironment) -> object:
             return sorted(pipeline.enrich_policies), pipeline.take_stats()
         case Simulate(request, name, verbose):
             return dumps(simulate(request, environment, name, verbose=verbose))
+        case SimulateIngest():
+            return simulate_ingest(job, environment)
         case RunScript(call, contexts):
             compile_call(call, environment)
             results = []
             for context in contexts:
                 environment.link.heartbeat()
-                results.append(run_script(call, context, environment))
+                results.append(run_on_text(call, context, environment))
             return results
     raise NotImplementedError(job)
 

@@ -7,7 +7,7 @@ import msgspec
 from tidemill.documents.errors import DocumentError
 from tidemill.documents.rules import PLAIN_BODY_BYTES, check_body
 from tidemill.painless.errors import ElasticError, IllegalArgumentError
-from tidemill.pipelines import Document
+from tidemill.pipelines import Document, Pipeline
 from tidemill.search.indices.dated_names import resolve_index_name
 from tidemill.search.indices.settings import NO_PIPELINE
 from tidemill.search.ingest.environment import Target, WorkerEnvironment
@@ -16,7 +16,8 @@ from tidemill.search.ingest.updates import resolve_update
 from tidemill.search.refusals import bad_document
 from tidemill.search.writes.model import Condition, Write
 from tidemill.store import JSON
-from tidemill.values.json import Json, JsonError, dumps, loads
+from tidemill.values.digits import Spellings, dumps_as_read
+from tidemill.values.json import Json, JsonError, loads
 
 _decode_writes = msgspec.msgpack.Decoder(list[Write]).decode
 _CONDITION_FIELDS = [f"_{name}" for name in Condition.__struct_fields__]
@@ -50,7 +51,7 @@ class Preparation:
         self._environment.link.heartbeat()
         try:
             if self._stored is None:
-                kept = self._ingest(position, write, loads(write.body))
+                kept = self._ingest(position, write, {})
             else:
                 kept = self._update(position, write)
             if not kept:
@@ -66,38 +67,42 @@ class Preparation:
 
     def _update(self, position: int, write: Write) -> bool:
         stored = self._stored[position] if self._stored else None
-        operation, source = resolve_update(write, stored, self._environment)
+        spellings: Spellings = {}
+        operation, source = resolve_update(write, stored, spellings, self._environment)
         if operation == "noop":
             return False
         self._changed[position] = write
         if operation == "delete":
             write.action, write.body = "delete", b""
             return True
-        write.action, write.amends, write.body = "index" if stored else "create", True, dumps(source)
+        write.action, write.amends = "index" if stored else "create", True
+        write.body = dumps_as_read(source, spellings)
         if stored and self._mode == "bulk":
-            self._environment.target(write.index).mapping.check(source)
-            return True
-        return self._ingest(position, write, source)
+            write.pipeline = NO_PIPELINE  # which leaves the final one
+        return self._ingest(position, write, spellings, source)
 
-    def _ingest(self, position: int, write: Write, source: Json) -> bool:
-        """Whether the document is kept."""
+    def _ingest(self, position: int, write: Write, spellings: Spellings, source: Json = None) -> bool:
+        """Whether the document is kept. Without a `source`, the write's body is read."""
         foreign = self._mode == "foreign"
-        if type(source) is not dict:
-            if foreign:
-                return True
-            raise bad_document("failed to parse the document: it must be a JSON object")
         target = self._environment.target(write.index)
         first = write.pipeline or target.default_pipeline
         if first == NO_PIPELINE:
             first = None
-        if first or target.final_pipeline:
+        is_piped, templates = first or target.final_pipeline, write.dynamic_templates
+        if source is None:
+            source = self._environment.loads(write.body, spellings) if is_piped else loads(write.body)
+        if type(source) is not dict:
+            if foreign:
+                return True
+            raise bad_document("failed to parse the document: it must be a JSON object")
+        if is_piped:
             meta: dict[str, Json] = {"_index": write.index, "_id": write.id}
             if write.routing is not None or write.condition is not None:
                 meta |= _further_metadata(write)
             before, document = meta.copy(), Document(source, meta)
             self._total.count += 1
             try:
-                if first and not self._run(first, document):
+                if first and not self._pipeline(first).run(document):
                     return False
                 if meta["_index"] != write.index or document.rerouted:
                     if not (moved := self._follow(write.index, document)):
@@ -109,19 +114,23 @@ class Preparation:
                 self._total.failed += 1
                 raise
             source = document.source
-            write.body = dumps(source)
+            write.body = dumps_as_read(source, spellings)
             if meta != before:
                 self._steer(write, meta)
                 self._changed[position] = write
+                if isinstance(named := meta.get("_dynamic_templates"), dict):
+                    templates = (templates or {}) | named
         if not foreign:
-            target.mapping.check(source)
+            if target.is_stream or write.requires:
+                target.admit(write, source, appends=self._mode == "single" and write.id is None)
+            target.mapping.check(source, templates)
         return True
 
-    def _run(self, name: str, document: Document) -> bool:
+    def _pipeline(self, name: str) -> Pipeline:
         pipeline = self._environment.pipeline(name)
         if pipeline is None:
             raise IllegalArgumentError(f"pipeline with id [{name}] does not exist")
-        return pipeline.run(document)
+        return pipeline
 
     def _follow(self, origin: str, document: Document) -> Target | None:
         """The index that a moved document ends in, or None if it is dropped on the way."""
@@ -135,12 +144,12 @@ class Preparation:
             if index in route:
                 raise _illegal_state(f"index cycle detected while processing pipelines: {[*route, index]}")
             route.append(index)
-            if not self._run(target.default_pipeline, document):
+            if not self._pipeline(target.default_pipeline).run(document):
                 return None
 
     def _finish(self, name: str, document: Document) -> bool:
         index = document.meta["_index"]
-        kept = self._run(name, document)
+        kept = self._pipeline(name).run(document)
         if kept and document.meta["_index"] != index:
             raise _illegal_state(f"final pipeline [{name}] can't change the target index from [{index}]")
         return kept

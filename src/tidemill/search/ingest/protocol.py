@@ -82,8 +82,15 @@ class Simulate(Job[bytes]):
 
 
 @dataclass
+class SimulateIngest(Job[bytes]):
+    request: Json
+    index: str | None
+    pipeline: str | None
+
+
+@dataclass
 class RunScript(Job[list[dict[str, Json]]]):
-    """Run an update script on each `ctx`. With none, this only checks that it compiles."""
+    """Run an update script on each `ctx`, whose `_source` is JSON text. With none, only compile it."""
 
     script: ScriptCall
     contexts: list[dict[str, Json]]

@@ -10,7 +10,8 @@ from tidemill.search.ingest.protocol import Stored
 from tidemill.search.refusals import invalid_request
 from tidemill.search.writes.model import Write
 from tidemill.search.writes.update_request import ScriptCall, UpdateRequest
-from tidemill.values.json import Json, dumps, loads
+from tidemill.values.digits import Spellings, dumps_as_read
+from tidemill.values.json import Json
 
 if TYPE_CHECKING:
     from tidemill.painless import Script
@@ -39,6 +40,17 @@ def run_script(call: ScriptCall, context: dict[str, Json], environment: WorkerEn
     return result
 
 
+def run_on_text(
+    call: ScriptCall, context: dict[str, Json], environment: WorkerEnvironment
+) -> dict[str, Json]:
+    """As `run_script`, with `_source` as JSON text before and after."""
+    spellings: Spellings = {}
+    result = run_script(
+        call, context | {"_source": environment.loads(context["_source"], spellings)}, environment
+    )
+    return result | {"_source": dumps_as_read(result["_source"], spellings)}
+
+
 def _run_update(
     call: ScriptCall, context: dict[str, Json], environment: WorkerEnvironment
 ) -> dict[str, Json]:
@@ -51,10 +63,10 @@ def _run_update(
 
 
 def resolve_update(
-    write: Write, stored: Stored | None, environment: WorkerEnvironment
+    write: Write, stored: Stored | None, spellings: Spellings, environment: WorkerEnvironment
 ) -> tuple[str, dict[str, Json]]:
     """The operation that an update comes to, and the new source."""
-    request = UpdateRequest.parse(write.body)
+    request = UpdateRequest.parse(write.body, lambda text: environment.loads(text, spellings))
     if request.upsert is not None and write.condition and write.condition.if_seq_no is not None:
         raise invalid_request("compare and write operations can not be used with upsert")
     context: dict[str, Json] = {"_index": write.index, "_id": write.id, "_routing": write.routing}
@@ -69,13 +81,13 @@ def resolve_update(
             request.script, context | {"op": "create", "_source": request.upsert}, environment
         )
         return "create" if result["op"] == "create" else "noop", result["_source"]
-    source = loads(stored.body)
+    source = environment.loads(stored.body, spellings)
     if not isinstance(source, dict):
         raise IllegalArgumentError(f"[{write.id}]: the stored document is not a JSON object")
     if request.script:
         context |= {"op": "index", "_source": source, "_version": stored.version}
         result = _run_update(request.script, context, environment)
         return result["op"], result["_source"]
-    before = dumps(source)
+    before = dumps_as_read(source, spellings)
     merge_into(source, request.doc or {})
-    return "noop" if request.detect_noop and dumps(source) == before else "index", source
+    return "noop" if request.detect_noop and dumps_as_read(source, spellings) == before else "index", source

@@ -52,7 +52,7 @@ class Search:
             raise IllegalArgumentError("[search_after] must be a list with one value for each [sort] key")
         self.indices, self.sort = indices, sort
         self.after: list[Json] = after or []
-        translations = [Translation(query, index) for index in indices]
+        translations = [Translation(_filtered(query, index), index) for index in indices]
         self.ranks = any(translation.ranks for translation in translations)
         self._conditions = {i.name: each.condition for i, each in zip(indices, translations, strict=True)}
         self._orders = {index.name: tuple(key.term(index) for key in sort) for index in indices}
@@ -79,6 +79,12 @@ class Search:
         if most is None or where == TRUE:
             return t.Select(_block(index, t.Aggregate("count"), where))
         return t.Select(_block(index, t.Literal(1), where), limit=t.Literal(most))
+
+
+def _filtered(query: Json, index: Index) -> Json:
+    return (
+        {"bool": {"must": [query or {"match_all": {}}], "filter": [index.filter]}} if index.filter else query
+    )
 
 
 def _block(index: Index, result: t.Expr, where: t.Expr) -> t.Block:

@@ -9,6 +9,7 @@ from tidemill.painless.errors import ElasticError, IllegalArgumentError
 from tidemill.search.refusals import invalid_request
 
 Action: TypeAlias = Literal["index", "create", "update", "delete"]
+Requirement: TypeAlias = Literal["alias", "data_stream"]  # what the index's name must be
 
 PRIMARY_TERM: Final = 1
 ONE_SHARD: Final = msgspec.Raw(b'{"total":1,"successful":1,"failed":0}')
@@ -36,7 +37,9 @@ class Write(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
     pipeline: str | None = None
     routing: str | None = None
     condition: Condition | None = None
-    amends: bool = False  # it changes the stored document, whose expiry and extended attributes stay
+    amends: bool = False  # it changes the stored document, whose expiry, flags and extended attributes stay
+    requires: Requirement | None = None
+    dynamic_templates: dict[str, str] | None = None  # by field
 
     def assume(self, other: "Write") -> None:
         self.action, self.index, self.id, self.body = other.action, other.index, other.id, other.body

@@ -107,9 +107,10 @@ class Preparer:
         refused = {}
         for name, mapping in prepared.mappings.items():
             try:
+                target = self._directory.write_name(name)
                 if principal:
-                    self._directory.require(principal, "write", name)
-                index = await self._directory.create(name, exist_ok=True)
+                    self._directory.require(principal, "write", target)
+                index = await self._directory.create(target, exist_ok=True)
                 await self._directory.extend_mapping(index, mapping, inferred=True)
             except ElasticError as error:
                 refused[name] = detached(error)

@@ -1,5 +1,6 @@
 """The body of an update, and the script that it or a reindex may carry."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
@@ -39,7 +40,7 @@ class UpdateRequest:
     source_option: Json
 
     @classmethod
-    def parse(cls, text: bytes) -> Self:
+    def parse(cls, text: bytes, loads: Callable[[bytes], Json] = loads) -> Self:
         try:
             body = members(loads(text), "UpdateRequest", _MEMBERS)
         except (JsonError, UnicodeError, RecursionError) as error:

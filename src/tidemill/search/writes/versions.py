@@ -68,10 +68,12 @@ class VersionedWrite(Mutation):
                     raise VersionConflict(
                         f"document already exists (current version [{version_of(current)}])"
                     )
-                document.expiry = current.expiry if write.amends else 0
+                if write.amends:
+                    document.expiry, document.flags = current.expiry, current.flags
                 document.xattrs = current.xattrs if write.amends else system_xattrs(current.xattrs)
                 if document.xattrs and version_of(current) == 0:
-                    document.revision, document.xattrs = 1, system_xattrs(current.xattrs)
+                    kept = {name: v for name, v in loads(document.xattrs).items() if name != _VERSION_ZERO}
+                    document.revision, document.xattrs = 1, dumps(kept) if kept else b""
         if write.condition is not None:
             check_seq_no(write.condition, current)
             if write.condition.version is not None:

@@ -2,7 +2,8 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from typing import TypeAlias
 
 import msgspec
 
@@ -16,6 +17,7 @@ from tidemill.search.indices.dated_names import resolve_index_name
 from tidemill.search.indices.directory import Directory, Index
 from tidemill.search.indices.names import check_new_name
 from tidemill.search.ingest.protocol import Mode, Stored
+from tidemill.search.reading import first_documents
 from tidemill.search.writes import versions
 from tidemill.search.writes.choice import PipelineChoice
 from tidemill.search.writes.ids import generate_ids
@@ -35,6 +37,9 @@ from tidemill.store import Document, OutcomeUnknown, StoreUnavailable
 # Many writes are committed in parts, so that other writers get their turns.
 COMMIT_DOCUMENTS = 5000
 
+Updated: TypeAlias = Callable[[int, bytes], None]
+"""Is told the position and the resulting document of each update, as these are too large to keep."""
+
 
 class Writer:
     def __init__(
@@ -42,18 +47,27 @@ class Writer:
     ) -> None:
         self.database, self.directory, self.preparer, self.choice = database, directory, preparer, choice
 
-    async def write(self, writes: Sequence[Write], principal: Principal, mode: Mode = "bulk") -> list[Result]:
+    async def write(
+        self,
+        writes: Sequence[Write],
+        principal: Principal,
+        mode: Mode = "bulk",
+        updated: Updated | None = None,
+    ) -> list[Result]:
         """Each write succeeds or fails alone, and those of one id apply in order.
 
-        Returns once all are on disk, with each changed to what was stored. Missing indices are created.
+        Returns once all are on disk, with the index and id that each went to. Missing indices are created.
         """
-        return await _Batch(self, list(writes), principal, mode).run()
+        return await _Batch(self, list(writes), principal, mode, updated).run()
 
 
 class _Batch:
     """Writes are known by their positions."""
 
-    def __init__(self, writer: Writer, writes: list[Write], principal: Principal, mode: Mode) -> None:
+    def __init__(
+        self, writer: Writer, writes: list[Write], principal: Principal, mode: Mode, updated: Updated | None
+    ) -> None:
+        self._updated = updated
         self._database, self._directory, self._preparer = writer.database, writer.directory, writer.preparer
         self._writes, self._principal, self._mode, self._choice = writes, principal, mode, writer.choice
         self._results: list[Result | None] = [None] * len(writes)
@@ -63,11 +77,18 @@ class _Batch:
         writes = self._writes
         for name, positions in self._by_index(range(len(writes))).items():
             try:
-                self._admit(name, positions)
-            except (ElasticError, Forbidden) as error:
+                await self._admit(name, positions)
+            except (ElasticError, DocumentError, Forbidden) as error:
                 self._fail(positions, error)
         await self._prepare([n for n in self._open() if writes[n].action in ("index", "create")])
         groups = self._by_index(self._open())
+        if moved := [name for name in groups if self._directory.is_alias(name)]:  # by a pipeline
+            for name in moved:
+                try:
+                    self._resolve(name, groups[name])
+                except ElasticError as error:
+                    self._fail(groups[name], error)
+            groups = self._by_index(self._open())
         await asyncio.gather(*(self._try_to_write(name, positions) for name, positions in groups.items()))
         # Clients send a request again after a 503, so it fails as a whole only if none of it was stored.
         if self._outages and not any(isinstance(result, Written) for result in self._results):
@@ -88,15 +109,27 @@ class _Batch:
             groups[writes[n].index].append(n)
         return dict(groups)
 
-    def _admit(self, name: str, positions: Sequence[int]) -> None:
-        if (resolved := resolve_index_name(name)) != name:
-            for n in positions:
-                self._writes[n].index = resolved
+    async def _admit(self, name: str, positions: Sequence[int]) -> None:
+        resolved = self._resolve(name, positions)
         self._directory.require(self._principal, "write", resolved)
         for pipeline in filter(None, {self._writes[n].pipeline for n in positions}):
             self._choice.require(self._principal, pipeline, resolved)
         if self._directory.find(resolved) is None:
             check_new_name(resolved)
+            if self._directory.templates.is_stock_stream(resolved) and all(
+                self._writes[n].action == "create" and self._writes[n].requires != "alias" for n in positions
+            ):
+                await self._directory.create_stream(resolved, exist_ok=True)
+
+    def _resolve(self, name: str, positions: Sequence[int]) -> str:
+        """Point the writes at the index that date math or an alias stands for."""
+        dated = resolve_index_name(name)
+        if (resolved := self._directory.write_name(dated)) != name:
+            for write in [self._writes[n] for n in positions]:
+                write.index = resolved
+                if write.requires == "alias" and resolved != dated:
+                    write.requires = None
+        return resolved
 
     def _fail(self, positions: Iterable[int], error: ElasticError | DocumentError | Forbidden) -> None:
         for n in positions:
@@ -187,12 +220,15 @@ class _Batch:
                 self._fail([n], outcome)
 
     async def _commit_with_updates(self, index: Index, positions: list[int]) -> list[int]:
-        """Returns the updates that another writer overtook, to be made again."""
+        """Returns the updates that are left: overtaken by another writer, or too much to read at once."""
         writes, results = self._writes, self._results
-        requests = {n: msgspec.structs.replace(writes[n]) for n in positions if writes[n].action == "update"}
-        found = await self._database.get_many(
-            index.collection, [write.id or "" for write in requests.values()]
+        updates = [n for n in positions if writes[n].action == "update"]
+        count, found = await first_documents(
+            self._database, index.collection, [writes[n].id or "" for n in updates]
         )
+        later = updates[count:]
+        positions = sorted(set(positions).difference(later))
+        requests = {n: msgspec.structs.replace(writes[n]) for n in positions if writes[n].action == "update"}
         current = {n: found.get(write.id or "") for n, write in requests.items()}
         for n, request in requests.items():
             try:
@@ -214,10 +250,14 @@ class _Batch:
         overtaken = [
             n for n in ready if n in requests and not requests[n].condition and _lost_race(results[n])
         ]
+        for n in requests.keys() - overtaken:
+            if self._updated and isinstance(results[n], Written) and writes[n].body:
+                self._updated(n, writes[n].body)
+            writes[n].body = b""
         for n in overtaken:
             writes[n].assume(requests[n])
             results[n] = None
-        return overtaken
+        return overtaken + later
 
 
 _RESULTS = {  # by whether the write deletes, and whether the document existed
@@ -234,6 +274,8 @@ def _written(index: Index, document: Document, result: str, status: int, shards:
 
 
 def _creates_index(write: Write) -> bool:
+    if write.action == "update" and write.requires:
+        return False
     return write.action != "delete" or bool(write.condition and write.condition.version is not None)
 
 

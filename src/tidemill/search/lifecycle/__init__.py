@@ -1,0 +1,1 @@
+"""What happens to indices and data streams as they age: rollover, and deletion."""
