@@ -54,7 +54,7 @@ class Link:
         self._curl.setopt(pycurl.HTTPHEADER, headers)
         self._curl.setopt(pycurl.PROXY, "")
 
-    def send(self, path, body=None):
+    def send(self, path, body=None, also_accepting=None):
         """With a body it is a POST, and otherwise a GET."""
         curl = self._curl
         if path != self._target:
@@ -62,7 +62,8 @@ class Link:
             self._target = path
         curl.setopt(*((pycurl.HTTPGET, 1) if body is None else (pycurl.POSTFIELDS, body)))
         content = curl.perform_rb()
-        assert curl.getinfo(pycurl.RESPONSE_CODE) < 300, content
+        status = curl.getinfo(pycurl.RESPONSE_CODE)
+        assert status < 300 or status == also_accepting, content
         return content
 
 
