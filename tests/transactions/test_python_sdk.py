@@ -12,10 +12,7 @@ from couchbase.options import ClusterOptions, GetOptions, TransactionInsertOptio
 from couchbase.transcoder import RawBinaryTranscoder, RawJSONTranscoder
 from handlers import Project
 from servers import PASSWORD, USER
-
-RECORDING = """
-function OnUpdate(doc, meta) { dst.seen = [...(dst.seen ?? []), [meta.id, doc]]; }
-function OnDelete(meta) { dst.seen = [...(dst.seen ?? []), [meta.id, null]]; }"""
+from transactions.sessions import RECORDING
 
 
 def connect(server, user=USER):

@@ -12,6 +12,7 @@ from tidemill.documents import errors, staging
 from tidemill.documents.catalog import DEFAULT, Keyspace
 from tidemill.documents.mutations import Put, Remove
 from tidemill.documents.open_transactions import OpenTransaction, OpenTransactions
+from tidemill.documents.rules import check_key
 from tidemill.query.errors import Code, QueryError, unsupported
 from tidemill.query.request import Request
 from tidemill.store import JSON
@@ -59,6 +60,7 @@ async def run(
         or (action in ("insert", "update") and "3" not in parameters)
     ):
         raise QueryError(Code.BAD_VALUE, "args must be a keyspace, a key and, for a write, a value.")
+    check_key(key)
     keyspace = Keyspace.parse(name.removeprefix("default:"))
     request.require(action, *keyspace)
     collection = registry.database.catalog.collection(keyspace)

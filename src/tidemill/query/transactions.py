@@ -31,6 +31,7 @@ LONGEST_PAUSE_SECONDS = 0.1
 
 # The first letters of a statement that controls a transaction, or of a comment. Others are spared the parser.
 _MAY_CONTROL = re.compile(r"\s*(?:BEG|STA|COM|ROL|SAV|SET|--|/\*)", re.IGNORECASE)
+_USUAL_CONTROL = {"BEGIN WORK": s.Begin(), "COMMIT": s.Commit(), "ROLLBACK": s.Rollback()}
 
 
 class TransactionFields(msgspec.Struct, kw_only=True):
@@ -225,6 +226,8 @@ class Transactions:
 def _control(statement: object) -> s.TransactionControl | None:
     if not isinstance(statement, str) or not _MAY_CONTROL.match(statement):
         return None
+    if statement in _USUAL_CONTROL:
+        return _USUAL_CONTROL[statement]
     from tidemill.query.syntax.parser import parse_control
 
     return parse_control(statement)

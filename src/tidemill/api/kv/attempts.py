@@ -133,8 +133,8 @@ class Attempts:
         if attempt not in self.unfinished:
             key = self._key(attempt)
             aborted = Receipt("ABORTED", self._store.clock.now() + LONGEST_SECONDS)
-            claims = Claims(names=[_claim(key)])
-            self._remember(attempt, await self._store.transact(claims, partial(_first_receipt, key, aborted)))
+            claims, spent = Claims(names=[_claim(key)]), await self._clients.take_spent()
+            self._remember(attempt, await self._store.transact(claims, partial(_first_receipt, key, aborted, spent)))
         return self.unfinished[attempt].state
 
     def awaiting(self, write: Write, is_durable: bool) -> Receipt | None:
@@ -187,10 +187,12 @@ def _claim(key: bytes) -> str:
     return f"{SPACE}/{key.hex()}"
 
 
-def _first_receipt(key: bytes, receipt: Receipt, transaction: Transaction) -> Receipt:
+def _first_receipt(key: bytes, receipt: Receipt, spent: list[bytes], transaction: Transaction) -> Receipt:
     if (stored := transaction.get_entry(SPACE, key)) is not None:
-        return _decode(stored)
-    transaction.put_entries(SPACE, [(key, msgspec.json.encode(receipt))])
+        receipt = _decode(stored)
+    else:
+        transaction.put_entries(SPACE, [(key, msgspec.json.encode(receipt))])
+    transaction.delete_entries(SPACE, spent)
     return receipt
 
 
