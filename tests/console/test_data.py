@@ -3,6 +3,7 @@
 import json
 
 from playwright.sync_api import expect
+from servers import eventually
 
 from tidemill.client import collection_path, document_path
 
@@ -192,3 +193,19 @@ def test_a_file_becomes_reference_data_for_a_pipeline(open_console, own_server):
     console.click("Import")
     console.click("View Documents")
     expect(console.row("Auk")).to_contain_text('"berths":7')
+
+
+def test_a_transaction_lasts_from_one_statement_to_the_next(console, client, bucket):
+    def run(statement, shown):
+        console.fill({"Statement": statement})
+        console.click("Run")
+        expect(console.main).to_contain_text(shown)
+
+    console.go("Query")
+    run("BEGIN WORK", "In a transaction")
+    run(f"INSERT INTO {bucket} VALUES ('k', 20) RETURNING RAW {bucket} * 101", "2020")
+    assert client.get(bucket, "k") is None
+    console.fill({"Statement": "COMMIT"})
+    console.click("Run")
+    expect(console.main).not_to_contain_text("In a transaction")
+    eventually(lambda: client.get(bucket, "k"), 20)

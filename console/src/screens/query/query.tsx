@@ -18,6 +18,10 @@ import { Rows } from "./rows.tsx";
 const HISTORY_LENGTH = 50;
 const LONGEST_REMEMBERED = 20_000;
 const EXPLAIN = "EXPLAIN ";
+const TRANSACTION_TIMEOUT = "2m";
+const LEADING_COMMENTS = /^(?:\s|--.*|\/\*[^]*?\*\/)*/;
+const BEGINS = /^(?:begin|start)\b/i;
+const ENDS = /^(?:commit|rollback)\b(?![^]*\bsavepoint\b)/i;
 
 interface Entry {
   statement: string;
@@ -29,6 +33,7 @@ export function QueryScreen({ params, session }: ScreenProps) {
   const [text, setText] = useState(params.statement ?? history[0]?.statement ?? "");
   const [answer, setAnswer] = useState<Answer>(), [tab, setTab] = useState("table");
   const buckets = useLoad(listBuckets, []).data ?? [], action = useAction();
+  const [txid, setTxid] = useState<string>();
   const running = useRef<AbortController>();
   useEffect(() => () => running.current?.abort(), []);
   const example = buckets.length
@@ -45,11 +50,16 @@ export function QueryScreen({ params, session }: ScreenProps) {
     }
     const { signal } = running.current = new AbortController();
     const prefix = explain && !/^\s*explain\b/i.test(statement) ? EXPLAIN : "";
-    const found = await runStatement(prefix + statement, {}, signal).catch((error) => {
+    const words = (prefix + statement).replace(LEADING_COMMENTS, "");
+    // No other failure ends the transaction here, or the next statement would commit by itself.
+    if (ENDS.test(words)) setTxid(undefined);
+    const fields = txid ? { txid } : { txtimeout: TRANSACTION_TIMEOUT };
+    const found = await runStatement(prefix + statement, fields, signal).catch((error) => {
       if (error.line === 1) error.column -= prefix.length;
       throw signal.aborted ? new Error("The statement was cancelled") : error;
     });
     setAnswer(found);
+    if (BEGINS.test(words)) setTxid((found.results[0] as { txid: string }).txid);
     setTab(planIn(found) ? "plan" : tab === "json" ? tab : "table");
     if (found.errors) throw new ApiError(200, found);
   }
@@ -57,6 +67,7 @@ export function QueryScreen({ params, session }: ScreenProps) {
 
   const actions = (
     <>
+      {txid && <strong role="status">In a transaction, until COMMIT or ROLLBACK</strong>}
       <small>Ctrl Enter</small>
       <Button icon={ListTree} disabled={action.busy} onClick={() => run(true)}>Explain</Button>
       {action.busy
