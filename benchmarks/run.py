@@ -10,7 +10,17 @@ import sys
 from pathlib import Path
 
 RUNS = {
-    "usual": ["functions", "modules", "query", "views", "ingest", "sdk", "idle_functions", "cluster"],
+    "usual": [
+        "functions",
+        "modules",
+        "query",
+        "views",
+        "ingest",
+        "sdk",
+        "transactions",
+        "idle_functions",
+        "cluster",
+    ],
     "varied": [
         "functions --only backfill --random-keys",
         "functions --only live --random-keys",
@@ -19,6 +29,7 @@ RUNS = {
         "functions --only live --real",
         "functions --only backfill --large --documents 50000",
         "functions --only live --large --documents 50000",
+        "transactions --accounts 100 --transfers 5000",
         "query --large --documents 100000",
         "ingest --keys random --clients 64 --batch 200 --size 100000 --reference 0",
         "ingest --padding 5000 --size 20000 --batch 200 --reference 0",

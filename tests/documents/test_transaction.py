@@ -108,3 +108,18 @@ async def test_an_application_outlasts_a_hold_that_is_always_fresh(database, thi
         await transaction.mutate(things, [Put("a", b"2")])
         await transaction.commit()
         assert (await database.lock(things, "a", 1)).body == b"2"
+
+
+@pytest.mark.parametrize("stale", [None, "c"])
+async def test_transactions_that_commit_together_succeed_or_fail_each_as_it_would_alone(database, stale):
+    collection = await database.catalog.ensure(Keyspace("group"))
+    transactions = [database.begin() for _ in range(5)]
+    for number, (transaction, read, written) in enumerate(zip(transactions, "abcad", "abcdd", strict=True)):
+        await transaction.get(collection, [read])
+        await transaction.mutate(collection, [Put(written, b"%d" % number)])
+    if stale:
+        await database.mutate(collection, [Put(stale, b"9")])
+    outcomes = await asyncio.gather(*(each.commit() for each in transactions), return_exceptions=True)
+    assert [outcome is None for outcome in outcomes] == [True, True, not stale, False, True]
+    stored = await database.get_many(collection, list("abcd"))
+    assert [stored[key].body for key in "abcd"] == [b"0", b"1", b"9" if stale else b"2", b"4"]

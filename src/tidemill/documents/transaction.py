@@ -27,6 +27,8 @@ from tidemill.store import Claims, CollectionGone, Document, Reader, Store, Tran
 
 LOCKED_RETRY_SECONDS = 0.02
 
+ReadKeys = Callable[[int, list[str]], dict[str, Document]]  # as `Reader.get`
+
 
 class Blocked(TransactionConflict):
     """Another has locked or holds what the transaction writes."""
@@ -76,6 +78,7 @@ class DocumentTransaction:
         self._overlay: dict[int, dict[str, Document]] = {}  # of the first `_overlaid` steps of the log
         self._overlaid = 0
         self._extra_work: list[Callable[[Transaction], object]] = []
+        self._extra_checks: list[Callable[[Reader], object]] = []
         self._names: list[str] = []
 
     async def get(self, collection: Collection, keys: Sequence[str]) -> dict[str, Document]:
@@ -105,15 +108,15 @@ class DocumentTransaction:
 
     def mutate_in(
         self,
-        reader: Reader,
+        read: ReadKeys,
         collection: Collection,
         mutations: Sequence[Mutation],
         wait: Callable[[Callable[[], Coroutine[Any, Any, None]]], None],
     ) -> list[Outcome]:
-        """As `mutate`, on the caller's thread and snapshot. `wait` has the event loop run the pipelines."""
+        """As `mutate`, on the caller's thread, which can `read` a snapshot and `wait` for the event loop."""
         outcomes: list[Outcome] = []
         for changeset in changesets(mutations, MAX_KEY_BYTES):
-            changeset.apply(self._versions_in(collection, changeset.keys, reader), self._store.clock.now())
+            changeset.apply(self._versions_by(read, collection, changeset.keys), self._store.clock.now())
             if pipelines := self._pipelines_of(collection):
                 wait(partial(changeset.pass_through, pipelines, collection))
             outcomes += self._keep(collection, changeset)
@@ -135,10 +138,20 @@ class DocumentTransaction:
         """Take back what `mutate` made of a key."""
         self._log.append(_Buffered(collection, {key: None}))
 
-    def also(self, work: Callable[[Transaction], object], names: Iterable[str] = ()) -> None:
-        """Do more in the commit, after the documents are stored and under these claims. It may raise."""
+    def also(
+        self,
+        work: Callable[[Transaction], object],
+        names: Iterable[str] = (),
+        check: Callable[[Reader], object] | None = None,
+    ) -> None:
+        """Do more in the commit, after the documents are stored and under these claims.
+
+        The work may raise, unless it has a `check` to do that before anything is stored.
+        """
         self._extra_work.append(work)
         self._names += names
+        if check is not None:
+            self._extra_checks.append(check)
 
     def savepoint(self) -> int:
         return len(self._log)
@@ -179,7 +192,7 @@ class DocumentTransaction:
             while True:
                 try:
                     # A failure of extra work has to undo writes, which in a group would undo all of it.
-                    if self._extra_work or not claims.is_small:
+                    if len(self._extra_work) > len(self._extra_checks) or not claims.is_small:
                         return await self._store.transact(claims, self.apply)
                     return await self._commit_in_group(self)
                 except Blocked as blocked:
@@ -207,6 +220,8 @@ class DocumentTransaction:
             found = locks.active(reader, collection, keys, now, or_whole=True)
             if taken := {key: lock for key, lock in found.items() if self._must_heed(lock, now)}:
                 raise Blocked({collection: set(taken)}, by_holds=all(it.is_hold for it in taken.values()))
+        for check in self._extra_checks:
+            check(reader)
 
     def store(self, transaction: Transaction) -> None:
         commit = Commit(self._store, transaction)
@@ -218,6 +233,32 @@ class DocumentTransaction:
             commit.write(collection, writes)
         for work in self._extra_work:
             work(transaction)
+
+    def absorb(self, other: "DocumentTransaction") -> bool:
+        """Take on another's reads and writes, so that one check and one write serve both, if they can.
+
+        They can if it read only by key and touched none of the same keys. It is left as it was.
+        """
+        reads = other.reads
+        if (
+            reads.scans
+            or other.staged
+            or other._holder
+            or other.precedes_plain_writes
+            or not other._heeds_holds
+        ):
+            return False
+        # `mutate` reads every key that it writes.
+        if any(
+            not self.reads.keys.get(table, {}).keys().isdisjoint(seen) for table, seen in reads.keys.items()
+        ):
+            return False
+        for table, seen in reads.keys.items():
+            self.reads.note_keys(table, seen)
+        self._log += other._log
+        self._extra_work += other._extra_work
+        self._extra_checks += other._extra_checks
+        return True
 
     def _must_heed(self, lock: locks.Lock, now: float) -> bool:
         if not lock.is_hold:
@@ -271,16 +312,16 @@ class DocumentTransaction:
             return {key: own[key] for key in keys}
         with _collections_present(collection.keyspace.collection):
             return await self._store.read(
-                partial(self._versions_in, collection, keys), on_loop=len(keys) == 1
+                lambda reader: self._versions_by(reader.get, collection, keys), on_loop=len(keys) == 1
             )
 
-    def _versions_in(
-        self, collection: Collection, keys: Sequence[str], reader: Reader
+    def _versions_by(
+        self, read: ReadKeys, collection: Collection, keys: Sequence[str]
     ) -> dict[str, Document]:
         own = self._own_versions().get(collection.id, {})
         found = {key: own[key] for key in keys if key in own}
         if wanted := [key for key in keys if key not in own]:
-            stored = reader.get(collection.id, wanted)
+            stored = read(collection.id, wanted)
             seqs = {key: version.seq for key, version in stored.items()}
             self.reads.note_keys(collection.id, dict.fromkeys(wanted, 0) | seqs)
             found |= stored
@@ -290,9 +331,8 @@ class DocumentTransaction:
         return self._pipelines if self._pipelines and self._pipelines.apply_to(collection) else None
 
     def _keep(self, collection: Collection, changeset: Changeset) -> list[Outcome]:
-        for cas, version in enumerate(
-            changeset.changed.values(), self._store.clock.reserve_cas(len(changeset.changed))
-        ):
+        first_cas = self._store.clock.reserve_cas(len(changeset.changed))
+        for cas, version in enumerate(changeset.changed.values(), first_cas):
             version.cas = cas
         self._log.append(_Buffered(collection, dict(changeset.changed)))
         return list(changeset.outcomes.values())

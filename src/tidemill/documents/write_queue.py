@@ -117,13 +117,8 @@ class WriteQueue:
         transactions: list[_Committing],
         transaction: Transaction,
     ) -> None:
-        for committing in transactions:
-            try:
-                committing.transaction.check(transaction)
-            except (TransactionConflict, CollectionGone) as error:
-                committing.error = detached(error)
-            else:
-                committing.transaction.store(transaction)
+        for committing in self._store_together(transactions, transaction):
+            committing.error = _check_and_store(committing.transaction, transaction)
         commit = Commit(self._store, transaction)
         for collection, its_requests in requests.items():
             try:
@@ -133,6 +128,23 @@ class WriteQueue:
                     gone = KeyspaceNotFound("Collection", request.collection.keyspace.collection)
                     request.outcomes, request.waiting = [gone] * len(request.outcomes), ()
         reach("documents written, not committed")
+
+    def _store_together(self, transactions: list[_Committing], transaction: Transaction) -> list[_Committing]:
+        """If none conflicts, those that share no key cost the store as much as one. Returns the rest."""
+        if len(transactions) < 2:
+            return transactions
+        together = DocumentTransaction(self._store, None, self.commit)
+        rest = [committing for committing in transactions if not together.absorb(committing.transaction)]
+        return transactions if _check_and_store(together, transaction) else rest
+
+
+def _check_and_store(documents: DocumentTransaction, transaction: Transaction) -> Exception | None:
+    try:
+        documents.check(transaction)
+    except (TransactionConflict, CollectionGone) as error:
+        return detached(error)
+    documents.store(transaction)
+    return None
 
 
 def _settle(future: asyncio.Future[Any], error: Exception | None, result: object = None) -> None:

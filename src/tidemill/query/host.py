@@ -102,7 +102,7 @@ class RequestHost:
                 run.take(math.inf)  # The event loop cannot wait for itself.
                 self.bridge.wait(work())
 
-            outcomes = transaction.documents.mutate_in(run.snapshot.reader, collection, mutations, wait)
+            outcomes = transaction.documents.mutate_in(run.snapshot.stored, collection, mutations, wait)
             return transaction.counted(collection, outcomes)
         if self.request.pending is None:
             return self.bridge.wait(self.environment.database.mutate(collection, mutations))

@@ -23,6 +23,7 @@ class Snapshot:
         self.records_reads = pending is not None
         """Whether it is part of a transaction, so that whatever reads documents must note it in `reads`."""
         self.reads = ReadSet()
+        self._last_fetch: tuple[int, Sequence[str], list[Page]] = 0, (), []
 
     def pending(self, collection: int) -> Mapping[str, Document]:
         return self._pending.get(collection, {}) if self._pending else {}
@@ -46,6 +47,8 @@ class Snapshot:
         """The live documents with these keys, in their order. `named` says that the statement chose them."""
         pending = self.pending(collection)
         pages = list(self.reader.fetch(collection, keys))
+        if self.records_reads:
+            self._last_fetch = collection, keys, pages
         if named and self.records_reads:
             seqs = {key: seq for page in pages for key, seq in zip(page.keys, page.seqs, strict=True)}
             self.reads.note_keys(collection, {key: seqs.get(key, 0) for key in keys if key not in pending})
@@ -59,6 +62,14 @@ class Snapshot:
         stored = {document.key: document for page in pages for document in page.documents}
         versions = (pending.get(key) or stored.get(key) for key in keys)
         yield Page.of([version for version in versions if version and version.is_live(self.now)])
+
+    def stored(self, collection: int, keys: list[str]) -> dict[str, Document]:
+        """As `Reader.get`. A write is mostly to the documents just fetched, which are not read again."""
+        fetched_from, fetched_keys, pages = self._last_fetch
+        if fetched_from != collection or not set(keys).issubset(fetched_keys):
+            return self.reader.get(collection, keys)
+        fetched = {document.key: document for page in pages for document in page.documents}
+        return {key: fetched[key] for key in keys if key in fetched}
 
     def hold_back(
         self, collection: Collection, mutations: Sequence[Mutation], writes: dict[str, Document]

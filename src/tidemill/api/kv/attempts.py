@@ -109,14 +109,17 @@ class Attempts:
         )
         spent = await self._clients.take_spent()
 
-        def keep_receipt(store: Transaction) -> None:
+        def check_undecided(reader: Reader) -> None:
             # This is the fence against a node that has told the client that the attempt is aborted.
-            if store.get_entry(SPACE, key) is not None:
+            if reader.get_entry(SPACE, key) is not None:
                 raise TransactionConflict({})
-            store.put_entries(SPACE, [(key, msgspec.json.encode(receipt))])
-            store.delete_entries(SPACE, spent)
 
-        transaction.documents.also(keep_receipt, [_claim(key)])
+        def keep_receipt(store: Transaction) -> None:
+            store.put_entries(SPACE, [(key, msgspec.json.encode(receipt))])
+            if spent:
+                store.delete_entries(SPACE, spent)
+
+        transaction.documents.also(keep_receipt, [_claim(key)], check_undecided)
         try:
             await self._transactions.commit(transaction)
         except (TransactionConflict, KeyspaceNotFound, TimedOut):
@@ -134,7 +137,9 @@ class Attempts:
             key = self._key(attempt)
             aborted = Receipt("ABORTED", self._store.clock.now() + LONGEST_SECONDS)
             claims, spent = Claims(names=[_claim(key)]), await self._clients.take_spent()
-            self._remember(attempt, await self._store.transact(claims, partial(_first_receipt, key, aborted, spent)))
+            self._remember(
+                attempt, await self._store.transact(claims, partial(_first_receipt, key, aborted, spent))
+            )
         return self.unfinished[attempt].state
 
     def awaiting(self, write: Write, is_durable: bool) -> Receipt | None:
