@@ -1,14 +1,16 @@
 """SQL++ beside PostgreSQL's jsonb: the same documents, indexes and questions, and the answers must agree.
 
 Each client keeps one loopback connection and sends parameters, not new text. A time runs from sending the
-request to having the parsed rows. The first call is shown too, because Tidemill keeps the fields of a scan
-that is repeated; PostgreSQL has its tables in memory throughout.
+request to having the parsed rows. Ten documents are changed on both sides before each scan, outside the time.
+A first call is the first to use its fields. PostgreSQL has its tables in memory throughout.
 """
 
 import argparse
 import gc
 import random
 import statistics
+import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from functools import partial
@@ -24,12 +26,14 @@ from couchbase.options import ClusterOptions
 from datasets import IP_RANGES
 from servers import PASSWORD, USER
 
+from tidemill import tuning
 from tidemill.values.json import dumps, loads
 
 ORDERS_PER_CUSTOMER = 50
 LOOK_UPS = 2000
 SCANS = 7
 CLIENTS = 64
+KEYS = {"orders": ("o{:08}", 1_000_000), "ranges": ("r{:07}", 330_000)}
 STATUSES = ["new", "paid", "packed", "sent", "returned"]
 
 
@@ -40,6 +44,8 @@ class Workload(NamedTuple):
     calls: list[list]
     """The arguments of each call."""
     clients: int = 1
+    changing: str | None = None
+    """The table that is written to before each call."""
 
 
 def orders(count, note_bytes=0):
@@ -53,6 +59,9 @@ def orders(count, note_bytes=0):
             "placed": f"2024-{chance.randint(1, 12):02}-{chance.randint(1, 28):02}",
             "tags": chance.sample(["gift", "bulk", "rush", "repeat"], 2),
         }
+        order["ship"] = {"city": f"City {number % 300}"}
+        if number % 10 == 0:
+            order["coupon"] = number % 7
         if note_bytes:
             order["note"] = chance.randbytes(note_bytes // 2).hex()
         yield f"o{n:08}", order
@@ -67,6 +76,10 @@ def ip_ranges():
     for key, real in harness.real_ranges():
         low, high = (int(IPv4Address(real[end])) for end in ("from", "to"))
         yield key, {"low": low, "high": high, "country": real["country"]}
+
+
+def scan(name, sqlpp, sql, *arguments, changing="orders"):
+    return Workload(name, sqlpp, sql, [list(arguments)] * SCANS, changing=changing)
 
 
 def workloads(count):
@@ -93,59 +106,83 @@ def workloads(count):
             "SELECT key, (body->'cents')::int FROM orders WHERE (body->'number')::bigint BETWEEN %s AND %s",
             [[start, start + 999] for start in starts[:100]],
         ),
-        Workload(
+        scan(
             "Filtered scan",
             "SELECT RAW [id, cents] FROM orders WHERE status = $1 AND cents < 500",
             "SELECT key, (body->'cents')::int FROM orders "
             "WHERE body->>'status' = %s AND (body->'cents')::int < 500",
-            [[STATUSES[n % len(STATUSES)]] for n in range(SCANS)],
+            "paid",
         ),
-        Workload(
+        scan(
             "GROUP BY",
             "SELECT RAW [placed, COUNT(*), SUM(cents)] FROM orders GROUP BY placed",
             "SELECT body->>'placed', count(*), sum((body->'cents')::int) FROM orders GROUP BY 1",
-            [[]] * SCANS,
         ),
-        Workload(
+        scan(
+            "Nested and optional fields",
+            "SELECT RAW [ship.city, SUM(coupon)] FROM orders WHERE coupon > 2 GROUP BY ship.city",
+            "SELECT body->'ship'->>'city', sum((body->'coupon')::int) FROM orders "
+            "WHERE (body->'coupon')::int > 2 GROUP BY 1",
+        ),
+        scan(
             "Join every order, and group",
             "SELECT RAW [c.region, SUM(o.cents)] FROM orders o JOIN customers c ON c.id = o.customer "
             "GROUP BY c.region",
             "SELECT (c.body->'region')::int, sum((o.body->'cents')::int) FROM orders o "
             "JOIN customers c ON c.body->>'id' = o.body->>'customer' GROUP BY 1",
-            [[]] * SCANS,
         ),
-        Workload(
+        scan(
             "Whole documents by a filter",
-            "SELECT RAW [id, OBJECT_LENGTH(orders)] FROM orders WHERE cents = $1",
+            "SELECT RAW [id, OBJECT_LENGTH(orders)] FROM orders WHERE cents < $1",
             "SELECT key, (SELECT count(*) FROM jsonb_object_keys(body)) FROM orders "
-            "WHERE (body->'cents')::int = %s",
-            [[n] for n in range(SCANS)],
+            "WHERE (body->'cents')::int < %s",
+            10,
         ),
-        Workload(
+        scan(
             "Search in arrays",
             "SELECT RAW [COUNT(*)] FROM orders WHERE ANY tag IN tags SATISFIES tag = $1 END",
             "SELECT count(*) FROM orders WHERE body->'tags' ? %s",
-            [["rush"]] * SCANS,
+            "rush",
         ),
-        Workload(
+        scan(
             "Top ten",
             "SELECT RAW [cents] FROM orders ORDER BY cents DESC LIMIT 10",
             "SELECT (body->'cents')::int FROM orders ORDER BY 1 DESC LIMIT 10",
-            [[]] * SCANS,
         ),
-        Workload(
+        scan(
             "GROUP BY, with 50 rows a group",
             "SELECT RAW [customer, SUM(cents), MAX(placed)] FROM orders GROUP BY customer",
             "SELECT body->>'customer', sum((body->'cents')::int), max(body->>'placed') "
             "FROM orders GROUP BY 1",
-            [[]] * SCANS,
         ),
-        Workload(
-            "Addresses by country, of the IP ranges",
+        scan(
+            "IP ranges: filter",
+            "SELECT RAW [id] FROM ranges WHERE country = $1 AND high - low > 60000",
+            "SELECT key FROM ranges WHERE body->>'country' = %s "
+            "AND (body->'high')::bigint - (body->'low')::bigint > 60000",
+            "NO",
+            changing="ranges",
+        ),
+        scan(
+            "IP ranges: addresses by country",
             "SELECT RAW [country, SUM(high - low + 1)] FROM ranges GROUP BY country",
             "SELECT body->>'country', sum((body->'high')::bigint - (body->'low')::bigint + 1)::bigint "
             "FROM ranges GROUP BY 1",
-            [[]] * SCANS,
+            changing="ranges",
+        ),
+        scan(
+            "IP ranges: join with neighbours",
+            "SELECT RAW [a.country, b.country, COUNT(*)] FROM ranges a JOIN ranges b ON b.low = a.high + 1 "
+            "GROUP BY a.country, b.country",
+            "SELECT a.body->>'country', b.body->>'country', count(*) FROM ranges a "
+            "JOIN ranges b ON (b.body->'low')::bigint = (a.body->'high')::bigint + 1 GROUP BY 1, 2",
+            changing="ranges",
+        ),
+        scan(
+            "IP ranges: ten largest",
+            "SELECT RAW [high - low] FROM ranges ORDER BY high - low DESC LIMIT 10",
+            "SELECT (body->'high')::bigint - (body->'low')::bigint FROM ranges ORDER BY 1 DESC LIMIT 10",
+            changing="ranges",
         ),
         Workload(
             "Which IP range holds an address",
@@ -169,12 +206,24 @@ def ask_postgresql(connection, statement, arguments=()):
     return cursor.fetchall() if cursor.description else []
 
 
-def measure(connections, statement, workload):
+def change_ours(ask, table, keys):
+    ask(f"UPDATE {table} USE KEYS $1 SET seen = TRUE", [keys])
+
+
+def change_theirs(ask, table, keys):
+    ask(f"""UPDATE {table} SET body = body || '{{"seen": true}}' WHERE key = ANY(%s)""", [keys])
+
+
+def measure(connections, statement, workload, change=None):
     """The seconds and the rows, in a set order, of each call."""
 
     def run(ask, calls):
-        answers = []
-        seconds = [harness.timed(lambda call=call: answers.append(ask(statement, call))) for call in calls]
+        chance, seconds, answers = random.Random(workload.name), [], []
+        for call in calls:
+            if workload.changing:
+                key, count = KEYS[workload.changing]
+                change(ask, workload.changing, [key.format(chance.randrange(count)) for _ in range(10)])
+            seconds.append(harness.timed(lambda call=call: answers.append(ask(statement, call))))
         return seconds, answers
 
     shares = [workload.calls[n :: workload.clients] for n in range(workload.clients)]
@@ -189,17 +238,63 @@ def figures(seconds):
 
 def compare(server, ours, theirs, workload):
     with harness.PeakMemory(server) as memory:
-        our_seconds, our_rows = measure(ours, workload.sqlpp, workload)
+        our_seconds, our_rows = measure(ours, workload.sqlpp, workload, change_ours)
     wait_until_idle(server)
-    their_seconds, their_rows = measure(theirs, workload.sql, workload)
+    their_seconds, their_rows = measure(theirs, workload.sql, workload, change_theirs)
     assert our_rows == their_rows, workload.name
     assert any(our_rows) or workload.sqlpp.startswith("CREATE"), workload.name
     first, median, slow = zip(figures(our_seconds), figures(their_seconds), strict=True)
     times = [
         f"{seconds * 1000:,.3f}" if seconds < 0.01 else f"{seconds * 1000:,.0f}" for seconds in median + slow
     ]
-    ratios = [f"{mine / peer:.1f}" for mine, peer in (median, first)]
+    ratios = [f"{peer / mine:.2f}" for mine, peer in (median, first)]
     return workload.name, *times, *ratios, memory.megabytes
+
+
+def first_scans(ask):
+    """Each of these has its collection's columns made. Gives how long it took, and how long they then did."""
+    for table, field in [("orders", "cents"), ("customers", "region"), ("ranges", "high")]:
+        statement = f"SELECT RAW MAX({field}) FROM {table}"
+        yield f"The very first scan of {table}", f"{harness.timed(partial(ask, statement)) * 1000:,.0f} ms"
+        if ask(f"SELECT RAW COUNT(*) FROM {table}")[0] >= tuning.COLUMNS_FROM_DOCUMENTS:
+            started = time.perf_counter()
+            while "Columnar" not in str(ask(f"EXPLAIN {statement}")):
+                time.sleep(0.1)
+            yield f"Making the columns of {table}", f"{time.perf_counter() - started:.1f} s"
+
+
+def reads_beside(server, ask):
+    """Point reads while a long query runs again and again."""
+    link, chance = harness.Link(server, server.ports.management), random.Random(3)
+    path = "/pools/default/buckets/customers/scopes/_default/collections/_default/docs/c"
+    for name, statement in {
+        "in DuckDB": "SELECT SUM(a.cents - b.cents) FROM orders a JOIN orders b ON a.customer = b.customer",
+        "in Python": "SELECT MEDIAN(OBJECT_LENGTH(orders)) FROM orders",
+    }.items():
+        is_over, seconds = threading.Event(), []
+
+        def repeat(statement=statement, is_over=is_over):
+            while not is_over.is_set():
+                ask(statement)
+
+        with ThreadPoolExecutor(1) as thread:
+            querying = thread.submit(repeat)
+            for _ in range(LOOK_UPS):
+                time.sleep(0.001)
+                seconds.append(harness.timed(partial(link.send, f"{path}{chance.randrange(20)}")))
+            is_over.set()
+            querying.result()
+        yield f"A point read beside a long query {name}", harness.latencies(seconds)
+
+
+def covered_range(server, ours, theirs, plain):
+    ours[0]("CREATE INDEX covering ON orders(number, id, cents)")
+    theirs[0]("CREATE INDEX ON orders (((body->'number')::bigint), key, ((body->'cents')::int))")
+    wait_until_idle(server)
+    chance, (_, count) = random.Random(4), KEYS["orders"]
+    calls = [[start, start + 999] for start in chance.choices(range(count), k=500)]
+    covered = plain._replace(name="Range of 1,000 by a covering index", calls=calls, changing="orders")
+    return compare(server, ours, theirs, covered)
 
 
 def other_interfaces(server, point):
@@ -207,10 +302,10 @@ def other_interfaces(server, point):
     login = ClusterOptions(PasswordAuthenticator(USER, PASSWORD))
     with closing(Cluster(f"couchbase://127.0.0.1:{server.ports.kv}", login)) as cluster:
         seconds, _ = measure([lambda text, call: list(cluster.query(text, *call))], point.sqlpp, point)
-    yield "Python SDK", harness.latencies(seconds)
+    yield "Look-up by index, through the Python SDK", harness.latencies(seconds)
     texts = [point.sqlpp.replace("$1", str(number)) for [number] in point.calls[:10]]
     yield (
-        "Command line",
+        "Look-up by index, through the command line",
         harness.latencies([harness.timed(partial(server.run, "query", t, check=True)) for t in texts]),
     )
 
@@ -218,9 +313,10 @@ def other_interfaces(server, point):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--documents", type=int, default=1_000_000)
-    parser.add_argument("--large", action="store_true", help="orders of 5 KB, not 150 bytes")
+    parser.add_argument("--large", action="store_true", help="orders of 5 KB, not 180 bytes")
     options = parser.parse_args()
     count = options.documents
+    KEYS["orders"] = KEYS["orders"][0], count
     gc.disable()  # Collecting among many answers would disturb the timings.
     with harness.tidemill() as server, harness.postgresql() as database, ExitStack() as connections:
         tables = {
@@ -235,6 +331,8 @@ def main():
         theirs = [partial(ask_postgresql, connections.enter_context(harness.another(database))) for _ in ours]
         for ask in ours + theirs:
             ask("SELECT 1")  # logging in is slow by design
+        others = list(first_scans(ours[0]))
+        wait_until_idle(server)
         builds = [
             Workload(
                 f"Build an index on {table}",
@@ -248,19 +346,20 @@ def main():
         database.execute("ANALYZE")
         queries = workloads(count)
         rows += [compare(server, ours, theirs, workload) for workload in queries]
-        others = list(other_interfaces(server, queries[1]))
+        others += [*other_interfaces(server, queries[1]), *reads_beside(server, ours[0])]
+        rows.append(covered_range(server, ours, theirs, queries[3]))
     columns = [
         "",
         "Tidemill p50",
         "PostgreSQL p50",
         "Tidemill p99",
         "PostgreSQL p99",
-        "Ratio",
-        "First",
+        "Speed",
+        "Of first call",
         "Peak MB",
     ]
-    harness.show(f"{count:,} orders; times in ms", columns, rows)
-    harness.show("The point look-up by index", ["Through", "Time"], others)
+    harness.show(f"{count:,} orders; times in ms; speed is PostgreSQL's time over Tidemill's", columns, rows)
+    harness.show("Tidemill alone", ["", "Time"], others)
     print(IP_RANGES.credit)
 
 

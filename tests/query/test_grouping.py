@@ -51,4 +51,4 @@ async def test_groups_that_are_thinned_out_lose_nothing(sql, monkeypatch, gather
 async def test_the_values_that_max_keeps_count_towards_the_quota(sql):
     statement = "SELECT RAW LENGTH(MAX(REPEAT('x', 50000 + n))) FROM ARRAY_RANGE(0, 2000) n GROUP BY n % $1"
     assert len(await sql(statement, 10, memory_quota=32 << 20)) == 10
-    assert (await sql.error(statement, 2000, memory_quota=32 << 20)).code == 5500
+    assert (await sql.error(statement, 2000, memory_quota=128 << 10)).code == 5500

@@ -28,7 +28,7 @@ async def test_a_statement_stops_at_its_timeout(sql, statement):
 @pytest.mark.parametrize(
     "statement",
     [
-        "SELECT n FROM {} n GROUP BY n",
+        "SELECT ARRAY_AGG(n) FROM {} n GROUP BY n % 2",
         "SELECT ARRAY_AGG(n) FROM {} n",
         "SELECT DISTINCT n FROM {} n",
         "SELECT RANK() OVER (ORDER BY n) FROM {} n",
@@ -87,7 +87,7 @@ async def test_endless_recursion_is_an_error(sql):
     [
         "SELECT ARRAY_LENGTH(ARRAY_AGG(n) OVER (ORDER BY n)) FROM ARRAY_RANGE(0, 2000) n",
         "SELECT n FROM ARRAY_RANGE(0, 2000) n ORDER BY REPEAT('x', 10000 + n)",
-        "SELECT COUNT(*) FROM ARRAY_RANGE(0, 2000) n GROUP BY REPEAT('x', 10000 + n)",
+        "SELECT COUNT(*) FROM ARRAY_RANGE(0, 2000) n GROUP BY REPEAT('x', 1000000 + n)",
         "SELECT ARRAY_LENGTH(ARRAY ARRAY_RANGE(0, n) FOR n IN ARRAY_RANGE(0, 2000) END)",
     ],
 )

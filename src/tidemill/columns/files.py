@@ -2,7 +2,7 @@
 
     manifest      a CRC-32, then the `Manifest` as JSON
     NAME.rows     a segment: some documents' columns, with their positions in the feed
-    NAME.keys     the segment's keys in order, to find the row that a change replaces
+    NAME.keys     the segment's keys (keys.py)
     NAME.dead     the positions of replaced rows, which stay until their segment is rewritten
 
 Nothing is synced: files that a crash left incomplete fail their checksums, and the copy is built again.
@@ -14,6 +14,7 @@ from collections import deque
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from functools import partial
 from operator import le
 from pathlib import Path
 from weakref import WeakSet
@@ -22,6 +23,7 @@ import msgspec
 
 from tidemill import tuning
 from tidemill.columns.duck import Instance, Instances, Parameters
+from tidemill.columns.keys import BLOCK_KEYS, positions_of, write_keys
 from tidemill.columns.schema import EXPIRY, Summary
 from tidemill.columns.shredding import Documents
 from tidemill.feed.local import PAGE_ROWS, LocalCheckpoint
@@ -39,7 +41,6 @@ KEPT_VERSIONS = 4  # for statements whose snapshot is a little older than the la
 WRITER_MEMORY_BYTES = 1 << 30
 ROW_GROUP_ROWS = 122_880
 ROW_GROUP_VALUES = 8_000_000
-KEY_GROUP_ROWS = 8192
 
 
 class Damaged(Exception):
@@ -78,7 +79,7 @@ class Version:
                 raise Damaged(f"{name} was changed or deleted")
 
     def rows(self, parameters: Parameters) -> str:
-        return _files(self.folder, self.manifest.segments, "rows", parameters)
+        return _files(self.folder, self.manifest.segments, parameters)
 
     def dead(self, parameters: Parameters) -> list[str]:
         """A query for the segments and positions of replaced rows, if there are any."""
@@ -86,11 +87,14 @@ class Version:
             return []
         return [f"SELECT segment, position FROM {parameters.files([self.folder / self.manifest.dead_file])}"]
 
-    def holding(self, keys: list[str], parameters: Parameters) -> str:
-        """A query for the segments and positions of the rows with these keys."""
-        stored = _files(self.folder, self.manifest.segments, "keys", parameters)
-        wanted = f"SELECT {parameters.rows(keys, 'VARCHAR')}"
-        return f"SELECT segment, position FROM {stored} WHERE key IN ({wanted})"
+    def rows_with(self, keys: list[str]) -> list[tuple[str, int]]:
+        """The segments and positions of the rows that have these keys."""
+        keys = sorted(keys)
+        return [
+            (segment.name, position)
+            for segment in self.manifest.segments
+            for position in positions_of(self.folder / f"{segment.name}.keys", keys)
+        ]
 
 
 class ColumnFiles:
@@ -155,8 +159,8 @@ class ColumnFiles:
         last.verify()
         if self._changed:
             with self._writer() as duck:
-                if manifest.segments:
-                    self._note_dead_rows(duck, last)
+                if replaced := last.rows_with(self._changed):
+                    self._note_dead_rows(duck, last, replaced)
                 if self._staged_rows:
                     manifest.segments.append(self._write_staged(duck))
                 self._compact(duck)
@@ -191,10 +195,13 @@ class ColumnFiles:
     def _writer(self) -> AbstractContextManager[Instance]:
         return self._instances.one(WRITER_MEMORY_BYTES, WRITER_MEMORY_BYTES, lambda: None, threads=1)
 
-    def _note_dead_rows(self, duck: Instance, last: Version) -> None:
+    def _note_dead_rows(self, duck: Instance, last: Version, replaced: list[tuple[str, int]]) -> None:
         manifest, parameters = self._next, Parameters()
         names = parameters.rows([segment.name for segment in manifest.segments], "VARCHAR")
-        both = " UNION ".join([last.holding(self._changed, parameters), *last.dead(parameters)])
+        segments, positions = map(list, zip(*replaced, strict=True))
+        new = f"SELECT {parameters.rows(segments, 'VARCHAR')} AS segment, "
+        new += f"{parameters.rows(positions, 'BIGINT')} AS position"
+        both = " UNION ".join([new, *last.dead(parameters)])
         manifest.dead_file = f"{secrets.token_hex(8)}.dead"
         query = f"SELECT * FROM ({both}) WHERE segment IN (SELECT {names})"
         self._write(duck, query, parameters, manifest.dead_file, ROW_GROUP_ROWS)
@@ -217,7 +224,7 @@ class ColumnFiles:
         manifest = self._next
         for due in list(_due(manifest.segments)):
             parameters = Parameters()
-            query = f"SELECT * FROM {_files(self._folder, due, 'rows', parameters)}"
+            query = f"SELECT * FROM {_files(self._folder, due, parameters)}"
             for dead in Version(self._folder, manifest, {}).dead(parameters):
                 query += f" ANTI JOIN ({dead}) USING (position)"
             start = manifest.segments.index(due[0])
@@ -228,10 +235,8 @@ class ColumnFiles:
         group_rows = min(ROW_GROUP_ROWS, ROW_GROUP_VALUES // len(self._next.columns))
         rows = self._write(duck, query, parameters, f"{name}.rows", group_rows)
         written = parameters.files([self._folder / f"{name}.rows"])
-        keys = (
-            f"SELECT key, {parameters.bind(name)}::VARCHAR AS segment, position FROM {written} ORDER BY key"
-        )
-        self._write(duck, keys, parameters, f"{name}.keys", KEY_GROUP_ROWS)
+        in_order = duck.run(f"SELECT key, position FROM {written} ORDER BY key", parameters)
+        write_keys(self._folder / f"{name}.keys", iter(partial(in_order.fetchmany, BLOCK_KEYS), []))
         return Segment(name, rows)
 
     def _write(self, duck: Instance, query: str, parameters: Parameters, name: str, group_rows: int) -> int:
@@ -256,8 +261,8 @@ def _due(segments: list[Segment]) -> Iterator[list[Segment]]:
     yield from ([segment] for segment in segments if segment.dead > DEAD_SHARE * segment.rows)
 
 
-def _files(folder: Path, segments: list[Segment], suffix: str, parameters: Parameters) -> str:
-    return parameters.files([folder / f"{segment.name}.{suffix}" for segment in segments])
+def _files(folder: Path, segments: list[Segment], parameters: Parameters) -> str:
+    return parameters.files([folder / f"{segment.name}.rows" for segment in segments])
 
 
 def _stamp(path: Path) -> tuple[int, int]:

@@ -3,7 +3,7 @@
 import logging
 import threading
 from collections import Counter
-from collections.abc import Callable, Hashable
+from collections.abc import Hashable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -12,7 +12,7 @@ from pathlib import Path
 from cachetools import LRUCache
 
 from tidemill import tuning
-from tidemill.columns.duck import Instance, Instances, Parameters
+from tidemill.columns.duck import Instances, Parameters
 from tidemill.columns.files import ColumnFiles, Damaged, Manifest, Version
 from tidemill.columns.lens import Lens
 from tidemill.columns.schema import EXPIRY, POSITION, Column, Summary, Unsupported
@@ -98,14 +98,12 @@ class Columns:
         make = partial(_FilesThroughLens, self.instances, lens)
         return self.followers.of(collection, make, lens.name, lens.version)
 
-    def table(
-        self, reader: Reader, collection: int, lens: Lens, duck: Callable[[], Instance], check: Check
-    ) -> Table:
+    def table(self, reader: Reader, collection: int, lens: Lens, check: Check) -> Table:
         """Raises `Unsupported` while the collection has no columns that are nearly current."""
         try:
             for catches_up in (False, True):
                 files = self._files(reader, collection, lens, catches_up, check)
-                if tail := self._tail(reader, collection, lens, files, duck, check):
+                if tail := self._tail(reader, collection, lens, files, check):
                     return Table(files, tail)
         except (Damaged, OSError, JsonError, CollectionGone, StoreUnavailable) as error:
             raise Unsupported(str(error)) from error
@@ -128,15 +126,7 @@ class Columns:
             return none
         return version
 
-    def _tail(
-        self,
-        reader: Reader,
-        collection: int,
-        lens: Lens,
-        files: Version,
-        duck: Callable[[], Instance],
-        check: Check,
-    ) -> Tail | None:
+    def _tail(self, reader: Reader, collection: int, lens: Lens, files: Version, check: Check) -> Tail | None:
         heads, checkpoint = reader.heads(collection), files.manifest.checkpoint
         followed = checkpoint.followed if checkpoint else [0] * len(heads)
         if sum(heads) - sum(followed) > TAIL_CHANGES:
@@ -151,19 +141,12 @@ class Columns:
             documents.add(partition, lens.apply(page))
             if documents.size > TAIL_BYTES:
                 return None
-        tail = _shredded(documents, files, duck)
+        summary = Summary()
+        columns = {column: dumps(values).decode() for column, values in documents.columns(summary).items()}
+        tail = Tail(summary, columns, [position for _, position in files.rows_with(documents.changed)])
         with self._lock, suppress(ValueError):  # One that is too large is not kept.
             self._tails[key] = tail
         return tail
-
-
-def _shredded(documents: Documents, files: Version, duck: Callable[[], Instance]) -> Tail:
-    summary, replaced = Summary(), []
-    columns = {column: dumps(values).decode() for column, values in documents.columns(summary).items()}
-    if documents.changed and files.manifest.segments:
-        query = files.holding(documents.changed, parameters := Parameters())
-        replaced = [position for _, position in duck().run(query, parameters).fetchall()]
-    return Tail(summary, columns, replaced)
 
 
 def _size_of(tail: Tail) -> int:

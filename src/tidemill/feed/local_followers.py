@@ -129,15 +129,15 @@ class LocalFollowers(Generic[C]):
         """Delete the copies of dropped collections, unused ones, and the least recently used over budget."""
         if not self._root.exists():
             return
+        last_used = {folder: folder.stat().st_mtime for folder in self.folder.glob("[0-9]*-*")}
         for follower in self.all():
-            if not self._exists(follower.collection):
-                self._remove(follower.folder)
-            elif follower.folder.exists():
-                os.utime(follower.folder, (follower.last_used, follower.last_used))
+            last_used[follower.folder] = follower.last_used
+            with suppress(FileNotFoundError):
+                os.utime(follower.folder, (follower.last_used, follower.last_used))  # for after a restart
         kept = 0
-        for folder in sorted(self.folder.glob("[0-9]*-*"), key=lambda each: -each.stat().st_mtime):
+        for folder in sorted(last_used, key=last_used.__getitem__, reverse=True):
             size = sum(file.stat().st_size for file in folder.rglob("*"))
-            is_unused = folder.stat().st_mtime < self._store.clock.now() - UNUSED_SECONDS
+            is_unused = last_used[folder] < self._store.clock.now() - UNUSED_SECONDS
             is_too_much = kept and kept + size > self._budget_bytes
             if is_unused or is_too_much or not self._exists(int(folder.name.partition("-")[0])):
                 self._remove(folder)

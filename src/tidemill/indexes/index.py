@@ -12,6 +12,7 @@ from tidemill.indexes.manifest import Manifest, run_key
 from tidemill.indexes.merger import Merger
 from tidemill.indexes.reading import EntryKeys, IndexReader, entries_of
 from tidemill.indexes.runs import read_values
+from tidemill.indexes.visibility import Visibility
 from tidemill.store import WHOLE, Claims, Page, Reader, Store, Transaction
 from tidemill.values.json import Json
 
@@ -58,6 +59,7 @@ class SecondaryIndex:
         self._entry_keys = None if record.deferred else entry_keys
         self._parts = entry_keys.parts if entry_keys else WHOLE
         self._merger = Merger(store, self._space, self._collection)
+        self._visibility = Visibility(store, self._collection)
         self._fences: dict[int, list[bytes]] = {}  # by run; a run never changes
         feed = ChangeFeed(store, self._space, [self._collection], parts=self._parts)
         self.follower = Follower(store, self._space, feed, self._compute, ahead=2)
@@ -68,7 +70,9 @@ class SecondaryIndex:
             return
         self.follower.start()
         try:
-            await self._merger.run()
+            async with asyncio.TaskGroup() as tasks:
+                tasks.create_task(self._visibility.run())
+                await self._merger.run()
         finally:
             await self.follower.stop()
 
@@ -100,9 +104,16 @@ class SecondaryIndex:
                 recent += entries_of(admit(page), partition, self._entry_keys)
             recent.sort()
         fences = self._fences_of([run.number for run in manifest.runs], reader)
-        on_dead_entries = self._merger.note_dead_entries
         return IndexReader(
-            reader, self._space, self._collection, manifest.runs, fences, recent, on_dead_entries
+            reader,
+            self._space,
+            self._collection,
+            manifest.runs,
+            fences,
+            recent,
+            self._merger.note_dead_entries,
+            partial(self._visibility.doubtful, reader, admit=admit),
+            self._store.partition_of,
         )
 
     def _fences_of(self, runs: list[int], reader: Reader) -> dict[int, list[bytes]]:

@@ -12,12 +12,11 @@ from operator import lt
 from typing import TypeVar
 
 from tidemill.indexes.manifest import Manifest, Merge, Run, RunWriter, delete_run, positions_of, run_key
+from tidemill.indexes.reading import living
 from tidemill.indexes.runs import EVERYTHING, Chunk, in_order, read_values
 from tidemill.store import (
-    SEQ_BITS,
     Claims,
     CollectionGone,
-    Parts,
     Reader,
     Store,
     StoreUnavailable,
@@ -38,8 +37,6 @@ LEASE_SECONDS = 30
 PAUSE_SECONDS = 0.05
 # Every so many entries, one is looked up to see whether its neighbours are worth looking up.
 SAMPLE_STRIDE = 32
-
-_KEYS_AND_SEQS = Parts(metadata=False, bodies=False)
 
 
 class _Abandoned(Exception):
@@ -145,16 +142,11 @@ class Merger:
     def _living(self, entries: Chunk, thorough: bool) -> Chunk:
         """Leave out dead entries, unless a sample shows none. One that stays costs time, not correctness."""
         with self._store.snapshot() as reader:
-            look_up = partial(reader.versions, self._collection, 0, parts=_KEYS_AND_SEQS)
-            sample = positions_of(entries[::SAMPLE_STRIDE])
-            if not thorough and sum(map(len, look_up(sample))) == len(sample):
+            look_up = partial(living, reader, self._collection, 0, partition_of=self._store.partition_of)
+            sample = set(positions_of(entries[::SAMPLE_STRIDE]))
+            if not thorough and len(look_up(list(sample))) == len(sample):
                 return entries
-            positions = positions_of(entries)
-            alive = {
-                self._store.partition_of(key) << SEQ_BITS | seq
-                for page in look_up(positions)
-                for key, seq in zip(page.keys, page.seqs, strict=True)
-            }
+            alive = look_up(positions := positions_of(entries))
         return [entry for entry, position in zip(entries, positions, strict=True) if position in alive]
 
     def _extend(

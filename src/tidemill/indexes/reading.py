@@ -10,6 +10,7 @@ import msgspec
 
 from tidemill.indexes.manifest import POSITION, Run, positions_of
 from tidemill.indexes.runs import Range, in_order, within
+from tidemill.indexes.visibility import KEYS_AND_SEQS
 from tidemill.store import DELETED, SEQ_BITS, Page, Parts, Reader
 
 FIRST_PAGE_ROWS = 4
@@ -54,6 +55,8 @@ class IndexReader(msgspec.Struct):
     recent: list[bytes]
     """Sorted entries that are in no run."""
     on_dead_entries: Callable[[int], None]
+    doubtful: Callable[[Sequence[int]], Sequence[int]]
+    partition_of: Callable[[str], int]
 
     @property
     def size(self) -> int:
@@ -82,11 +85,8 @@ class IndexReader(msgspec.Struct):
 
         Reads start small, unless the caller is `eager` for them all.
         """
-        fetch = partial(self.reader.get_entries, self.space)
-        entries = chain.from_iterable(in_order(fetch, self.fences, self.recent, ranges, reverse, eager))
         seen: set[int] = set()
-        count = LARGEST_PAGE_ROWS if eager else FIRST_PAGE_ROWS
-        while taken := list(islice(entries, count)):
+        for taken in self._entries(ranges, reverse, eager):
             positions = _first_sightings(positions_of(taken), seen) if distinct else positions_of(taken)
             dead = len(positions)
             for page in self.reader.versions(self.collection, now, positions, parts):
@@ -96,7 +96,39 @@ class IndexReader(msgspec.Struct):
                 self.on_dead_entries(dead)
             if dead == len(positions):
                 yield Page()  # There may be a long run of those, and the caller may want to stop.
+
+    def live_entries(
+        self, ranges: list[Range], now: float, *, with_keys: bool, reverse: bool, eager: bool
+    ) -> Iterator[tuple[list[bytes], list[str]]]:
+        """The entries of live documents in order, perhaps with the documents' keys. No body is read."""
+        for entries in self._entries(ranges, reverse, eager):
+            positions = positions_of(entries)
+            asked = positions if with_keys else self.doubtful(positions)
+            keys = living(self.reader, self.collection, now, asked, self.partition_of)
+            if dead := set(asked) - keys.keys():
+                self.on_dead_entries(len(dead))
+                entries = [entry for entry, each in zip(entries, positions, strict=True) if each not in dead]
+            yield entries, list(keys.values())
+
+    def _entries(self, ranges: list[Range], reverse: bool, eager: bool) -> Iterator[list[bytes]]:
+        fetch = partial(self.reader.get_entries, self.space)
+        entries = chain.from_iterable(in_order(fetch, self.fences, self.recent, ranges, reverse, eager))
+        count = LARGEST_PAGE_ROWS if eager else FIRST_PAGE_ROWS
+        while taken := list(islice(entries, count)):
+            yield taken
             count = min(count * 8, LARGEST_PAGE_ROWS)
+
+
+def living(
+    reader: Reader, collection: int, now: float, positions: Sequence[int], partition_of: Callable[[str], int]
+) -> dict[int, str]:
+    """The keys of the live documents at those positions, in their order."""
+    pages = list(reader.versions(collection, now, positions, KEYS_AND_SEQS))
+    keys = [key for page in pages for key in page.keys]
+    if len(keys) < len(positions):
+        seqs = (seq for page in pages for seq in page.seqs)
+        positions = [partition_of(key) << SEQ_BITS | seq for key, seq in zip(keys, seqs, strict=True)]
+    return dict(zip(positions, keys, strict=True))
 
 
 def _first_sightings(positions: Sequence[int], seen: set[int]) -> list[int]:

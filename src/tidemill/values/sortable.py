@@ -15,9 +15,12 @@ reverses its order. Equal numbers have equal keys, be they integers or doubles. 
 """
 
 import math
+import re
 import struct
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache
+from operator import itemgetter
 
 from tidemill.values.json import Json
 from tidemill.values.missing import MISSING
@@ -29,6 +32,7 @@ _POSITIVE_TAG = _POSITIVE[0]
 _END = b"\x00"
 _INVERTED = bytes(range(255, -1, -1))
 _EXACT_DOUBLES = 2**53
+_ESCAPE = re.compile("\x01(.)")
 _tagged_double = struct.Struct(">Bd").pack
 
 
@@ -90,6 +94,57 @@ def after_prefix(prefix: bytes) -> bytes:
     """
     stem = prefix.rstrip(b"\xff")
     return stem[:-1] + bytes([stem[-1] + 1]) if stem else b"\xff"
+
+
+def decode_scalars(keys: list[bytes], descending: tuple[bool, ...]) -> list[Sequence[Json]] | None:
+    """The leading values of composite keys, by column. None if one is no scalar, or a very large number."""
+    matches = list(filter(None, map(_scalars_pattern(descending).match, keys)))
+    if len(matches) < len(keys):
+        return None
+    columns = zip(*map(re.Match.groups, matches), strict=True)
+    return [
+        _decoded(list(map(invert, column)) if down else column)
+        for column, down in zip(columns, descending, strict=True)
+    ]
+
+
+@cache
+def _scalars_pattern(descending: tuple[bool, ...]) -> re.Pattern[bytes]:
+    def scalar(down: bool) -> bytes:
+        def one_of(*options: bytes) -> bytes:
+            allowed = b"".join(options)
+            return b"[%b]" % re.escape(invert(allowed) if down else allowed)
+
+        below_exact = bytes(range(_tagged_double(0, _EXACT_DOUBLES)[1]))  # as the first byte of a double
+        options = [
+            one_of(_POSITIVE) + one_of(below_exact) + b".{7}",
+            one_of(_STRING) + b"[^%b]*+." % one_of(_END)[1:-1],
+            one_of(_NEGATIVE) + one_of(invert(below_exact)) + b".{7}",
+            one_of(_MISSING, _NULL, _FALSE, _TRUE),
+        ]
+        return b"(%b)" % b"|".join(options)
+
+    return re.compile(b"".join(map(scalar, descending)), re.DOTALL)
+
+
+def _decoded(keys: Sequence[bytes]) -> Sequence[Json]:
+    tags = list(map(itemgetter(0), keys))
+    if len(distinct := set(tags)) > 1:
+        by_tag = {tag: iter(_decoded([key for key in keys if key[0] == tag])) for tag in distinct}
+        return [next(by_tag[tag]) for tag in tags]
+    tag, joined = keys[0][:1], b"".join(keys)
+    if tag == _STRING:
+        texts = joined[1:-1].decode().split((_END + _STRING).decode())
+        return (
+            [_ESCAPE.sub(lambda found: chr(ord(found[1]) - 1), text) for text in texts]
+            if 1 in joined
+            else texts
+        )
+    if tag in (_POSITIVE, _NEGATIVE):
+        sizes = struct.iter_unpack(">xd", joined if tag == _POSITIVE else invert(joined))
+        numbers = [int(size) if size.is_integer() else size for (size,) in sizes]
+        return numbers if tag == _POSITIVE else [-number for number in numbers]
+    return [{_MISSING: MISSING, _NULL: None, _FALSE: False, _TRUE: True}[tag]] * len(keys)
 
 
 def _escaped(raw: bytes) -> bytes:

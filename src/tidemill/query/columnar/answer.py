@@ -86,7 +86,7 @@ class Answer(ExitStack):
         if key not in run.memo:
             run.memo[key] = None
             run.memo[key] = self._columns.table(
-                run.snapshot.reader, keyspace.collection_id, keyspace.lens, lambda: self._duck, run.check
+                run.snapshot.reader, keyspace.collection_id, keyspace.lens, run.check
             )
         if not isinstance(table := run.memo[key], Table):
             raise Unsupported("a collection has no columns yet")

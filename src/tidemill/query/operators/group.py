@@ -1,15 +1,17 @@
 """GROUP BY and aggregates."""
 
 from collections import defaultdict, deque
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
+from contextlib import ExitStack
 from dataclasses import dataclass
-from itertools import islice, repeat
-from operator import add
+from itertools import compress, islice, repeat
+from operator import add, not_
 
 from tidemill.query.compiler.kernels import Kernel
 from tidemill.query.compiler.layout import Batch, Layout, Row, blank_row
 from tidemill.query.functions.aggregates import AGGREGATES, Accumulator
 from tidemill.query.operators.base import TABLE_ENTRY_BYTES, Rows, batched, paced
+from tidemill.query.operators.spill import Spill, is_too_much
 from tidemill.query.run import Frame, Holding
 from tidemill.query.sorting import let_go
 from tidemill.query.syntax.printer import show
@@ -53,19 +55,36 @@ class Group(Rows):
     child: Rows
 
     def rows(self, frame: Frame) -> Iterator[Batch]:
-        with frame.run.holding() as kept, frame.run.holding() as waiting:
-            groups = _Groups(self.aggregates, len(self.arguments), kept, waiting)
-            kernels = [kernel.bind(frame) for kernel in (*self.arguments, self.keys) if kernel]
-            if self.keys is None:
-                groups.meet([()], [blank_row(self.child.layout)])
-            for batch, columns in paced(kernels, self.child.rows(frame), frame):
+        return self._grouped(self.child.rows(frame), frame, may_spill=self.keys is not None)
+
+    def _grouped(self, batches: Iterable[Batch], frame: Frame, may_spill: bool) -> Iterator[Batch]:
+        """Once the groups in memory are many, the rows of further ones wait on disk."""
+        run = frame.run
+        with ExitStack() as files:
+            spill = None
+            with run.holding() as kept, run.holding() as waiting:
+                groups = _Groups(self.aggregates, len(self.arguments), kept, waiting)
+                kernels = [kernel.bind(frame) for kernel in (*self.arguments, self.keys) if kernel]
                 if self.keys is None:
-                    groups.accumulate((), columns)
-                else:
+                    groups.meet([()], [blank_row(self.child.layout)])
+                for batch, columns in paced(kernels, batches, frame):
+                    if self.keys is None:
+                        groups.accumulate((), columns)
+                        continue
+                    if spill is not None:
+                        is_new = [key not in groups.rows for key in columns[-1]]
+                        spill.keep_by_hash(compress(columns[-1], is_new), compress(batch, is_new))
+                        batch, *columns = (
+                            list(compress(each, map(not_, is_new))) for each in (batch, *columns)
+                        )
                     groups.gather(columns[-1], batch, columns[:-1])
-            for keys in batched(every_key := list(groups.rows), frame):
-                yield groups.finished(keys)
-            let_go(every_key)
+                    if may_spill and spill is None and is_too_much(kept.size + waiting.size, run):
+                        spill = files.enter_context(Spill(run))
+                for keys in batched(every_key := list(groups.rows), frame):
+                    yield groups.finished(keys)
+                let_go(every_key)
+            for rows in spill.partitions() if spill else ():
+                yield from self._grouped(batched(rows, frame), frame, may_spill=False)
 
 
 class _Groups:

@@ -64,6 +64,17 @@ class IndexScan(Access):
         views = ((search.view(frame.run), disjoint(search.spans(frame))) for search in self.searches)
         return sum(view.estimate(ranges) for view, ranges in views if view)
 
+    def entries(self, frame: Frame, with_keys: bool) -> Iterator[tuple[list[bytes], list[str]]]:
+        """For one search that is ready."""
+        [search], run = self.searches, frame.run
+        view, ranges = search.view(run), disjoint(search.spans(frame))
+        assert view
+        now, eager = run.snapshot.now, not self.limited
+        for found in view.live_entries(ranges, now, with_keys=with_keys, reverse=self.reverse, eager=eager):
+            run.check()
+            run.take(sum(map(len, found[0])))
+            yield found
+
     def pages(self, frame: Frame, parts: Parts) -> Iterator[Page]:
         return self.pages_for([frame], parts)
 

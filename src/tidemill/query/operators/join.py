@@ -7,8 +7,9 @@ part of the condition the matcher does not vouch for.
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator
-from dataclasses import dataclass
-from itertools import chain, compress, repeat
+from dataclasses import dataclass, replace
+from itertools import chain, compress, groupby, repeat
+from operator import itemgetter
 
 from tidemill.query.compiler.kernels import Bound, Kernel
 from tidemill.query.compiler.layout import Batch, Layout, Row, blank_row
@@ -20,6 +21,7 @@ from tidemill.query.operators.base import (
     Step,
     append_each,
     batched,
+    collect,
     paced,
 )
 from tidemill.query.operators.decoding import Decoder
@@ -27,6 +29,7 @@ from tidemill.query.operators.index_scan import IndexScan
 from tidemill.query.operators.read import Read
 from tidemill.query.operators.recording import noting_found, record_scan
 from tidemill.query.operators.rows import elements_of
+from tidemill.query.operators.spill import Spill, is_too_much
 from tidemill.query.run import Frame
 from tidemill.query.syntax.tree import Expr
 from tidemill.store import WHOLE
@@ -82,6 +85,8 @@ class HashTable(Matcher):
     right_keys: Kernel
     right: Rows
     in_any_order: bool
+    keeps_order: bool
+    """Whether the left side's order is needed. If not, both sides go to disk if the table grows large."""
 
     def match(self, left: Iterator[Batch], frame: Frame) -> Matches:
         run, head = frame.run, list[Row]()
@@ -105,7 +110,8 @@ class HashTable(Matcher):
         head_keys = left_keys(head)
         wanted = set(head_keys) if rest is None else None
         table: defaultdict[Hashable, Batch] = defaultdict(list)
-        held = 0
+        held, right = 0, iter(right)
+        may_spill = rest is not None and not self.keeps_order and self.right_keys.source
         with frame.run.holding() as holding:
             for batch in right:
                 keys = right_keys(batch)
@@ -119,9 +125,31 @@ class HashTable(Matcher):
                     yield head, map(table.get, head_keys, repeat([]))
                     table, held = defaultdict(list), 0
                     holding.release()
+                if may_spill and is_too_much(holding.size, frame.run):
+                    holding.release()
+                    moved = batched(chain.from_iterable(table.pop(key) for key in list(table)), frame)
+                    yield from self._by_partition(chain(moved, right), chain([head], rest or ()), frame)
+                    return
             yield head, map(table.get, head_keys, repeat([]))
             for batch in rest or ():
                 yield batch, map(table.get, left_keys(batch), repeat([]))
+
+    def _by_partition(self, right: Iterable[Batch], left: Iterable[Batch], frame: Frame) -> Matches:
+        """A grace hash join. In each partition the right side's rows come first."""
+        in_memory = replace(self, keeps_order=True)
+        with Spill(frame.run) as spill:
+            for is_left, batches, kernel in ((False, right, self.right_keys), (True, left, self.left_keys)):
+                keys_of = kernel.bind(frame)
+                for batch in batches:
+                    spill.keep_by_hash(keys_of(batch), zip(repeat(is_left), batch))
+            for rows in spill.partitions():
+                candidates: Batch = []
+                for is_left, side in groupby(rows, itemgetter(0)):
+                    batches = batched(map(itemgetter(1), side), frame)
+                    if is_left:
+                        yield from in_memory.match_in([candidates], [], batches, frame)
+                    else:
+                        candidates = collect(batches, frame)
 
 
 @dataclass(eq=False)

@@ -4,11 +4,14 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass
 
+from tidemill.indexes.manifest import positions_of
 from tidemill.query.compiler.kernels import Kernel
 from tidemill.query.compiler.layout import Batch, Layout, Row
 from tidemill.query.operators.access import Access, KeyFetch, Scan
 from tidemill.query.operators.base import TABLE_ENTRY_BYTES, Rows, append_each
+from tidemill.query.operators.covering import Covering
 from tidemill.query.operators.decoding import Decoder
+from tidemill.query.operators.index_scan import IndexScan
 from tidemill.query.operators.recording import ScanFilter, noting_found, record_scan
 from tidemill.query.run import Frame, Holding
 from tidemill.query.syntax.tree import Expr, Stored, Var
@@ -30,6 +33,7 @@ class Read(Rows):
     condition: Kernel | None
     screen: Layout | None
     scan_filter: ScanFilter | None = None
+    covering: Covering | None = None
 
     def __post_init__(self) -> None:
         self._decoder, self._screener = Decoder(self.layout), Decoder(self.screen or ())
@@ -41,7 +45,21 @@ class Read(Rows):
         if frame.run.snapshot.records_reads and not isinstance(access, KeyFetch):
             scan = record_scan(frame, access.keyspace.collection_id, self.scan_filter)
             return self.rows_of(noting_found(scan, access.pages(frame, WHOLE)), frame)
+        if self.covering and isinstance(access, IndexScan):
+            return self._filtered(self._covered(self.covering, access, frame), frame)
         return self.rows_of(access.pages(frame, self.parts), frame)
+
+    def _covered(self, covering: Covering, scan: IndexScan, frame: Frame) -> Iterator[Batch]:
+        snapshot, collection = frame.run.snapshot, scan.keyspace.collection_id
+        for entries, keys in scan.entries(frame, with_keys=covering.key is not None):
+            if entries and (rows := covering.rows(entries, keys)):
+                yield rows
+            else:
+                pages = snapshot.reader.versions(collection, snapshot.now, positions_of(entries), self.parts)
+                yield from map(self._decoder.rows, map(frame.run.admit, pages))
+
+    def explain(self) -> Json:
+        return super().explain() | ({"covering": True} if self.covering else {})
 
     def rows_of(self, pages: Iterable[Page], frame: Frame) -> Iterator[Batch]:
         decode, pages = self._decoder.rows, map(frame.run.admit, pages)

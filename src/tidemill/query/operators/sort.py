@@ -11,7 +11,7 @@ from tidemill.query.compiler.kernels import Kernel
 from tidemill.query.compiler.layout import Batch, Layout, Row
 from tidemill.query.operators.base import BATCH_ROWS, Rows, batched, paced
 from tidemill.query.operators.rows import Slice
-from tidemill.query.operators.spill import Spill
+from tidemill.query.operators.spill import Spill, is_too_much
 from tidemill.query.run import Frame, Holding
 from tidemill.query.sorting import let_go, ordered_parts, sorted_in_parts
 from tidemill.query.syntax.tree import SortTerm
@@ -21,8 +21,6 @@ from tidemill.values.sortable import invert
 
 SPARE_ROWS = 2000
 """How many rows beyond twice its LIMIT a sort gathers before it drops all but the first."""
-SHARE_OF_QUOTA = 0.25
-"""Rows go to disk once they take this part of the statement's memory quota."""
 
 Columns = list[list[Any]]
 
@@ -82,7 +80,7 @@ class Sort(Rows):
                 table.add([batch, *values])
                 if first is not None and len(table) > 2 * first + SPARE_ROWS:
                     table.keep(table.order(first))
-                if holding.size > frame.run.memory_quota * SHARE_OF_QUOTA:
+                if is_too_much(holding.size, frame.run):
                     table.move_to(spill := files.enter_context(Spill(frame.run)))
             try:
                 yield from batched(table.rows(first) if spill is None else spill.rows(), frame)

@@ -2,17 +2,25 @@
 
 import math
 import pickle
-from collections.abc import Iterable, Iterator
-from itertools import count
+from collections.abc import Hashable, Iterable, Iterator
+from itertools import chain, count, groupby
+from operator import itemgetter
 from typing import Any
 
 from tidemill.query.errors import Code, QueryError
 from tidemill.query.run import Run
 from tidemill.values.sorter import Sorter
 
+SHARE_OF_QUOTA = 0.25
 QUOTAS_ON_DISK = 16
+PARTITIONS = 256
 _SERIAL_BYTES = 6
 _LENGTH_BYTES = 4
+
+
+def is_too_much(size: int, run: Run) -> bool:
+    """Whether an operator that holds this much should use the disk."""
+    return size > run.memory_quota * SHARE_OF_QUOTA
 
 
 class Spill(Sorter):
@@ -41,9 +49,20 @@ class Spill(Sorter):
         if self.bytes_on_disk > self._statement.memory_quota * QUOTAS_ON_DISK:
             raise _no_room(f"{QUOTAS_ON_DISK} times as much on disk")
 
+    def keep_by_hash(self, keys: Iterable[Hashable], rows: Iterable[Any]) -> None:
+        """Rows with equal keys will be in one partition."""
+        self.keep([bytes([hash((key,)) % PARTITIONS]) for key in keys], rows)
+
+    def partitions(self) -> Iterator[Iterator[Any]]:
+        for _, rows in groupby(chain.from_iterable(self.batches()), itemgetter(0)):
+            yield map(_unpickled, rows)
+
     def rows(self) -> Iterator[Any]:
-        for batch in self.batches():
-            yield from (pickle.loads(row[_pickle_start(row) :]) for row in batch)
+        return map(_unpickled, chain.from_iterable(self.batches()))
+
+
+def _unpickled(row: bytes) -> Any:
+    return pickle.loads(row[_pickle_start(row) :])
 
 
 def _pickle_start(row: bytes) -> int:

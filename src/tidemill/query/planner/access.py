@@ -1,13 +1,13 @@
 """Chooses how to find a keyspace's documents: by key, through an index, or by a scan."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 from tidemill.indexes.index import SecondaryIndex
 from tidemill.query.compiler.kernels import Compiler, Scalar
 from tidemill.query.compiler.layout import key_of
-from tidemill.query.index_keys import index_keys
+from tidemill.query.index_keys import IndexKeys, index_keys
 from tidemill.query.operators.access import Access, KeyFetch, KeyRange, Scan
 from tidemill.query.operators.index_scan import IndexScan, Search
 from tidemill.query.planner.searches import Fit, direction, fit, is_nearest_last
@@ -27,6 +27,8 @@ class AccessPlanner:
     indexes: Sequence[SecondaryIndex]
     conditions: list[t.Expr]
     is_changed: bool
+    covering: Callable[[IndexKeys], object]
+    """True for an index that holds all that the query reads."""
 
     def best(self, limited: bool = False) -> Access:
         if self.source.keys:
@@ -104,7 +106,8 @@ class AccessPlanner:
 
     def _best_of(self, fits: list[Fit]) -> Fit | None:
         def merit(found: Fit) -> tuple[object, ...]:
-            return found.index.name in self.source.index_hints, found.selectivity, -len(found.keys.keys)
+            is_hinted, covers = found.index.name in self.source.index_hints, bool(self.covering(found.keys))
+            return is_hinted, found.selectivity, covers, -len(found.keys.keys)
 
         return max(fits, key=merit, default=None)
 

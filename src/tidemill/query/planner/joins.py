@@ -31,6 +31,7 @@ class JoinPlanner:
     conditions: list[t.Expr]
     in_any_order: bool
     """Whether the matches of a left row may come apart, and out of the left side's order."""
+    keeps_order: bool
 
     def __post_init__(self) -> None:
         self._source, self._compiler = self.right.source, self.right.queries.compiler
@@ -49,7 +50,9 @@ class JoinPlanner:
         unproven = (each for each in self.conditions if each not in equal)
         remaining = [each for each in unproven if self._uses_left(each) or t.is_volatile(each)]
         left_keys = self._compiler.keys(self.left, others, probing=True)
-        table = HashTable(left_keys, self._compiler.keys(rows.layout, own), rows, self.in_any_order)
+        table = HashTable(
+            left_keys, self._compiler.keys(rows.layout, own), rows, self.in_any_order, self.keeps_order
+        )
         if not self.right.is_stored or source.keys:
             return Matching(table, rows.layout, remaining)
         assert isinstance(rows, Read)

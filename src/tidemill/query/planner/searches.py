@@ -1,13 +1,17 @@
 """Decides what one index can do for a query: which part of it to read, and whether that comes sorted."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import reduce
 from itertools import chain
 
 from tidemill.indexes.index import SecondaryIndex
+from tidemill.query.compiler.layout import Layout, key_of, uses_of
 from tidemill.query.index_keys import DOCUMENT, IndexKeys, Key, Level
+from tidemill.query.operators.covering import Covering
 from tidemill.query.ranges import Bounds, Column, Tightness, Values, comparisons, intersection
 from tidemill.query.syntax import tree as t
+from tidemill.values.json import Json
 
 IsKnown = Callable[[t.Expr], bool]
 """Whether an expression has its value before the search starts."""
@@ -137,6 +141,28 @@ def direction(found: Fit, variable: t.Var, order: tuple[t.SortTerm, ...]) -> boo
         return None
     flips = {term.descending != descending for term, (_, descending) in zip(wanted, stored, strict=False)}
     return None if len(flips) > 1 else True in flips
+
+
+def covering(keys: IndexKeys, variable: t.Var, layout: Layout, users: Iterable[t.Node]) -> Covering | None:
+    """If the index holds all that the users read of the layout."""
+    if keys.has_array or not layout or not all(isinstance(column, t.Field) for column in layout):
+        return None
+    renaming: dict[t.Expr, t.Expr] = {DOCUMENT: variable}
+    needed = {
+        reduce(t.Field, path, column) for column, paths in uses_of(layout, *users).items() for path in paths
+    }
+    constants: dict[t.Expr, Json] = {}
+    for condition in t.conjuncts(t.substitute(keys.condition, renaming)):
+        match condition:
+            case t.Operation("=", (field, t.Literal(str() | bool() as value))) if field in needed:
+                constants[field] = value
+    columns = [t.substitute(key.columns[0].expression, renaming) for key in keys.keys]
+    if not needed <= {*columns, *constants, key_of(variable)}:
+        return None
+    count = max((number for number, column in enumerate(columns, 1) if column in needed), default=1)
+    descending = tuple(key.columns[0].descending for key in keys.keys[:count])
+    key = key_of(variable) if key_of(variable) in needed - set(columns) else None
+    return Covering(layout, columns[:count], descending, constants, key)
 
 
 def is_nearest_last(found: Fit, variable: t.Var, conditions: list[t.Expr]) -> bool:

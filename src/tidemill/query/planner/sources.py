@@ -109,7 +109,9 @@ class SourcePlanner:
         if is_inner := not join.outer and join.kind != "NEST":
             after, conditions = [], conditions + after
         in_any_order = is_inner and not self.is_sorted
-        planner = JoinPlanner(left.layout, earlier, self._term(join.source), conditions, in_any_order)
+        planner = JoinPlanner(
+            left.layout, earlier, self._term(join.source), conditions, in_any_order, self.is_sorted
+        )
         matcher, right, remaining = planner.plan(is_unnest=join.kind == "UNNEST")
         condition, pair = t.conjunction(remaining), left.layout + right
         kernel = self._queries.compiler.rows_where(pair, condition) if condition else None

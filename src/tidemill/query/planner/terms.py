@@ -11,12 +11,16 @@ from tidemill.documents.catalog import Keyspace
 from tidemill.indexes.index import SecondaryIndex
 from tidemill.query.compiler.kernels import Compiler
 from tidemill.query.compiler.layout import Layout, Version, document_layout, keyspace_of
+from tidemill.query.index_keys import IndexKeys, index_keys
 from tidemill.query.operators.access import Access, Scan
 from tidemill.query.operators.base import Results, Rows
+from tidemill.query.operators.covering import Covering
+from tidemill.query.operators.index_scan import IndexScan
 from tidemill.query.operators.read import Concatenation, Read, Remembered
 from tidemill.query.operators.recording import ScanFilter
 from tidemill.query.operators.rows import Alias, Elements, Slice
 from tidemill.query.planner.access import AccessPlanner
+from tidemill.query.planner.searches import covering
 from tidemill.query.syntax import tree as t
 
 
@@ -57,7 +61,9 @@ class Term:
         keyspace, queries = self.source.expression, self.queries
         assert isinstance(keyspace, t.Stored)
         indexes = queries.indexes_of(keyspace)
-        return AccessPlanner(queries.compiler, self.source, keyspace, indexes, conditions, self.is_changed)
+        return AccessPlanner(
+            queries.compiler, self.source, keyspace, indexes, conditions, self.is_changed, self._covering_by
+        )
 
     def is_scanned(self, conditions: list[t.Expr]) -> bool:
         return self.is_stored and isinstance(self.paths(conditions).best(), Scan)
@@ -92,7 +98,7 @@ class Term:
     def read(self, access: Access, conditions: list[t.Expr]) -> Read:
         variable, compiler = self.source.variable, self.queries.compiler
         if (condition := t.conjunction(conditions)) is None:
-            return Read(self.layout, variable, access, None, None)
+            return Read(self.layout, variable, access, None, None, None, self._covering(access))
         scan_filter = ScanFilter(compiler, variable, conditions)
         if isinstance(access, Scan) and (variable in self.layout or self.is_changed):
             screen = document_layout(variable, condition)
@@ -106,8 +112,23 @@ class Term:
                     scan_filter,
                 )
         return Read(
-            self.layout, variable, access, compiler.rows_where(self.layout, condition), None, scan_filter
+            self.layout,
+            variable,
+            access,
+            compiler.rows_where(self.layout, condition),
+            None,
+            scan_filter,
+            self._covering(access),
         )
+
+    def _covering(self, access: Access) -> Covering | None:
+        if not isinstance(access, IndexScan) or len(access.searches) > 1:
+            return None
+        keys = index_keys(access.searches[0].index.definition)
+        return self._covering_by(keys) if keys else None
+
+    def _covering_by(self, keys: IndexKeys) -> Covering | None:
+        return covering(keys, self.source.variable, self.layout, t.children(self.users))
 
     def remembered(self, scan: Read, conditions: list[t.Expr]) -> Rows:
         """A subquery that would scan again for each outer row hashes the keyspace instead."""

@@ -1,0 +1,227 @@
+"""What is handed to DuckDB, the files that it reads, and the limits that it runs under."""
+
+import asyncio
+import random
+import shutil
+
+import pytest
+
+from tidemill import tuning
+from tidemill.columns import files, tables
+from tidemill.columns.duck import Failed, Parameters
+from tidemill.documents.mutations import Remove
+from tidemill.feed import local
+
+TOTALS = "SELECT RAW [kind, SUM(n)] FROM t GROUP BY kind ORDER BY kind"
+ENDLESS = "SELECT RAW COUNT(*) FROM t a, t b, t c, t d WHERE a.n * b.n + c.n * d.n = 1009"
+
+
+def order(n):
+    return {
+        "n": n,
+        "kind": "ab"[n % 2],
+        "ship": {"city": f"c{n % 7}"},
+        "tags": ["x", f"t{n % 3}"],
+        "day": "2024-03-05",
+    }
+
+
+@pytest.fixture
+async def orders(sql, monkeypatch):
+    """A thousand orders that have columns."""
+    monkeypatch.setattr(tuning, "COLUMNS_FROM_DOCUMENTS", 500)
+    monkeypatch.setattr(tables, "TAIL_CHANGES", 100)
+    collection = await sql.load("t", [order(n) for n in range(1000)])
+    assert not sql.folder.exists()
+    assert "Columnar" not in await sql.plan(TOTALS)
+    await sql(TOTALS)
+    await sql.columns_catch_up()
+    return collection
+
+
+async def handed_over(sql, statement):
+    [explained] = await sql(f"EXPLAIN {statement}")
+    below = explained["plan"]["child"]
+    return below["handed_over"]["#operator"] if below["#operator"] == "Columnar" else None
+
+
+@pytest.mark.parametrize(
+    "odd", [{}, {"n": "x", "kind": [1], "ship": 3, "tags": {}}, {"n": 2**70, "kind": None}]
+)
+async def test_all_below_the_projection_is_handed_over_despite_odd_documents(sql, orders, odd):
+    await sql.load("t", {"odd": odd | {f"junk{n}": n for n in range(700)}})
+    await sql.columns_catch_up()
+    for statement, top in {
+        TOTALS: "Sort",
+        "SELECT * FROM t WHERE n * 3 < 10 AND ANY v IN tags SATISFIES v LIKE 't%' END": "Read",
+        "SELECT ship.city, MAX(n), AVG(n / 2) FROM t GROUP BY ship.city HAVING COUNT(*) > 1": "Filter",
+        "SELECT t FROM t ORDER BY n DESC LIMIT 10": "Limit",
+        "SELECT v, COUNT(*) FROM t UNNEST t.tags v GROUP BY v": "Group",
+        "SELECT a.kind, b.ship FROM t a LEFT JOIN t b ON a.n = b.n + 1": "Join",
+        "SELECT DISTINCT kind FROM t": "DistinctRows",
+        "SELECT RANK() OVER (PARTITION BY kind ORDER BY n) FROM t": "Window",
+        "SELECT m, COUNT(*) FROM t GROUP BY DATE_PART_STR(day, 'month') AS m": "Let",
+        "SELECT MEDIAN(n) FROM t": None,
+    }.items():
+        assert await handed_over(sql, statement) == top, statement
+    assert await sql("SELECT RAW junk5 FROM t WHERE junk5 = 5") == [5]
+
+
+async def test_small_collections_and_short_scans_get_no_columns(sql, monkeypatch):
+    monkeypatch.setattr(tuning, "COLUMNS_FROM_DOCUMENTS", 500)
+    await sql.load("t", [order(n) for n in range(1000)])
+    for _ in range(6):
+        await sql.load("often", [order(n) for n in range(100)])
+    await sql("SELECT SUM(n) FROM often")
+    await sql("SELECT * FROM t WHERE n > 3 LIMIT 2")
+    assert not sql.folder.exists()
+
+
+async def test_users_text_is_never_sql(sql, orders):
+    name = "x\"'); DROP TABLE t; -- $p0 {0}"
+    await sql.load("t", {"quoted": {name: name}})
+    await sql.columns_catch_up()
+    statement = f"SELECT RAW `{name}` FROM t WHERE `{name}` LIKE $1 AND `{name}` = $1"
+    [explained] = await sql(f"EXPLAIN {statement}", name)
+    assert "DROP" not in explained["plan"]["child"]["sql"]
+    assert await sql(statement, name) == [name]
+
+
+async def test_duckdb_opens_no_file_outside_its_folder(sql, orders, tmp_path):
+    (outside := tmp_path / "outside.txt").write_text("1")
+    with (
+        pytest.raises(Failed, match="Permission"),
+        sql.engine.columns.instances.one(1 << 28, 0, lambda: None) as duck,
+    ):
+        duck.run(f"SELECT * FROM read_text('{outside}')", Parameters())
+
+
+def flip(file):
+    content = bytearray(file.read_bytes())
+    content[len(content) // 3] ^= 1
+    file.write_bytes(content)
+
+
+@pytest.mark.parametrize("is_running", [True, False])
+@pytest.mark.parametrize(
+    ("pattern", "harm"),
+    [
+        ("*.rows", flip),
+        ("*.rows", lambda file: file.unlink()),
+        ("*.keys", flip),
+        ("*.dead", lambda file: file.write_bytes(b"")),
+        ("manifest", flip),
+        ("0", shutil.rmtree),
+    ],
+)
+async def test_damaged_files_are_rebuilt(sql, orders, monkeypatch, pattern, harm, is_running):
+    monkeypatch.setattr(files, "ALWAYS_MERGED_ROWS", 0)
+    await sql("UPDATE t USE KEYS 'k0' SET n = 7")
+    await sql.columns_catch_up()
+    if not is_running:
+        await sql.stop()
+    for file in list(sql.folder.rglob(pattern)):
+        harm(file)
+    if not is_running:
+        await sql.start()
+    await sql("UPDATE t USE KEYS 'k1' SET n = 0")
+    for _ in range(2):
+        assert await sql(TOTALS) == [["a", 249_507], ["b", 249_999]]
+        await sql.columns_catch_up()
+    assert await handed_over(sql, TOTALS)
+
+
+async def test_columns_outlast_a_restart(sql, orders):
+    before = set(sql.folder.rglob("*.rows"))
+    await sql.stop()
+    await sql.start()
+    assert await handed_over(sql, TOTALS)
+    assert set(sql.folder.rglob("*.rows")) == before
+
+
+async def test_files_are_compacted_and_older_snapshots_stay_right(sql, orders, monkeypatch):
+    monkeypatch.setattr(files, "ALWAYS_MERGED_ROWS", 0)
+    monkeypatch.setattr(local, "COMMIT_CHANGES", 50)
+    chance, expected = random.Random(0), {f"k{n}": n for n in range(1000)}
+    request = sql.request("SELECT RAW SUM(n) FROM t")
+    for _ in range(25):
+        with sql.database.store.snapshot() as older:
+            older.heads(orders.id)
+            total = sum(expected.values())
+            changed = {
+                f"k{chance.randrange(1000)}": chance.randrange(100) for _ in range(chance.choice([5, 150]))
+            }
+            await sql.load("t", {key: order(n) for key, n in changed.items()})
+            expected |= changed
+            await sql.database.mutate(orders, [Remove(expected.popitem()[0])])
+            assert await sql(request.statement) == [sum(expected.values())]
+            await sql.columns_catch_up()
+            assert list(sql.engine.execution_in(older, request).batches()) == [[total]]
+    assert sql.engine.columns.statements["answered"] > 30
+    [follower] = sql.engine.columns.followers.all()
+    segments = follower.copy.version_for(follower.followed).manifest.segments
+    assert len(segments) < 5
+    assert sum(segment.rows for segment in segments) < 1.2 * len(expected)
+    assert follower.rebuilds == 0
+
+
+async def test_a_collection_over_the_budget_is_scanned(sql, orders, monkeypatch):
+    monkeypatch.setattr(tuning, "COLUMNS_DISK_BYTES", 100)
+    await sql("UPDATE t SET n = 1")
+    with pytest.raises(OSError, match="COLUMNS_DISK_BYTES"):
+        await sql.columns_catch_up()
+    assert await sql(TOTALS) == [["a", 500], ["b", 500]]
+
+
+async def test_a_timeout_and_a_cancellation_stop_duckdb(sql, orders):
+    assert await handed_over(sql, ENDLESS)
+    assert (await sql.error(ENDLESS, timeout_seconds=0.2)).code == 1080
+    with sql.engine.start(sql.request(ENDLESS)) as cursor:
+        pulling = asyncio.create_task(cursor.next())
+        await asyncio.sleep(0.2)
+        cursor.stop()
+        with pytest.raises(Exception, match="stopped"):
+            await pulling
+    assert await sql(TOTALS) == [["a", 249_500], ["b", 250_000]]
+
+
+async def test_duckdb_spills_a_group_that_is_larger_than_the_quota(sql, orders):
+    statement = """SELECT RAW [a.n, b.n, c.n] FROM t a, t b, t c WHERE c.n < 3 GROUP BY a.n, b.n, c.n
+        ORDER BY COUNT(*) DESC, a.n + b.n + c.n DESC LIMIT 1"""
+    assert await sql(statement, memory_quota=200 << 20) == [[999, 999, 2]]
+    assert sql.engine.columns.statements == {"answered": 1}
+
+
+@pytest.mark.parametrize(
+    "statement",
+    [
+        "SELECT RAW [k, COUNT(*), ARRAY_AGG(r.n)] FROM $1 r GROUP BY r.k AS k",
+        "SELECT RAW [a.n, b.n] FROM $1 a JOIN $1 b ON a.k = b.k AND a.n != b.n",
+        "SELECT RAW [a.n, b.n] FROM $1 a LEFT JOIN $1 b ON a.k = b.n + 0.0",
+        "SELECT RAW [a.n, ARRAY_LENGTH(b)] FROM $1 a LEFT NEST $1 b ON a.n = b.k",
+    ],
+)
+async def test_the_operators_spill_groups_and_joins(sql, statement):
+    chance = random.Random(0)
+    rows = [{"n": n, "k": chance.choice([chance.randrange(30_000), [n // 2], f"{n}"])} for n in range(24_000)]
+    spilled = await sql(statement, rows, memory_quota=6 << 20)
+    assert sorted(map(repr, spilled)) == sorted(map(repr, await sql(statement, rows)))
+
+
+async def test_a_wildcard_reads_the_collections_that_the_caller_may(sql):
+    for name in ("web-1", "web-2", "webs"):
+        await sql.load(name, [{"n": 1}, {"n": 2}])
+    await sql("CREATE INDEX by_n ON `web-2`(n)")
+    statement = "SELECT RAW [META(w).keyspace, META(w).id] FROM `web-*` w WHERE n = 2"
+    assert await sql(statement) == [
+        ["default:web-1._default._default", "k1"],
+        ["default:web-2._default._default", "k1"],
+    ]
+    assert "by_n" in await sql.plan(statement)
+    assert await sql(statement, may=lambda action, bucket, *_: bucket != "web-1") == [
+        ["default:web-2._default._default", "k1"]
+    ]
+    await sql.load("web-3", [{"n": 2}])
+    assert await sql("SELECT RAW COUNT(*) FROM `web-*`._default.`*` w JOIN webs s ON s.n = w.n") == [5]
+    assert await sql("SELECT RAW COUNT(*) FROM `no[w]e?*`") == [0]
+    assert "read-only" in (await sql.error("DELETE FROM `web-*`")).message

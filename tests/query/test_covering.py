@@ -1,0 +1,81 @@
+"""A query that an index covers reads no bodies, and gives what a scan gives."""
+
+import random
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from servers import until
+
+from tidemill.documents.mutations import Put, Remove
+from tidemill.indexes import visibility
+from tidemill.query.run import Run
+from tidemill.values import sortable
+from tidemill.values.collation import MISSING
+from tidemill.values.json import dumps
+
+SCALARS = st.one_of(
+    st.sampled_from([MISSING, None, True, False, "\0\x17", "\x01"]),
+    st.integers(-(10**14), 10**14),
+    st.floats(-1e14, 1e14),
+    st.text(),
+)
+COVERED = [
+    "SELECT RAW [n, o.x, s] FROM t WHERE n BETWEEN 10 AND 150 AND kind = 'a'",
+    "SELECT META().id, s, kind FROM t WHERE n > 100 AND kind = 'a' AND o.x IS VALUED",
+    "SELECT s, COUNT(*) AS c FROM t WHERE n >= 0 AND kind = 'a' GROUP BY s",
+    "SELECT RAW n FROM t WHERE n < 90 AND kind = 'a' ORDER BY n DESC LIMIT 5",
+]
+
+
+@given(st.lists(st.tuples(SCALARS, SCALARS), min_size=1), st.tuples(st.booleans(), st.booleans()))
+def test_scalars_are_told_from_their_keys(rows, descending):
+    keys = [sortable.composite(row, descending) + b"\0\x17rest" for row in rows]
+    assert list(zip(*sortable.decode_scalars(keys, descending), strict=True)) == rows
+
+
+@pytest.mark.parametrize("value", [[], {}, 2**53, -(2**53) - 1, 1e300])
+def test_other_values_are_not_guessed(value):
+    assert sortable.decode_scalars([sortable.encode(1), sortable.encode(value)], (False,)) is None
+
+
+@pytest.mark.parametrize("odd", [[], [[1], {"b": 1, "a": 2}, 2**53 + 1]])
+async def test_covered_queries_under_random_writes(sql, monkeypatch, odd):
+    monkeypatch.setattr(visibility, "FEWEST_LOOK_UPS", 0)
+    chance, clock, bodies_read = random.Random(1), sql.database.clock, []
+    collections = [await sql.load(name, {}) for name in ("t", "plain")]
+
+    async def write(count):
+        def mutation():
+            key, luck = f"k{chance.randrange(400)}", chance.random()
+            document = {"n": chance.randrange(200), "kind": chance.choice("aab"), "rest": "x"}
+            document |= chance.choice([{}, {"s": chance.choice([None, "é", "", True, -2.5, *odd])}])
+            document |= chance.choice([{}, {"o": 1}, {"o": {"x": luck}}])
+            expiry = int(clock.now()) + 5 if luck > 0.9 else 0
+            return Remove(key) if luck < 0.2 else Put(key, dumps(document), expiry=expiry)
+
+        mutations = [mutation() for _ in range(count)]
+        for collection in collections:
+            await sql.database.mutate(collection, mutations)
+
+    async def has_map():
+        await sql(COVERED[0])
+        return index._visibility._map is not None
+
+    await write(600)
+    await sql("CREATE INDEX narrow ON t(n) WHERE kind = 'a'")
+    await sql("CREATE INDEX wide ON t(n, s DESC, o.x) WHERE kind = 'a'")
+    [index] = [each for each in sql.engine.indexes.all() if each.name == "wide"]
+    await until(has_map)
+    admit = Run.admit
+    monkeypatch.setattr(Run, "admit", lambda run, page: bodies_read.append(len(page)) or admit(run, page))
+    for _ in range(8):
+        await write(10)
+        clock.advance(2)
+        for statement in COVERED:
+            assert '"covering":true' in await sql.plan(statement)
+            expected = await sql(statement.replace("FROM t", "FROM plain"))
+            bodies_read.clear()
+            assert sorted(map(repr, await sql(statement))) == sorted(map(repr, expected))
+            assert odd or sum(bodies_read) <= 20  # only changes that the index has yet to follow
+    assert "covering" not in await sql.plan("SELECT n, rest FROM t WHERE n > 5 AND kind = 'a'")
