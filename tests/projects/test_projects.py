@@ -40,6 +40,11 @@ index_patterns = "web-*"
 composed_of = ["quiet"]
 template.mappings.properties."client.ip".type = "ip"
 
+[index_templates.events]
+index_patterns = ["events-*"]
+data_stream = {}
+template = { lifecycle.data_retention = "7d", aliases.recent = {} }
+
 [mappings.countries]
 properties.code.type = "keyword"
 
@@ -173,6 +178,7 @@ def test_every_kind_is_made_changed_and_removed(tidemill, folder, monkeypatch):
 
 def test_a_pulled_project_matches_its_server_and_makes_another_like_it(tidemill, folder, tmp_path):
     tidemill.apply(folder.path)
+    tidemill.client.call("POST", "/_p/elastic/events-web/_doc", json={"@timestamp": "2024-01-01T00:00:00Z"})
     pulled = tmp_path / "pulled"
     run(tidemill, "pull", pulled)
     assert (pulled / "lib/wrap.ts").read_text() == FILES["lib/wrap.ts"]
@@ -181,6 +187,7 @@ def test_a_pulled_project_matches_its_server_and_makes_another_like_it(tidemill,
     assert "exists already" in run(tidemill, "pull", pulled, status=1)
     with ThrowawayServer() as other:
         other.apply(pulled)
+        tidemill.client.call("DELETE", "/_p/elastic/_data_stream/events-web")
         assert stored(other) == stored(tidemill)
         assert other.apply(folder.path) == []
 

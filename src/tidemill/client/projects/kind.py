@@ -66,6 +66,9 @@ class Kind(ABC):
     @abstractmethod
     def remove(self, name: str, current: Json) -> None: ...
 
+    def worth_pulling(self) -> dict[str, Json]:
+        return self.stored()
+
     def pulled(self, name: str, definition: Json, files: Files) -> Json:
         """The opposite of `declared`."""
         return files.add(self.section, name, "json", definition)

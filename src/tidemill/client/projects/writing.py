@@ -33,7 +33,7 @@ def pull(client: Client, folder: Path, *, overwrite: bool = False) -> list[str]:
     files = Files()
     document: dict[str, Json] = {"name": known[0] if len(known) == 1 else _name_of(folder)}
     for kind in (kind(client) for kind in KINDS):
-        for name, definition in sorted(kind.stored().items()):
+        for name, definition in sorted(kind.worth_pulling().items()):
             table = document.setdefault(kind.section, {})
             key = name
             if kind.in_collection:

@@ -6,6 +6,7 @@ import msgspec
 
 from tidemill.client.http import BUCKETS, collection_path, path_segment
 from tidemill.client.projects.kind import Files, Kind, parsed
+from tidemill.client.projects.kinds.search import without_data_streams
 from tidemill.client.projects.project import Project
 from tidemill.documents.catalog import MAX_TTL_SECONDS, check_name
 from tidemill.documents.keyspace import DEFAULT, Keyspace
@@ -43,6 +44,9 @@ class Collections(Kind):
 
     def remove(self, name: str, current: Json) -> None:
         self.client.call("DELETE", collection_path(name))
+
+    def worth_pulling(self) -> dict[str, Json]:
+        return without_data_streams(self.client, self.stored())
 
     def pulled(self, name: str, definition: Json, files: Files) -> Json:
         return definition if definition["max_ttl"] else {}

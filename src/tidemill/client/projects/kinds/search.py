@@ -6,14 +6,14 @@ from typing import ClassVar
 import msgspec
 
 from tidemill.client.errors import ClientError
-from tidemill.client.http import path_segment
+from tidemill.client.http import Client, path_segment
 from tidemill.client.projects.kind import Files, Kind, Reference, parsed
 from tidemill.client.projects.project import Project
 from tidemill.documents.keyspace import DEFAULT, Keyspace
 from tidemill.search.indices import mappings
 from tidemill.search.indices.settings import NO_PIPELINE
 from tidemill.search.indices.templates import Kind as TemplateKind
-from tidemill.search.indices.templates import Shape
+from tidemill.search.indices.templates import parse_template
 from tidemill.search.refusals import texts
 from tidemill.values.json import Json
 
@@ -25,7 +25,7 @@ class _Templates(Kind):
 
     def declared(self, project: Project, name: str, entry: Json) -> Json:
         definition = project.inlined(entry)
-        self._normalized(definition)
+        parse_template(self.route, definition)
         return definition
 
     def stored(self) -> dict[str, Json]:
@@ -36,14 +36,13 @@ class _Templates(Kind):
         return self._normalized(wanted), self._normalized(current)
 
     def _normalized(self, definition: Json) -> Json:
-        body = dict(parsed(definition, dict[str, Json]))
-        shape = Shape.parse(body.pop("template", {}))
-        lists = {name: texts(body.get(name, []), name) for name in ("index_patterns", "composed_of")}
-        return body | lists | msgspec.to_builtins(shape)
+        template = parse_template(self.route, definition)
+        shape: dict[str, Json] = msgspec.to_builtins(template.shape)
+        return template.body | shape
 
     def needs(self, name: str, definition: Json) -> Iterable[Reference]:
-        body = self._normalized(definition)
-        optional = body.get("ignore_missing_component_templates", [])
+        body = parse_template(self.route, definition).body
+        optional = texts(body.get("ignore_missing_component_templates", []), "component templates")
         return [
             (ComponentTemplates.section, part) for part in body.get("composed_of", []) if part not in optional
         ]
@@ -73,6 +72,9 @@ class _OfIndex(Kind):
 
     def needs(self, name: str, definition: Json) -> Iterable[Reference]:
         return [("collections", name)]
+
+    def worth_pulling(self) -> dict[str, Json]:
+        return without_data_streams(self.client, self.stored())
 
     def _indices(self) -> dict[str, Json]:
         buckets = self.client.buckets()
@@ -150,6 +152,14 @@ class CollectionPipelines(_OfIndex):
 
     def pulled(self, name: str, definition: Json, files: Files) -> Json:
         return definition
+
+
+def without_data_streams(client: Client, by_collection: dict[str, Json]) -> dict[str, Json]:
+    """Templates make those. One that was declared as a collection would be an ordinary index."""
+    streams = {
+        str(Keyspace(each["name"])) for each in client.call("GET", f"{ELASTIC}/_data_stream")["data_streams"]
+    }
+    return {name: definition for name, definition in by_collection.items() if name not in streams}
 
 
 def keyspace_of(index: str, buckets: Iterable[str]) -> Keyspace:
