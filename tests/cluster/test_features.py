@@ -53,6 +53,18 @@ def test_functions_views_indexes_and_pipelines_span_nodes(start_node, postgres_u
     eventually(lambda: [enriched(node) for node in nodes], ["uno", "uno"])
 
 
+def test_invocations_on_two_nodes_insert_once_what_a_scan_does_not_find(start_node, postgres_url):
+    one, other = (Project(start_node(postgres_url).client, "b") for _ in range(2))
+    one.deploy("""function OnUpdate({u}, meta) {
+        const counted = SELECT RAW COUNT(*) FROM b.s.dst WHERE u = $u;
+        if ([...counted][0] === 0) dst[meta.id] = {u};
+    }""")
+    for u in range(15):
+        (one, other)[u % 2].load("src", {f"{u}-{n}": {"u": u} for n in range(8)})
+    other.settle()
+    assert sorted(other.query("SELECT RAW u FROM dst")) == list(range(15))
+
+
 def test_another_node_leaves_a_long_build_of_a_live_policy_alone(start_node, postgres_url):
     builder, bystander = (start_node(postgres_url) for _ in range(2))
     builder.client.ensure("names")

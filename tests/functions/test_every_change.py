@@ -188,16 +188,14 @@ def test_previous_is_the_functions_own_write_back(project):
 
 
 def test_its_own_write_stands_in_for_the_change_that_it_made_it_drop(project):
-    code = """function OnUpdate(doc, meta) {
-        if (meta.id === "first") src.other = {by: "function"};
-        else src[meta.id] = {...doc, seen: (doc.seen ?? 0) + 1};
-    }"""
+    code = """
+        function OnDeploy({reason}) { if (reason === "Resume") src.other = {by: "function"}; }
+        function OnUpdate(doc, meta) { src[meta.id] = {...doc, seen: (doc.seen ?? 0) + 1}; }"""
     paused(project, code, bind=EVERYTHING)
-    project.put("src/first", {})
     project.put("src/other", {"by": "application"})
     resume(project)
     assert project.get("src/other") == {"by": "function", "seen": 1}
-    assert project.stats()["on_update_success"] == 2
+    assert project.stats()["on_update_success"] == 1
 
 
 @pytest.mark.parametrize("delivery", ["every", "latest"])

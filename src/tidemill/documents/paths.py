@@ -31,7 +31,7 @@ _OPENERS = {
 
 
 class PathError(DocumentError):
-    """One spec of a sub-document operation failed. `index` is its place among the specs."""
+    """One spec of a sub-document operation failed. `index` is its position among the specs."""
 
     reason: ClassVar[str]
     index = 0
@@ -95,21 +95,21 @@ class Tree:
     def text(self) -> bytes:
         return dumps(self.root)
 
-    def find(self, path: str, *, create: bool = False) -> "Place":
-        """The place that a path names, which may be empty. `create` adds the objects that lead to it."""
-        place = Place(path, self._holder, 0)
+    def find(self, path: str, *, create: bool = False) -> "Slot":
+        """The slot that a path names, which may be empty. `create` adds the objects that lead to it."""
+        slot = Slot(path, self._holder, 0)
         steps = parse(path)
         for depth, step in enumerate(steps):
-            if create and not place.filled and all(isinstance(name, str) for name in steps[depth:]):
-                place.add({})
-            container = place.open()
+            if create and not slot.filled and all(isinstance(name, str) for name in steps[depth:]):
+                slot.add({})
+            container = slot.open()
             if not isinstance(container, dict if isinstance(step, str) else list):
                 raise PathMismatch(path)
-            place = Place(path, container, step)
-        return place
+            slot = Slot(path, container, step)
+        return slot
 
 
-class Place(msgspec.Struct):
+class Slot(msgspec.Struct):
     """A field of an object or a position in an array."""
 
     path: str
@@ -135,7 +135,7 @@ class Place(msgspec.Struct):
         return node
 
     def add(self, node: Any) -> None:
-        """Fill an empty place. Only a field can be made: an array has no gaps."""
+        """Fill an empty slot. Only a field can be made: an array has no gaps."""
         if not isinstance(self.step, str):
             raise PathNotFound(self.path)
         self.container[self.step] = node

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 
 from tidemill.documents import origins
 from tidemill.feed import Conflict
-from tidemill.store import DELETED, WITHOUT_BODIES, Document, Page, Reader
+from tidemill.store import DELETED, WITHOUT_BODIES, Document, Page, Parts, Reader
 from tidemill.store.interface import PAGE_ROWS
 
 # Past these, any change of the collection counts as a conflict, which bounds a transaction's memory.
@@ -155,7 +155,7 @@ class ReadSet:
 
 def seqs_of(reader: Reader, collection: int, keys: list[str]) -> dict[str, int]:
     found: dict[str, int] = {}
-    for page in reader.fetch(collection, keys, WITHOUT_BODIES):
+    for page in reader.fetch(collection, keys, Parts(metadata=False, bodies=False)):
         found.update(zip(page.keys, page.seqs, strict=True))
     return found
 

@@ -16,15 +16,15 @@ STAGED_CAS_BIT = 1 << 62
 
 async def stage(transaction: OpenTransaction, collection: Collection, mutation: Put | Remove) -> int:
     """A write of the key-value protocol, which stays only if `keep_only` lists it. Returns a CAS for it."""
-    place = collection, mutation.key
-    if place in transaction.staged_cas:
+    document = collection, mutation.key
+    if document in transaction.staged_cas:
         if not mutation.cas:  # An insert again: the SDK took the first back, naming no transaction.
-            transaction.documents.withdraw(*place)
-        elif mutation.cas == transaction.staged_cas[place]:
+            transaction.documents.withdraw(*document)
+        elif mutation.cas == transaction.staged_cas[document]:
             mutation = _unconditional(mutation)
         else:
             raise CasMismatch(mutation.key)
-    cas = transaction.staged_cas[place] = await write_as_read(transaction, collection, mutation)
+    cas = transaction.staged_cas[document] = await write_as_read(transaction, collection, mutation)
     return cas
 
 

@@ -22,7 +22,7 @@ from tidemill.documents.paths import (
     PathInvalid,
     PathMismatch,
     PathNotFound,
-    Place,
+    Slot,
     Tree,
     parse,
 )
@@ -182,14 +182,14 @@ class _Parts:
         if lookup.operation == "get_document":
             return self._document.body
         if lookup.xattr and lookup.path.startswith("$"):
-            place = self._virtual(lookup.path, now).find(lookup.path)
+            slot = self._virtual(lookup.path, now).find(lookup.path)
         else:
-            place = self._tree(lookup).find(lookup.path)
+            slot = self._tree(lookup).find(lookup.path)
         if lookup.operation == "count":
-            if isinstance(node := place.open(), Raw):
+            if isinstance(node := slot.open(), Raw):
                 raise PathMismatch(lookup.path)
             return b"%d" % len(node)
-        node = place.get()
+        node = slot.get()
         return dumps(node) if lookup.operation == "get" else b""
 
     def change(self, change: Change, create: bool) -> bytes | None:
@@ -202,9 +202,9 @@ class _Parts:
             self.body, self.body_changed = Tree(change.value), False
             return None
         _check_last_step(change)
-        place = self._tree(change).find(change.path, create=create)
+        slot = self._tree(change).find(change.path, create=create)
         self.body_changed |= not change.xattr
-        return _apply(change, place, create)
+        return _apply(change, slot, create)
 
     def write_xattrs(self, document: Document) -> None:
         text = msgspec.json.encode(self.xattrs.root, enc_hook=lambda macro: macro(document))
@@ -268,29 +268,29 @@ def _check_last_step(change: Change) -> None:
         raise PathInvalid(change.path)
 
 
-def _apply(change: Change, place: Place, create: bool) -> bytes | None:
+def _apply(change: Change, slot: Slot, create: bool) -> bytes | None:
     match change.operation:
         case "insert" | "upsert":
             value = _value(change)
-            if change.operation == "insert" and place.filled:
+            if change.operation == "insert" and slot.filled:
                 raise PathExists(change.path)
-            place.add(value)
+            slot.add(value)
         case "replace":
-            place.replace(_value(change))
+            slot.replace(_value(change))
         case "remove":
-            place.remove()
+            slot.remove()
         case "array_append":
-            _array(place, create).extend(_values(change))
+            _array(slot, create).extend(_values(change))
         case "array_prepend":
-            _array(place, create)[:0] = _values(change)
+            _array(slot, create)[:0] = _values(change)
         case "array_insert":
-            if int(place.step) > len(place.container):
+            if int(slot.step) > len(slot.container):
                 raise PathNotFound(change.path)
-            place.container[place.step : place.step] = _values(change)
+            slot.container[slot.step : slot.step] = _values(change)
         case "array_add_unique":
-            _add_unique(change, _array(place, create))
+            _add_unique(change, _array(slot, create))
         case "counter":
-            return _count(change, place)
+            return _count(change, slot)
     return None
 
 
@@ -313,11 +313,11 @@ def _value(change: Change) -> Any:
     return value
 
 
-def _array(place: Place, create: bool) -> list[Any]:
-    if create and not place.filled:
-        place.add([])
-    if not isinstance(array := place.open(), list):
-        raise PathMismatch(place.path)
+def _array(slot: Slot, create: bool) -> list[Any]:
+    if create and not slot.filled:
+        slot.add([])
+    if not isinstance(array := slot.open(), list):
+        raise PathMismatch(slot.path)
     return array
 
 
@@ -338,20 +338,20 @@ def _add_unique(change: Change, array: list[Any]) -> None:
     array.append(value)
 
 
-def _count(change: Change, place: Place) -> bytes:
+def _count(change: Change, slot: Slot) -> bytes:
     delta = _integer(change.value)
     if not delta:
         raise DeltaInvalid(change.path)
-    if not place.filled:
-        place.add(Raw(b"0"))
-    if not _is_scalar(node := place.get()) or not _INTEGER.fullmatch(node):
+    if not slot.filled:
+        slot.add(Raw(b"0"))
+    if not _is_scalar(node := slot.get()) or not _INTEGER.fullmatch(node):
         raise PathMismatch(change.path)
     if (number := _integer(bytes(node))) is None:
         raise NumberTooBig(change.path)
     if number + delta not in COUNTER_RANGE:
         raise ValueInvalid(change.path)
     text = b"%d" % (number + delta)
-    place.replace(Raw(text))
+    slot.replace(Raw(text))
     return text
 
 

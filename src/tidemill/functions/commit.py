@@ -154,9 +154,20 @@ class BatchCommit:
             return set()
         wrote_back = map(EventOutcome.WROTE_BACK.__eq__, outcomes)
         triggers = dict(compress(zip(events.keys, events.page.seqs, strict=True), wrote_back))
-        if not seqs_of(reader, events.table, list(triggers)).items() <= triggers.items():
+        if events.keeps_previous and not events.queued and self._holds_history(reader):
+            # History tells which were replaced, with no look-up for each key.
+            replaced = set(reader.superseded(events.table, events.partition, events.page))
+            is_stale = not replaced.isdisjoint(triggers.values())
+        else:
+            is_stale = not seqs_of(reader, events.table, list(triggers)).items() <= triggers.items()
+        if is_stale:
             raise Conflict
         return triggers.keys()
+
+    def _holds_history(self, reader: Reader) -> bool:
+        """It may have let go since the batch was read, if its delivery was changed."""
+        feed_id = FeedId(self._events.table, self._events.partition)
+        return feed_id in Checkpoints(self._to.function.follower).holds(reader)
 
     def _unhide_changes(self, reader: Reader, written_back: Set[str]) -> bool:
         """Among latest versions, the function's write to its source must not hide a change that is to come.
