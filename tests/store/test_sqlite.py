@@ -9,8 +9,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from servers import until
 
-from tidemill.store import Claims, Clock, StoreUnavailable
-from tidemill.store.sqlite import SqliteStore, checkpointer, snapshots, vacuum
+from tidemill.store import JSON, Claims, Clock, Document, StoreUnavailable, Writes
+from tidemill.store.sqlite import SqliteStore, checkpointer, compression, snapshots, vacuum
 
 PAGE_BYTES = 8192
 
@@ -155,3 +155,15 @@ async def test_a_space_without_a_table_reads_as_empty_while_others_are_made(stor
     finally:
         done.set()
     await reading
+
+
+@pytest.mark.parametrize("size", [5000, compression.LARGEST_BYTES, compression.LARGEST_BYTES + 1])
+async def test_large_json_is_stored_compressed_and_reads_back_whole(store, size):
+    body = b'"%b"' % (b"x" * (size - 2))
+    writes = Writes.of([Document(key, 0, 1, 1, 0, 0, JSON, 0, b"", body) for key in "ab"])
+    await store.transact(Claims(), lambda t: (t.create_collection(8), t.put_documents(8, writes)))
+    with store.snapshot() as reader:
+        found = [*reader.get(8, ["a"]).values(), *reader.get(8, ["a", "b"]).values()]
+        stored = reader.connection.execute("SELECT max(length(body)) FROM documents_8").get
+    assert [document.body for document in found] == [body] * 3
+    assert (stored < size / 10) == (size <= compression.LARGEST_BYTES)

@@ -41,6 +41,9 @@ async def test_every_way_of_reading_agrees_with_a_model(store):
     bodies = [
         (JSON, b' {"a" : 1.0}\n'),
         (JSON, '"é"'.encode()),
+        (JSON, b"[%b1]" % (b'"long", ' * 500)),
+        (JSON, b'"%b"' % rng.randbytes(1500).hex().encode()),
+        (BINARY, b"\x01\x1e" * 1500),
         (BINARY, b""),
         (BINARY, b"\0\x1e\xff"),
         (DELETED, b""),
@@ -59,6 +62,7 @@ async def test_every_way_of_reading_agrees_with_a_model(store):
 
     def check(reader):
         assert reader.get(C, [*keys, "absent"]) == model
+        assert {key: reader.get(C, [key])[key] for key in model} == model
         assert {d.key: d for d in feed(store, reader)} == model
         assert {d.key: d for page in reader.scan(C, NOW) for d in page.documents} == live
         bare = [

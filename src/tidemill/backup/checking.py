@@ -16,7 +16,7 @@ from tidemill.store.interface import DEFINITIONS_PREFIX, FORMAT_VERSION
 from tidemill.store.sqlite.key_index import find_flaw
 from tidemill.store.sqlite.reading import SqliteReader
 from tidemill.store.sqlite.store import DATABASE_NAME
-from tidemill.store.sqlite.upgrade import VIEWS_OF_FORMAT_1
+from tidemill.store.sqlite.upgrade import view_as_current
 from tidemill.values.json import JsonError, loads
 
 
@@ -48,7 +48,7 @@ def check_folder(folder: Path) -> Contents:
             if (finding := connection.execute("PRAGMA integrity_check(1)").get) != "ok":
                 raise Damaged(f"{path} is damaged: {finding}")
             if version == 1:
-                connection.execute(VIEWS_OF_FORMAT_1)
+                view_as_current(connection)
             elif flaw := find_flaw(connection):
                 raise Damaged(f"{path} is damaged: {flaw}")
             return _check(archive.records_of(SqliteReader(connection), Header(version, 0, 1, 0)), deep=True)

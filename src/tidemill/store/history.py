@@ -14,7 +14,7 @@ class FeedState(NamedTuple):
     head: int  # the newest seq
     history_from: int | None  # every change after this seq is kept; None if history is not
     old_versions: int
-    old_bytes: int  # of their keys, bodies and xattrs
+    old_bytes: int  # of their keys, bodies and xattrs, as stored
 
 
 class Start(NamedTuple):

@@ -19,21 +19,24 @@ from tidemill.store.interface import (
     StoreUnavailable,
 )
 from tidemill.store.records import DELETED, NO_VERSION, WHOLE, Document, Page, Parts
+from tidemill.store.sqlite.compression import unpack
 from tidemill.store.sqlite.memtable import Memtable, RecentKeys
 from tidemill.store.sqlite.schema import SPACE_PREFIX, VERSION_COLUMNS, is_current, space_table
 from tidemill.store.sqlite.statements import (
     ENTRY_COLUMNS,
     as_json,
     between,
+    body_bytes,
     chunks,
     marks,
     page_columns,
+    page_of,
     row_size,
     split_entries,
 )
 
 _LIVE = f"kind < {DELETED} AND (expiry = 0 OR expiry > :now)"
-_DOCUMENT = ", ".join(Document.__struct_fields__)
+_DOCUMENT = ", ".join(["full_size", *Document.__struct_fields__])
 _IN_SPAN = "seq > :after AND seq <= :until"
 # Rows for each of a list of items. To `_BY_KEY` an item is a key, or the seq that a memtable has for it.
 _BY_KEY = """SELECT d.* FROM json_each(:items) k CROSS JOIN documents_{0} d
@@ -42,7 +45,7 @@ _BY_SEQ = f"""SELECT d.* FROM json_each(:items) k CROSS JOIN documents_{{0}} d
     ON d.seq = k.value AND {_LIVE} AND {is_current("{0}")}"""
 _BY_SUCCESSOR = f"""SELECT ifnull(seq, 0) seq, ifnull(h.key, '') key, ifnull(cas, 0) cas,
     ifnull(revision, 0) revision, ifnull(expiry, 0) expiry, ifnull(flags, 0) flags,
-    ifnull(kind, {NO_VERSION.kind}) kind, ifnull(origin, 0) origin, xattrs, ifnull(body, '') body
+    ifnull(kind, {NO_VERSION.kind}) kind, ifnull(origin, 0) origin, xattrs, full_size, ifnull(body, '') body
     FROM json_each(:items) k LEFT JOIN history_{{0}} h ON h.replaced_by = k.value"""
 
 # Without the plus, SQLite plans a statement anew for every value of the limit.
@@ -112,12 +115,12 @@ class SqliteReader(Reader):
 
         count, _ = self._fit(merged(f"seq, {row_size(WHOLE)} AS bytes"), "bytes", bounds, limit, "seq")
         sql = f"SELECT {page_columns(WHOLE)} {merged(VERSION_COLUMNS)}"
-        return Page(*self._run(sql, bounds | {"limit": count})[0])
+        return page_of(self._run(sql, bounds | {"limit": count})[0])
 
     def _feed_page(self, rows: str, bounds: dict[str, Any], limit: int, parts: Parts) -> Page:
         # Rows are joined twice as fast from a range of seqs as from under a LIMIT, so find the range first.
         _, last = self._fit(f"{rows} ORDER BY seq", row_size(parts), bounds, limit, "seq")
-        return Page(*self._run(f"SELECT {page_columns(parts)} {rows}", bounds | {"until": last})[0])
+        return page_of(self._run(f"SELECT {page_columns(parts)} {rows}", bounds | {"until": last})[0])
 
     def _superseded(self, collection: int, partition: int, span: Span) -> list[int]:
         sql = f"SELECT json_group_array(seq) FROM history_{collection:d} WHERE {_IN_SPAN}"
@@ -179,7 +182,7 @@ class SqliteReader(Reader):
             entries += " ORDER BY k, s LIMIT -1"
             rows = f"FROM ({entries}) CROSS JOIN {_current(collection)} AND seq = s AND {_LIVE}"
             bounds = {"start": start, "stop": known_to, "recent": as_json(recent), "now": now}
-            page = Page(*self._join(page_columns(parts), rows, row_size(parts), bounds, limit))
+            page = page_of(self._join(page_columns(parts), rows, row_size(parts), bounds, limit))
             is_full = len(page) >= min(limit, PAGE_ROWS) or 2 * len(page.body_column) >= PAGE_BYTES
             if is_full or known_to == stop:
                 return page
@@ -263,14 +266,15 @@ class SqliteReader(Reader):
     def _page(self, sql: str, parameters: dict[str, Any], count: int) -> Page | None:
         """The page that a statement joins from up to `count` rows, or None if several rows overfill it."""
         if count == 1:
-            return Page(*self._run(sql, parameters)[0])
+            return page_of(self._run(sql, parameters)[0])
         usual = self.connection.limit(apsw.SQLITE_LIMIT_LENGTH, PAGE_BYTES)
         try:
-            return Page(*self._run(sql, parameters)[0])
+            [row] = self._run(sql, parameters)
         except apsw.TooBigError:
             return None
         finally:
             self.connection.limit(apsw.SQLITE_LIMIT_LENGTH, usual)
+        return page_of(row) if body_bytes(row) <= PAGE_BYTES else None
 
     def _fit(
         self, rows: str, size_of_row: str, parameters: dict[str, Any], limit: int, order: str
@@ -303,7 +307,12 @@ class SnapshotReader(SqliteReader):
         [item] = self._resolve(collection, keys)
         seq = "?" if isinstance(item, int) else f"(SELECT seq FROM keys_{collection:d} WHERE key = ?)"
         rows = self._run(f"SELECT {_DOCUMENT} FROM documents_{collection:d} WHERE seq = {seq}", (item,))
-        return {row[0]: Document(*row) for row in rows}
+        if not rows:
+            return {}
+        document, full_size = Document(*rows[0][1:]), rows[0][0]
+        if full_size:
+            document.body = unpack(document.body, full_size)
+        return {document.key: document}
 
 
 def _next_count(count: int, page: Page | None) -> int:

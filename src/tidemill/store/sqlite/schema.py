@@ -28,9 +28,10 @@ CREATE TABLE stale (collection INTEGER, seq INTEGER, PRIMARY KEY (collection, se
 INSERT INTO heads (collection, seq) VALUES (0, 0);  -- not a collection: the highest CAS handed out
 PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {FORMAT_VERSION};
 """
-VERSION_COLUMNS = "seq, key, cas, revision, expiry, flags, kind, origin, xattrs, body"
+# `full_size` is 0 unless the body is compressed.
+VERSION_COLUMNS = "seq, key, cas, revision, expiry, flags, kind, origin, xattrs, full_size, body"
 _FIELDS = """key TEXT NOT NULL, cas INTEGER, revision INTEGER, expiry INTEGER, flags INTEGER, kind INTEGER,
-    origin INTEGER, xattrs BLOB, body BLOB"""
+    origin INTEGER, xattrs BLOB, full_size INTEGER, body BLOB"""
 
 
 def collection_tables(collection: int) -> str:

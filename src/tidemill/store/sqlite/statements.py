@@ -13,11 +13,15 @@ from typing import Any
 import msgspec
 
 from tidemill.store.interface import Entry
-from tidemill.store.records import BINARY, Parts
+from tidemill.store.records import BINARY, Page, Parts
+from tidemill.store.sqlite.compression import PLACEHOLDER, unpack_into
 
 ENTRY_COLUMNS = """json_group_array(length(key)), CAST(group_concat(key, '') AS BLOB),
     json_group_array(length(value)), CAST(group_concat(value, '') AS BLOB)"""
-_BODY = f"iif(kind = {BINARY}, hex(body), body)"
+_BODY = f"iif(full_size, x'{PLACEHOLDER.hex()}', kind = {BINARY}, hex(body), body)"
+_PACKED = (
+    "sum(full_size) FILTER (WHERE full_size), CAST(group_concat(body, '') FILTER (WHERE full_size) AS BLOB)"
+)
 # Statements take rows in these numbers only, so that few of them need preparing.
 _ROWS_PER_STATEMENT = (1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 768, 1024)
 
@@ -39,11 +43,24 @@ def page_columns(parts: Parts) -> str:
         "group_concat(coalesce(xattrs, ''), char(30))" if parts.metadata else "''",
         f"group_concat({_BODY if parts.bodies else repr('')}, char(30))",
     ]
-    return ", ".join(["count(*)", *(f"CAST(coalesce({column}, '') AS BLOB)" for column in columns)])
+    joined = (f"CAST(coalesce({column}, '') AS BLOB)" for column in columns)
+    return ", ".join(["count(*)", *joined, _PACKED if parts.bodies else "NULL, NULL"])
+
+
+def page_of(row: Sequence[Any]) -> Page:
+    """From a row of `page_columns`."""
+    *columns, bodies, _, packed = row
+    return Page(*columns, unpack_into(bodies, packed) if packed else bodies)
+
+
+def body_bytes(row: Sequence[Any]) -> int:
+    """About what the bodies of that page will take."""
+    *_, bodies, packed_size, _ = row
+    return int(len(bodies) + (packed_size or 0))
 
 
 def row_size(parts: Parts) -> str:
-    size = "length(body)" if parts.bodies else "length(key)"
+    size = "max(full_size, length(body))" if parts.bodies else "length(key)"
     return f"{size} + ifnull(length(xattrs), 0)" if parts.metadata else size
 
 

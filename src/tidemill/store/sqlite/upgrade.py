@@ -17,10 +17,16 @@ from tidemill.store.sqlite import schema
 
 log = logging.getLogger(__name__)
 
-# Lets a connection read the documents and entries of format 1, which it does not change.
-VIEWS_OF_FORMAT_1 = """CREATE TEMP TABLE stale (collection, seq);
-CREATE TEMP VIEW heads AS
-    SELECT collection, seq, NULL AS history_from, 0 AS old_versions, 0 AS old_bytes FROM main.heads"""
+
+def view_as_current(connection: apsw.Connection) -> None:
+    """Let a connection read the documents and entries of format 1, without changing the file."""
+    for (collection,) in list(connection.execute("SELECT collection FROM heads WHERE collection > 0")):
+        table = f"documents_{collection:d}"
+        connection.execute(f"CREATE TEMP VIEW {table} AS SELECT *, 0 AS full_size FROM main.{table}")
+    connection.execute("""
+        CREATE TEMP TABLE stale (collection, seq);
+        CREATE TEMP VIEW heads AS
+        SELECT collection, seq, NULL AS history_from, 0 AS old_versions, 0 AS old_bytes FROM main.heads""")
 
 
 def upgrade(path: Path) -> None:
@@ -59,7 +65,7 @@ def _copy_collection(connection: apsw.Connection, collection: int, head: int) ->
     connection.execute(f"""
         {schema.collection_tables(collection)}
         INSERT INTO main.{documents}
-        SELECT seq, key, cas, max(revision, 1), expiry, flags, kind, origin, coalesce(xattrs, x''), body
+        SELECT seq, key, cas, max(revision, 1), expiry, flags, kind, origin, coalesce(xattrs, x''), 0, body
         FROM old.{documents};
         INSERT INTO keys_{collection:d} SELECT key, seq FROM old.{documents} ORDER BY key;
         UPDATE heads SET versions = changes(), indexed = {head:d} WHERE collection = {collection:d}""")

@@ -11,12 +11,13 @@ from tidemill.store.interface import Entry, Topic, Transaction
 from tidemill.store.placement import Placement
 from tidemill.store.records import DELETED
 from tidemill.store.sqlite import schema
+from tidemill.store.sqlite.compression import pack
 from tidemill.store.sqlite.key_index import KeyIndex
 from tidemill.store.sqlite.reading import SqliteReader
 from tidemill.store.sqlite.schema import VERSION_COLUMNS, space_table
 from tidemill.store.sqlite.statements import as_json, between, chunks, marks
 
-_SHAREABLE = range(3, 9)  # the columns from revision to xattrs
+_SHAREABLE = range(3, 10)  # the columns from revision to full_size
 _REMEMBERED_SPACES = 4096
 _BULKY_BYTES = 2000
 # Replaced rows are deleted later if there are this many, and on average this many seqs apart.
@@ -62,7 +63,8 @@ class SqliteTransaction(SqliteReader, Transaction):
         return given or range(feed.head + 1, feed.head + 1 + len(keys)), feed.history_from is not None
 
     def _place(self, collection: int, placement: Placement) -> None:
-        self._append(collection, [placement.seqs, *vars(placement.writes).values()])
+        *metadata, bodies = vars(placement.writes).values()
+        self._append(collection, [placement.seqs, *metadata, *pack(bodies, placement.writes.kinds)])
         added = len(placement.seqs)
         if any(placement.replaces):
             added -= self._retire(collection, placement)
