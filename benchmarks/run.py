@@ -11,6 +11,7 @@ from pathlib import Path
 
 RUNS = {
     "usual": [
+        "store",
         "functions",
         "modules",
         "query",
@@ -35,6 +36,7 @@ RUNS = {
         "ingest --padding 5000 --size 20000 --batch 200 --reference 0",
     ],
     "large": [
+        "store --documents 5000000",
         "functions --only backfill --documents 5000000",
         "query --documents 10000000",
         "views --documents 3000000 --rows 0",

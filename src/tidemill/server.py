@@ -82,10 +82,10 @@ async def serve(options: Options) -> AsyncIterator[Server]:
     async with AsyncExitStack() as parts:
         store = await open_store(options.data, options.store, options.partitions)
         parts.push_async_callback(store.close)
-        await upgrade(store)
         await parts.enter_async_context(_running(Trimmer(store).run()))
         users = await Users.open(store)
         database = await Database.open(store)
+        await upgrade(database)
         # Before anything that writes, so that no document misses its collection's pipelines.
         ingest = await parts.enter_async_context(running_ingest(database, options.data / "geoip"))
         sweeper = Sweeper(database)

@@ -186,7 +186,7 @@ async def test_a_server_without_its_store_is_alive_but_not_ready(embedded, monke
         raise StoreUnavailable("gone")
 
     assert await statuses() == [200, 200]
-    monkeypatch.setattr(server.database.store, "snapshot", unavailable)
+    monkeypatch.setattr(server.database.store, "_short_snapshot", unavailable)
     assert await statuses() == [200, 503]
     assert "tidemill_connections" in (await http.get("/metrics", auth=(USER, PASSWORD))).text
 

@@ -12,8 +12,8 @@ C = 8
 NOW = 1000
 
 
-def document(key, body=b"{}", kind=JSON, expiry=0, origin=0, xattrs=b""):
-    return Document(key, 0, 2**62 + len(key), 0, expiry, 7, kind, origin, xattrs, body)
+def document(key, body=b"{}", kind=JSON, expiry=0, xattrs=b""):
+    return Document(key, 0, 2**62 + len(key), 0, expiry, 7, kind, 2**40, xattrs, body)
 
 
 async def write(store, *documents):
@@ -21,10 +21,10 @@ async def write(store, *documents):
     return await store.transact(claims, lambda t: t.put_documents(C, Writes.of(documents)))
 
 
-def feed(store, reader, limit=7, skip_origin=0):
+def feed(store, reader, limit=7):
     for partition in range(store.partitions):
         after = 0
-        while page := reader.changes(C, partition, after, limit, skip_origin):
+        while page := reader.changes(C, partition, after, limit):
             assert page.seqs == sorted(page.seqs) and page.seqs[0] > after
             after = page.seqs[-1]
             yield from page.documents
@@ -138,12 +138,6 @@ async def test_a_seq_is_not_reused_after_a_purge(store):
     )
     [second] = await write(store, document("k"))
     assert second > first
-
-
-async def test_a_feed_can_leave_out_an_origin(store):
-    await write(store, document("mine", origin=5), document("theirs", origin=6), document("plain"))
-    keys = await store.read(lambda reader: {d.key for d in feed(store, reader, skip_origin=5)})
-    assert keys == {"theirs", "plain"}
 
 
 async def test_a_blind_write_keeps_only_system_xattrs(store):

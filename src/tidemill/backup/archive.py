@@ -15,7 +15,8 @@ import msgspec
 
 from tidemill.documents.catalog import Bucket
 from tidemill.store import FeedState, Page, Reader, Span, StoreError
-from tidemill.store.interface import DEFINITIONS_PREFIX, FORMAT_VERSION, PAGE_ROWS, Entry
+from tidemill.store.interface import FORMAT_VERSION, PAGE_ROWS, Entry
+from tidemill.store.registry import stored_definitions
 
 MAGIC = b"Tidemill backup\n"
 MAX_FRAME_BYTES = 1 << 30
@@ -102,8 +103,7 @@ def count_replaced(reader: Reader, collection: int, partition: int, feed: FeedSt
 
 def _collections(reader: Reader) -> list[int]:
     """By the reader's own catalog, since the one in memory may be newer."""
-    stored = reader.entries(DEFINITIONS_PREFIX + "buckets", start=b"\0")
-    buckets = [msgspec.json.decode(value, type=Bucket) for _, value in stored]
+    buckets = stored_definitions(reader, "buckets", Bucket)
     return [
         it.id for bucket in buckets for scope in bucket.scopes.values() for it in scope.collections.values()
     ]

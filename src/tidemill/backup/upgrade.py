@@ -5,8 +5,11 @@ folder, a PostgreSQL database and a restored backup. The steps share one commit 
 """
 
 from collections.abc import Callable
+from functools import partial
 
-from tidemill.store import Claims, Reader, Store, Transaction
+from tidemill.documents.database import Database
+from tidemill.functions.upgrade import upgrade_functions
+from tidemill.store import Claims, Reader, Transaction
 from tidemill.store.fault_points import reach
 from tidemill.store.interface import FORMAT_VERSION
 
@@ -14,21 +17,21 @@ SPACE, KEY = "format", b"contents"
 
 # They run in this order, before any service starts and with no other transaction beside them. A new store
 # goes through them too, empty.
-STEPS: list[Callable[[Transaction], None]] = []
+STEPS: list[Callable[[Database, Transaction], None]] = [upgrade_functions]
 
 
-async def upgrade(store: Store) -> None:
-    if not await store.read(_is_current):
-        await store.transact(Claims(exclusive=True), _run_steps)
+async def upgrade(database: Database) -> None:
+    if not await database.store.read(_is_current):
+        await database.store.transact(Claims(exclusive=True), partial(_run_steps, database))
 
 
 def _is_current(reader: Reader) -> bool:
     return int(reader.get_entry(SPACE, KEY) or 1) == FORMAT_VERSION
 
 
-def _run_steps(transaction: Transaction) -> None:
+def _run_steps(database: Database, transaction: Transaction) -> None:
     if not _is_current(transaction):  # or another node was quicker
         for step in STEPS:
-            step(transaction)
+            step(database, transaction)
         transaction.put_entries(SPACE, [(KEY, b"%d" % FORMAT_VERSION)])
         reach("contents upgraded, not committed")

@@ -8,7 +8,7 @@ import msgspec
 from tidemill.documents.errors import CasMismatch, DocumentError, Exists, NotFound
 from tidemill.documents.rules import JSON_FLAGS
 from tidemill.store import DELETED, JSON, Document
-from tidemill.values.json import dumps, loads
+from tidemill.store.records import system_xattrs
 
 # The version written; the live document, or None, if the mutation changed nothing; or why it was refused.
 Outcome = Document | DocumentError | None
@@ -96,9 +96,3 @@ def check_cas(key: str, cas: int, current: Document | None) -> None:
 
 def tombstone(key: str, kind: int = DELETED) -> Document:
     return Document(key, 0, 0, 0, 0, 0, kind, 0, b"", b"")
-
-
-def system_xattrs(xattrs: bytes) -> bytes:
-    """Those that outlive a replacement of the body."""
-    kept = {name: value for name, value in loads(xattrs).items() if name.startswith("_")} if xattrs else None
-    return dumps(kept) if kept else b""

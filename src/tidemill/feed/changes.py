@@ -50,7 +50,6 @@ class ChangeFeed:
         store: Store,
         follower: str,
         collections: Collection[int],
-        skip_origin: int = 0,
         *,
         shared: bool = False,
         parts: Parts = WHOLE,
@@ -60,7 +59,6 @@ class ChangeFeed:
         self.collections = collections
         self.shared = shared
         self._store = store
-        self._skip_origin = skip_origin
         self._parts = parts
         self._every_change = every_change
         self._holds: dict[FeedId, Hold] = {}
@@ -109,7 +107,7 @@ class ChangeFeed:
 
     def _read(self, reader: Reader, feed_id: FeedId, after: int, head: int, limit: int) -> ChangePage:
         if not self._every_change:
-            page = reader.changes(*feed_id, after, limit, self._skip_origin, self._parts)
+            page = reader.changes(*feed_id, after, limit, self._parts)
             return ChangePage(page, page.last_seq if page else head, [], is_backfill=False)
         if feed_id not in self._holds:
             raise HistoryGone(f"{self.checkpoints.follower} does not hold the history of its source")

@@ -37,7 +37,7 @@ def pages_between(
 ) -> Iterator[tuple[int, Page]]:
     """The changes after a seq in each partition, up to the reader's heads, with their partitions."""
     for partition, (seq, head) in enumerate(zip(seqs, heads, strict=True)):
-        while seq < head and (page := reader.changes(collection, partition, seq, PAGE_ROWS, 0, parts)):
+        while seq < head and (page := reader.changes(collection, partition, seq, PAGE_ROWS, parts)):
             yield partition, page
             seq = page.last_seq
 
@@ -191,9 +191,7 @@ class LocalFollower(Generic[C]):
         self._checkpoint, self.copy = checkpoint, copy
 
     def _witnesses(self, reader: Reader, partition: int, seq: int) -> list[int]:
-        page = reader.changes(
-            self.collection, partition, max(seq - WITNESSES, 0), WITNESSES, 0, WITHOUT_BODIES
-        )
+        page = reader.changes(self.collection, partition, max(seq - WITNESSES, 0), WITNESSES, WITHOUT_BODIES)
         return [version.cas for version in page.documents if version.seq <= seq] if page else []
 
     def _advance(self, reader: Reader, check: Check) -> bool:

@@ -10,8 +10,6 @@ from tidemill.functions.errors import FunctionError, Refusal, invalid
 from tidemill.functions.script import Script
 from tidemill.functions.settings import EDITABLE_WHILE_DEPLOYED
 
-FORMAT = 2
-
 State = Literal["undeployed", "deployed", "paused"]
 Step = Literal["deploy", "pause", "resume", "undeploy"]
 
@@ -49,7 +47,6 @@ class Function(msgspec.Struct):
     paused_at: float = 0
     error: str = ""  # why it last stopped by itself, or went back to its previous version
     previous: tuple[Definition, Script] | None = None  # runs again if the redeploy under way fails
-    format: int = 1  # of its letters and retries; see upgrade.py
 
     @property
     def writer(self) -> int:

@@ -17,13 +17,12 @@ from tidemill.functions.deployment import START_POLL_SECONDS, Deployment
 from tidemill.functions.errors import FunctionError, Refusal
 from tidemill.functions.invoker import timers_of_function
 from tidemill.functions.ledger import Ledger
-from tidemill.functions.lifecycle import FORMAT, Function, Start, State, Step, check_edit, state_after
+from tidemill.functions.lifecycle import Function, Start, State, Step, check_edit, state_after
 from tidemill.functions.records import Records
 from tidemill.functions.recursion import check_recursion
 from tidemill.functions.script import Script, compile_script
 from tidemill.functions.settings import Config, merged
 from tidemill.functions.source_map import without_source_map
-from tidemill.functions.upgrade import upgrade
 from tidemill.query.engine import Engine
 from tidemill.store import Registry, StoreError, Transaction
 from tidemill.store.revisions import UNCONDITIONAL, Precondition
@@ -59,8 +58,6 @@ class Functions:
         service = cls(
             database, queries, stored, await Registry.open(database.store, "function-config", Config)
         )
-        if any(function.format < FORMAT for function in stored.values()):
-            await service._follow_catalog()  # before any write, so that every change from now on is held
         watching = asyncio.create_task(service._keep_reconciled())
         try:
             yield service
@@ -109,7 +106,7 @@ class Functions:
         def change(functions: Stored, transaction: Transaction) -> Function:
             old = functions.get(str(definition.identity))
             expected.check(f"Function: {definition.identity}", old and old.definition)
-            fresh = Function(definition, script, uid=self.database.clock.reserve_cas(), format=FORMAT)
+            fresh = Function(definition, script, uid=self.database.clock.reserve_cas())
             function = functions.setdefault(str(definition.identity), fresh)
             state = wanted(function.state)
             new = replace(definition, wiring=definition.wiring.with_secrets_of(function.definition.wiring))
@@ -327,8 +324,6 @@ class Functions:
 
         def change(functions: Stored, transaction: Transaction) -> None:
             for function in functions.values():
-                if function.format < FORMAT:
-                    upgrade(self.database, function, transaction)
                 if function.state != "undeployed":
                     try:
                         self._check_keyspaces(function.definition, bindings=False)

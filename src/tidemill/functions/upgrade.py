@@ -16,8 +16,9 @@ from tidemill.functions.agenda import Item
 from tidemill.functions.commit import is_coming
 from tidemill.functions.ledger import LETTERS_AT_ONCE, KeyRecord, Ledger
 from tidemill.functions.letters import TIMERS, Letter, timer_version
-from tidemill.functions.lifecycle import FORMAT, Function
+from tidemill.functions.lifecycle import Function
 from tidemill.store import BINARY, DELETED, JSON, Document, Transaction
+from tidemill.store.registry import stored_definitions
 
 
 class _OldLetter(msgspec.Struct):
@@ -38,7 +39,17 @@ class _OldLetter(msgspec.Struct):
 _decode = msgspec.json.Decoder(_OldLetter).decode
 
 
-def upgrade(database: Database, function: Function, transaction: Transaction) -> None:
+def upgrade_functions(database: Database, transaction: Transaction) -> None:
+    for function in stored_definitions(transaction, "functions", Function):
+        _convert_letters(database, function, transaction)
+        positions = Checkpoints(function.follower)
+        sources = {
+            feed_id.collection for feed_id in positions.load(transaction)
+        } & database.catalog.by_id.keys()
+        positions.begin(transaction, sources, every_change=function.gets_every_change)
+
+
+def _convert_letters(database: Database, function: Function, transaction: Transaction) -> None:
     ledger, old_space = Ledger(database.store, function), f"letters/{function.uid}"
     entries = transaction.entries(old_space)
     while payloads := [payload for _, payload in islice(entries, LETTERS_AT_ONCE)]:
@@ -50,7 +61,6 @@ def upgrade(database: Database, function: Function, transaction: Transaction) ->
         [letter] = _converted(database, function, ledger, transaction, [item.payload], waiting=1)
         ledger.enqueue(transaction, [letter])
         ledger.schedule(transaction, letter.table, {letter.key: (item.due or 0) / 1000})
-    function.format = FORMAT
 
 
 def _converted(

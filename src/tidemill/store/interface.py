@@ -97,7 +97,6 @@ class Reader(ABC):
         partition: int,
         after: int,
         limit: int,
-        skip_origin: int = 0,
         parts: Parts = WHOLE,
     ) -> Page:
         """The next versions in a feed, always with their seqs. Only an empty page is the end."""

@@ -31,7 +31,7 @@ class Document(msgspec.Struct, gc=False):
     expiry: int  # Unix seconds, 0 for never
     flags: int
     kind: int
-    origin: int  # the follower that is not told of this change, or 0
+    origin: int  # who wrote it, in a code that only documents/ reads; 0 for an application
     xattrs: bytes  # a JSON object, or empty for none
     body: bytes
 

@@ -18,6 +18,12 @@ R = TypeVar("R")
 _VERSION = b""
 
 
+def stored_definitions(reader: Reader, name: str, kind: type[T]) -> list[T]:
+    """A registry's definitions as a reader sees them, which may differ from those in memory."""
+    entries = reader.entries(DEFINITIONS_PREFIX + name, start=_VERSION + b"\0")
+    return [msgspec.json.decode(value, type=kind) for _, value in entries]
+
+
 class Registry(Mapping[str, T]):
     """Whoever runs something for a definition listens here, and makes what runs match what is defined."""
 

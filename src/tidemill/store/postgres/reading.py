@@ -100,11 +100,10 @@ class PostgresReader(Reader):
         partition: int,
         after: int,
         limit: int,
-        skip_origin: int = 0,
         parts: Parts = WHOLE,
     ) -> Page:
-        source = f"documents WHERE {_IN_SPAN} AND origin <> %(skip)s ORDER BY position"
-        bounds = _bounds(partition, Span(after, _SEQ_MASK, None)) | {"skip": skip_origin or -1}
+        source = f"documents WHERE {_IN_SPAN} ORDER BY position"
+        bounds = _bounds(partition, Span(after, _SEQ_MASK, None))
         return _page(self._documents(collection, source, bounds, limit, parts.bodies)[0])
 
     def kept_versions(self, collection: int, partition: int, span: Span, limit: int) -> Page:

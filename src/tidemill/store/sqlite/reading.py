@@ -95,11 +95,10 @@ class SqliteReader(Reader):
         partition: int,
         after: int,
         limit: int,
-        skip_origin: int = 0,
         parts: Parts = WHOLE,
     ) -> Page:
-        rows = f"FROM {_current(collection)} AND origin != :skip AND {_IN_SPAN}"
-        bounds = {"after": after, "until": 1 << SEQ_BITS, "skip": skip_origin or -1}
+        rows = f"FROM {_current(collection)} AND {_IN_SPAN}"
+        bounds = {"after": after, "until": 1 << SEQ_BITS}
         return self._feed_page(rows, bounds, limit, parts._replace(seqs=True))
 
     def kept_versions(self, collection: int, partition: int, span: Span, limit: int) -> Page:

@@ -49,8 +49,10 @@ def page_columns(parts: Parts) -> str:
 
 def page_of(row: Sequence[Any]) -> Page:
     """From a row of `page_columns`."""
-    *columns, bodies, _, packed = row
-    return Page(*columns, unpack_into(bodies, packed) if packed else bodies)
+    *columns, _, packed = row
+    if packed:
+        columns[-1] = unpack_into(columns[-1], packed)
+    return Page(*columns)
 
 
 def body_bytes(row: Sequence[Any]) -> int:
