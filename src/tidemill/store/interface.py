@@ -91,14 +91,7 @@ class Reader(ABC):
         """Those that keep their history, or have some left to trim."""
 
     @abstractmethod
-    def changes(
-        self,
-        collection: int,
-        partition: int,
-        after: int,
-        limit: int,
-        parts: Parts = WHOLE,
-    ) -> Page:
+    def changes(self, collection: int, partition: int, after: int, limit: int, parts: Parts = WHOLE) -> Page:
         """The next versions in a feed, always with their seqs. Only an empty page is the end."""
 
     @abstractmethod

@@ -7,10 +7,11 @@ attribute `external_version`.
 import msgspec
 
 from tidemill.documents.errors import DocumentError
-from tidemill.documents.mutations import Mutation, system_xattrs, tombstone
+from tidemill.documents.mutations import Mutation, tombstone
 from tidemill.documents.rules import JSON_FLAGS
 from tidemill.search.writes.model import PRIMARY_TERM, Condition, Write
 from tidemill.store import JSON, Document
+from tidemill.store.records import system_xattrs
 from tidemill.values.json import dumps, loads
 
 DELETED_VERSION_SECONDS = 60

@@ -94,14 +94,7 @@ class PostgresReader(Reader):
         sql = "SELECT DISTINCT collection FROM heads WHERE history_from IS NOT NULL OR old_versions > 0"
         return [collection for (collection,) in self._rows(sql, [])]
 
-    def changes(
-        self,
-        collection: int,
-        partition: int,
-        after: int,
-        limit: int,
-        parts: Parts = WHOLE,
-    ) -> Page:
+    def changes(self, collection: int, partition: int, after: int, limit: int, parts: Parts = WHOLE) -> Page:
         source = f"documents WHERE {_IN_SPAN} ORDER BY position"
         bounds = _bounds(partition, Span(after, _SEQ_MASK, None))
         return _page(self._documents(collection, source, bounds, limit, parts.bodies)[0])

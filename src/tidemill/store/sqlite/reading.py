@@ -89,14 +89,7 @@ class SqliteReader(Reader):
         sql = "SELECT json_group_array(collection) FROM heads WHERE history_from NOT NULL OR old_versions > 0"
         return msgspec.json.decode(self._run(sql)[0][0], type=list[int])
 
-    def changes(
-        self,
-        collection: int,
-        partition: int,
-        after: int,
-        limit: int,
-        parts: Parts = WHOLE,
-    ) -> Page:
+    def changes(self, collection: int, partition: int, after: int, limit: int, parts: Parts = WHOLE) -> Page:
         rows = f"FROM {_current(collection)} AND {_IN_SPAN}"
         bounds = {"after": after, "until": 1 << SEQ_BITS}
         return self._feed_page(rows, bounds, limit, parts._replace(seqs=True))
