@@ -149,14 +149,16 @@ def test_unrelated_writes_cause_no_rerun(project):
     assert project.get("dst/k") == [1, 1]
 
 
-@pytest.mark.parametrize("busy_with", ["an application", "a function"])
-def test_a_handler_that_scans_a_busy_collection_makes_progress(project, busy_with):
+@pytest.mark.parametrize(
+    ("busy_with", "milliseconds"), [("an application", 20), ("an application", 220), ("a function", 60)]
+)
+def test_a_handler_that_scans_a_busy_collection_makes_progress(project, busy_with, milliseconds):
     project.client.ensure(project.keyspace("feeder"))
     relay = "function OnUpdate(doc, meta) { aux[meta.id] = doc; }"
     project.deploy(relay, source="feeder", bind={"aux": "rw"}, name=project.name + "2")
     project.deploy(f"""function OnUpdate(doc, meta) {{
         dst[meta.id] = [...N1QL("SELECT RAW COUNT(*) FROM {project.bucket}.s.aux WHERE n > 0")];
-        for (const t = Date.now(); Date.now() < t + 60;);
+        for (const t = Date.now(); Date.now() < t + {milliseconds};);
     }}""")
     target = "aux" if busy_with == "an application" else "feeder"
     with meanwhile(lambda number: project.put(f"{target}/{number}", {"n": number})):

@@ -63,13 +63,16 @@ class Commit:
             self.expire(collection, expired)
             stored |= transaction.get(collection, expired) if expired else {}
         cas = self._store.clock.reserve_cas(len(keys))
-        locked = locks.active(transaction, collection, keys, now)
+        locked = locks.active(transaction, collection, keys, now, or_whole=True)
+        is_held_whole = locks.WHOLE in locked and locked[locks.WHOLE].delays_applications(now)
         stamped = bodies and any(isinstance(m, Edit) and m.stamp for r in requests for m in r.mutations)
         heads = transaction.heads(collection) if stamped else []
         unlocked: list[str] = []
         held_keys: set[str] = set()
         written: list[Document] = []
         for request in requests:
+            if is_held_whole and request.heeds_holds:
+                continue
             mutations, outcomes, max_ttl = request.mutations, request.outcomes, request.collection.max_ttl
             held = []
             for position in request.waiting:

@@ -2,7 +2,7 @@
 
 An application's lock refuses other writers. A follower's *hold* makes them wait, so that it can get a turn at
 a key that keeps changing: other followers until it lapses, and applications only briefly. A hold on the key
-WHOLE makes every other transaction in the collection wait, but no plain write.
+WHOLE is one on every key of the collection.
 
 The space `locks` maps a collection and a key to a Lock in JSON.
 """

@@ -56,7 +56,7 @@ class BatchCommit:
         self._store, self._records = to.database.store, Records(to.function.uid)
         self._documents = to.database.begin(contention.holder)
         self._documents.reads = effects.reads
-        self._documents.precedes_plain_writes = contention.precedes_plain_writes
+        self._documents.precedes_plain_writes = contention.precedes_plain_writes and effects.handled == 1
         for collection, writes in effects.writes.items():
             self._documents.stage(collection, writes)
         self._predecessors: dict[int, Document] = {}

@@ -2,11 +2,11 @@
 
 A batch whose reads turn out stale is run again. If that keeps happening:
 
-1. What is at fault is held for the length of each batch, so that the two sides take turns. A stale scan holds
-   its whole collection, but only against other transactions.
-2. If plain writes still get in the way, the batch is ordered before them. Only those to a key that it
-   writes are then conflicts.
-3. A slow invocation that loses even so fails, and is retried later, so that other keys go on.
+1. The documents at fault are held for the length of each batch, so that the two sides take turns. For a scan,
+   the next step is to hold its whole collection.
+2. An invocation that is too slow for a hold is ordered before the plain writes that get in its way. Only
+   those to a key that it writes are then conflicts. Others can tell, as they see those writes first.
+3. One that loses even so fails, and is retried later, so that other keys go on.
 """
 
 import asyncio
@@ -23,8 +23,10 @@ from tidemill.store import Claims, Store, Transaction
 
 # Each step is taken after so many conflicts in a row.
 CONFLICTS_BEFORE_HOLDING = 2
-CONFLICTS_BEFORE_PRECEDING = 3
-CONFLICTS_BEFORE_FAILING = 6
+CONFLICTS_BEFORE_HOLDING_WHOLE = 3
+# These count only the conflicts of a slow invocation that ran alone.
+CONFLICTS_BEFORE_PRECEDING = 4
+CONFLICTS_BEFORE_FAILING = 7
 # After this long without a need for it, running without a measure is tried again.
 MEASURE_SECONDS = 1.0
 SHORTEST_HOLD_SECONDS = 0.5
@@ -64,15 +66,15 @@ class Contention:
         if invocations == 1 and seconds > SLOW_SECONDS:
             self._lone_slow_conflicts += 1
         lasting = time.monotonic() + MEASURE_SECONDS + 2 * seconds
-        if self._conflicts >= CONFLICTS_BEFORE_PRECEDING and conflict.by_plain_writes:
+        if self._lone_slow_conflicts >= CONFLICTS_BEFORE_PRECEDING and conflict.by_plain_writes:
             was_preceding, self._preceding_until = self.precedes_plain_writes, lasting
             if not was_preceding:
                 self._contested = {}
                 return
         contested = self._contested if sum(map(len, self._contested.values())) <= MOST_HELD_KEYS else {}
         for collection, keys in conflict.keys.items():
-            is_whole = collection in conflict.scanned and not conflict.by_plain_writes
-            wanted = {locks.WHOLE} if is_whole else keys
+            keys_failed = self._conflicts >= CONFLICTS_BEFORE_HOLDING_WHOLE or len(keys) > MOST_HELD_KEYS
+            wanted = {locks.WHOLE} if collection in conflict.scanned and keys_failed else keys
             contested = contested | {collection: contested.get(collection, set()) | wanted}
         self._contested = contested
         if self._conflicts >= CONFLICTS_BEFORE_HOLDING:
@@ -80,6 +82,7 @@ class Contention:
 
     def note_commit(self, seconds: float, released: Keys, *, preceded_plain_writes: bool) -> None:
         self._conflicts = self._lone_slow_conflicts = 0
+        self._batch_seconds = seconds
         if released is self.held:
             self.held = {}
         if preceded_plain_writes:
@@ -91,7 +94,10 @@ class Contention:
         """Before a batch: hold what is contested, in place of whatever a failed batch left held."""
         await self.let_go()
         if self._contested and time.monotonic() <= self._holding_until:
-            await asyncio.sleep(2 * locks.RETRY_SECONDS)  # the turn of those who waited for the last hold
+            # The turn of those who waited for the last hold. For a whole collection, it is as long as ours.
+            is_whole = any(locks.WHOLE in keys for keys in self._contested.values())
+            theirs = min(self._batch_seconds, locks.LONGEST_DELAY_SECONDS) if is_whole else 0
+            await asyncio.sleep(theirs + 2 * locks.RETRY_SECONDS)
             self.held = wanted = self._contested
             await self._store.transact(Claims(claimed(wanted)), partial(self._hold, wanted), background=True)
 
