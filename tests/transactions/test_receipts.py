@@ -67,6 +67,8 @@ def test_an_attempt_that_was_called_aborted_never_commits(server, client, bucket
         change(RECORD, {"attempts.one.st": 5}),
         change(RECORD, {f"attempts.{'x' * 200}.st": "PENDING"}),
         change(b"k", {"txn": [], "txn.op.crc32": "0"}),
+        change(RECORD, {"attempts.one.st": "PENDING", "attempts.one.exp": 10**400}),
+        change(b"k", {"txn": {"id": {"atmpt": "one"}, "op": {"type": "insert"}}, "txn.op.crc32": "0"}),
         stage(b"k", "sideways"),
     ],
 )

@@ -8,7 +8,7 @@ Neither records nor xattrs are stored, so nobody else sees an attempt or waits f
 
 from collections.abc import Callable, Coroutine
 from functools import partial
-from typing import Any, Literal, TypeVar
+from typing import Annotated, Any, Literal, TypeVar
 
 import msgspec
 from msgspec import Raw
@@ -71,7 +71,9 @@ class _Entry(msgspec.Struct):
     """What one request sets of an attempt's entry in a record."""
 
     state: str = msgspec.field(default="", name="st")
-    milliseconds: int | None = msgspec.field(default=None, name="exp")
+    milliseconds: Annotated[int, msgspec.Meta(ge=0, le=2**62)] | None = msgspec.field(
+        default=None, name="exp"
+    )
     inserted: list[_Listed] | None = msgspec.field(default=None, name="ins")
     replaced: list[_Listed] | None = msgspec.field(default=None, name="rep")
     removed: list[_Listed] | None = msgspec.field(default=None, name="rem")
@@ -144,6 +146,8 @@ async def _stage(
     mutation: Put | Remove = Remove(key, cas=request.cas)
     if staged.op.type != "remove":
         body, options = bytes(staged.op.body) if binary is None else binary, staged.aux
+        if binary is None and not body:
+            raise Invalid("A staged insert or replacement needs a body")
         mutation = Put(
             key,
             body,
