@@ -146,3 +146,10 @@ def test_what_is_not_an_object_has_no_source(es, client, bucket, refusal):
     assert es.search(index=bucket)["hits"]["hits"][0]["_id"] == "counter"
     assert es.count(index=bucket, query={"exists": {"field": "a"}})["count"] == 0
     assert refusal(es.update, index=bucket, id="counter", doc={"a": 1})[0] == 400
+
+
+def test_a_name_whose_dots_separate_nothing_is_one_field(es, name):
+    es.index(index=name, id="k", document={"No.": 1, "Approx. size.": "big", "a": {".x": 2}})
+    assert es.update_by_query(index=name, script={"source": "ctx._source['No.'] += 1"})["updated"] == 1
+    for field in ("No.", "a..x"):
+        assert es.count(index=name, query={"term": {field: 2}})["count"] == 1

@@ -23,6 +23,9 @@ def get_member(target: Any, name: str, /) -> Any:
 
 def set_member(target: Any, name: str, value: Any, /) -> Any:
     if not isinstance(target, dict) and not (isinstance(target, list) and name.isdigit()):
+        if setter := find_method(type(target), "set" + name[0].upper() + name[1:], 1):
+            setter(target, value)
+            return value
         raise cannot(f"set [{name}] of {{}}", target)
     return set_index(target, name if isinstance(target, dict) else int(name), value)
 
@@ -40,17 +43,3 @@ def get_index(target: Any, key: Any, /) -> Any:
 def set_index(target: Any, key: Any, value: Any, /) -> Any:
     target[key if isinstance(target, dict) else _slot(target, key)] = value
     return value
-
-
-def field_or(root: Any, path: str, fallback: Any) -> Any:
-    """`$('a.b', fallback)`. Keys may hold dots themselves."""
-    if isinstance(root, list) and path.partition(".")[0].isdecimal():
-        root = dict(zip(map(str, range(len(root))), root, strict=True))
-    if not isinstance(root, dict):
-        return fallback
-    keys = path.split(".")
-    for count in range(1, len(keys)):
-        child = root.get(".".join(keys[:count]))
-        if child is not None and (found := field_or(child, ".".join(keys[count:]), None)) is not None:
-            return found
-    return fallback if root.get(path) is None else root[path]

@@ -6,13 +6,14 @@ from tidemill.painless.errors import ElasticError
 from tidemill.painless.java.values import type_name
 
 _CHILDREN = {
-    "Exception": "RuntimeException",
+    "Exception": "RuntimeException ParseException InterruptedException CloneNotSupportedException",
     "RuntimeException": "IllegalArgumentException IllegalStateException NullPointerException "
     "ClassCastException ArithmeticException IndexOutOfBoundsException UnsupportedOperationException "
-    "NoSuchElementException ConcurrentModificationException DateTimeException",
-    "IllegalArgumentException": "NumberFormatException",
+    "NoSuchElementException ConcurrentModificationException DateTimeException "
+    "ArrayStoreException NegativeArraySizeException EmptyStackException SecurityException",
+    "IllegalArgumentException": "NumberFormatException IllegalFormatException",
     "IndexOutOfBoundsException": "ArrayIndexOutOfBoundsException StringIndexOutOfBoundsException",
-    "DateTimeException": "DateTimeParseException",
+    "DateTimeException": "DateTimeParseException UnsupportedTemporalTypeException ZoneRulesException",
 }
 _PARENTS = {child: parent for parent, children in _CHILDREN.items() for child in children.split()}
 EXCEPTION_TYPES = ("Exception", *_PARENTS)

@@ -11,6 +11,7 @@ from tidemill.painless.exceptions import Thrown
 from tidemill.painless.java.values import Char, equals
 from tidemill.painless.library import casts
 from tidemill.painless.library.collections import new_array
+from tidemill.painless.library.fields import Metadata, WriteField, field_or
 from tidemill.painless.tree import CompileError, Node
 
 _TESTS = ("&&", "||", "==", "!=", *operators.COMPARISONS)
@@ -118,7 +119,11 @@ class ExpressionCompiler(ABC):
             case tree.Static():
                 return self._static(node)
             case tree.FunctionCall(at, "$", [path, fallback]):
-                return call(access.field_or, *self._all([tree.Variable(at, "ctx"), path, fallback]))
+                return call(field_or, *self._all([tree.Variable(at, "ctx"), path, fallback]))
+            case tree.FunctionCall(at, "field", [path]) if ("field", 1) not in self.functions:
+                return call(WriteField, *self._all([tree.Variable(at, "ctx"), path]))
+            case tree.FunctionCall(at, "metadata", []) if ("metadata", 0) not in self.functions:
+                return call(Metadata, self.expression(tree.Variable(at, "ctx")))
             case tree.FunctionCall(at, name, arguments):
                 if (name, len(arguments)) not in self.functions:
                     raise CompileError(at, f"unknown function [{name}] with [{len(arguments)}] arguments")
@@ -179,7 +184,7 @@ class ExpressionCompiler(ABC):
             case tree.MethodCall(target=tree.MethodCall(name="subList") as part, name="clear", arguments=[]):
                 node = replace(part, name="removeRange")
         by_type = library.dispatch(node.name, len(node.arguments))
-        if by_type is None:
+        if self._has_static_type(node.target) and not library.is_method(node.name, len(node.arguments)):
             raise CompileError(
                 node.at, f"unknown method [{node.name}] with [{len(node.arguments)}] arguments"
             )
@@ -192,6 +197,14 @@ class ExpressionCompiler(ABC):
         result = invoke(method, load(held), *self._all(node.arguments))
         return ast.IfExp(is_null(target), ast.Constant(None), result) if node.null_safe else result
 
+    def _has_static_type(self, node: Node) -> bool:
+        """The methods of any other value are looked up only when a call is reached."""
+        if isinstance(node, tree.Variable):
+            return node.name in ("ctx", "params") or self._local(node.at, node.name).type != "def"
+        if isinstance(node, tree.Cast):
+            return node.type != "def"
+        return isinstance(node, tree.Literal | tree.ListLiteral | tree.MapLiteral | tree.Static)
+
     def _static(self, node: tree.Static) -> ast.expr:
         if node.arguments is None:
             if (node.type, node.name) not in library.CONSTANTS:
@@ -201,7 +214,7 @@ class ExpressionCompiler(ABC):
         if function is None:
             count = len(node.arguments)
             raise CompileError(node.at, f"unknown method [{node.type}.{node.name}] with [{count}] arguments")
-        self.may_write |= node.type == "Collections"
+        self.may_write |= node.type in ("Collections", "Processors", "System")
         return self.names.call(function, *self._all(node.arguments))
 
     def _method_reference(self, node: tree.MethodReference) -> ast.expr:

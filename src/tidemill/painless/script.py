@@ -9,6 +9,7 @@ from tidemill.painless.compiler import FILE_NAME, Compiler
 from tidemill.painless.errors import IllegalArgumentError, LimitError, ScriptError
 from tidemill.painless.exceptions import Thrown, as_thrown
 from tidemill.painless.java.values import deep_copy, settle
+from tidemill.painless.library.fields import UpdateContext
 from tidemill.painless.parser import parse
 from tidemill.painless.tree import CompileError
 from tidemill.painless.watchdog import Abort, watchdog
@@ -47,6 +48,7 @@ class Script:
 
     def update(self, ctx: dict[str, Json], params: dict[str, Json]) -> dict[str, Json]:
         """Run it on its own, outside a pipeline. Gives the resulting `ctx` as plain JSON."""
+        ctx = UpdateContext(ctx)
         try:
             with watchdog.watching(ctx):
                 self.run(ctx, deep_copy(params))

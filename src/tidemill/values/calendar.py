@@ -14,10 +14,11 @@ UNIT_NANOS = {
     "SECONDS": NANOS,
     "MINUTES": 60 * NANOS,
     "HOURS": 3600 * NANOS,
+    "HALF_DAYS": DAY * NANOS // 2,
     "DAYS": DAY * NANOS,
     "WEEKS": 7 * DAY * NANOS,
 }
-UNIT_MONTHS = {"MONTHS": 1, "YEARS": 12}
+UNIT_MONTHS = {"MONTHS": 1, "YEARS": 12, "DECADES": 120, "CENTURIES": 1200, "MILLENNIA": 12_000}
 _FIRST_MONDAY = 4 * DAY * NANOS
 _OPERATION = re.compile(r"(/|[+-][0-9]{0,9})([yMwdhHms])")
 _UNIT_LETTERS = {unit[0].lower(): unit for unit in ("YEARS", "WEEKS", "DAYS", "HOURS", "MINUTES", "SECONDS")}

@@ -7,7 +7,7 @@ a match and three additions.
 import re
 import time
 from collections.abc import Callable, Iterable, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from operator import itemgetter
 from typing import Any, TypeAlias
 
@@ -44,10 +44,20 @@ _SYNONYMS = {"u": "y", "L": "M", "e": "E", "c": "E"}
 
 
 @lru_cache(maxsize=512)
-def date_parser(format: str, zone: Zone = UTC, locale: str = "", *, this_year: bool = True) -> DateParser:
+def date_parser(
+    format: str,
+    zone: Zone = UTC,
+    locale: str = "",
+    *,
+    this_year: bool = True,
+    ignores_case: bool = False,
+    any_fraction: bool = False,
+    defaults: tuple[tuple[str, int], ...] = (),
+) -> DateParser:
     """Compile a Java pattern, a named format, or several joined by `||`. Raises ValueError.
 
     A text without an offset is local to `zone`. One without a year is in the current year, or else 1970.
+    `defaults` are for the year, month, day and hour, by their pattern letters.
     """
     if "||" in format:
         return first_of([date_parser(f, zone, locale, this_year=this_year) for f in format.split("||")])
@@ -65,8 +75,10 @@ def date_parser(format: str, zone: Zone = UTC, locale: str = "", *, this_year: b
         return lambda text: _parse_epoch(text, 6, zone) if text.lstrip("+-").isdecimal() else None
     if name == "TAI64N":
         return lambda text: _parse_tai64n(text, zone)
-    source, fields = _translate(tokenize(NAMED_PATTERNS.get(name, format)), locale, name in NAMED_PATTERNS)
-    return _field_parser(source, fields, zone, this_year and not any(f[0] in "yY" for f in fields))
+    is_named, tokens = name in NAMED_PATTERNS, tokenize(NAMED_PATTERNS.get(name, format))
+    source, fields = _translate(tokens, locale, any_zone=is_named, any_fraction=is_named or any_fraction)
+    this_year = this_year and not any(letter in "yY" for letter, _ in fields)
+    return _field_parser(f"(?i:{source})" if ignores_case else source, fields, zone, this_year, defaults)
 
 
 def first_of(parsers: Sequence[DateParser]) -> DateParser:
@@ -96,7 +108,9 @@ def _parse_tai64n(text: str, zone: Zone) -> Moment | None:
     return int(match[1], 16) - _TAI_LEAD_SECONDS, int(match[2], 16), zone
 
 
-def _translate(tokens: list[Token], locale: str, named: bool) -> tuple[str, list[_Field]]:
+def _translate(
+    tokens: list[Token], locale: str, *, any_zone: bool, any_fraction: bool
+) -> tuple[str, list[_Field]]:
     source = ""
     fields: list[_Field] = []
     for token in tokens:
@@ -108,19 +122,25 @@ def _translate(tokens: list[Token], locale: str, named: bool) -> tuple[str, list
         elif is_worded(token):
             numbers = {word: number for number, word in enumerate(words(token, locale), 1)}
             source += f"({'|'.join(map(re.escape, numbers))})"
-            fields.append((letter, numbers.__getitem__))
+            fields.append((letter, partial(_word_number, {word.lower(): n for word, n in numbers.items()})))
         elif letter in "XxZOzV":
-            source += f"({_ZONE_NAME if named else _zone_source(token)})"
+            source += f"({_ZONE_NAME if any_zone else _zone_source(token)})"
             fields.append(("z", zone_in_text))
         elif letter in "yY" and token.width == 2:
             source += r"(\d\d)"
             fields.append((letter, lambda text: 2000 + int(text)))
         else:
             source += (
-                r"(\d{1,9})" if named and letter == "S" else rf"(\d{{{_digit_count(letter, token.width)}}})"
+                r"(\d{1,9})"
+                if any_fraction and letter == "S"
+                else rf"(\d{{{_digit_count(letter, token.width)}}})"
             )
             fields.append((letter, int))
     return source, fields
+
+
+def _word_number(numbers: dict[str, int], word: str) -> int:
+    return numbers[word.lower()]
 
 
 def _digit_count(letter: str, width: int) -> str:
@@ -140,7 +160,9 @@ def _zone_source(token: Token) -> str:
     return ("Z|" if letter == "X" else "") + rf"[+-]\d\d{_OFFSETS[width]}"
 
 
-def _field_parser(source: str, fields: list[_Field], zone: Zone, this_year: bool) -> DateParser:
+def _field_parser(
+    source: str, fields: list[_Field], zone: Zone, this_year: bool, defaults: tuple[tuple[str, int], ...] = ()
+) -> DateParser:
     # The last group never matches. It stands in for the fields that a format lacks.
     fullmatch = re.compile(f"(?:{source})|((?!))", re.ASCII).fullmatch
     absent = len(fields)
@@ -164,7 +186,9 @@ def _field_parser(source: str, fields: list[_Field], zone: Zone, this_year: bool
             pairs = zip(coarse.values(), key, strict=False)
             found = {letter: read(text) for (letter, read), text in pairs if text}
             given = found.get("z")
-            numbers = {letter: value for letter, value in found.items() if isinstance(value, int)}
+            numbers = dict(defaults) | {
+                letter: value for letter, value in found.items() if isinstance(value, int)
+            }
             day = _resolve_day(numbers, key[-1] if this_year else 1970)
             return day * DAY + _resolve_hour(numbers) * 3600, given if isinstance(given, Zone) else zone
         except ValueError:

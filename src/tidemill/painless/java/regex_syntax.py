@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from re import _parser  # type: ignore[attr-defined]
 
 from tidemill.painless.java import charsets
 from tidemill.painless.java.charsets import POSIX, Ranges
@@ -161,6 +162,8 @@ class Translation:
             if switch[3] == ")":
                 return ""
             opening = "?:"
+        elif self._ruby and self._skip("?~"):
+            return self._absent()
         elif kind := self._take(_GROUP_KIND):
             opening = kind[0]
         elif (named := self._take(_GROUP_NAME)) or self._keeps_unnamed_groups:
@@ -182,6 +185,33 @@ class Translation:
             return "(?:" + ("|" if opening == "?<=" else "").join(f"({opening}{b})" for b in branches) + ")"
         return f"({opening}{'|'.join(branches)})"
 
+    def _absent(self) -> str:
+        """`(?~x)` takes any text that holds no match of x, and so stops just short of the end of one."""
+        self._descend()
+        self._is_special.append(True)
+        branches = self._alternatives()
+        self._is_special.pop()
+        self._depth -= 1
+        if not self._skip(")"):
+            raise ValueError("unclosed group")
+        for branch in branches:
+            try:
+                re.compile(f"(?<={branch})")
+            except re.error:
+                raise ValueError("each alternative in (?~...) must have a fixed length") from None
+        # Where a match begins before this text, it is not inside it.
+        widths = [_parser.parse(branch).getwidth()[0] for branch in branches]
+        if max(widths) > MAX_GROUP_NESTING:
+            raise ValueError(f"what (?~...) excludes may have at most [{MAX_GROUP_NESTING}] characters")
+        steps = [
+            "(?s:.)" + "".join(f"(?<!{b})" for b, w in zip(branches, widths, strict=True) if w <= n)
+            for n in range(1, max(widths) + 1)
+        ]
+        source = f"(?:{steps.pop()})*" if steps else "(?!)"
+        for step in reversed(steps):
+            source = f"(?:{step}{source}|)"
+        return source
+
     def _escape(self) -> str:
         if reference := self._take(_REFERENCE):
             return self._cased(f"(?P=g{self._referenced_group(reference)})")
@@ -198,9 +228,10 @@ class Translation:
 
     def _referenced_group(self, reference: re.Match[str]) -> int:
         if reference[1]:
-            if reference[1] not in dict(self.names):
+            named = {name.partition(" ")[0]: group for name, group in self.names}  # grok adds its pattern
+            if reference[1] not in named:
                 raise ValueError(f"no group is named [{reference[1]}]")
-            return dict(self.names)[reference[1]]
+            return named[reference[1]]
         number = int(reference[2])
         while (digit := self._text[self._at : self._at + 1]).isdecimal():
             if number * 10 + int(digit) > self._groups:

@@ -50,6 +50,10 @@ class JavaObject:
         return str(self)
 
 
+class BigNumber(JavaObject):
+    """A `BigInteger` or `BigDecimal`."""
+
+
 def to_float32(number: float) -> Float:
     try:
         return Float(_FLOAT32.unpack(_FLOAT32.pack(number))[0])

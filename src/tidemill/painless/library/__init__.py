@@ -1,6 +1,23 @@
-"""Everything that a script can name or call. What is not listed here does not compile."""
+"""Everything that a script can name or call. Importing a module enters its types and methods."""
 
-from tidemill.painless.library import casts, collections, maps, numbers, streams, text, time
+from tidemill.painless.library import (  # noqa: F401
+    augmentations,
+    big_numbers,
+    casts,
+    characters,
+    collections,
+    fields,
+    legacy_time,
+    maps,
+    numbers,
+    objects,
+    ordered,
+    streams,
+    temporal,
+    text,
+    time,
+    utilities,
+)
 from tidemill.painless.library.registry import (
     CLASSES,
     CONSTANTS,
@@ -8,6 +25,7 @@ from tidemill.painless.library.registry import (
     dispatch,
     find_method,
     find_static,
+    is_method,
     reference,
 )
 
@@ -16,14 +34,9 @@ __all__ = [
     "CONSTANTS",
     "TYPES",
     "casts",
-    "collections",
     "dispatch",
     "find_method",
     "find_static",
-    "maps",
-    "numbers",
+    "is_method",
     "reference",
-    "streams",
-    "text",
-    "time",
 ]

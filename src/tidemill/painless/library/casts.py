@@ -5,7 +5,7 @@ from functools import cache, partial
 from typing import Any
 
 from tidemill.painless.exceptions import EXCEPTION_TYPES, Thrown, cannot
-from tidemill.painless.java.values import Char, same_element, to_text
+from tidemill.painless.java.values import BigNumber, Char, to_text
 from tidemill.painless.library.registry import TYPES, define_methods, define_type
 from tidemill.painless.operators import DOUBLE, FLOAT, INT, LONG, TO_RANK, rank, to_char, to_whole
 
@@ -42,20 +42,14 @@ define_type("byte short void")  # such numbers are held as ints
 define_type("char", Char)
 define_type("boolean", bool)
 TYPES.update({box: TYPES[primitive] for box, primitive in _BOXES.items()})
-TYPES["Number"] = lambda value: rank(value) is not None and type(value) is not Char
+TYPES["Number"] = lambda value: (
+    isinstance(value, BigNumber) or (rank(value) is not None and type(value) is not Char)
+)
 TYPES["def"] = TYPES["Object"] = lambda value: value is not None
 for _name in EXCEPTION_TYPES:
     _define_exception(_name)
 
-define_methods(object, toString=lambda value: to_text(value), equals=lambda a, b: same_element(a, b))
-define_methods(Thrown, getMessage=lambda error: error.message)
-define_type(
-    "Objects",
-    equals=lambda left, right: same_element(left, right),
-    isNull=lambda value: value is None,
-    nonNull=lambda value: value is not None,
-    toString=lambda value, fallback="null": fallback if value is None else to_text(value),
-)
+define_methods(Thrown, **dict.fromkeys(("getMessage", "getLocalizedMessage"), lambda error: error.message))
 
 
 def instance_test(kind: str) -> Callable[[Any], bool]:

@@ -1,6 +1,8 @@
 """Lists, sets and iterators. An array is a list here."""
 
 import math
+import random
+from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator
 from functools import cmp_to_key
 from typing import Any
@@ -13,6 +15,7 @@ from tidemill.painless.library.registry import (
     Function,
     define_methods,
     define_type,
+    dispatch,
     find_method,
 )
 from tidemill.painless.operators import INT, number, rank, truth
@@ -68,8 +71,11 @@ class HashSet(Collection):
 
 
 class TreeSet(HashSet):
+    comparator: Function | None = None
+
     def keys(self) -> Iterator[Any]:
-        return iter(sorted(self.members, key=lambda key: order_key()(self.members[key])))
+        order = order_key(self.comparator)
+        return iter(sorted(self.members, key=lambda key: order(self.members[key])))
 
 
 class Cursor(JavaObject):
@@ -102,6 +108,18 @@ class Cursor(JavaObject):
             if isinstance(self._items, Collection)
             else self._items[place - self._removed]
         )
+
+    def next_index(self) -> int:
+        return self._next - self._removed
+
+    def set(self, value: Any) -> None:
+        if not self._may_remove:
+            raise Thrown("IllegalStateException")
+        self._items[self.next_index() - 1] = value
+
+    def add(self, value: Any) -> None:
+        self._items.insert(self.next_index(), value)
+        self._removed, self._may_remove = self._removed - 1, False
 
     def remove(self) -> None:
         if not self._may_remove:
@@ -259,13 +277,35 @@ def _replace_all(items: list[Any], change: Function) -> None:
     items[:] = [change(item) for item in items_of(items)]
 
 
+def _rotate(items: list[Any], distance: int) -> None:
+    cut = -distance % (len(items) or 1)
+    items[:] = items[cut:] + items[:cut]
+
+
+def _binary_search(items: list[Any], value: Any, comparator: Function | None = None) -> int:
+    order = order_key(comparator)
+    at = bisect_left(items, order(value), key=order)
+    return at if at < len(items) and order(items[at]) == order(value) else -at - 1
+
+
+def _copy_range(source: list[Any], start: int, target: list[Any], at: int, count: int) -> None:
+    target[_span(target, at, at + count)] = _slice(source, start, start + count)
+
+
+def _drain(cursor: Cursor, action: Function) -> None:
+    while cursor.has_next():
+        action(cursor.advance())
+
+
 define_type("List", list, of=lambda *items: list(items), copyOf=items_of)
-define_type("ArrayList LinkedList", list, new=lambda items=0: [] if type(items) is int else items_of(items))
-define_type("Collection Iterable", (list, Collection))
+define_type("ArrayList Vector", list, new=lambda items=0: [] if type(items) is int else items_of(items))
+define_type("AbstractList RandomAccess", list)
+define_type("AbstractSet", Collection)
+define_type("Collection Iterable AbstractCollection", (list, Collection))
 define_type("Set", Collection, of=lambda *items: new_set(list(items)))
 define_type("HashSet LinkedHashSet", HashSet, new=lambda items=0: new_set(items))
-define_type("TreeSet", TreeSet, new=lambda items=0: new_set(items, TreeSet))
-define_type("Iterator", Cursor)
+define_type("Iterator ListIterator Enumeration", Cursor)
+define_type("System", arraycopy=_copy_range)
 define_type(
     "Arrays",
     asList=lambda *items: items[0] if len(items) == 1 and isinstance(items[0], list) else list(items),
@@ -280,12 +320,21 @@ define_type(
     emptySet=lambda: new_set(),
     singleton=lambda item: new_set([item]),
     singletonList=lambda item: [item],
-    unmodifiableList=items_of,
+    **dict.fromkeys(("unmodifiableList", "unmodifiableCollection"), items_of),
+    unmodifiableSet=lambda items: new_set(items),
+    emptyIterator=lambda: Cursor([]),
+    nCopies=lambda count, item: new_array(item, count),
+    addAll=lambda items, more: dispatch("addAll", 1)[type(items)](items, more),
+    fill=lambda items, value: _replace_all(items, lambda _: value),
+    swap=lambda items, one, other: _set(items, one, _set(items, other, items[position(one, len(items))])),
+    rotate=_rotate,
+    shuffle=lambda items: random.shuffle(items),
+    binarySearch=_binary_search,
     max=lambda items, comparator=None: max(items_of(items), key=order_key(comparator)),
     min=lambda items, comparator=None: min(items_of(items), key=order_key(comparator)),
     frequency=lambda items, value: sum(same_element(item, value) for item in items_of(items)),
     disjoint=lambda left, right: not any(_has(right, item) for item in items_of(left)),
-    reverseOrder=lambda: reverse_order,
+    reverseOrder=lambda comparator=natural_order: lambda left, right: comparator(right, left),
 )
 define_methods(
     list,
@@ -301,15 +350,7 @@ define_methods(
     clear=lambda items: (items if isinstance(items, list) else items.members).clear(),
     iterator=lambda items: Cursor(items),
     toArray=lambda items, like=None: items_of(items),
-    asList=items_of,
     forEach=for_each,
-    each=for_each,
-    any=lambda items, test: any(truth(test(item)) for item in iterate(items)),
-    every=lambda items, test: all(truth(test(item)) for item in iterate(items)),
-    find=lambda items, test: next((item for item in iterate(items) if truth(test(item))), None),
-    findAll=lambda items, test: [item for item in iterate(items) if truth(test(item))],
-    collect=lambda items, change: [change(item) for item in iterate(items)],
-    sum=lambda items: float(sum(map(number, items))),
 )
 define_methods(
     list,
@@ -325,6 +366,8 @@ define_methods(
     sort=_sort,
     replaceAll=_replace_all,
     clone=items_of,
+    listIterator=lambda items: Cursor(items),
+    trimToSize=lambda items: None,
 )
 define_methods(Collection, remove=_remove_value)
 define_methods(
@@ -333,4 +376,13 @@ define_methods(
     addAll=lambda items, more: sum([items.add(item) for item in items_of(more)]) > 0,
     clone=lambda items: new_set(items, type(items)),
 )
-define_methods(Cursor, hasNext=Cursor.has_next, next=Cursor.advance, remove=Cursor.remove)
+define_methods(
+    Cursor,
+    **dict.fromkeys(("hasNext", "hasMoreElements"), Cursor.has_next),
+    **dict.fromkeys(("next", "nextElement"), Cursor.advance),
+    remove=Cursor.remove,
+    set=Cursor.set,
+    add=Cursor.add,
+    nextIndex=Cursor.next_index,
+    forEachRemaining=_drain,
+)

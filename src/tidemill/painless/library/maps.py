@@ -3,9 +3,9 @@
 from typing import Any
 
 from tidemill.painless.exceptions import cannot
-from tidemill.painless.java.values import JavaObject, contains, to_text
-from tidemill.painless.library.collections import Collection, for_each
-from tidemill.painless.library.registry import Function, define_methods, define_type
+from tidemill.painless.java.values import JavaObject, contains, same_element, to_text
+from tidemill.painless.library.collections import Collection, for_each, natural_order
+from tidemill.painless.library.registry import ABSENT, Function, define_methods, define_type
 
 _Map = dict[Any, Any]
 
@@ -36,7 +36,7 @@ class EntrySet(Collection):
         return Entry(self.members, key)
 
 
-def _copy(members: Any = 0) -> _Map:
+def copy_of(members: Any = 0) -> _Map:
     if not isinstance(members, dict | int):
         raise cannot("use {} as a map", members)
     return dict(members) if isinstance(members, dict) else {}
@@ -62,14 +62,39 @@ def _compute_if_absent(members: _Map, key: Any, make: Function) -> Any:
     return value
 
 
+def _replace(members: _Map, key: Any, first: Any, value: Any = ABSENT) -> Any:
+    if value is ABSENT:
+        return _put(members, key, first) if key in members else None
+    if holds := key in members and same_element(members[key], first):
+        members[key] = value
+    return holds
+
+
+def _remove_exactly(members: _Map, key: Any, value: Any) -> bool:
+    if holds := key in members and same_element(members[key], value):
+        del members[key]
+    return holds
+
+
 def _replace_all(members: _Map, change: Function) -> None:
     members.update({key: change(key, value) for key, value in members.items()})
 
 
-define_type("Map", dict, of=lambda *pairs: dict(zip(pairs[::2], pairs[1::2], strict=True)), copyOf=_copy)
-define_type("HashMap LinkedHashMap", dict, new=_copy)
-define_type("Collections", emptyMap=lambda: _copy(), singletonMap=lambda k, v: {k: v}, unmodifiableMap=_copy)
-define_type("Map.Entry", Entry)
+define_type("Map", dict, of=lambda *pairs: dict(zip(pairs[::2], pairs[1::2], strict=True)), copyOf=copy_of)
+define_type("HashMap LinkedHashMap Hashtable", dict, new=lambda members=0, load_factor=0: copy_of(members))
+define_type("AbstractMap", dict)
+define_type(
+    "Collections", emptyMap=lambda: copy_of(), singletonMap=lambda k, v: {k: v}, unmodifiableMap=copy_of
+)
+define_type(
+    "Map.Entry",
+    Entry,
+    comparingByKey=lambda compare=natural_order: lambda left, right: compare(left.key, right.key),
+    comparingByValue=lambda compare=natural_order: lambda left, right: compare(left.value, right.value),
+)
+define_type(
+    "AbstractMap.SimpleEntry AbstractMap.SimpleImmutableEntry", Entry, new=lambda k, v: Entry({k: v}, k)
+)
 define_methods(
     dict,
     size=lambda m: len(m),
@@ -79,13 +104,15 @@ define_methods(
     containsKey=lambda m, key: not isinstance(key, list | dict) and key in m,
     containsValue=lambda m, value: contains(list(m.values()), value),
     put=_put,
-    putAll=lambda m, other: m.update(_copy(other)),
+    putAll=lambda m, other: m.update(copy_of(other)),
     putIfAbsent=lambda m, key, value: _put(m, key, value) if m.get(key) is None else m[key],
-    replace=lambda m, key, value: _put(m, key, value) if key in m else None,
+    replace=_replace,
     replaceAll=_replace_all,
-    remove=lambda m, key: m.pop(key, None),
+    remove=lambda m, key, value=ABSENT: (
+        m.pop(key, None) if value is ABSENT else _remove_exactly(m, key, value)
+    ),
     clear=lambda m: m.clear(),
-    clone=_copy,
+    clone=copy_of,
     compute=lambda m, key, make: _store(m, key, make(key, m.get(key))),
     computeIfAbsent=_compute_if_absent,
     computeIfPresent=lambda m, key, make: None if m.get(key) is None else _store(m, key, make(key, m[key])),

@@ -3,6 +3,7 @@
 import math
 import random
 import re
+import struct
 from collections.abc import Callable
 from typing import Any
 
@@ -19,11 +20,26 @@ from tidemill.painless.java.values import (
     to_text,
 )
 from tidemill.painless.library.registry import Function, define_methods, define_type
-from tidemill.painless.operators import DOUBLE, INT, LONG, TO_RANK, number, to_whole
+from tidemill.painless.operators import DOUBLE, INT, LONG, TO_RANK, number, to_whole, truth, wrap
 
 _ENCODED = re.compile(r"([+-]?)(0[xX]|#|0(?=.)|)(.*)", re.DOTALL)
 _DIGITS = "0123456789abcdefghijklmnopqrstuvwxyz"
-_SAME_IN_PYTHON = ("floor", "sqrt", "cbrt", "exp", "sin", "cos", "tan", "asin", "acos", "atan")
+_SAME_IN_PYTHON = (
+    "floor",
+    "sqrt",
+    "cbrt",
+    "exp",
+    "sin",
+    "cos",
+    "tan",
+    "asin",
+    "acos",
+    "atan",
+    "cosh",
+    "tanh",
+    "expm1",
+    "ulp",
+)
 _as_double = TO_RANK[DOUBLE]
 
 
@@ -50,10 +66,13 @@ def _decode(text: str, bits: int) -> int:
     return parse_integer(sign + digits, bits, {"": 10, "0": 8}.get(prefix, 16))
 
 
-def _in_radix(value: int, radix: int) -> str:
+def in_radix(value: int, radix: int) -> str:
     radix = radix if 2 <= radix <= len(_DIGITS) else 10
-    higher, digit = divmod(abs(value), radix)
-    return ("-" if value < 0 else "") + (_in_radix(higher, radix) if higher else "") + _DIGITS[digit]
+    rest, digits = abs(value), ""
+    while rest:
+        rest, digit = divmod(rest, radix)
+        digits = _DIGITS[digit] + digits
+    return ("-" if value < 0 else "") + (digits or "0")
 
 
 def _define_whole(name: str, short_name: str, bits: int, lowest: int, highest: int) -> None:
@@ -70,6 +89,12 @@ def _define_whole(name: str, short_name: str, bits: int, lowest: int, highest: i
     def unsigned(value: Any) -> int:
         return to_whole(value, bits) % (1 << bits)
 
+    def signed(value: int) -> Any:
+        return box(wrap(value, bits))
+
+    def rotated(value: Any, by: int) -> Any:
+        return signed(unsigned(value) << by % bits | unsigned(value) >> -by % bits)
+
     define_type(
         name,
         MIN_VALUE=box(lowest),
@@ -77,13 +102,30 @@ def _define_whole(name: str, short_name: str, bits: int, lowest: int, highest: i
         **{f"parse{short_name}": parse, f"parseUnsigned{short_name}": parse_unsigned},
         valueOf=lambda value, radix=10: parse(value, radix) if isinstance(value, str) else box(value),
         decode=lambda text: box(_parsed(_decode, text, bits)),
-        toString=lambda value, radix=10: _in_radix(box(value), radix),
-        toUnsignedString=lambda value, radix=10: _in_radix(unsigned(value), radix),
-        toHexString=lambda value: _in_radix(unsigned(value), 16),
-        toOctalString=lambda value: _in_radix(unsigned(value), 8),
-        toBinaryString=lambda value: _in_radix(unsigned(value), 2),
+        toString=lambda value, radix=10: in_radix(box(value), radix),
+        toUnsignedString=lambda value, radix=10: in_radix(unsigned(value), radix),
+        toHexString=lambda value: in_radix(unsigned(value), 16),
+        toOctalString=lambda value: in_radix(unsigned(value), 8),
+        toBinaryString=lambda value: in_radix(unsigned(value), 2),
         bitCount=lambda value: unsigned(value).bit_count(),
         signum=lambda value: sign_of_difference(box(value), 0),
+        SIZE=bits,
+        BYTES=bits // 8,
+        toUnsignedInt=unsigned,
+        toUnsignedLong=lambda value: Long(unsigned(value)),
+        compareUnsigned=lambda left, right: sign_of_difference(unsigned(left), unsigned(right)),
+        divideUnsigned=lambda left, right: signed(unsigned(left) // unsigned(right)),
+        remainderUnsigned=lambda left, right: signed(unsigned(left) % unsigned(right)),
+        highestOneBit=lambda value: signed(1 << unsigned(value).bit_length() >> 1),
+        lowestOneBit=lambda value: signed(unsigned(value) & -unsigned(value)),
+        numberOfLeadingZeros=lambda value: bits - unsigned(value).bit_length(),
+        numberOfTrailingZeros=lambda value: (
+            (unsigned(value) - 1) & ~unsigned(value) & (1 << bits) - 1
+        ).bit_count(),
+        reverse=lambda value: signed(int(f"{unsigned(value):0{bits}b}"[::-1], 2)),
+        reverseBytes=lambda value: signed(int.from_bytes(unsigned(value).to_bytes(bits // 8), "little")),
+        rotateLeft=rotated,
+        rotateRight=lambda value, by: rotated(value, -by),
         **_shared_statics(box),
     )
 
@@ -167,9 +209,28 @@ define_type(
     parseBoolean=lambda text: to_text(text).lower() == "true",
     valueOf=lambda value: to_text(value).lower() == "true",
     toString=lambda value: to_text(value),
+    compare=sign_of_difference,
+    logicalAnd=lambda left, right: truth(left) & truth(right),
+    logicalOr=lambda left, right: truth(left) | truth(right),
+    logicalXor=lambda left, right: truth(left) ^ truth(right),
 )
 define_type(
-    "Math",
+    "Double",
+    **dict.fromkeys(
+        ("doubleToLongBits", "doubleToRawLongBits"),
+        lambda value: Long(struct.unpack("q", struct.pack("d", value))[0]),
+    ),
+    longBitsToDouble=lambda bits: struct.unpack("d", struct.pack("q", to_whole(bits, 64)))[0],
+)
+define_type(
+    "Float",
+    **dict.fromkeys(
+        ("floatToIntBits", "floatToRawIntBits"), lambda value: struct.unpack("i", struct.pack("f", value))[0]
+    ),
+    intBitsToFloat=lambda bits: to_float32(struct.unpack("f", struct.pack("i", to_whole(bits, 32)))[0]),
+)
+define_type(
+    "Math StrictMath",
     PI=math.pi,
     E=math.e,
     **{name: _real_function(getattr(math, name)) for name in _SAME_IN_PYTHON},
@@ -186,6 +247,14 @@ define_type(
     atan2=lambda y, x: math.atan2(number(y), number(x)),
     hypot=lambda x, y: math.hypot(number(x), number(y)),
     pow=_power,
+    sinh=lambda value: math.copysign(_real_function(math.sinh)(value), number(value)),
+    log1p=lambda value: -math.inf if value == -1 else _real_function(math.log1p)(value),
+    copySign=lambda value, sign: math.copysign(number(value), number(sign)),
+    IEEEremainder=lambda x, y: math.remainder(number(x), number(y)) if y and math.isfinite(x) else math.nan,
+    nextAfter=lambda value, toward: math.nextafter(number(value), number(toward)),
+    nextUp=lambda value: math.nextafter(number(value), math.inf),
+    nextDown=lambda value: math.nextafter(number(value), -math.inf),
+    scalb=lambda value, exponent: number(value) * _power(2, exponent),
     round=_round,
     random=lambda: random.random(),
 )

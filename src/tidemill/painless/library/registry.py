@@ -64,17 +64,18 @@ class _Dispatch(dict[type, Function]):
             raise Thrown("NullPointerException", f"cannot call [{self._name}] on null")
         method = find_method(kind, self._name, self._arity)
         if method is None:
-            problem = f"this value has no method [{self._name}] with [{self._arity}] arguments"
+            problem = f"unknown method [{self._name}] with [{self._arity}] arguments for this value"
             raise Thrown("IllegalArgumentException", problem)
         self[kind] = method
         return method
 
 
-@lru_cache(maxsize=1024)
-def dispatch(name: str, arity: int) -> _Dispatch | None:
-    """None if no type has such a method."""
-    is_known = any(_takes(method, arity + 1) for method in _METHODS.get(name, {}).values())
-    return _Dispatch(name, arity) if is_known else None
+dispatch = lru_cache(maxsize=4096)(_Dispatch)
+
+
+def is_method(name: str, arity: int) -> bool:
+    """Whether some type has it."""
+    return any(_takes(method, arity + 1) for method in _METHODS.get(name, {}).values())
 
 
 def reference(owner: str, name: str) -> Function | None:
@@ -82,10 +83,4 @@ def reference(owner: str, name: str) -> Function | None:
     if (owner, name) in _STATICS or name not in _METHODS:
         return _STATICS.get((owner, name))
 
-    def call(receiver: Any, *arguments: Any) -> Any:
-        by_type = dispatch(name, len(arguments))
-        return (_Dispatch(name, len(arguments)) if by_type is None else by_type)[type(receiver)](
-            receiver, *arguments
-        )
-
-    return call
+    return lambda receiver, *arguments: dispatch(name, len(arguments))[type(receiver)](receiver, *arguments)

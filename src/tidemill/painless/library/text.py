@@ -3,7 +3,6 @@
 import hashlib
 import math
 import re
-import uuid
 from base64 import b64decode, b64encode
 from collections.abc import Iterator
 from decimal import ROUND_HALF_UP, Context, Decimal
@@ -13,12 +12,33 @@ from typing import Any
 from tidemill.painless.exceptions import Thrown, cannot
 from tidemill.painless.java.regex import Regex
 from tidemill.painless.java.values import Char, JavaObject, check_text_length, code_units, to_text, trim
+from tidemill.painless.library.characters import character
 from tidemill.painless.library.collections import Cursor, check_size, items_of, position
-from tidemill.painless.library.registry import ABSENT, TYPES, Function, define_methods, define_type
+from tidemill.painless.library.registry import ABSENT, TYPES, Function, define_methods, define_type, dispatch
 from tidemill.painless.library.streams import Stream, joined
-from tidemill.painless.operators import INT, LONG, add, number, rank, to_char, wrap
+from tidemill.painless.operators import INT, LONG, add, number, rank, to_char
 
 _CONVERSION = re.compile(r"%(?:([1-9][0-9]?)\$)?([-+0, ]*)([0-9]{0,4})(?:\.([0-9]{1,3}))?(.?)", re.DOTALL)
+_LOCALES = {
+    "ROOT": "",
+    "ENGLISH": "en",
+    "US": "en-US",
+    "UK": "en-GB",
+    "CANADA": "en-CA",
+    "CANADA_FRENCH": "fr-CA",
+    "FRENCH": "fr",
+    "FRANCE": "fr-FR",
+    "GERMAN": "de",
+    "GERMANY": "de-DE",
+    "ITALIAN": "it",
+    "ITALY": "it-IT",
+    "JAPANESE": "ja",
+    "JAPAN": "ja-JP",
+    "KOREAN": "ko",
+    "KOREA": "ko-KR",
+    "CHINESE": "zh",
+    "CHINA": "zh-CN",
+}
 _EXACT = Context(prec=2000, rounding=ROUND_HALF_UP)
 
 
@@ -59,6 +79,10 @@ class Matcher(JavaObject):
         if match:
             self._resume = match.end() if match[0] else match.end() + 1
         return match is not None
+
+    def reset(self) -> "Matcher":
+        self._match, self._resume = None, 0
+        return self
 
     def find(self, start: Any = None) -> bool:
         at = self._resume if start is None else position(start, len(self.text) + 1)
@@ -128,13 +152,6 @@ def _compare(left: str, right: Any) -> int:
     return len(left) - len(right)
 
 
-def _hash_code(text: str) -> int:
-    units, code = code_units(text), 0
-    for at in range(0, len(units), 2):
-        code = wrap(code * 31 + int.from_bytes(units[at : at + 2]), 32)
-    return code
-
-
 def _characters(text: str) -> list[Char]:
     check_size(len(text))
     return [Char(char) for char in text]
@@ -170,8 +187,9 @@ def _convert(conversion: re.Match[str], arguments: list[Any], unnumbered: Iterat
     return text.upper() if letter == "S" else text
 
 
-def _tokenizer(text: Any, delimiters: str = " \t\n\r\f") -> Cursor:
-    return Cursor(re.findall(f"[^{re.escape(delimiters)}]+", _text(text)))
+def _tokenizer(text: Any, delimiters: str = " \t\n\r\f", with_delimiters: bool = False) -> Cursor:
+    token = f"[^{re.escape(delimiters)}]+"
+    return Cursor(re.findall(f"(?s){token}|." if with_delimiters else token, _text(text)))
 
 
 def _digest(name: str) -> Function:
@@ -183,8 +201,15 @@ def _encode_base64(text: str) -> str:
     return b64encode(text.encode()).decode()
 
 
-def _character_test(test: Function) -> Function:
-    return lambda char: test(to_char(char))
+def _region_matches(text: str, *arguments: Any) -> bool:
+    *ignores_case, start, other, other_start, length = arguments
+    ours, theirs = text[start : start + length], _text(other)[other_start : other_start + length]
+    same = ours.lower() == theirs.lower() if any(ignores_case) else ours == theirs
+    return bool(same and min(start, other_start) >= 0 and len(ours) >= length)
+
+
+def _on_text(name: str) -> Function:
+    return lambda builder, *arguments: dispatch(name, len(arguments))[str](str(builder), *arguments)
 
 
 TYPES["String"] = lambda value: type(value) is str
@@ -193,29 +218,24 @@ define_type(
     "String",
     new=lambda text="": _text(text),
     valueOf=lambda value: to_text(value),
-    copyValueOf=lambda characters: joined(characters, ""),
+    copyValueOf=lambda chars, start=0, count=None: joined(chars[start:][:count], ""),
     join=lambda separator, items: joined(items, _text(separator)),
-    format=_format,
+    format=lambda first, second, third=ABSENT: (
+        _format(first, second) if third is ABSENT else _format(second, third)
+    ),
 )
+define_type("Appendable", StringBuilder)
 define_type("StringBuilder StringBuffer", StringBuilder, new=lambda start=0: StringBuilder(start))
 define_type("StringTokenizer", Cursor, new=_tokenizer)
 define_type("Pattern", Regex, quote=lambda text: f"\\Q{_text(text)}\\E")
 define_type("Matcher", Matcher, quoteReplacement=lambda text: re.sub(r"([\\$])", r"\\\1", text))
-define_type("Locale", str, ROOT="", ENGLISH="en", US="en-US", UK="en-GB", forLanguageTag=_text)
-define_type("UUID", str, randomUUID=lambda: str(uuid.uuid4()))
 define_type(
-    "Character",
-    isDigit=_character_test(str.isdecimal),
-    isLetter=_character_test(str.isalpha),
-    isAlphabetic=_character_test(str.isalpha),
-    isLetterOrDigit=_character_test(lambda char: char.isalpha() or char.isdecimal()),
-    isUpperCase=_character_test(str.isupper),
-    isLowerCase=_character_test(str.islower),
-    isWhitespace=_character_test(lambda char: char.isspace() and char not in "\x85\xa0\u2007\u202f"),
-    toUpperCase=lambda char: Char(to_char(char).upper()[0]),
-    toLowerCase=lambda char: Char(to_char(char).lower()[0]),
-    toString=lambda char: str(to_char(char)),
-    getNumericValue=lambda char: int(c, 36) if (c := to_char(char)).isascii() and c.isalnum() else -1,
+    "Locale",
+    str,
+    **_LOCALES,
+    forLanguageTag=_text,
+    new=lambda language, country="": f"{language}-{country}" if country else _text(language),
+    getDefault=lambda: "",
 )
 define_methods(
     str,
@@ -245,7 +265,13 @@ define_methods(
     splitOnToken=lambda s, token, limit=0: s.split(_text(token), max(limit, 0) - 1) if token != "" else [s],
     toCharArray=_characters,
     chars=lambda s: Stream(map(ord, _characters(s))),
-    hashCode=_hash_code,
+    codePoints=lambda s: Stream(map(ord, _characters(s))),
+    codePointBefore=lambda s, index: ord(s[position(index - 1, len(s))]),
+    codePointCount=lambda s, start, end: len(_substring(s, start, end)),
+    offsetByCodePoints=lambda s, index, offset: position(add(index, offset), len(s) + 1),
+    subSequence=_substring,
+    contentEquals=lambda s, other: s == _text(other),
+    regionMatches=_region_matches,
     encodeBase64=_encode_base64,
     decodeBase64=lambda s: b64decode(s + "=" * (-len(s) % 4), validate=True).decode(errors="replace"),
     **{name: _digest(name) for name in ("sha1", "sha256", "sha512")},
@@ -260,9 +286,12 @@ define_methods(
     setLength=_set_length,
     reverse=lambda b: b.splice(0, b.length, str(b)[::-1]),
     length=lambda b: b.length,
-    charAt=lambda b, index: Char(str(b)[position(index, b.length)]),
-    substring=lambda b, start, end=ABSENT: _substring(str(b), start, end),
-    indexOf=lambda b, part: str(b).find(_text(part)),
+    appendCodePoint=lambda b, code: b.append(character(code)),
+    setCharAt=lambda b, at, char: b.splice(position(at, b.length), at + 1, to_char(char)),
+    **{
+        name: _on_text(name)
+        for name in ("charAt", "substring", "subSequence", "indexOf", "lastIndexOf", "codePointAt", "chars")
+    },
 )
 define_methods(Cursor, hasMoreTokens=Cursor.has_next, nextToken=Cursor.advance, countTokens=Cursor.remaining)
 define_methods(
@@ -271,10 +300,13 @@ define_methods(
     split=lambda regex, text, limit=0: regex.split(_text(text), limit),
     splitAsStream=lambda regex, text: Stream(regex.split(_text(text))),
     pattern=lambda regex: regex.pattern,
+    asPredicate=lambda regex: lambda text: regex.search(_text(text)) is not None,
 )
 define_methods(
     Matcher,
     find=Matcher.find,
+    reset=Matcher.reset,
+    pattern=lambda m: m.regex,
     matches=lambda m: m.record(m.regex.match(m.text, whole=True)),
     lookingAt=lambda m: m.record(m.regex.match(m.text, whole=False)),
     group=Matcher.group,

@@ -1,8 +1,8 @@
 """The common part of `java.time`. Local dates and times are held as if they were in UTC."""
 
 import re
-from collections.abc import Callable
 from dataclasses import dataclass, replace
+from time import monotonic_ns, time_ns
 from typing import Any, TypeVar
 
 from tidemill.painless.exceptions import Thrown, cannot
@@ -33,6 +33,14 @@ _MAX_EPOCH_SECONDS = 31_556_889_864_403_199
 _REGION_SUFFIX = re.compile(r"(.*)\[([^\[\]]+)\]")
 _ZERO_SECONDS = re.compile(r"(T\d\d:\d\d):00(?![.\d])")
 _RFC_1123 = "EEE, d MMM yyyy HH:mm:ss z"
+_OPTIONAL_ZONE = re.compile(r"\[[^\[\]A-Za-z]*[XxZzVO]+\]")
+_LETTER_OF_FIELD = {
+    "YEAR": "y",
+    "YEAR_OF_ERA": "y",
+    "MONTH_OF_YEAR": "M",
+    "DAY_OF_MONTH": "d",
+    "HOUR_OF_DAY": "H",
+}
 _NO_ZONE = Zone("no zone")
 _CLOCK_FIELDS = ("Year", "Month", "DayOfMonth", "Hour", "Minute", "Second", "Nano")
 
@@ -79,6 +87,27 @@ class LocalDate(Instant):
         return iso_text(*self.moment).partition("T")[0]
 
 
+class LocalTime(Instant):
+    """It is held on the first day of 1970, and wraps around at midnight."""
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "moment", (self.moment[0] % DAY, self.moment[1], UTC))
+
+    def __str__(self) -> str:
+        return str(LocalDateTime(self.moment)).partition("T")[2]
+
+
+@dataclass(frozen=True)
+class Period(JavaObject):
+    years: int
+    months: int
+    days: int
+
+    def __str__(self) -> str:
+        parts = zip((self.years, self.months, self.days), "YMD", strict=True)
+        return "P" + ("".join(f"{amount}{unit}" for amount, unit in parts if amount) or "0D")
+
+
 @dataclass(frozen=True)
 class Duration(JavaObject):
     nanos: int
@@ -111,6 +140,11 @@ class Formatter(JavaObject):
     zone: Zone | None = None
     iso_parts: str = ""
     """For the ISO formats: which of `zone` and `region` they print, or `instant`."""
+    fraction: tuple[int, int] | None = None
+    """The fewest and most digits of `S`, if a builder has set them."""
+    ignores_case: bool = False
+    defaults: tuple[tuple[str, int], ...] = ()
+    """For the fields that a text lacks."""
 
     def __str__(self) -> str:
         return self.pattern
@@ -126,16 +160,33 @@ class Formatter(JavaObject):
         if self.pattern == _RFC_1123:
             return date_printer(_RFC_1123[:-1] + "Z")(seconds, nanos, zone).replace("+0000", "GMT")
         if self.pattern != "ISO8601":
-            return date_printer(self.pattern, self.locale)(seconds, nanos, zone)
+            return date_printer(self._printed_pattern(time), self.locale)(seconds, nanos, zone)
         fraction = f".{nanos:09}".rstrip("0").rstrip(".")
         offset = "XXX" if self.iso_parts and type(time) is not LocalDateTime else ""
         text = date_printer(f"uuuu-MM-dd'T'HH:mm:ss'{fraction or '.'}'{offset}")(seconds, nanos, zone)
         region = f"[{zone.id}]" if self.iso_parts == "region" and zone.id[0] not in "Z+-" else ""
         return (text if fraction else text.replace(".", "")) + region
 
+    def _printed_pattern(self, time: Instant) -> str:
+        pattern = self.pattern
+        if not isinstance(time, ZonedDateTime) and type(time) is not Instant:
+            pattern = _OPTIONAL_ZONE.sub("", pattern)
+        if self.fraction:
+            digits = max(len(f"{time.moment[1]:09}"[: self.fraction[1]].rstrip("0")), self.fraction[0])
+            pattern = pattern.replace("S", "S" * digits).replace("[.]", "")
+        return pattern
+
     def parse(self, text: str, *, needs_zone: bool) -> Moment:
         suffix = _REGION_SUFFIX.fullmatch(text) if self.iso_parts == "region" else None
-        parse = date_parser(self.pattern, self.zone or _NO_ZONE, self.locale, this_year=False)
+        parse = date_parser(
+            self.pattern,
+            self.zone or _NO_ZONE,
+            self.locale,
+            this_year=False,
+            ignores_case=self.ignores_case,
+            any_fraction=self.fraction is not None,
+            defaults=tuple((_LETTER_OF_FIELD[field], value) for field, value in self.defaults if value),
+        )
         moment = parse(suffix[1] if suffix else text)
         if moment is None or (needs_zone and moment[2] == _NO_ZONE):
             raise Thrown("DateTimeParseException", f"Text '{text}' could not be parsed")
@@ -146,24 +197,11 @@ class Formatter(JavaObject):
         )
 
 
-_CHRONO_FIELDS: dict[str, Callable[[Instant], int]] = {
-    "YEAR": lambda time: time.date.year,
-    "MONTH_OF_YEAR": lambda time: time.date.month,
-    "DAY_OF_MONTH": lambda time: time.date.day,
-    "DAY_OF_WEEK": lambda time: time.date.weekday,
-    "DAY_OF_YEAR": lambda time: time.date.day_of_year,
-    "HOUR_OF_DAY": lambda time: time.clock[3],
-    "MINUTE_OF_HOUR": lambda time: time.clock[4],
-    "SECOND_OF_MINUTE": lambda time: time.clock[5],
-    "MILLI_OF_SECOND": lambda time: time.moment[1] // 10**6,
-    "NANO_OF_SECOND": lambda time: time.moment[1],
-    "INSTANT_SECONDS": lambda time: time.moment[0],
-}
 _Time = TypeVar("_Time", bound=Instant)
 _ISO = Formatter("ISO8601", iso_parts="region")
 
 
-def _whole(value: Any) -> int:
+def whole(value: Any) -> int:
     if rank(value) not in (INT, LONG):
         raise cannot("use {} as a whole number", value)
     return int(value)
@@ -184,7 +222,7 @@ def _nanos(time: Instant) -> int:
     return time.moment[0] * NANOS + time.moment[1]
 
 
-def _in_zone(time: Instant, zone: Any) -> ZonedDateTime:
+def in_zone(time: Instant, zone: Any) -> ZonedDateTime:
     """The same instant, or for a local time the same wall clock."""
     seconds, nanos, _ = time.moment
     if not isinstance(zone, Zone):
@@ -193,41 +231,37 @@ def _in_zone(time: Instant, zone: Any) -> ZonedDateTime:
     return ZonedDateTime((zone.to_epoch(seconds) if is_local else seconds, nanos, zone))
 
 
-def _local(moment: Moment) -> LocalDateTime:
+def local(moment: Moment) -> LocalDateTime:
     return LocalDateTime((local_seconds(moment), moment[1], UTC))
 
 
-def _local_date(moment: Moment) -> LocalDate:
+def local_date(moment: Moment) -> LocalDate:
     return LocalDate((local_seconds(moment) // DAY * DAY, 0, UTC))
 
 
-def _local_of(
+def local_of(
     year: int, month: int, day: int, hour: int = 0, minute: int = 0, second: int = 0, nano: int = 0
 ) -> LocalDateTime:
     try:
-        if not all(
-            0 <= _whole(n) < top for n, top in ((hour, 24), (minute, 60), (second, 60), (nano, NANOS))
-        ):
+        if not all(0 <= whole(n) < top for n, top in ((hour, 24), (minute, 60), (second, 60), (nano, NANOS))):
             raise ValueError("a time field is out of range")
-        days = epoch_day(_whole(year), month, day)
+        days = epoch_day(whole(year), month, day)
     except ValueError as error:
         raise Thrown("DateTimeException", str(error)) from None
     return LocalDateTime((days * DAY + hour * 3600 + minute * 60 + second, nano, UTC))
 
 
-def _zoned_of(*parts: Any) -> ZonedDateTime:
-    return _in_zone(parts[0] if len(parts) == 2 else _local_of(*parts[:-1]), parts[-1])
-
-
-def _plus(time: _Time, amount: Any, unit: str = "NANOS", sign: int = 1) -> _Time:
-    count = amount.nanos if isinstance(amount, Duration) else _whole(amount)
+def plus(time: _Time, amount: Any, unit: str = "NANOS", sign: int = 1) -> _Time:
+    if isinstance(amount, Period):
+        return plus(plus(time, amount.years * 12 + amount.months, "MONTHS", sign), amount.days, "DAYS", sign)
+    count = amount.nanos if isinstance(amount, Duration) else whole(amount)
     return type(time)(calendar.add(time.moment, sign * count, unit))
 
 
 def _unit_methods(unit: str) -> dict[str, Function]:
     return {
-        f"plus{unit.title()}": lambda time, amount: _plus(time, amount, unit),
-        f"minus{unit.title()}": lambda time, amount: _plus(time, amount, unit, -1),
+        f"plus{unit.title()}": lambda time, amount: plus(time, amount, unit),
+        f"minus{unit.title()}": lambda time, amount: plus(time, amount, unit, -1),
     }
 
 
@@ -235,10 +269,10 @@ def _field_methods(index: int, name: str) -> dict[str, Function]:
     def with_field(time: _Time, value: int) -> _Time:
         clock = time.clock
         if name in ("Year", "Month"):  # a day that the new month lacks becomes its last
-            _local_of(*[*clock[:index], value, 1, 1][:3])
-            return _plus(time, value - clock[index], f"{name.upper()}S")
+            local_of(*[*clock[:index], value, 1, 1][:3])
+            return plus(time, value - clock[index], f"{name.upper()}S")
         clock[index] = value
-        return type(time)(calendar.at_local(time.moment, *_local_of(*clock).moment[:2]))
+        return type(time)(calendar.at_local(time.moment, *local_of(*clock).moment[:2]))
 
     return {
         "getMonthValue" if name == "Month" else f"get{name}": lambda t: t.clock[index],
@@ -248,12 +282,12 @@ def _field_methods(index: int, name: str) -> dict[str, Function]:
 
 def _duration_members(unit: str) -> None:
     define_type(
-        "Duration", Duration, **{f"of{unit.title()}": lambda n: Duration(_whole(n) * UNIT_NANOS[unit])}
+        "Duration", Duration, **{f"of{unit.title()}": lambda n: Duration(whole(n) * UNIT_NANOS[unit])}
     )
     define_methods(Duration, **{f"to{unit.title()}": lambda d: Long(divide(d.nanos, UNIT_NANOS[unit]))})
 
 
-def _named(letter: str, value: int) -> Named:
+def named(letter: str, value: int) -> Named:
     return Named(words(Token(letter, 4), "")[value - 1].upper(), value)
 
 
@@ -271,23 +305,21 @@ define_type(
     "ZonedDateTime OffsetDateTime",
     ZonedDateTime,
     parse=lambda text, formatter=_ISO: ZonedDateTime(formatter.parse(text, needs_zone=True)),
-    ofInstant=_in_zone,
-    of=_zoned_of,
-    now=lambda zone=UTC: _in_zone(Instant(now()), zone),
+    ofInstant=in_zone,
+    now=lambda zone=UTC: in_zone(Instant(now()), zone),
 )
 define_type(
     "LocalDateTime",
     LocalDateTime,
-    parse=lambda text, formatter=_ISO: _local(formatter.parse(text, needs_zone=False)),
-    ofInstant=lambda instant, zone: _local(_in_zone(instant, zone).moment),
-    of=_local_of,
+    parse=lambda text, formatter=_ISO: local(formatter.parse(text, needs_zone=False)),
+    ofInstant=lambda instant, zone: local(in_zone(instant, zone).moment),
 )
 define_type(
     "LocalDate",
     LocalDate,
-    parse=lambda text, formatter=_ISO: _local_date(formatter.parse(text, needs_zone=False)),
-    of=lambda year, month, day: _local_date(_local_of(year, month, day).moment),
-    ofEpochDay=lambda day: LocalDate((_whole(day) * DAY, 0, UTC)),
+    parse=lambda text, formatter=_ISO: local_date(formatter.parse(text, needs_zone=False)),
+    of=lambda year, month, day: local_date(local_of(year, month, day).moment),
+    ofEpochDay=lambda day: LocalDate((whole(day) * DAY, 0, UTC)),
 )
 define_type(
     "Instant",
@@ -295,23 +327,24 @@ define_type(
     EPOCH=_from_nanos(0),
     now=lambda: Instant(now()),
     parse=lambda text: Instant((*_ISO.parse(text, needs_zone=True)[:2], UTC)),
-    ofEpochMilli=lambda millis: _from_nanos(_whole(millis) * 10**6),
-    ofEpochSecond=lambda seconds, nanos=0: _from_nanos(_whole(seconds) * NANOS + _whole(nanos)),
+    ofEpochMilli=lambda millis: _from_nanos(whole(millis) * 10**6),
+    ofEpochSecond=lambda seconds, nanos=0: _from_nanos(whole(seconds) * NANOS + whole(nanos)),
     **{"from": lambda time: _from_nanos(_nanos(time))},
 )
-define_type("System", currentTimeMillis=lambda: Long(_nanos(Instant(now())) // 10**6))
+define_type(
+    "System", currentTimeMillis=lambda: Long(time_ns() // 10**6), nanoTime=lambda: Long(monotonic_ns())
+)
 define_type("ZoneId ZoneOffset", Zone, of=_zone, systemDefault=lambda: UTC)
 define_type(
     "ZoneOffset",
     UTC=UTC,
-    ofHours=lambda hours: offset_zone(_whole(hours) * 3600),
-    ofTotalSeconds=lambda seconds: offset_zone(_whole(seconds)),
+    ofHours=lambda hours: offset_zone(whole(hours) * 3600),
+    ofTotalSeconds=lambda seconds: offset_zone(whole(seconds)),
 )
 define_type("ChronoUnit", str, **{unit: unit for unit in (*UNIT_NANOS, *UNIT_MONTHS)})
-define_type("ChronoField", str, **{name: name for name in _CHRONO_FIELDS})
 define_type("Duration", Duration, between=lambda start, end: Duration(_nanos(end) - _nanos(start)))
-define_type("DayOfWeek", Named, **{str(_named("E", n)): _named("E", n) for n in range(1, 8)})
-define_type("Month", Named, **{str(_named("M", n)): _named("M", n) for n in range(1, 13)})
+define_type("DayOfWeek", Named, **{str(named("E", n)): named("E", n) for n in range(1, 8)})
+define_type("Month", Named, **{str(named("M", n)): named("M", n) for n in range(1, 13)})
 define_type(
     "DateTimeFormatter",
     Formatter,
@@ -332,8 +365,8 @@ for _index, _name in enumerate(_CLOCK_FIELDS):
     define_methods(Instant, **_field_methods(_index, _name))
 define_methods(
     Instant,
-    plus=lambda time, amount, unit="NANOS": _plus(time, amount, unit),
-    minus=lambda time, amount, unit="NANOS": _plus(time, amount, unit, -1),
+    plus=lambda time, amount, unit="NANOS": plus(time, amount, unit),
+    minus=lambda time, amount, unit="NANOS": plus(time, amount, unit, -1),
     truncatedTo=lambda time, unit: type(time)(calendar.start_of(time.moment, unit)),
     until=lambda start, end, unit: _between(unit, start, end),
     isBefore=lambda time, other: _nanos(time) < _nanos(other),
@@ -343,25 +376,23 @@ define_methods(
     format=lambda time, formatter: formatter.print(time),
     toEpochMilli=lambda time: Long(_nanos(time) // 10**6),
     getEpochSecond=lambda time: Long(time.moment[0]),
-    toEpochSecond=lambda time, zone=UTC: Long(_in_zone(time, zone).moment[0]),
+    toEpochSecond=lambda time, zone=UTC: Long(in_zone(time, zone).moment[0]),
     toEpochDay=lambda time: Long(local_seconds(time.moment) // DAY),
-    toInstant=lambda time, zone=UTC: _from_nanos(_nanos(_in_zone(time, zone))),
-    **dict.fromkeys(("atZone", "atOffset", "withZoneSameInstant", "withOffsetSameInstant"), _in_zone),
-    withZoneSameLocal=lambda time, zone: _in_zone(_local(time.moment), zone),
-    atStartOfDay=lambda date, zone=None: _in_zone(date, zone) if zone else _local(date.moment),
-    toLocalDateTime=lambda time: _local(time.moment),
-    toLocalDate=lambda time: _local_date(time.moment),
-    get=lambda time, field: _CHRONO_FIELDS[field](time),
-    getLong=lambda time, field: Long(_CHRONO_FIELDS[field](time)),
+    toInstant=lambda time, zone=UTC: _from_nanos(_nanos(in_zone(time, zone))),
+    **dict.fromkeys(("atZone", "atOffset", "withZoneSameInstant", "withOffsetSameInstant"), in_zone),
+    withZoneSameLocal=lambda time, zone: in_zone(local(time.moment), zone),
+    atStartOfDay=lambda date, zone=None: in_zone(date, zone) if zone else local(date.moment),
+    toLocalDateTime=lambda time: local(time.moment),
+    toLocalDate=lambda time: local_date(time.moment),
     getZone=lambda time: time.moment[2],
     getOffset=lambda time: offset_zone(time.moment[2].offset_at(time.moment[0])),
     getDayOfYear=lambda time: time.date.day_of_year,
-    getDayOfWeek=lambda time: _named("E", time.date.weekday),
-    getMonth=lambda time: _named("M", time.date.month),
+    getDayOfWeek=lambda time: named("E", time.date.weekday),
+    getMonth=lambda time: named("M", time.date.month),
 )
 define_methods(str, between=_between)  # a ChronoUnit is its name
 define_methods(Zone, getId=lambda zone: zone.id, getTotalSeconds=lambda zone: zone.fixed)
-define_methods(Named, getValue=lambda named: named.value, name=lambda named: named.name)
+define_methods(Named, getValue=lambda member: member.value, name=lambda member: member.name)
 define_methods(
     Duration,
     getSeconds=lambda duration: Long(duration.nanos // NANOS),

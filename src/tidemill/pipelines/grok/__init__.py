@@ -39,6 +39,7 @@ class Capture(NamedTuple):
     name: str
     type: str
     group: int
+    pattern: str
 
 
 class Grok:
@@ -51,7 +52,7 @@ class Grok:
         self.regex = Regex("|".join(f"{opening}{self._expand(p, ())})" for p in patterns), ruby=True)
         self._alternatives = [group for name, group in self.regex.names if name == _ALTERNATIVE]
         self.captures = [
-            Capture(*name.partition(":")[::2], group)
+            Capture(*name.partition(" ")[0].partition(":")[::2], group, name.partition(" ")[2])
             for name, group in self.regex.names
             if name != _ALTERNATIVE
         ]
@@ -70,7 +71,7 @@ class Grok:
             length += len(body)
             if length > MAX_EXPANDED_LENGTH:
                 raise ValueError(f"a pattern expands to more than [{MAX_EXPANDED_LENGTH}] characters")
-            return f"(?<{field}>{body})" if field else f"(?:{body})"
+            return f"(?<{field} {name}>{body})" if field else f"(?:{body})"
 
         return _REFERENCE.sub(replace, pattern)
 

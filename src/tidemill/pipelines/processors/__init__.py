@@ -19,7 +19,7 @@ _FAMILIES = {
     "conversions": "convert bytes",
     "structured": "json kv csv",
     "dissect": "dissect",
-    "grok": "grok",
+    "grok": "grok redact",
     "dates": "date date_index_name",
     "control": "foreach pipeline drop fail terminate reroute",
     "scripts": "script",

@@ -25,7 +25,7 @@ from tidemill.pipelines.options import Options
 from tidemill.pipelines.processors.strings import map_strings
 from tidemill.values.missing import MISSING
 
-_SIZE = re.compile(r"([+-]?[0-9]{1,30}(?:\.[0-9]*)?|\.[0-9]+)\s*(b|[kmgtp]b?)|0")
+_SIZE = re.compile(r"([+-]?[0-9]{1,30}(?:\.[0-9]*)?|\.[0-9]+)\s*(b|[kmgtp]b?)|0", re.ASCII)
 _ALWAYS_FITS_DIGITS = 9
 
 Converter = Callable[[Any, bool], Any]

@@ -9,9 +9,12 @@ from tidemill.painless.errors import IllegalArgumentError, ResourceNotFoundError
 from tidemill.painless.java.values import type_name
 from tidemill.pipelines.document import METADATA_FIELDS, Document, Step
 from tidemill.pipelines.options import Compilation, Options
+from tidemill.pipelines.processors.script_library import offer_to_scripts
 from tidemill.values.json import Json, dumps
 
 _Runner = Callable[[Document], Any]
+
+offer_to_scripts()
 
 
 def _runner(options: Options, bind: Callable[[Script, Parameters, bool], _Runner]) -> tuple[_Runner, str]:
@@ -25,7 +28,8 @@ def _runner(options: Options, bind: Callable[[Script, Parameters, bool], _Runner
     def runner_for(source: str) -> _Runner:
         script = compile_script(source)
         # Metadata joins `ctx` only for a script that names some. Most are spared the work.
-        return bind(script, parameters, any(_mentions(source + params_text, n) for n in METADATA_FIELDS))
+        names_some = any(_mentions(source + params_text, name) for name in METADATA_FIELDS)
+        return bind(script, parameters, names_some or "metadata(" in source)
 
     if "id" not in options:
         source = options.text("inline" if "inline" in options else "source")

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Callable
 from typing import Any, NoReturn
 
 from tidemill.painless.errors import IllegalArgumentError
@@ -14,7 +15,8 @@ from tidemill.pipelines.processors.fields import append_to
 from tidemill.values.json import JsonError, dumps, loads
 from tidemill.values.missing import MISSING
 
-_OUTER_BRACKETS = re.compile(r"""\A[(\[<"']|[\])>"']\Z""")
+_LINE_ENDS = tuple("\n\r\x85\u2028\u2029")
+_without_brackets = Regex(r"""^[(\[<"']|[\])>"']$""").replacer("")
 
 
 def _refuse_duplicates(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -36,7 +38,7 @@ _LENIENT_DECODER = json.JSONDecoder(parse_constant=_refuse_constant)
 
 
 def _parse_json(text: str, *, allow_duplicates: bool, strict: bool) -> Any:
-    if not text.strip():
+    if not text.strip(" \t\r\n"):
         return None
     if not strict:
         text = text.lstrip()
@@ -81,8 +83,8 @@ def build_kv(options: Options) -> Step:
     excluded = set(options.texts("exclude_keys", []))
     target, prefix = options.template("target_field", ""), options.text("prefix", "")
     trim_key, trim_value = (
-        _trimmed_characters(options, "trim_key"),
-        _trimmed_characters(options, "trim_value"),
+        _trimmer(options, "trim_key"),
+        _trimmer(options, "trim_value"),
     )
     strip_brackets, flexible = options.flag("strip_brackets"), options.compilation.flexible_paths
 
@@ -94,10 +96,10 @@ def build_kv(options: Options) -> Step:
             if len(halves) != 2:
                 name = source.path(document).text
                 raise IllegalArgumentError(f"field [{name}] does not contain value_split in [{pair}]")
-            key, value = halves[0].strip(trim_key), halves[1]
+            key, value = trim_key(halves[0]), halves[1]
             if key in excluded or (included is not None and key not in included):
                 continue
-            value = (_OUTER_BRACKETS.sub("", value) if strip_brackets else value).strip(trim_value)
+            value = trim_value(_without_brackets(value) if strip_brackets else value)
             field = path_of(key_prefix + key, flexible)
             if field.get(document) is MISSING:
                 field.set(document, value)
@@ -107,13 +109,18 @@ def build_kv(options: Options) -> Step:
     return options.reading(str, split, source)
 
 
-def _trimmed_characters(options: Options, name: str) -> str:
+def _trimmer(options: Options, name: str) -> Callable[[str], str]:
     """The option is the inside of a character class, so `\\s` and `a-c` mean what they do there."""
-    text = options.text(name, "")
-    if not text:
-        return ""
-    members = options.checked(name, Regex, f"[{text}]").compiled
-    return "".join(members.findall("".join(map(chr, range(0x100))) + text))
+    members = options.text(name, "")
+    if not members:
+        return str
+    regex = options.checked(name, Regex, f"^[{members}]+|(?<![{members}])[{members}]+$")
+    by_regex = regex.replacer("")
+    in_ascii = "".join(Regex(f"[{members}]").compiled.findall("".join(map(chr, range(128)))))
+    # Java's `$` also matches before a last line end.
+    return lambda text: (
+        text.strip(in_ascii) if text.isascii() and not text.endswith(_LINE_ENDS) else by_regex(text)
+    )
 
 
 def build_csv(options: Options) -> Step:

@@ -149,7 +149,7 @@ class _Object:
 
     def _meet(self, name: str, value: Json) -> None:
         parent, dot, rest = name.partition(".")
-        if dot:
+        if dot and mappings.is_path(name):
             return self.check({parent: {rest: value}})
         definition = self._definition.get("properties", {}).get(name)
         if definition is None:

@@ -104,10 +104,15 @@ def _checked(written: Json, name: str, known: set[str], depth: int) -> Definitio
     return definition
 
 
+def is_path(name: str) -> bool:
+    """Whether its dots separate names. Those of a column such as `No.` do not."""
+    return all(part.strip() for part in name.split("."))
+
+
 def _children(written: dict[str, Json], depth: int) -> dict[str, Definition]:
     children: dict[str, Definition] = {}
     for path, child in written.items():
-        name, dot, rest = path.partition(".")
+        name, dot, rest = path.partition(".") if is_path(path) else (path, "", "")
         if not name.strip():
             raise _refused("a field name cannot be empty")
         definition = normalized_field({"properties": {rest: child}} if dot else child, name, depth + 1)
@@ -164,12 +169,20 @@ def check_size(count: int, limit: int) -> None:
 def along(mapping: Mapping, path: str) -> list[Definition]:
     """The definitions of the path's parts, for as far as it is mapped. Sub-fields are left out."""
     found = []
-    for name in path.split("."):
+    for name in path.split(".") if is_path(path) else _parts_around_a_dotted_name(mapping, path):
         if name not in mapping.get("properties", ()):
             break
         mapping = mapping["properties"][name]
         found.append(mapping)
     return found
+
+
+def _parts_around_a_dotted_name(mapping: Mapping, path: str) -> list[str]:
+    children = mapping.get("properties", {})
+    parent, _, rest = path.partition(".")
+    if path in children or parent not in children:
+        return [path]
+    return [parent, *_parts_around_a_dotted_name(children[parent], rest)]
 
 
 def values_at(value: Json, path: str, *, pairs: bool = False, null: Json = None) -> list[Json]:
