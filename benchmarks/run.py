@@ -17,6 +17,7 @@ RUNS = {
         "query",
         "views",
         "ingest",
+        "pipelines",
         "sdk",
         "transactions",
         "idle_functions",

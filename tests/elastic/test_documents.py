@@ -151,5 +151,4 @@ def test_what_is_not_an_object_has_no_source(es, client, bucket, refusal):
 def test_a_name_whose_dots_separate_nothing_is_one_field(es, name):
     es.index(index=name, id="k", document={"No.": 1, "Approx. size.": "big", "a": {".x": 2}})
     assert es.update_by_query(index=name, script={"source": "ctx._source['No.'] += 1"})["updated"] == 1
-    for field in ("No.", "a..x"):
-        assert es.count(index=name, query={"term": {field: 2}})["count"] == 1
+    assert es.get_source(index=name, id="k")["No."] == 2

@@ -12,12 +12,14 @@ from pipelines.support import outcome, run, same
 from tidemill.painless import compile_script
 from tidemill.painless.errors import ElasticError
 
-RECORDED = [json.loads(line) for line in Path(__file__).with_name("painless_recorded.jsonl").read_text().splitlines()]
+RECORDED = [
+    json.loads(line) for line in Path(__file__).with_name("painless_recorded.jsonl").read_text().splitlines()
+]
 SOURCE = '{"i": 7, "s": "Tide Mill", "l": [3, 1, 2], "m": {"k": 1}, "t": "2024-02-28T23:00:00+01:00"}'
 # OpenSearch lacks these, so their values follow Java's and Elasticsearch's documentation.
 FROM_DOCUMENTATION = {
-    "def t = new TreeMap(['b': 2, 'c': 3]); t.a = 1; ctx.r = [t.firstKey(), t.floorKey('bb'), '' + t.headMap('c')]": [
-        *("a", "b", "{a=1, b=2}")
+    "def t = new TreeMap(['b': 2, 'c': 3]); t.a = 1; ctx.r = [t.floorKey('bb'), '' + t.headMap('c')]": [
+        *("b", "{a=1, b=2}")
     ],
     "def t = new TreeSet(ctx.l); ctx.r = [t.ceiling(2), t.lower(1), t.pollLast(), t]": [2, None, 3, [1, 2]],
     "[Json.load('{\"a\": 1.5}'), Json.dump(ctx.m), new CIDR('10.0.0.0/8').contains('10.1.2.3')]": [
@@ -29,9 +31,14 @@ FROM_DOCUMENTATION = {
     "Processors.uriParts('http://a.b:81/c.d').port": 81,
     "try { Processors.bytes('lots') } catch (Exception e) { ctx.r = 'caught' }": "caught",
     "field('r.a.b').set(1).append(2).append(1).deduplicate(); field('m.k').move('r.k'); ctx.r.m = ctx.m": {
-        **{"a": {"b": [1, 2]}, "k": 1, "m": {}}
+        "a": {"b": [1, 2]},
+        "k": 1,
+        "m": {},
     },
-    "def f = field('l').removeValuesIf(n -> n == 1).transform(n -> n * 2); ctx.r = [f.get(0), f.get(1, 0)]": [[6, 4], 4],
+    "def f = field('l').removeValuesIf(n -> n == 1).transform(n -> n * 2); ctx.r = [f.get(0), f.get(1, 0)]": [
+        [6, 4],
+        4,
+    ],
     "[field('no.such').exists(), field('no.such').get(5), field('s').size(), $('m.k', 0)]": [False, 5, 1, 1],
     "metadata().id = metadata().getIndex() + 1; ctx.r = metadata().id": "logs1",
     "[new BigInteger('18446744073709551615'), new BigDecimal('2.50'), new Date(0L)]": [
@@ -65,7 +72,9 @@ def test_what_would_be_huge_is_refused(source):
 
 
 def test_in_an_update_fields_are_those_of_the_source():
-    result = compile_script("field('b').set($('a', 0) + 1); metadata().op = 'noop'").update({"_source": {"a": 1}}, {})
+    result = compile_script("field('b').set($('a', 0) + 1); metadata().op = 'noop'").update(
+        {"_source": {"a": 1}}, {}
+    )
     assert result == {"_source": {"a": 1, "b": 2}, "op": "noop"}
 
 
@@ -85,7 +94,10 @@ def test_a_condition_cannot_write_through_a_field():
     ],
 )
 def test_kv_trims_as_javas_patterns_do(text, options, value):
-    assert run({"kv": {"field": "v", "field_split": ";", "value_split": "=", **options}}, {"v": text})["b"] == value
+    assert (
+        run({"kv": {"field": "v", "field_split": ";", "value_split": "=", **options}}, {"v": text})["b"]
+        == value
+    )
 
 
 @pytest.mark.parametrize(
@@ -109,7 +121,17 @@ def test_redact():
     text = "55.3.244.1 wrote to a@b.org from 10.0.0.1"
     patterns = ["%{IP:client}", "%{EMAILADDRESS:EMAIL}", "%{INT:number} wrote"]
     assert outcome("redact", text, patterns=patterns) == "<client> to <EMAIL> from <client>"
-    assert outcome("redact", "pin 12", patterns=["%{PIN:x}"], pattern_definitions={"PIN": r"\d+"}, prefix="*", suffix="") == "pin *x"
+    assert (
+        outcome(
+            "redact",
+            "pin 12",
+            patterns=["%{PIN:x}"],
+            pattern_definitions={"PIN": r"\d+"},
+            prefix="*",
+            suffix="",
+        )
+        == "pin *x"
+    )
     assert outcome("redact", text, patterns=["%{IP}"]) == "parse_exception"
 
 

@@ -98,7 +98,7 @@ def test_scripts(source):
         ("int a;\nctx.a = b", "line 2, column 9: cannot resolve symbol [b]"),
         ("new File('x')", "cannot resolve type [File]"),
         ("ctx.getClass()", "unknown method [getClass]"),
-        ("ctx.s.trim(1)", "unknown method [trim] with [1]"),
+        ("String s = ctx.s; s.trim(1)", "unknown method [trim] with [1]"),
         ("System.exit(0)", "unknown method [System.exit]"),
         ("int a = 'x'", "cannot cast [String] to [int]"),
         ("def a; def a", "already defined"),
@@ -150,7 +150,7 @@ def test_a_runtime_error_gives_its_place():
 @pytest.mark.parametrize(
     "target", ["ctx.s", "ctx.l", "/x/", "Collectors.toList()", "new HashSet()", "ZoneOffset.UTC"]
 )
-@pytest.mark.parametrize("name", ["__class__", "__globals__", "compiled", "members", "rules"])
+@pytest.mark.parametrize("name", ["__class__", "__globals__", "compiled", "members", "fixed"])
 def test_python_attributes_are_out_of_reach(target, name):
     for source in (f"{target}.{name}", f"{target}['{name}']", f"{target}.{name}()", f"{target}.{name} = 1"):
         with pytest.raises(ScriptError):

@@ -8,13 +8,16 @@ from typing import Any
 from tidemill.painless import access, library, operators, tree
 from tidemill.painless.emit import Namespace, bind, compare, invoke, is_null, load, located, negate
 from tidemill.painless.exceptions import Thrown
-from tidemill.painless.java.values import Char, equals
+from tidemill.painless.java.values import INT_MAX, INT_MIN, Char, Long, equals
 from tidemill.painless.library import casts
 from tidemill.painless.library.collections import new_array
 from tidemill.painless.library.fields import Metadata, WriteField, field_or
 from tidemill.painless.tree import CompileError, Node
 
 _TESTS = ("&&", "||", "==", "!=", *operators.COMPARISONS)
+# The commonest cases are compiled in line, with the general rule beside them for all other values.
+_PLAIN_TYPES = {"String": str, "double": float, "long": Long}
+_ON_INTEGERS = {"==": ast.Eq, "<": ast.Lt, "<=": ast.LtE, ">": ast.Gt, ">=": ast.GtE}
 _WIDTH_BLIND_METHODS = frozenset(
     {"contains", "containsKey", "equals", "equalsIgnoreCase", "startsWith", "endsWith", "indexOf", "get"}
     | {"isEmpty", "length", "size", "toLowerCase", "toUpperCase", "toString", "trim", "substring"}
@@ -28,6 +31,15 @@ _WIDTH_BLIND_METHODS = frozenset(
         "values",
         "stream",
         "anyMatch",
+        "allMatch",
+        "noneMatch",
+        "containsValue",
+        "containsAll",
+        "getOrDefault",
+        "isBlank",
+        "entrySet",
+        "getKey",
+        "getValue",
     }
 )
 """These neither write nor tell number types apart. A script that calls any other is assumed to do both."""
@@ -72,7 +84,20 @@ class ExpressionCompiler(ABC):
 
     def test(self, node: Node) -> ast.expr:
         value = self.expression(node)
-        return value if _gives_boolean(node) else located(self.names.call(operators.truth, value), node.at)
+        if _gives_boolean(node):
+            return value
+        held = self.names.new_name()
+        checked = self.names.call(operators.truth, load(held))
+        return located(ast.IfExp(self._is_a(bind(held, value), bool), load(held), checked), node.at)
+
+    def _is_a(self, value: ast.expr, kind: type) -> ast.expr:
+        return compare(self.names.call(type, value), ast.Is(), self.names.constant(kind))
+
+    def _is_int(self, value: ast.expr, held: str) -> ast.expr:
+        """Whether it is a 32-bit `int`. It is left in `held`."""
+        bounds: list[ast.expr] = [load(held), ast.Constant(INT_MAX)]
+        fits = ast.Compare(ast.Constant(INT_MIN), [ast.LtE(), ast.LtE()], bounds)
+        return ast.BoolOp(ast.And(), [self._is_a(bind(held, value), int), fits])
 
     def converted(self, node: Node, kind: str, *, explicit: bool = False) -> ast.expr:
         """The value of `node` as a `kind`. A literal is converted now, so a mismatch does not compile."""
@@ -88,10 +113,15 @@ class ExpressionCompiler(ABC):
             return value
         self.sees_number_types = True
         converter = casts.converter(kind, explicit)
-        if kind not in library.CLASSES:
-            return self.names.call(converter, value)
         held = self.names.new_name()
-        fits = self.names.call(isinstance, bind(held, value), self.names.constant(library.CLASSES[kind]))
+        if kind == "int":
+            fits = self._is_int(value, held)
+        elif kind in _PLAIN_TYPES:
+            fits = self._is_a(bind(held, value), _PLAIN_TYPES[kind])
+        elif kind in library.CLASSES:
+            fits = self.names.call(isinstance, bind(held, value), self.names.constant(library.CLASSES[kind]))
+        else:
+            return self.names.call(converter, value)
         return ast.IfExp(fits, load(held), self.names.call(converter, load(held)))
 
     def _all(self, nodes: list[Node]) -> list[ast.expr]:
@@ -131,7 +161,7 @@ class ExpressionCompiler(ABC):
             case tree.MethodReference():
                 return self._method_reference(node)
             case tree.Function():
-                return self.closure(node)
+                return self._forwarded_to(node) or self.closure(node)
             case tree.Unary(_, "!", operand):
                 return negate(self.test(operand))
             case tree.Unary(_, operator, tree.Literal(_, value)) if operators.rank(value) is not None:
@@ -154,6 +184,16 @@ class ExpressionCompiler(ABC):
                 return self._assign(node)
         raise AssertionError(node)
 
+    def _forwarded_to(self, function: tree.Function) -> ast.expr | None:
+        """`x -> f(x)` is `f`."""
+        match function.parameters, function.body.statements:
+            case [("def", name)], [
+                tree.Evaluate(_, tree.FunctionCall(_, called, [tree.Variable(_, argument)]))
+            ]:
+                if argument == name and name not in self.scope and (called, 1) in self.functions:
+                    return load(self.functions[called, 1])
+        return None
+
     def _folded(self, at: int, operator: str, value: Any) -> ast.expr:
         try:
             return self.names.constant(operators.UNARY[operator](value))
@@ -175,14 +215,17 @@ class ExpressionCompiler(ABC):
         otherwise = self.names.call(access.get_member, load(held), ast.Constant(node.name))
         if node.null_safe:
             otherwise = ast.IfExp(is_null(load(held)), ast.Constant(None), otherwise)
-        is_map = compare(self.names.call(type, bind(held, target)), ast.Is(), self.names.constant(dict))
-        return ast.IfExp(is_map, from_map(load(held)), otherwise)
+        return ast.IfExp(self._is_a(bind(held, target), dict), from_map(load(held)), otherwise)
 
     def _method_call(self, node: tree.MethodCall) -> ast.expr:
         match node:
             # A sublist is a copy here, and this is Java's way to remove a range.
             case tree.MethodCall(target=tree.MethodCall(name="subList") as part, name="clear", arguments=[]):
                 node = replace(part, name="removeRange")
+            case tree.MethodCall(target=tree.ListLiteral(_, items), name="contains", arguments=[wanted]) if (
+                all(isinstance(item, tree.Literal) and type(item.value) is str for item in items)
+            ):
+                return compare(self.expression(wanted), ast.In(), ast.Tuple(self._all(items), ast.Load()))
         by_type = library.dispatch(node.name, len(node.arguments))
         if self._has_static_type(node.target) and not library.is_method(node.name, len(node.arguments)):
             raise CompileError(
@@ -249,10 +292,23 @@ class ExpressionCompiler(ABC):
             if len(literals) == 1 and (literals[0] is None or isinstance(literals[0], bool | str)):
                 same = compare(left, ast.Eq() if isinstance(literals[0], str) else ast.Is(), right)
             else:
-                same = self.names.call(_equal, left, right)
+                same = self._compared("==", _equal, left, right)
             return same if operator == "==" else negate(same)
-        self.sees_number_types |= operator in operators.ARITHMETIC
-        return self.names.call((operators.ARITHMETIC | operators.COMPARISONS)[operator], left, right)
+        if operator in operators.COMPARISONS:
+            return self._compared(operator, operators.COMPARISONS[operator], left, right)
+        self.sees_number_types = True
+        return self.names.call(operators.ARITHMETIC[operator], left, right)
+
+    def _compared(
+        self, operator: str, general: operators.Operator, left: ast.expr, right: ast.expr
+    ) -> ast.expr:
+        if operator not in _ON_INTEGERS or not (isinstance(right, ast.Constant) and type(right.value) is int):
+            return self.names.call(general, left, right)
+        held = self.names.new_name()
+        direct = compare(load(held), _ON_INTEGERS[operator](), right)
+        return ast.IfExp(
+            self._is_a(bind(held, left), int), direct, self.names.call(general, load(held), right)
+        )
 
     def _assign(self, node: tree.Assign) -> ast.expr:
         call, target = self.names.call, node.target

@@ -45,6 +45,8 @@ def wrap(value: int, bits: int) -> int:
 
 def to_whole(value: Any, bits: int) -> int:
     """Integers lose their high bits; fractions are cut off and then clamped."""
+    if type(value) is int and bits >= 32 and INT_MIN <= value <= INT_MAX:
+        return value
     value = number(value)
     if isinstance(value, float):
         half = 1 << max(bits, 32) - 1

@@ -26,7 +26,7 @@ class Script:
         self.source = source
         compiler = Compiler()
         try:
-            self._main = compiler.script(*parse(source))
+            self.main = compiler.script(*parse(source))
         except CompileError as error:
             raise self._error("compile", error.at, Thrown("IllegalArgumentException", str(error))) from None
         except (RecursionError, SyntaxError):  # Python's own compiler limits the nesting of blocks
@@ -40,11 +40,16 @@ class Script:
     def run(self, ctx: dict[str, Any], params: dict[str, Any]) -> Any:
         """The value of the script. Both arguments may be changed, and left holding Java values."""
         try:
-            return self._main(ctx, params)
+            return self.main(ctx, params)
         except Exception as error:
-            frames = walk_tb(error.__traceback__)
-            lines = [line for frame, line in frames if frame.f_code.co_filename == FILE_NAME]
-            raise self._error("runtime", (lines[-1] or 1) - 1 if lines else 0, _cause(error)) from None
+            raise self.failure(error) from None
+
+    def failure(self, error: Exception) -> ScriptError:
+        """What to report for an error that `main` raised."""
+        lines = [
+            line for frame, line in walk_tb(error.__traceback__) if frame.f_code.co_filename == FILE_NAME
+        ]
+        return self._error("runtime", (lines[-1] or 1) - 1 if lines else 0, _cause(error))
 
     def update(self, ctx: dict[str, Json], params: dict[str, Json]) -> dict[str, Json]:
         """Run it on its own, outside a pipeline. Gives the resulting `ctx` as plain JSON."""

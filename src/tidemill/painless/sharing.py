@@ -58,7 +58,8 @@ def read_only(value: Any) -> Any:
 def _detach(container: dict[Any, Any] | list[Any]) -> None:
     """Replace what is lent inside `container` by copies."""
     for slot, item in container.items() if isinstance(container, dict) else enumerate(container):
-        kind = type(item)
+        if (kind := type(item)) is str:
+            continue
         if kind is dict or kind is list:
             _detach(item)
         elif kind is _WatchedMap or kind is _WatchedList:

@@ -61,7 +61,19 @@ class Processor:
     @property
     def step(self) -> Step:
         """The quickest way to run it untraced."""
-        return self.run if self.condition or self.ignore_failure or self.on_failure else self.action
+        condition, action = self.condition, self.action
+        if self.ignore_failure or self.on_failure:
+            return self.run
+        if condition is None:
+            return action
+
+        def conditional(document: Document) -> None:
+            if condition(document):
+                action(document)
+            else:
+                self.skipped += 1
+
+        return conditional
 
     def run(self, document: Document) -> None:
         condition = self.condition

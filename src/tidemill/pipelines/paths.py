@@ -55,7 +55,7 @@ class Path(Field):
         """The key of a field at the top of the source, which needs no walk at all."""
         if self.top_key:
             self._specialise_top(self.top_key)
-        elif self.area == "source" and not flexible:
+        elif self.area == "source" and not flexible and len(self.keys) > 1:
             self._specialise_nested(self.keys[:-1], self.keys[-1])
 
     def path(self, document: Document) -> "Path":
@@ -72,16 +72,21 @@ class Path(Field):
     def _specialise_nested(self, parents: list[str], leaf: str) -> None:
         """Walk plain objects directly, and leave anything else to the general rules."""
 
+        first, *further = parents
+
         def reading(
             take: Callable[..., Any], general: Callable[[Document], Any]
         ) -> Callable[[Document], Any]:
             def read(document: Document) -> Any:
-                node: Any = document.source
-                for key in parents:
-                    node = node.get(key)
-                    if type(node) is not dict:
-                        return MISSING if node is None else general(document)
-                return take(node, leaf, MISSING)
+                node: Any = document.source.get(first)
+                if further:
+                    for key in further:
+                        if type(node) is not dict:
+                            break
+                        node = node.get(key)
+                if type(node) is dict:
+                    return take(node, leaf, MISSING)
+                return MISSING if node is None else general(document)
 
             return read
 

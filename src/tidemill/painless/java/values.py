@@ -80,6 +80,8 @@ def code_units(text: str) -> bytes:
 
 
 def parse_integer(text: str, bits: int, radix: int = 10) -> int:
+    if radix == 10 and bits >= 32 and len(text) <= 9 and text.isascii() and text.isdigit():
+        return int(text)
     if _DIGITS.fullmatch(text) and int(max(text.lower()), 36) < radix:
         number = int(text, radix)
         if -(1 << bits - 1) <= number < 1 << bits - 1:

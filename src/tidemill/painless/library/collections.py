@@ -149,6 +149,8 @@ def check_size(size: int) -> None:
 
 
 def position(index: Any, size: int) -> int:
+    if type(index) is int and 0 <= index < size:
+        return index
     if rank(index) != INT:
         raise cannot("use {} as an index", index)
     checked: int = number(index)
@@ -166,7 +168,7 @@ def items_of(collection: Any) -> list[Any]:
 
 
 def iterate(collection: Any) -> Iterator[Any]:
-    items = items_of(collection)
+    items = [*collection.members.values()] if type(collection) is Collection else items_of(collection)
     size, current = len(items), collection if isinstance(collection, list) else collection.members
     for item in items:
         if len(current) != size:
@@ -201,8 +203,11 @@ def order_key(comparator: Function | None = None) -> Callable[[Any], Any]:
 def _remove_if(collection: Any, test: Function) -> bool:
     if isinstance(collection, list):
         size = len(collection)
-        collection[:] = [item for item in iterate(collection) if not truth(test(item))]
-        return len(collection) < size
+        kept = [item for item in collection[:] if (verdict := test(item)) is False or not truth(verdict)]
+        if len(collection) != size:
+            raise Thrown("ConcurrentModificationException", "the list changed size during removeIf")
+        collection[:] = kept
+        return len(kept) < size
     doomed = []
     for key, item in collection.pairs():
         if (verdict := test(item)) is not False and truth(verdict):
@@ -339,8 +344,8 @@ define_type(
 define_methods(
     list,
     Collection,
-    size=lambda items: len(items),
-    getLength=lambda items: len(items),
+    size=len,
+    getLength=len,
     isEmpty=lambda items: len(items) == 0,
     contains=_has,
     containsAll=lambda items, others: all(_has(items, other) for other in items_of(others)),

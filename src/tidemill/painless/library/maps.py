@@ -97,7 +97,7 @@ define_type(
 )
 define_methods(
     dict,
-    size=lambda m: len(m),
+    size=len,
     isEmpty=lambda m: not m,
     get=lambda m, key: None if isinstance(key, list | dict) else m.get(key),
     getOrDefault=lambda m, key, fallback: m.get(key, fallback),

@@ -37,6 +37,8 @@ def define_methods(*kinds: type, **methods: Function) -> None:
 
 
 def _takes(function: Function, count: int) -> bool:
+    if function is len:  # which saves the commonest methods a call in Python
+        return count == 1
     code = function.__code__
     fewest = code.co_argcount - len(function.__defaults__ or ())
     return fewest <= count and (count <= code.co_argcount or bool(code.co_flags & CO_VARARGS))

@@ -239,7 +239,7 @@ define_type(
 )
 define_methods(
     str,
-    length=lambda s: len(s),
+    length=len,
     isEmpty=lambda s: not s,
     isBlank=lambda s: not s.strip(),
     charAt=lambda s, index: Char(_substring(s, index, add(index, 1))),

@@ -117,27 +117,23 @@ def build_rename(options: Options) -> Step:
     source, target = options.field(templated=True), options.field("target_field", templated=True)
     ignore_missing, override = options.flag("ignore_missing"), options.flag("override")
 
-    def move(origin: Path, destination: Path, document: Document) -> None:
-        if not override and destination.get(document) is not MISSING and origin.get(document) is not MISSING:
-            raise IllegalArgumentError(f"field [{destination.text}] already exists")
-        value = origin.pop(document)  # first, so that `a` can become `a.b`
-        if value is MISSING:
+    def move(document: Document) -> None:
+        if source.get(document) is MISSING:
             if ignore_missing:
                 return
-            raise IllegalArgumentError(f"field [{origin.text}] doesn't exist")
+            raise IllegalArgumentError(f"field [{source.path(document).text}] doesn't exist")
+        origin = source if isinstance(source, Path) else source.path(document)
+        destination = target if isinstance(target, Path) else target.path(document)
+        if not override and destination.get(document) is not MISSING:
+            raise IllegalArgumentError(f"field [{destination.text}] already exists")
+        value = origin.pop(document)  # first, so that `a` can become `a.b`
         try:
             destination.set(document, value)
         except IllegalArgumentError:
             origin.put_back(document, value)
             raise
 
-    def move_templated(document: Document) -> None:
-        if not (ignore_missing and source.get(document) is MISSING):
-            move(source.path(document), target.path(document), document)
-
-    if isinstance(source, Path) and isinstance(target, Path):
-        return lambda document: move(source, target, document)
-    return move_templated
+    return move
 
 
 def build_dot_expander(options: Options) -> Step:

@@ -78,11 +78,14 @@ def build_script(options: Options) -> Step:
 
 
 def _bind_condition(script: Script, parameters: Parameters, with_metadata: bool) -> _Runner:
-    run, may_write, params = script.run, script.may_write, read_only(parameters.values)
+    main, may_write, params = script.main, script.may_write, read_only(parameters.values)
 
     def test(document: Document) -> bool:
         ctx = document.source | document.meta if with_metadata else document.source
-        result = run(read_only(ctx) if may_write else ctx, params)
+        try:
+            result = main(read_only(ctx) if may_write else ctx, params)
+        except Exception as error:
+            raise script.failure(error) from None
         if result is True or result is False:
             return result
         raise ScriptError(f"a condition must give a boolean, not [{type_name(result)}]")

@@ -169,7 +169,7 @@ def check_size(count: int, limit: int) -> None:
 def along(mapping: Mapping, path: str) -> list[Definition]:
     """The definitions of the path's parts, for as far as it is mapped. Sub-fields are left out."""
     found = []
-    for name in path.split(".") if is_path(path) else _parts_around_a_dotted_name(mapping, path):
+    for name in parts_of(mapping, path):
         if name not in mapping.get("properties", ()):
             break
         mapping = mapping["properties"][name]
@@ -177,12 +177,15 @@ def along(mapping: Mapping, path: str) -> list[Definition]:
     return found
 
 
-def _parts_around_a_dotted_name(mapping: Mapping, path: str) -> list[str]:
+def parts_of(mapping: Mapping, path: str) -> list[str]:
+    """The names that a dotted path consists of. The last may hold dots that separate nothing."""
+    if is_path(path):
+        return path.split(".")
     children = mapping.get("properties", {})
     parent, _, rest = path.partition(".")
     if path in children or parent not in children:
         return [path]
-    return [parent, *_parts_around_a_dotted_name(children[parent], rest)]
+    return [parent, *parts_of(children[parent], rest)]
 
 
 def values_at(value: Json, path: str, *, pairs: bool = False, null: Json = None) -> list[Json]:
