@@ -28,6 +28,7 @@ FROM_DOCUMENTATION = {
     "Processors.communityId('128.232.110.120', '66.35.250.204', 6, null, 34855, 80, null, null)": (
         "1:LQU9qZlK+B5F3KDmev6m5PMibrg="
     ),
+    "[1 instanceof Integer, 1L instanceof Long, true instanceof Boolean, 1.5 instanceof Double]": [True] * 4,
     "Processors.uriParts('http://a.b:81/c.d').port": 81,
     "try { Processors.bytes('lots') } catch (Exception e) { ctx.r = 'caught' }": "caught",
     "field('r.a.b').set(1).append(2).append(1).deduplicate(); field('m.k').move('r.k'); ctx.r.m = ctx.m": {

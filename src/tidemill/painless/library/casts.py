@@ -6,7 +6,7 @@ from typing import Any
 
 from tidemill.painless.exceptions import EXCEPTION_TYPES, Thrown, cannot
 from tidemill.painless.java.values import BigNumber, Char, to_text
-from tidemill.painless.library.registry import TYPES, define_methods, define_type
+from tidemill.painless.library.registry import TYPES, define_methods, define_test, define_type
 from tidemill.painless.operators import DOUBLE, FLOAT, INT, LONG, TO_RANK, rank, to_char, to_whole
 
 _BOXES = {"Integer": "int", "Character": "char"} | {
@@ -41,7 +41,8 @@ for _name in ("int", "long", "float", "double"):
 define_type("byte short void")  # such numbers are held as ints
 define_type("char", Char)
 define_type("boolean", bool)
-TYPES.update({box: TYPES[primitive] for box, primitive in _BOXES.items()})
+for _box, _name in _BOXES.items():
+    define_test(_box, TYPES[_name])
 TYPES["Number"] = lambda value: (
     isinstance(value, BigNumber) or (rank(value) is not None and type(value) is not Char)
 )

@@ -30,6 +30,12 @@ def define_type(names: str, kind: type | tuple[type, ...] = (), /, **members: An
             (_STATICS if callable(value) else CONSTANTS)[name, member] = value
 
 
+def define_test(name: str, test: Callable[[Any], bool]) -> None:
+    """A type that no Python class stands for. Its members may be defined before or after."""
+    TYPES[name] = test
+    CLASSES.pop(name, None)
+
+
 def define_methods(*kinds: type, **methods: Function) -> None:
     """Each is a Python function that takes the receiver first."""
     for name, method in methods.items():
