@@ -121,3 +121,37 @@ def test_an_unknown_route_is_named_and_logged_once(http, server):
     log = server.log.read_text()
     assert (log.count("POST /_watcher"), log.count("POST /*/_no_such/*")) == (1, 1)
     assert "[/_bulk] and method [DELETE]" in http.delete("/_bulk").json()["error"]
+
+
+def variants(value):
+    """The value with each of its parts in turn replaced by one of another kind."""
+    yield from (None, 5, "x", True, [], [5], {}, {"x": []})
+    for key, part in (
+        value.items() if isinstance(value, dict) else enumerate(value) if isinstance(value, list) else ()
+    ):
+        for variant in variants(part):
+            changed = value.copy()
+            changed[key] = variant
+            yield changed
+
+
+def test_a_malformed_definition_is_never_a_server_error(http, name, pair):
+    hot = {"min_age": "1d", "actions": {"rollover": {"max_age": "1d", "max_size": "1gb"}}}
+    add = {"index": pair[0], "alias": name, "filter": {"match_all": {}}, "routing": "1"}
+    shape = {"lifecycle": {"data_retention": "1d"}, "settings": {"index.lifecycle.name": "x", "hidden": True}}
+    template = {"index_patterns": [f"{name}.*"], "data_stream": {"hidden": False}, "template": shape}
+    swaps = {
+        "pipeline_substitutions": {"p": {"processors": []}},
+        "index_template_substitutions": {"t": {"index_patterns": "x"}},
+    }
+    for method, path, body in (
+        ("PUT", f"/_ilm/policy/{name}", {"policy": {"phases": {"hot": hot}}}),
+        ("POST", "/_aliases", {"actions": [{"add": add}]}),
+        ("POST", f"/{name}/_rollover?dry_run", {"conditions": {"max_docs": 1}}),
+        ("PUT", f"/_index_template/{name}", template),
+        ("POST", "/_ingest/_simulate", {"docs": [{"_index": "x", "_source": {}}], **swaps}),
+    ):
+        assert http.request(method, path, json=body).is_success
+        for variant in variants(body):
+            assert http.request(method, path, json=variant).status_code < 500, variant
+    http.delete(f"/_index_template/{name}")

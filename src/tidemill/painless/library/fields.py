@@ -7,7 +7,7 @@ from tidemill.painless.exceptions import Thrown
 from tidemill.painless.java.values import JavaObject, Long, type_name
 from tidemill.painless.library.collections import Cursor, new_set
 from tidemill.painless.library.registry import Function, define_methods, define_type
-from tidemill.painless.library.time import ZonedDateTime
+from tidemill.painless.library.time_values import ZonedDateTime
 from tidemill.painless.operators import truth
 from tidemill.values.time import now
 

@@ -10,7 +10,7 @@ from tidemill.painless.java.date_printer import date_printer, iso_text
 from tidemill.painless.java.values import JavaObject, Long
 from tidemill.painless.library.numbers import sign_of_difference
 from tidemill.painless.library.registry import define_methods, define_type
-from tidemill.painless.library.time import Instant, ZonedDateTime, whole
+from tidemill.painless.library.time_values import Instant, ZonedDateTime, whole
 from tidemill.values import calendar, time
 from tidemill.values.time import Moment, Zone, zone_in_text
 

@@ -1,19 +1,19 @@
-"""The rest of `java.time`: times of day, periods, fields by name, adjusters and the formatter's builder."""
+"""The rest of `java.time`: times of day, periods, fields by name and adjusters."""
 
 import re
 from collections.abc import Callable
-from dataclasses import dataclass, replace
 from typing import Any
 
 from tidemill.painless.exceptions import Thrown
 from tidemill.painless.java.date_patterns import Token, words
-from tidemill.painless.java.values import JavaObject, Long
+from tidemill.painless.java.values import Long
 from tidemill.painless.library import time
+from tidemill.painless.library.formatters import ISO_TIME
 from tidemill.painless.library.numbers import sign_of_difference
 from tidemill.painless.library.registry import ABSENT, Function, define_methods, define_type
-from tidemill.painless.library.time import (
+from tidemill.painless.library.time import in_zone, local_of, named, plus
+from tidemill.painless.library.time_values import (
     Duration,
-    Formatter,
     Instant,
     LocalDate,
     LocalDateTime,
@@ -21,10 +21,6 @@ from tidemill.painless.library.time import (
     Named,
     Period,
     ZonedDateTime,
-    in_zone,
-    local_of,
-    named,
-    plus,
     whole,
 )
 from tidemill.values import calendar
@@ -35,7 +31,6 @@ _DURATION = re.compile(
     r"([-+]?)P(?=.)(?:([-+]?\d+)D)?(?:T(?=.)(?:([-+]?\d+)H)?(?:([-+]?\d+)M)?(?:([-+]?)(\d+)(?:[.,](\d{0,9}))?S)?)?",
     re.ASCII | re.IGNORECASE,
 )
-_ISO_TIME = Formatter("HH:mm[:ss][.S]", fraction=(0, 9))
 _STYLE_WIDTHS = {"FULL": 4, "SHORT": 3, "NARROW": 5}
 
 
@@ -192,30 +187,6 @@ def _step(member: Named, steps: int) -> Named:
     return named(_letter(member), (member.value - 1 + steps) % (7 if _letter(member) == "E" else 12) + 1)
 
 
-@dataclass
-class FormatterBuilder(JavaObject):
-    formatter: Formatter
-
-    def __str__(self) -> str:
-        return "DateTimeFormatterBuilder"
-
-    def append(self, pattern: str) -> "FormatterBuilder":
-        return self.change(pattern=self.formatter.pattern + pattern)
-
-    def change(self, **changes: Any) -> "FormatterBuilder":
-        self.formatter = replace(self.formatter, **changes)
-        return self
-
-    def append_fraction(self, field: str, fewest: int, most: int, point: bool) -> "FormatterBuilder":
-        if not field.endswith("_OF_SECOND") or not 0 <= fewest <= most <= 9:
-            raise Thrown(
-                "IllegalArgumentException", "only a fraction of a second, of up to 9 digits, is supported"
-            )
-        return self.change(fraction=(fewest, most)).append(
-            f"{'.' if point else ''}S" if fewest else f"[{'.' if point else ''}S]"
-        )
-
-
 define_type("ChronoField TemporalField", str, **{name: name for name in _FIELDS})
 define_type("IsoFields", **{name: name for name in _ISO_FIELDS})
 define_type("TextStyle", str, **{name: name for name in _STYLE_WIDTHS})
@@ -251,7 +222,7 @@ define_type(
     ),
     ofSecondOfDay=lambda seconds: _with(_time_of_day(0), "SECOND_OF_DAY", seconds),
     ofNanoOfDay=lambda nanos: _with(_time_of_day(0), "NANO_OF_DAY", nanos),
-    parse=lambda text, formatter=_ISO_TIME: _time_of_day(
+    parse=lambda text, formatter=ISO_TIME: _time_of_day(
         _nano_of_day(Instant(formatter.parse(text, needs_zone=False)))
     ),
     **{"from": lambda moment: _time_of_day(_nano_of_day(moment))},
@@ -302,35 +273,8 @@ define_type(
     ofHoursMinutesSeconds=lambda h, m, s: offset_zone(whole(h) * 3600 + whole(m) * 60 + whole(s)),
 )
 define_type("ZoneRules", Zone)
-define_type(
-    "DateTimeFormatter",
-    BASIC_ISO_DATE=Formatter("uuuuMMdd[XX]"),
-    ISO_DATE=Formatter("uuuu-MM-dd[XXX]"),
-    ISO_OFFSET_DATE=Formatter("uuuu-MM-ddXXX"),
-    ISO_ORDINAL_DATE=Formatter("uuuu-DDD[XXX]"),
-    ISO_WEEK_DATE=Formatter("YYYY-'W'ww-e[XXX]"),
-    ISO_LOCAL_TIME=_ISO_TIME,
-    ISO_TIME=Formatter("HH:mm[:ss][.S][XXX]", fraction=(0, 9)),
-    ISO_OFFSET_TIME=Formatter("HH:mm[:ss][.S]XXX", fraction=(0, 9)),
-)
-define_type("DateTimeFormatterBuilder", FormatterBuilder, new=lambda: FormatterBuilder(Formatter("")))
 _define_cycle("DayOfWeek", "E", 7)
 _define_cycle("Month", "M", 12)
-define_methods(
-    FormatterBuilder,
-    appendPattern=FormatterBuilder.append,
-    appendLiteral=lambda builder, text: builder.append("'" + text.replace("'", "''") + "'"),
-    appendFraction=FormatterBuilder.append_fraction,
-    appendOffsetId=lambda builder: builder.append("XXX"),
-    appendZoneId=lambda builder: builder.append("VV"),
-    optionalStart=lambda builder: builder.append("["),
-    optionalEnd=lambda builder: builder.append("]"),
-    parseCaseInsensitive=lambda builder: builder.change(ignores_case=True),
-    parseDefaulting=lambda builder, field, value: builder.change(
-        defaults=(*builder.formatter.defaults, (field, whole(value)))
-    ),
-    toFormatter=lambda builder, locale="": replace(builder.formatter, locale=locale),
-)
 define_methods(
     Instant,
     **{"with": _with},
@@ -394,7 +338,4 @@ define_methods(
     normalized=lambda zone: zone if zone.rules else offset_zone(zone.fixed),
     isFixedOffset=lambda zone: zone.rules is None,
     getOffset=lambda zone, moment: offset_zone(zone.offset_at(in_zone(moment, zone).moment[0])),
-)
-define_methods(
-    Formatter, getZone=lambda formatter: formatter.zone, getLocale=lambda formatter: formatter.locale
 )
