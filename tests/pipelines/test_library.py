@@ -110,6 +110,7 @@ def test_kv_trims_as_javas_patterns_do(text, options, value):
         ("%{INT:v:int} %{INT:v:float} %{INT:v:int}", "1 2 3", 2.0),
         ("(?<v>(?~ab))", "xxaaby", "xxaa"),
         ("a(?<v>(?~ab))", "abcab", "bca"),
+        (r"(?<v>(?~\d+x\s*))", "ab12xd", "ab12"),
         ("(?<v>(?~a|bc))", "xbxbcd", "xbxb"),
         (r"/\*(?<v>(?~\*/))\*/", "/* a * b */ c */", " a * b "),
     ],

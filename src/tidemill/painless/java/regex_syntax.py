@@ -27,6 +27,8 @@ _REFERENCE = re.compile(r"k<([^>]+)>|([1-9])")
 _CONTROLS = {"t": "\t", "n": "\n", "r": "\r", "f": "\f", "a": "\a", "e": "\x1b"}
 _SHORTHANDS = {"d": "digit", "w": "word", "s": "space"}
 _LAZY_RUN = re.compile(r"\*\?(?=(\)*)(?:\\([^0-9A-Za-z])|([^\\.^$*+?{\[()|]))(?![*+?{]|\(\?#))")
+_RUN = r"\(\?:(\[[^\]]*\]|\\?.)\)([*+])\??"  # of one character or class, as it is translated
+_OUTER_RUN = re.compile(rf"\A{_RUN}(?!\+)|{_RUN}\Z")
 _LINE_END = r"\n\r\x85\u2028\u2029"
 
 
@@ -189,7 +191,8 @@ class Translation:
         """`(?~x)` takes any text that holds no match of x, and so stops just short of the end of one."""
         self._descend()
         self._is_special.append(True)
-        branches = self._alternatives()
+        # A text holds `\d+x\s*` exactly if it holds `\dx`.
+        branches = [_OUTER_RUN.sub(_shortest_run, branch) for branch in self._alternatives()]
         self._is_special.pop()
         self._depth -= 1
         if not self._skip(")"):
@@ -198,7 +201,9 @@ class Translation:
             try:
                 re.compile(f"(?<={branch})")
             except re.error:
-                raise ValueError("each alternative in (?~...) must have a fixed length") from None
+                raise ValueError(
+                    "each alternative in (?~...) must have a fixed length, but for its ends"
+                ) from None
         # Where a match begins before this text, it is not inside it.
         widths = [_parser.parse(branch).getwidth()[0] for branch in branches]
         if max(widths) > MAX_GROUP_NESTING:
@@ -313,6 +318,10 @@ class Translation:
     def _class_member(self) -> str | Ranges:
         char = self._next()
         return self._escaped_member() if char == "\\" else char
+
+
+def _shortest_run(run: re.Match[str]) -> str:
+    return (run[1] or run[3]) if "+" in (run[2], run[4]) else ""
 
 
 def _character_named(name: str) -> str:
