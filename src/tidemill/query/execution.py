@@ -148,7 +148,7 @@ class Execution:
             stop.need_thread()
         stop.on_loop_bytes_left += plan.on_loop_bytes
         stop.take(0)  # The request has been counted, and may be too much by itself.
-        self.signature, started, did_fit = plan.signature, time.monotonic(), False
+        self.signature, started, did_fit = plan.signature, time.thread_time(), False
         with nullcontext(self._reader) if self._reader else store.snapshot() as reader:
             run = self._run = Run(
                 self._host,
@@ -170,7 +170,8 @@ class Execution:
                     yield collect(plan.root.results(frame), frame)
                 else:
                     yield from plan.root.results(frame)
-                did_fit = time.monotonic() - started < ON_LOOP_SECONDS
+                # By the wall clock, a thread that waits for the GIL would never seem quick enough to return.
+                did_fit = 0 <= time.thread_time() - started < ON_LOOP_SECONDS
             finally:
                 plan.fits_on_loop = did_fit and plan.on_loop_bytes > 0 and stop.on_loop_bytes_left >= 0
                 run.peers.remove(run)
