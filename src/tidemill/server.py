@@ -5,6 +5,7 @@ import secrets
 from collections.abc import AsyncIterator, Callable, Coroutine
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -37,6 +38,8 @@ from tidemill.feed.history import Trimmer
 from tidemill.functions.service import Functions
 from tidemill.query.engine import Engine
 from tidemill.query.transactions import Transactions
+from tidemill.search.queries.from_statements import search_for_statement
+from tidemill.search.queries.selection import Selector
 from tidemill.search.service import running_ingest
 from tidemill.store.opening import open_store
 from tidemill.views import Views
@@ -97,13 +100,16 @@ async def serve(options: Options) -> AsyncIterator[Server]:
         await engine.prepared.settle_owners(by_name, users.identities())
         await parts.enter_async_context(_running(engine.indexes.run()))
         parts.push_async_callback(engine.close)
+        selector = Selector(store, engine, ingest.directory, options.data / "text")
+        await parts.enter_async_context(selector.running())
+        engine.search_text_with(partial(search_for_statement, selector.sources))
         functions = await parts.enter_async_context(Functions.open(database, engine))
-        elastic = await parts.enter_async_context(elastic_api(users, ingest, engine))
+        elastic = await parts.enter_async_context(elastic_api(users, ingest, selector))
         transactions = OpenTransactions(database)
         kv = await parts.enter_async_context(
             KvService(users, transactions, topology.services(ports, tls=bool(tls)))
         )
-        monitoring = Monitoring(users, functions, transactions, kv)
+        monitoring = Monitoring(users, functions, transactions, kv, selector)
 
         # Each of these has a port of its own, and is also served under /_p/NAME/ on the management port.
         services: dict[str, tuple[int, Callable[[], web.Application]]] = {

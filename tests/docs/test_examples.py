@@ -198,12 +198,26 @@ def test_the_painless_script(client):
     }
 
 
-def test_the_elasticsearch_client(server, client):
+def test_the_elasticsearch_client(server):
     names = {}
     exec(aimed_at(server, example("elasticsearch", "helpers.bulk")), names)
     with names["es"] as es:
-        client.call("POST", "/_p/query/query/service", json={"statement": example("elasticsearch", "CREATE")})
         assert es.count(index="events", query={"term": {"level": "warn"}})["count"] == 1
+
+
+def test_searching(server, client):
+    names = {}
+    exec(aimed_at(server, example("search", "helpers.bulk")), names)
+    names["es"].close()
+    assert [row["host"] for row in client.query(example("search", "SEARCH_SCORE"))] == ["web-1"]
+    bindings = [{"alias": "related", "bucket_name": "related", "access": "rw"}]
+    for bucket in ("tickets", "related"):
+        client.ensure(bucket)
+    function = {"appname": "relate", "appcode": example("search", "searchQuery")}
+    function["depcfg"] = {"source_bucket": "tickets", "buckets": bindings}
+    trial = {"function": function, "id": "t", "doc": {"subject": "conection lost"}}
+    [write] = client.call("POST", "/_p/event/api/v1/try", json=trial)["writes"]
+    assert len(write["doc"]) == 2
 
 
 def test_an_api_key(server, client):

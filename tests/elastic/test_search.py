@@ -3,7 +3,7 @@
 import random
 
 import pytest
-from elasticsearch import ApiError, ElasticsearchWarning, helpers
+from elasticsearch import ApiError, helpers
 
 MAPPING = {"n": {"type": "long"}, "k": {"type": "keyword"}, "ip": {"type": "ip"}, "at": {"type": "date"}}
 DOCUMENTS = {
@@ -89,20 +89,45 @@ def test_queries(es, samples, query, expected):
 @pytest.mark.parametrize(
     ("body", "named"),
     [
-        ({"query": {"fuzzy": {"t": "fax"}}}, "fuzzy"),
+        ({"query": {"span_term": {"t": "fax"}}}, "span_term"),
         ({"query": {"term": {"n": "two"}}}, "two"),
-        ({"query": {"match": {"t": {"query": "fox", "boost": 2}}}}, "scoring"),
-        ({"query": {"match": {"t": {"query": "fox", "fuzziness": 1}}}}, "fuzziness"),
+        ({"query": {"match": {"t": {"query": "fox", "boost": -2}}}}, "boost"),
+        ({"query": {"match": {"t": {"query": "fox", "fuzziness": "some"}}}}, "fuzziness"),
+        ({"query": {"match": {"t": {"query": "fox", "analyzer": "klingon"}}}}, "klingon"),
+        ({"query": {"match": {"t": "fox " * 2000}}}, "1024 clauses"),
+        ({"query": {"query_string": {"query": "fox AND (dog"}}}, "ends too soon"),
+        ({"query": {"query_string": {"query": "(" * 40 + "fox" + ")" * 40}}}, "deep"),
+        (
+            {
+                "query": {
+                    "query_string": {"query": "two", "default_field": "n"},
+                }
+            },
+            "two",
+        ),
+        ({"query": {"regexp": {"k": "a&b"}}}, "operator [&]"),
+        ({"query": {"regexp": {"k": ".*a.{30}"}}}, "too complex"),
+        ({"query": {"nested": {"path": "o", "query": {"match_all": {}}}}}, "not of nested type"),
         ({"query": {"match_none": {"t": "fox"}}}, "match_none"),
-        ({"sort": ["_score"]}, "scoring"),
+        ({"collapse": {"field": "k"}}, "collapse"),
         ({"sort": ["t"]}, "keyword"),
         ({"sort": ["_seq_no"]}, "_seq_no"),
         ({"query": {"exists": {"field": "_routing"}}}, "_routing"),
-        ({"aggs": {}}, "GROUP BY"),
+        ({"aggs": {"a": {"geo_bounds": {"field": "k"}}}}, "geo_bounds"),
+        ({"aggs": {"a": {"terms": {"field": "t"}}}}, "keyword"),
+        ({"aggs": {"a": {"avg": {"field": "k"}}}}, "keyword"),
+        ({"aggs": {"a": {"terms": {"field": "k", "script": "x"}}}}, "script"),
+        ({"aggs": {"a": {"terms": {"field": "k", "order": {"b": "asc"}}}}}, "[b]"),
+        ({"aggs": {"a": {"date_histogram": {"field": "at", "fixed_interval": "1ms"}}}}, "too many buckets"),
+        (
+            {"aggs": {"a": {"date_histogram": {"field": "at", "calendar_interval": "2d"}}}},
+            "calendar_interval",
+        ),
+        ({"timeout": "soon"}, "timeout"),
         ({"from": 9999, "size": 2}, "window"),
         ({"search_after": [1]}, "sort"),
     ],
-    ids=str,
+    ids=lambda part: str(part)[:60],
 )
 def test_what_is_missing_or_wrong_is_named(es, samples, body, named):
     with pytest.raises(ApiError) as raised:
@@ -149,12 +174,6 @@ def test_the_largest_query_runs(es, samples):
     assert found(es, samples, {"terms": {"at": [*range(20_000), "2024-03-16"]}}) == "b"
 
 
-@pytest.mark.parametrize("kind", ["match", "term"])
-def test_hits_that_elasticsearch_would_rank_come_with_a_warning(es, samples, kind):
-    with pytest.warns(ElasticsearchWarning, match="not ranked"):
-        assert es.search(index=samples, query={kind: {"t": "fox"}})["hits"]["total"]["value"] == 2
-
-
 def test_sorting_paging_and_totals(es, samples):
     assert found(es, samples, sort=[{"n": "desc"}]) == "cbad"
     assert found(es, samples, sort=[{"n": {"missing": "_first"}}], from_=0, size=2) == "da"
@@ -190,7 +209,7 @@ def test_a_scroll_sees_one_moment(es, name, refusal):
     assert refusal(es.scroll, scroll_id=first["_scroll_id"]) == (404, "search_context_missing_exception")
 
 
-def test_an_index_changes_no_answer(es, client, name):
+def test_the_text_index_changes_no_answer(es, client, name):
     chance = random.Random(2)
     values = [1, 2, 2.5, -1.5, "2", "2.0", "x", "", True, "true", None, [], [2, "x"], [[1]], {"a": 1}]
     mapping = {"properties": {"n": {"type": "long"}, "f": {"type": "double"}, "k": {"type": "keyword"}}}
@@ -205,9 +224,12 @@ def test_an_index_changes_no_answer(es, client, name):
     queries += [{"term": {field: value}} for field in "nf" for value in (2, -1, 2.5)]
     queries += [{"range": {field: {bound: 2}}} for field in "nfk" for bound in ("gt", "gte", "lt", "lte")]
     scanned = [found(es, name, query, size=200) for query in queries]
-    for field in "nfk":
-        sql(f"CREATE INDEX by_{field} ON {name}({field})")
-    assert [found(es, name, query, size=200) for query in queries] == scanned
+    es.search(index=name, q="x")  # starts the text index
+    indexed = [
+        sorted(hit["_id"] for hit in es.search(index=name, query=q, size=200)["hits"]["hits"])
+        for q in queries
+    ]
+    assert list(map("".join, indexed)) == scanned
     assert scanned[0] == "".join(key for key, row in rows if row["k"] in ("x", [2, "x"]))
     assert scanned[5] == "".join(key for key, row in rows if row["n"] in (2, 2.5, "2", "2.0", [2, "x"]))
 

@@ -3,8 +3,6 @@ import itertools
 import pytest
 
 from tidemill.documents.mutations import Put
-from tidemill.query.embedding import document_test
-from tidemill.query.syntax.parser import parse_expression
 from tidemill.store import BINARY
 from tidemill.values.collation import MISSING
 
@@ -188,11 +186,6 @@ async def test_top_rows_of_a_sort_that_drops_the_rest_as_it_goes(sql):
         assert (
             await sql(f"{statement} LIMIT 20 OFFSET {offset}") == (await sql(statement))[offset : offset + 20]
         )
-
-
-def test_a_condition_as_a_function():
-    passes = document_test(parse_expression("d.n > 1 AND META(d).id LIKE 'a%'"), "d")
-    assert [passes("ab", {"n": 2}), passes("b", {"n": 2}), passes("ab", [])] == [True, False, False]
 
 
 @pytest.mark.parametrize(

@@ -20,6 +20,7 @@ from tidemill.documents.open_transactions import Ending, OpenTransactions
 from tidemill.feed import checkpoints, history
 from tidemill.functions import monitor
 from tidemill.functions.service import Functions
+from tidemill.search.queries.selection import Selector
 from tidemill.store import CollectionGone, Reader, StoreUnavailable
 from tidemill.store.sqlite import SqliteStore
 
@@ -47,6 +48,16 @@ METRICS = {
     "history_versions": ("gauge", "Old versions that a collection keeps for its followers."),
     "history_bytes": ("gauge", "The size of those old versions."),
     "history_held": ("gauge", "At most this many old versions are kept for the follower."),
+    "searches": ("counter", "Searches and counts through the Elasticsearch API."),
+    "search_seconds": ("counter", "The time that they took, without sending the replies."),
+    "search_contexts": ("gauge", "Open scrolls and points in time."),
+    "text_index_backlog": ("gauge", "At most this many changes wait for a collection's text index."),
+    "text_index_rebuilds": (
+        "counter",
+        "Times that a collection's text index was started again from nothing.",
+    ),
+    "text_index_bytes": ("gauge", "The disk space of this node's text indexes."),
+    "text_index_wait_seconds": ("counter", "The time that searches waited for a text index to catch up."),
     "function_running": ("gauge", "1 if the function is deployed and has no problem."),
     "function_invocations": ("counter", "Invocations, by handler and outcome."),
     "function_backlog": ("gauge", "At most this many changes wait for the function."),
@@ -64,12 +75,17 @@ class Monitoring:
     """Counts in plain integers, so that the Prometheus library is loaded only if somebody scrapes."""
 
     def __init__(
-        self, users: Users, functions: Functions, transactions: OpenTransactions, kv: KvService
+        self,
+        users: Users,
+        functions: Functions,
+        transactions: OpenTransactions,
+        kv: KvService,
+        selector: Selector,
     ) -> None:
         self.listeners: dict[str, Listener] = {}
         self._users, self._functions, self._kv = users, functions, kv
         self._store, self._catalog = functions.database.store, functions.database.catalog
-        self._transactions = transactions
+        self._transactions, self._selector = transactions, selector
         self._replies = Counter[tuple[str, int]]()
         self._commits = [0] * (len(COMMIT_BOUNDS_SECONDS) + 1)
         self._commit_seconds, self._commit_failures = 0.0, 0
@@ -116,6 +132,7 @@ class Monitoring:
         with suppress(StoreUnavailable):  # the node's own figures matter most just then
             collections = dict(self._catalog.by_id)
             samples += await self._store.read(lambda reader: list(_feed_samples(reader, collections)))
+            samples += await self._store.read(lambda reader: list(self._text_samples(reader, collections)))
             samples += await self._function_samples()
         body = await asyncio.to_thread(self._exposition, samples, list(self._commits), self._commit_seconds)
         return web.Response(body=body, headers={"Content-Type": "text/plain; version=0.0.4; charset=utf-8"})
@@ -132,10 +149,24 @@ class Monitoring:
             yield "transactions", {"outcome": ending}, self._transactions.endings[ending]
         yield "transactions_open", {}, len(self._transactions)
         yield "transactions_open_bytes", {}, self._transactions.bytes
+        yield "searches", {}, self._selector.searches
+        yield "search_seconds", {}, self._selector.seconds
+        yield "search_contexts", {}, len(self._selector.contexts.open)
         yield "commit_failures", {}, self._commit_failures
         if isinstance(self._store, SqliteStore):
             for path in self._store.path.parent.glob(self._store.path.name + "*"):
                 yield "store_bytes", {"file": path.name}, path.stat().st_size
+
+    def _text_samples(self, reader: Reader, collections: dict[int, Collection]) -> Iterator[Sample]:
+        texts = self._selector.sources.texts
+        yield "text_index_bytes", {}, texts.followers.bytes_on_disk
+        yield "text_index_wait_seconds", {}, texts.waited_seconds
+        for follower in texts.followers.all():
+            with suppress(CollectionGone, KeyError):
+                labels = {"keyspace": str(collections[follower.collection].keyspace)}
+                waiting = sum(reader.heads(follower.collection)) - sum(follower.followed)
+                yield "text_index_backlog", labels, max(waiting, 0)
+                yield "text_index_rebuilds", labels, follower.rebuilds
 
     async def _function_samples(self) -> list[Sample]:
         samples: list[Sample] = []

@@ -149,7 +149,27 @@ declare class N1QLError extends Error {}
 declare class EventingError extends Error {}
 declare class CurlError extends Error {}
 
+/** A query of the Search service. Each option, such as `field` or `boost`, is a method that chains. */
+interface SearchQuery {
+  [option: string]: (...values: unknown[]) => SearchQuery;
+}
+
+interface SearchOptions {
+  size?: number;
+  from?: number;
+  /** Fields, `_id` or `_score`, each with a leading `-` for descending order. */
+  sort?: (string | object)[];
+  fields?: string[];
+}
+
 declare const couchbase: {
+  SearchQuery: Record<string, (...values: unknown[]) => SearchQuery>;
+  /** Searches a collection's text index. */
+  searchQuery(
+    keyspace: string,
+    query: SearchQuery,
+    options?: SearchOptions,
+  ): Iterable<{ index: string; id: string; score: number; fields?: Record<string, unknown> }> & { close(): void };
   get<T>(bucket: Bucket<T>, ref: DocumentRef, options?: { cache?: boolean }): AccessResult<{ doc: T }>;
   insert<T>(bucket: Bucket<T>, ref: DocumentRef, doc: T, options?: WriteOptions): AccessResult;
   upsert<T>(bucket: Bucket<T>, ref: DocumentRef, doc: T, options?: WriteOptions): AccessResult;

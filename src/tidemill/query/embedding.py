@@ -1,17 +1,13 @@
 """What other parts of the server need of SQL++ without running a statement."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 from tidemill.documents import catalog
-from tidemill.query.compiler.layout import key_of
 from tidemill.query.environment import locate
 from tidemill.query.request import QueryContext
-from tidemill.query.run import Frame
 from tidemill.query.syntax import tree as t
 from tidemill.query.syntax.parser import parse
 from tidemill.query.syntax.statements import Prepare, Write
-from tidemill.values.json import Json
 
 
 @dataclass(frozen=True)
@@ -41,13 +37,3 @@ def summarize(text: str, context: QueryContext | None = None) -> Summary:
         fields,
         locate(target, context) if isinstance(target, t.Keyspace) else None,
     )
-
-
-def document_test(condition: t.Expr, alias: str) -> Callable[[str, Json], bool]:
-    """A condition on one document, which it calls `alias`, as a function of the document's key and value."""
-    from tidemill.query.index_keys import DOCUMENT, DocumentExpressions  # The compiler loads on first use.
-
-    expressions = DocumentExpressions()
-    resolved = expressions.resolver.resolve(condition, expressions.scope.with_variable(alias, DOCUMENT))
-    passing = expressions.compiler.rows_where((DOCUMENT, key_of(DOCUMENT)), resolved).bind(Frame.detached())
-    return lambda key, value: bool(passing([(value, key)]))

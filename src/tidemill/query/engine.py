@@ -32,6 +32,7 @@ from tidemill.values.json import Json
 if TYPE_CHECKING:
     from tidemill.indexes.reading import EntryKeys
     from tidemill.query.execution import Execution
+    from tidemill.query.text_search import Searcher
 
 QUERY_THREADS = 64
 # A chunk of rows ends at the first of these.
@@ -183,6 +184,9 @@ class Engine:
         self._following.cancel()
         await asyncio.wait([self._following])
         await asyncio.to_thread(self.columns.instances.close)
+
+    def search_text_with(self, searcher: "Searcher") -> None:
+        self._environment.searcher = searcher
 
     def start(self, request: Request) -> Cursor:
         """Nothing happens until the first rows are asked for."""

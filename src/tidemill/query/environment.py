@@ -3,6 +3,7 @@
 import glob
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
+from typing import TYPE_CHECKING
 
 import msgspec
 
@@ -20,6 +21,9 @@ from tidemill.query.run import Run, parameter_value
 from tidemill.query.syntax.tree import Call, Identifier, Keyspace, Parameter, Stored, UserCall, walk
 from tidemill.store import Registry
 from tidemill.values.json import Json, dumps
+
+if TYPE_CHECKING:
+    from tidemill.query.text_search import Searcher
 
 
 class UserFunction(msgspec.Struct, frozen=True):
@@ -39,7 +43,7 @@ def function_key(path: tuple[str, ...]) -> str:
     return dumps(path).decode()
 
 
-@dataclass(frozen=True)
+@dataclass
 class Environment:
     database: Database
     indexes: Indexes
@@ -48,6 +52,7 @@ class Environment:
     columns: Columns
     runs: set[Run] = field(default_factory=set)
     """The statements under way."""
+    searcher: "Searcher | None" = None
 
     def collection(self, keyspace: catalog.Keyspace) -> catalog.Collection:
         try:

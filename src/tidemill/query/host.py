@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from tidemill.columns.tables import Columns
 from tidemill.documents.mutations import Mutation, Outcome
-from tidemill.query import system
+from tidemill.query import system, text_search
 from tidemill.query.compiler.support import unknown
 from tidemill.query.environment import Environment, StatementNames
 from tidemill.query.errors import Code, QueryError
@@ -20,7 +20,7 @@ from tidemill.query.plans import Plan, Plans, plan_function, plan_statement
 from tidemill.query.request import Request, named_parameters
 from tidemill.query.run import SIZE_CHECK_LEVELS, Frame, Run
 from tidemill.query.syntax.parser import parse
-from tidemill.query.syntax.tree import Select, Stored
+from tidemill.query.syntax.tree import Select, Stored, TextSearch
 from tidemill.store import Document
 from tidemill.store.bridge import Bridge
 from tidemill.values.json import Json
@@ -93,6 +93,9 @@ class RequestHost:
         """The live documents as they are now, whatever the statement's snapshot has."""
         collection = self.environment.collection_of(target)
         return self.bridge.wait(self.environment.database.get_many(collection, keys))
+
+    def text_search(self, run: Run, search: TextSearch, request: Json) -> Json:
+        return text_search.evaluate(self.environment.searcher, run, search, request)
 
     def write(self, target: Stored, mutations: Sequence[Mutation], run: Run) -> Sequence[Outcome]:
         collection = self.environment.collection_of(target)

@@ -17,7 +17,7 @@ from tidemill.query import yielding
 from tidemill.query.errors import Code, QueryError
 from tidemill.query.functions import Context
 from tidemill.query.snapshot import Snapshot
-from tidemill.query.syntax.tree import Expr, Field, Stored
+from tidemill.query.syntax.tree import Expr, Field, Stored, TextSearch
 from tidemill.store import Document, Page
 from tidemill.values.collation import MISSING
 from tidemill.values.json import Json
@@ -49,6 +49,8 @@ class Host(Protocol):
     def function(self, path: tuple[str, ...], run: "Run") -> Callable[..., Json]: ...
 
     def evaluate(self, run: "Run", text: Json, parameters: Json = None) -> Json: ...
+
+    def text_search(self, run: "Run", search: TextSearch, request: Json) -> Json: ...
 
     def write(self, target: Stored, mutations: Sequence[Mutation], run: "Run") -> Sequence[Outcome]: ...
 

@@ -93,10 +93,9 @@ def without_articles(articles: Iterable[str]) -> Filter:
     return strip
 
 
-def without(words: Iterable[str], *, ignore_case: bool = False) -> Filter:
-    fold = lowercase if ignore_case else str
-    dropped = frozenset(map(fold, words))
-    return lambda word: "" if fold(word) in dropped else word
+def without(words: Iterable[str]) -> Filter:
+    dropped = frozenset(words)
+    return lambda word: "" if word in dropped else word
 
 
 def _borrowed(choose: Callable[[type["tantivy.Filter"]], "tantivy.Filter"]) -> Filter:

@@ -1,30 +1,24 @@
-"""From the query tree to Tantivy's queries, with the scores that Lucene would give.
-
-Both use BM25. But Tantivy measures a word's rarity and a field's length against all documents, and Lucene
-against those that have the field, so each term gets a boost that makes up the difference.
-"""
+"""From the query tree to Tantivy's queries."""
 
 import heapq
-import math
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from itertools import accumulate
 from statistics import fmean
-from typing import Any
 
-import tantivy
-from tantivy import FieldType, Occur, Query
+from tantivy import Occur, Query
 
 from tidemill.text import layout as names
 from tidemill.text import patterns
 from tidemill.text import tree as t
-from tidemill.text.layout import Layout, owner_field
+from tidemill.text.layout import owner_field
+from tidemill.text.part import NUMBER_TYPES, Part
+from tidemill.text.scoring import Scoring, boosted
 from tidemill.values.json import Json
 
-K1, B = 1.2, 0.75
+# Tantivy limits the size of a regular expression.
+ENDING_BYTES_TOGETHER = 500
 
-_FIELD_TYPES = {"integer": FieldType.Integer, "unsigned": FieldType.Unsigned, "float": FieldType.Float}
 _SCORE_MODES: dict[str, Callable[[list[float]], float]] = {
     "avg": fmean,
     "sum": sum,
@@ -32,68 +26,6 @@ _SCORE_MODES: dict[str, Callable[[list[float]], float]] = {
     "max": max,
     "none": lambda _: 0.0,
 }
-
-
-@dataclass
-class Part:
-    """One Tantivy index, in the terms of columns."""
-
-    searcher: tantivy.Searcher
-    schema: tantivy.Schema
-    layout: Layout
-
-    @cached_property
-    def size(self) -> int:
-        """As in every statistic, deleted rows count until their segments are merged."""
-        return self.searcher.doc_freq(names.PRESENT, names.ALWAYS)
-
-    def locate(self, column: t.Column) -> tuple[str, str]:
-        """The field that has the column's terms, and what each of them starts with."""
-        slot = self.layout.slots[column.id]
-        return (names.KEYWORDS, f"{slot} ") if column.type == "keyword" else (slot, "")
-
-    def has(self, column: t.Column) -> bool:
-        return bool(self.layout.slots.get(column.id))
-
-    def having(self, column: t.Column) -> int:
-        return self.searcher.doc_freq(names.PRESENT, self.layout.slots[column.id]) if self.has(column) else 0
-
-    def frequency(self, column: t.Column, value: Json) -> int:
-        if not self.has(column):
-            return 0
-        field, start = self.locate(column)
-        return self.searcher.doc_freq(field, start + value if start else value)
-
-    def terms(self, column: t.Column, prefix: str) -> list[str]:
-        if not self.has(column):
-            return []
-        field, start = self.locate(column)
-        return [term[len(start) :] for term, _ in self.searcher.terms_with_prefix(field, start + prefix)]
-
-    def numbers(self, field: str, kind: str, low: Any, high: Any, *includes: bool) -> Query:
-        return Query.range_query(self.schema, field, _FIELD_TYPES[kind], low, high, *includes)
-
-    def count(self, query: Query) -> int:
-        unscored = Query.const_score_query(query, 0)
-        count: int = self.searcher.search(unscored, 1).count  # type: ignore[attr-defined]
-        return count
-
-    def values(self, field: str, addresses: list[tantivy.DocAddress]) -> list[Any]:
-        return self.searcher.fast_field_values(field, addresses)
-
-
-def _rarity(frequency: int, among: int) -> float:
-    return math.log(1 + (among - frequency + 0.5) / (frequency + 0.5))
-
-
-def _saturation(relative_length: float) -> float:
-    """BM25's factor for one occurrence, in a field of so many times the average length."""
-    return (K1 + 1) / (1 + K1 * (1 - B + B * relative_length))
-
-
-def _boosted(query: Query, factor: float) -> Query:
-    # A boost hides a query from the pruning of matches that cannot make the top.
-    return query if math.isclose(factor, 1) else Query.boost_query(query, factor)
 
 
 def _constant(query: Query, score: float = 1.0) -> Query:
@@ -107,7 +39,8 @@ def _any(queries: Sequence[Query]) -> Query:
 class Compiler:
     def __init__(self, part: Part, corpus: Sequence[Part], check: Callable[[], None]) -> None:
         self._part, self._corpus, self._check = part, corpus, check
-        self._schema = part.schema
+        self._schema, self._scoring = part.schema, Scoring(part, corpus)
+        self._is_scored = True
 
     def documents(self, query: t.Query, now: float) -> Query:
         """The query among the live documents."""
@@ -149,20 +82,26 @@ class Compiler:
             case t.Blend():
                 return self._blend(query)
             case t.Boost(inner, factor):
-                return _boosted(self._compile(inner, scopes), factor)
+                return boosted(self._compile(inner, scopes), factor)
             case t.Constant(inner):
-                return _constant(self._compile(inner, scopes))
+                return _constant(self._unscored(inner, scopes))
             case t.Nested():
                 return self._nested(query, scopes)
         return Query.empty_query()
 
+    def _unscored(self, query: t.Query, scopes: tuple[str, ...]) -> Query:
+        outer, self._is_scored = self._is_scored, False
+        compiled = self._compile(query, scopes)
+        self._is_scored = outer
+        return compiled
+
     def _bool(self, query: t.Bool, scopes: tuple[str, ...]) -> Query:
         clauses = [(Occur.Must, self._compile(each, scopes)) for each in query.must]
-        clauses += [(Occur.Must, _constant(self._compile(each, scopes), 0)) for each in query.filter]
+        clauses += [(Occur.Must, _constant(self._unscored(each, scopes), 0)) for each in query.filter]
         if not clauses and not query.least:
             clauses.append((Occur.Must, _constant(Query.all_query(), 0)))
         clauses += [(Occur.Should, self._compile(each, scopes)) for each in query.should]
-        clauses += [(Occur.MustNot, self._compile(each, scopes)) for each in query.must_not]
+        clauses += [(Occur.MustNot, self._unscored(each, scopes)) for each in query.must_not]
         return Query.boolean_query(clauses, query.least)
 
     def _present(self, slots: list[str]) -> Query:
@@ -178,7 +117,7 @@ class Compiler:
                 terms = [start + value for value in values] if start else values
                 return _constant(Query.term_set_query(self._schema, field, terms))
             case t.Range(_, low, high, includes_low, includes_high) if (low, high) != (None, None):
-                if column.type in _FIELD_TYPES:
+                if column.type in NUMBER_TYPES:
                     includes = (includes_low or low is None, includes_high or high is None)
                     return _constant(self._part.numbers(field, column.type, low, high, *includes))
                 regex = patterns.between(low, high, includes_low, includes_high)
@@ -194,34 +133,20 @@ class Compiler:
                 return self._phrase(leaf)
         return self._present([self._part.layout.slots[column.id]])
 
+    def _term(self, column: t.Column, value: Json, frequency: int, boost: float = 1.0) -> Query:
+        if not (matches := self._part.frequency(column, value)):
+            return Query.empty_query()
+        field, start = self._part.locate(column)
+        query = Query.term_query(self._schema, field, start + value if start else value, "freq")
+        if not self._is_scored:
+            return query
+        rarity = boost * self._scoring.rarity(column, frequency)
+        if column.type == "text":
+            return self._scoring.of_text(query, column, [value], value, rarity, matches)
+        return _constant(query, self._scoring.of_single_term(column, rarity))
+
     def _frequency(self, column: t.Column, value: Json) -> int:
         return sum(part.frequency(column, value) for part in self._corpus)
-
-    def _lucene_rarity(self, column: t.Column, frequency: int) -> float:
-        among = sum(part.having(column) for part in self._corpus)
-        return _rarity(min(frequency, among), among)
-
-    def _calibrated(self, query: Query, column: t.Column, terms: Sequence[str], rarity: float) -> Query:
-        """A field of average length gets Lucene's very score, as do all where every document has it."""
-        part = self._part
-        own_rarity = sum(_rarity(part.frequency(column, term), part.size) for term in terms)
-        return _boosted(query, rarity / own_rarity / _saturation(part.size / max(part.having(column), 1)))
-
-    def _term(self, column: t.Column, value: Json, frequency: int, boost: float = 1.0) -> Query:
-        part = self._part
-        if not part.frequency(column, value):
-            return Query.empty_query()
-        field, start = part.locate(column)
-        rarity = boost * self._lucene_rarity(column, frequency)
-        if column.type == "text":
-            return self._calibrated(
-                Query.term_query(self._schema, field, value, "freq"), column, [value], rarity
-            )
-        # Such a field counts as one term long, against an average that arrays raise.
-        repeats = part.layout.repeats.get(part.layout.slots[column.id], 0) / part.layout.added
-        average = 1 + repeats * part.size / part.having(column)
-        query = Query.term_query(self._schema, field, start + value if start else value, "basic")
-        return _constant(query, rarity * _saturation(1 / average))
 
     def _blend(self, blend: t.Blend) -> Query:
         frequencies = [self._frequency(term.column, term.value) for term, _ in blend.terms]
@@ -253,7 +178,7 @@ class Compiler:
         return _any([self._term(column, term, frequency, -rating) for rating, term in nearest])
 
     def _phrase(self, phrase: t.Phrase) -> Query:
-        column, (*leading, (position, last)) = phrase.column, phrase.terms
+        column, (*leading, (_, last)) = phrase.column, phrase.terms
         endings = (
             heapq.nsmallest(phrase.expansions, self._vocabulary(column, last))
             if phrase.expansions
@@ -262,17 +187,18 @@ class Compiler:
         if not leading:
             return _any([self._term(column, ending, self._frequency(column, ending)) for ending in endings])
         words = [word for _, word in leading]
-        rarity = sum(self._lucene_rarity(column, self._frequency(column, word)) for word in words + endings)
-        field, _ = self._part.locate(column)
-        queries = [
-            self._calibrated(
-                Query.phrase_query(self._schema, field, [*leading, (position, ending)], phrase.slop),
-                column,
-                [*words, ending],
-                rarity,
-            )
-            for ending in endings
-        ]
+        rarity = sum(self._scoring.rarity(column, self._frequency(column, word)) for word in words + endings)
+        (field, _), positions = self._part.locate(column), [position for position, _ in phrase.terms]
+        make = Query.regex_phrase_query if phrase.expansions else Query.phrase_query
+        spellings = [[*words, last]]
+        if phrase.expansions:
+            spellings = [[*map(patterns.literal, words), each] for each in _alternatives(endings)]
+        queries = []
+        for terms in spellings:
+            query = make(self._schema, field, list(zip(positions, terms, strict=True)), phrase.slop)
+            if self._is_scored:
+                query = self._scoring.of_text(query, column, terms, words[0], rarity, None)
+            queries.append(query)
         return queries[0] if len(queries) == 1 else Query.disjunction_max_query(queries)
 
     def _nested(self, nested: t.Nested, scopes: tuple[str, ...]) -> Query:
@@ -281,15 +207,18 @@ class Compiler:
         in_scope = _constant(Query.term_query(self._schema, names.SCOPE, nested.path, "basic"), 0)
         inner = self._compile(nested.query, (*scopes, nested.path))
         query = Query.boolean_query([(Occur.Must, inner), (Occur.Must, in_scope)])
-        hits = part.searcher.search(query, part.count(query) or 1, False).hits
         owner = owner_field(part.layout.depths.get(scopes[-1], 0) if scopes else 0)
         scores: defaultdict[int, list[float]] = defaultdict(list)
-        for number, (score, _) in zip(
-            part.values(owner, [address for _, address in hits]), hits, strict=True
-        ):
+        for number, score in part.scores(query, owner):
             scores[number].append(score)
-        by_score: defaultdict[float, list[int]] = defaultdict(list)
-        for number, found in scores.items():
-            by_score[_SCORE_MODES[nested.score_mode](found)].append(number)
+        combine = _SCORE_MODES[nested.score_mode if self._is_scored else "none"]
         # This also finds the owners' other nested objects, which the enclosing scope leaves out.
-        return _any([_constant(Query.term_set_query(self._schema, owner, n), s) for s, n in by_score.items()])
+        return part.scoring({number: combine(found) for number, found in scores.items()}, owner)
+
+
+def _alternatives(words: list[str]) -> list[str]:
+    """Regular expressions that together match the words."""
+    groups: defaultdict[int, list[str]] = defaultdict(list)
+    for word, size in zip(words, accumulate(len(word.encode()) for word in words), strict=True):
+        groups[size // ENDING_BYTES_TOGETHER].append(patterns.literal(word))
+    return [f"(?:{'|'.join(group)})" for group in groups.values()]

@@ -20,7 +20,7 @@ MAX_NESTED_DEPTH = 20
 
 KEY = "key"
 STORED = "stored"  # the whole `Document`
-POSITION = "position"  # in the collection's feeds; see `position_of`
+POSITION = "position"  # in the collection's feeds; see `position_of`. Nested objects have negative ones
 EXPIRY = "expiry"
 KEYWORDS = "keywords"
 PRESENT = "present"  # the slots that have a value, and `ALWAYS`
@@ -52,7 +52,7 @@ class Layout(msgspec.Struct):
     unmapped_paths: int = 0
     # If there were more unmapped paths than the limit: those that were mapped or met by then.
     known_when_full: list[str] | None = None
-    added: int = 0  # documents, replaced ones included
+    added: int = 0  # rows, replaced ones included
     repeats: dict[str, int] = {}  # by slot: the values beyond each document's first
     owners: int = 0  # how many numbers have been given out
     depths: dict[str, int] = {}  # of the nested paths
@@ -106,7 +106,7 @@ class Layout(msgspec.Struct):
             builder.add_text_field(name, tokenizer_name="raw", index_option="basic")
         builder.add_text_field(PRESENT, tokenizer_name="whitespace", index_option="basic")
         builder.add_bytes_field(STORED, stored=True)
-        builder.add_integer_field(POSITION, fast=True)
+        builder.add_integer_field(POSITION, indexed=True, fast=True)
         builder.add_integer_field(EXPIRY, fast=True)
         for depth in range(MAX_NESTED_DEPTH + 1):
             builder.add_integer_field(owner_field(depth), indexed=True, fast=True)

@@ -22,6 +22,7 @@ _LUCENE_PIECE = re.compile(
     r"|(?P<repeat>(?:[?*+]|\{[0-9]+(?:,[0-9]*)?\})+)|(?P<other>.)",
     re.DOTALL,
 )
+_UNESCAPED = re.compile(r"(\\.)|[^\\]+", re.DOTALL)
 _REPEAT = re.compile(r"[?*+]|\{[^}]*\}")
 _SET_MEMBER = re.compile(r"\\([dsw])|\\?(.)(?:-\\?(.))?", re.DOTALL)
 _OPTIONAL_OPERATORS = {
@@ -41,30 +42,30 @@ def ignoring_case(regex: str) -> str:
     return f"(?i:{regex})"
 
 
-def _check_length(pattern: str) -> None:
+def check_length(pattern: str) -> None:
     if len(pattern) > MAX_PATTERN_LENGTH:
         raise ValueError(f"its pattern is longer than {MAX_PATTERN_LENGTH} characters")
 
 
 def prefix(text: str) -> str:
-    _check_length(text)
+    check_length(text)
     return literal(text) + ANY_TEXT
 
 
 def wildcard(pattern: str, normalize: Callable[[str], str] = str) -> str:
-    _check_length(pattern)
+    check_length(pattern)
     return "".join(
         (ANY_CHARACTER if wild == "?" else ANY_TEXT) if wild else literal(normalize(escaped or plain))
         for escaped, wild, plain in _WILDCARD_PIECE.findall(pattern)
     )
 
 
-def lucene(pattern: str, flags: str = "ALL") -> str:
+def lucene(pattern: str, flags: str = "ALL", normalize: Callable[[str], str] = str) -> str:
     """`flags` names the optional operators that are on. Raises ValueError."""
-    _check_length(pattern)
+    check_length(pattern)
     enabled = set(flags.upper().split("|"))
     groups: list[list[str]] = [[]]
-    for piece in _LUCENE_PIECE.finditer(pattern):
+    for piece in _LUCENE_PIECE.finditer(_UNESCAPED.sub(lambda m: m[1] or normalize(m[0]), pattern)):
         atoms, kind, text = groups[-1], piece.lastgroup, piece[piece.lastgroup or 0]
         if kind == "repeat":
             if not atoms or atoms[-1] == "|":
@@ -112,7 +113,7 @@ def between(low: str | None, high: str | None, includes_low: bool, includes_high
     """The strings in a range, by code point. None if there are none."""
     if low is None:
         low, includes_low = "", True
-    _check_length(low + (high or ""))
+    check_length(low + (high or ""))
     if high is not None and (low > high or (low == high and not (includes_low and includes_high))):
         return None
     # A string leaves the bounds' spelling at some character, and from there on anything may follow.

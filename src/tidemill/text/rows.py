@@ -82,8 +82,8 @@ class RowMaker:
         row[names.STORED], row[names.POSITION] = _encode(msgspec.structs.astuple(document)), position
         if document.expiry:
             row[names.EXPIRY], self._layout.has_expiry = document.expiry, True
-        self._layout.added += 1
         rows, self._nested = [*self._nested, row], []
+        self._layout.added += len(rows)
         for each in rows:
             each[names.KEY] = document.key
         return rows
@@ -121,7 +121,7 @@ class RowMaker:
         values: dict[str, list[Json]] = {}
         own, self._layout.depths[path.name] = [*owners, self._new_owner()], len(owners)
         self._take_object(source, path, values, own)
-        self._nested.append(self._row(values, own) | {names.SCOPE: path.name})
+        self._nested.append(self._row(values, own) | {names.SCOPE: path.name, names.POSITION: -own[-1]})
 
     def _new_owner(self) -> int:
         self._layout.owners += 1

@@ -10,8 +10,9 @@ from tantivy import Occur, Order
 from tidemill.store import Document
 from tidemill.text import layout as names
 from tidemill.text import tree
-from tidemill.text.compiler import Compiler, Part
+from tidemill.text.compiler import Compiler
 from tidemill.text.layout import Layout
+from tidemill.text.part import Part
 
 WINDOW_MATCHES = 100_000
 

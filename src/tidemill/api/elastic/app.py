@@ -9,6 +9,7 @@ from tidemill.api.elastic.aliases import AliasRoutes
 from tidemill.api.elastic.by_query import ByQueryRoutes
 from tidemill.api.elastic.cat import CatRoutes
 from tidemill.api.elastic.documents import DocumentRoutes
+from tidemill.api.elastic.fields import FieldRoutes
 from tidemill.api.elastic.indices import IndexRoutes
 from tidemill.api.elastic.node import NodeRoutes
 from tidemill.api.elastic.pipelines import PipelineRoutes
@@ -20,24 +21,23 @@ from tidemill.api.elastic.tasks import Tasks
 from tidemill.api.elastic.unknown import name_unknown_routes
 from tidemill.api.web import application
 from tidemill.auth.users import Users
-from tidemill.query.engine import Engine
-from tidemill.search.queries.scrolls import Scrolls
 from tidemill.search.queries.selection import Selector
 from tidemill.search.service import Ingest
 
 
 @asynccontextmanager
 async def elastic_api(
-    users: Users, ingest: Ingest, engine: Engine
+    users: Users, ingest: Ingest, selector: Selector
 ) -> AsyncIterator[Callable[[], web.Application]]:
-    """Gives a function that builds the application. All that it builds share their tasks and scrolls."""
-    tasks, scrolls, selector = Tasks(), Scrolls(), Selector(ingest.store, engine)
+    """Gives a function that builds the application. All that it builds share their tasks."""
+    tasks = Tasks()
     table = [
         *NodeRoutes(ingest, tasks.node).routes(),
         *SecurityRoutes(users, ingest.directory.catalog).routes(),
         *tasks.routes(),
         *PipelineRoutes(ingest, tasks).routes(),
-        *SearchRoutes(ingest.directory, selector, scrolls).routes(),
+        *SearchRoutes(ingest.directory, selector).routes(),
+        *FieldRoutes(ingest.directory, selector.sources.schemas).routes(),
         *ByQueryRoutes(ingest, selector, tasks).routes(),
         *DocumentRoutes(ingest).routes(),
         *AliasRoutes(ingest.directory).routes(),
@@ -57,8 +57,6 @@ async def elastic_api(
         yield build
     finally:
         await tasks.close()
-        await selector.close()
-        scrolls.close()
 
 
 async def _name_product(request: web.Request, response: web.StreamResponse) -> None:

@@ -3,6 +3,7 @@
 import asyncio
 import time
 from dataclasses import dataclass
+from functools import partial
 from typing import Literal
 
 from aiohttp import web
@@ -10,6 +11,7 @@ from aiohttp import web
 from tidemill.api.elastic.documents import forces_refresh, has_source, milliseconds_since
 from tidemill.api.elastic.indices import chosen_indices
 from tidemill.api.elastic.protocol import INDEX, INDEX_PARAMETERS, Call, Reply, routes
+from tidemill.api.elastic.search_request import QUERY_STRING_PARAMETERS, query_in
 from tidemill.api.elastic.tasks import Tasks
 from tidemill.auth.access import Principal
 from tidemill.documents.write_queue import partly_stored
@@ -19,7 +21,8 @@ from tidemill.search.indices.dated_names import resolve_index_name
 from tidemill.search.indices.field_types import read_text
 from tidemill.search.ingest.protocol import RunScript
 from tidemill.search.queries.scrolls import Spool
-from tidemill.search.queries.selection import Hit, Search, Selector
+from tidemill.search.queries.selection import Hit, Selector
+from tidemill.search.queries.target import Search
 from tidemill.search.refusals import invalid_request, members, texts, unsupported, whole_number
 from tidemill.search.service import Ingest
 from tidemill.search.wildcards import SourceFilter, source_filter
@@ -31,9 +34,12 @@ from tidemill.values.json import Json
 
 BATCH_DOCUMENTS = 1000
 MAX_BATCH_DOCUMENTS = 10_000
+BATCH_BYTES = 32 << 20
 
 _PARAMETERS = "refresh wait_for_completion slices scroll requests_per_second max_docs"
-_IN_PLACE_PARAMETERS = f"{_PARAMETERS} {INDEX_PARAMETERS} conflicts scroll_size routing preference"
+_IN_PLACE_PARAMETERS = (
+    f"{_PARAMETERS} {INDEX_PARAMETERS} {QUERY_STRING_PARAMETERS} conflicts scroll_size routing preference"
+)
 _COMMON_MEMBERS = ("conflicts", "max_docs")
 _COUNTS = ("total", "created", "updated", "deleted", "batches", "version_conflicts", "noops")
 _COUNT_OF = {"created": "created", "updated": "updated", "deleted": "deleted", "not_found": "deleted"}
@@ -101,14 +107,14 @@ class ByQueryRoutes:
 
     async def delete(self, call: Call) -> Reply:
         body = members(await call.json(required=False), "delete_by_query", (*_COMMON_MEMBERS, "query"))
-        if body.get("query") is None:
+        if query_in(call.query, body) is None:
             raise invalid_request("query is missing")
         plan = self._in_place(call, body)
         plan.action = "delete"
         return await self._start(call, "delete/byquery", plan, body)
 
     def _in_place(self, call: Call, body: dict[str, Json]) -> _Plan:
-        plan = _Plan(Search(chosen_indices(self._ingest.directory, call), body.get("query")))
+        plan = _Plan(Search(chosen_indices(self._ingest.directory, call), query_in(call.query, body)))
         for index in plan.search.indices:
             call.principal.require("write", *index.collection.keyspace)
         plan.pipeline = call.query.get("pipeline")
@@ -119,6 +125,7 @@ class ByQueryRoutes:
     async def _start(self, call: Call, name: str, plan: _Plan, body: dict[str, Json]) -> Reply:
         options = {**body, **call.query}
         forces_refresh(call)
+        plan.search.check(self._selector.sources.schemas)
         if options.get("requests_per_second", "-1") not in ("-1", "-1.0"):
             raise unsupported("throttling with [requests_per_second]")
         if options.get("conflicts", "abort") not in ("abort", "proceed"):
@@ -145,12 +152,11 @@ class _Run:
 
     async def all(self, selector: Selector, most: int | None) -> Reply:
         started, plan = time.monotonic(), self._plan
-        spool = await selector.run(
-            plan.search, lambda found: Spool(found.hits(0, most), Hit, plan.batch_size)
-        )
+        spool = await selector.run(plan.search, lambda found: Spool(found.hits().read(0, most), Hit))
+        next_batch = partial(spool.take, plan.batch_size, BATCH_BYTES)
         self.counts["total"] = spool.total
         try:
-            while not self._failures and (hits := await asyncio.to_thread(spool.next_page)):
+            while not self._failures and (hits := await asyncio.to_thread(next_batch)):
                 self.counts["batches"] += 1
                 await self._batch(hits)
         except StoreUnavailable as outage:

@@ -11,6 +11,7 @@ import "./globals.js";
 import { takeRejections, watchRejections } from "./host.js";
 import { cutLog, log, logIsFull, logLength, takeLog } from "./log.js";
 import { N1QL, N1qlQuery } from "./queries.js";
+import { SearchQuery, searchQuery } from "./search.js";
 import { cancelTimer, createTimer } from "./timers.js";
 import { Transaction } from "./transaction.js";
 
@@ -54,7 +55,8 @@ export function bind(request) {
     ...accessors,
     n1qlQuery: N1QL,
     analyticsQuery: unsupported("analyticsQuery", "analytics"),
-    searchQuery: unsupported("searchQuery", "search"),
+    searchQuery,
+    SearchQuery,
   };
   const define = (alias, value) => Object.defineProperty(globalThis, alias, { value, writable: false });
   for (const [alias, description] of Object.entries(request.buckets)) {

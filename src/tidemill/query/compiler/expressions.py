@@ -139,6 +139,9 @@ class Translator:
                 return self._call(name, *map(self.value, arguments))
             case t.Native(function, arguments):
                 return call(self._constant(function), *map(self.value, arguments))
+            case t.TextSearch(request=request):
+                search = self._input(lambda frame: partial(frame.run.host.text_search, frame.run, expression))
+                return call(search, self.value(request))
             case t.Evaluate(arguments):
                 evaluate = self._input(lambda frame: partial(frame.run.host.evaluate, frame.run))
                 return call(evaluate, *map(self.value, arguments))
@@ -222,6 +225,8 @@ class Translator:
         return (f"({name} := _0, _1)[1]", self.value(case.subject), choice) if case.subject else choice
 
     def _is_steady(self, array: t.Expr) -> bool:
+        if isinstance(array, t.TextSearch):
+            return True
         return all(map(self.fixed, array.captures if isinstance(array, t.Subquery) else [array]))
 
     def _comparison(self, operator: str, left: t.Expr, right: t.Expr) -> Code:

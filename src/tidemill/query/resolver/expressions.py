@@ -7,6 +7,7 @@ from typing import TypeVar, cast
 
 from msgspec import structs
 
+from tidemill.query import text_search
 from tidemill.query.errors import Code, QueryError, unsupported
 from tidemill.query.functions import lookup
 from tidemill.query.functions.aggregates import AGGREGATES
@@ -22,7 +23,7 @@ WINDOW_FUNCTIONS = {
 }
 """The least and most arguments of the functions that exist only with OVER."""
 
-LANGUAGE_FUNCTIONS = ("meta", "unnest_position", "evaluate")
+LANGUAGE_FUNCTIONS = ("meta", "unnest_position", "evaluate", *text_search.FUNCTIONS)
 """Functions that need more than the values of their arguments."""
 
 MAX_REPEATED_PARTS = 200_000
@@ -54,6 +55,7 @@ class ExpressionResolver(ABC):
         """Variables that hold documents without their metadata."""
         self.synonyms: dict[t.Expr, t.Expr] = {}
         """What each LET variable stands for."""
+        self.searches = text_search.Searches()
         self._serials = count(1)
         self._spare_parts = MAX_REPEATED_PARTS
 
@@ -166,6 +168,11 @@ class ExpressionResolver(ABC):
         if name in ("meta", "unnest_position"):
             _check_count(name, call.arguments, 0 if name == "meta" else 1, 1)
             return self._about_row(name, self.parts(call.arguments, scope) or (_default(scope, "META()"),))
+        if name in text_search.FUNCTIONS:
+            _check_count(name, call.arguments, *text_search.FUNCTIONS[name])
+            if name == "search":
+                return self.searches.search(*self.parts(call.arguments, scope))
+            return self.searches.about_hit(name, call.arguments, scope.variables)
         if name == "evaluate":
             _check_count(name, call.arguments, 1, 2)
             return t.Evaluate(self.parts(call.arguments, scope))

@@ -140,7 +140,7 @@ class QueryResolver(ExpressionResolver):
         elif keyspace.namespace == "system":
             expression = keyspace
         else:
-            expression = self.stored(source, keyspace)
+            expression = self.searches.keyspaces[variable] = self.stored(source, keyspace)
             self.documents.add(variable)
             if not source.explicit_alias:
                 self._named_after_keyspace.add(variable)

@@ -39,6 +39,8 @@ def show(node: t.Node) -> str:
             return f"{name if is_plain else quote(name)}({_listed(arguments)})"
         case t.Native(function, arguments):
             return f"{getattr(function, '__name__', 'native')}({_listed(arguments)})"
+        case t.TextSearch(_, _, request, part):
+            return f"SEARCH_{part.upper()}({show(request)})"
         case t.Evaluate(arguments):
             return f"evaluate({_listed(arguments)})"
         case t.UserCall(path, arguments):

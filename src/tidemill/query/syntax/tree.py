@@ -112,6 +112,15 @@ class Evaluate(Expr, frozen=True):
     arguments: tuple[Expr, ...]
 
 
+class TextSearch(Expr, frozen=True):
+    """What a search of a collection's text index finds: the `keys` in order, or the `hits` by key."""
+
+    collection_id: int
+    field: str | None
+    request: Expr
+    part: str
+
+
 class Native(Expr, frozen=True):
     """A deterministic Python function of its arguments' values. Only other front ends make these."""
 

@@ -77,15 +77,17 @@ class Filler:
 
     def _filing(self, collection: int, documents: Sequence[Document]) -> Callable[[Transaction], None]:
         table, now = self._table, self._store.clock.now()
-        filings = {d.key: self._place(collection, d) if d.is_live(now) else None for d in documents}
+        live = [document for document in documents if document.is_live(now)]
+        test = self._tests.get(collection)
+        wanted = test(live) if test and live else {document.key for document in live}
+        filings = {d.key: self._place(collection, d) if d.key in wanted else None for d in documents}
         return lambda transaction: entries.file(
             transaction, table.space, collection, filings, live=table.policy.live
         )
 
     def _place(self, collection: int, document: Document) -> Filing | None:
         source = loads(document.body) if document.kind == JSON else None
-        test = self._tests.get(collection)
-        if type(source) is not dict or (test and not test(document.key, source)):
+        if type(source) is not dict:
             return None
         try:
             terms = self._matcher.terms(source)

@@ -24,7 +24,7 @@ _DETECTED: dict[str, Definition] = {
     "object": {"type": "object"},
 }
 _KINDS = {bool: "boolean", int: "long", float: "double", dict: "object", str: "string"}
-_DATE_FORMATS = ["strict_date_optional_time", "yyyy/MM/dd HH:mm:ss||yyyy/MM/dd"]
+DATE_FORMATS = ["strict_date_optional_time", "yyyy/MM/dd HH:mm:ss||yyyy/MM/dd"]
 _METADATA = frozenset({"_id", "_index", "_source", "_routing", "_version", "_seq_no", "_ignored"})
 # Any value of this Python type fits the mapped type, so most fields cost one comparison.
 _ALWAYS_FITS: dict[str, type] = {
@@ -100,10 +100,10 @@ def detect(mapping: mappings.Mapping, value: Json) -> tuple[str, Definition]:
             number = read_number(value)
             return detect(mapping, number) if mapping.get("numeric_detection") in _TRUE else (kind, STRING)
         if mapping.get("date_detection") not in _FALSE:
-            for format in texts(mapping.get("dynamic_date_formats", _DATE_FORMATS), "dynamic_date_formats"):
+            for format in texts(mapping.get("dynamic_date_formats", DATE_FORMATS), "dynamic_date_formats"):
                 if date_parser(format, this_year=False)(value):
                     return "date", {"type": "date"} | (
-                        {} if format == _DATE_FORMATS[0] else {"format": f"{format}||epoch_millis"}
+                        {} if format == DATE_FORMATS[0] else {"format": f"{format}||epoch_millis"}
                     )
     return kind, _DETECTED.get(kind, {"type": kind})
 

@@ -3,8 +3,10 @@
 import re
 from collections.abc import Callable
 
+from tidemill.painless.errors import IllegalArgumentError
 from tidemill.painless.java.date_parser import date_parser
 from tidemill.painless.java.date_patterns import ISO_NAMES, NAMED_PATTERNS, tokenize
+from tidemill.painless.java.date_printer import date_printer
 from tidemill.search.indices.field_types import (
     DATE_UNIT_NANOS,
     DEFAULT_DATE_FORMAT,
@@ -14,7 +16,7 @@ from tidemill.search.indices.field_types import (
 )
 from tidemill.values.calendar import date_math
 from tidemill.values.json import Json
-from tidemill.values.time import Moment, Zone, zone_named
+from tidemill.values.time import NANOS, UTC, Moment, Zone, zone_named
 
 _ISO_TIME = re.compile(r"T\d\d(:\d\d)?(:\d\d)?([.,]\d)?")
 
@@ -37,6 +39,13 @@ def date_bound(definition: Definition, options: dict[str, Json], now: Moment) ->
         return in_units(moment, DATE_UNIT_NANOS[definition["type"]])
 
     return bound
+
+
+def date_text(nanos: int, format: str, zone: Zone = UTC) -> str:
+    try:
+        return date_printer(format)(*divmod(nanos, NANOS), zone)
+    except ValueError as error:
+        raise IllegalArgumentError(f"[{format}] is not a date format: {error}") from None
 
 
 def _parse(text: str, formats: list[str], zone: Zone, round_up: bool) -> Moment:

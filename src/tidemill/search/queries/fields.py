@@ -1,162 +1,180 @@
-"""A field as queries and sorts see it: the values that Elasticsearch would have indexed for a document."""
+"""A field as queries, sorts and aggregations see it: the values that Elasticsearch would have indexed."""
 
-import re
 from collections.abc import Callable
-from typing import Self
+from functools import cached_property
+from hashlib import blake2b
 
 from tidemill.painless.errors import IllegalArgumentError
-from tidemill.query.syntax import tree as t
 from tidemill.search.indices import field_types, mappings
-from tidemill.search.indices.directory import Index
-from tidemill.search.indices.field_types import CONTAINERS, KEYWORDS, TEXTS, Definition, type_of
-from tidemill.search.indices.mapping_check import STRING, detect
-from tidemill.search.indices.numbers import read_number
-from tidemill.search.refusals import unsupported
-from tidemill.values.json import Json
-
-MAX_NAME_LENGTH = 1000
-
-DOCUMENT = t.Identifier("document")
-
-# Close to Unicode's word boundaries, which the standard analyzer follows: "don't" and "3.14" are one word
-# each, and so is every ideograph and emoji.
-_ALONE = "\u3040-\u309f\u3400-\u4dbf\u4e00-\u9fff\u2600-\u27bf\U0001f300-\U0001faff"
-# Accents and vowel signs, which `\w` leaves out: Latin, Hebrew, Arabic, Indic, Thai and Lao.
-_MARKS = (
-    "\u0300-\u036f\u0591-\u05bd\u05c1\u05c2\u064b-\u065f\u0670\u0900-\u0963\u0980-\u0dff"
-    "\u0e31-\u0e3a\u0e47-\u0e4e\u0eb1-\u0ecd"
+from tidemill.search.indices.field_types import (
+    DATE_UNIT_NANOS,
+    FRACTIONS,
+    INTEGERS,
+    KEYWORDS,
+    TEXTS,
+    Definition,
+    type_of,
 )
-_PART = rf"(?:[^\W{_ALONE}]|[{_MARKS}])++"
-_JOINER = r"(?<=[^\W\d_])[.:'’·](?=[^\W\d_])|(?<=\d)[.,;'’](?=\d)"
-_WORD = re.compile(rf"[{_ALONE}]|{_PART}(?:(?:{_JOINER}){_PART})*+")
+from tidemill.search.indices.numbers import read_number
+from tidemill.search.queries import analyzers
+from tidemill.search.refusals import unsupported
+from tidemill.text.analysis import WHOLE
+from tidemill.text.tree import Column, ColumnType
+from tidemill.values.json import Json, dumps
 
-_COMPARABLE = KEYWORDS.union(
-    TEXTS, field_types.INTEGERS, field_types.FRACTIONS, field_types.DATE_UNIT_NANOS
-) | {
-    "boolean",
-    "ip",
+# A field that no mapping has is read as one of these kinds, or as text, a keyword, a date or a boolean.
+WHOLE_NUMBER, FRACTION = "whole_number", "fraction"  # every number is in just one of these two
+NUMBER, SCALAR = "number", "scalar"  # for sorts and aggregations, which need all values in one column
+PRESENCE = "presence"
+
+LONGS = INTEGERS["long"]
+NUMBERS = FRACTIONS.union(INTEGERS, [WHOLE_NUMBER, FRACTION, NUMBER])
+
+_COLUMN_TYPES: dict[str, ColumnType] = {
+    **dict.fromkeys((*KEYWORDS, *TEXTS, "ip", SCALAR), "keyword"),
+    **dict.fromkeys((*INTEGERS, *DATE_UNIT_NANOS, "boolean", WHOLE_NUMBER), "integer"),
+    **dict.fromkeys((*FRACTIONS, FRACTION, NUMBER), "float"),
+    "unsigned_long": "unsigned",
 }
-UNTYPED = {"type": "untyped"}
-_NUMBER = {"type": "number"}
-_FALSE = (False, "false")
-_METADATA = ("_id", "_index", "_routing", "_seq_no", "_primary_term", "_version", "_ignored", "_source")
+_VALUE_PARAMETERS = ("type", "format", "coerce", "null_value", "value")
+_NUMBER_STARTS = frozenset("0123456789+-.")
 
 
-def words(text: str) -> list[str]:
-    # The analyzer lowers each letter alone, and these two are the ones that Python treats otherwise.
-    return _WORD.findall(text.replace("İ", "i").replace("Σ", "\N{GREEK SMALL LETTER SIGMA}").lower())
+def column_type(kind: str) -> ColumnType:
+    return _COLUMN_TYPES.get(kind, "presence")
 
 
-class Field:
-    """`path` is where the values are in the source. It is None if the mapping leaves the field out."""
+class Field(Column):
+    """Its values are at `paths`, of which there are none if the mapping leaves the field out.
 
-    def __init__(self, name: str, path: str | None, definition: Definition) -> None:
-        self.name, self.path, self.definition = name, path, definition
+    Dates are numbers in their unit, booleans 0 and 1, and addresses 32 hexadecimal digits.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        paths: tuple[str, ...],
+        definition: Definition,
+        *,
+        recipe: bytes = b"",
+        scope: str = "",
+        is_mapped: bool = True,
+    ) -> None:
+        self.name, self.paths, self.definition, self.is_mapped = name, paths, definition, is_mapped
+        self.scope = scope  # the nested path that it is in
         self.kind = type_of(definition)
-        self.read: field_types.Reader = (
-            read_number if self.kind == "number" else field_types.reader(definition)
-        )
+        self.type = column_type(self.kind)
+        self.analysis = analyzers.build(recipe) if recipe else WHOLE
+        if self.analysis.tokenizer:
+            self.type, self.analyzer = "text", self.analysis
+        self.null_value = definition.get("null_value")
+        if not is_mapped and self.kind in KEYWORDS | TEXTS:
+            self.takes = (str,)
         self._longest = definition.get("ignore_above") if self.kind in KEYWORDS else None
-        self._null_value = definition.get("null_value")
+        parameters = [definition.get(each) for each in _VALUE_PARAMETERS]
+        spelling = dumps([name, paths, parameters, self._longest, scope, len(self.takes)]) + recipe
+        self.id = blake2b(spelling, digest_size=8).hexdigest()
 
-    @classmethod
-    def find(cls, index: Index, name: str, example: Json = None) -> Self:
-        """Other APIs write without mapping, so an unmapped field takes its type from the example."""
-        if len(name) > MAX_NAME_LENGTH:
-            raise IllegalArgumentError(f"a field's name may have {MAX_NAME_LENGTH} characters at most")
-        if name in _METADATA:
-            raise unsupported(f"this query or sort on [{name}]")
-        mapping = index.shape.mapping
-        found = mappings.along(mapping, name)
-        if found and type_of(found[-1]) == "alias":
-            name = found[-1]["path"]
-            found = mappings.along(mapping, name)
-        parts = name.split(".")
-        known, rest = ".".join(parts[: len(found)]), ".".join(parts[len(found) :])
-        last = found[-1] if found else mapping
-        if any(type_of(definition) == "nested" for definition in found):
-            raise unsupported(f"a query on the nested field [{name}]")
-        if any(name in definition.get("copy_to", ()) for _, definition in mappings.fields(mapping)):
-            raise unsupported(f"a query on [{name}], the target of a [copy_to],")
-        if type_of(last) == "flattened":
-            return cls(name, name, {"type": "keyword"} if rest else last)
-        if last.get("enabled") in _FALSE:
-            return cls(name, None, {"type": "keyword"})
-        if not rest or rest in last.get("fields", ()):
-            return cls(name, known, _plainly_analysed(index, name, last["fields"][rest] if rest else last))
-        dynamic = [definition["dynamic"] for definition in (mapping, *found) if "dynamic" in definition]
-        if type_of(last) not in CONTAINERS or dynamic[-1:] == ["false"]:
-            return cls(name, None, {"type": "keyword"})
-        if name.endswith(".keyword"):
-            return cls(name, name.removesuffix(".keyword"), STRING["fields"]["keyword"])
-        return cls(name, name, _definition_for(mapping, example))
+    @cached_property
+    def read(self) -> Callable[[Json], Json]:
+        """A value as the field holds it, though text comes whole. Raises ValueError."""
+        if self.type == "presence":
+            return lambda _: True
+        if self.kind in _UNMAPPED_READERS:
+            return _UNMAPPED_READERS[self.kind]
+        read, analysis = field_types.reader(self.definition), self.analysis
+        if self.kind == "boolean":
+            return lambda value: int(read(value))
+        if self.kind == "ip":
+            return lambda value: address_digits(read(value))
+        if self.type == "keyword" and analysis is not WHOLE:
+            return lambda value: analysis.terms(read(value))[0][1]
+        return read
+
+    def convert(self, value: Json) -> Json:
+        if type(value) is str:
+            if self._longest is not None and len(value) > self._longest:
+                return None
+            if self._takes_text_as_it_is:
+                return value
+            if not self.is_mapped and not self._may_spell_a_value(value):
+                return None
+        try:
+            found = self.read(value)
+        except ValueError:
+            return None
+        return None if self.type == "integer" and found is not None and found not in LONGS else found
+
+    @cached_property
+    def _takes_text_as_it_is(self) -> bool:
+        return self.type == "text" or (self.kind in KEYWORDS and self.analysis is WHOLE)
+
+    def _may_spell_a_value(self, text: str) -> bool:
+        """Every unmapped string is tried as each kind, and most are plainly none of them."""
+        if self.kind == "boolean":
+            return text in ("true", "false")
+        return self.kind not in NUMBERS or text[:1] in _NUMBER_STARTS
+
+    @cached_property
+    def constant(self) -> Json:
+        """The value that every document has, or None."""
+        return self.definition.get("value") if self.kind == "constant_keyword" else None
+
+    def values(self, source: Json) -> list[Json]:
+        """Those that do not fit the type are left out."""
+        if self.constant is not None:
+            return [self.constant]
+        if self.type == "presence":
+            return [True] if any(_has_leaf(source, path) for path in self.paths) else []
+        found = []
+        for path in self.paths:
+            for value in mappings.values_at(source, path, null=self.null_value):
+                if type(value) in self.takes and (converted := self.convert(value)) is not None:
+                    found.append(converted)
+        return found
 
     def require_comparable(self, use: str) -> None:
-        if self.kind not in _COMPARABLE and self.kind not in ("number", "untyped"):
+        if self.type == "presence":
             raise IllegalArgumentError(f"field [{self.name}] of type [{self.kind}] does not support {use}")
 
     def require_ordered(self, use: str) -> None:
         if self.kind == "version":  # 1.9 comes before 1.10, unlike their texts
             raise unsupported(f"{use} on the version field [{self.name}]")
 
-    def applying(self, function: Callable[[Json], Json]) -> t.Expr:
-        """A function of the source. Where it can, the engine is told to decode this one field alone."""
-        if self.path is None or "." in self.path:
-            return t.Native(function, (DOCUMENT,))
-        return t.Native(function, (t.ObjectOf(((t.Literal(self.path), t.Field(DOCUMENT, self.path)),)),))
-
-    def having(self, test: Callable[[Json], bool]) -> t.Expr:
-        """Whether any of the field's terms passes the test."""
-        return self.applying(lambda source: any(map(test, self.terms(source))))
-
-    def values(self, source: Json) -> list[Json]:
-        """Those that do not fit the type are left out. Text comes whole: `terms` splits it."""
-        if self.path is None:
-            return []
-        if self.kind == "constant_keyword" and "value" in self.definition:
-            return [self.definition["value"]]
-        found = []
-        for value in mappings.values_at(source, self.path, null=self._null_value):
-            try:
-                value = self.read(value)
-            except ValueError:
-                continue
-            if value is not None and (self._longest is None or len(value) <= self._longest):
-                found.append(value)
-        return found
-
-    def terms(self, source: Json) -> list[Json]:
-        values = self.values(source)
-        return [word for text in values for word in words(text)] if self.kind in TEXTS else values
-
-    def exists(self, source: Json) -> bool:
-        if self.kind in _COMPARABLE or self.path is None:
-            return bool(self.values(source))
-        dotted = (
-            [v for k, v in source.items() if k.startswith(f"{self.path}.")] if type(source) is dict else []
-        )
-        return _has_leaf([mappings.values_at(source, self.path), dotted])
+    def shown(self, value: Json) -> Json:
+        """As a sort value or a bucket's key."""
+        return field_types.address_text(int(value, 16)) if self.kind == "ip" and value is not None else value
 
 
-def _has_leaf(value: Json) -> bool:
-    if isinstance(value, dict | list):
-        return any(map(_has_leaf, value.values() if isinstance(value, dict) else value))
-    return value is not None
+def address_digits(address: int) -> str:
+    return f"{address:032x}"
 
 
-def _plainly_analysed(index: Index, name: str, definition: Definition) -> Definition:
-    analysis = {
-        definition.get(option, "standard") for option in ("analyzer", "search_analyzer", "normalizer")
-    }
-    redefined = any(setting.startswith("index.analysis.analyzer.default") for setting in index.shape.settings)
-    if analysis != {"standard"} or (redefined and type_of(definition) in TEXTS):
-        raise unsupported(f"a query on [{name}], which has an analyzer or normalizer of its own,")
-    return definition
+def _read_whole_number(value: Json) -> int | None:
+    number = read_number(value)
+    return int(number) if number % 1 == 0 and int(number) in LONGS else None
 
 
-def _definition_for(mapping: mappings.Mapping, example: Json) -> Definition:
-    if example is None:
-        return UNTYPED
-    if isinstance(example, dict | list):
-        raise ValueError("expected a single value")
-    return _NUMBER if type(example) in (int, float) else detect(mapping, example)[1]
+def _read_fraction(value: Json) -> float | None:
+    return float(read_number(value)) if _read_whole_number(value) is None else None
+
+
+_UNMAPPED_READERS: dict[str, Callable[[Json], Json]] = {
+    WHOLE_NUMBER: _read_whole_number,
+    FRACTION: _read_fraction,
+    NUMBER: read_number,
+    SCALAR: lambda value: value,
+}
+
+
+def _has_leaf(value: Json, path: str) -> bool:
+    """Whether anything but null is at or below the path, through arrays and dotted keys."""
+    if type(value) is list:
+        return any(_has_leaf(item, path) for item in value)
+    if type(value) is not dict:
+        return value is not None and not path
+    return any(
+        _has_leaf(member, path[len(name) + 1 :])
+        for name, member in value.items()
+        if not path or f"{path}.".startswith(f"{name}.") or name.startswith(f"{path}.")
+    )

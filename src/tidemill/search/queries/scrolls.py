@@ -1,104 +1,157 @@
-"""Results that are read a page at a time.
+"""What a search leaves open for later requests: scrolls, and points in time.
 
-They are copied to a temporary file at once. So they stay as they were when the search began, and yet no
-snapshot of the store is kept open for as long as a client cares to take.
+Neither keeps a snapshot of the store open for as long as a client cares to take. A scroll's hits are copied
+to a temporary file at once, and a point in time holds on to the files of the text indexes.
 """
 
 import asyncio
 import secrets
 import tempfile
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
-from itertools import islice
-from typing import Generic, TypeVar
+import weakref
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Generic, TypeVar
 
 import msgspec
 
+from tidemill.auth.access import Principal
 from tidemill.painless.errors import ElasticError
+from tidemill.search.indices.directory import Index
+
+if TYPE_CHECKING:
+    from tidemill.text.snapshot import TextSnapshot
 
 T = TypeVar("T")
 
-MAX_OPEN_SCROLLS = 500
+MAX_OPEN_FOR_A_USER = 500
+MAX_OPEN = 2000  # past this, only administrators may open more
+SPOOL_MEMORY_BYTES = 1 << 20
 
 _LENGTH_BYTES = 8
 
 
 class Spool(Generic[T]):
-    """Pages of items. Writing and reading block."""
+    """Items that wait in a temporary file, or in memory while they are few. Writing and reading block."""
 
-    def __init__(self, items: Iterable[T], kind: type[T], page_size: int) -> None:
-        self._decode: Callable[[bytes], list[T]] = msgspec.msgpack.Decoder(list[kind]).decode  # type: ignore[valid-type]
-        self._file = tempfile.TemporaryFile()  # noqa: SIM115
-        self.total = 0
-        remaining = iter(items)
+    def __init__(self, items: Iterable[T], kind: type[T], memory_bytes: int = SPOOL_MEMORY_BYTES) -> None:
+        self._decode: Callable[[bytes], T] = msgspec.msgpack.Decoder(kind).decode
+        self._file = tempfile.SpooledTemporaryFile(memory_bytes)  # noqa: SIM115
+        self.close = weakref.finalize(self, self._file.close)
+        self.total = self.taken = 0
+        self.turn = asyncio.Lock()  # for requests that share it
         try:
-            while page := list(islice(remaining, page_size)):
-                encoded = msgspec.msgpack.encode(page)
+            for item in items:
+                encoded = msgspec.msgpack.encode(item)
                 self._file.write(len(encoded).to_bytes(_LENGTH_BYTES) + encoded)
-                self.total += len(page)
+                self.total += 1
         except BaseException:
             self.close()
             raise
+        self.is_in_memory = self._file.tell() <= memory_bytes
         self._file.seek(0)
 
-    def next_page(self) -> list[T]:
-        length = 0 if self._file.closed else int.from_bytes(self._file.read(_LENGTH_BYTES))
-        return self._decode(self._file.read(length)) if length else []
+    def take(self, count: int, most_bytes: int) -> list[T]:
+        """The next few, and none only at the end. It stops after the one that passes `most_bytes`."""
+        items: list[T] = []
+        while len(items) < count and most_bytes > 0 and self.taken < self.total:
+            length = int.from_bytes(self._file.read(_LENGTH_BYTES))
+            items.append(self._decode(self._file.read(length)))
+            most_bytes, self.taken = most_bytes - length, self.taken + 1
+        return items
 
-    def close(self) -> None:
-        self._file.close()
 
-
-@dataclass
-class Scroll:
-    hits: Spool[bytes]  # each as JSON
-    user: str
-    shard_count: int
+@dataclass(kw_only=True)
+class Context:
+    indices: list[Index]
     keep_seconds: float
-    turn: asyncio.Lock = field(default_factory=asyncio.Lock)
+    user: str = ""
+    identity: str = (
+        ""  # an API key's differs from its user's, and a user's from an earlier one's of that name
+    )
     expiry: asyncio.TimerHandle | None = None
 
 
-class Scrolls:
-    """The open scrolls of this node."""
+@dataclass(kw_only=True)
+class Scroll(Context):
+    hits: Spool[bytes]  # each as JSON
+    page_size: int
+    max_score: float | None
+
+
+@dataclass(kw_only=True)
+class PointInTime(Context):
+    snapshots: dict[str, "TextSnapshot"]
+
+
+C = TypeVar("C", bound=Context)
+
+
+class Contexts:
+    """Those of this node. A scroll's file closes when the last request that reads it lets go."""
 
     def __init__(self) -> None:
-        self._open: dict[str, Scroll] = {}
+        self.open: dict[str, Context] = {}
+        self._opening: Counter[str] = Counter()
 
-    def check_room(self) -> None:
-        if len(self._open) >= MAX_OPEN_SCROLLS:
-            reason = f"Trying to create too many scroll contexts. Must be at most [{MAX_OPEN_SCROLLS}]"
+    @contextmanager
+    def room_for(self, principal: Principal) -> Iterator[None]:
+        """Keeps a place while a context is being made."""
+        own = self._opening[principal.name] + sum(each.user == principal.name for each in self.open.values())
+        is_full = len(self.open) + self._opening.total() >= MAX_OPEN and not principal.may("manage")
+        if own >= MAX_OPEN_FOR_A_USER or is_full:
+            reason = (
+                f"Trying to create too many scroll contexts. A user may have [{MAX_OPEN_FOR_A_USER}] scrolls "
+                f"and points in time, and all users together [{MAX_OPEN}]"
+            )
             raise ElasticError(reason, type="too_many_scroll_contexts_exception", status=429)
+        self._opening[principal.name] += 1
+        try:
+            yield
+        finally:
+            self._opening -= Counter([principal.name])
 
-    def add(self, scroll: Scroll) -> str:
+    def add(self, context: Context, principal: Principal) -> str:
         name = secrets.token_hex(24)
-        self._open[name] = scroll
+        context.user, context.identity = principal.name, principal.identity
+        self.open[name] = context
+        self._keep(name, context)
         return name
 
-    def renew(self, name: str, user: str, keep_seconds: float | None) -> Scroll:
-        scroll = self._open.get(name)
-        if scroll is None or scroll.user != user:
-            reason = "No search context found for this scroll id: it has expired, or belongs to another node"
+    def renew(self, kind: type[C], name: str, principal: Principal, keep_seconds: float | None) -> C:
+        context = self.open.get(name)
+        if not isinstance(context, kind) or context.identity != principal.identity:
+            reason = "No search context found for this id: it has expired, or belongs to another node"
             raise ElasticError(reason, type="search_context_missing_exception", status=404)
-        if scroll.expiry:
-            scroll.expiry.cancel()
-        scroll.keep_seconds = keep_seconds or scroll.keep_seconds
-        scroll.expiry = asyncio.get_running_loop().call_later(scroll.keep_seconds, self._end, name)
-        return scroll
+        for index in context.indices:
+            principal.require("read", *index.collection.keyspace)
+        context.keep_seconds = keep_seconds or context.keep_seconds
+        self._keep(name, context)
+        return context
 
-    def free(self, names: list[str], user: str) -> int:
-        own = {name for name, scroll in self._open.items() if scroll.user == user}
-        freed = own if "_all" in names else own.intersection(names)
+    def _keep(self, name: str, context: Context) -> None:
+        if context.expiry:
+            context.expiry.cancel()
+        context.expiry = asyncio.get_running_loop().call_later(context.keep_seconds, self._end, name)
+
+    def free(self, kind: type[Context], names: list[str], principal: Principal) -> int:
+        """An administrator may free anyone's."""
+        allowed = {
+            name
+            for name, context in self.open.items()
+            if isinstance(context, kind)
+            and (context.identity == principal.identity or principal.may("manage"))
+        }
+        freed = allowed if "_all" in names else allowed.intersection(names)
         for name in freed:
             self._end(name)
         return len(freed)
 
     def _end(self, name: str) -> None:
-        scroll = self._open.pop(name)
-        if scroll.expiry:
-            scroll.expiry.cancel()
-        scroll.hits.close()
+        if expiry := self.open.pop(name).expiry:
+            expiry.cancel()
 
     def close(self) -> None:
-        for name in list(self._open):
+        for name in list(self.open):
             self._end(name)

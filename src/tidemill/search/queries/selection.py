@@ -1,202 +1,193 @@
-"""Runs a search as one SQL++ query for each index, all in one snapshot of the store."""
+"""Runs a search: finds each index's hits in the way that suits it, and merges them."""
 
 import asyncio
 import heapq
-from collections.abc import Callable, Iterator, Sequence
+import time
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache
-from itertools import chain, islice
-from typing import TypeVar
+from contextlib import asynccontextmanager, suppress
+from itertools import chain, groupby, islice
+from pathlib import Path
+from typing import TYPE_CHECKING, TypeVar
 
 import msgspec
 
-from tidemill.painless.errors import ElasticError, IllegalArgumentError
-from tidemill.query.embedding import document_test
 from tidemill.query.engine import Engine
-from tidemill.query.errors import Code, QueryError
-from tidemill.query.request import Request
-from tidemill.query.run import Stop
-from tidemill.query.syntax import tree as t
-from tidemill.search.indices.directory import Index
-from tidemill.search.queries.fields import DOCUMENT
-from tidemill.search.queries.sorting import SortKey, position
-from tidemill.search.queries.translation import KEY, TRUE, Translation
-from tidemill.search.refusals import no_index
-from tidemill.store import Document, Reader, Store, StoreUnavailable
+from tidemill.search.indices.directory import Directory, Index
+from tidemill.search.queries.conditions import is_plain
+from tidemill.search.queries.lens import Lenses
+from tidemill.search.queries.ranking import Ranking, leads
+from tidemill.search.queries.schema import Schema, Schemas
+from tidemill.search.queries.scrolls import Contexts
+from tidemill.search.queries.sorting import SCORE, SortKey, position
+from tidemill.search.queries.statements import Scanning
+from tidemill.search.queries.target import Candidate, Order, Reading, Search, Sources, Target, unfit
+from tidemill.search.queries.translation import translate
+from tidemill.store import Document, Store
+from tidemill.text import tree as t
+from tidemill.text.indexes import TextIndexes
 from tidemill.values.json import Json
+
+if TYPE_CHECKING:
+    from tidemill.text.snapshot import TextSnapshot
 
 T = TypeVar("T")
 
 SEARCH_THREADS = 16
-FETCHED_TOGETHER = 500
+READ_TOGETHER = 500
+EAGER_SETTING = "index.search.eager"
+EAGER_CHECK_SECONDS = 3600
 
 
 class Hit(msgspec.Struct, array_like=True):
     index: str
     document: Document
     sort: list[Json]
+    score: float | None
 
 
-def compile_filter(query: Json, index: Index) -> Callable[[str, Json], bool]:
-    """A query as a test of one document's key and source."""
-    return document_test(Translation(query, index).condition, DOCUMENT.name)
+def compile_filter(query: Json, index: Index) -> Callable[[Sequence[Document]], set[str]]:
+    """A query as a function from live documents to the keys of those that match."""
+    schema = Schema(index.name, index.shape)
+    translate(query, schema)
+
+    def matching(documents: Sequence[Document]) -> set[str]:
+        from tidemill.text.index import in_memory
+
+        snapshot = in_memory(documents, schema)
+        try:
+            matches = snapshot.search(
+                translate(query, schema, lambda: list(snapshot.layout.paths)), 0, lambda: None
+            )
+        except ValueError as error:
+            raise unfit(error) from None
+        return {documents[number].key for window in matches.windows(scored=False) for number, _ in window}
+
+    return matching
 
 
-class Search:
-    """Whatever is wrong with a search is raised here, before anything is read."""
+def _finder(target: Target, query: t.Query, order: Order, prefers_index: bool) -> Ranking | Scanning:
+    """A plain query starts no text index, but uses one that is there if that can give the order."""
+    is_ranked = order.needs_scores and t.uniform_score(query) is None
+    if target.is_frozen or is_ranked or prefers_index or not is_plain(query):
+        return Ranking(target, query, order)
+    deciding = [key for key in order.keys if key.name != SCORE]
+    is_helped = leads(deciding[0]) if deciding else not isinstance(query, t.Everything | t.Keys)
+    return (Ranking if is_helped and target.has_text_index else Scanning)(target, query, order)
+
+
+class Hits:
+    """Of a query in each target. Its methods block."""
 
     def __init__(
-        self, indices: list[Index], query: Json, sort: Sequence[SortKey] = (), after: Json = None
+        self,
+        targets: Sequence[Target],
+        queries: Sequence[t.Query],
+        sort: Sequence[SortKey],
+        after: Json = None,
+        *,
+        prefers_index: bool = False,
     ) -> None:
-        if after is not None and not (isinstance(after, list) and 0 < len(after) == len(sort)):
-            raise IllegalArgumentError("[search_after] must be a list with one value for each [sort] key")
-        self.indices, self.sort = indices, sort
-        self.after: list[Json] = after or []
-        translations = [Translation(_filtered(query, index), index) for index in indices]
-        self.ranks = any(translation.ranks for translation in translations)
-        self._conditions = {i.name: each.condition for i, each in zip(indices, translations, strict=True)}
-        self._orders = {index.name: tuple(key.term(index) for key in sort) for index in indices}
-        self._resumptions = {index.name: self._resumption(index) for index in indices if after}
-
-    def _resumption(self, index: Index) -> t.Expr:
-        last = position(
-            self.sort, [key.taken(index, v) for key, v in zip(self.sort, self.after, strict=True)]
-        )
-        values = tuple(term.expression for term in self._orders[index.name])
-        return t.Native(lambda *row: position(self.sort, row) > last, values)
-
-    def hits_query(self, index: Index, limit: int | None) -> t.Select:
-        """Each row is a key and then its sort values."""
-        order, where = self._orders[index.name], self._conditions[index.name]
-        if self.after:
-            where = t.operation("AND", where, self._resumptions[index.name])
-        row = t.ArrayOf((KEY, *(term.expression for term in order)))
-        return t.Select(_block(index, row, where), order, None if limit is None else t.Literal(limit))
-
-    def count_query(self, index: Index, most: int | None) -> t.Select:
-        """The rows add up to the count. With a condition to test, it stops at `most`."""
-        where = self._conditions[index.name]
-        if most is None or where == TRUE:
-            return t.Select(_block(index, t.Aggregate("count"), where))
-        return t.Select(_block(index, t.Literal(1), where), limit=t.Literal(most))
-
-
-def _filtered(query: Json, index: Index) -> Json:
-    return (
-        {"bool": {"must": [query or {"match_all": {}}], "filter": [index.filter]}} if index.filter else query
-    )
-
-
-def _block(index: Index, result: t.Expr, where: t.Expr) -> t.Block:
-    source = t.Source(t.Keyspace(tuple(index.collection.keyspace), "default"), t.Var(DOCUMENT.name))
-    return t.Block(
-        t.Projection((t.ResultTerm(result),), raw=True), source, where=None if where == TRUE else where
-    )
-
-
-class _Stopper:
-    """Lets the event loop end the queries of a search that runs on a thread."""
-
-    def __init__(self) -> None:
-        self._stops: list[Stop] = []
-        self._stopped = False
-
-    def add(self, stop: Stop) -> None:
-        self._stops.append(stop)
-        self.check()
-
-    def check(self) -> None:
-        if self._stopped:
-            raise QueryError(Code.STOPPED, "The search was abandoned.")
-
-    def interruptible(self, select: t.Select) -> t.Select:
-        """The query with a check before each clause, since the engine checks only between batches."""
-
-        @cache  # equal expressions stay equal
-        def checked(function: Callable[..., Json]) -> Callable[..., Json]:
-            def call(*arguments: Json) -> Json:
-                self.check()
-                return function(*arguments)
-
-            return call
-
-        def rewrite(node: t.Node) -> t.Node:
-            node = t.map_children(node, rewrite)
-            return t.Native(checked(node.function), node.arguments) if isinstance(node, t.Native) else node
-
-        return t.map_children(select, rewrite)
-
-    def stop(self) -> None:
-        self._stopped = True
-        for stop in self._stops:
-            stop.requested = True
-
-
-class Selection:
-    """The results of a search. Its methods block."""
-
-    def __init__(self, search: Search, engine: Engine, reader: Reader, stopper: _Stopper) -> None:
-        self._search, self._engine, self._reader, self._stopper = search, engine, reader, stopper
+        self._targets, self._sort = targets, sort
+        self._orders = [target.order(sort, after) for target in targets]
+        chosen = zip(targets, queries, self._orders, strict=True)
+        self._finders = [_finder(target, query, order, prefers_index) for target, query, order in chosen]
 
     def count(self, most: int | None = None) -> int:
         """Exact, unless it is `most` or more."""
-        search = self._search
-        return sum(sum(self._rows(index, search.count_query(index, most))) for index in search.indices)
+        return sum(finder.count(most) for finder in self._finders)
 
-    def hits(self, offset: int = 0, size: int | None = None) -> Iterator[Hit]:
-        search, stop = self._search, None if size is None else offset + size
+    def read(self, offset: int = 0, size: int | None = None, most_counted: int | None = 0) -> Iterator[Hit]:
+        stop = None if size is None else offset + size
 
-        def run(index: Index) -> Iterator[tuple[Index, Json]]:
-            return ((index, row) for row in self._rows(index, search.hits_query(index, stop)))
+        def run(number: int) -> Iterator[tuple[int, Candidate]]:
+            return ((number, found) for found in self._finders[number].candidates(stop, most_counted))
 
-        runs = map(run, search.indices)
-        merged = (
-            heapq.merge(*runs, key=lambda pair: position(search.sort, pair[1][1:]))
-            if search.sort
-            else chain(*runs)
-        )
-        rows = islice(merged, offset, stop)
-        while batch := list(islice(rows, FETCHED_TOGETHER)):
-            self._stopper.check()
-            keys: dict[int, list[str]] = {}
-            for index, row in batch:
-                keys.setdefault(index.collection.id, []).append(row[0])
-            found = {collection: self._reader.get(collection, wanted) for collection, wanted in keys.items()}
-            yield from (Hit(index.name, found[index.collection.id][row[0]], row[1:]) for index, row in batch)
+        runs = map(run, range(len(self._finders)) if size != 0 else ())
+        if self._sort and len(self._finders) > 1:
+            merged: Iterator[tuple[int, Candidate]] = iter(
+                heapq.merge(*runs, key=lambda pair: position(self._sort, pair[1].values))
+            )
+        else:
+            merged = chain.from_iterable(runs)
+        for number, pairs in groupby(islice(merged, offset, stop), key=lambda pair: pair[0]):
+            target, keys = self._targets[number], self._orders[number].keys
+            while batch := [found for _, found in islice(pairs, READ_TOGETHER)]:
+                target.reading.check()
+                for found, document in zip(batch, self._finders[number].documents(batch), strict=True):
+                    values = [key.shown(value) for key, value in zip(keys, found.values, strict=True)]
+                    yield Hit(target.index.name, document, values, found.score)
 
-    def _rows(self, index: Index, select: t.Select) -> Iterator[Json]:
-        try:
-            # Rights were checked when the indices were chosen.
-            request = Request(self._stopper.interruptible(select), may=lambda *_: True)
-            execution = self._engine.execution_in(self._reader, request)
-            self._stopper.add(execution.stop)
-            for batch in execution.batches():
-                yield from batch
-        except QueryError as error:
-            if error.code == Code.NO_SUCH_KEYSPACE:
-                raise no_index(index.name) from None
-            if isinstance(error.__context__, StoreUnavailable):  # the request is not at fault
-                raise error.__context__ from None
-            raise ElasticError(error.message, type="search_phase_execution_exception", status=400) from None
+
+class Selection:
+    def __init__(self, search: Search, reading: Reading) -> None:
+        self.search = search
+        self.targets = [Target(search, number, reading) for number in range(len(search.indices))]
+
+    def hits(self) -> Hits:
+        search = self.search
+        queries = [t.narrowed(target.query, target.translate(search.post_filter)) for target in self.targets]
+        return Hits(self.targets, queries, search.sort, search.after)
+
+    def freeze(self) -> dict[str, "TextSnapshot"]:
+        """The indices as they are now, with every field."""
+        frozen = {}
+        for target in self.targets:
+            columns = {
+                column for path in target.paths() for column in target.schema.destination(path).columns
+            }
+            try:
+                frozen[target.index.name] = target.snapshot(columns)
+            except ValueError as error:
+                raise unfit(error) from None
+        return frozen
 
 
 class Selector:
-    def __init__(self, store: Store, engine: Engine) -> None:
-        self._store, self._engine = store, engine
+    def __init__(self, store: Store, engine: Engine, directory: Directory, folder: Path) -> None:
+        schemas = Schemas(directory)
+        texts = TextIndexes(store, folder, schemas.of_collection)
+        self.sources = Sources(store, engine, schemas, texts, Lenses(store))
+        self.contexts = Contexts()
+        self.searches, self.seconds = 0, 0.0
+        self._directory = directory
         self._threads = ThreadPoolExecutor(SEARCH_THREADS, "tidemill-search")
 
     async def run(self, search: Search, read: Callable[[Selection], T]) -> T:
         """Cancelling this stops the search."""
-        stopper = _Stopper()
+        started, reading = time.monotonic(), Reading(self.sources, search.timeout_seconds)
 
         def work() -> T:
-            with self._store.snapshot() as reader:
-                return read(Selection(search, self._engine, reader, stopper))
+            with reading:
+                reading.check()
+                return read(Selection(search, reading))
 
         try:
             return await asyncio.get_running_loop().run_in_executor(self._threads, work)
         finally:
-            stopper.stop()
+            reading.stop()
+            self.searches, self.seconds = self.searches + 1, self.seconds + time.monotonic() - started
 
-    async def close(self) -> None:
-        await asyncio.to_thread(self._threads.shutdown, cancel_futures=True)
+    async def _keep_declared_ones(self) -> None:
+        """Each start counts as a use, so they are never deleted as idle."""
+        clock, changed = self.sources.store.clock, asyncio.Event()
+        self._directory.on_change(changed.set)
+        while True:
+            changed.clear()
+            for index in self._directory.all():
+                if index.shape.settings.get(EAGER_SETTING) == "true":
+                    with suppress(OSError):  # a search will report it
+                        self.sources.texts.start(index.collection.id)
+            await clock.wait(changed, clock.now() + EAGER_CHECK_SECONDS)
+
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator["Selector"]:
+        tasks = [asyncio.create_task(work) for work in (self.sources.texts.run(), self._keep_declared_ones())]
+        try:
+            yield self
+        finally:
+            self.contexts.close()
+            await asyncio.to_thread(self._threads.shutdown, cancel_futures=True)
+            for task in tasks:
+                task.cancel()
+            await asyncio.wait(tasks)

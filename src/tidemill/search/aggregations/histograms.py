@@ -1,0 +1,230 @@
+"""`histogram` and `date_histogram`."""
+
+import math
+import re
+from abc import abstractmethod
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+
+from tidemill.painless.java.values import to_text
+from tidemill.query.syntax import tree as s
+from tidemill.query.syntax.tree import Literal, operation
+from tidemill.search.aggregations.model import MAX_BUCKETS, MILLISECOND, Bucket, Key, too_many_buckets
+from tidemill.search.aggregations.terms import ByValue
+from tidemill.search.indices.numbers import read_number
+from tidemill.search.queries.fields import NUMBER
+from tidemill.search.queries.target import Target
+from tidemill.search.refusals import flag, members, whole_number
+from tidemill.text import tree as t
+from tidemill.values import calendar
+from tidemill.values.json import Json
+from tidemill.values.time import DAY, Zone, civil
+
+_OPTIONS = (
+    "field",
+    "missing",
+    "format",
+    "offset",
+    "order",
+    "keyed",
+    "min_doc_count",
+    "extended_bounds",
+    "hard_bounds",
+)
+_UNIT_MILLIS = {"ms": 1, "s": 1000, "m": 60_000, "h": 3_600_000, "d": 1000 * DAY}
+_SHORT_UNITS = {"SECONDS": "s", "MINUTES": "m", "HOURS": "h"}
+_CALENDAR_UNITS = {
+    name: unit
+    for unit, names in {
+        ("SECONDS", 1): "second 1s",
+        ("MINUTES", 1): "minute 1m",
+        ("HOURS", 1): "hour 1h",
+        ("DAYS", 1): "day 1d",
+        ("WEEKS", 1): "week 1w",
+        ("MONTHS", 1): "month 1M",
+        ("MONTHS", 3): "quarter 1q",
+        ("YEARS", 1): "year 1y",
+    }.items()
+    for name in names.split()
+}
+
+
+class _Histogram(ByValue):
+    """Keys are whole numbers."""
+
+    def __init__(self, name: str, kind: str, options: dict[str, Json], targets: Sequence[Target]) -> None:
+        super().__init__(name, kind, options, targets)
+        self.read_interval()
+        self._least = whole_number(options.get("min_doc_count", 0), "min_doc_count")
+        self._is_keyed = flag(options.get("keyed", False), "keyed")
+        self._extended = [self.containing(end) for end in self._bounds("extended_bounds") if end is not None]
+        self._hard = self._bounds("hard_bounds")
+
+    def _bounds(self, name: str) -> list[Json]:
+        written = members(self.options.get(name, {}), name, ("min", "max"))
+        return [
+            None if written.get(end) is None else self.values.parsed(written[end]) for end in ("min", "max")
+        ]
+
+    @abstractmethod
+    def read_interval(self) -> None: ...
+
+    @abstractmethod
+    def containing(self, value: Json) -> int: ...
+
+    @abstractmethod
+    def start(self, key: int) -> Json: ...
+
+    @abstractmethod
+    def following(self, key: int) -> int: ...
+
+    @abstractmethod
+    def is_within(self, key: int, low: Json, high: Json) -> bool:
+        """For `hard_bounds`."""
+
+    def key_of(self, value: Json) -> Key:
+        key = self.containing(value)
+        return key if self.is_within(key, *self._hard) else None
+
+    def query(self, key: Key, target: Target) -> t.Query:
+        return self.values.having(target, self.start(key), self.start(self.following(key)))
+
+    def chosen(self, buckets: dict[Key, Bucket]) -> list[tuple[Key, Bucket]]:
+        kept = {key: bucket for key, bucket in buckets.items() if bucket.count >= self._least}
+        if not self._least and (ends := [*kept, *self._extended]):
+            key, last = min(ends), max(ends)
+            while key <= last:
+                kept.setdefault(key, Bucket())
+                key = self.following(key)
+                if len(kept) > MAX_BUCKETS:
+                    raise too_many_buckets()
+        return self.in_order(kept.items())
+
+    def shown_key(self, key: Key) -> dict[str, Json]:
+        text = self.values.text(self.start(key)) if self.values.is_date else None
+        return ({"key_as_string": text} if text else {}) | {"key": self.start(key)}
+
+    def result(self, shown: list[tuple[Key, dict[str, Json]]], left_out: int) -> dict[str, Json]:
+        buckets = [self.shown_key(key) | bucket for key, bucket in shown]
+        if self._is_keyed:
+            return {"buckets": {each.get("key_as_string", to_text(each["key"])): each for each in buckets}}
+        return {"buckets": buckets}
+
+
+class Histogram(_Histogram):
+    """A key counts intervals from the offset."""
+
+    OPTIONS = (*_OPTIONS, "interval")
+    UNMAPPED_KIND = NUMBER
+
+    def read_interval(self) -> None:
+        self._interval = float(read_number(self.options.get("interval", 0)))
+        self._offset = float(read_number(self.options.get("offset", 0)))
+        if self._interval < 1e-100:
+            raise ValueError("[interval] must be above 0")
+
+    def coarse(self, value: s.Expr, target: Target) -> tuple[s.Expr, Callable[[Json], Json]]:
+        if self.values.units_per_value(target) > 1:
+            return super().coarse(value, target)
+        shifted = operation("-", value, Literal(self._offset)) if self._offset else value
+        number = s.Call("floor", (operation("/", shifted, Literal(self._interval)),))
+        return number, lambda key: self.start(key) + self._interval / 2
+
+    def containing(self, value: Json) -> int:
+        try:
+            return math.floor(float(value - self._offset) / self._interval)
+        except OverflowError:
+            raise too_many_buckets() from None
+
+    def start(self, key: int) -> float:
+        return key * self._interval + self._offset
+
+    def following(self, key: int) -> int:
+        return key + 1
+
+    def is_within(self, key: int, low: Json, high: Json) -> bool:
+        start = key * self._interval
+        return (low is None or low <= start) and (high is None or start <= high)
+
+
+class DateHistogram(_Histogram):
+    """A key is the first millisecond of its bucket."""
+
+    OPTIONS = (*_OPTIONS, "calendar_interval", "fixed_interval", "time_zone")
+    UNMAPPED_KIND = "date"
+
+    def read_interval(self) -> None:
+        options, zone = self.options, self.values.zone
+        if ("calendar_interval" in options) == ("fixed_interval" in options):
+            raise ValueError("it needs either a [calendar_interval] or a [fixed_interval]")
+        self._unit = _CALENDAR_UNITS.get(str(options.get("calendar_interval")))
+        if "fixed_interval" in options:
+            self._length = _duration(options["fixed_interval"], "fixed_interval")
+        elif self._unit:
+            self._length = _UNIT_MILLIS[_SHORT_UNITS.get(self._unit[0], "d")]
+        else:
+            raise ValueError(f"a [calendar_interval] must be one of {list(_CALENDAR_UNITS)}")
+        if self._length <= 0:
+            raise ValueError("[fixed_interval] must be above 0")
+        offset = options.get("offset", 0)
+        self._offset = offset if type(offset) is int else _duration(offset, "offset")
+        # No bucket starts inside a step.
+        self._step = math.gcd(self._length, self._offset, 1000 * _offset_step(zone))
+
+    def coarse(self, value: s.Expr, target: Target) -> tuple[s.Expr, Callable[[Json], Json]]:
+        if (units := self.values.units_per_value(target)) > 1:  # too large to divide exactly
+            return operation("-", value, operation("%", value, Literal(self._step * units))), int
+
+        def floored(step: int) -> s.Expr:
+            return operation("*", s.Call("floor", (operation("/", value, Literal(step)),)), Literal(step))
+
+        if self.values.zone.rules is None:
+            return floored(self._step), int
+        # Before 1970 a zone's offset may be any number of seconds.
+        is_early = operation("<", value, Literal(0))
+        return s.Case(((is_early, floored(math.gcd(self._step, 1000))),), floored(self._step)), int
+
+    def containing(self, value: Json) -> int:
+        seconds, millis = divmod(int(value) - self._offset, 1000)
+        moment = (seconds, millis * MILLISECOND, self.values.zone)
+        if self._unit:
+            unit, count = self._unit
+            moment = calendar.start_of(moment, unit)
+            if count > 1:
+                month = civil(calendar.local_seconds(moment) // DAY).month
+                moment = calendar.start_of(calendar.add(moment, -((month - 1) % count), unit), unit)
+        else:
+            local = calendar.local_seconds(moment) * 1000 + millis
+            seconds, millis = divmod(local - local % self._length, 1000)
+            moment = calendar.at_local(moment, seconds, millis * MILLISECOND)
+        return moment[0] * 1000 + moment[1] // MILLISECOND + self._offset
+
+    def start(self, key: int) -> int:
+        return key
+
+    def following(self, key: int) -> int:
+        is_long = self._unit is not None and self._unit[0] in calendar.UNIT_MONTHS
+        stride = 28 * self._length if is_long else self._length
+        # Months differ in length, and a change of the clocks may stretch any bucket.
+        moment = key + stride
+        while (found := self.containing(moment)) <= key:
+            moment += (stride + 1) // 2
+        return found
+
+    def is_within(self, key: int, low: Json, high: Json) -> bool:
+        return (low is None or self.containing(low) <= key) and (high is None or key < self.containing(high))
+
+
+def _duration(written: Json, name: str) -> int:
+    match = re.fullmatch(r"([+-]?[0-9]{1,10})(ms|[smhd])", str(written))
+    if match is None:
+        raise ValueError(f"[{name}] must be a time such as 30s or 12h, not [{written}]")
+    return int(match[1]) * _UNIT_MILLIS[match[2]]
+
+
+@lru_cache(64)
+def _offset_step(zone: Zone) -> int:
+    """Seconds that divide each offset of the zone since 1970, and the times of its changes."""
+    if zone.rules is None:
+        return zone.fixed
+    return math.gcd(3600, *(zone.offset_at(day * DAY) for day in range(0, 70 * 365, 45)))

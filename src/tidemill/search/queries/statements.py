@@ -1,0 +1,238 @@
+"""SQL++ statements over the documents of one index that match a search."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
+from itertools import islice
+
+from tidemill.feed.local import pages_between
+from tidemill.painless.errors import ElasticError
+from tidemill.query.errors import Code, QueryError
+from tidemill.query.request import Request
+from tidemill.query.syntax import tree as s
+from tidemill.query.syntax.tree import Expr, Literal, operation
+from tidemill.search.queries import lens
+from tidemill.search.queries.conditions import FALSE, TRUE, all_of, condition, is_plain
+from tidemill.search.queries.fields import Field
+from tidemill.search.queries.sorting import DOC, ID, SCORE, BoundKey
+from tidemill.search.queries.target import Candidate, Order, Target, unfit
+from tidemill.search.refusals import no_index
+from tidemill.store import JSON, WHOLE, Document, StoreUnavailable
+from tidemill.text import tree as t
+from tidemill.text.layout import position_of
+from tidemill.values.json import Json, loads
+
+# So few matches of a text query are quicker to read from the text index than to pick out of the columns.
+FEW_MATCHES = 1000
+DOCUMENTS_TOGETHER = 50_000
+FETCHED_BYTES = 4 << 20
+MOST_FETCHED = 500
+
+_GIVEN = "documents"
+
+
+class Statements:
+    """A statement may be run over several parts of the documents, and then gives the rows of each part."""
+
+    def __init__(self, target: Target, query: t.Query) -> None:
+        self.target, self._query, self._reading = target, query, target.reading
+        self._fields: set[Field] = set()
+        self._parameters: dict[str, Json] = {}
+        self._conditions: dict[t.Query, Expr] = {}
+
+    def declare(self, columns: Iterable[t.Column]) -> None:
+        """The fields that statements will use. Naming all of them early saves passes over the documents."""
+        self._fields.update(column for column in columns if isinstance(column, Field))
+
+    def prepare(self, queries: Iterable[t.Query]) -> None:
+        """Before the store's snapshot is taken, which must not be older than the text index."""
+        for query in (self._query, *queries):
+            if is_plain(query):
+                self.declare(t.columns_of(query))
+            else:
+                self.target.matches(query)
+
+    @cached_property
+    def _reads_text_index(self) -> bool:
+        """Whether the documents come from there, and not from the store."""
+        target = self.target
+        if target.is_frozen and self._reading.reader.heads(target.collection) != target.followed():
+            return True
+        return not is_plain(self._query) and target.matches(self._query).count() <= FEW_MATCHES
+
+    @property
+    def is_in_one_part(self) -> bool:
+        return not self._reads_text_index or self.target.matches(self._query).count() <= DOCUMENTS_TOGETHER
+
+    def condition(self, query: t.Query) -> Expr:
+        if is_plain(query) and not (self._reads_text_index and any(type(n) is t.Keys for n in t.walk(query))):
+            self.declare(t.columns_of(query))
+            return condition(query)
+        if query not in self._conditions:
+            name = f"matches{len(self._conditions)}"
+            self._parameters[name] = self._positions(query)
+            self._conditions[query] = operation("IN", lens.POSITION, s.Parameter(name))
+        return self._conditions[query]
+
+    def _positions(self, query: t.Query) -> list[int]:
+        """Of the matching versions in the text index, and of those that were written since."""
+        from tidemill.text.index import in_memory
+
+        target, reading, store = self.target, self._reading, self._reading.sources.store
+        found = [match[0] for window in target.matches(query).windows(scored=False) for match in window]
+        if self._reads_text_index:
+            return found
+        heads = reading.reader.heads(target.collection)
+        pages = pages_between(reading.reader, target.collection, target.followed(), heads, WHOLE)
+        later = [
+            document for _, page in pages for document in page.documents if document.is_live(reading.now)
+        ]
+        if later:
+            try:
+                matches = in_memory(later, target.schema).search(query, 0, reading.check, [target.snapshot()])
+            except ValueError as error:
+                raise unfit(error) from None
+            for document in (
+                later[number] for window in matches.windows(scored=False) for number, _ in window
+            ):
+                found.append(position_of(document.seq, store.partition_of(document.key), store.partitions))
+        return found
+
+    def rows(
+        self,
+        results: Sequence[Expr],
+        *,
+        where: Sequence[Expr] = (),
+        grouping: Sequence[Expr] = (),
+        order: Sequence[s.SortTerm] = (),
+        limit: int | None = None,
+    ) -> Iterator[list[Json]]:
+        """What is missing in a row comes as None."""
+        conditions = all_of([*where] if self._reads_text_index else [self.condition(self._query), *where])
+        if conditions == FALSE:
+            return
+        block = s.Block(
+            s.Projection(tuple(s.ResultTerm(each, f"r{number}") for number, each in enumerate(results))),
+            s.Source(self._source(), s.Var(lens.DOCUMENT.name)),
+            where=None if conditions == TRUE else conditions,
+            grouping=s.Grouping(tuple(map(s.ResultTerm, dict.fromkeys(grouping)))) if grouping else None,
+        )
+        select = s.Select(block, tuple(order), None if limit is None else Literal(limit))
+        names = [term.alias for term in block.projection.terms]
+        for part in self._parts() if self._reads_text_index else [[]]:
+            for batch in self._batches(select, self._parameters | {_GIVEN: part}):
+                yield from (list(map(row.get, names)) for row in batch)
+
+    def _source(self) -> Expr:
+        if self._reads_text_index:
+            return s.Parameter(_GIVEN)
+        shown = self._reading.sources.lenses.showing(self.target.collection, self._fields)
+        return s.Keyspace(tuple(self.target.index.collection.keyspace), "default", lens=shown)
+
+    def _parts(self) -> Iterator[list[Json]]:
+        matches = self.target.matches(self._query)
+
+        def flat(match: Json) -> Json:
+            self._reading.check()
+            document = matches.document(match)
+            return lens.flattened(
+                loads(document.body) if document.kind == JSON else None, match[0], self._fields
+            )
+
+        documents = (flat(match) for window in matches.windows(scored=False) for match in window)
+        while part := list(islice(documents, DOCUMENTS_TOGETHER)):
+            yield part
+
+    def _batches(self, select: s.Select, parameters: dict[str, Json]) -> Iterator[list[Json]]:
+        reading = self._reading
+        try:
+            # Rights were checked when the indices were chosen.
+            request = Request(select, lambda *_: True, parameters)
+            execution = reading.sources.engine.execution_in(reading.reader, request)
+            reading.watch(execution.stop)
+            batches = execution.batches()
+            reading.callback(batches.close)  # before the snapshot is given back
+            yield from batches
+        except QueryError as error:
+            reading.check()
+            if error.code == Code.NO_SUCH_KEYSPACE:
+                raise no_index(self.target.index.name) from None
+            if isinstance(error.__context__, StoreUnavailable):  # the request is not at fault
+                raise error.__context__ from None
+            raise ElasticError(error.message, type="search_phase_execution_exception", status=400) from None
+
+
+class Scanning:
+    """Hits from the SQL++ engine, for a plain query whose matches all score the same."""
+
+    def __init__(self, target: Target, query: t.Query, order: Order) -> None:
+        self._target, self._query, self._order = target, query, order
+        self._statements = Statements(target, query)
+        self._statements.declare([*t.columns_of(query), *(key.field for key in order.keys if key.field)])
+        self._score = t.uniform_score(query) if order.needs_scores else None
+
+    def count(self, most: int | None) -> int:
+        if most is not None and self._query == t.EVERYTHING:
+            return sum(1 for _ in islice(self._keys(), most))
+        if self._query == t.EVERYTHING:
+            return self._target.reading.reader.count(self._target.collection, self._target.reading.now)
+        return sum(count for [count] in self._statements.rows([s.Aggregate("count")]))
+
+    def _keys(self) -> Iterator[str]:
+        reading, parts = self._target.reading, WHOLE._replace(seqs=False, metadata=False, bodies=False)
+        for page in reading.reader.scan(self._target.collection, reading.now, parts):
+            reading.check()
+            yield from page.keys
+
+    def candidates(self, limit: int | None, most_counted: int | None) -> Iterable[Candidate]:
+        keys, after = self._order.keys, self._order.after
+        if self._query == t.EVERYTHING and not after and all(key.name == SCORE for key in keys):
+            return (
+                Candidate([self._score] * len(keys), self._score, key) for key in islice(self._keys(), limit)
+            )
+        values = [self._value(key) for key in keys]
+        order = [
+            s.SortTerm(value, key.key.descending, nulls_first=key.key.missing == "_first")
+            for key, value in zip(keys, values, strict=True)
+            if not isinstance(value, Literal)
+        ]
+        where = [_later(keys, values, after)] if after else []
+        # Equal ones come in the order of writing, and so in the same order on every page.
+        order += [s.SortTerm(lens.POSITION)] if keys else []
+        rows = self._statements.rows([lens.KEY, *values], where=where, order=order, limit=limit)
+        return (Candidate(row[1:], self._score, row[0]) for row in rows)
+
+    def _value(self, key: BoundKey) -> Expr:
+        if key.field:
+            value = lens.extreme(key.field, key.key.mode)
+            return value if key.fallback is None else s.Call("ifmissing", (value, Literal(key.fallback)))
+        if key.name in (SCORE, ID, DOC):
+            return {SCORE: Literal(self._score), ID: lens.KEY, DOC: lens.POSITION}[key.name]
+        spread = operation("*", lens.POSITION, Literal(len(self._target.search.indices)))
+        return operation("+", spread, Literal(self._target.number))
+
+    def documents(self, candidates: Sequence[Candidate]) -> Iterator[Document]:
+        """A few at a time, as they may be large."""
+        remaining, count = (candidate.handle for candidate in candidates), 10
+        while keys := list(islice(remaining, count)):
+            found = self._target.reading.reader.get(self._target.collection, keys)
+            size = sum(len(document.body) for document in found.values())
+            count = max(min(count * 4, FETCHED_BYTES * len(keys) // (size + 1), MOST_FETCHED), 1)
+            yield from (found[key] for key in keys)
+
+
+def _later(keys: Sequence[BoundKey], values: Sequence[Expr], after: Sequence[Json]) -> Expr:
+    """Whether a document's sort values come after these."""
+    alternatives, equal = [], list[Expr]()
+    for key, value, last in zip(keys, values, after, strict=True):
+        is_present = operation("IS VALUED", value)
+        is_absent, absent_first = operation("NOT", is_present), key.key.missing == "_first"
+        if last is None:
+            beyond: Expr = is_present if absent_first else FALSE
+        else:
+            beyond = operation(
+                "<", *((value, Literal(last)) if key.key.descending else (Literal(last), value))
+            )
+            beyond = beyond if absent_first else operation("OR", beyond, is_absent)
+        alternatives.append(all_of([*equal, beyond]))
+        equal.append(is_absent if last is None else operation("=", value, Literal(last)))
+    return operation("OR", *alternatives) if len(alternatives) > 1 else alternatives[0]

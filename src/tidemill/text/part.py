@@ -1,0 +1,75 @@
+"""One state of one Tantivy index, in the terms of columns."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import tantivy
+from tantivy import FieldType, Query
+
+from tidemill.text import layout as names
+from tidemill.text import tree as t
+from tidemill.text.layout import Layout
+from tidemill.values.json import Json
+
+NUMBER_TYPES = {"integer": FieldType.Integer, "unsigned": FieldType.Unsigned, "float": FieldType.Float}
+
+
+@dataclass
+class Part:
+    searcher: tantivy.Searcher
+    schema: tantivy.Schema
+    layout: Layout
+
+    @cached_property
+    def size(self) -> int:
+        """As in every statistic, deleted rows count until their segments are merged."""
+        return self.searcher.doc_freq(names.PRESENT, names.ALWAYS)
+
+    def locate(self, column: t.Column) -> tuple[str, str]:
+        """The field that has the column's terms, and what each of them starts with."""
+        slot = self.layout.slots[column.id]
+        return (names.KEYWORDS, f"{slot} ") if column.type == "keyword" else (slot, "")
+
+    def has(self, column: t.Column) -> bool:
+        return bool(self.layout.slots.get(column.id))
+
+    def having(self, column: t.Column) -> int:
+        return self.searcher.doc_freq(names.PRESENT, self.layout.slots[column.id]) if self.has(column) else 0
+
+    def frequency(self, column: t.Column, value: Json) -> int:
+        if not self.has(column):
+            return 0
+        field, start = self.locate(column)
+        return self.searcher.doc_freq(field, start + value if start else value)
+
+    def terms(self, column: t.Column, prefix: str) -> list[str]:
+        if not self.has(column):
+            return []
+        field, start = self.locate(column)
+        return [term[len(start) :] for term, _ in self.searcher.terms_with_prefix(field, start + prefix)]
+
+    def numbers(self, field: str, kind: str, low: Any, high: Any, *includes: bool) -> Query:
+        return Query.range_query(self.schema, field, NUMBER_TYPES[kind], low, high, *includes)
+
+    def count(self, query: Query) -> int:
+        unscored = Query.const_score_query(query, 0)
+        count: int = self.searcher.search(unscored, 1).count  # type: ignore[attr-defined]
+        return count
+
+    def values(self, field: str, addresses: list[tantivy.DocAddress]) -> list[Any]:
+        return self.searcher.fast_field_values(field, addresses)
+
+    def scores(self, query: Query, field: str) -> list[tuple[int, float]]:
+        """Of every match, after its value of a numeric field."""
+        hits = self.searcher.search(query, self.count(query) or 1, False).hits
+        numbers = self.values(field, [address for _, address in hits])
+        return [(number, score) for number, (score, _) in zip(numbers, hits, strict=True)]
+
+    def scoring(self, scores: dict[int, float], field: str) -> Query:
+        """The query that gives rows these scores, by their value of a numeric field."""
+        by_score: dict[float, list[int]] = {}
+        for number, score in scores.items():
+            by_score.setdefault(score, []).append(number)
+        sets = ((score, Query.term_set_query(self.schema, field, rows)) for score, rows in by_score.items())
+        return Query.boolean_query([(tantivy.Occur.Should, Query.const_score_query(q, s)) for s, q in sets])

@@ -1,0 +1,94 @@
+"""What the recorded searches cannot show: large inputs, unmapped fields, and exact percentiles."""
+
+import statistics
+from collections import Counter
+
+import pytest
+from elasticsearch import helpers
+
+from tidemill.search.aggregations import metrics
+
+
+def result(es, index, aggregation, **options):
+    return es.search(index=index, size=0, aggs={"a": aggregation}, **options)["aggregations"]["a"]
+
+
+def pairs(found):
+    return [(bucket.get("key_as_string", bucket["key"]), bucket["doc_count"]) for bucket in found["buckets"]]
+
+
+@pytest.mark.parametrize("has_arrays", [False, True])
+def test_the_first_of_many_terms(es, name, has_arrays):
+    tags = [[n * n % 601] for n in range(900)] + [[5, 7]] * (9 if has_arrays else 0) + [[]] * 20
+    helpers.bulk(es, [{"tag": each} for each in tags], index=name)
+    counts = sorted(
+        Counter(tag for each in tags for tag in each).items(), key=lambda pair: (-pair[1], pair[0])
+    )
+    reply = es.search(index=name, size=0, aggs={"a": {"terms": {"field": "tag", "size": 3}}})
+    assert pairs(reply["aggregations"]["a"]) == counts[:3]
+    assert reply["aggregations"]["a"]["sum_other_doc_count"] == sum(count for _, count in counts[3:])
+    assert reply["hits"]["total"]["value"] == len(tags)
+    paged, composite = [], {"sources": [{"tag": {"terms": {"field": "tag"}}}], "size": 100}
+    while (page := result(es, name, {"composite": composite}))["buckets"]:
+        paged += [(bucket["key"]["tag"], bucket["doc_count"]) for bucket in page["buckets"]]
+        composite["after"] = page["after_key"]
+    assert paged == sorted(counts)
+
+
+def test_percentiles_and_spread(es, name):
+    values = [n * n % 37 / 4 for n in range(101)]
+    helpers.bulk(es, [{"_index": f"{name}-{n % 2}", "x": value} for n, value in enumerate(values)])
+    cuts = statistics.quantiles(values, n=1000, method="inclusive")
+    found = result(es, f"{name}-*", {"percentiles": {"field": "x", "percents": [50, 99.5, 12.5]}})["values"]
+    assert found == pytest.approx({"12.5": cuts[124], "50.0": cuts[499], "99.5": cuts[994]})
+    spread = result(es, f"{name}-*", {"extended_stats": {"field": "x"}})
+    assert (spread["variance"], spread["std_deviation_sampling"]) == pytest.approx(
+        (statistics.pvariance(values), statistics.stdev(values))
+    )
+    deviation = statistics.median(abs(value - statistics.median(values)) for value in values)
+    assert result(es, f"{name}-*", {"median_absolute_deviation": {"field": "x"}})["value"] == deviation
+
+
+def test_past_their_limit_distinct_values_are_estimated(monkeypatch):
+    monkeypatch.setattr(metrics, "MAX_DISTINCT_VALUES", 2000)
+    distinct, frequencies = metrics.DistinctValues(), metrics.Frequencies()
+    for number in range(30_000):
+        distinct.add(f"user-{number}", 1)
+        frequencies.add(number * 1.5, 1)
+    assert max(len(distinct.values), len(frequencies.counts)) <= 2000
+    assert len(distinct.values) * distinct.weight == pytest.approx(30_000, rel=0.05)
+    assert metrics.quantiles(frequencies.counts, [0.5, 0.99]) == pytest.approx([22_500, 44_550], rel=0.05)
+
+
+def test_days_when_the_clocks_change(es, name):
+    es.indices.create(index=name, mappings={"properties": {"at": {"type": "date_nanos"}}})
+    times = [
+        "2024-10-26T21:59:59.999999999Z",
+        "2024-10-27T00:30:00Z",
+        "2024-10-27T01:30:00Z",
+        "2024-10-27T22:30:00Z",
+    ]
+    helpers.bulk(es, [{"at": time} for time in times], index=name)
+    options = {"field": "at", "time_zone": "Europe/Berlin", "format": "dd HH:mmXXX"}
+    days = result(es, name, {"date_histogram": options | {"calendar_interval": "day"}})
+    assert pairs(days) == [("26 00:00+02:00", 1), ("27 00:00+02:00", 3)]
+    hours = result(es, name, {"date_histogram": options | {"calendar_interval": "hour"}})
+    assert pairs(hours)[3:6] == [("27 02:00+02:00", 1), ("27 02:00+01:00", 1), ("27 03:00+01:00", 0)]
+
+
+def test_what_other_apis_wrote(es, client, bucket):
+    orders = [("Oslo", 10, "2024-01-05T10:00:00Z"), ("Oslo", 2.5, 1709251200000), ("Rome", "7", "2024-03-09")]
+    for number, (city, total, at) in enumerate(orders):
+        client.put(bucket, str(number), {"city": city, "total": total, "at": at})
+    client.put(bucket, "odd", [1, 2])
+    inner = {"sum": {"sum": {"field": "total"}}, "top": {"top_hits": {"size": 1, "sort": [{"_id": "desc"}]}}}
+    cities = result(es, bucket, {"terms": {"field": "city"}, "aggs": inner})["buckets"]
+    assert [(c["key"], c["sum"]["value"], c["top"]["hits"]["hits"][0]["_id"]) for c in cities] == [
+        ("Oslo", 12.5, "1"),
+        ("Rome", 7, "2"),
+    ]
+    months = {"date_histogram": {"field": "at", "calendar_interval": "month", "format": "MMM"}}
+    assert pairs(result(es, bucket, months)) == [("Jan", 1), ("Feb", 0), ("Mar", 2)]
+    assert pairs(result(es, bucket, {"range": {"field": "total", "ranges": [{"to": 7.5}]}})) == [("*-7.5", 2)]
+    assert pairs(result(es, bucket, {"terms": {"field": "_index"}})) == [(bucket, 4)]
+    assert result(es, f"{bucket}-none*", {"terms": {"field": "city"}})["buckets"] == []

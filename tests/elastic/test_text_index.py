@@ -1,0 +1,179 @@
+"""The text index is current for every search, and comes back from whatever happens to it."""
+
+import random
+import shutil
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from elasticsearch import BadRequestError, helpers
+from servers import eventually
+
+
+def keys(es, index, query=None, **options):
+    return sorted(
+        hit["_id"] for hit in es.search(index=index, query=query, size=1000, **options)["hits"]["hits"]
+    )
+
+
+def test_every_write_is_seen_by_the_next_search(es, client, bucket):
+    chance, stored = random.Random(3), {}
+    for _ in range(40):
+        key, word = f"k{chance.randrange(6)}", chance.choice(["red", "blue"])
+        if key in stored and chance.random() < 0.3:
+            client.delete(bucket, key)
+            del stored[key]
+        else:
+            client.put(bucket, key, {"says": f"the {word} one"})
+            stored[key] = word
+        assert keys(es, bucket, {"match": {"says": word}}) == sorted(k for k in stored if stored[k] == word)
+
+
+def test_documents_that_are_being_rewritten_are_counted_once(es, client, bucket):
+    client.query(
+        f'INSERT INTO {bucket} (KEY k, VALUE {{"t": "word", "n": 1}}) '
+        f"SELECT TO_STRING(n) k FROM ARRAY_RANGE(0, 1100) n"
+    )
+    with ThreadPoolExecutor(1) as threads:
+        writing = threads.submit(
+            lambda: [client.put(bucket, str(n), {"t": "word", "n": 1}) for n in range(150)]
+        )
+        while not writing.done():
+            reply = es.search(index=bucket, q="t:word", size=0, aggs={"all": {"sum": {"field": "n"}}})
+            assert reply["aggregations"]["all"]["value"] == 1100
+            assert client.query(f'SELECT RAW COUNT(*) FROM {bucket} d WHERE SEARCH(d.t, "word")') == [1100]
+
+
+def test_an_expired_document_is_not_found(es, client, bucket):
+    client.put(bucket, "stays", {"t": "word"})
+    client.put(bucket, "goes", {"t": "word"}, expiry=int(time.time()) + 2)
+    moment = {"id": es.open_point_in_time(index=bucket, keep_alive="1m")["id"]}
+    eventually(lambda: keys(es, None, q="word", pit=moment), ["stays"])
+
+
+def test_it_survives_a_kill_and_the_loss_of_its_files(own_server, connect):
+    folder = own_server.data / "text"
+
+    def damage():
+        for file in folder.glob("*/*/*.term"):
+            file.write_bytes(b"not an index")
+
+    expected = []
+    for number, mishap in enumerate([lambda: None, lambda: shutil.rmtree(folder), damage, lambda: None]):
+        with connect(own_server) as es:
+            es.index(index="logs", id=str(number), document={"t": "word", f"new{number}": "other"})
+            expected.append(str(number))
+            assert keys(es, "logs", q="word") == keys(es, "logs", q="other") == expected
+            es.delete(index="logs", id=expected.pop(0)) if number == 2 else None
+        if number < 3:
+            own_server.kill()
+            mishap()
+            own_server.start()
+
+
+def test_only_a_text_query_or_a_setting_starts_it(es, server, client, name):
+    def is_indexed(index):
+        return f'tidemill_text_index_backlog{{keyspace="{index}' in client.http.get("/metrics").text
+
+    es.index(index=f"{name}-a", document={"t": "word", "n": 1})
+    es.search(
+        index=f"{name}-a", query={"range": {"n": {"gt": 0}}}, aggs={"t": {"terms": {"field": "t.keyword"}}}
+    )
+    assert not is_indexed(f"{name}-a")
+    es.search(index=f"{name}-a", q="word")
+    assert is_indexed(f"{name}-a")
+    es.indices.create(index=f"{name}-b", settings={"index.search.eager": True})
+    eventually(lambda: is_indexed(f"{name}-b"))
+
+
+def test_fields_that_come_later_or_are_mapped_anew(es, client, bucket):
+    client.put(bucket, "first", {"city": "New York", "id": 2**53})
+    assert keys(es, bucket, q="york") == ["first"]
+    client.put(bucket, "wide", {f"f{n}": f"word{n}" for n in range(40)} | {"id": 2**53 + 1})
+    assert keys(es, bucket, {"match": {"f39": "word39"}}) == keys(es, bucket, q="word30") == ["wide"]
+    assert keys(es, bucket, {"term": {"id": 2**53 + 1}}) == ["wide"]
+    es.indices.put_mapping(index=bucket, properties={"city": {"type": "keyword"}})
+    assert (keys(es, bucket, q="york"), keys(es, bucket, q='"New York"')) == ([], ["first"])
+
+
+def test_past_the_limit_of_unmapped_fields_a_field_must_be_mapped(es, client, bucket):
+    client.put(bucket, "a", {f"n{n}": None for n in range(1000)} | {"late": "word"})
+    with pytest.raises(BadRequestError, match="add it to the mapping"):
+        keys(es, bucket, {"match": {"late": "word"}})
+    es.indices.put_mapping(index=bucket, properties={"late": {"type": "text"}})
+    assert keys(es, bucket, {"match": {"late": "word"}}) == ["a"]
+
+
+def test_nested_objects_within_nested_objects(es, name):
+    wheels = {"type": "nested", "properties": {"size": {"type": "long"}, "worn": {"type": "boolean"}}}
+    es.indices.create(
+        index=name, mappings={"properties": {"cars": {"type": "nested", "properties": {"wheels": wheels}}}}
+    )
+    sound, worn = {"size": 16, "worn": False}, {"size": 17, "worn": True}
+    es.index(
+        index=name,
+        id="a",
+        document={"cars": [{"make": "Saab", "wheels": [sound]}, {"make": "Fiat", "wheels": [worn]}]},
+    )
+    es.index(index=name, id="b", document={"cars": {"make": "Saab", "wheels": [sound, worn]}})
+    has_worn = {"nested": {"path": "cars.wheels", "query": {"term": {"cars.wheels.worn": True}}}}
+    saab = {
+        "nested": {"path": "cars", "query": {"bool": {"must": [{"match": {"cars.make": "saab"}}, has_worn]}}}
+    }
+    assert (keys(es, name, has_worn), keys(es, name, saab)) == (["a", "b"], ["b"])
+    assert keys(es, name, {"match": {"cars.make": "saab"}}) == []
+    assert keys(es, name, {"bool": {"must_not": saab}}) == ["a"]
+
+
+def test_a_phrase_stays_within_one_value(es, name):
+    helpers.bulk(
+        es,
+        [{"_id": "a", "t": ["John Abraham", "Lincoln Smith"]}, {"_id": "b", "t": "Abraham F. Lincoln"}],
+        index=name,
+    )
+    assert keys(es, name, {"match_phrase": {"t": {"query": "abraham lincoln", "slop": 5}}}) == ["b"]
+
+
+def test_passages_are_cut_around_the_words(es, name):
+    text = "Nothing is here. " * 9 + "The <quick> fox ran. " + "Nothing is there. " * 9 + "A fox slept."
+    es.index(index=name, document={"t": text, "other": "no such animal lives here"})
+    fields = {"t": {"fragment_size": 20}, "other": {"no_match_size": 9}}
+    highlight = {"fields": fields, "encoder": "html", "pre_tags": ["["], "post_tags": ["]"]}
+    [hit] = es.search(index=name, q="fox", highlight=highlight)["hits"]["hits"]
+    assert hit["highlight"] == {
+        "t": ["The &lt;quick&gt; [fox] ran.", "A [fox] slept."],
+        "other": ["no such animal"],
+    }
+
+
+@pytest.mark.parametrize(
+    ("analyzer", "text", "expected"),
+    [
+        ("standard", "Don't e-mail a.b@x.org, 1,000.5 _ 東京", "don't e mail a.b x.org 1,000.5 東 京"),
+        ("simple", "R2D2 don't", "r d don t"),
+        ("english", "The dog's running quickly", "dog run quick"),
+        ("french", "L'avion et les chevaux", "avion cheval"),
+        ("german", "Die Häuser", "haus"),
+        ("keyword", "As It Is", "As It Is"),
+    ],
+)
+def test_analyzers(es, analyzer, text, expected):
+    assert (
+        " ".join(each["token"] for each in es.indices.analyze(analyzer=analyzer, text=text)["tokens"])
+        == expected
+    )
+
+
+def test_no_query_string_breaks_the_server(http, name):
+    http.post(f"/{name}/_doc", json={"t": "a b", "n": 1, "at": "2024-01-01"})
+    chance, pieces = (
+        random.Random(5),
+        [*'ab*?~^:()[]{}"\\/+-!<>=|&.1é ', " AND ", " TO ", "t:", "n:", "at:", "\\ud800", "now"],
+    )
+    for _ in range(150):
+        text = "".join(chance.choices(pieces, k=chance.randint(1, 8)))
+        strict, forgiving = (
+            http.post(f"/{name}/_search", json={"query": {kind: {"query": text}}}).status_code
+            for kind in ("query_string", "simple_query_string")
+        )
+        assert (strict in (200, 400), forgiving) == (True, 200), text
