@@ -49,14 +49,18 @@ class Link:
 
     def __init__(self, server, port):
         self._address, self._curl, self._target = f"http://127.0.0.1:{port}", pycurl.Curl(), None
+        self._method = None
         login = b64encode(f"{server.client.user}:{server.client.password}".encode()).decode()
         headers = [f"Authorization: Basic {login}", "Content-Type: application/json", "Expect:"]
         self._curl.setopt(pycurl.HTTPHEADER, headers)
         self._curl.setopt(pycurl.PROXY, "")
 
-    def send(self, path, body=None, also_accepting=None):
-        """With a body it is a POST, and otherwise a GET."""
+    def send(self, path, body=None, also_accepting=None, method=None):
+        """With a body it is a POST, and otherwise a GET, unless a method is given."""
         curl = self._curl
+        if method != self._method:
+            curl.setopt(pycurl.CUSTOMREQUEST, method)
+            self._method = method
         if path != self._target:
             curl.setopt(pycurl.URL, self._address + path)
             self._target = path

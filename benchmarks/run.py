@@ -17,6 +17,7 @@ RUNS = {
         "query",
         "views",
         "ingest",
+        "search",
         "pipelines",
         "sdk",
         "transactions",
@@ -42,6 +43,7 @@ RUNS = {
         "query --documents 10000000",
         "views --documents 3000000 --rows 0",
         "ingest --size 2000000 --only edits",
+        "search --size 3000000",
     ],
 }
 
@@ -49,12 +51,14 @@ RUNS = {
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=RUNS)
-    parser.add_argument("--opensearch", metavar="URL", help="a running OpenSearch, the peer for ingest")
+    parser.add_argument(
+        "--opensearch", metavar="URL", help="a running OpenSearch, the peer for ingest and search"
+    )
     options = parser.parse_args()
     failed = []
     for run in RUNS[options.only] if options.only else [run for runs in RUNS.values() for run in runs]:
         script, *arguments = run.split()
-        if script == "ingest" and options.opensearch:
+        if script in ("ingest", "search") and options.opensearch:
             arguments += ["--opensearch", options.opensearch]
         print(f"\n== {run}", flush=True)
         if subprocess.run([sys.executable, Path(__file__).with_name(f"{script}.py"), *arguments]).returncode:
