@@ -169,7 +169,9 @@ declare const couchbase: {
     keyspace: string,
     query: SearchQuery,
     options?: SearchOptions,
-  ): Iterable<{ index: string; id: string; score: number; fields?: Record<string, unknown> }> & { close(): void };
+  ): Iterable<{ index: string; id: string; score: number; fields?: Record<string, unknown> }> & {
+    close(): void;
+  };
   get<T>(bucket: Bucket<T>, ref: DocumentRef, options?: { cache?: boolean }): AccessResult<{ doc: T }>;
   insert<T>(bucket: Bucket<T>, ref: DocumentRef, doc: T, options?: WriteOptions): AccessResult;
   upsert<T>(bucket: Bucket<T>, ref: DocumentRef, doc: T, options?: WriteOptions): AccessResult;

@@ -23,13 +23,17 @@ const FUZZY = { ...FIELD, fuzziness: "fuzziness", prefixLength: "prefix_length" 
 
 const bound = (name, usuallyInclusive) => (members, value, inclusive = usuallyInclusive) =>
   Object.assign(members, { [name]: value, [`inclusive_${name}`]: inclusive });
-const range = (low, high) => () => query({}, { ...FIELD, [low]: bound(low, true), [high]: bound(high, false) });
+const range = (low, high) => () =>
+  query({}, { ...FIELD, [low]: bound(low, true), [high]: bound(high, false) });
 const adding = (name) => (members, ...queries) => members[name].push(...queries.flat());
-const addingTo = (name, list) => (members, ...queries) => adding(list)(members[name] ??= { [list]: [] }, queries.flat());
+const addingTo = (name, list) => (members, ...queries) =>
+  adding(list)(members[name] ??= { [list]: [] }, queries.flat());
 
 function unsupported(name) {
   return () => {
-    throw new EventingError(`couchbase.SearchQuery.${name} is not supported: Tidemill has no geographic search`);
+    throw new EventingError(
+      `couchbase.SearchQuery.${name} is not supported: Tidemill has no geographic search`,
+    );
   };
 }
 
@@ -66,7 +70,9 @@ export const SearchQuery = {
 /** The index is named after its collection: `bucket`, or `bucket.scope.collection`. */
 export function searchQuery(index, wanted, options = {}) {
   if (typeof index !== "string" || /[`\\*]/.test(index) || typeof wanted !== "object" || wanted === null) {
-    throw new EventingError("couchbase.searchQuery takes the name of a collection, and a couchbase.SearchQuery");
+    throw new EventingError(
+      "couchbase.searchQuery takes the name of a collection, and a couchbase.SearchQuery",
+    );
   }
   const parts = index.split(".");
   const path = parts.length < 3 ? [index] : [parts.slice(0, -2).join("."), ...parts.slice(-2)];
