@@ -8,22 +8,30 @@ import pytest
 from couchbase.auth import PasswordAuthenticator
 from couchbase.cluster import Cluster
 from couchbase.exceptions import CouchbaseException, TransactionFailed
-from couchbase.options import ClusterOptions, GetOptions, TransactionInsertOptions, UpsertOptions
+from couchbase.options import (
+    ClusterOptions,
+    GetOptions,
+    TransactionConfig,
+    TransactionInsertOptions,
+    UpsertOptions,
+)
 from couchbase.transcoder import RawBinaryTranscoder, RawJSONTranscoder
 from handlers import Project
 from servers import PASSWORD, USER
 from transactions.sessions import RECORDING
 
 
-def connect(server, user=USER):
+def connect(server, user=USER, **options):
     return Cluster(
-        f"couchbase://127.0.0.1:{server.ports.kv}", ClusterOptions(PasswordAuthenticator(user, PASSWORD))
+        f"couchbase://127.0.0.1:{server.ports.kv}",
+        ClusterOptions(PasswordAuthenticator(user, PASSWORD), **options),
     )
 
 
 @pytest.fixture(scope="module")
 def cluster(server):
-    cluster = connect(server)
+    # Its clean-up would be slow to close, as it looks for every bucket that the tests have dropped.
+    cluster = connect(server, transaction_config=TransactionConfig(cleanup_lost_attempts=False))
     yield cluster
     cluster.close()
 
