@@ -109,7 +109,7 @@ async def serve(options: Options) -> AsyncIterator[Server]:
         kv = await parts.enter_async_context(
             KvService(users, transactions, topology.services(ports, tls=bool(tls)))
         )
-        monitoring = Monitoring(users, functions, transactions, kv, selector)
+        monitoring = Monitoring(users, functions, transactions, kv, selector, ingest.keeper)
 
         # Each of these has a port of its own, and is also served under /_p/NAME/ on the management port.
         services: dict[str, tuple[int, Callable[[], web.Application]]] = {

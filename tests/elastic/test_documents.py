@@ -152,3 +152,5 @@ def test_a_name_whose_dots_separate_nothing_is_one_field(es, name):
     es.index(index=name, id="k", document={"No.": 1, "Approx. size.": "big", "a": {".x": 2}})
     assert es.update_by_query(index=name, script={"source": "ctx._source['No.'] += 1"})["updated"] == 1
     assert es.get_source(index=name, id="k")["No."] == 2
+    for query in ({"term": {"No.": 2}}, {"term": {"a..x": 2}}, {"match": {"Approx. size.": "BIG"}}):
+        assert es.search(index=name, query=query, sort="No.")["hits"]["hits"][0]["sort"] == [2]

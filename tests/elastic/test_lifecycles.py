@@ -2,6 +2,7 @@
 
 from datetime import timedelta
 
+import httpx
 import pytest
 from elasticsearch import helpers
 from servers import eventually
@@ -113,6 +114,8 @@ def test_a_policy_rolls_an_alias_over_and_deletes_the_old_index(site, es, name, 
     assert held(es, name) == ["d"]
     failing = es.ilm.explain_lifecycle(index=f"{name}-*", only_errors=True)["indices"]
     assert "rollover_alias" in failing[f"{name}-stray"]["step_info"]["reason"]
+    metrics = httpx.get(f"http://127.0.0.1:{site.ports.management}/metrics", auth=(site.user, site.password))
+    assert "tidemill_lifecycles_failing 1.0" in metrics.text
     assert refusal(es.ilm.delete_lifecycle, name=name)[0] == 400
 
 

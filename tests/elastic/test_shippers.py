@@ -1,7 +1,7 @@
 """The requests that shippers and tools make with their default settings.
 
-Those of rsyslog, syslog-ng and Curator were recorded from the programs. Those of Filebeat, Logstash,
-Fluent Bit and Vector are written after what they are known to send, as these programs are not run here.
+Those of rsyslog, syslog-ng, Curator, elasticdump and eland were recorded from the programs.
+Those of Filebeat, Logstash, Fluent Bit and Vector imitate them, as these programs are not run here.
 """
 
 import gzip
@@ -11,7 +11,7 @@ from urllib.parse import quote
 
 import pytest
 from elastic_transport import NodeConfig
-from elasticsearch import Elasticsearch, helpers
+from elasticsearch import Elasticsearch, dsl, helpers
 from servers import PASSWORD, USER
 
 EVENT = {"@timestamp": "2024-03-01T00:00:00.000Z", "message": "disk full", "host": {"name": "web-1"}}
@@ -151,6 +151,47 @@ def test_curator(http, name):
     assert int(found["settings"]["index"]["creation_date"]) > 1_700_000_000_000
     assert http.delete(f"/{name}-2020.01.01?master_timeout=30s").is_success
     assert http.get(listing).json() == []
+
+
+def test_elasticdump(es, http, name):
+    es.index(index=name, id="0", document=EVENT)
+    copy, settings = f"{name}-copy", {"index": {"number_of_replicas": "0", "number_of_shards": "1"}}
+    assert http.put(f"/{copy}", json={"settings": settings}).is_success
+    assert http.put(f"/{copy}").json()["error"]["type"] == "resource_already_exists_exception"
+    assert http.put(
+        f"/{copy}/_mapping", json=http.get(f"/{name}/_mapping").json()[name]["mappings"]
+    ).is_success
+    search = {"query": {"match_all": {}}, "stored_fields": ["*"], "_source": True, "size": 100}
+    [hit] = http.request("GET", f"/{name}/_search?scroll=10m&from=0", json=search).json()["hits"]["hits"]
+    lines = [{"index": {"_index": copy, "_id": hit["_id"]}}, hit["_source"]]
+    http.put(f"/{copy}/_bulk", content="".join(json.dumps(line) + "\n" for line in lines))
+    assert es.get_source(index=copy, id="0") == EVENT
+
+
+def test_eland(es, http, name):
+    es.indices.create(index=name, mappings={"properties": {"b": {"type": "keyword"}}})
+    helpers.bulk(es, [{"a": 1, "b": "x"}, {"a": 2, "b": "y"}, {"a": 3, "b": "x"}], index=name)
+    page = {"size": 5000, "sort": [{"_doc": "asc"}], "track_total_hits": False}
+    pit = {"id": es.open_point_in_time(index=name, keep_alive="3m")["id"], "keep_alive": "3m"}
+    assert len(http.post("/_search", json=page | {"pit": pit}).json()["hits"]["hits"]) == 3
+    es.close_point_in_time(id=pit["id"])
+    groups = {"composite": {"size": 5000, "sources": [{"groupby_b": {"terms": {"field": "b"}}}]}}
+    groups["aggregations"] = {"avg_a": {"avg": {"field": "a"}}}
+    found = es.search(index=name, size=0, aggs={"groupby_buckets": groups})["aggregations"]["groupby_buckets"]
+    assert [(b["key"]["groupby_b"], b["avg_a"]["value"]) for b in found["buckets"]] == [("x", 2), ("y", 2)]
+    assert http.get(f"/{name}/_stats/store").json()["_all"]["total"]["store"]["size_in_bytes"] > 0
+
+
+def test_the_python_dsl(es, name):
+    class Post(dsl.Document):
+        title = dsl.Text(analyzer="snowball", fields={"raw": dsl.Keyword()})
+        tags = dsl.Keyword()
+
+    Post.init(index=name, using=es)
+    Post(meta={"id": 1}, title="Hello running world", tags=["a"]).save(index=name, using=es)
+    Post.get(1, index=name, using=es).update(using=es, tags=["b"])
+    search = Post.search(index=name, using=es).query("match", title="runs").filter("term", tags="b")
+    assert [post.title for post in search] == ["Hello running world"]
 
 
 def test_a_bulk_item_names_dynamic_templates_and_requirements(es, http, name):

@@ -20,6 +20,7 @@ from tidemill.documents.open_transactions import Ending, OpenTransactions
 from tidemill.feed import checkpoints, history
 from tidemill.functions import monitor
 from tidemill.functions.service import Functions
+from tidemill.search.lifecycle.keeper import Keeper
 from tidemill.search.queries.selection import Selector
 from tidemill.store import CollectionGone, Reader, StoreUnavailable
 from tidemill.store.sqlite import SqliteStore
@@ -58,6 +59,7 @@ METRICS = {
     ),
     "text_index_bytes": ("gauge", "The disk space of this node's text indexes."),
     "text_index_wait_seconds": ("counter", "The time that searches waited for a text index to catch up."),
+    "lifecycles_failing": ("gauge", "Indices and data streams whose rollover or deletion is held up."),
     "function_running": ("gauge", "1 if the function is deployed and has no problem."),
     "function_invocations": ("counter", "Invocations, by handler and outcome."),
     "function_backlog": ("gauge", "At most this many changes wait for the function."),
@@ -81,11 +83,12 @@ class Monitoring:
         transactions: OpenTransactions,
         kv: KvService,
         selector: Selector,
+        lifecycles: Keeper,
     ) -> None:
         self.listeners: dict[str, Listener] = {}
         self._users, self._functions, self._kv = users, functions, kv
         self._store, self._catalog = functions.database.store, functions.database.catalog
-        self._transactions, self._selector = transactions, selector
+        self._transactions, self._selector, self._lifecycles = transactions, selector, lifecycles
         self._replies = Counter[tuple[str, int]]()
         self._commits = [0] * (len(COMMIT_BOUNDS_SECONDS) + 1)
         self._commit_seconds, self._commit_failures = 0.0, 0
@@ -152,6 +155,7 @@ class Monitoring:
         yield "searches", {}, self._selector.searches
         yield "search_seconds", {}, self._selector.seconds
         yield "search_contexts", {}, len(self._selector.contexts.open)
+        yield "lifecycles_failing", {}, len(self._lifecycles.failures)
         yield "commit_failures", {}, self._commit_failures
         if isinstance(self._store, SqliteStore):
             for path in self._store.path.parent.glob(self._store.path.name + "*"):

@@ -97,6 +97,7 @@ def _built_in(kind: str, stop_words: Json) -> list[Json]:
         "simple": ["letter", lower],
         "stop": ["letter", lower, *stop("_english_")],
         "whitespace": ["whitespace"],
+        "snowball": _built_in("english", stop_words),
         "keyword": ["keyword"],
     }
     if kind not in recipes:

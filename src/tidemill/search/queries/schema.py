@@ -60,7 +60,7 @@ class Schema:
             raise unsupported(f"this use of [{name}]")
         if type_of(self.mapped.get(name, {})) == "alias":
             name = self.mapped[name]["path"]
-        mapping, parts = self.shape.mapping, name.split(".")
+        mapping, parts = self.shape.mapping, mappings.parts_of(self.shape.mapping, name)
         found = mappings.along(mapping, name)
         known, rest = ".".join(parts[: len(found)]), ".".join(parts[len(found) :])
         last = found[-1] if found else mapping
