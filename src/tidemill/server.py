@@ -28,6 +28,8 @@ from tidemill.api.listening import MAX_CONNECTIONS, Factory, Listener, Service, 
 from tidemill.api.monitoring import Monitoring
 from tidemill.api.ports import Ports
 from tidemill.api.projects import ProjectApi
+from tidemill.api.streams.access import Access
+from tidemill.api.streams.changes import ChangeApi
 from tidemill.api.web import application
 from tidemill.auth.users import Users
 from tidemill.backup.upgrade import upgrade
@@ -42,6 +44,7 @@ from tidemill.search.queries.from_statements import search_for_statement
 from tidemill.search.queries.selection import Selector
 from tidemill.search.service import running_ingest
 from tidemill.store.opening import open_store
+from tidemill.streams.service import Streams
 from tidemill.views import Views
 
 SHUTDOWN_GRACE_SECONDS = 2
@@ -106,10 +109,12 @@ async def serve(options: Options) -> AsyncIterator[Server]:
         functions = await parts.enter_async_context(Functions.open(database, engine))
         elastic = await parts.enter_async_context(elastic_api(users, ingest, selector))
         transactions = OpenTransactions(database)
+        streams = await Streams.open(database)
+        await parts.enter_async_context(_running(streams.run()))
         kv = await parts.enter_async_context(
             KvService(users, transactions, topology.services(ports, tls=bool(tls)))
         )
-        monitoring = Monitoring(users, functions, transactions, kv, selector, ingest.keeper)
+        monitoring = Monitoring(users, functions, streams, transactions, kv, selector, ingest.keeper)
 
         # Each of these has a port of its own, and is also served under /_p/NAME/ on the management port.
         services: dict[str, tuple[int, Callable[[], web.Application]]] = {
@@ -127,6 +132,9 @@ async def serve(options: Options) -> AsyncIterator[Server]:
         admin.add_routes(NodeApi(store).routes())
         admin.add_routes((await ProjectApi.open(store, functions, ingest.definitions.scripts)).routes())
         admin.add_routes(UserApi(users, database.catalog).routes())
+        access = Access(users, streams)
+        admin.add_routes(ChangeApi(access, streams).routes())
+        admin.on_shutdown.append(access.end_all)
         admin.add_routes(BackupApi(store).routes())
         admin.add_routes(monitoring.routes())
         add_console(admin, users, store)

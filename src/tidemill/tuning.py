@@ -28,6 +28,8 @@ IDLE_WORKERS = 6
 TOMBSTONE_SECONDS = 600
 # The pause between rounds of deleting old versions that nobody needs. Raise it for fewer, larger commits.
 TRIM_SECONDS = 1.0
+# How long a change stream's cursor is good without a subscription. Raise it if readers stay away longer.
+CURSOR_SECONDS = 600
 # What one application's transaction may keep in memory until its commit. Raise it for larger transactions.
 TRANSACTION_BYTES = 64 << 20
 # The same for all that are open on a node. Raise it if they are refused as too many.

@@ -32,7 +32,8 @@ RULES = [
         "/pools /pools/default /pools/nodes /pools/default/buckets /whoami /_p/views/_designs",
     ),
     ("stranger", "POST", f"/controller/changePassword {ES}/_text_structure/find_structure"),
-    ("stranger", "GET", "/_p/views/"),
+    ("stranger", "GET", "/_p/views/ /tidemill/subscriptions"),
+    ("reader", "PUT POST DELETE", f"{BUCKET}*/subscriptions/*"),
     ("stranger", "GET POST", "/_p/query/*"),
     (
         "stranger",
@@ -128,6 +129,8 @@ def test_every_route_lets_in_just_whom_it_should(site, ask):
     for method, template in sorted(routes):
         path = re.sub(r"\{(\w+)\}", lambda name: NAMES.get(name[1], "x"), template)
         body = next((body for pattern, body in BODIES.items() if fnmatchcase(template, pattern)), "{}")
+        if template.endswith("/changes"):
+            path += "?follow=false"
         addresses = [(path, ports.management)]
         if service := re.fullmatch(r"/_p/(\w+)(/.*)", path):
             addresses.append((service[2], own_ports[service[1]]))

@@ -24,6 +24,8 @@ from tidemill.search.lifecycle.keeper import Keeper
 from tidemill.search.queries.selection import Selector
 from tidemill.store import CollectionGone, Reader, StoreUnavailable
 from tidemill.store.sqlite import SqliteStore
+from tidemill.streams.service import Streams
+from tidemill.streams.status import statuses
 
 if TYPE_CHECKING:
     from prometheus_client import Metric
@@ -60,6 +62,17 @@ METRICS = {
     "text_index_bytes": ("gauge", "The disk space of this node's text indexes."),
     "text_index_wait_seconds": ("counter", "The time that searches waited for a text index to catch up."),
     "lifecycles_failing": ("gauge", "Indices and data streams whose rollover or deletion is held up."),
+    "stream_readers": ("gauge", "Open change streams, and handlers' requests that wait for a batch."),
+    "stream_changes": ("counter", "Changes sent in change streams."),
+    "subscription_backlog": ("gauge", "At most this many changes wait for the subscription."),
+    "subscription_held_bytes": ("gauge", "The size of the old versions that are kept for the subscription."),
+    "subscription_consumers": ("gauge", "The processes that run the handler."),
+    "subscription_handled": ("counter", "Changes that the handler has handled."),
+    "subscription_retries": ("gauge", "Changes that wait for another attempt by the handler."),
+    "subscription_dead_letters": (
+        "gauge",
+        "The handler's failed changes that wait to be replayed or discarded.",
+    ),
     "function_running": ("gauge", "1 if the function is deployed and has no problem."),
     "function_invocations": ("counter", "Invocations, by handler and outcome."),
     "function_backlog": ("gauge", "At most this many changes wait for the function."),
@@ -80,13 +93,14 @@ class Monitoring:
         self,
         users: Users,
         functions: Functions,
+        streams: Streams,
         transactions: OpenTransactions,
         kv: KvService,
         selector: Selector,
         lifecycles: Keeper,
     ) -> None:
         self.listeners: dict[str, Listener] = {}
-        self._users, self._functions, self._kv = users, functions, kv
+        self._users, self._functions, self._kv, self._streams = users, functions, kv, streams
         self._store, self._catalog = functions.database.store, functions.database.catalog
         self._transactions, self._selector, self._lifecycles = transactions, selector, lifecycles
         self._replies = Counter[tuple[str, int]]()
@@ -137,6 +151,7 @@ class Monitoring:
             samples += await self._store.read(lambda reader: list(_feed_samples(reader, collections)))
             samples += await self._store.read(lambda reader: list(self._text_samples(reader, collections)))
             samples += await self._function_samples()
+            samples += await self._subscription_samples()
         body = await asyncio.to_thread(self._exposition, samples, list(self._commits), self._commit_seconds)
         return web.Response(body=body, headers={"Content-Type": "text/plain; version=0.0.4; charset=utf-8"})
 
@@ -146,6 +161,8 @@ class Monitoring:
         for name, listener in self.listeners.items():
             yield "connections", {"port": name}, len(listener.connections)
             yield "connections_refused", {"port": name}, listener.refused
+        yield "stream_readers", {}, len(self._streams.readers)
+        yield "stream_changes", {}, self._streams.changes_sent
         yield "kv_requests", {}, self._kv.requests
         yield "login_failures", {}, self._users.throttle.failures
         for ending in get_args(Ending):
@@ -171,6 +188,23 @@ class Monitoring:
                 waiting = sum(reader.heads(follower.collection)) - sum(follower.followed)
                 yield "text_index_backlog", labels, max(waiting, 0)
                 yield "text_index_rebuilds", labels, follower.rebuilds
+
+    async def _subscription_samples(self) -> list[Sample]:
+        samples: list[Sample] = []
+        for found in await statuses(self._streams, self._streams.subscriptions.all()):
+            labels = {"subscription": found.name, "keyspace": found.keyspace}
+            samples += [
+                ("subscription_backlog", labels, found.backlog),
+                ("subscription_held_bytes", labels, found.held_bytes),
+            ]
+            if found.handler:
+                samples += [
+                    ("subscription_consumers", labels, len(found.consumers)),
+                    ("subscription_handled", labels, found.handled),
+                    ("subscription_retries", labels, found.retries),
+                    ("subscription_dead_letters", labels, found.dead_letters),
+                ]
+        return samples
 
     async def _function_samples(self) -> list[Sample]:
         samples: list[Sample] = []

@@ -15,16 +15,25 @@ STALL_SECONDS = 30
 class Stream:
     """A small reply goes out whole. Until the first chunk has gone, an error can still take its place."""
 
-    def __init__(self, request: web.Request, content_type: str = "application/json") -> None:
-        self._request, self._headers = request, {"Content-Type": content_type}
+    def __init__(
+        self,
+        request: web.Request,
+        content_type: str = "application/json",
+        headers: dict[str, str] | None = None,
+    ) -> None:
+        self._request, self._headers = request, {"Content-Type": content_type, **(headers or {})}
         self._reply: web.StreamResponse | None = None
         self._waiting = bytearray()
         self._separator = b""
 
+    @property
+    def has_begun(self) -> bool:
+        return self._reply is not None
+
     async def write(self, text: bytes) -> None:
         self._waiting += text
         if len(self._waiting) >= CHUNK_BYTES:
-            await self._flush()
+            await self.flush()
 
     async def write_elements(self, values: Iterable[object]) -> None:
         """More of the reply's one JSON array."""
@@ -36,9 +45,10 @@ class Stream:
         self._waiting += ending
         if self._reply is None:
             return web.Response(body=self._waiting, headers=self._headers)
-        return await self._flush()
+        return await self.flush()
 
-    async def _flush(self) -> web.StreamResponse:
+    async def flush(self) -> web.StreamResponse:
+        """Send what has been written, without waiting for a whole chunk."""
         if self._reply is None:
             self._reply = web.StreamResponse(headers=self._headers)
             await self._reply.prepare(self._request)

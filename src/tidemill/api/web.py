@@ -22,8 +22,9 @@ from tidemill.auth.access import (
 from tidemill.auth.users import Users
 from tidemill.documents import errors
 from tidemill.documents.errors import detached
-from tidemill.store import CollectionGone, OutcomeUnknown, StoreUnavailable
+from tidemill.store import CollectionGone, HistoryGone, OutcomeUnknown, StoreUnavailable
 from tidemill.store.revisions import Outdated
+from tidemill.streams.errors import BatchConflict, NoSuchLetter, NoSuchSubscription
 from tidemill.values.json import JsonError, dumps, fault_in, loads
 
 log = logging.getLogger(__name__)
@@ -51,6 +52,10 @@ _STATUSES: Mapping[type[Exception], int] = {
     errors.NotFound: 404,
     errors.KeyspaceNotFound: 404,
     CollectionGone: 404,
+    NoSuchSubscription: 404,
+    NoSuchLetter: 404,
+    HistoryGone: 410,
+    BatchConflict: 409,
     errors.CasMismatch: 409,
     errors.Exists: 409,
     Outdated: 412,

@@ -20,12 +20,15 @@ from tidemill.feed import Checkpoints, FeedId, Hold, checkpoints
 from tidemill.functions.agenda import Agenda, Item
 from tidemill.functions.deployment import retries_of_function
 from tidemill.functions.invoker import timers_of_function
+from tidemill.functions.ledger import Ledger
 from tidemill.functions.lifecycle import Function
 from tidemill.indexes.index import IndexRecord
 from tidemill.store import Claims, Clock, Reader, Registry, Store, StoreError, Transaction, Writes
 from tidemill.store.interface import PAGE_BYTES, PAGE_ROWS, Entry
 from tidemill.store.postgres import PostgresStore
+from tidemill.store.registry import stored_definitions
 from tidemill.store.sqlite.store import DATABASE_NAME, SqliteStore
+from tidemill.streams import epochs, subscriptions
 
 T = TypeVar("T")
 
@@ -61,7 +64,8 @@ class _Migration:
     ) -> None:
         self.copied = Copied()
         self._old, self._source, self._target, self._report = old, source, target, report
-        self._spaces = set(source.spaces()) - {checkpoints.SPACE, checkpoints.HOLDS}  # still to be copied
+        # Those still to be copied. Without its epoch, the target refuses the source's cursors.
+        self._spaces = set(source.spaces()) - {checkpoints.SPACE, checkpoints.HOLDS, epochs.SPACE}
 
     async def run(self) -> None:
         old = self._old
@@ -82,6 +86,8 @@ class _Migration:
                 await self._write(index.begin)
         for function in (await Registry.open(old.store, "functions", Function)).values():
             await self._copy_function(function)
+        for each in stored_definitions(self._source, subscriptions.REGISTRY, subscriptions.Subscription):
+            await self._copy_agenda(Ledger(old.store, each).retries)
         for space in self._spaces:
             for entries in _batches(self._source.entries(space), _entry_size):
                 await self._write(partial(_put, space, entries))
@@ -119,13 +125,14 @@ class _Migration:
         self.copied.collections += 1
 
     async def _copy_function(self, function: Function) -> None:
-        timers, retries = timers_of_function(self._old, function), retries_of_function(self._old, function)
-        self._spaces -= {*timers.all_claims, *retries.all_claims}
-        for items in _batches(timers.items(self._source), _item_size):
-            await self._write(partial(Agenda(self._target, timers.name).schedule, items=items))
-            self.copied.timers += len(items)
-        for items in _batches(retries.items(self._source), _item_size):
-            await self._write(partial(Agenda(self._target, retries.name).schedule, items=items))
+        await self._copy_agenda(retries_of_function(self._old, function))
+        self.copied.timers += await self._copy_agenda(timers_of_function(self._old, function))
+
+    async def _copy_agenda(self, agenda: Agenda) -> int:
+        self._spaces -= set(agenda.all_claims)
+        for items in _batches(agenda.items(self._source), _item_size):
+            await self._write(partial(Agenda(self._target, agenda.name).schedule, items=items))
+        return agenda.size(self._source)
 
     async def _write(self, work: Callable[[Transaction], object]) -> None:
         # Nobody else is there, so nothing needs claiming.

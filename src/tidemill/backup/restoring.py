@@ -11,6 +11,7 @@ from tidemill.backup.checking import Contents, check_backup
 from tidemill.store import Claims, Clock, Document, Store, StoreError, Transaction, Writes
 from tidemill.store.files import replace_durably
 from tidemill.store.sqlite.store import DATABASE_NAME, SqliteStore
+from tidemill.streams.epochs import end_epoch
 
 
 async def restore_folder(backup: Path, folder: Path) -> Contents:
@@ -55,10 +56,14 @@ def publish(draft: Path, path: Path) -> None:
 
 
 async def _fill(store: Store, backup: Path) -> None:
+    heads = {}
     with backup.open("rb") as file:
         for record in archive.decode(file):
             # Nobody else is there, so nothing needs claiming.
             await store.transact(Claims(), partial(_put, record, store.clock))
+            if isinstance(record, Feed):
+                heads[record.collection] = record.heads
+    await store.transact(Claims(), partial(end_epoch, heads))
 
 
 def _put(record: Record, clock: Clock, transaction: Transaction) -> None:

@@ -25,6 +25,8 @@ COMMANDS = {
     "get": "documents.get",
     "put": "documents.put",
     "delete": "documents.delete",
+    "watch": "changes.watch",
+    "subscription": "changes.app",
     "function": "functions.app",
     "view": "views.app",
     "user": "users.app",

@@ -1,5 +1,6 @@
 """The Python client that the commands, the pytest fixture and users share."""
 
+from tidemill.client.changes import Change, ChangeStream
 from tidemill.client.connecting import connect
 from tidemill.client.errors import ClientError
 from tidemill.client.http import (
@@ -15,6 +16,8 @@ from tidemill.client.transactions import Transaction
 __all__ = [
     "BUCKETS",
     "QUERY_SERVICE",
+    "Change",
+    "ChangeStream",
     "Client",
     "ClientError",
     "Transaction",

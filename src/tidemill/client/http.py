@@ -9,6 +9,7 @@ from urllib.parse import quote
 import httpx
 import msgspec
 
+from tidemill.client.changes import ChangeStream
 from tidemill.client.errors import ClientError
 from tidemill.client.transactions import Transaction, run_transaction, statement_request
 from tidemill.documents.errors import Invalid
@@ -36,6 +37,10 @@ def document_path(keyspace: Keyspace | str, key: str) -> str:
     return f"{collection_path(keyspace)}/docs/{path_segment(key)}"
 
 
+def subscription_path(keyspace: Keyspace | str, name: str) -> str:
+    return f"{collection_path(keyspace)}/subscriptions/{path_segment(name)}"
+
+
 def path_segment(name: str) -> str:
     # Dots are escaped too, or a name of ".." would climb out of the path.
     return quote(name, safe="").replace(".", "%2E")
@@ -54,6 +59,7 @@ class Client:
             base_url=url,
             auth=(user, password),
             timeout=None,
+            limits=httpx.Limits(max_connections=None, max_keepalive_connections=20),  # each stream takes one
             trust_env=False,
             verify=tls or url.startswith("https:"),
         )
@@ -165,6 +171,26 @@ class Client:
         `scope` is the BUCKET.SCOPE of collections that are named alone.
         """
         return run_transaction(self._rows, logic, scope, timeout)
+
+    def changes(
+        self,
+        keyspace: Keyspace | str,
+        *,
+        since: str = "now",
+        follow: bool = True,
+        filter: str | None = None,
+        subscription: str | None = None,
+        patience: float = 600,
+    ) -> ChangeStream:
+        """Every change of a collection since "now", "start" or a cursor, in order for each key.
+
+        `filter` is a SQL++ condition on `id`, `operation`, `document` and `previous`. A `subscription` keeps
+        the place on the server. A lost connection is tried again for `patience` seconds.
+        """
+        given = {"follow": follow, "filter": filter, "subscription": subscription}
+        options = {name: value for name, value in given.items() if value is not None}
+        place = subscription_path(keyspace, subscription) if subscription else ""
+        return ChangeStream(self, f"{collection_path(keyspace)}/changes", since, options, place, patience)
 
     def _rows(self, request: dict[str, Any]) -> list[Any]:
         headers = {"Content-Type": "application/json"}

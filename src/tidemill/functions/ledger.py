@@ -11,13 +11,13 @@ Whoever changes a key's entries claims `Ledger.claims` of it.
 
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import islice
+from typing import Protocol
 
 import msgspec
 
 from tidemill.documents import origins
 from tidemill.functions.agenda import Agenda, Item
 from tidemill.functions.letters import Letter, decode_letter, digest, encode_letter
-from tidemill.functions.lifecycle import Function
 from tidemill.store import Document, Reader, Store, Transaction, after_prefix
 
 LETTERS_AT_ONCE = 256
@@ -51,8 +51,18 @@ def is_overtaken(letter: Letter, record: KeyRecord | None) -> bool:
 _decode_record = msgspec.msgpack.Decoder(KeyRecord).decode
 
 
+class Owner(Protocol):
+    """A function, or the subscription of a handler that runs outside the server."""
+
+    @property
+    def uid(self) -> object: ...
+
+    @property
+    def instance(self) -> int: ...
+
+
 class Ledger:
-    def __init__(self, store: Store, function: Function) -> None:
+    def __init__(self, store: Store, function: Owner) -> None:
         self.instance = function.instance
         self.retries = Agenda(store, f"retries/{function.instance}")
         self.letter_space = f"dead-letters/{function.uid}"

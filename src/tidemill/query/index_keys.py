@@ -153,12 +153,10 @@ class IndexKeys:
         rows = self._decoder.rows(page)
         numbers: Sequence[int] = range(len(rows))
         if self._admitted:
-            numbers = list(compress(numbers, map(truth, _values_or_missing(self._admitted, rows))))
+            numbers = list(compress(numbers, map(truth, values_or_missing(self._admitted, rows))))
         encoded: list[bytes] = []
         for key, kernel in zip(self.keys, self._values, strict=True):
-            values = _values_or_missing(
-                kernel, rows if type(numbers) is range else [rows[n] for n in numbers]
-            )
+            values = values_or_missing(kernel, rows if type(numbers) is range else [rows[n] for n in numbers])
             is_leading = key is self.keys[0]
             if key.levels:
                 parts = [_elements(key, value, is_leading) for value in values]
@@ -175,12 +173,12 @@ class IndexKeys:
         return numbers, encoded
 
 
-def _values_or_missing(kernel: Kernel, rows: Batch) -> list[Json]:
+def values_or_missing(kernel: Kernel, rows: Batch) -> list[Json]:
     """A document on which an expression fails must hold up neither the index nor its other keys."""
     try:
         return kernel.bind(Frame.detached())(rows)
     except (QueryError, FunctionError, ArithmeticError, RecursionError, UnicodeError):
-        return [_values_or_missing(kernel, [row])[0] for row in rows] if len(rows) > 1 else [MISSING]
+        return [values_or_missing(kernel, [row])[0] for row in rows] if len(rows) > 1 else [MISSING]
 
 
 def _values_of(key: Key) -> t.Expr:

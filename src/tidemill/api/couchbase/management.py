@@ -17,7 +17,14 @@ BUCKETS = "/pools/default/buckets"
 BUCKET = BUCKETS + "/{bucket}"
 COLLECTION = BUCKET + "/scopes/{scope}/collections/{collection}"
 
-_ERROR_NAMES = {401: "unauthorized", 403: "forbidden", 404: "not_found", 409: "conflict", 412: "conflict"}
+_ERROR_NAMES = {
+    401: "unauthorized",
+    403: "forbidden",
+    404: "not_found",
+    409: "conflict",
+    410: "gone",
+    412: "conflict",
+}
 
 
 def error_reply(error: Exception, status: int) -> web.Response:
