@@ -276,3 +276,15 @@ def test_the_manual(own_server, connect):
     assert es.get(index="flights", id="1")["_source"] == json.loads(stored)
     es.index(index="flights", id="2", document={"from": "PDX", "town": "Portland"}, pipeline="heights")
     assert es.get(index="flights", id="2")["_source"]["place"]["elevation"] == 31
+
+
+def test_a_policy_s_status_counts_its_rows_and_names_fields_that_nothing_has(es, http, name, reference):
+    def status():
+        return next(it for it in http.get("/_enrich/_status").json()["policies"] if it["name"] == name)
+
+    documents = [{"_id": key, "k": key, "v": {"w": 1}} for key in "abc"]
+    reference([*documents, {"has": "no key"}], live=True, enrich_fields=["v.*", "vv"])
+    assert [status()[fact] for fact in ("state", "rows", "absent_fields")] == ["ready", 3, ["vv"]]
+    es.index(index=name, id="a", document={"k": "z"})
+    es.delete(index=name, id="b")
+    eventually(lambda: status()["rows"], 2)

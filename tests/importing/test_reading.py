@@ -274,3 +274,40 @@ def test_exports_read_back_as_the_same_documents(documents):
     for row in csv.reader(io.StringIO(table.getvalue(), newline="")):
         for cell in row:
             assert not cell.startswith(("=", "@", "+", "-", "\t", "\r")) or float(cell) <= 0
+
+
+@pytest.mark.parametrize("title", ["Airport list;as of;2027-01-01", "Airports;exported;01.02.2027 08:00;;"])
+@pytest.mark.parametrize(
+    "table",
+    [
+        "code;name;city\nOSL;Gardermoen;Oslo\nRIX;Skulte;Riga\n",
+        "code;name;feet\nOSL;Gardermoen;681\nRIX;Skulte;36\n",
+        "code;name;city;land\nOSL;Gardermoen;Oslo;NO\nRIX;Skulte;Riga;LV\n",
+        "code;name\nOSL;Gardermoen\nRIX;Skulte\n",
+    ],
+)
+def test_a_dated_title_of_several_cells_is_not_the_header(title, table):
+    read = Read(f"{title}\n{table}")
+    assert (read.documents, read.rejected) == (Read(table).documents, {})
+    assert "Skipped as a title" in read.notes
+
+
+def test_a_column_may_be_named_by_a_date():
+    assert Read("name;2027-01-01\nAnn;early\nBo;late\n").documents[0] == {
+        "name": "Ann",
+        "2027-01-01": "early",
+    }
+
+
+@pytest.mark.parametrize(
+    ("name", "head", "words"),
+    [
+        ("list.XLSX", b"PK\x03\x04\x14\0", "Save the sheet as CSV"),
+        ("list.xls", b"\xd0\xcf\x11\xe0\xa1", "Save the sheet as CSV"),
+        ("list.csv", b"PK\x03\x04\x14\0", "zip archive"),
+        ("list.parquet", b"PAR1\x15\x04", "Parquet"),
+    ],
+)
+def test_a_file_that_is_not_text_is_named_for_what_it_is(name, head, words):
+    with pytest.raises(FileError, match=words):
+        Read(head + b"\xff" * 50, name=name)

@@ -1,10 +1,8 @@
 """`tidemill import`. The server reads the file; this sends it and reports what became of each row."""
 
-import gzip
 import os
 import sys
 import time
-import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from enum import Enum, StrEnum
@@ -134,16 +132,13 @@ def _column_type(text: str) -> tuple[str, str]:
 
 
 @contextmanager
-def _reading(file: Path, bar: "Progress") -> Iterator[IO[bytes] | gzip.GzipFile]:
+def _reading(file: Path, bar: "Progress") -> Iterator[IO[bytes]]:
     with ExitStack() as stack:
         if file.is_file():
             content: IO[bytes] = stack.enter_context(bar.open(file, "rb", description="Reading"))
         else:
             content = sys.stdin.buffer if str(file) == "-" else stack.enter_context(file.open("rb"))
-        try:
-            yield gzip.GzipFile(fileobj=content) if file.suffix.lower() == ".gz" else content
-        except (gzip.BadGzipFile, EOFError, zlib.error) as error:
-            raise ClientError(f"{file} is not a whole gzip file: {error}") from None
+        yield content
 
 
 def _preview(client: Client, path: str, file: Path, options: dict[str, Any], query: dict[str, Any]) -> None:
@@ -152,8 +147,8 @@ def _preview(client: Client, path: str, file: Path, options: dict[str, Any], que
     query |= {"options": dumps(options | {"partial": partial}).decode(), "limit": PREVIEW_DOCUMENTS}
     found = client.call("POST", path + "/preview", params=query, content=head)
     facts = [found["format"].upper(), counted(found["rows"], "row")]
-    if partial:
-        facts[-1] += f" in the first {PREVIEW_BYTES >> 20} MB"
+    if found["partial"]:
+        facts[-1] += " at the start of the file"
     if "delimiter" in found:
         facts += [f"delimiter {found['delimiter']!r}", "with a header" if found["header"] else "no header"]
     show(", ".join(facts) + "\n")

@@ -50,6 +50,12 @@ def problem(functions: Functions, function: Function) -> str:
     return (running and running.error) or function.error
 
 
+def is_debugged(functions: Functions, function: Function) -> bool:
+    """Whether its next invocation on this node waits for DevTools, or is halted there."""
+    running = functions.running.get(function.uid)
+    return bool(running and running.debugger and running.debugger.active)
+
+
 async def statistics(functions: Functions, function: Function) -> Statistics:
     database, records = functions.database, Records(function.uid)
     sources = functions.sources(function) if function.state != "undeployed" else frozenset()

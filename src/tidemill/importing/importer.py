@@ -27,6 +27,11 @@ Pipeline: TypeAlias = Callable[
 """For each key and body: the key and body to store, why it is refused, or None if it is dropped."""
 
 
+class Stopped(DocumentError):
+    def __init__(self) -> None:
+        super().__init__("The import was stopped")
+
+
 class Counts(msgspec.Struct):
     """What became of the rows so far. Each row is counted once."""
 
@@ -64,18 +69,24 @@ class _Import(Put, kw_only=True):
 
 class Importer:
     def __init__(
-        self, database: Database, collection: Collection, existing: Existing, pipeline: Pipeline | None
+        self,
+        database: Database,
+        collection: Collection,
+        existing: Existing,
+        pipeline: Pipeline | None,
+        stop: asyncio.Event,
     ) -> None:
         self._database, self._collection = database, collection
-        self._existing, self._pipeline = existing, pipeline
+        self._existing, self._pipeline, self._stop = existing, pipeline, stop
         self._began = database.clock.reserve_cas()
         self.counts = Counts()
+        self.key_prefix = new_key_prefix(database.clock.now())
 
     async def run(self, source: Source) -> AsyncIterator[list[Rejected]]:
         """Yields the rejected rows, if any, after each step. The rows counted so far are on disk."""
         # An export may hold the longer keys that the Elasticsearch API allows.
         key_limit = MAX_KEY_BYTES if source.key else MAX_ELASTIC_KEY_BYTES
-        batches = prepared(source, self._database.clock.now())
+        batches = prepared(source, self.key_prefix)
         batch = await asyncio.to_thread(next, batches, None)
         while batch is not None:
             following, _ = await asyncio.gather(
@@ -89,6 +100,8 @@ class Importer:
         if self._pipeline:
             self.counts.dropped += await run_pipeline(self._pipeline, batch)
         for start in range(0, len(batch.records), COMMIT_ROWS):
+            if self._stop.is_set():
+                raise Stopped
             records = batch.records[start : start + COMMIT_ROWS]
             replaced: set[str] = set()
             outcomes = await self._database.mutate(
@@ -127,10 +140,13 @@ class Importer:
         )
 
 
-def prepared(source: Source, now: float) -> Iterator[Batch]:
+def new_key_prefix(now: float) -> str:
+    """Generated keys ascend with the rows, and from one import to the next, which keeps the index compact."""
+    return f"{int(now * 1000):011x}{secrets.token_hex(3)}-"
+
+
+def prepared(source: Source, prefix: str) -> Iterator[Batch]:
     """The source's batches, in which every record has a key and a body that the database can parse."""
-    # Generated keys ascend with the rows, and from one import to the next, which keeps the index compact.
-    prefix = f"{int(now * 1000):011x}{secrets.token_hex(3)}-"
     number, digits = 0, len(str(source.rows))
     for batch in source.batches():
         records = []

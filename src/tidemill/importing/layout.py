@@ -24,6 +24,8 @@ _like_a_value = re.compile(
     r"[-+$€£.]?\d[\d\W]*(?:[a-z][\d\W]+)*z?|true|false|[^@\s]+@\S+|https?://.*|[\da-f]*:[\da-f]*:[\da-f:.]*",
     re.IGNORECASE,
 ).fullmatch
+_date = re.compile(r"\d{1,4}([-/.])\d\d?\1\d{2,4}(?:[ T][\d:.+Z-]+)?").fullmatch
+_announces_date = re.compile(r"\b(?:as (?:of|at)|created|exported|generated|printed|updated)\b", re.I).search
 
 
 @dataclass(frozen=True)
@@ -143,6 +145,8 @@ def _count_titles(rows: list[Row], headerless: bool) -> int:
             is_title = set_apart or comment or (lone and not values) or (words > 0 and header_follows)
         else:
             is_title = lone and sparse and values > 0 and _votes(row, rows[index + 1 :])[0] > 0
+        if header_follows and _is_dated(row):
+            is_title |= len(row.cells) != width or words > 1 or bool(_announces_date(row.text))
         groups_columns = words and len(set(_cells(row)) - {""}) < len(names)
         padded_title = sparse and not headerless and (set_apart or lone)
         if is_title:
@@ -152,6 +156,12 @@ def _count_titles(rows: list[Row], headerless: bool) -> int:
         elif not sparse and not comment and len(row.cells) >= width:
             break
     return titles
+
+
+def _is_dated(row: Row) -> bool:
+    """Whether the row is words and one date, like `Airport list;as of;2027-01-01`."""
+    values = [cell for cell in _cells(row) if _like_a_value(cell)]
+    return len(values) == 1 < _filled(row) and bool(_date(values[0]))
 
 
 def _guess_header(first: Row, rest: list[Row], options: Options, notes: list[str]) -> bool:

@@ -11,6 +11,7 @@ from tidemill.importing.readings import JSON
 from tidemill.importing.statistics import field_stats, type_of, values_by_field
 from tidemill.importing.table import DelimitedFile
 from tidemill.importing.text import Text
+from tidemill.importing.unpacking import refuse_other_kinds
 from tidemill.values.json import Json, JsonError, loads
 
 Source: TypeAlias = DelimitedFile | JsonFile
@@ -21,6 +22,7 @@ _opens_json = re.compile(r'\{\s*["}]|\[\s*(?:[\[{]|\]\s*$)').match
 
 def open_source(file: BinaryIO, options: Options) -> Source:
     """Reads `file` once through. Raises FileError if it cannot be imported at all."""
+    refuse_other_kinds(file, options.name)
     text = Text(file, options.encoding, partial=options.partial)
     head = next(filter(None, map(str.lstrip, text.chunks())), "")
     if not head:

@@ -25,8 +25,8 @@ def compile_pipeline(definition: Json, environment: Environment, name: str | Non
     compilation.flexible_paths = access == "flexible"
     try:
         with watchdog.watching(None):  # a nested pipeline may compile while a document waits for it
-            processors = _compile_processors(options.of_type("processors", list), compilation)
-            on_failure = _compile_handlers(options)
+            processors = _compile_located("processors", options.of_type("processors", list), compilation)
+            on_failure = _compile_located("on_failure", _handlers(options), compilation)
     except RecursionError:
         raise ParseError("the pipeline nests too deeply") from None
     options.refuse_unread("pipeline" if name is None else f"pipeline [{name}]")
@@ -34,13 +34,25 @@ def compile_pipeline(definition: Json, environment: Environment, name: str | Non
     return Pipeline(name, processors, on_failure, typed=compilation.typed, enrich_policies=policies)
 
 
-def _compile_handlers(options: Options) -> list[Processor]:
+def _compile_located(name: str, entries: list[Json], compilation: Compilation) -> list[Processor]:
+    """An error says which of a pipeline's own entries holds the fault, as a JSON pointer."""
+    processors = []
+    for index, entry in enumerate(entries):
+        try:
+            processors += _compile_processors([entry], compilation)
+        except ElasticError as error:
+            error.details["processor_location"] = f"/{name}/{index}"
+            raise
+    return processors
+
+
+def _handlers(options: Options) -> list[Json]:
     entries = options.value("on_failure", None)
     if entries is None:
         return []
     if not isinstance(entries, list) or not entries:
         raise options.error("on_failure", "must be a list of at least one processor")
-    return _compile_processors(entries, options.compilation)
+    return entries
 
 
 def _compile_processors(entries: list[Json], compilation: Compilation) -> list[Processor]:
@@ -70,7 +82,8 @@ def _compile_one(kind: str, body: Json, compilation: Compilation) -> Processor:
 
             condition, condition_source = compile_condition(script, compilation)
         description, ignore_failure = options.optional_text("description"), options.flag("ignore_failure")
-        on_failure = _compile_handlers(options)
+        handlers = _handlers(options)
+        on_failure = _compile_processors(handlers, compilation) if handlers else []
         action = build(options)
         options.refuse_unread(f"processor [{kind}]")
     except ElasticError as error:

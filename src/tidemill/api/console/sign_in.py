@@ -4,6 +4,7 @@ Every request of the console carries `TOKEN_HEADER`. Another site's page cannot 
 grant, which the server never gives, so the cookie alone is worth nothing.
 """
 
+from collections import defaultdict
 from collections.abc import Collection
 from typing import Any
 
@@ -12,7 +13,7 @@ from aiohttp.typedefs import Handler, Middleware
 
 from tidemill.api.console.sessions import Proof, Sessions
 from tidemill.api.web import PRINCIPAL, json_reply, read_form
-from tidemill.auth.access import Forbidden, Principal
+from tidemill.auth.access import ROLE_KINDS, Forbidden, Principal
 from tidemill.auth.users import Users
 from tidemill.store import StoreUnavailable
 
@@ -103,4 +104,9 @@ def _is_https(request: web.Request) -> bool:
 
 
 def _describe(holder: Principal) -> dict[str, Any]:
-    return {"user": holder.name, "manages": holder.may("manage")}
+    """The rights are the paths under which each action is allowed, so that screens offer only those."""
+    rights = defaultdict(list)
+    for role in holder.roles:
+        for action in ROLE_KINDS[role.name].allows:
+            rights[action].append(role.path)
+    return {"user": holder.name, "manages": holder.may("manage"), "rights": rights}

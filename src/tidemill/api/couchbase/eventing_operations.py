@@ -20,6 +20,7 @@ from tidemill.functions.lifecycle import Function
 from tidemill.functions.presentation import letter_fields, timer_fields
 from tidemill.functions.records import LogSpan, Records
 from tidemill.functions.service import Functions
+from tidemill.functions.targets import query_targets
 from tidemill.store import Claims
 
 FUNCTION = "/api/v1/functions/{name}"
@@ -233,6 +234,9 @@ class OperationsApi:
             "num_deployed_nodes": self._nodes if status == "deployed" else 0,
             "num_bootstrapping_nodes": self._nodes if status == "deploying" else 0,
             "redeploy_required": False,
+            "source": function.definition.wiring.source._asdict(),
+            "query_targets": [keyspace._asdict() for keyspace in query_targets(function.script)],
+            "debugging": monitor.is_debugged(self._functions, function),
             **({"error": problem} if problem else {}),
         }
 

@@ -6,22 +6,24 @@ they have sent their whole request. The file readers load on first use.
 
 import asyncio
 import tempfile
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import asynccontextmanager
 from functools import partial
-from typing import TYPE_CHECKING, Any, cast
+from operator import attrgetter
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import msgspec
 from aiohttp import web
 
 from tidemill.api.couchbase.management import COLLECTION, keyspace_of
-from tidemill.api.web import boolean, integer, json_reply, principal, upload
+from tidemill.api.stopping import Stoppable
+from tidemill.api.web import boolean, integer, json_reply, principal, read_json, upload
 from tidemill.auth.access import Principal
 from tidemill.documents.catalog import Collection, Keyspace
 from tidemill.documents.database import Database
 from tidemill.documents.errors import DocumentError, Invalid, TooLarge
 from tidemill.documents.rules import BINARY_FLAGS, JSON_FLAGS
-from tidemill.store import BINARY, Reader, StoreError
+from tidemill.store import BINARY, Document, Reader, StoreError
 from tidemill.store.interface import PAGE_ROWS
 from tidemill.values.json import JsonError, dumps, loads
 
@@ -32,8 +34,11 @@ if TYPE_CHECKING:
 MAX_IMPORT_BYTES = 256 << 30
 MAX_PREVIEW_BYTES = 32 << 20
 MAX_PREVIEW_DOCUMENTS = 1000
+MAX_EXPORTED_KEYS = 10_000
 SPOOL_CHUNK_BYTES = 1 << 20
 JSON_LINES = {"Content-Type": "application/x-ndjson"}
+
+T = TypeVar("T")
 
 
 class ImportApi:
@@ -44,24 +49,28 @@ class ImportApi:
     ) -> None:
         self._database = database
         self._find_pipeline = find_pipeline
+        self._imports = Stoppable()
 
     def routes(self) -> list[web.RouteDef]:
         return [
             web.post(COLLECTION + "/import/preview", self.preview),
             web.post(COLLECTION + "/import", self.import_file),
+            web.delete(COLLECTION + "/import/{id}", self._imports.stop),
             web.get(COLLECTION + "/export", self.export),
+            web.post(COLLECTION + "/export", self.export_listed),
         ]
 
     async def preview(self, request: web.Request) -> web.Response:
         """What an import of the body would store. The keyspace need not exist."""
         from tidemill.importing import describe, first_rows
-        from tidemill.importing.importer import prepared, run_pipeline
+        from tidemill.importing.importer import new_key_prefix, prepared, run_pipeline
 
         principal(request).require("write", *keyspace_of(request))
         limit = integer(request.query, "limit", 20, 0, MAX_PREVIEW_DOCUMENTS)
         pipeline = self._pipeline(request)
-        async with _uploaded(request, MAX_PREVIEW_BYTES) as source:
-            sample = await asyncio.to_thread(first_rows, prepared(source, self._database.clock.now()))
+        async with _uploaded(request, MAX_PREVIEW_BYTES, may_cut=True) as (source, is_cut):
+            batches = prepared(source, new_key_prefix(self._database.clock.now()))
+            sample = await asyncio.to_thread(first_rows, batches)
         description = await asyncio.to_thread(describe, source, sample)
         del sample.records[limit:]
         if pipeline:
@@ -71,12 +80,17 @@ class ImportApi:
             for record in sample.records
         ]
         rejected = sorted(sample.rejected, key=lambda row: row.line)[:limit]
-        return json_reply(description | {"documents": documents, "rejected": rejected})
+        return json_reply(description | {"partial": is_cut, "documents": documents, "rejected": rejected})
 
     @upload
     async def import_file(self, request: web.Request) -> web.StreamResponse:
         """Replies with JSON Lines: `start`, then `rejected` and `progress` events, then `done` or `error`."""
-        from tidemill.importing.importer import Importer
+        stop = asyncio.Event()
+        with self._imports.running(request, request.query.get("id"), stop.set):
+            return await self._import(request, stop)
+
+    async def _import(self, request: web.Request, stop: asyncio.Event) -> web.StreamResponse:
+        from tidemill.importing.importer import Importer, Stopped
 
         principal(request).require("write", *keyspace_of(request))
         keyspace, catalog = keyspace_of(request), self._database.catalog
@@ -90,12 +104,15 @@ class ImportApi:
             catalog.collection(keyspace)
         pipeline = self._pipeline(request)
 
-        async with _uploaded(request, MAX_IMPORT_BYTES) as source:
+        async with _uploaded(request, MAX_IMPORT_BYTES) as (source, _):
+            if stop.is_set():
+                raise Stopped
             collection = await catalog.ensure(keyspace) if create else catalog.collection(keyspace)
-            importer = Importer(self._database, collection, cast("Existing", existing), pipeline)
+            importer = Importer(self._database, collection, cast("Existing", existing), pipeline, stop)
             reply = web.StreamResponse(headers=JSON_LINES)
             await reply.prepare(request)
-            await reply.write(_event("start", rows=source.rows, notes=source.notes, created=create))
+            facts = {"rows": source.rows, "notes": source.notes, "key_prefix": importer.key_prefix}
+            await reply.write(_event("start", created=create, **facts))
             try:
                 async for rejected in importer.run(source):
                     events = [_event("rejected", **msgspec.structs.asdict(row)) for row in rejected]
@@ -120,14 +137,34 @@ class ImportApi:
             await reply.write(lines)
         return reply
 
+    async def export_listed(self, request: web.Request) -> web.StreamResponse:
+        """The documents whose keys the body lists, as far as they exist."""
+        principal(request).require("read", *keyspace_of(request))
+        collection, keys = self._database.catalog.collection(keyspace_of(request)), await read_json(request)
+        if not (isinstance(keys, list) and all(isinstance(key, str) and "\0" not in key for key in keys)):
+            raise Invalid("The body must be a JSON array of keys")
+        if len(keys) > MAX_EXPORTED_KEYS:
+            raise TooLarge(f"One request may list {MAX_EXPORTED_KEYS:,} keys at most")
+        left, now = list(dict.fromkeys(keys)), self._database.clock.now()
+        reply = web.StreamResponse(headers=JSON_LINES)
+        await reply.prepare(request)
+        while left:
+            lines, left = await self._database.store.read(partial(_export_first, collection, now, left))
+            await reply.write(lines)
+        return reply
+
     def _pipeline(self, request: web.Request) -> "Pipeline | None":
         name = request.query.get("pipeline")
         return self._find_pipeline(name, keyspace_of(request), principal(request)) if name else None
 
 
 @asynccontextmanager
-async def _uploaded(request: web.Request, max_bytes: int) -> "AsyncIterator[Source]":
+async def _uploaded(
+    request: web.Request, max_bytes: int, *, may_cut: bool = False
+) -> "AsyncIterator[tuple[Source, bool]]":
+    """The file, and whether that is only its head."""
     from tidemill.importing import Options, open_source
+    from tidemill.importing.unpacking import gunzip, is_gzip
 
     try:
         options = msgspec.json.decode(request.query.get("options", "{}"), type=Options)
@@ -136,18 +173,22 @@ async def _uploaded(request: web.Request, max_bytes: int) -> "AsyncIterator[Sour
     too_large = TooLarge(f"This request may have {max_bytes:,} bytes at most")
     if (request.content_length or 0) > max_bytes:
         raise too_large
-    with tempfile.TemporaryFile() as spool:
+    with tempfile.TemporaryFile() as spool, tempfile.TemporaryFile() as unpacked:
         size = 0
         async for chunk in request.content.iter_chunked(SPOOL_CHUNK_BYTES):
             if (size := size + len(chunk)) > max_bytes:
                 raise too_large
-            try:
-                await asyncio.to_thread(spool.write, chunk)
-            except OSError as error:
-                raise web.HTTPInsufficientStorage(
-                    text=f"The server cannot keep the upload: {error}"
-                ) from None
-        yield await asyncio.to_thread(open_source, spool, options)
+            await _to_disk(partial(spool.write, chunk))
+        if is_packed := await _to_disk(partial(is_gzip, spool)):
+            options = await _to_disk(partial(gunzip, spool, unpacked, options, max_bytes, may_cut=may_cut))
+        yield await asyncio.to_thread(open_source, unpacked if is_packed else spool, options), options.partial
+
+
+async def _to_disk(work: Callable[[], T]) -> T:
+    try:
+        return await asyncio.to_thread(work)
+    except OSError as error:
+        raise web.HTTPInsufficientStorage(text=f"The server cannot keep the upload: {error}") from None
 
 
 def _event(name: str, **fields: Any) -> bytes:
@@ -156,14 +197,30 @@ def _event(name: str, **fields: Any) -> bytes:
 
 def _export_page(collection: Collection, now: float, start: str, reader: Reader) -> tuple[bytes, str | None]:
     """The lines of one page of documents, and where the next page starts."""
+    page = reader.key_range(collection.id, now, start, None, PAGE_ROWS)
+    return _export_lines(page.documents), page.keys[-1] + "\x01" if page else None
+
+
+def _export_first(
+    collection: Collection, now: float, keys: list[str], reader: Reader
+) -> tuple[bytes, list[str]]:
+    """The lines of as many of the documents as make a page, and the keys that are left."""
+    page = next(filter(None, reader.fetch(collection.id, keys)), None)
+    if not page:
+        return b"", []
+    found = set(page.keys)
+    live = sorted((document for document in page.documents if document.is_live(now)), key=attrgetter("key"))
+    return _export_lines(live), [key for key in keys if key not in found]
+
+
+def _export_lines(documents: Iterable[Document]) -> bytes:
     from tidemill.importing import Record, exported
 
-    page = reader.key_range(collection.id, now, start, None, PAGE_ROWS)
     lines = []
-    for document in page.documents:
+    for document in documents:
         binary = document.kind == BINARY
         flags = None if document.flags == (BINARY_FLAGS if binary else JSON_FLAGS) else document.flags
         xattrs = loads(document.xattrs) if document.xattrs else None
         record = Record(0, document.key, document.body, document.expiry, flags, xattrs, binary)
         lines.append(exported.to_json_line(record))
-    return b"\n".join([*lines, b""]), page.keys[-1] + "\x01" if page else None
+    return b"\n".join([*lines, b""])

@@ -9,7 +9,8 @@ import msgspec
 from aiohttp import web
 
 from tidemill.api.couchbase.query_request import Fields, read_fields, request_from
-from tidemill.api.web import application, if_client_leaves, json_reply, message_of
+from tidemill.api.stopping import Stoppable
+from tidemill.api.web import application, json_reply, message_of
 from tidemill.auth.users import Users
 from tidemill.query.engine import Cursor
 from tidemill.query.errors import Code, QueryError
@@ -41,8 +42,10 @@ _request_ids = map(f"{str(uuid.uuid4())[:24]}{{:012x}}".format, itertools.count(
 
 
 def query_service(users: Users, transactions: Transactions) -> web.Application:
+    active = Stoppable()
+
     async def serve(http: web.Request) -> web.StreamResponse:
-        reply = Reply(http)
+        reply = Reply(http, active)
         try:
             fields = reply.fields = await read_fields(http)
             await transactions.run(request_from(fields, http), fields, reply)
@@ -56,7 +59,7 @@ def query_service(users: Users, transactions: Transactions) -> web.Application:
     app = application(users, _error_reply)
     for path in ("/query/service", "/query"):
         app.add_routes([web.post(path, serve), web.get(path, serve, allow_head=False)])
-    app.add_routes([web.get("/admin/ping", ping)])
+    app.add_routes([web.get("/admin/ping", ping), web.delete("/admin/active_requests/{id}", active.stop)])
     return app
 
 
@@ -69,9 +72,9 @@ def _error_reply(error: Exception, status: int) -> web.Response:
 class Reply:
     """One response. It goes out whole if its rows come in one chunk, and otherwise as they come."""
 
-    def __init__(self, http: web.Request) -> None:
+    def __init__(self, http: web.Request, active: Stoppable) -> None:
         self.fields = Fields()
-        self._http = http
+        self._http, self._active = http, active
         self._started = time.perf_counter()
         self._cursor: Cursor | None = None
         self._stream: web.StreamResponse | None = None
@@ -82,14 +85,14 @@ class Reply:
         self._cursor, http = cursor, self._http
         chunk = cursor.first_on_loop(_counted_text, http.content.total_bytes + len(http.raw_path))
         if chunk is None:
-            with if_client_leaves(http, cursor.stop):
+            with self._active.running(http, self.fields.client_context_id, cursor.stop):
                 chunk = await cursor.next_as(_counted_text)
         self._take(*chunk)
 
     async def take_rest(self, cursor: Cursor) -> None:
         if cursor.done:
             return
-        with if_client_leaves(self._http, cursor.stop):
+        with self._active.running(self._http, self.fields.client_context_id, cursor.stop):
             while not cursor.done:
                 await self._send(b"")
                 self._take(*await cursor.next_as(_counted_text))

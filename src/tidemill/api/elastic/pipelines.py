@@ -49,6 +49,7 @@ class PipelineRoutes:
                 "PUT POST", f"{_POLICIES}{ID}/_execute", self.execute, "wait_for_completion", manage=True
             ),
             *routes("GET", "/_enrich/_stats", self.enrich_stats, manage=True),
+            *routes("GET", "/_enrich/_status", self.policy_statuses, manage=True),
             *routes("POST", "/_text_structure/find_structure", self.find_structure, None),
         ]
 
@@ -128,6 +129,10 @@ class PipelineRoutes:
             return Reply(200, {"status": {"phase": "COMPLETE"}})
 
         return await self._tasks.run(call, _EXECUTE_ACTION, name, run())
+
+    async def policy_statuses(self, call: Call) -> Json:
+        records = list(self._policies.records.items())
+        return {"policies": [await self._policies.status(name, record) for name, record in records]}
 
     async def enrich_stats(self, call: Call) -> Json:
         cache, reads, node = self._ingest.pool.cache_figures, self._ingest.reference_reads, self._tasks.node

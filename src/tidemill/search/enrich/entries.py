@@ -41,6 +41,7 @@ class Summary(msgspec.Struct):
     block_bytes: int = 0
     families: set[int] = set()  # the first bytes of the terms
     documents_seen: int = 0  # filed or not, so that other nodes can tell that a build is alive
+    rows: int | None = None  # documents filed; unknown for a table of format 1
 
 
 class Filing(NamedTuple):
@@ -68,7 +69,7 @@ def overflow_prefix(term: bytes) -> bytes:
 
 
 def create(transaction: Transaction, space: str) -> None:
-    transaction.put_entries(space, [(SUMMARY, encode(Summary()))])
+    transaction.put_entries(space, [(SUMMARY, encode(Summary(rows=0)))])
 
 
 def file(
@@ -82,7 +83,8 @@ def file(
     removed: defaultdict[bytes, set[bytes]] = defaultdict(set)
     added: defaultdict[bytes, list[Row]] = defaultdict(list)
     deletions, puts = [], []
-    for key, place in transaction.get_entries(space, list(places)).items():
+    replaced = transaction.get_entries(space, list(places))
+    for key, place in replaced.items():
         order, terms = _decode_place(place)
         deletions += [key, SOURCE + order, *(overflow_prefix(term) + order for term in terms)]
         for term in terms:
@@ -98,6 +100,8 @@ def file(
 
     summary, emptied = decode_summary(stored_summary), []
     summary.documents_seen += len(filings)
+    if summary.rows is not None:
+        summary.rows += sum(filing is not None for filing in filings.values()) - len(replaced)
     touched = sorted(added.keys() | removed.keys())
     blocks = transaction.get_entries(space, [BLOCK + term for term in touched])
     for term in touched:

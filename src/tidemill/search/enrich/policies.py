@@ -14,7 +14,7 @@ from tidemill.painless.errors import ElasticError, IllegalArgumentError, Resourc
 from tidemill.search.enrich import entries
 from tidemill.search.enrich.filling import Filler
 from tidemill.search.enrich.policy import EnrichTable, Policy, Record
-from tidemill.search.enrich.sources import check_match_fields, range_field
+from tidemill.search.enrich.sources import absent_fields, check_match_fields, range_field
 from tidemill.search.indices.directory import Directory, Index
 from tidemill.search.indices.names import broken_rule
 from tidemill.search.queries.selection import compile_filter
@@ -22,6 +22,7 @@ from tidemill.search.refusals import already_exists, no_index, unsupported
 from tidemill.search.wildcards import matching
 from tidemill.store import CollectionGone, Reader, Registry, Store, StoreError, StoreUnavailable, Transaction
 from tidemill.store.revisions import UNCONDITIONAL, Precondition
+from tidemill.values.json import Json
 
 log = logging.getLogger(__name__)
 
@@ -77,6 +78,20 @@ class Policies:
         if name not in self.records:
             raise ResourceNotFoundError(f"policy [{name}] not found")
         return self.records[name]
+
+    async def status(self, name: str, record: Record) -> dict[str, Json]:
+        table, state = record.table, "ready" if record.table else "not_executed"
+        summary = await self._store.read(
+            lambda it: it.get_entry(table.space, entries.SUMMARY) if table else None
+        )
+        return {
+            "name": name,
+            "state": "executing" if name in self.executing else state,
+            "executed_at": table and table.executed_at,
+            "rows": summary and entries.decode_summary(summary).rows,
+            "absent_fields": table.absent_fields if table else [],
+            "error": self._unfollowed.get(name) or self._unbuildable.get(name),
+        }
 
     async def put(
         self, name: str, policy: Policy, *, replace: bool = False, expected: Precondition = UNCONDITIONAL
@@ -166,7 +181,8 @@ class Policies:
             raise no_index(",".join(policy.indices))
         await self._check_sources(policy, sources)
         field = range_field(policy, sources) if policy.kind == "range" else {}
-        table = EnrichTable(_new_space(), policy, _ids(sources), field)
+        absent = await asyncio.to_thread(absent_fields, self._store, policy, sources)
+        table = EnrichTable(_new_space(), policy, _ids(sources), field, self._store.clock.now(), absent)
         filler = await asyncio.to_thread(Filler, self._store, table, sources)
 
         def begin(records: dict[str, Record], transaction: Transaction) -> None:

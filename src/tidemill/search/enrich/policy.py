@@ -52,6 +52,8 @@ class EnrichTable(msgspec.Struct, frozen=True):
     policy: Policy
     collections: list[int]
     field: dict[str, Json]  # the mapping of a range policy's match field
+    executed_at: float | None = None
+    absent_fields: list[str] = []  # the enrich fields that no source document had then
 
 
 class Record(msgspec.Struct, omit_defaults=True):

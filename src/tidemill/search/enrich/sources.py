@@ -1,12 +1,16 @@
-"""Whether a policy's source indices have the match fields that it needs."""
+"""Whether a policy's source indices have the fields that it names."""
+
+from collections.abc import Generator
+from contextlib import closing
 
 from tidemill.painless.errors import ElasticError
 from tidemill.search.enrich.policy import Policy
 from tidemill.search.indices import mappings
 from tidemill.search.indices.directory import Index
 from tidemill.search.indices.field_types import CONTAINERS, RANGES, Definition, type_of
+from tidemill.search.wildcards import SourceFilter
 from tidemill.store import JSON, Parts, Store
-from tidemill.values.json import loads
+from tidemill.values.json import Json, loads
 
 
 def check_match_fields(store: Store, policy: Policy, sources: list[Index]) -> None:
@@ -25,12 +29,30 @@ def check_match_fields(store: Store, policy: Policy, sources: list[Index]) -> No
 
 
 def _some_document_has(store: Store, index: Index, path: str) -> bool:
+    with closing(_documents(store, [index])) as documents:
+        return any(mappings.values_at(document, path) for document in documents)
+
+
+def absent_fields(store: Store, policy: Policy, sources: list[Index]) -> list[str]:
+    """Blocks. The enrich fields that no document has, which may be misspelt."""
+    unseen = {field: SourceFilter([field]).apply for field in policy.enrich_fields}
+    with closing(_documents(store, sources)) as documents:
+        for document in documents:
+            if isinstance(document, dict):
+                unseen = {field: cut for field, cut in unseen.items() if not cut(document)}
+            if not unseen:
+                break
+    return list(unseen)
+
+
+def _documents(store: Store, sources: list[Index]) -> Generator[Json, None, None]:
+    now, parts = store.clock.now(), Parts(seqs=False, metadata=False)
     with store.snapshot() as reader:
-        return any(
-            kind == JSON and mappings.values_at(loads(body), path)
-            for page in reader.scan(index.collection.id, store.clock.now(), Parts(seqs=False, metadata=False))
-            for kind, body in zip(page.kinds, page.bodies, strict=True)
-        )
+        for index in sources:
+            for page in reader.scan(index.collection.id, now, parts):
+                for kind, body in zip(page.kinds, page.bodies, strict=True):
+                    if kind == JSON:
+                        yield loads(body)
 
 
 def range_field(policy: Policy, sources: list[Index]) -> Definition:
