@@ -50,6 +50,7 @@ async def handed_over(sql, statement):
 )
 async def test_all_below_the_projection_is_handed_over_despite_odd_documents(sql, orders, odd):
     await sql.load("t", {"odd": odd | {f"junk{n}": n for n in range(700)}})
+    assert await handed_over(sql, TOTALS)
     await sql.columns_catch_up()
     for statement, top in {
         TOTALS: "Sort",
@@ -115,7 +116,7 @@ def flip(file):
     ],
 )
 async def test_damaged_files_are_rebuilt(sql, orders, monkeypatch, pattern, harm, is_running):
-    monkeypatch.setattr(files, "ALWAYS_MERGED_ROWS", 0)
+    monkeypatch.setattr(files, "ALWAYS_MERGED_BYTES", 0)
     await sql("UPDATE t USE KEYS 'k0' SET n = 7")
     await sql.columns_catch_up()
     if not is_running:
@@ -140,7 +141,7 @@ async def test_columns_outlast_a_restart(sql, orders):
 
 
 async def test_files_are_compacted_and_older_snapshots_stay_right(sql, orders, monkeypatch):
-    monkeypatch.setattr(files, "ALWAYS_MERGED_ROWS", 0)
+    monkeypatch.setattr(files, "ALWAYS_MERGED_BYTES", 0)
     monkeypatch.setattr(local, "COMMIT_CHANGES", 50)
     chance, expected = random.Random(0), {f"k{n}": n for n in range(1000)}
     request = sql.request("SELECT RAW SUM(n) FROM t")

@@ -36,10 +36,9 @@ class Parameters:
         self._values[name := f"p{len(self._values)}"] = value
         return f"${name}"
 
-    def rows(self, values: list[Json] | str, sql_type: str) -> str:
-        """One row for each value. Text is taken as their JSON, which DuckDB reads far faster than a list."""
-        text = values if isinstance(values, str) else dumps(values).decode()
-        return f"unnest(from_json({self.bind(text)}, '[\"{sql_type}\"]'))"
+    def rows(self, values: list[Json], sql_type: str) -> str:
+        """One row for each value. DuckDB reads their JSON far faster than it does a list."""
+        return f"unnest(from_json({self.bind(dumps(values).decode())}, '[\"{sql_type}\"]'))"
 
     def files(self, paths: list[Path]) -> str:
         listed = ", ".join(self.bind(str(path)) for path in paths)
@@ -71,7 +70,7 @@ class Instances:
 
     def __init__(self, folder: Callable[[], Path]) -> None:
         self._folder = folder
-        self._idle: list[DuckDBPyConnection] = []
+        self._idle: list[tuple[DuckDBPyConnection, str]] = []
         self._threads = ThreadPoolExecutor(STATEMENT_THREADS, "tidemill-duckdb")
         self._spills: Path | None = None
 
@@ -81,24 +80,26 @@ class Instances:
     ) -> Iterator[Instance]:
         import duckdb
 
+        limits = (
+            f"SET memory_limit = '{memory_bytes:d}B'; SET threads = {threads or _cores():d};"
+            f"SET max_temp_directory_size = '{disk_bytes:d}B'"
+        )
         try:
             try:
-                connection = self._idle.pop()
+                connection, last_limits = self._idle.pop()
             except IndexError:
-                connection = self._connect()
+                connection, last_limits = self._connect(), ""
             is_reusable = True
             try:
-                connection.execute(
-                    f"SET memory_limit = '{memory_bytes:d}B'; SET threads = {threads or _cores():d};"
-                    f"SET max_temp_directory_size = '{disk_bytes:d}B'"
-                )
+                if limits != last_limits:
+                    connection.execute(limits)
                 yield Instance(connection, self._threads, check)
             except (duckdb.Error, GeneratorExit):
                 is_reusable = False  # It may be broken, or hold an unread result.
                 raise
             finally:
                 if is_reusable and len(self._idle) < IDLE_INSTANCES:
-                    self._idle.append(connection)
+                    self._idle.append((connection, limits))
                 else:
                     connection.close()
         except (duckdb.Error, OSError) as error:
@@ -129,7 +130,7 @@ class Instances:
     def close(self) -> None:
         self._threads.shutdown()
         while self._idle:
-            self._idle.pop().close()
+            self._idle.pop()[0].close()
 
 
 def _cores() -> int:

@@ -17,6 +17,7 @@ from dataclasses import dataclass
 from functools import partial
 from operator import le
 from pathlib import Path
+from typing import Any
 from weakref import WeakSet
 
 import msgspec
@@ -35,12 +36,15 @@ DEAD_SHARE = 0.1
 """A segment is rewritten once this share of it has been replaced."""
 # New rows are merged with the segments before them that are not this many times larger, up to a size.
 MERGE_FACTOR = 8
-MERGED_ROWS = 250_000
-ALWAYS_MERGED_ROWS = 5000
+MERGED_BYTES = 32 << 20
+ALWAYS_MERGED_BYTES = 512 << 10
 KEPT_VERSIONS = 4  # for statements whose snapshot is a little older than the last commit
 WRITER_MEMORY_BYTES = 1 << 30
 ROW_GROUP_ROWS = 122_880
+ROW_GROUP_BYTES = 24 << 20
 ROW_GROUP_VALUES = 8_000_000
+
+_encode_lines = msgspec.json.Encoder().encode_lines
 
 
 class Damaged(Exception):
@@ -50,7 +54,13 @@ class Damaged(Exception):
 class Segment(msgspec.Struct):
     name: str
     rows: int
+    size: int
+    """About how many bytes its values take before compression."""
     dead: int = 0
+
+    @property
+    def live_size(self) -> int:
+        return self.size * (self.rows - self.dead) // max(self.rows, 1)
 
 
 class Manifest(msgspec.Struct):
@@ -140,18 +150,20 @@ class ColumnFiles:
             self._stage()
 
     def _stage(self) -> None:
-        """Append the waiting documents to the staging file, as one line that has an array for each column."""
+        """Append the waiting documents to the staging file: JSON Lines, with members named by number."""
         documents, self._waiting = self._waiting, Documents()
         self._changed += documents.changed
         if documents.values:
             columns = documents.columns(self._next.summary)
             self._next.columns.update(columns.keys())
             self._next.has_expiries |= any(columns[EXPIRY])
-            line = dumps({column.name: values for column, values in columns.items()}) + b"\n"
+            members = {name: f"c{number}" for number, name in enumerate(self._next.columns)}
+            fields = [(members[column.name], Any, None) for column in columns]
+            row = msgspec.defstruct("Row", fields, omit_defaults=True, gc=False)
             with self._staging.open("ab") as staging:
-                staging.write(line)
+                size = staging.write(_encode_lines(map(row, *columns.values())))
             self._staged_rows += len(documents.values)
-            self._longest_line = max(self._longest_line, len(line))
+            self._longest_line = max(self._longest_line, size)
 
     def commit(self, checkpoint: bytes) -> None:
         self._stage()
@@ -162,7 +174,7 @@ class ColumnFiles:
                 if replaced := last.rows_with(self._changed):
                     self._note_dead_rows(duck, last, replaced)
                 if self._staged_rows:
-                    manifest.segments.append(self._write_staged(duck))
+                    self._write_staged(duck)
                 self._compact(duck)
         self._changed, self._staged_rows, self._longest_line = [], 0, 0
         manifest.checkpoint = LocalCheckpoint.decode(checkpoint)
@@ -210,15 +222,17 @@ class ColumnFiles:
         for segment in manifest.segments:
             segment.dead = counts.get(segment.name, 0)
 
-    def _write_staged(self, duck: Instance) -> Segment:
+    def _write_staged(self, duck: Instance) -> None:
         parameters, columns = Parameters(), self._next.columns
-        types = ", ".join(f"{name}: '{sql_type}[]'" for name, sql_type in columns.items())
-        staged = (
-            f"read_json({parameters.bind(str(self._staging))}, format = 'newline_delimited', "
-            f"columns = {{{types}}}, maximum_object_size = {self._longest_line:d}, hive_partitioning = false)"
+        types = ", ".join(f"c{number}: '{sql_type}'" for number, sql_type in enumerate(columns.values()))
+        named = ", ".join(f"c{number} AS {name}" for number, name in enumerate(columns))
+        query = (
+            f"SELECT {named} FROM read_json({parameters.bind(str(self._staging))}, columns = {{{types}}}, "
+            f"format = 'newline_delimited', maximum_object_size = {self._longest_line:d}, "
+            "hive_partitioning = false)"
         )
-        unnested = ", ".join(f"unnest({name}) AS {name}" for name in columns)
-        return self._write_segment(duck, f"SELECT {unnested} FROM {staged}", parameters)
+        size = self._staging.stat().st_size
+        self._next.segments.append(self._write_segment(duck, query, parameters, self._staged_rows, size))
 
     def _compact(self, duck: Instance) -> None:
         manifest = self._next
@@ -227,34 +241,41 @@ class ColumnFiles:
             query = f"SELECT * FROM {_files(self._folder, due, parameters)}"
             for dead in Version(self._folder, manifest, {}).dead(parameters):
                 query += f" ANTI JOIN ({dead}) USING (position)"
+            rows, size = sum(each.rows - each.dead for each in due), sum(each.live_size for each in due)
+            written = self._write_segment(duck, query, parameters, rows, size)
             start = manifest.segments.index(due[0])
-            manifest.segments[start : start + len(due)] = [self._write_segment(duck, query, parameters)]
+            manifest.segments[start : start + len(due)] = [written]
 
-    def _write_segment(self, duck: Instance, query: str, parameters: Parameters) -> Segment:
+    def _write_segment(
+        self, duck: Instance, query: str, parameters: Parameters, rows: int, size: int
+    ) -> Segment:
         name = secrets.token_hex(8)
-        group_rows = min(ROW_GROUP_ROWS, ROW_GROUP_VALUES // len(self._next.columns))
-        rows = self._write(duck, query, parameters, f"{name}.rows", group_rows)
+        group_rows = min(
+            ROW_GROUP_ROWS,
+            ROW_GROUP_VALUES // len(self._next.columns),
+            ROW_GROUP_BYTES * rows // (size + 1) + 1,
+        )
+        self._write(duck, query, parameters, f"{name}.rows", group_rows)
         written = parameters.files([self._folder / f"{name}.rows"])
         in_order = duck.run(f"SELECT key, position FROM {written} ORDER BY key", parameters)
         write_keys(self._folder / f"{name}.keys", iter(partial(in_order.fetchmany, BLOCK_KEYS), []))
-        return Segment(name, rows)
+        return Segment(name, rows, size)
 
-    def _write(self, duck: Instance, query: str, parameters: Parameters, name: str, group_rows: int) -> int:
+    def _write(self, duck: Instance, query: str, parameters: Parameters, name: str, group_rows: int) -> None:
         options = f"FORMAT parquet, COMPRESSION lz4_raw, PARQUET_VERSION v2, ROW_GROUP_SIZE {group_rows:d}"
         target = parameters.bind(str(self._folder / name))
-        [(rows,)] = duck.run(f"COPY ({query}) TO {target} ({options})", parameters).fetchall()
-        return int(rows)
+        duck.run(f"COPY ({query}) TO {target} ({options})", parameters).fetchall()
 
 
 def _due(segments: list[Segment]) -> Iterator[list[Segment]]:
     """Runs of neighbours that should each be written again as one segment."""
-    start, rows = len(segments), 0
+    start, size = len(segments), 0
     while start:
-        live = segments[start - 1].rows - segments[start - 1].dead
-        is_alike = not rows or live <= max(MERGE_FACTOR * rows, ALWAYS_MERGED_ROWS)
-        if not is_alike or rows + live > MERGED_ROWS:
+        before = segments[start - 1].live_size
+        is_alike = not size or before <= max(MERGE_FACTOR * size, ALWAYS_MERGED_BYTES)
+        if not is_alike or size + before > MERGED_BYTES:
             break
-        start, rows = start - 1, rows + live
+        start, size = start - 1, size + before
     if len(segments) - start > 1:
         yield segments[start:]
         segments = segments[:start]

@@ -54,7 +54,7 @@ class Source:
 
     def value(self, path: FieldPath, index: str | None = None) -> "Stored":
         """`index` says which element, from 1, if the path leads through an array."""
-        summaries = [summary.find(path) for table in self._tables for summary in table.summaries]
+        summaries = [summary for table in self._tables for summary in table.summaries(path)]
         kinds = sorted({kind for summary in summaries for kind in summary.kinds})
         value = values.described({kind: self.part(path, kind, index) for kind in kinds}, summaries)
         return Stored(**vars(value), source=self, path=path, index=index)

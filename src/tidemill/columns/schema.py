@@ -26,7 +26,7 @@ SQL_TYPES = {
     "object": "VARCHAR",
     "length": "BIGINT",  # of an array
 }
-_REFUSAL_SLOTS = 4096
+_REFUSAL_SLOTS = 16_384
 
 
 class Unsupported(Exception):
@@ -72,6 +72,11 @@ class Summary(msgspec.Struct, omit_defaults=True):
                 raise Unsupported("a field has no columns")
             summary = below or Summary()
         return summary
+
+    def outline(self) -> "Summary":
+        """The same names, with nothing seen in them."""
+        fields = {name: below.outline() for name, below in self.fields.items()}
+        return Summary(fields=fields, elements=self.elements and self.elements.outline())
 
     def size(self) -> int:
         """The number of paths."""

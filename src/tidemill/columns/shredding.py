@@ -17,8 +17,7 @@ MOST_NESTED_FIELDS = 128
 """Of one object. More suggest that its names are data."""
 DEEPEST_PATH = 8
 MOST_NEW_NAMES = 64
-"""Where a batch brings more at once, only those that are in this share of its objects get columns."""
-COMMON_SHARE = 0.02
+"""Where a batch brings more at once, those that it has only once get no columns."""
 # Arrays and objects keep their text where they are the odd ones out, so that queries can still use them.
 FEW_COMPOSITES = 32
 ODD_SHARE = 0.05
@@ -47,7 +46,7 @@ class Documents:
         self.size = 0
         self.changed: list[str] = []
         self.values: list[Json] = []
-        self._metadata: Columns = {POSITION: [], KEY: [], EXPIRY: []}
+        self.metadata: Columns = {POSITION: [], KEY: [], EXPIRY: []}
 
     def add(self, partition: int, page: Page) -> None:
         self.size += len(page.body_column)
@@ -55,7 +54,7 @@ class Documents:
         positions = [partition << SEQ_BITS | seq for seq in page.seqs]
         metadata = positions, page.keys, loads(b"[%b]" % page.expiry_column)
         is_live = [kind < DELETED for kind in page.kinds]
-        for column, more in zip(self._metadata.values(), metadata, strict=True):
+        for column, more in zip(self.metadata.values(), metadata, strict=True):
             column += compress(more, is_live)
         if page.all_json:
             self.values += loads(b"[%b]" % page.body_column.replace(SEPARATOR, b","))
@@ -66,7 +65,13 @@ class Documents:
     def columns(self, summary: Summary) -> Columns:
         """The summary learns of what they hold."""
         found = _Shredder(summary).fields(self.values, (), summary)
-        return self._metadata | {column_of(path, kind): values for path, kind, values in found}
+        return self.metadata | {column_of(path, kind): values for path, kind, values in found}
+
+    def columns_of(self, name: str, summary: Summary) -> Columns:
+        """The same for one field, with that field's summary."""
+        values = [each.get(name, MISSING) if type(each) is dict else MISSING for each in self.values]
+        found = _Shredder(summary).shred(values, (name,), summary)
+        return {column_of(path, kind): values for path, kind, values in found}
 
 
 def by_kind(values: list[Json], summary: Summary) -> Iterator[tuple[str, list[Json]]]:
@@ -113,7 +118,7 @@ class _Shredder:
     def __init__(self, root: Summary) -> None:
         self._room = MOST_PATHS - root.size()
 
-    def _shred(self, values: list[Json], path: FieldPath, summary: Summary) -> _Found:
+    def shred(self, values: list[Json], path: FieldPath, summary: Summary) -> _Found:
         columns = dict(by_kind(values, summary))
         yield from ((path, kind, column) for kind, column in columns.items())
         if "object" in columns:
@@ -133,10 +138,10 @@ class _Shredder:
             self._admit(new, objects, path, summary)
         for name in names & summary.fields.keys():
             column = list(map(dict.get, objects, repeat(name), repeat(MISSING)))
-            yield from self._shred(column, (*path, name), summary.fields[name])
+            yield from self.shred(column, (*path, name), summary.fields[name])
 
     def _admit(self, new: set[str], objects: Sequence[Json], path: FieldPath, summary: Summary) -> None:
-        fewest = 1 if len(new) <= MOST_NEW_NAMES else max(COMMON_SHARE * len(objects), 2)
+        fewest = 1 if len(new) <= MOST_NEW_NAMES else 2
         for name, count in Counter(filter(new.__contains__, chain.from_iterable(objects))).most_common():
             is_crowded = self._room <= 0 or (bool(path) and len(summary.fields) >= MOST_NESTED_FIELDS)
             if count < fewest or is_crowded or len(path) >= DEEPEST_PATH:
@@ -151,7 +156,7 @@ class _Shredder:
             return  # An array in an array has no columns for its elements.
         summary.elements = summary.elements or Summary()
         flat = list(chain.from_iterable(filter(None, arrays)))
-        for inner, kind, column in self._shred(flat, (*path, None), summary.elements):
+        for inner, kind, column in self.shred(flat, (*path, None), summary.elements):
             if column is flat:
                 yield inner, kind, arrays
             else:

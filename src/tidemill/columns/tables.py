@@ -7,6 +7,7 @@ from collections.abc import Hashable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
+from operator import attrgetter
 from pathlib import Path
 
 from cachetools import LRUCache
@@ -15,18 +16,20 @@ from tidemill import tuning
 from tidemill.columns.duck import Instances, Parameters
 from tidemill.columns.files import ColumnFiles, Damaged, Manifest, Version
 from tidemill.columns.lens import Lens
-from tidemill.columns.schema import EXPIRY, POSITION, Column, Summary, Unsupported
+from tidemill.columns.schema import EXPIRY, POSITION, Column, FieldPath, Summary, Unsupported
 from tidemill.columns.shredding import Documents
 from tidemill.feed.local import Check, LocalFollower, pages_between
 from tidemill.feed.local_followers import LocalFollowers
 from tidemill.store import WHOLE, CollectionGone, Page, Reader, Store, StoreUnavailable
-from tidemill.values.json import JsonError, dumps
+from tidemill.values.json import JsonError
 
 log = logging.getLogger(__name__)
 
 TAIL_CHANGES = 10_000
 TAIL_BYTES = 8 << 20
-CACHED_TAIL_BYTES = 32 << 20
+CACHED_TAIL_BYTES = 128 << 20
+_EMPTY_TAIL_BYTES = 256 << 10  # with the summary that it holds on to
+_BYTES_PER_JSON_BYTE = 10
 AWAITED_SHARE = 1 / 3
 """A statement waits for the follower while that lacks less of the collection. Otherwise a scan is quicker."""
 
@@ -40,13 +43,23 @@ class _FilesThroughLens(ColumnFiles):
         super().add(partition, self._lens.apply(page))
 
 
-@dataclass
 class Tail:
-    summary: Summary
-    columns: dict[Column, str]
-    """Each as a JSON array."""
-    replaced: list[int]
-    """The positions of the rows in the files that it replaces."""
+    """Its fields are shredded as statements come to need them."""
+
+    def __init__(self, documents: Documents, files: Version) -> None:
+        self.size = _EMPTY_TAIL_BYTES + _BYTES_PER_JSON_BYTE * documents.size
+        self.columns = dict(documents.metadata)
+        self.replaced = [position for _, position in files.rows_with(documents.changed)]
+        """The positions of the rows in the files that it replaces."""
+        self._documents, self._known = documents, files.manifest.summary.fields
+        self._summaries: dict[str, Summary] = {}
+
+    def summary(self, name: str) -> Summary:
+        if name not in self._summaries:
+            summary = self._known.get(name, Summary()).outline()
+            self.columns.update(self._documents.columns_of(name, summary))
+            self._summaries[name] = summary
+        return self._summaries[name]
 
 
 @dataclass
@@ -54,9 +67,8 @@ class Table:
     files: Version
     tail: Tail
 
-    @property
-    def summaries(self) -> tuple[Summary, Summary]:
-        return self.files.manifest.summary, self.tail.summary
+    def summaries(self, path: FieldPath) -> tuple[Summary, Summary]:
+        return self.files.manifest.summary.find(path), self.tail.summary(str(path[0])).find(path[1:])
 
     def select(self, columns: list[Column], now: float, parameters: Parameters) -> str:
         """A query for these columns of the live documents."""
@@ -73,9 +85,9 @@ class Table:
             if dead:
                 query += f" ANTI JOIN ({' UNION ALL '.join(dead)}) USING (position)"
             queries.append(f"{query} {live}" if manifest.has_expiries else query)
-        if tail.columns[POSITION] != "[]" or not queries:
+        if tail.columns[POSITION] or not queries:
             listed = ", ".join(
-                f"{parameters.rows(tail.columns.get(c, '[]'), c.type)} AS {c.name}" for c in columns
+                f"{parameters.rows(tail.columns.get(c, []), c.type)} AS {c.name}" for c in columns
             )
             queries.append(f"SELECT * FROM (SELECT {listed}) {live}")
         return " UNION ALL ".join(queries)
@@ -91,7 +103,7 @@ class Columns:
         self.instances = Instances(lambda: self.followers.folder)
         self.statements = Counter[str]()
         """How many DuckDB has `answered`, and how many it `failed` and left to the other operators."""
-        self._tails = LRUCache[Hashable, Tail](CACHED_TAIL_BYTES, _size_of)
+        self._tails = LRUCache[Hashable, Tail](CACHED_TAIL_BYTES, attrgetter("size"))
         self._lock = threading.Lock()
 
     def follow(self, collection: int, lens: Lens) -> LocalFollower[ColumnFiles]:
@@ -141,13 +153,7 @@ class Columns:
             documents.add(partition, lens.apply(page))
             if documents.size > TAIL_BYTES:
                 return None
-        summary = Summary()
-        columns = {column: dumps(values).decode() for column, values in documents.columns(summary).items()}
-        tail = Tail(summary, columns, [position for _, position in files.rows_with(documents.changed)])
+        tail = Tail(documents, files)
         with self._lock, suppress(ValueError):  # One that is too large is not kept.
             self._tails[key] = tail
         return tail
-
-
-def _size_of(tail: Tail) -> int:
-    return 4096 + sum(map(len, tail.columns.values())) + 40 * len(tail.replaced)

@@ -44,6 +44,9 @@ class LocalFollowers(Generic[C]):
     @property
     def folder(self) -> Path:
         """This node's slot."""
+        return self._slot or self._take_slot()
+
+    def _take_slot(self) -> Path:
         with self._lock:
             numbers = count()
             while self._slot is None:
@@ -60,7 +63,9 @@ class LocalFollowers(Generic[C]):
 
     def has(self, collection: int, name: str = "") -> bool:
         key = f"{collection}-{name}"
-        return key in self._followers or (self._root.exists() and (self.folder / key).exists())
+        with suppress(OSError):
+            return key in self._followers or (self._root.exists() and (self.folder / key).exists())
+        return False
 
     def of(
         self, collection: int, make: Callable[[Path], C], name: str = "", version: str = ""

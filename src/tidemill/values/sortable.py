@@ -141,8 +141,8 @@ def _decoded(keys: Sequence[bytes]) -> Sequence[Json]:
             else texts
         )
     if tag in (_POSITIVE, _NEGATIVE):
-        sizes = struct.iter_unpack(">xd", joined if tag == _POSITIVE else invert(joined))
-        numbers = [int(size) if size.is_integer() else size for (size,) in sizes]
+        sizes = struct.unpack(">" + "xd" * len(keys), joined if tag == _POSITIVE else invert(joined))
+        numbers = [int(size) if size.is_integer() else size for size in sizes]
         return numbers if tag == _POSITIVE else [-number for number in numbers]
     return [{_MISSING: MISSING, _NULL: None, _FALSE: False, _TRUE: True}[tag]] * len(keys)
 

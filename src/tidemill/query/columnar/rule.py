@@ -99,8 +99,10 @@ class Handover(Rows):
     previewed: Json = None
 
     def rows(self, frame: Frame) -> Iterator[Batch]:
-        if keyspaces := self._large_keyspaces(frame):
-            return self._answered(keyspaces, frame)
+        if self not in frame.run.memo:  # A subquery that runs for row after row is turned down only once.
+            if keyspaces := self._large_keyspaces(frame):
+                return self._answered(keyspaces, frame)
+            frame.run.memo[self] = None
         return self.otherwise.rows(frame)
 
     def preview(self, frame: Frame) -> None:
@@ -125,6 +127,7 @@ class Handover(Rows):
         frame.run.take(math.inf)
         try:
             if not (yield from self._from_columns(frame)):
+                frame.run.memo[self] = None
                 yield from self.otherwise.rows(frame)
         finally:
             # Not sooner, so that making the columns does not slow the scan that asked for them.
