@@ -52,7 +52,7 @@ class Documents:
         self.size += len(page.body_column)
         self.changed += page.keys
         positions = [partition << SEQ_BITS | seq for seq in page.seqs]
-        metadata = positions, page.keys, loads(b"[%b]" % page.expiry_column)
+        metadata: list[list[Json]] = [positions, page.keys, loads(b"[%b]" % page.expiry_column)]
         is_live = [kind < DELETED for kind in page.kinds]
         for column, more in zip(self.metadata.values(), metadata, strict=True):
             column += compress(more, is_live)

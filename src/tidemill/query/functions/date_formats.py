@@ -225,7 +225,7 @@ def _moment_in_zone(parts: dict[str, Any], zone: Zone) -> ZonedTime:
     if not 1 <= month <= 12:
         raise DateError("no such month")
     if "day_of_year" in parts and "month" not in parts:
-        month, day, last_day = 1, parts["day_of_year"], 365 + calendar.isleap(year)
+        month, day, last_day = 1, parts["day_of_year"], 366 if calendar.isleap(year) else 365
     elif "month" not in parts and not parts.keys().isdisjoint(_WEEKS):
         return _moment_in_week(parts, year, zone)
     else:
