@@ -34,6 +34,39 @@ def test_after_a_crash_a_commit_is_still_known_and_its_repeats_undo_nothing(own_
         assert client.get("b", "old") is None
 
 
+@pytest.mark.parametrize("mishap", ["crash", "lost connection"])
+def test_a_request_that_may_be_a_repeat_or_not_is_refused_once(request, mishap):
+    server = request.getfixturevalue("own_server" if mishap == "crash" else "server")
+    client, bucket = server.client, "in-doubt"
+    client.ensure(bucket)
+    client.put(bucket, "old", 0)
+    remove = packet(Op.REMOVE, b"old", frames=DURABLE)
+    insert = packet(Op.INSERT, b"new", b'{"n":1}', NO_FLAGS_OR_EXPIRY, frames=DURABLE)
+    with connected(server, bucket, "sdk") as first:
+        steps = begin(), stage(b"new", "insert"), stage(b"old", "remove"), commit(bucket), remove, insert
+        assert one_by_one(first, *steps) == [0] * 6
+        if mishap == "crash":
+            server.kill()
+            server.start()
+        client.delete(bucket, "new")
+        client.put(bucket, "old", "again")
+        with connected(server, bucket, "sdk") as wire:
+            assert one_by_one(wire, remove, insert) == [Status.INTERNAL] * 2
+            assert (client.get(bucket, "new"), client.get(bucket, "old")) == (None, "again")
+            assert one_by_one(wire, remove, insert) == [0, 0]
+    assert (client.get(bucket, "new"), client.get(bucket, "old")) == ({"n": 1}, None)
+
+
+def test_an_insert_of_another_body_is_not_taken_for_a_repeat(server, client, bucket):
+    client.put(bucket, "old", 0)
+    other, repeat = (
+        packet(Op.INSERT, b"new", body, NO_FLAGS_OR_EXPIRY, frames=DURABLE) for body in (b"2", b'{ "n":1}')
+    )
+    with connected(server, bucket, bucket) as wire:
+        steps = begin(), stage(b"new", "insert"), stage(b"old", "remove"), commit(bucket), other, repeat
+        assert one_by_one(wire, *steps) == [0, 0, 0, 0, Status.EXISTS, 0]
+
+
 @pytest.mark.parametrize(("client_id", "frames"), [("other", DURABLE), ("sdk", b"")])
 def test_no_other_removal_is_taken_for_a_repeat(server, client, bucket, client_id, frames):
     client.put(bucket, "old", 0)

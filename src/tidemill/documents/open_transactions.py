@@ -74,6 +74,7 @@ class OpenTransaction:
         self.deadline = registry.database.clock.now() + seconds
         self.statement_number = 0
         self.staged_cas: dict[tuple[Collection, str], int] = {}  # what an SDK was told of its staged writes
+        self.staged_inserts: set[int] = set()  # a fingerprint of each body, to know it when it is sent again
         self.is_stale = False  # known to have read what has changed since, so that it cannot commit
         self.written: set[Collection] = set()
         self.is_open = True

@@ -3,17 +3,23 @@
 An attempt is an open transaction until its commit, which also stores a receipt. From that, any node can tell
 a client that missed the answer whether it committed, and knows which of its next requests only repeat the
 commit. The space `sdk_receipts` maps a client's digest and an attempt's id to a Receipt in JSON.
+
+An insert or removal is repeated as a plain one. To carry out a repeat could undo a later write, and to only
+acknowledge another request would lose it. A repeat comes once and promptly, with the same body and
+durability. But over a new connection it may have come already, or come again, so it is then *in doubt*.
 """
 
 import hashlib
 import math
+import zlib
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from functools import partial
 from typing import Literal
 from weakref import WeakValueDictionary
 
 import msgspec
+from msgspec.structs import replace
 
 from tidemill.api.kv.codes import Op
 from tidemill.documents.errors import KeyspaceNotFound
@@ -26,6 +32,7 @@ from tidemill.documents.open_transactions import (
 )
 from tidemill.documents.reads import TransactionConflict
 from tidemill.store import Claims, Reader, Transaction
+from tidemill.values.json import JsonError, dumps, loads
 from tidemill.values.sortable import after_prefix
 
 SPACE = "sdk_receipts"
@@ -33,6 +40,8 @@ SPACE = "sdk_receipts"
 GRACE_SECONDS = 30
 TIDY_SECONDS = 60
 MAX_UNFINISHED = 10_000  # for one client
+# What an SDK gets if it fetches a staged body after the commit, only to send it back.
+STAND_IN_BODY = b'{"_txn":"committed"}'
 
 State = Literal["PENDING", "COMMITTED", "ABORTED"]
 Write = tuple[int, int, str]  # an opcode, a collection's id and a key
@@ -41,9 +50,17 @@ Write = tuple[int, int, str]  # an opcode, a collection's id and a key
 class Receipt(msgspec.Struct, array_like=True):
     state: State
     until: float
-    writes: set[Write] = set()  # those that the client has not repeated yet
+    writes: set[Write] = set()
     is_durable: bool = False  # whether the attempt's requests name a durability level
     has_plain_repeats: bool = False  # inserts or removals, whose repeats look like any other
+    bodies: set[int] = set()  # the fingerprints of its inserts
+    # These are not kept on disk.
+    repeated: set[Write] = set()  # since the client last connected
+    has_reconnected: bool = False
+
+    def is_in_doubt(self, now: float) -> bool:
+        """An SDK also gives up its repeats when the attempt's time is over."""
+        return self.has_reconnected or now > self.until - GRACE_SECONDS
 
 
 _decode = msgspec.json.Decoder(Receipt).decode
@@ -63,7 +80,10 @@ class Clients:
         prefix = hashlib.sha256(msgspec.json.encode([owner, client_id])).digest()[:16]
         if (attempts := self._connected.get(prefix)) is None:
             stored = await self._store.read(lambda it: list(it.entries(SPACE, prefix, after_prefix(prefix))))
-            receipts = {key[len(prefix) :].decode(): _decode(value) for key, value in stored}
+            receipts = {
+                key[len(prefix) :].decode(): replace(_decode(value), has_reconnected=True)
+                for key, value in stored
+            }
             attempts = self._connected.setdefault(prefix, Attempts(self, owner, prefix, receipts))
         return attempts
 
@@ -87,6 +107,14 @@ class Attempts:
         """By id: the attempts that are decided, and that the client has yet to call finished."""
         self._clients, self._transactions, self._prefix = clients, clients.transactions, prefix
         self._store = self._transactions.database.store
+        self._buckets: set[str] = set()
+
+    def note_connection(self, bucket: str) -> None:
+        """A client has one for each bucket, so a second replaces one that was lost."""
+        if bucket in self._buckets:
+            for receipt in self.unfinished.values():
+                receipt.repeated, receipt.has_reconnected = set(), True
+        self._buckets.add(bucket)
 
     def begin(self, attempt: str, seconds: float | None) -> None:
         self._transactions.begin(self.owner, attempt, seconds)
@@ -104,9 +132,8 @@ class Attempts:
         """Afterwards `state` tells how it went."""
         key = self._key(transaction.id)
         has_plain_repeats = any(opcode != Op.REPLACE for opcode, _, _ in writes)
-        receipt = Receipt(
-            "COMMITTED", transaction.deadline + GRACE_SECONDS, writes, is_durable, has_plain_repeats
-        )
+        until, bodies = transaction.deadline + GRACE_SECONDS, transaction.staged_inserts
+        receipt = Receipt("COMMITTED", until, writes, is_durable, has_plain_repeats, bodies)
         spent = await self._clients.take_spent()
 
         def check_undecided(reader: Reader) -> None:
@@ -140,18 +167,26 @@ class Attempts:
             self._remember(
                 attempt, await self._store.transact(claims, partial(_first_receipt, key, aborted, spent))
             )
-        return self.unfinished[attempt].state
+        receipt = self.unfinished[attempt]
+        receipt.has_reconnected = False  # A client that has to ask has not begun its repeats.
+        return receipt.state
 
-    def awaiting(self, write: Write, is_durable: bool) -> Receipt | None:
-        """The receipt of a committed attempt that has yet to repeat this write."""
-        for receipt in self._current().values():
-            if write in receipt.writes and receipt.is_durable == is_durable:
+    def awaiting(self, write: Write, body: bytes, is_durable: bool) -> Receipt | None:
+        """The receipt of a committed attempt that may have yet to repeat this write, the newest first."""
+        for receipt in reversed(self._current().values()):
+            if (
+                write in receipt.writes
+                and write not in receipt.repeated
+                and receipt.is_durable == is_durable
+                and (write[0] == Op.REMOVE or body == STAND_IN_BODY or fingerprint(body) in receipt.bodies)
+            ):
                 return receipt
         return None
 
     def having_written(self, collection: int, key: str) -> str | None:
         writes = {(Op.INSERT, collection, key), (Op.REPLACE, collection, key)}
-        return next((attempt for attempt, it in self._current().items() if writes & it.writes), None)
+        newest_first = reversed(self._current().items())
+        return next((attempt for attempt, it in newest_first if writes & it.writes), None)
 
     async def finish(self, attempt: str) -> None:
         """Roll it back if it is open. A receipt that says ABORTED is a fence, and stays until it lapses."""
@@ -161,7 +196,7 @@ class Attempts:
         receipt, key = self.unfinished.pop(attempt, None), self._key(attempt)
         if receipt is None or receipt.state != "COMMITTED":
             return
-        if receipt.has_plain_repeats:  # After a restart it would have them awaited again.
+        if receipt.has_plain_repeats:  # After a restart it would put them in doubt.
             await self._store.transact(
                 Claims(names=[_claim(key)]), lambda it: it.delete_entries(SPACE, [key])
             )
@@ -186,6 +221,13 @@ class Attempts:
 
     def _key(self, attempt: str) -> bytes:
         return self._prefix + attempt.encode()
+
+
+def fingerprint(body: bytes) -> int:
+    """The same for JSON that an SDK has encoded again."""
+    with suppress(JsonError, UnicodeDecodeError, RecursionError):
+        body = dumps(loads(body))
+    return zlib.crc32(body)
 
 
 def _claim(key: bytes) -> str:

@@ -112,6 +112,7 @@ class Commands:
             raise Refusal(Status.NO_ACCESS, "There is no such bucket, or the user may not read it")
         session = self._session
         session.attempts = await session.clients.attempts_of(session.principal().identity, session.client_id)
+        session.attempts.note_connection(name)
         session.bucket_name = name
         return response(request)
 

@@ -125,7 +125,7 @@ def response(
 def refusal(request: Request, error: Exception, datatype: int) -> bytes:
     status = status_of(error)
     if status == Status.INTERNAL:
-        bug = None if isinstance(error, OutcomeUnknown) else error
+        bug = None if isinstance(error, OutcomeUnknown | Refusal) else error
         log.error("Request 0x%02x failed: %s", request.opcode, error, exc_info=bug)
     detached(error)
     if isinstance(error, PathError):

@@ -14,7 +14,7 @@ import msgspec
 from msgspec import Raw
 
 from tidemill.api.kv import specs
-from tidemill.api.kv.attempts import Attempts, Write
+from tidemill.api.kv.attempts import STAND_IN_BODY, Attempts, Write, fingerprint
 from tidemill.api.kv.codes import Op, Refusal, Status
 from tidemill.api.kv.packets import Request, is_durable
 from tidemill.api.kv.session import KvSession
@@ -34,6 +34,7 @@ Step = Callable[[], Coroutine[Any, Any, bytes]]
 _RECORD_PREFIX = "_txn:atr-"
 _CLIENT_RECORD = "_txn:client-record"
 _LONGEST_ID = 100
+_IN_DOUBT = "Nothing was written, as this may be the end of an interrupted transaction. Send it again"
 TRANSACTION_OPS = frozenset({Op.LOOKUP_IN, Op.MUTATE_IN, Op.INSERT, Op.REMOVE})
 _SUBDOCUMENT_OPS = (Op.LOOKUP_IN, Op.MUTATE_IN)
 
@@ -111,17 +112,21 @@ def _step_for_repeat(
         if [(lookup.xattr, lookup.path) for lookup in specs.lookups_of(request)] != [(True, "txn")]:
             return None
         attempt = attempts.having_written(session.collection(number, "read").id, key)
-        staged = {"txn": {"id": {"atmpt": attempt}, "op": {"stgd": {}}}}
+        staged = {"txn": {"id": {"atmpt": attempt}, "op": {"stgd": Raw(STAND_IN_BODY)}}}
         return partial(_look_up, session, request, key, staged) if attempt else None
     repeat = request.opcode, session.collection(number, "write").id, key
-    if request.cas or (receipt := attempts.awaiting(repeat, is_durable(request.frames))) is None:
+    receipt = None if request.cas else attempts.awaiting(repeat, request.value, is_durable(request.frames))
+    if receipt is None:
         return None
 
-    async def acknowledge() -> bytes:
-        receipt.writes.discard(repeat)
+    async def answer() -> bytes:
+        receipt.repeated.add(repeat)
+        if receipt.is_in_doubt(session.database.clock.now()):
+            # SDKs do not retry after this status. If it was a repeat, they report the commit all the same.
+            raise Refusal(Status.INTERNAL, _IN_DOUBT)
         return await _acknowledge(session, request)
 
-    return acknowledge
+    return answer
 
 
 async def _acknowledge(session: KvSession, request: Request, cas: int = 0) -> bytes:
@@ -164,6 +169,8 @@ async def _stage(
     async with attempts.using(staged.id.attempt) as transaction:
         if transaction is not None:
             cas = await staging.stage(transaction, collection, mutation)
+            if isinstance(mutation, Put) and mutation.mode == "insert":
+                transaction.staged_inserts.add(fingerprint(mutation.body))
     return await _acknowledge(session, request, cas)
 
 
