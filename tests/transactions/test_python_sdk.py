@@ -1,5 +1,6 @@
 """`cluster.transactions.run`, through the Python SDK."""
 
+import json
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 
@@ -18,7 +19,9 @@ from couchbase.options import (
 from couchbase.transcoder import RawBinaryTranscoder, RawJSONTranscoder
 from handlers import Project
 from servers import PASSWORD, USER
-from transactions.sessions import RECORDING
+from transactions.sessions import RECORDING, Session
+
+from tidemill.client import QUERY_SERVICE
 
 
 def connect(server, user=USER, **options):
@@ -146,6 +149,15 @@ def test_a_write_keeps_its_text_and_the_documents_expiry_and_xattrs(cluster, pro
     assert src.lookup_in("a", [subdoc.get("txn", xattr=True)]).content_as[str](0) == "mine"
     src.mutate_in("a", [subdoc.remove("txn", xattr=True)])
     assert not src.lookup_in("a", [subdoc.exists("txn", xattr=True)]).exists(0)
+
+
+def test_a_write_after_a_query_keeps_its_text(cluster, project, src):
+    text = b'{"dec": 0.10000000000000000001, "price": 1.50}'
+    fields = json.dumps({"statement": "EXECUTE __insert", "txid": Session(project).begin().fields["txid"]})
+    arguments = b',"args":["default:%b","k",%b]}' % (project.keyspace("src").encode(), text)
+    project.client.call("POST", QUERY_SERVICE, content=fields[:-1].encode() + arguments)
+    Session(project)("COMMIT", txid=json.loads(fields)["txid"])
+    assert src.get("k", transcoder=RawJSONTranscoder()).value == text
 
 
 def test_pipelines_apply_and_their_refusal_fails_the_transaction(cluster, project, client, src):

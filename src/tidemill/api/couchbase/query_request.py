@@ -8,6 +8,7 @@ from aiohttp import web
 
 from tidemill.api.web import parse_json, principal, read_form
 from tidemill.documents.errors import detached
+from tidemill.query import sdk_statements
 from tidemill.query.errors import Code, QueryError
 from tidemill.query.functions import functions
 from tidemill.query.request import QueryContext, Request, named_parameters
@@ -55,13 +56,26 @@ class Fields(TransactionFields):
     """The first one found. The other parameters are read all the same, since they shape the refusal."""
 
 
+class _Arguments(msgspec.Struct):
+    """As they were written, so that the document in an SDK's write keeps its text."""
+
+    args: list[msgspec.Raw]
+
+
+_decode_arguments = msgspec.json.Decoder(_Arguments).decode
+
+
 async def read_fields(http: web.Request) -> Fields:
     if http.method == "GET":
         return _fields(http.query.items(), are_text=True)
     if (sent := await http.read()).startswith(b"{") or http.content_type == "application/json":
         if not isinstance(body := parse_json(sent), dict):
             raise QueryError(Code.WRONG_TYPE, "The request's body has to be a JSON object.")
-        return _fields(body.items(), are_text=False)
+        fields = _fields(body.items(), are_text=False)
+        is_sdk_write = sdk_statements.includes(fields.statement) and len(fields.args) > 2
+        if is_sdk_write and body.get("args") is fields.args:
+            fields.args[2] = _decode_arguments(sent).args[2]
+        return fields
     form = [(name, value.decode()) for name, value in (await read_form(http)).items()]
     return _fields([*http.query.items(), *form], are_text=True)
 
