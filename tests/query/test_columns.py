@@ -78,6 +78,13 @@ async def test_small_collections_and_short_scans_get_no_columns(sql, monkeypatch
     assert not sql.folder.exists()
 
 
+async def test_a_smaller_collection_gets_its_columns_when_it_is_first_joined(sql, orders):
+    await sql.load("u", [{"n": n} for n in range(200)])
+    assert await sql("SELECT RAW SUM(u.n) FROM t JOIN u ON u.n = t.n") == [19_900]
+    assert len(list(sql.folder.rglob("manifest"))) == 2
+    assert sql.engine.columns.statements == {"answered": 1}
+
+
 async def test_users_text_is_never_sql(sql, orders):
     name = "x\"'); DROP TABLE t; -- $p0 {0}"
     await sql.load("t", {"quoted": {name: name}})

@@ -31,7 +31,7 @@ CACHED_TAIL_BYTES = 128 << 20
 _EMPTY_TAIL_BYTES = 256 << 10  # with the summary that it holds on to
 _BYTES_PER_JSON_BYTE = 10
 AWAITED_SHARE = 1 / 3
-"""A statement waits for the follower while that lacks less of the collection. Otherwise a scan is quicker."""
+"""A statement waits for the follower while that lacks less of what it reads. Otherwise a scan is quicker."""
 
 
 class _FilesThroughLens(ColumnFiles):
@@ -110,23 +110,32 @@ class Columns:
         make = partial(_FilesThroughLens, self.instances, lens)
         return self.followers.of(collection, make, lens.name, lens.version)
 
-    def table(self, reader: Reader, collection: int, lens: Lens, check: Check) -> Table:
-        """Raises `Unsupported` while the collection has no columns that are nearly current."""
+    def table(self, reader: Reader, collection: int, lens: Lens, beside: int, check: Check) -> Table:
+        """Raises `Unsupported` unless it has columns that are nearly current, or worth waiting for.
+
+        `beside` is the size of the statement's other tables, which would be scanned for want of this one.
+        """
+        size = sum(reader.heads(collection))
+        awaited = max(AWAITED_SHARE * (size + beside), TAIL_CHANGES)
         try:
+            if TAIL_CHANGES < size <= awaited:
+                self.follow(collection, lens)
             for catches_up in (False, True):
-                files = self._files(reader, collection, lens, catches_up, check)
+                files = self._files(reader, collection, lens, awaited, catches_up, check)
                 if tail := self._tail(reader, collection, lens, files, check):
                     return Table(files, tail)
         except (Damaged, OSError, JsonError, CollectionGone, StoreUnavailable) as error:
             raise Unsupported(str(error)) from error
         raise Unsupported("the columns are too far behind")
 
-    def _files(self, reader: Reader, collection: int, lens: Lens, catches_up: bool, check: Check) -> Version:
+    def _files(
+        self, reader: Reader, collection: int, lens: Lens, awaited: float, catches_up: bool, check: Check
+    ) -> Version:
         none, heads = Version(Path(), Manifest(), {}), reader.heads(collection)
         if not self.followers.has(collection, lens.name):
             return none
         follower = self.follow(collection, lens)
-        if follower.backlog(reader, check) > max(AWAITED_SHARE * sum(heads), TAIL_CHANGES):
+        if follower.backlog(reader, check) > awaited:
             return none
         copy = follower.catch_up(reader, check) if catches_up or not follower.is_trusted else follower.copy
         version = (copy and copy.version_for(heads)) or none

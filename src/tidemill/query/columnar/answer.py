@@ -44,6 +44,7 @@ class Answer(ExitStack):
         self._statement = Statement(frame.run.snapshot.now)
         self._translator = Translator(compiler, frame, self._statement, self._fetch_all)
         self._plan = PlanTranslator(frame, self._statement, self._translator, self._table)
+        self._size = 0  # of the tables so far
         self._selected: list[str] = []
         self._readings: dict[t.Expr, Reading] = {}
         self._fetched: list[Documents] = []
@@ -86,10 +87,11 @@ class Answer(ExitStack):
         if key not in run.memo:
             run.memo[key] = None
             run.memo[key] = self._columns.table(
-                run.snapshot.reader, keyspace.collection_id, keyspace.lens, run.check
+                run.snapshot.reader, keyspace.collection_id, keyspace.lens, self._size, run.check
             )
         if not isinstance(table := run.memo[key], Table):
             raise Unsupported("a collection has no columns yet")
+        self._size += run.snapshot.size_estimate(keyspace.collection_id)
         return table
 
     def _scan(self, rows: Read | Concatenation) -> Relation:
