@@ -1,4 +1,4 @@
-"""Imports real flights through a pipeline that looks up both of their airports."""
+"""Imports real flights through a pipeline that looks up both of their airports, and searches them."""
 
 import json
 import sys
@@ -26,6 +26,22 @@ def main() -> None:
         elastic(
             client, "POST", "/flights/_search?filter_path=hits.total.value,hits.hits._source", "search.json"
         )
+        shown = "hits.hits._score,hits.hits._source,hits.hits.highlight"
+        elastic(client, "POST", f"/flights/_search?filter_path={shown}", "ranked.json")
+        show_worst_days(client)
+
+
+def show_worst_days(client: Client) -> None:
+    demo.step("POST /flights/_search < delays.json")
+    request = json.loads((HERE / "delays.json").read_bytes())
+    reply = client.call("POST", "/_p/elastic/flights/_search", json=request)
+    for airport in reply["aggregations"]["airports"]["buckets"]:
+        print(f"{airport['key']}: {airport['doc_count']} flights")
+        for day in airport["days"]["buckets"][:3]:
+            delay = day["delay"]["value"]
+            print(
+                f"  {day['key_as_string']}  {day['doc_count']:3} flights, {delay:.0f} minutes late on average"
+            )
 
 
 def elastic(client: Client, method: str, path: str, file: str | None = None) -> None:

@@ -40,6 +40,8 @@ ZONES = [
 START = int(datetime(2024, 2, 20, tzinfo=UTC).timestamp() * 1000)
 SPAN = 55 * 86_400_000  # over the changes of the clocks in March and April
 
+IGNORED = ("doc_count_error_upper_bound", "meta")  # OpenSearch sometimes adds an empty `meta`
+
 KEYWORD = {"type": "keyword"}
 SHAPE = {
     "settings": {
@@ -60,6 +62,7 @@ SHAPE = {
                 },
             },
             "both": {"type": "text"},
+            "note": {"type": "text"},
             "tag": KEYWORD,
             "level": {"type": "keyword", "normalizer": "plain"},
             "n": {"type": "long"},
@@ -112,6 +115,7 @@ class Generator:
             "items": self.some(item),
         }
         optional |= self.pick([{"host": {"name": self.pick(TAGS)}}, {"host.name": self.pick(TAGS)}])
+        optional |= self.maybe(note=[self.words(8), [self.words(3), self.words(3)]])
         body = self.words(25) + self.pick(["", ".", "! Over the river"])
         kept = {name: value for name, value in optional.items() if self.chance.random() < 0.8}
         return {"serial": serial, "title": self.words(5), "body": f"fox {body}"} | kept
@@ -152,7 +156,7 @@ class Generator:
 
     def text_query(self):
         pick, maybe = self.pick, self.maybe
-        field = pick(["title", "body", "both", "body.english", "body.simple", "body.folding"])
+        field = pick(["title", "body", "both", "note", "body.english", "body.simple", "body.folding"])
         joining = maybe(operator=["and", "or"]) or maybe(minimum_should_match=[2, "-1", "60%", "2<75%"])
         kind = pick(["best_fields", "most_fields", "cross_fields", "phrase", "phrase_prefix", "bool_prefix"])
         fields = pick([["title", "body"], ["title^2.5", "body"], ["title", "body.s*"]])
@@ -164,6 +168,7 @@ class Generator:
                 {"match": {field: {"query": self.words(4)} | joining | maybe(boost=[0.5, 3])}},
                 {"match": {"body": {"query": self.misspelt(), "fuzziness": pick([1, 2, "AUTO"])}}},
                 {"match_phrase": {field: self.words(2)}},
+                {"match_phrase": {field: {"query": self.words(3), "slop": 2}}},
                 {"match_phrase_prefix": {"body": f"{self.words(1)} {pick(PLAIN)[:2]}"}},
                 {"match_bool_prefix": {"title": f"{self.words(2)} {pick(PLAIN)[:2]}"}},
                 {
@@ -346,7 +351,11 @@ class Generator:
         options = {"order": self.pick(["asc", "desc"])} | self.maybe(missing=["_first"])
         sort = [{self.pick(["n", "price", "at", "tag", "ok", "ip"]): options}, "serial"]
         request |= {"sort": sort, "size": 6, "from": self.pick([0, 4])}
-        if self.chance.random() < 0.4:
+        if self.chance.random() < 0.2:
+            request["query"] = {
+                "match_phrase": {"both": {"query": self.words(3), "slop": self.pick([1, 2, 4])}}
+            }
+        elif self.chance.random() < 0.4:
             query = {self.pick(["match", "match_phrase"]): {"body": self.words(2)}}
             request |= {"query": query, "highlight": {"fields": {"body": {"number_of_fragments": 0}}}}
         return indices, request
@@ -380,7 +389,7 @@ def _summary(part):
     if "total" in part and "hits" in part:
         hits = [[hit["_id"], hit["_score"], *hit.get("highlight", {}).values()] for hit in part["hits"]]
         return {"total": part["total"]["value"], "list": hits}
-    return {name: _summary(member) for name, member in part.items() if name != "doc_count_error_upper_bound"}
+    return {name: _summary(member) for name, member in part.items() if name not in IGNORED}
 
 
 def differences(ours, theirs, path=""):

@@ -19,7 +19,7 @@ def pairs(found):
 
 @pytest.mark.parametrize("has_arrays", [False, True])
 def test_the_first_of_many_terms(es, name, has_arrays):
-    tags = [[n * n % 601] for n in range(900)] + [[5, 7]] * (9 if has_arrays else 0) + [[]] * 20
+    tags = [[n * n % 2203] for n in range(1300)] + [[5, 7]] * (9 if has_arrays else 0) + [[]] * 20
     helpers.bulk(es, [{"tag": each} for each in tags], index=name)
     counts = sorted(
         Counter(tag for each in tags for tag in each).items(), key=lambda pair: (-pair[1], pair[0])
@@ -28,7 +28,7 @@ def test_the_first_of_many_terms(es, name, has_arrays):
     assert pairs(reply["aggregations"]["a"]) == counts[:3]
     assert reply["aggregations"]["a"]["sum_other_doc_count"] == sum(count for _, count in counts[3:])
     assert reply["hits"]["total"]["value"] == len(tags)
-    paged, composite = [], {"sources": [{"tag": {"terms": {"field": "tag"}}}], "size": 100}
+    paged, composite = [], {"sources": [{"tag": {"terms": {"field": "tag"}}}], "size": 400}
     while (page := result(es, name, {"composite": composite}))["buckets"]:
         paged += [(bucket["key"]["tag"], bucket["doc_count"]) for bucket in page["buckets"]]
         composite["after"] = page["after_key"]

@@ -27,6 +27,8 @@ LANGUAGES = frozenset(
 )
 LANGUAGES_WITH_STOP_WORDS = LANGUAGES - {"arabic", "greek", "romanian", "tamil", "turkish"}
 
+# So many positions lie between the values of an array, lest a phrase run from one into the next.
+_BETWEEN_VALUES = f" {GAP}" * 100 + " "
 _JOINERS = ".:'’·,;"
 _LETTER = rf"[^ \d_{_JOINERS}]"
 _LONE_JOINER = re.compile(rf"[{_JOINERS}](?!(?<={_LETTER}[.:'’·]){_LETTER}|(?<=\d[.,;'’])\d)")
@@ -140,6 +142,9 @@ class Analyzer:
         if self._works_by_word:
             return " ".join(map(self._term, words.split()))
         return lowercase(words) if self._lowers_first else words
+
+    def joined(self, values: Iterable[str]) -> str:
+        return _BETWEEN_VALUES.join(map(self.spaced, values))
 
     def terms(self, text: str) -> list[tuple[int, str]]:
         """Each with its position."""

@@ -3,7 +3,7 @@
 import heapq
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from statistics import fmean
 
 from tantivy import Occur, Query
@@ -13,8 +13,9 @@ from tidemill.text import patterns
 from tidemill.text import tree as t
 from tidemill.text.layout import owner_field
 from tidemill.text.part import NUMBER_TYPES, Part
-from tidemill.text.scoring import Scoring, boosted
-from tidemill.values.json import Json
+from tidemill.text.phrases import occurrences
+from tidemill.text.scoring import MAX_RESCORED_MATCHES, Scoring, boosted
+from tidemill.values.json import Json, loads
 
 # Tantivy limits the size of a regular expression.
 ENDING_BYTES_TOGETHER = 500
@@ -189,6 +190,8 @@ class Compiler:
         words = [word for _, word in leading]
         rarity = sum(self._scoring.rarity(column, self._frequency(column, word)) for word in words + endings)
         (field, _), positions = self._part.locate(column), [position for position, _ in phrase.terms]
+        if phrase.slop and (near := self._near(phrase, rarity)):
+            return near
         make = Query.regex_phrase_query if phrase.expansions else Query.phrase_query
         spellings = [[*words, last]]
         if phrase.expansions:
@@ -200,6 +203,28 @@ class Compiler:
                 query = self._scoring.of_text(query, column, terms, words[0], rarity, None)
             queries.append(query)
         return queries[0] if len(queries) == 1 else Query.disjunction_max_query(queries)
+
+    def _near(self, phrase: t.Phrase, rarity: float) -> Query | None:
+        """A phrase with slop, checked in the documents themselves. None if it is left to Tantivy.
+
+        Tantivy counts near and far occurrences alike, and with over two words it finds too many.
+        """
+        part, column = self._part, phrase.column
+        (field, _), whole = part.locate(column), phrase.terms[:-1] if phrase.expansions else phrase.terms
+        pairs = [Query.phrase_query(self._schema, field, list(pair), phrase.slop) for pair in pairwise(whole)]
+        first = Query.term_query(self._schema, field, whole[0][1], "basic")
+        candidates = _constant(Query.boolean_query([(Occur.Must, each) for each in (first, *pairs)]))
+        if len(phrase.terms) == 2 and part.count(candidates) > MAX_RESCORED_MATCHES:
+            return None
+        assert column.analyzer
+        addresses = [address for _, address in part.all_matches(candidates)]
+        counts = {}
+        for row, address in zip(part.values(names.POSITION, addresses), addresses, strict=True):
+            self._check()
+            terms = column.analyzer.joined(column.values(loads(part.document(address).body))).split()
+            if found := list(occurrences(phrase, terms)):
+                counts[row] = sum(1 / (1 + distance) for distance, _ in found)
+        return self._scoring.of_occurrences(candidates, column, whole[0][1], rarity, counts)
 
     def _nested(self, nested: t.Nested, scopes: tuple[str, ...]) -> Query:
         """Runs the inner query now, and gives the owners of its matches with their scores."""

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from tidemill.text import tree as t
 from tidemill.text.analysis import GAP, Analyzer
+from tidemill.text.phrases import occurrences
 
 MAX_ANALYSED_CHARACTERS = 1_000_000
 
@@ -37,28 +38,8 @@ class Marker:
         wanted = {term for term in set(terms) - {GAP} if any(test(term) for test in self._tests)}
         marked = {position for position, term in enumerate(terms) if term in wanted}
         for phrase in self._phrases:
-            marked.update(_occurrences(phrase, terms))
+            marked.update(position for _, found in occurrences(phrase, terms) for position in found)
         return [words[position][:2] for position in sorted(marked)]
-
-
-def _occurrences(phrase: t.Phrase, terms: list[str]) -> Iterator[int]:
-    def fits(number: int, position: int) -> bool:
-        word = phrase.terms[number][1]
-        is_prefix = phrase.expansions and number == len(phrase.terms) - 1
-        return terms[position].startswith(word) if is_prefix else terms[position] == word
-
-    for start in (position for position in range(len(terms)) if fits(0, position)):
-        found, shifts = [start], [0]
-        for number, (offset, _) in enumerate(phrase.terms[1:], 1):
-            due = start + offset - phrase.terms[0][0]
-            near = range(max(due - phrase.slop, 0), min(due + phrase.slop + 1, len(terms)))
-            fitting = [(abs(p - due), p) for p in near if p not in found and fits(number, p)]
-            if not fitting:
-                break
-            found.append(min(fitting)[1])
-            shifts.append(found[-1] - due)
-        if len(found) == len(phrase.terms) and max(shifts) - min(shifts) <= phrase.slop:
-            yield from found
 
 
 @dataclass

@@ -14,12 +14,12 @@ from tidemill.text.tree import Column
 if TYPE_CHECKING:
     import tantivy
 
-FORMAT = 1  # raise it whenever the same documents would give other files
+FORMAT = 2  # raise it whenever the same documents would give other files
 MAX_UNMAPPED_PATHS = 1000
 MAX_NESTED_DEPTH = 20
 
 KEY = "key"
-STORED = "stored"  # the whole `Document`
+STORED = "stored"  # the whole `Document`, or one made of a nested object
 POSITION = "position"  # in the collection's feeds; see `position_of`. Nested objects have negative ones
 EXPIRY = "expiry"
 KEYWORDS = "keywords"

@@ -4,15 +4,19 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+import msgspec
 import tantivy
 from tantivy import FieldType, Query
 
+from tidemill.store import Document
 from tidemill.text import layout as names
 from tidemill.text import tree as t
 from tidemill.text.layout import Layout
 from tidemill.values.json import Json
 
 NUMBER_TYPES = {"integer": FieldType.Integer, "unsigned": FieldType.Unsigned, "float": FieldType.Float}
+
+_decode = msgspec.msgpack.Decoder(tuple[str, int, int, int, int, int, int, int, bytes, bytes]).decode
 
 
 @dataclass
@@ -60,9 +64,15 @@ class Part:
     def values(self, field: str, addresses: list[tantivy.DocAddress]) -> list[Any]:
         return self.searcher.fast_field_values(field, addresses)
 
+    def document(self, address: tantivy.DocAddress) -> Document:
+        return Document(*_decode(self.searcher.doc(address)[names.STORED][0]))
+
+    def all_matches(self, query: Query) -> list[tuple[float, tantivy.DocAddress]]:
+        return self.searcher.search(query, self.count(query) or 1, False).hits
+
     def scores(self, query: Query, field: str) -> list[tuple[int, float]]:
         """Of every match, after its value of a numeric field."""
-        hits = self.searcher.search(query, self.count(query) or 1, False).hits
+        hits = self.all_matches(query)
         numbers = self.values(field, [address for _, address in hits])
         return [(number, score) for number, (score, _) in zip(numbers, hits, strict=True)]
 

@@ -1,20 +1,17 @@
 """Takes documents apart into the rows of a Tantivy index: one for each, and one for each nested object."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import msgspec
 
 from tidemill.store import JSON, Document
 from tidemill.text import layout as names
-from tidemill.text.analysis import GAP
 from tidemill.text.layout import MAX_UNMAPPED_PATHS, Layout, owner_field
 from tidemill.text.tree import Column
-from tidemill.values.json import Json, loads
+from tidemill.values.json import Json, dumps, loads
 
 MAX_PATH_LENGTH = 1000
-# So many positions lie between the values of an array, lest a phrase run from one into the next.
-_BETWEEN_VALUES = f" {GAP}" * 100 + " "
 _SCALARS = (str, int, float, bool, type(None))
 
 Row: TypeAlias = dict[str, Any]
@@ -26,16 +23,16 @@ class Destination(NamedTuple):
     """What becomes of the values at a path."""
 
     columns: Sequence[Column] = ()
-    is_mapped: bool = True
     is_nested: bool = False
 
 
 class Mapping(Protocol):
     @property
-    def mapped(self) -> Iterable[str]:
+    def mapped(self) -> Collection[str]:
         """The paths that are indexed however many there are."""
 
-    def destination(self, path: str) -> Destination: ...
+    def destination(self, path: str) -> Destination | None:
+        """None if nothing at or below the path will ever be searched."""
 
 
 class _Sink:
@@ -121,7 +118,12 @@ class RowMaker:
         values: dict[str, list[Json]] = {}
         own, self._layout.depths[path.name] = [*owners, self._new_owner()], len(owners)
         self._take_object(source, path, values, own)
-        self._nested.append(self._row(values, own) | {names.SCOPE: path.name, names.POSITION: -own[-1]})
+        stored = _encode(
+            msgspec.structs.astuple(Document("", 0, 0, 0, 0, 0, JSON, 0, b"", dumps({path.name: source})))
+        )
+        self._nested.append(
+            self._row(values, own) | {names.SCOPE: path.name, names.POSITION: -own[-1], names.STORED: stored}
+        )
 
     def _new_owner(self) -> int:
         self._layout.owners += 1
@@ -131,12 +133,14 @@ class RowMaker:
         layout, full_name = self._layout, name if parent is self._root else f"{parent.name}.{name}"
         if len(full_name) > MAX_PATH_LENGTH:
             return _IGNORED
-        destination = self.mapping.destination(full_name)
-        if not destination.is_mapped and full_name not in layout.paths:
-            if layout.unmapped_paths == MAX_UNMAPPED_PATHS:
-                if layout.known_when_full is None:
-                    layout.known_when_full = [*layout.paths, *self.mapping.mapped]
-                return _IGNORED
+        is_new = full_name not in self.mapping.mapped and full_name not in layout.paths
+        if is_new and layout.unmapped_paths == MAX_UNMAPPED_PATHS:
+            if layout.known_when_full is None:
+                layout.known_when_full = [*layout.paths, *self.mapping.mapped]
+            return _IGNORED
+        if (destination := self.mapping.destination(full_name)) is None:
+            return _IGNORED
+        if is_new:
             layout.unmapped_paths += 1
         layout.note_path(full_name, destination.columns)
         path = parent.below[name] = _Path(full_name, destination)
@@ -167,7 +171,7 @@ class RowMaker:
                 for value in found:
                     keywords.append(f"{slot} {value}")
             elif column.analyzer:
-                row[slot] = _BETWEEN_VALUES.join(map(column.analyzer.spaced, found))
+                row[slot] = column.analyzer.joined(found)
             elif column.type != "presence":
                 row[slot] = found
         for depth, owner in enumerate(owners):

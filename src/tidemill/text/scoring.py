@@ -30,7 +30,7 @@ def _rarity(frequency: int, among: int) -> float:
     return math.log(1 + (among - frequency + 0.5) / (frequency + 0.5))
 
 
-def _saturation(relative_length: float, occurrences: int = 1) -> float:
+def _saturation(relative_length: float, occurrences: float = 1) -> float:
     """For a field of so many times the average length."""
     return (K1 + 1) * occurrences / (occurrences + K1 * (1 - B + B * relative_length))
 
@@ -66,17 +66,32 @@ class Scoring:
         share = max(part.having(column), 1) / part.size
         if share >= NEARLY_ALL or (matches or part.count(query)) > MAX_RESCORED_MATCHES:
             return boosted(query, rarity / own_rarity / _saturation(1 / share))
-        # Read without frequencies, a word's score tells the field's length. With that, the query's tells
-        # how often it occurs.
+        dampings = self._dampings(query, column, word)
+        # With the damping known, a score tells how often the query occurs.
+        occurrences: dict[int, float] = {
+            row: max(round(score * dampings[row] / max((K1 + 1) * own_rarity - score, 1e-9)), 1)
+            for row, score in part.scores(query, names.POSITION)
+        }
+        return self._of_rows(column, rarity, occurrences, dampings)
+
+    def of_occurrences(
+        self, among: Query, column: Column, word: str, rarity: float, occurrences: dict[int, float]
+    ) -> Query:
+        """The query for just these rows, which match `among` and so have the `word`."""
+        return self._of_rows(column, rarity, occurrences, self._dampings(among, column, word))
+
+    def _dampings(self, query: Query, column: Column, word: str) -> dict[int, float]:
+        """BM25's term for each match's length, from the score of a word that is read without frequencies."""
+        part = self._part
         once = Query.term_query(part.schema, part.locate(column)[0], word, "basic")
-        among_matches = Query.boolean_query(
-            [(Occur.Must, once), (Occur.Must, Query.const_score_query(query, 0))]
-        )
+        both = Query.boolean_query([(Occur.Must, once), (Occur.Must, Query.const_score_query(query, 0))])
         ceiling = (K1 + 1) * _rarity(part.frequency(column, word), part.size)
-        dampings = {row: ceiling / score - 1 for row, score in part.scores(among_matches, names.POSITION)}
-        scores = {}
-        for row, score in part.scores(query, names.POSITION):
-            occurrences = round(score * dampings[row] / max((K1 + 1) * own_rarity - score, 1e-9))
-            relative_length = (dampings[row] / K1 - (1 - B)) / B * share
-            scores[row] = rarity * _saturation(relative_length, max(occurrences, 1))
-        return part.scoring(scores, names.POSITION)
+        return {row: ceiling / score - 1 for row, score in part.scores(both, names.POSITION)}
+
+    def _of_rows(
+        self, column: Column, rarity: float, occurrences: dict[int, float], dampings: dict[int, float]
+    ) -> Query:
+        share = self._part.having(column) / self._part.size
+        lengths = {row: (damping / K1 - (1 - B)) / B * share for row, damping in dampings.items()}
+        scores = {row: rarity * _saturation(lengths[row], count) for row, count in occurrences.items()}
+        return self._part.scoring(scores, names.POSITION)

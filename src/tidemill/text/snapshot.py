@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeAlias
 
-import msgspec
 import tantivy
 from tantivy import Occur, Order
 
@@ -18,8 +17,6 @@ WINDOW_MATCHES = 100_000
 
 Match: TypeAlias = tuple[Any, tantivy.DocAddress]
 """A score or the value that was sorted by, and what `Matches` needs to find the document."""
-
-_decode = msgspec.msgpack.Decoder(tuple[str, int, int, int, int, int, int, int, bytes, bytes]).decode
 
 
 class TextSnapshot:
@@ -109,4 +106,4 @@ class Matches:
         return self._part.values(names.POSITION, [address for _, address in matches])
 
     def document(self, match: Match) -> Document:
-        return Document(*_decode(self._searcher.doc(match[1])[names.STORED][0]))
+        return self._part.document(match[1])

@@ -35,6 +35,9 @@ class Column:
         """One JSON scalar as a value of the column, or None if it does not fit."""
         raise NotImplementedError
 
+    def values(self, source: Json) -> list[Json]:
+        raise NotImplementedError
+
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Column) and self.id == other.id
 

@@ -144,7 +144,7 @@ class SearchRequest:
         lacks_tie_breaker = written and all(key.name != SHARD_DOC for key in written)
         if is_frozen and lacks_tie_breaker and not (isinstance(after, list) and len(after) == len(written)):
             return [*written, SortKey(SHARD_DOC, descending=False)], after
-        return written or [BY_SCORE], after
+        return written or ([BY_SCORE] if self.size else []), after
 
     def run(self, selection: Selection) -> Outcome:
         """It blocks."""

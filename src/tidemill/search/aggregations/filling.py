@@ -28,7 +28,7 @@ from tidemill.values.json import Json
 MAX_CANDIDATE_BUCKETS = 1_000_000
 THINNED_FROM_BUCKETS = 100_000
 # The engine is asked for at least this many terms, as having all of them saves counting the others.
-FEWEST_LEADING_TERMS = 200
+FEWEST_LEADING_TERMS = 1000
 MAX_TOP_HITS_BYTES = 100 << 20
 
 Address: TypeAlias = tuple[Key, ...]
@@ -253,14 +253,17 @@ class _Pass:
         # Rows with arrays come first, so that one is seen if there are any.
         with_arrays = s.SortTerm(s.Call("ifmissing", (*arrays, s.Literal(None))), descending=True)
         rows = list(self._rows([*columns, (arrays, [])], order=[with_arrays, *order], limit=limit))
-        if len(rows) == limit and any(rows[0][2][-2]):
-            return None
-        self._take(found, statistics, rows)
-        if len(rows) < limit:
+        if rows and any(rows[0][2][-2]):
+            if len(rows) == limit:
+                return None
+            self._take(found, statistics, rows)
             return 0
-        [[self.documents, valued]] = self._statements.rows([_COUNT, s.Aggregate("count", (value,))])
-        others: int = valued - sum(bucket.count for buckets in found.values() for bucket in buckets.values())
-        return others
+        with_term = [row for row in rows if row[1][-1]]
+        self._take(found, statistics, with_term[: terms.size])
+        self.documents, valued = (sum(size for size, _, _ in each) for each in (rows, with_term))
+        if len(rows) == limit:
+            [[self.documents, valued]] = self._statements.rows([_COUNT, s.Aggregate("count", (value,))])
+        return valued - sum(bucket.count for buckets in found.values() for bucket in buckets.values())
 
     def count_distinct(self, found: Found, metric: Cardinality) -> bool:
         """Has the engine count the values, which says nothing of a bucket that is made of several rows."""

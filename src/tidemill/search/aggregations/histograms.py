@@ -57,7 +57,7 @@ class _Histogram(ByValue):
         self.read_interval()
         self._least = whole_number(options.get("min_doc_count", 0), "min_doc_count")
         self._is_keyed = flag(options.get("keyed", False), "keyed")
-        self._extended = [self.containing(end) for end in self._bounds("extended_bounds") if end is not None]
+        self._extended = [self.padded_to(end) for end in self._bounds("extended_bounds") if end is not None]
         self._hard = self._bounds("hard_bounds")
 
     def _bounds(self, name: str) -> list[Json]:
@@ -81,6 +81,9 @@ class _Histogram(ByValue):
     @abstractmethod
     def is_within(self, key: int, low: Json, high: Json) -> bool:
         """For `hard_bounds`."""
+
+    def padded_to(self, bound: Json) -> int:
+        return self.containing(bound)
 
     def key_of(self, value: Json) -> Key:
         key = self.containing(value)
@@ -168,6 +171,7 @@ class DateHistogram(_Histogram):
             raise ValueError("[fixed_interval] must be above 0")
         offset = options.get("offset", 0)
         self._offset = offset if type(offset) is int else _duration(offset, "offset")
+        self._latest = (0, 0)  # the bucket that was last looked for
         # No bucket starts inside a step.
         self._step = math.gcd(self._length, self._offset, 1000 * _offset_step(zone))
 
@@ -185,6 +189,19 @@ class DateHistogram(_Histogram):
         return s.Case(((is_early, floored(math.gcd(self._step, 1000))),), floored(self._step)), int
 
     def containing(self, value: Json) -> int:
+        # Rows mostly come in the order of time, and rounding in a zone is slow.
+        if not self._latest[0] <= value < self._latest[1]:
+            key = self._rounded(value)
+            if self.values.zone.rules is None:
+                return key
+            self._latest = key, self.following(key)
+        return self._latest[0]
+
+    def padded_to(self, bound: Json) -> int:
+        """Elasticsearch rounds such a bound as if there were no offset, and then adds it."""
+        return self._rounded(bound + self._offset)
+
+    def _rounded(self, value: Json) -> int:
         seconds, millis = divmod(int(value) - self._offset, 1000)
         moment = (seconds, millis * MILLISECOND, self.values.zone)
         if self._unit:
@@ -207,7 +224,7 @@ class DateHistogram(_Histogram):
         stride = 28 * self._length if is_long else self._length
         # Months differ in length, and a change of the clocks may stretch any bucket.
         moment = key + stride
-        while (found := self.containing(moment)) <= key:
+        while (found := self._rounded(moment)) <= key:
             moment += (stride + 1) // 2
         return found
 

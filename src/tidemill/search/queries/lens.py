@@ -68,11 +68,12 @@ class Lenses:
         self._kept: LRUCache[int, tuple[frozenset[Field], Lens]] = LRUCache(REMEMBERED_COLLECTIONS)
         self._lock = threading.Lock()
 
-    def showing(self, collection: int, fields: set[Field]) -> Lens:
+    def showing(self, collection: int, fields: set[Field], likely: set[Field]) -> Lens:
+        """A new version also takes in the `likely` fields."""
         with self._lock:
             known, lens = self._kept.get(collection, (frozenset(), None))
             if lens is None or not fields <= known:
-                known = frozenset(fields if len(known | fields) > MAX_KEPT_FIELDS else known | fields)
+                known = frozenset(fields if len(more := known | fields | likely) > MAX_KEPT_FIELDS else more)
                 version = blake2b(dumps(sorted(field.id for field in known)), digest_size=8).hexdigest()
                 lens = Lens("search", version, lambda page: self._apply(list(known), page))
                 self._kept[collection] = known, lens

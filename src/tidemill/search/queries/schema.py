@@ -8,6 +8,7 @@ import threading
 from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
+from functools import cached_property
 
 from cachetools import LRUCache, cachedmethod
 
@@ -20,7 +21,7 @@ from tidemill.search.indices.names import index_name
 from tidemill.search.indices.numbers import read_number
 from tidemill.search.indices.templates import Shape
 from tidemill.search.queries import analyzers
-from tidemill.search.queries.fields import FRACTION, PRESENCE, SCALAR, WHOLE_NUMBER, Field
+from tidemill.search.queries.fields import FRACTION, PRESENCE, SCALAR, WHOLE_NUMBER, Field, column_type
 from tidemill.search.refusals import texts, unsupported
 from tidemill.search.wildcards import matches
 from tidemill.store import CollectionGone
@@ -30,6 +31,7 @@ from tidemill.values.json import Json
 
 REMEMBERED_FIELDS = 4096
 REMEMBERED_SCHEMAS = 1024
+FEW_FIELDS = 24
 
 _FALSE = (False, "false")
 _METADATA = ("_id", "_routing", "_seq_no", "_primary_term", "_version", "_ignored", "_source")
@@ -130,9 +132,11 @@ class Schema:
         unmapped = [path for path in paths if path not in self.mapped and path not in parents]
         return [name for name in own + unmapped if matches(name, [pattern]) and name not in _METADATA]
 
-    def destination(self, path: str) -> Destination:
+    def destination(self, path: str) -> Destination | None:
         """For the text index. A field that cannot be analysed is left out, and a query on it says why."""
         definition = self.mapped.get(path, {})
+        if definition.get("enabled") in _FALSE or self.shape.mapping.get("enabled") in _FALSE:
+            return None
         if path in self.mapped and type_of(definition) in CONTAINERS:
             return Destination(is_nested=type_of(definition) == "nested")
         columns: list[Field] = []
@@ -141,7 +145,17 @@ class Schema:
                 with suppress(ElasticError):
                     columns.append(self.find(name, kind))
         fed = [column for column in dict.fromkeys(columns) if path in column.paths]
-        return Destination(fed or self._opaque_above(path), is_mapped=path in self.mapped)
+        return Destination(fed or self._opaque_above(path))
+
+    @cached_property
+    def usual_fields(self) -> set[Field]:
+        """Those that can be sorted and aggregated by, if there are few."""
+        found = set()
+        for name, definition in self.mapped.items():
+            if column_type(kind := type_of(definition)) != "presence" and kind not in TEXTS:
+                with suppress(ElasticError):
+                    found.add(self.find(name))
+        return found if len(found) <= FEW_FIELDS else set()
 
     def _readings(self, path: str) -> list[tuple[str, str]]:
         if path in self.mapped:

@@ -133,9 +133,8 @@ class Selection:
         """The indices as they are now, with every field."""
         frozen = {}
         for target in self.targets:
-            columns = {
-                column for path in target.paths() for column in target.schema.destination(path).columns
-            }
+            destinations = filter(None, map(target.schema.destination, target.paths()))
+            columns = {column for destination in destinations for column in destination.columns}
             try:
                 frozen[target.index.name] = target.snapshot(columns)
             except ValueError as error:

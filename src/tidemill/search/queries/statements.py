@@ -125,8 +125,11 @@ class Statements:
     def _source(self) -> Expr:
         if self._reads_text_index:
             return s.Parameter(_GIVEN)
-        shown = self._reading.sources.lenses.showing(self.target.collection, self._fields)
-        return s.Keyspace(tuple(self.target.index.collection.keyspace), "default", lens=shown)
+        target = self.target
+        shown = self._reading.sources.lenses.showing(
+            target.collection, self._fields, target.schema.usual_fields
+        )
+        return s.Keyspace(tuple(target.index.collection.keyspace), "default", lens=shown)
 
     def _parts(self) -> Iterator[list[Json]]:
         matches = self.target.matches(self._query)
