@@ -60,6 +60,10 @@ class LocalCopy(Protocol):
     def close(self) -> None: ...
 
 
+class _Redefined(Exception):
+    """Nothing is wrong with the files, but others are wanted."""
+
+
 class LocalCheckpoint(msgspec.Struct, frozen=True):
     version: str
     followed: list[int]
@@ -168,7 +172,8 @@ class LocalFollower(Generic[C]):
                 try:
                     self._resume(reader)
                 except Exception as error:
-                    log.warning("Rebuilding %s: %s", self.folder, error)
+                    level = logging.INFO if isinstance(error, _Redefined) else logging.WARNING
+                    log.log(level, "Rebuilding %s: %s", self.folder, error)
                     self.discard()
         if self.copy is None:
             self.folder.mkdir(parents=True)
@@ -182,7 +187,7 @@ class LocalFollower(Generic[C]):
             unless_it_fits.callback(copy.close)
             checkpoint = LocalCheckpoint.decode(text) if (text := copy.load()) else self._beginning
             if checkpoint.version != self.version:
-                raise ValueError("it was made for another definition")
+                raise _Redefined("it was made for another definition")
             for partition, seq in enumerate(checkpoint.followed):
                 stored = set(self._witnesses(reader, partition, seq))
                 if seq and not (stored and stored <= set(checkpoint.witnesses[partition])):

@@ -105,7 +105,7 @@ class Statistic(Metric):
             state.add(count, total, least, most, found.get("var_pop", 0) / units**2)
         if others := documents - count:
             for value in self.values.in_row(target, None, keys[0]):
-                number = 0 if self.kind == "value_count" else value
+                number = 0 if self.kind == "value_count" else float(value)
                 state.add(others, number * others, number, number, 0)
 
     def result(self, state: _Moments) -> dict[str, Json]:
@@ -127,7 +127,7 @@ class Statistic(Metric):
     def _spread(self, state: _Moments) -> dict[str, Json]:
         count, sigma = state.count, read_number(self.options.get("sigma", 2))
         spread: dict[str, Json] = {
-            "sum_of_squares": state.deviations + state.sum**2 / count if count else None
+            "sum_of_squares": state.deviations + state.sum * state.sum / count if count else None
         }
         bounds: dict[str, Json] = {}
         for suffix, divisor in (("", count), ("_population", count), ("_sampling", count - 1)):

@@ -112,6 +112,7 @@ class Values:
         self.is_date = self.leading.kind in DATE_UNIT_NANOS or otherwise == "date"
         if "format" in options and not self.is_date:
             raise unsupported(f"a [format] for the field [{name}], which is not a date,")
+        self.text(0)  # a wrong format or zone fails now
         self.missing = None if options.get("missing") is None else self.parsed(options["missing"])
 
     def _check(self, field: Field, owner: Aggregation, otherwise: str) -> None:
@@ -157,13 +158,13 @@ class Values:
                 raise ValueError("expected a single value")
             return read_number(value) if self.leading.kind in NUMBERS else self.leading.read(value)
         if type(value) in (int, float):
-            return int(value)
+            return int(read_number(value))
         options = {"format": self._date_format, "time_zone": self.zone.id}
         return date_bound({"type": "date"}, options, now())(value, False)
 
     def text(self, value: Json) -> str | None:
         """For `key_as_string` and `value_as_string`, if the value has one."""
-        if self.is_date:
+        if self.is_date and abs(value) < 2**63:
             return date_text(int(value) * MILLISECOND, self._date_format, self.zone)
         if self.leading.kind == "boolean" or type(value) is bool:
             return "true" if value else "false"

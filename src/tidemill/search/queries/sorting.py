@@ -11,7 +11,7 @@ from tidemill.search.queries.clauses import bad_query
 from tidemill.search.queries.dates import date_bound, date_text
 from tidemill.search.queries.fields import SCALAR, Field
 from tidemill.search.queries.schema import Schema
-from tidemill.search.refusals import members, unsupported
+from tidemill.search.refusals import members, texts, unsupported
 from tidemill.values import sortable
 from tidemill.values.json import Json
 from tidemill.values.time import now
@@ -39,7 +39,7 @@ class SortKey:
         mode = str(options.get("mode", "max" if order == "desc" else "min"))
         if order not in ("asc", "desc") or mode not in ("min", "max"):
             raise bad_query("a sort's [order] must be asc or desc, and its [mode] min or max")
-        format = read_text(options["format"]) if "format" in options else None
+        format = texts([options["format"]], "format")[0] if "format" in options else None
         return cls(name, order == "desc", options.get("missing", "_last"), mode, format)
 
 
