@@ -14,6 +14,7 @@ RUNS = {
         "store",
         "functions",
         "modules",
+        "sends",
         "query",
         "views",
         "ingest",

@@ -28,7 +28,7 @@ POINTS = [
     "handler's documents written, timers not",
     *(
         f"{follower}/* {step}"
-        for follower in ("function", "timers", "view", "index")
+        for follower in ("function", "timers", "sends", "view", "index")
         for step in ("computed", "checkpointed", "committed")
     ),
 ]
@@ -69,6 +69,7 @@ def storm(folder, seed, targets, report=lambda *_: None):
                 report(kills, workload)
         workload.audit()
     server.assert_unharmed()
+    assert not workload.receiver.late_repeats(), "A send was repeated after a later one of its key"
     return kills, workload
 
 

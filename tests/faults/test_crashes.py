@@ -23,6 +23,7 @@ def test_kills_lose_no_write_and_repeat_no_effect(tmp_path):
         WORKER,
         "keys merged, not committed",
         "timers/* committed",
+        "sends/* checkpointed",
         "view/* checkpointed",
         "index/* checkpointed",
         SERVER,
@@ -31,11 +32,15 @@ def test_kills_lose_no_write_and_repeat_no_effect(tmp_path):
     assert workload.total("refused")
 
 
-def test_the_audit_notices_a_lost_write_and_a_repeated_effect(tmp_path):
+def test_the_audit_notices_a_stray_send_a_lost_write_and_a_repeated_effect(tmp_path):
     with RiggedServer(tmp_path) as server:
         with Workload(server, 2) as workload:
             eventually(lambda: all(writer.acknowledged > 20 for writer in workload.writers))
         workload.audit()
+        while workload.receiver.take("its own", {"id": "stray", "n": 4}) != 200:
+            pass
+        with pytest.raises(AssertionError, match="Sends differ"):
+            workload.audit()
         [(key, event)] = workload.project.query("SELECT RAW [META(e).id, e] FROM events e LIMIT 1")
         workload.project.delete(f"events/{key}")
         with pytest.raises(AssertionError, match="acknowledged write is lost"):

@@ -9,6 +9,7 @@ import threading
 from collections import Counter
 from functools import partial
 
+from faults.receiver import Receiver
 from handlers import Project
 from kv.wire import Wire, packet, upsert
 from servers import PASSWORD, USER, eventually
@@ -38,7 +39,10 @@ function Ring({ id, group }) {
 MIRROR = """
 function OnUpdate(doc, meta) { copies[meta.id] = doc; note(meta, doc.n); }
 function OnDelete(meta) { delete copies[meta.id]; note(meta, null); }
-function note(meta, n) { trails[meta.id] = [...trails[meta.id] ?? [], [meta.previous?.n ?? null, n]]; }
+function note(meta, n) {
+  if (n % 4 === 0) tidemill.send("POST", hook, { body: { id: meta.id, n } });
+  trails[meta.id] = [...trails[meta.id] ?? [], [meta.previous?.n ?? null, n]];
+}
 """
 MAP = "function (doc) { emit([doc.group, doc.amount], doc.amount); }"
 DERIVED_FROM = ("state", "effects")  # written by applications, and by functions
@@ -176,7 +180,7 @@ class Workload:
     def __init__(self, server, seed, pause=0.02):
         self.client, self.project = server.client, Project(server.client, BUCKET)
         self.writers = [kind(server, seed, pause) for kind in (Rest, Binary, Query, Bulk)]
-        self.replayed = 0
+        self.replayed, self.receiver = 0, Receiver(seed)
         for collection in ("events", "state", "totals", "effects", "receipts", "copies", "trails"):
             self.client.ensure(self.project.keyspace(collection))
         self.client.call("PUT", "/_p/elastic/_ingest/pipeline/rename", json=PIPELINE)
@@ -184,7 +188,12 @@ class Workload:
         # With retries, a change whose worker is killed is not overtaken by the next.
         retries = {"retry_attempts": 10, "retry_backoff": 0.05}
         self.project.deploy(
-            MIRROR, source="state", bind={"copies": "rw", "trails": "rw"}, name="mirror", **retries
+            MIRROR,
+            source="state",
+            bind={"copies": "rw", "trails": "rw"},
+            name="mirror",
+            curl=[{"value": "hook", "hostname": self.receiver.url}],
+            **retries,
         )
         for collection in DERIVED_FROM:
             self._derive(collection, "kept")
@@ -213,6 +222,7 @@ class Workload:
             self._audit_writes(stored)
             self._audit_effects(stored)
             self._audit_changes()
+            self._audit_sends()
             for collection in DERIVED_FROM:
                 self._audit_derived(collection, stored[collection])
         finally:
@@ -281,6 +291,12 @@ class Workload:
                     f"Wrong previous in {key}: {trail}"
                 )
         assert not trails, f"Changes were seen that nobody made: {trails}"
+
+    def _audit_sends(self):
+        """The trails have just been checked against what the writers did."""
+        trails = self._read("trails").items()
+        due = {key: [n for _, n in trail if n is None or n % 4 == 0] for key, trail in trails}
+        _same("Sends", self.receiver.messages(), {key: numbers for key, numbers in due.items() if numbers})
 
     def _derive(self, collection, name):
         # Views with the same code would share an index, so the name goes into it.

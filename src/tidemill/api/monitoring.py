@@ -80,7 +80,10 @@ METRICS = {
     "function_timers": ("gauge", "Pending timers."),
     "function_timer_lateness_seconds": ("gauge", "How late the latest timers fired on this node."),
     "function_retries": ("gauge", "Events that wait for another attempt."),
-    "function_dead_letters": ("gauge", "Failed events that wait to be replayed or discarded."),
+    "function_sends": ("gauge", "Sends that wait to be accepted."),
+    "function_send_lag_seconds": ("gauge", "The age of the oldest of them."),
+    "function_send_attempts": ("counter", "Attempts to deliver a send, by outcome."),
+    "function_dead_letters": ("gauge", "Failed events and sends that wait to be replayed or discarded."),
 }
 
 Sample = tuple[str, dict[str, str], float]  # a metric, its labels and its value
@@ -222,6 +225,14 @@ class Monitoring:
                 ("function_timers", labels, found.timers),
                 ("function_timer_lateness_seconds", labels, found.timer_lateness),
                 ("function_retries", labels, found.retries),
+                ("function_sends", labels, found.sends),
+                ("function_send_lag_seconds", labels, found.send_lag),
+                ("function_send_attempts", labels | {"outcome": "success"}, found.counters["sends_accepted"]),
+                (
+                    "function_send_attempts",
+                    labels | {"outcome": "failure"},
+                    found.counters["send_attempts_failed"],
+                ),
                 ("function_dead_letters", labels, found.dead_letters),
             ]
             for handler in ("on_update", "on_delete", "timer_callback"):

@@ -1,8 +1,8 @@
 """Copying an embedded store into PostgreSQL. The source keeps all that it holds.
 
 Documents spread over the target's partitions and get new seqs there, so whatever names a seq or a partition
-is carried over by meaning: checkpoints, holds, timers and retries. Indexes, whose entries are made of such
-names, are left to build again. Every other space is copied as it is.
+is carried over by meaning: checkpoints, holds, timers, retries and sends. Indexes, whose entries are made
+of such names, are left to build again. Every other space is copied as it is.
 """
 
 from collections import defaultdict
@@ -22,6 +22,7 @@ from tidemill.functions.deployment import retries_of_function
 from tidemill.functions.invoker import timers_of_function
 from tidemill.functions.ledger import Ledger
 from tidemill.functions.lifecycle import Function
+from tidemill.functions.outbox import Outbox
 from tidemill.indexes.index import IndexRecord
 from tidemill.store import Claims, Clock, Reader, Registry, Store, StoreError, Transaction, Writes
 from tidemill.store.interface import PAGE_BYTES, PAGE_ROWS, Entry
@@ -125,6 +126,7 @@ class _Migration:
         self.copied.collections += 1
 
     async def _copy_function(self, function: Function) -> None:
+        await self._copy_agenda(Outbox(self._old.store, function).heads)
         await self._copy_agenda(retries_of_function(self._old, function))
         self.copied.timers += await self._copy_agenda(timers_of_function(self._old, function))
 

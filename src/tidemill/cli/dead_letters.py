@@ -65,13 +65,13 @@ def show_letter(
     if letter["overtaken"]:
         show("Newer work has overtaken it, so `replay --all` skips it.")
     show(f"\n{describe_failure(letter)}\n")
-    for field in {"doc", "context", "base64"}.intersection(letter):
+    for field in {"doc", "context", "base64", "request"}.intersection(letter):
         show_json(letter[field])
 
 
 @app.command()
 def replay(context: typer.Context, name: FunctionName, ids: Ids = None, everything: All = False) -> None:
-    """Run the function's present code on dead letters. --all skips those that are overtaken."""
+    """Run the present code on dead letters, or send them again. --all skips those that are overtaken."""
     function, paths = Function.find(connect(context), name), _paths(ids, everything)
     count = sum(function.call("POST", f"{path}/replay")["count"] for path in paths)
     show(f"Queued {counted(count, 'dead letter')} for {function} to run again.")

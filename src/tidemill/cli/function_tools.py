@@ -98,7 +98,8 @@ def _show_effects(result: dict[str, Any]) -> None:
         return dumps(value).decode()
 
     lines = [f"log     {line}" for line in result["log"]]
-    lines += [f"request {r['method']} {r['url']} {r['body'] or ''}".rstrip() for r in result["requests"]]
+    for verb, requests in (("request", result["requests"]), ("send", result["sends"])):
+        lines += [f"{verb:7} {it['method']} {it['url']} {it['body'] or ''}".rstrip() for it in requests]
     for write in result["writes"]:
         where = f"{write['keyspace']} {compact(write['id'])}"
         body = compact(write["doc"]) if "doc" in write else "(binary)"

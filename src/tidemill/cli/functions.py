@@ -9,7 +9,7 @@ import typer
 
 from tidemill.cli import dead_letters, function_deploy, function_tools
 from tidemill.cli.connection import connect
-from tidemill.cli.display import counted, show, show_json, show_table, tell
+from tidemill.cli.display import counted, local_time, show, show_json, show_table, tell
 from tidemill.cli.function_flags import FunctionName
 from tidemill.cli.options import AsJson
 from tidemill.client.functions import EVENTING, POLL_SECONDS, Activity, Function, Log, keyspace_in
@@ -45,7 +45,17 @@ def list_functions(context: typer.Context, as_json: AsJson = False) -> None:
     if as_json:
         show_json(rows)
     elif rows:
-        fields = ["name", "state", "source", "handled", "backlog", "timers", "dead_letters", "held_bytes"]
+        fields = [
+            "name",
+            "state",
+            "source",
+            "handled",
+            "backlog",
+            "timers",
+            "sends",
+            "dead_letters",
+            "held_bytes",
+        ]
         show_table(
             [f.replace("_", " ").capitalize() for f in fields], [[row[f] for f in fields] for row in rows]
         )
@@ -79,6 +89,35 @@ def logs(
 
 
 @app.command()
+def outbox(
+    context: typer.Context,
+    name: FunctionName,
+    limit: Annotated[int, typer.Option(min=1, max=1000, help="How many to show.")] = 50,
+    as_json: AsJson = False,
+) -> None:
+    """List the sends that wait to be accepted, oldest first."""
+    function = Function.find(connect(context), name)
+    found = function.call("GET", "/outbox", limit=limit)
+    if as_json:
+        show_json(found["sends"])
+    elif found["sends"]:
+        rows = [
+            [
+                send["key"],
+                f"{send['method']} {send['binding']} {send['path']}",
+                send["attempts"],
+                local_time(send["next_attempt_at"]) if send["next_attempt_at"] else "",
+                send["error"],
+            ]
+            for send in found["sends"]
+        ]
+        show_table(["Key", "Request", "Attempts", "Next attempt", "Error"], rows)
+        tell(f"Waiting: {counted(found['total'], 'send')}, the oldest for {found['lag_seconds']:,.0f} s.")
+    else:
+        tell(f"No send of {function} is waiting.")
+
+
+@app.command()
 def pause(context: typer.Context, name: FunctionName) -> None:
     """Stop a function, keeping its position in the feed and its timers."""
     Function.find(connect(context), name).step("pause")
@@ -96,9 +135,11 @@ def resume(context: typer.Context, name: FunctionName) -> None:
 def undeploy(context: typer.Context, name: FunctionName) -> None:
     """Stop a function, and forget its position in the feed and its timers."""
     function = Function.find(connect(context), name)
-    timers = function.activity().timers
+    timers, sends = (activity := function.activity()).timers, activity.sends
     function.step("undeploy")
     show(f"Undeployed {function}" + (f" and deleted {counted(timers, 'timer')}." if timers else "."))
+    if sends:
+        tell(f"What waited in its outbox ({counted(sends, 'send')}) is kept as dead letters.")
 
 
 @app.command()

@@ -11,7 +11,14 @@ import msgspec
 
 from tidemill.client.errors import ClientError
 from tidemill.client.files import BUNDLE_HEADER, read_text
-from tidemill.client.functions import KEYSPACE_PARTS, Definition, Function, alias_of, secret_field
+from tidemill.client.functions import (
+    HIDDEN_SECRET,
+    KEYSPACE_PARTS,
+    Definition,
+    Function,
+    alias_of,
+    secret_field,
+)
 from tidemill.client.http import Client
 from tidemill.documents.keyspace import Keyspace
 from tidemill.values.json import JsonError, dumps
@@ -31,6 +38,7 @@ class UrlBinding(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True)
     secret_env: str | None = None
     allow_cookies: bool = False
     validate_ssl_certificate: bool = True
+    signing_secret_env: str | None = None
 
 
 class Manifest(msgspec.Struct, forbid_unknown_fields=True):
@@ -210,6 +218,8 @@ def _bucket_binding(alias: str, given: str | BucketBinding) -> dict[str, str]:
 
 def _url_binding(alias: str, given: str | UrlBinding) -> dict[str, Any]:
     url = UrlBinding(given) if isinstance(given, str) else given
+    # Without the variable, the stored secret stays, or the deployment is refused.
+    signing = (os.environ.get(url.signing_secret_env) or HIDDEN_SECRET) if url.signing_secret_env else ""
     return {
         "value": alias,
         "hostname": url.url,
@@ -217,6 +227,7 @@ def _url_binding(alias: str, given: str | UrlBinding) -> dict[str, Any]:
         "username": url.username,
         "allow_cookies": url.allow_cookies,
         "validate_ssl_certificate": url.validate_ssl_certificate,
+        "signing_secret": signing,
     }
 
 

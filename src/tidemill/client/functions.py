@@ -14,7 +14,7 @@ POLL_SECONDS = 0.1
 PAGE_LETTERS = 1000
 KEYSPACE_PARTS = ("bucket", "scope", "collection")
 
-_HIDDEN_SECRET = "*****"
+HIDDEN_SECRET = "*****"
 
 Definition = dict[str, Any]
 """A function in the API's format."""
@@ -135,6 +135,7 @@ class Activity:
     backlog: int
     timers: int
     retries: int
+    sends: int
     dead_letters: int
     held_versions: int
     held_bytes: int
@@ -147,6 +148,7 @@ class Activity:
             waiting["dcp_backlog"],
             waiting["timers"],
             waiting["retries"],
+            waiting["sends"],
             stats["failure_stats"]["dead_letters"],
             stats["history"]["held_versions"],
             stats["history"]["held_bytes"],
@@ -189,7 +191,7 @@ def _check_secrets(definition: Definition, stored: Definition | None) -> None:
     known = {(url["value"], url["hostname"]) for url in stored["depcfg"].get("curl", [])} if stored else set()
     for url in definition["depcfg"]["curl"]:
         alias, secret = url.get("value"), url.get(secret_field(url))
-        usable = (alias, url.get("hostname")) in known if secret == _HIDDEN_SECRET else bool(secret)
+        usable = (alias, url.get("hostname")) in known if secret == HIDDEN_SECRET else bool(secret)
         if url.get("auth_type", "no-auth") != "no-auth" and not usable:
             raise ClientError(
                 f"The URL binding {alias} has no password or token. Set the environment variable that its "

@@ -11,6 +11,7 @@ An item's partition is that of its key, up to any zero byte.
 """
 
 import heapq
+import math
 import struct
 from collections.abc import AsyncGenerator, Callable, Iterable, Iterator, Sequence
 from functools import partial
@@ -92,6 +93,17 @@ class Agenda:
             for space, its_keys in self._by_space(keys).items()
             for key, slot in reader.get_entries(space, [b"k" + key.encode() for key in its_keys]).items()
         }
+
+    def due_by(self, reader: Reader, partition: int, moment: float, limit: int) -> Due:
+        """The first items of a partition that are due at the moment."""
+        space, later = self._spaces[partition], b"t" + (int(moment * 1000) + 1).to_bytes(8)
+        return Due(space, partition, reader.entry_page(space, b"t", later, limit))
+
+    def next_after(self, reader: Reader, partition: int, moment: float) -> float:
+        """When the first of its other items will be due."""
+        later = b"t" + (int(moment * 1000) + 1).to_bytes(8)
+        entries = reader.entry_page(self._spaces[partition], later, b"u", 1)
+        return int.from_bytes(entries[0][0][1:9]) / 1000 if entries else math.inf
 
     def size(self, reader: Reader, partition: int | None = None) -> int:
         spaces = self._spaces if partition is None else [self._spaces[partition]]

@@ -73,7 +73,7 @@ class ChangeEvents(Events):
     carried: dict[str, str] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        self.table, self.keys = self.collection.id, self.page.keys
+        self.table, self.keyspace, self.keys = self.collection.id, self.collection.keyspace, self.page.keys
         self.keeps_previous = self.function.gets_every_change
 
     def message(self) -> tuple[dict[str, Any], Sequence[bytes]]:
@@ -120,6 +120,9 @@ class ChangeEvents(Events):
         # Unlike a seq, a CAS is not given out again after a restore.
         cas = str(self.page.documents[index].cas)
         return self.carried.setdefault(self.keys[index], cas) if self._is_latest_only else cas
+
+    def occasion(self, index: int) -> str:
+        return str(self.page.documents[index].cas)
 
     def take_inherited(self, outcomes: str) -> set[str]:
         """After the commit: the ids of the earlier events whose requests these took over."""

@@ -1,4 +1,4 @@
-"""Committing a batch's effects: documents, timers, letters, counters and log, all in one transaction."""
+"""Committing a batch's effects: documents, timers, sends, letters, counters and log, in one transaction."""
 
 from collections.abc import Callable, Collection, Iterator, Sequence, Set
 from contextlib import contextmanager
@@ -21,6 +21,7 @@ from tidemill.functions.events import Events
 from tidemill.functions.ledger import Ledger
 from tidemill.functions.letters import Letter
 from tidemill.functions.lifecycle import Function
+from tidemill.functions.outbox import Outbox
 from tidemill.functions.records import Records
 from tidemill.functions.settlement import Settlement, first_unfinished, overtake_timers
 from tidemill.store import DELETED, WITHOUT_BODIES, Claims, Document, Reader, Store, Transaction, Writes
@@ -36,6 +37,7 @@ class Destination:
     sources: Collection[int]
     timers: Agenda
     ledger: Ledger
+    outbox: Outbox
     # Told, after a commit, which events' requests need no longer be remembered.
     forget_requests: Callable[[set[str]], None]
 
@@ -79,6 +81,7 @@ class BatchCommit:
             *to.timers.claims([*effects.timer_reads, *timers]),
             *to.ledger.claims(timers),
             to.ledger.retries.all_claims[partition],
+            *to.outbox.claims(effects.sends),
         ]
         if effects.log or effects.failures:
             names.append(self._records.log_space)  # so that pieces commit in the order of their numbers
@@ -99,9 +102,10 @@ class BatchCommit:
         self._open_episodes = settlement.open_episodes
         to.timers.schedule(transaction, effects.timers)
         overtake_timers(transaction, to.ledger, [item.key for item in effects.timers])
+        to.outbox.enqueue(transaction, effects.sends)
         counts = effects.counts + settlement.counts
         counts.update(self._counts())
-        log = effects.log + b"".join(map(_log_line, settlement.failed))
+        log = effects.log + b"".join(map(failure_line, settlement.failed))
         room = settings.app_log_max_size // self._store.partitions
         self._records.add(transaction, self._events.partition, +counts, (clock.reserve_cas(), log), room)
         return outdates
@@ -207,6 +211,6 @@ def log_line(moment: float, value: object) -> bytes:
     return b"%b [ERROR] %b\n" % (stamp.encode(), msgspec.json.encode(value))
 
 
-def _log_line(letter: Letter) -> bytes:
+def failure_line(letter: Letter) -> bytes:
     about = {"event": letter.event, "key": letter.key, "attempt": letter.attempts}
     return log_line(letter.failed_at, {"exception": letter.error, **about, "stack": letter.stack})

@@ -13,6 +13,7 @@ from tidemill.functions.errors import FunctionError, Refusal
 from tidemill.functions.ledger import LETTERS_AT_ONCE, KeyRecord, Ledger, is_overtaken
 from tidemill.functions.letters import TIMERS, Letter, decode_letter
 from tidemill.functions.lifecycle import Function
+from tidemill.functions.outbox import Outbox
 from tidemill.functions.service import Functions
 from tidemill.store import Claims, Document, Reader, Transaction
 
@@ -21,7 +22,7 @@ class DeadLetters:
     def __init__(self, functions: Functions, function: Function) -> None:
         self._functions, self._function = functions, function
         self._store, self._catalog = functions.database.store, functions.database.catalog
-        self._ledger = Ledger(self._store, function)
+        self._ledger, self._outbox = Ledger(self._store, function), Outbox(self._store, function)
 
     async def count(self) -> int:
         return await self._store.read(lambda reader: reader.count_entries(self._ledger.letter_space))
@@ -63,7 +64,11 @@ class DeadLetters:
             transaction.delete_entries(ledger.letter_space, [letter.id.encode() for letter in taken])
             return len(taken), letters[-1].id if letters and letter_id is None else ""
 
-        total, after, claims = 0, "", Claims(names=ledger.retries.all_claims)
+        total, after, claims = (
+            0,
+            "",
+            Claims(names=[*ledger.retries.all_claims, *self._outbox.heads.all_claims]),
+        )
         while True:
             count, after = await self._store.transact(claims, partial(work, after), background=True)
             total += count
@@ -75,7 +80,7 @@ class DeadLetters:
         if table == TIMERS:
             records = self._ledger.records(transaction, table, [letter.key for letter in letters])
             for letter in letters:
-                if record := records.get(letter.key):
+                if letter.request is None and (record := records.get(letter.key)):
                     record.succeeded = max(record.succeeded, letter.number)
             self._ledger.save(transaction, table, records)
         return letters
@@ -83,10 +88,18 @@ class DeadLetters:
     def _replay(
         self, transaction: Transaction, table: int, letters: list[Letter], *, by_id: bool
     ) -> list[Letter]:
-        function, ledger = self._function, self._ledger
+        function = self._function
         current = self._functions.get(function.definition.identity)
         if current.instance != function.instance or current.state == "undeployed":
             raise FunctionError(Refusal.ERR_APP_NOT_DEPLOYED, "The function was undeployed during the replay")
+        self._outbox.replay(transaction, sends := [it for it in letters if it.request is not None])
+        events = [it for it in letters if it.request is None]
+        return [*sends, *(self._replay_events(transaction, table, events, by_id) if events else [])]
+
+    def _replay_events(
+        self, transaction: Transaction, table: int, letters: list[Letter], by_id: bool
+    ) -> list[Letter]:
+        function, ledger = self._function, self._ledger
         if table != TIMERS and table not in self._catalog.by_id:
             return _refused(by_id, "its collection was dropped or flushed")
         keys = list({letter.key for letter in letters})

@@ -12,9 +12,11 @@ from tidemill.documents.catalog import DEFAULT, Keyspace
 from tidemill.functions.errors import FunctionError, Refusal, invalid
 from tidemill.functions.lexer import JAVASCRIPT_WORDS, QUERY_WORDS
 from tidemill.functions.settings import Settings, merged
+from tidemill.functions.signing import signing_keys
 
 ANY = "*"
 HIDDEN_SECRET = "*****"
+_SECRETS = ("password", "bearer_key", "signing_secret")
 
 
 class Identity(NamedTuple):
@@ -63,6 +65,7 @@ class UrlBinding(msgspec.Struct, frozen=True):
     bearer_key: str = ""
     allow_cookies: bool = False
     validate_ssl_certificate: bool = True
+    signing_secret: str = ""  # for sends; see signing.py
 
 
 class Constant(msgspec.Struct, frozen=True):
@@ -136,7 +139,7 @@ class Wiring(msgspec.Struct, frozen=True):
 
         def restored(binding: UrlBinding) -> UrlBinding:
             old = known.get((binding.alias, urlsplit(binding.url)[:2]), binding)
-            hidden = [name for name in ("password", "bearer_key") if getattr(binding, name) == HIDDEN_SECRET]
+            hidden = [name for name in _SECRETS if getattr(binding, name) == HIDDEN_SECRET]
             return replace(binding, **{name: getattr(old, name) for name in hidden})
 
         return replace(self, curl=tuple(map(restored, self.curl)))
@@ -149,11 +152,18 @@ class Wiring(msgspec.Struct, frozen=True):
                 raise invalid(
                     f"The URL binding {binding.alias} has ***** for its secret: give the secret to deploy"
                 )
+            if binding.signing_secret == HIDDEN_SECRET:
+                raise invalid(
+                    f"The URL binding {binding.alias} lacks its signing secret: give it as signing_secret, "
+                    "or set the environment variable that signing_secret_env names"
+                )
 
     def exported(self) -> dict[str, Any]:
         fields: dict[str, Any] = msgspec.to_builtins(self)
         for binding in fields["curl"]:
-            binding.update({name: HIDDEN_SECRET for name in ("password", "bearer_key") if binding[name]})
+            binding.update({name: HIDDEN_SECRET for name in _SECRETS if binding[name]})
+            if not binding["signing_secret"]:
+                del binding["signing_secret"]  # Couchbase's format has no such field
         return {name: value for name, value in fields.items() if isinstance(value, str) or value}
 
 
@@ -223,3 +233,8 @@ def _check_url(binding: UrlBinding) -> None:
         raise invalid(f"The URL binding {binding.alias} has a login in its address: use auth_type instead")
     if not (binding.username + binding.password + binding.bearer_key).isprintable():
         raise invalid(f"The credentials of the URL binding {binding.alias} have a control character in them")
+    if binding.signing_secret not in ("", HIDDEN_SECRET):
+        try:
+            signing_keys(binding.signing_secret)
+        except ValueError as error:
+            raise invalid(f"The signing secret of the URL binding {binding.alias} {error}") from None

@@ -1,4 +1,6 @@
-"""A deployed function at work: three followers (changes, timers and retries) that share its workers."""
+"""A deployed function at work: three followers (changes, timers and retries) that share its workers,
+and the dispatcher of its sends.
+"""
 
 import asyncio
 import logging
@@ -15,12 +17,15 @@ from tidemill.functions.commit import BatchCommit, Destination
 from tidemill.functions.contention import Contention
 from tidemill.functions.curl import Curl
 from tidemill.functions.debugger import Debugger
+from tidemill.functions.dispatcher import Dispatcher
 from tidemill.functions.effects import Effects, Failure
+from tidemill.functions.endpoints import Endpoints, Network
 from tidemill.functions.events import DeployEvent, Events, TimerEvents
 from tidemill.functions.invoker import Invoker, failure_of_first
 from tidemill.functions.ledger import LETTERS_AT_ONCE, Ledger
 from tidemill.functions.lifecycle import Function, Start
 from tidemill.functions.loading import LoadError
+from tidemill.functions.outbox import Outbox
 from tidemill.functions.retries import next_attempt
 from tidemill.query.engine import Engine
 from tidemill.store import CollectionGone, Page, StoreError
@@ -49,7 +54,7 @@ class Deployment:
         queries: Engine,
         function: Function,
         sources: Collection[int],
-        curl_enabled: Callable[[], bool],
+        network: Network,
         finish_start: FinishStart,
     ) -> None:
         store = database.store
@@ -57,11 +62,15 @@ class Deployment:
         self.debugger: Debugger | None = None
         self.timer_lateness = 0.0  # seconds, of the last timer that fired
         self._database = database
-        self._curl = Curl(function, curl_enabled)
+        self._endpoints = Endpoints(function.definition, network)
+        self._curl = Curl(function, self._endpoints)
+        self._dispatcher = Dispatcher(store, function, self._endpoints)
         self._invoker = Invoker(database, queries, function, self._curl)
         self._ledger = Ledger(store, function)
         timers, retries = self._invoker.timers, self._ledger.retries
-        self._to = Destination(database, function, sources, timers, self._ledger, self._curl.forget)
+        self._to = Destination(
+            database, function, sources, timers, self._ledger, Outbox(store, function), self._curl.forget
+        )
         self._carried: defaultdict[int, dict[str, str]] = defaultdict(dict)  # see ChangeEvents
         self._reads_previous = False  # whether the last batch's handlers did
         self._retried_per_key = 1  # grows while retries commit, so that an event at fault is soon alone
@@ -87,7 +96,7 @@ class Deployment:
 
     @property
     def error(self) -> str | None:
-        return next(filter(None, (follower.error for follower in self._followers)), None)
+        return next(filter(None, (each.error for each in (*self._followers, self._dispatcher))), None)
 
     async def started(self, seconds: float) -> None:
         await asyncio.wait([self._starting], timeout=seconds)
@@ -96,9 +105,10 @@ class Deployment:
         self._starting.cancel()
         await asyncio.wait([self._starting])
         await self.stop_debugger()
-        await asyncio.gather(*(follower.stop(grace_seconds) for follower in self._followers))
+        await asyncio.gather(*(each.stop(grace_seconds) for each in (*self._followers, self._dispatcher)))
         await self._invoker.close()
-        await self._curl.close()
+        self._curl.close()
+        await self._endpoints.close()
 
     async def stop_debugger(self) -> None:
         debugger, self.debugger = self.debugger, None
@@ -125,6 +135,7 @@ class Deployment:
                 await asyncio.sleep(1)
         for follower in self._followers:
             follower.start()
+        self._dispatcher.start()
 
     async def _on_deploy(self, start: Start, contention: Contention) -> Output | tuple[str, bytes]:
         await contention.hold()

@@ -9,7 +9,6 @@ from tidemill.documents.catalog import Collection, Keyspace
 from tidemill.documents.rules import JSON_FLAGS, check_key
 from tidemill.feed import OneByOne
 from tidemill.functions.changes import ChangeEvents, Predecessors
-from tidemill.functions.curl import CurlError, build_request
 from tidemill.functions.definition import ANY, Definition
 from tidemill.functions.effects import Effects, EventOutcome, Failure
 from tidemill.functions.errors import invalid
@@ -18,6 +17,7 @@ from tidemill.functions.invoker import Invoker
 from tidemill.functions.lifecycle import Function
 from tidemill.functions.loading import LoadError
 from tidemill.functions.presentation import body_fields, timer_fields
+from tidemill.functions.requests import CurlError, Request, build_request
 from tidemill.functions.service import Functions
 from tidemill.store import BINARY, DELETED, EXPIRED, JSON, Document, Page
 from tidemill.values.json import dumps
@@ -52,18 +52,11 @@ class _PretendCurl:
 
     async def call(self, event_id: str, repeat: int, seconds: float, question: bytes, body: bytes) -> Message:
         try:
-            request = build_request(self._function, question, body)
+            request = build_request(question, body)
         except CurlError as error:
             return Message({"error": str(error)})
         ordinal = len(self.requests)
-        self.requests.append(
-            {
-                "method": request.question.method,
-                "url": str(request.url),
-                "headers": dict(request.headers),
-                "body": request.body.decode(errors="replace") if request.body is not None else None,
-            }
-        )
+        self.requests.append(_request_fields(self._function, request))
         response = self._responses[ordinal] if ordinal < len(self._responses) else Response()
         header = {"status": response.status, "headers": response.headers, "body_type": "object"}
         return Message(header, [dumps(response.body)])
@@ -97,7 +90,18 @@ async def dry_run(functions: Functions, definition: Definition, trial: Trial) ->
         ],
         "timers": list(map(timer_fields, effects.timers)),
         "requests": curl.requests,
+        "sends": [_request_fields(function, send.request) for send in effects.sends],
         "log": effects.log.decode().split("\n")[:-1],
+    }
+
+
+def _request_fields(function: Function, request: Request) -> dict[str, Any]:
+    urls = {binding.alias: binding.url for binding in function.definition.wiring.curl}
+    return {
+        "method": request.method,
+        "url": str(request.url_below(urls[request.alias])),
+        "headers": dict(request.headers),
+        "body": request.body.decode(errors="replace") if request.body is not None else None,
     }
 
 

@@ -17,6 +17,7 @@ from tidemill.documents.errors import Invalid
 from tidemill.documents.reads import ReadSet
 from tidemill.documents.rules import BINARY_FLAGS, JSON_FLAGS, MAX_EXPIRY, check_writes, kind_of
 from tidemill.functions.agenda import Item
+from tidemill.functions.outbox import Send
 from tidemill.store import BINARY, DELETED, JSON, Writes
 from tidemill.store.records import SEPARATOR
 
@@ -73,6 +74,7 @@ class Reply(msgspec.Struct):
     incidents: dict[Incident, _Index]
     failures: list[Failure]
     tables: list[WrittenTable]
+    sends: list[tuple[_Index, str, str]]  # each one's invocation, and what `build_request` takes
 
 
 @dataclass
@@ -85,6 +87,7 @@ class Effects:
     log: bytes = b""
     writes: dict[Collection, Writes] = field(default_factory=dict)
     timers: list[Item] = field(default_factory=list)
+    sends: list[Send] = field(default_factory=list)
     reads: ReadSet = field(default_factory=ReadSet)
     timer_reads: dict[str, int] = field(
         default_factory=dict

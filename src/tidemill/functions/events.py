@@ -8,6 +8,7 @@ from typing import Any
 
 import msgspec
 
+from tidemill.documents.catalog import Keyspace
 from tidemill.functions.ledger import KeyRecord
 from tidemill.functions.letters import TIMERS, Letter, timer_version
 from tidemill.functions.lifecycle import Start
@@ -19,6 +20,7 @@ class Events(ABC):
     partition: int
     table: int
     keys: Sequence[str]
+    keyspace: Keyspace | None = None
     queued: Sequence[Letter] = ()  # if they are being retried: each one's entry in its key's queue
     records: Mapping[str, KeyRecord] = MappingProxyType({})  # of their keys, when the batch was read
 
@@ -41,6 +43,10 @@ class Events(ABC):
 
     def event_id(self, index: int, episode: str = "") -> str:
         return f"{self.table}/{episode or self.episode(index)}/{self.keys[index]}"
+
+    def occasion(self, index: int) -> str:
+        """Names the event's sends. Unlike an episode, it never passes to another event."""
+        return self.episode(index)
 
     def depths(self) -> Sequence[int]:
         """How many invocations led to each. One number stands for all."""

@@ -1,11 +1,14 @@
 """Running a batch of events in a worker, and validating what comes back. Nothing here commits."""
 
 import asyncio
+import hashlib
 import re
 import time
 from collections import deque
 from collections.abc import Collection, Iterable
 from functools import partial
+from itertools import groupby
+from operator import itemgetter
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,7 +16,7 @@ import msgspec
 
 from tidemill.documents import catalog
 from tidemill.documents.database import Database
-from tidemill.documents.errors import DocumentError
+from tidemill.documents.errors import DocumentError, Invalid
 from tidemill.documents.pipelines import pass_through
 from tidemill.feed import Batch, Conflict, OneByOne
 from tidemill.functions.agenda import Agenda
@@ -34,7 +37,9 @@ from tidemill.functions.events import Events
 from tidemill.functions.letters import TIMERS
 from tidemill.functions.lifecycle import Function
 from tidemill.functions.loading import LOAD_SECONDS, Loader
+from tidemill.functions.outbox import Send
 from tidemill.functions.queries import QuerySession
+from tidemill.functions.requests import CurlError, build_request
 from tidemill.functions.session import BatchSession, Caller, Forged, bound
 from tidemill.query.engine import Engine
 from tidemill.store import CollectionGone
@@ -176,9 +181,26 @@ class Invoker:
         effects.counts.update(reply.incidents)
         for name, (successes, failures) in reply.counters.items():
             effects.counts.update({f"{name}_success": successes, f"{name}_failure": failures})
+        effects.sends = self._sends(events, reply)
         session.announce([table.id for table in reply.tables])
         by = Authorship(first_cas, self.function.writer, depths, reply.first_writes)
         return _Written(list(zip(reply.tables, bodies, strict=True)), by, queries.written)
+
+    def _sends(self, events: Events, reply: Reply) -> list[Send]:
+        """Nothing in their idempotency keys depends on how events are batched, or how often they are run."""
+        sends, now = [], self._database.clock.now()
+        for index, made in groupby(reply.sends, itemgetter(0)):
+            key = events.keys[index]
+            occasion = f"{self.function.instance} {events.table} {events.occasion(index)} {key}"
+            for ordinal, (_, question, body) in enumerate(made):
+                try:
+                    request = build_request(question.encode(), body.encode())
+                except CurlError as error:
+                    raise Invalid(f"tidemill.send: {error}") from None
+                digest = hashlib.sha256(f"{ordinal} {occasion}\0{question}{body}".encode())
+                request.set_default_header("Idempotency-Key", digest.hexdigest()[:32])
+                sends.append(Send(events.table, key, events.keyspace, request, now))
+        return sends
 
     async def _validate(self, written: _Written, session: BatchSession) -> Effects:
         effects = session.effects

@@ -45,7 +45,8 @@ class KeyRecord(msgspec.Struct, omit_defaults=True):
 
 
 def is_overtaken(letter: Letter, record: KeyRecord | None) -> bool:
-    return record is None or letter.number <= record.succeeded
+    """A send is a message of its own, for which no later one stands in."""
+    return letter.request is None and (record is None or letter.number <= record.succeeded)
 
 
 _decode_record = msgspec.msgpack.Decoder(KeyRecord).decode

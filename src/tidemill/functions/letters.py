@@ -1,4 +1,4 @@
-"""An event that has not been handled yet: it failed, or it waits behind one that did."""
+"""An event that has not been handled yet, or a send that has not been accepted."""
 
 import hashlib
 from typing import Literal
@@ -6,6 +6,7 @@ from typing import Literal
 import msgspec
 
 from tidemill.documents.catalog import Keyspace
+from tidemill.functions.requests import Request
 from tidemill.store import DELETED, JSON, Document
 
 TIMERS = 0  # the table that holds timers; the others are collections
@@ -21,13 +22,16 @@ class Letter(msgspec.Struct, omit_defaults=True):
     stack: str = ""
     failed_at: float = 0
     attempts: int = 0
+    request: Request | None = None  # of a send, whose `version` has only the key of its invocation
 
     @property
     def key(self) -> str:
         return self.version.key
 
     @property
-    def event(self) -> Literal["update", "delete", "timer"]:
+    def event(self) -> Literal["update", "delete", "timer", "send"]:
+        if self.request is not None:
+            return "send"
         if self.table == TIMERS:
             return "timer"
         return "delete" if self.version.kind >= DELETED else "update"

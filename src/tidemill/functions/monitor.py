@@ -15,6 +15,7 @@ from tidemill.functions.deployment import retries_of_function
 from tidemill.functions.invoker import timers_of_function
 from tidemill.functions.ledger import Ledger
 from tidemill.functions.lifecycle import Function
+from tidemill.functions.outbox import Outbox
 from tidemill.functions.records import Records
 from tidemill.functions.service import Functions
 from tidemill.store import Reader
@@ -29,6 +30,8 @@ class Statistics:
     backlog: int  # at most this many changes are waiting
     timers: int
     retries: int
+    sends: int
+    send_lag: float  # the age of the oldest that waits, in seconds
     dead_letters: int
     timer_lateness: float
     held_versions: int  # at most this many old versions are kept for it
@@ -60,12 +63,15 @@ async def statistics(functions: Functions, function: Function) -> Statistics:
     database, records = functions.database, Records(function.uid)
     sources = functions.sources(function) if function.state != "undeployed" else frozenset()
     running, ledger = functions.running.get(function.uid), Ledger(database.store, function)
+    outbox = Outbox(database.store, function)
     return await database.store.read(
         lambda reader: Statistics(
             records.counters(reader),
             Checkpoints(function.follower).backlog(reader, sources),
             timers_of_function(database, function).size(reader),
             ledger.count_waiting(reader),
+            outbox.size(reader),
+            outbox.lag(reader),
             reader.count_entries(ledger.letter_space),
             running.timer_lateness if running else 0,
             *_held(reader, function),
@@ -108,13 +114,17 @@ async def pending_timers(functions: Functions, function: Function, limit: int) -
 
 
 async def wait_until_idle(functions: Functions) -> float:
-    """Wait until no deployed function has anything due, and return when the next timer or retry will be."""
+    """Wait until no deployed function has anything due, and return when the next timer or attempt will be."""
     database = functions.database
 
     def next_work(function: Function, reader: Reader) -> float:
         if function.start or Checkpoints(function.follower).backlog(reader, functions.sources(function)):
             return 0
-        agendas = timers_of_function(database, function), retries_of_function(database, function)
+        agendas = (
+            timers_of_function(database, function),
+            retries_of_function(database, function),
+            Outbox(database.store, function).heads,
+        )
         dues = [item.due or 0 for agenda in agendas for item in islice(agenda.items(reader), 1)]
         return min(dues, default=math.inf) / 1000
 

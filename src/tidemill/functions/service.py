@@ -14,10 +14,12 @@ from tidemill.feed import Checkpoints, Output
 from tidemill.functions.commit import log_line
 from tidemill.functions.definition import ANY, Definition, Identity, covers
 from tidemill.functions.deployment import START_POLL_SECONDS, Deployment
+from tidemill.functions.endpoints import Network
 from tidemill.functions.errors import FunctionError, Refusal
 from tidemill.functions.invoker import timers_of_function
 from tidemill.functions.ledger import Ledger
 from tidemill.functions.lifecycle import Function, Start, State, Step, check_edit, state_after
+from tidemill.functions.outbox import Outbox
 from tidemill.functions.records import Records
 from tidemill.functions.recursion import check_recursion
 from tidemill.functions.script import Script, compile_script
@@ -44,6 +46,7 @@ class Functions:
     ) -> None:
         self.database, self.queries, self.stored = database, queries, stored
         self.running: dict[int, Deployment] = {}  # by function uid
+        self.network = Network(lambda: self.config.enable_curl)
         self._config = config
         self._followed_catalog = -1
         self._outdated, self._reconciling = asyncio.Event(), asyncio.Lock()
@@ -198,11 +201,12 @@ class Functions:
         function.state, function.previous = state, None
 
     def _forget(self, function: Function, transaction: Transaction) -> None:
-        """Drop the feed position and timers. Events that wait for a retry are kept as dead letters."""
+        """Drop the feed position and timers. Events and sends that wait are kept as dead letters."""
         function.start = None
         Checkpoints(function.follower).forget(transaction)
         timers_of_function(self.database, function).drop(transaction)
         Ledger(self.database.store, function).end_deployment(transaction)
+        Outbox(self.database.store, function).end_deployment(transaction)
 
     def _check_keyspaces(self, definition: Definition, *, bindings: bool) -> None:
         wiring, owner = definition.wiring, definition.identity
@@ -308,7 +312,7 @@ class Functions:
                         self.queries,
                         function,
                         self.sources(function),
-                        lambda: self.config.enable_curl,
+                        self.network,
                         self._finish_start,
                     )
 

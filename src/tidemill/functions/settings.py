@@ -28,6 +28,8 @@ class Settings(msgspec.Struct, frozen=True):
         10  # after a CurlError or endless conflicts
     )
     retry_backoff: Annotated[float, Meta(gt=0, le=3600)] = 1.0  # seconds, doubling with each attempt
+    send_concurrency: Annotated[int, Meta(ge=1, le=1024)] = 64  # on each node
+    send_retry_seconds: Annotated[float, Meta(ge=0, le=30 * 86_400)] = 86_400
     allow_recursion: bool = False
     max_depth: Annotated[int, Meta(ge=1, le=1_000_000)] = 256
     handler_headers: tuple[str, ...] | None = ("'use strict';",)

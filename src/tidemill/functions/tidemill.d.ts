@@ -10,7 +10,7 @@ interface Bucket<T = any> {
   [key: string]: T | undefined;
 }
 
-/** A URL alias, for `curl`. */
+/** A URL alias, for `curl` and `tidemill.send`. */
 interface UrlBinding {
   readonly __urlBinding?: never;
 }
@@ -90,6 +90,8 @@ interface PathSpec {
 
 type ValueSpecMaker = (path: string, value: unknown, options?: PathOptions) => PathSpec;
 
+type HttpMethod = "GET" | "POST" | "PUT" | "PATCH" | "HEAD" | "DELETE";
+
 interface CurlRequest {
   path?: string;
   params?: Record<string, unknown> | string;
@@ -124,11 +126,7 @@ declare function createTimer<T>(
 /** Returns whether there was such a timer. */
 declare function cancelTimer(callback: (context: any) => void, reference: string): boolean;
 /** Make an HTTP request. It is sent at least once, with an Idempotency-Key header. */
-declare function curl(
-  method: "GET" | "POST" | "PUT" | "PATCH" | "HEAD" | "DELETE",
-  binding: UrlBinding,
-  request?: CurlRequest,
-): CurlResponse;
+declare function curl(method: HttpMethod, binding: UrlBinding, request?: CurlRequest): CurlResponse;
 /** Run a SQL++ statement in this invocation's transaction. Named parameters' keys include the `$`. */
 declare function N1QL<T = any>(
   statement: string,
@@ -161,6 +159,11 @@ interface SearchOptions {
   sort?: (string | object)[];
   fields?: string[];
 }
+
+declare const tidemill: {
+  /** Store an HTTP request with the invocation. It leaves after the commit, in order, until it is accepted. */
+  send(method: HttpMethod, binding: UrlBinding, request?: CurlRequest): void;
+};
 
 declare const couchbase: {
   SearchQuery: Record<string, (...values: unknown[]) => SearchQuery>;

@@ -21,7 +21,9 @@ from tidemill.client.function_files import Manifest, read_definitions
 from tidemill.client.functions import Function, Log
 from tidemill.client.projects import Plan, Project
 from tidemill.functions import monitor
+from tidemill.functions.outbox import Outbox
 from tidemill.server import Options, serve
+from tidemill.testing.stand_in import Answer, SeenRequest, StandIn
 
 T = TypeVar("T")
 
@@ -47,6 +49,7 @@ class ThrowawayServer:
             options = Options(folder, port_offset=free_port_offset(), password=self.password)
             self._server = self._run(running.enter_async_context(serve(options)))
             cleanup.callback(lambda: self._run(running.aclose()))
+            self._server.functions.network.stand_in = self._stand_in = StandIn()
             self.ports = self._server.ports
             self.client = Client(f"http://127.0.0.1:{self.ports.management}", self.user, self.password)
             cleanup.callback(self.client.close)
@@ -91,14 +94,33 @@ class ThrowawayServer:
         self.wait_until_idle()
         return Function.find(self.client, function).dead_letters()[0]
 
+    def answer(self, binding: str, *answers: Answer) -> None:
+        """Answer the requests to a URL binding in turn, in place of its server. The last answer repeats."""
+        self.wait_until_idle()
+        self._stand_in.answer(binding, answers or (200,))
+
+    def requests(self, binding: str | None = None) -> list[SeenRequest]:
+        """Every `curl()` and every attempt at a send so far, once functions are idle."""
+        self.wait_until_idle()
+        return [it for it in self._stand_in.seen if binding in (None, it.binding)]
+
+    def sends(self, function: str) -> list[SeenRequest]:
+        """Each send that a function has committed, once, whether or not it has been accepted."""
+        self.wait_until_idle()
+        found, store = Function.find(self.client, function), self._server.database.store
+        stored = self._server.functions.stored[str(found)]
+        waiting = self._run(store.read(lambda reader: list(Outbox(store, stored).waiting(reader))))
+        return self._stand_in.sends(stored.definition, [send.request for _, send in waiting])
+
     @property
     def now(self) -> datetime:
         """The server's time. It runs as usual, ahead by all that it was advanced."""
         return datetime.fromtimestamp(self._server.database.clock.now(), UTC)
 
     def wait_until_idle(self) -> None:
-        """Wait until every change, expiry and timer that is due has taken effect."""
+        """Wait until every change, expiry, timer and send that is due has taken effect."""
         self._run(self._settle())
+        self._stand_in.raise_fault()
 
     def advance(self, time: timedelta) -> None:
         """Move the clock forward. It stops at each timer and expiry on the way, so they keep their order."""

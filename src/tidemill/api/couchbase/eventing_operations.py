@@ -1,6 +1,7 @@
-"""The Eventing REST API: status, logs, timers, dead letters, dry runs and the debugger."""
+"""The Eventing REST API: status, logs, timers, the outbox, dead letters, dry runs and the debugger."""
 
 from functools import partial
+from itertools import islice
 from typing import Any, TypeVar, get_args
 
 import msgspec
@@ -17,11 +18,12 @@ from tidemill.functions.dry_run import Trial, dry_run
 from tidemill.functions.effects import Incident
 from tidemill.functions.errors import FunctionError, Refusal, invalid
 from tidemill.functions.lifecycle import Function
-from tidemill.functions.presentation import letter_fields, timer_fields
+from tidemill.functions.outbox import Outbox
+from tidemill.functions.presentation import letter_fields, send_fields, timer_fields
 from tidemill.functions.records import LogSpan, Records
 from tidemill.functions.service import Functions
 from tidemill.functions.targets import query_targets
-from tidemill.store import Claims
+from tidemill.store import Claims, Reader
 
 FUNCTION = "/api/v1/functions/{name}"
 LETTERS = FUNCTION + "/dead-letters"
@@ -73,6 +75,7 @@ class OperationsApi:
             web.get("/getAppLog", self.log_text),
             web.get(FUNCTION + "/log", self.log_lines),
             web.get(FUNCTION + "/timers", self.timers),
+            web.get(FUNCTION + "/outbox", self.outbox),
             web.get(LETTERS, self.list_letters),
             web.post(LETTERS + "/replay", self.replay),
             web.delete(LETTERS, self.discard),
@@ -139,6 +142,20 @@ class OperationsApi:
         async for timers in monitor.pending_timers(self._functions, function, limit):
             await stream.write_elements(map(timer_fields, timers))
         return await stream.finish(b"]}")
+
+    async def outbox(self, request: web.Request) -> web.Response:
+        outbox = Outbox(self._store, self._function(request))
+        limit = integer(request.query, "limit", 100, 0, MAX_LISTED)
+        try:
+            after = bytes.fromhex(request.query.get("after", ""))
+        except ValueError:
+            raise invalid("`after` must be the id of a send") from None
+
+        def read(reader: Reader) -> dict[str, Any]:
+            sends = [send_fields(*each) for each in islice(outbox.waiting(reader, after), limit)]
+            return {"total": outbox.size(reader), "lag_seconds": outbox.lag(reader), "sends": sends}
+
+        return json_reply(await self._store.read(read))
 
     async def list_letters(self, request: web.Request) -> web.Response:
         letters, after = self._letters(request), request.query.get("after", "")
@@ -254,8 +271,16 @@ class OperationsApi:
             "timer_cancel_counter",
             "documents_written",
             "write_backs_dropped",
+            "sends_accepted",
         )
-        failures = (*get_args(Incident), "timeout_count", "retries_scheduled", "retries_superseded")
+        failures = (
+            *get_args(Incident),
+            "timeout_count",
+            "retries_scheduled",
+            "retries_superseded",
+            "send_attempts_failed",
+            "sends_given_up",
+        )
         return {
             "function_name": identity.name,
             "function_scope": {"bucket": identity.bucket, "scope": identity.scope},
@@ -265,6 +290,7 @@ class OperationsApi:
                 "dcp_backlog": found.backlog,
                 "timers": found.timers,
                 "retries": found.retries,
+                "sends": found.sends,
             },
             "history": {"held_versions": found.held_versions, "held_bytes": found.held_bytes},
             "execution_stats": {
@@ -273,6 +299,7 @@ class OperationsApi:
                 "dcp_delete_msg_counter": deletes,
                 "timer_msg_counter": timers,
                 "timer_lateness_ms": round(found.timer_lateness * 1000),
+                "send_lag_seconds": found.send_lag,
             },
             "failure_stats": {
                 "dead_letters": found.dead_letters,

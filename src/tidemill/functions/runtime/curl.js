@@ -1,9 +1,11 @@
-// curl(). The server makes the request, and alone knows the binding's credentials.
+// curl() and tidemill.send(). The server makes the request, and alone knows the binding's credentials.
 
 import { CurlError } from "./errors.js";
 import { wellFormed } from "./host.js";
 import { transaction } from "./transaction.js";
-import { parse, stringify } from "./values.js";
+import { exceeds, MAX_BODY_BYTES, parse, stringify } from "./values.js";
+
+const METHODS = ["GET", "POST", "PUT", "PATCH", "HEAD", "DELETE"];
 
 const aliases = new WeakMap();
 
@@ -33,27 +35,30 @@ const BODY_DECODERS = {
   },
 };
 
-export function curl(method, binding, request = {}) {
-  if (!aliases.has(binding)) throw new CurlError("The second argument to curl must be a URL binding");
-  const running = transaction();
+/** The two texts of which requests.py builds a request. */
+function describe(caller, method, binding, request) {
+  if (!aliases.has(binding)) throw new CurlError(`The second argument to ${caller} must be a URL binding`);
   const { path, params, headers, encoding, redirect, timeout, body } = request ?? {};
   const [body_type, text] = describeBody(body);
-  const question = {
-    alias: aliases.get(binding),
-    method,
-    path,
-    params,
-    headers,
-    encoding,
-    redirect,
-    timeout,
-  };
-  const [answer, content] = running.ask(
-    "curl",
-    running.position(),
-    wellFormed(stringify({ ...question, body_type })),
-    text,
-  );
+  const alias = aliases.get(binding);
+  const question = { alias, method, path, params, headers, encoding, redirect, timeout, body_type };
+  return [wellFormed(stringify(question)), text];
+}
+
+export function send(method, binding, request) {
+  const [question, body] = describe("tidemill.send", method, binding, request);
+  if (!METHODS.includes(method)) throw new CurlError(`The method must be one of ${METHODS.join(", ")}`);
+  const isHex = request?.body instanceof ArrayBuffer;
+  if (exceeds(body, isHex ? 2 * MAX_BODY_BYTES : MAX_BODY_BYTES)) {
+    throw new CurlError(`The body of a send may have ${MAX_BODY_BYTES} bytes at most`);
+  }
+  transaction().send(question, body.toWellFormed());
+}
+
+export function curl(method, binding, request) {
+  const texts = describe("curl", method, binding, request);
+  const running = transaction();
+  const [answer, content] = running.ask("curl", running.position(), ...texts);
   if (answer.error) throw new CurlError(answer.error);
   return { status: answer.status, headers: answer.headers, body: BODY_DECODERS[answer.body_type](content) };
 }

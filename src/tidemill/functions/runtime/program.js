@@ -4,7 +4,7 @@ import { accessors, bucketMap } from "./buckets.js";
 import { Changes } from "./changes.js";
 import { setClockOffset } from "./clock.js";
 import { codecs } from "./codecs.js";
-import { curl, urlBinding } from "./curl.js";
+import { curl, send, urlBinding } from "./curl.js";
 import { CurlError, describe, EventingError, KVError, N1QLError } from "./errors.js";
 import { Deploy, EventOutcome, Timers } from "./events.js";
 import "./globals.js";
@@ -58,6 +58,7 @@ export function bind(request) {
     searchQuery,
     SearchQuery,
   };
+  globalThis.tidemill = { send };
   const define = (alias, value) => Object.defineProperty(globalThis, alias, { value, writable: false });
   for (const [alias, description] of Object.entries(request.buckets)) {
     define(alias, bucketMap(alias, description, request.missing_keys_throw));
@@ -208,9 +209,10 @@ class Batch {
   reply() {
     const [tables, ...bodies] = this.transaction.writes();
     const { outcomes, firstWrites: first_writes, counters, failures } = this;
+    const { incidents, sends } = this.transaction;
     batch = undefined;
     return [
-      { outcomes, first_writes, counters, incidents: this.transaction.incidents, failures, tables },
+      { outcomes, first_writes, counters, incidents, failures, tables, sends },
       takeLog(),
       ...bodies,
     ];

@@ -13,6 +13,8 @@ export const ABSENT = new Version(DELETED, "");
 const MAX_WRITES = 100_000;
 const MAX_WRITTEN_CHARACTERS = 128 << 20;
 const BATCH_CHARACTERS = 16 << 20;
+// The server works on each of these alone, on its event loop.
+const BATCH_SENDS = 2000;
 
 const MAX_GUESSES = 16;
 
@@ -44,6 +46,8 @@ export class Transaction {
   postponed = false; // the invocation has to run in a later batch
   misses = 0;
   incidents = {};
+  sends = []; // each one's invocation, request and body
+  #sendsAtMark = 0;
   #tables = new Map();
   #journal = []; // for each write: its table's id, its key, what it replaced, and the new version
   #mark = 0;
@@ -70,7 +74,7 @@ export class Transaction {
   }
 
   get isFull() {
-    return this.#writes > MAX_WRITES || this.#characters > BATCH_CHARACTERS;
+    return this.#writes > MAX_WRITES || this.sends.length > BATCH_SENDS || this.#characters > BATCH_CHARACTERS;
   }
 
   /** How many writes have been numbered. */
@@ -81,6 +85,7 @@ export class Transaction {
   begin() {
     this.#writesAtMark = this.#writes;
     this.#mark = this.#journal.length;
+    this.#sendsAtMark = this.sends.length;
     this.#charactersAtMark = this.#characters;
     this.#guesses = 0;
     this.open = true;
@@ -99,6 +104,7 @@ export class Transaction {
       this.#characters = this.#charactersAtMark;
     }
     journal.length = this.#mark;
+    this.sends.length = this.#sendsAtMark;
     if (this.#firstPiped >= this.#mark) this.#firstPiped = Infinity;
     this.#shared = Math.min(this.#shared, this.#mark);
   }
@@ -128,18 +134,28 @@ export class Transaction {
     throw UNKNOWN;
   }
 
-  write(id, key, version) {
-    const written = this.#characters - this.#charactersAtMark + version.text.length;
+  #makeRoom(characters) {
+    const written = this.#characters - this.#charactersAtMark + characters;
     if (this.#writes - this.#writesAtMark >= MAX_WRITES || written > MAX_WRITTEN_CHARACTERS) {
       throw new EventingError(`An invocation may make ${MAX_WRITES} writes and write 128 MiB at most`);
     }
+    this.#characters += characters;
+  }
+
+  send(request, body) {
+    this.#makeRoom(request.length + body.length);
+    this.#writes++;
+    this.sends.push([this.position().invocation, request, body]);
+  }
+
+  write(id, key, version) {
+    this.#makeRoom(version.text.length);
     const table = this.table(id);
     const replaced = table.get(key);
     if (this.piped.has(id)) this.#firstPiped = Math.min(this.#firstPiped, this.#journal.length);
     this.#journal.push(id, key, replaced, version);
     // Where only a key's last write is delivered, it must trigger the function if any of them would.
     if (replaced?.recursive && !this.request.keeps_previous) version.recursive = true;
-    this.#characters += version.text.length;
     version.cas = this.#writes++;
     table.set(key, version);
     return version;

@@ -7,7 +7,7 @@ export const SEPARATOR = "\x1e";
 export const PAGE_COLUMNS = 10;
 
 const MAX_KEY_BYTES = 250;
-const MAX_BODY_BYTES = 20 << 20;
+export const MAX_BODY_BYTES = 20 << 20;
 
 export const { parse, stringify, rawJSON } = JSON;
 // With it, a handler could store numbers that no reader can parse.

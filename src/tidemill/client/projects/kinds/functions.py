@@ -38,8 +38,9 @@ class Functions(Kind):
         if not manifest.source or file.suffix.lower() == ".json":
             raise ClientError("It needs a `source`, and a `file` that is a .js or .ts handler")
         for url in manifest.urls.values():
-            if isinstance(url, UrlBinding) and url.secret_env:
-                project.secret(url.secret_env)
+            if isinstance(url, UrlBinding):
+                for variable in filter(None, (url.secret_env, url.signing_secret_env)):
+                    project.secret(variable)
         [definition] = read_definitions(self.client, file, entry | Manifest(name), locked=project.locked)
         definition["settings"] |= {"deployment_status": entry.deployed, "processing_status": entry.deployed}
         Definition.parse(definition)
@@ -53,9 +54,8 @@ class Functions(Kind):
         return _described(wanted), _described(current)
 
     def secrets(self, definition: Json) -> list[str]:
-        return [
-            secret for url in definition["depcfg"].get("curl", []) if (secret := url.get(secret_field(url)))
-        ]
+        urls = definition["depcfg"].get("curl", [])
+        return [it for url in urls for it in (url.get(secret_field(url)), url.get("signing_secret")) if it]
 
     def needs(self, name: str, definition: Json) -> Iterable[Reference]:
         wiring = definition["depcfg"]
@@ -99,6 +99,8 @@ class Functions(Kind):
         for alias, url in described["urls"].items():
             if "auth" in url:
                 url["secret_env"] = re.sub(r"\W", "_", f"{name}_{alias}_SECRET").upper()
+            if url.pop("signed", False):
+                url["signing_secret_env"] = re.sub(r"\W", "_", f"{name}_{alias}_SIGNING_SECRET").upper()
         entry |= {part: described[part] for part in ("buckets", "urls", "constants", "literals", "settings")}
         return {field: value for field, value in entry.items() if value != {}}
 
@@ -124,7 +126,7 @@ def _described(raw: Json) -> dict[str, Json]:
         binding = UrlBinding(
             url.url, auth, url.username, None, url.allow_cookies, url.validate_ssl_certificate
         )
-        urls[url.alias] = msgspec.to_builtins(binding)
+        urls[url.alias] = msgspec.to_builtins(binding) | ({"signed": True} if url.signing_secret else {})
     constants, literals = {}, {}
     for constant in wiring.constants:
         literals[constant.alias] = constant.literal
