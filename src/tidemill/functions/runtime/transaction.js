@@ -74,7 +74,8 @@ export class Transaction {
   }
 
   get isFull() {
-    return this.#writes > MAX_WRITES || this.sends.length > BATCH_SENDS || this.#characters > BATCH_CHARACTERS;
+    return this.#writes > MAX_WRITES || this.sends.length > BATCH_SENDS ||
+      this.#characters > BATCH_CHARACTERS;
   }
 
   /** How many writes have been numbered. */
