@@ -56,11 +56,13 @@ def change(rng, models, transaction):
     if rng.random() < 0.05:
         transaction.purge_tombstones(collection, 0, 1 << 40, 2, 1000)
         model = {key: version for key, version in model.items() if version.kind != DELETED}
+    first = rng.randrange(len(KEYS))
+    among = KEYS if rng.random() < 0.5 else sorted(KEYS)[first : first + 8]
     versions = [
         Document(key, 0, 1, 1, rng.choice([0, 0, 500]), 0, JSON, 0, b"", b"%d" % rng.randrange(999))
         if rng.random() < 0.7
         else Document(key, 0, 1, 1, 0, 0, DELETED, 0, b"", b"")
-        for key in rng.choices(KEYS, k=rng.randint(1, 30))
+        for key in rng.choices(among, k=rng.randint(1, 30))
     ]
     for version, seq in zip(
         versions, transaction.put_documents(collection, Writes.of(versions)), strict=True
@@ -72,8 +74,13 @@ def change(rng, models, transaction):
     models[collection] = model
 
 
-@pytest.mark.parametrize("seed", range(3))
-async def test_reads_agree_with_a_model_through_merges_rollbacks_and_restarts(tmp_path, monkeypatch, seed):
+@pytest.mark.parametrize(("seed", "cluster_keys"), [(0, 64), (1, 64), (2, 1), (3, 2)])
+async def test_reads_agree_with_a_model_through_merges_rollbacks_and_restarts(
+    tmp_path, monkeypatch, seed, cluster_keys
+):
+    for module in (key_index, writing):
+        monkeypatch.setattr(module, "CLUSTER_KEYS", cluster_keys)
+
     def fail_some_merges(point):
         if point == "keys merged, not committed" and random.random() < 0.1:
             raise apsw.FullError

@@ -4,11 +4,15 @@ A commit puts its keys in a memtable only. When that is full or old it is frozen
 `keys_ID` in sorted order, a few milliseconds at a time, while a new one fills. Only `heads.indexed` says how
 far the tables are complete, so a start reads the keys beyond it from the feed, and a kill loses nothing.
 
+A large batch of keys that lie close together, as ascending ones do, touches few pages. It goes straight to
+the table, unless a memtable has one of its keys.
+
 An entry that names a replaced row is always overruled by a memtable, until the merge replaces it.
 """
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from itertools import islice
 
 import apsw
@@ -26,6 +30,10 @@ OLDEST_MEMTABLE_SECONDS = 10.0
 UNINDEXED_BODY_BYTES = 128 << 20
 MERGE_STEP_SECONDS = 0.008
 MERGE_ROWS = 512
+# A batch is clustered if it has this many keys, and the table has at most so many for each in their range.
+CLUSTER_KEYS = 64
+NEIGHBOURS_PER_KEY = 2
+_SAMPLED_KEYS = 32
 
 _decode_keys = msgspec.json.Decoder(list[str]).decode
 _decode_seqs = msgspec.json.Decoder(list[int]).decode
@@ -37,7 +45,7 @@ class KeyIndex:
     def __init__(self, connection: apsw.Connection) -> None:
         self._connection = connection
         self.memtables: tuple[Memtable, ...] = (Memtable(),)  # the filling one, then any frozen one
-        self._uncommitted: list[tuple[RecentKeys, Placement]] = []
+        self._uncommitted: list[Callable[[], None]] = []  # how to take each batch back
         self._merging: Iterator[None] | None = None
         behind = "SELECT collection, indexed FROM heads WHERE collection > 0 AND seq > indexed"
         for collection, indexed in list(connection.execute(behind)):
@@ -48,21 +56,49 @@ class KeyIndex:
         sql = f"SELECT {columns} FROM documents_{collection:d} d WHERE seq > ? AND {is_current(collection)}"
         [(keys, seqs, size)] = self._connection.execute(sql, (indexed,))
         if found := _decode_seqs(seqs):
-            self.memtables[0].add(collection, _decode_keys(keys), found, (), int(size))
+            loaded = _decode_keys(keys)
+            self.memtables[0].make_room(collection, loaded, int(size)).add(loaded, found, ())
 
     def add(self, collection: int, rows: Placement) -> None:
         """Before the commit, since a reader may see that the moment it is made."""
-        size = sum(map(len, rows.writes.bodies))
-        recent = self.memtables[0].add(collection, rows.writes.keys, rows.seqs, rows.replaces, size)
-        self._uncommitted.append((recent, rows))
+        keys, seqs = rows.writes.keys, rows.seqs
+        recent = self.memtables[0].make_room(collection, keys, sum(map(len, rows.writes.bodies)))
+        if self._are_clustered(collection, keys):
+            new = f"SELECT key, seq FROM documents_{collection:d} WHERE seq BETWEEN ? AND ? ORDER BY seq"
+            self._connection.execute(f"INSERT OR REPLACE INTO keys_{collection:d} {new}", (seqs[0], seqs[-1]))
+            self._uncommitted.append(partial(recent.take_back, (), (), recent.last_seq))
+            recent.last_seq = seqs[-1]
+        else:
+            self._uncommitted.append(partial(recent.take_back, keys, seqs, recent.last_seq))
+            recent.add(keys, seqs, rows.replaces)
+
+    def _are_clustered(self, collection: int, keys: Sequence[str]) -> bool:
+        if len(keys) < CLUSTER_KEYS:
+            return False
+        sample, most = keys[:: len(keys) // _SAMPLED_KEYS + 1], NEIGHBOURS_PER_KEY * len(keys)
+        return not self._has_more(collection, sample, most) and not self._are_recent(collection, keys)
+
+    def are_surely_new(self, collection: int, keys: Sequence[str]) -> bool:
+        """Whether that is plain from their range, with no look-up for each."""
+        if self._has_more(collection, (keys[0], keys[-1]), 0):
+            return False  # as it is for scattered keys, which spares going through them
+        return not self._has_more(collection, keys, 0) and not self._are_recent(collection, keys)
+
+    def _has_more(self, collection: int, keys: Sequence[str], count: int) -> bool:
+        """Whether the table has more than that many entries in the range of the keys."""
+        sql = f"SELECT 1 FROM keys_{collection:d} WHERE key BETWEEN ? AND ? LIMIT 1 OFFSET +?"
+        return bool(self._connection.execute(sql, (min(keys), max(keys), count)).get)
+
+    def _are_recent(self, collection: int, keys: Sequence[str]) -> bool:
+        recents = (table.collections.get(collection) for table in self.memtables)
+        return any(recent.has_any(keys) for recent in recents if recent)
 
     def savepoint(self) -> int:
         return len(self._uncommitted)
 
     def roll_back(self, savepoint: int) -> None:
         while len(self._uncommitted) > savepoint:
-            recent, rows = self._uncommitted.pop()
-            recent.take_back(rows.writes.keys, rows.seqs)
+            self._uncommitted.pop()()
 
     def commit(self) -> None:
         self._uncommitted.clear()

@@ -18,20 +18,20 @@ class RecentKeys:
         self._lock = threading.Lock()
         self._latest: dict[str, int] = {}
         self._replaced: dict[int, int] = {}  # by seq: its key's seq before, or 0
-        self._newest = 0
+        self.last_seq = 0  # up to here, every key is either among these or in the key table
         self._sorted: list[str] = []
 
     def add(self, keys: Sequence[str], seqs: Sequence[int], replaces: Sequence[int]) -> None:
         with self._lock:
-            if self.has_any(keys):
+            if not all(replaces) and self.has_any(keys):
                 # A purged tombstone is replaced by nothing, yet older snapshots still see it.
                 replaces = list(map(max, replaces, map(self._latest.get, keys, repeat(0))))
             self._latest.update(zip(keys, seqs, strict=True))
             if any(replaces):
                 self._replaced.update(zip(seqs, replaces, strict=True))
-            self._newest = seqs[-1]
+            self.last_seq = seqs[-1]
 
-    def take_back(self, keys: Sequence[str], seqs: Sequence[int]) -> None:
+    def take_back(self, keys: Sequence[str], seqs: Sequence[int], last_seq: int) -> None:
         """Undo the last `add`, whose seqs will be given out again."""
         with self._lock:
             for key, seq in zip(reversed(keys), reversed(seqs), strict=True):
@@ -39,16 +39,16 @@ class RecentKeys:
                     self._latest[key] = before
                 else:
                     del self._latest[key]
-            self._sorted = []
+            self._sorted, self.last_seq = [], last_seq
 
     def has_any(self, keys: Sequence[str | int]) -> bool:
-        return not self._latest.keys().isdisjoint(keys)
+        return bool(self._latest) and not self._latest.keys().isdisjoint(keys)
 
     def resolve(self, items: Sequence[str | int], head: int) -> list[str | int]:
         """The items, with its seq in place of each key that is here."""
         with self._lock:
             found: list[str | int] = list(map(self._latest.get, items, items))  # type: ignore[arg-type]
-            if self._newest <= head:
+            if self.last_seq <= head:
                 return found
             return [
                 (self._as_of(seq, head) or item) if isinstance(seq, int) else item
@@ -72,10 +72,6 @@ class RecentKeys:
     def seqs(self, keys: Sequence[str]) -> list[int]:
         return list(map(self._latest.__getitem__, keys))
 
-    @property
-    def last_seq(self) -> int:
-        return max(self._latest.values(), default=0)
-
     def _as_of(self, seq: int, head: int) -> int:
         while seq > head:
             seq = self._replaced.get(seq, 0)
@@ -98,20 +94,12 @@ class Memtable:
         self.body_bytes = 0  # of the documents, which a start has to read past to find their keys
         self.first_added = float("inf")
 
-    def add(
-        self,
-        collection: int,
-        keys: Sequence[str],
-        seqs: Sequence[int],
-        replaces: Sequence[int],
-        body_bytes: int,
-    ) -> RecentKeys:
+    def make_room(self, collection: int, keys: Sequence[str], body_bytes: int) -> RecentKeys:
+        """Count the keys against the budget. Even those that go straight to the table are read by a start."""
         if collection not in self.collections:
             self.collections[collection] = RecentKeys()
             self.memory_bytes += COLLECTION_BYTES
             self.first_added = min(self.first_added, time.monotonic())
-        recent = self.collections[collection]
-        recent.add(keys, seqs, replaces)
-        self.memory_bytes += sum(map(len, keys)) + ENTRY_BYTES * len(keys)
+        self.memory_bytes += len("".join(keys)) + ENTRY_BYTES * len(keys)
         self.body_bytes += body_bytes
-        return recent
+        return self.collections[collection]
