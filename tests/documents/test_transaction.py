@@ -123,3 +123,14 @@ async def test_transactions_that_commit_together_succeed_or_fail_each_as_it_woul
     assert [outcome is None for outcome in outcomes] == [True, True, not stale, False, True]
     stored = await database.get_many(collection, list("abcd"))
     assert [stored[key].body for key in "abcd"] == [b"0", b"1", b"9" if stale else b"2", b"4"]
+
+
+async def test_upserts_store_nothing_if_a_key_is_locked_and_replace_no_expired_document(database, things):
+    keys = ["a", "b", *map(str, range(100))]
+    writes = json_writes(keys, [b"1"] * len(keys))
+    lock = await database.lock(things, "a", 10)
+    assert await database.upsert(things, writes) is None
+    assert not await database.get_many(things, keys[2:])
+    await database.unlock(things, "a", lock.cas)
+    await database.mutate(things, [Put("b", b"2", expiry=1)])
+    assert (await database.upsert(things, writes)).existed == [True] + [False] * 101

@@ -1,19 +1,22 @@
 """The half of a transaction that runs inside the store's: the one place where documents are stored.
 
-New versions come in two forms. *Writes* are decided beforehand, and stay in columns all the way to the store.
+New versions come in two forms. *Writes* are decided beforehand, and stay in columns all the way to the store;
+they come from a transaction, or as the *upserts* of a bulk request.
 *Mutations* are decided here, each from the stored version, so they never conflict.
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from operator import attrgetter
+from typing import NamedTuple
 
 from tidemill.documents import locks
 from tidemill.documents.catalog import Collection
 from tidemill.documents.errors import DocumentError, Locked, detached
 from tidemill.documents.mutations import Edit, Mutation, Outcome, check_cas, tombstone
 from tidemill.documents.rules import PLAIN_BODY_BYTES, check_body
-from tidemill.store import DELETED, EXPIRED, WITHOUT_BODIES, Document, Parts, Store, Transaction, Writes
+from tidemill.store import DELETED, EXPIRED, WITHOUT_BODIES, Document, Page, Parts, Store, Transaction, Writes
+from tidemill.store.placement import revisions_after
 
 
 @dataclass(slots=True)
@@ -27,6 +30,24 @@ class Mutations:
     heeds_holds: bool = True
 
 
+class Upserted(NamedTuple):
+    """For each write, what it was stored under, and whether it replaced a live document."""
+
+    seqs: Sequence[int]
+    cas: Sequence[int]
+    revisions: Sequence[int]
+    existed: Sequence[bool]
+
+
+@dataclass(slots=True)
+class Upserts:
+    """One caller's new bodies, which depend on nothing that is stored."""
+
+    collection: Collection
+    writes: Writes
+    stored: Upserted | None = None
+
+
 class Commit:
     def __init__(self, store: Store, transaction: Transaction) -> None:
         self._store, self._transaction = store, transaction
@@ -34,6 +55,9 @@ class Commit:
 
     def write(self, collection: Collection, writes: Writes) -> tuple[Writes, Sequence[int]]:
         """Store versions whose keys nobody has locked. Returns them as stored, with their seqs."""
+        return self._put(collection.id, self._prepared(collection, writes))
+
+    def _prepared(self, collection: Collection, writes: Writes) -> Writes:
         transaction, now = self._transaction, self._now
         has_expired = any(expiry <= now for expiry, _ in transaction.expiring(collection.id, 1))
         if has_expired or DELETED in writes.kinds:
@@ -46,7 +70,17 @@ class Commit:
                 for expiry, kind in zip(writes.expiries, writes.kinds, strict=True)
             ]
             writes = replace(writes, expiries=expiries)
-        return self._put(collection.id, writes)
+        return writes
+
+    def upsert(self, request: Upserts) -> None:
+        """Store the writes and say what came of them, unless one of their keys is locked or held."""
+        transaction, collection, writes = self._transaction, request.collection, request.writes
+        if locks.active(transaction, collection.id, writes.keys, self._now, or_whole=True):
+            return
+        writes = self._prepared(collection, writes)
+        stored = list(transaction.fetch(collection.id, writes.keys, WITHOUT_BODIES))
+        writes, seqs = self._put(collection.id, replace(writes, revisions=revisions_after(stored, writes)))
+        request.stored = Upserted(seqs, writes.cas, writes.revisions, _existing(stored, writes))
 
     def expire(self, collection: int, keys: Sequence[str]) -> None:
         """An expiry is a change of its own, also when a new write is about to replace the document."""
@@ -136,6 +170,19 @@ class Commit:
         document.seq = heads[partition] = heads[partition] + 1
         if isinstance(mutation, Edit) and mutation.stamp:
             mutation.stamp(document)
+
+
+def _existing(stored: list[Page], writes: Writes) -> list[bool]:
+    """A key's first revision replaces nothing, and nor does the one that follows its tombstone."""
+    existed = [revision > 1 for revision in writes.revisions]
+    if deleted := {
+        it.key for page in stored if not page.all_json for it in page.documents if it.kind >= DELETED
+    }:
+        for position, key in enumerate(writes.keys):
+            if key in deleted:
+                existed[position] = False
+                deleted.remove(key)
+    return existed
 
 
 def _without_idle_deletes(writes: Writes, live: set[str]) -> Writes:

@@ -7,8 +7,9 @@ from typing import Self
 
 import msgspec
 
-from tidemill.documents import locks, origins
+from tidemill.documents import locks
 from tidemill.documents.catalog import Catalog, Collection
+from tidemill.documents.commit import Upserted
 from tidemill.documents.errors import (
     CasMismatch,
     DocumentError,
@@ -19,7 +20,7 @@ from tidemill.documents.errors import (
 )
 from tidemill.documents.mutations import Edit, Mutation, Outcome, Put
 from tidemill.documents.pipelines import Pipelines
-from tidemill.documents.rules import MAX_KEY_BYTES, json_writes
+from tidemill.documents.rules import MAX_KEY_BYTES, are_plain_keys
 from tidemill.documents.transaction import DocumentTransaction
 from tidemill.documents.write_queue import WriteQueue, partly_stored
 from tidemill.store import (
@@ -31,10 +32,13 @@ from tidemill.store import (
     Store,
     StoreUnavailable,
     Transaction,
+    Writes,
 )
 
 DEFAULT_LOCK_SECONDS = 15
 MAX_LOCK_SECONDS = 30
+# Fewer are quicker as mutations, since those of all waiting callers are stored by one statement.
+FEWEST_UPSERTS = 48
 
 
 class _Overtaken(DocumentError):
@@ -95,22 +99,16 @@ class Database:
             raise outcome
         return outcome
 
-    async def append(
-        self, collection: Collection, keys: Sequence[str], bodies: Sequence[bytes]
-    ) -> Sequence[int]:
-        """Store JSON under keys that were just generated, and return the seqs once it is on disk.
+    async def upsert(
+        self, collection: Collection, writes: Writes, key_limit: int = MAX_KEY_BYTES
+    ) -> Upserted | None:
+        """Store many bodies that have passed any pipelines and `check_body`, with no step for each.
 
-        Nothing can hold such a key, so nothing is read. The caller has run the pipelines and `check_body`.
+        None means that nothing was stored, as they are few or one may be refused. Then `mutate` them.
         """
-        writes = json_writes(keys, bodies, origins.PLAIN)
-        writes.revisions, writes.xattrs = [1] * len(keys), [b""] * len(keys)
-        transaction = self.begin()
-        staged = transaction.stage(collection, writes)
-        try:
-            await transaction.commit()
-        except KeyspaceNotFound:
-            raise KeyspaceNotFound("Collection", collection.keyspace.collection) from None
-        return staged.seqs
+        if len(writes) < FEWEST_UPSERTS or not are_plain_keys(writes.keys, key_limit):
+            return None
+        return await self._writes.upsert(collection, writes)
 
     async def _mutate_through(
         self, pipelines: Pipelines, collection: Collection, mutations: Sequence[Mutation], key_limit: int

@@ -3,24 +3,35 @@
 import asyncio
 import time
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 from tidemill.documents import locks
 from tidemill.documents.catalog import Collection
-from tidemill.documents.commit import Commit, Mutations
+from tidemill.documents.commit import Commit, Mutations, Upserted, Upserts
 from tidemill.documents.errors import DocumentError, KeyspaceNotFound, detached
 from tidemill.documents.mutations import Mutation, Outcome
 from tidemill.documents.reads import TransactionConflict
 from tidemill.documents.rules import are_plain_keys, check_key
 from tidemill.documents.transaction import DocumentTransaction, join_claims
-from tidemill.store import Claims, CollectionGone, OutcomeUnknown, Store, StoreUnavailable, Transaction
+from tidemill.store import (
+    Claims,
+    CollectionGone,
+    OutcomeUnknown,
+    Store,
+    StoreUnavailable,
+    Transaction,
+    Writes,
+)
 from tidemill.store.fault_points import reach
 
 GROUP_MUTATIONS = 4096
 GROUP_TRANSACTIONS = 64
+
+T = TypeVar("T")
 
 
 @dataclass(slots=True, kw_only=True)
@@ -29,6 +40,11 @@ class _Request(Mutations):
     done: asyncio.Future[list[Outcome]]
     arrived: float = field(default_factory=time.monotonic)
     begun: bool = False  # an earlier commit applied some of the mutations
+
+
+@dataclass(slots=True, kw_only=True)
+class _Upserting(Upserts):
+    done: asyncio.Future[Upserted | None]
 
 
 @dataclass(slots=True)
@@ -49,6 +65,7 @@ class WriteQueue:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._requests: deque[_Request] = deque()
+        self._upserts: deque[_Upserting] = deque()
         self._transactions: deque[_Committing] = deque()
         self._draining: asyncio.Task[None] | None = None
 
@@ -62,6 +79,10 @@ class WriteQueue:
         )
         return done
 
+    def upsert(self, collection: Collection, writes: Writes) -> asyncio.Future[Upserted | None]:
+        self._upserts.append(_Upserting(collection, writes, done=(done := self._future())))
+        return done
+
     def commit(self, transaction: DocumentTransaction) -> asyncio.Future[None]:
         """One transaction's conflict fails no other."""
         self._transactions.append(_Committing(transaction, done := self._future()))
@@ -73,21 +94,23 @@ class WriteQueue:
         return asyncio.get_running_loop().create_future()
 
     async def _drain(self) -> None:
-        while self._requests or self._transactions:
-            group, size = [], 0
-            while self._requests and size < GROUP_MUTATIONS:
-                group.append(self._requests.popleft())
-                size += len(group[-1].waiting)
+        while self._requests or self._upserts or self._transactions:
+            group = _take(self._requests, lambda request: len(request.waiting))
+            upserts = _take(self._upserts, lambda request: len(request.writes))
             count = min(len(self._transactions), GROUP_TRANSACTIONS)
             transactions = [self._transactions.popleft() for _ in range(count)]
             try:
-                await self._commit(group, transactions)
+                await self._commit(group, upserts, transactions)
             except Exception as error:
                 for request in group:
                     _settle(request.done, partly_stored(error) if request.begun else error)
+                for upserting in upserts:
+                    _settle(upserting.done, error)
                 for committing in transactions:
                     _settle(committing.done, error)
                 continue
+            for upserting in upserts:
+                _settle(upserting.done, None, upserting.stored)
             for committing in transactions:
                 _settle(committing.done, committing.error)
             for request in group:
@@ -100,26 +123,34 @@ class WriteQueue:
                 for request in held:
                     request.heeds_holds = time.monotonic() < request.arrived + locks.LONGEST_DELAY_SECONDS
 
-    async def _commit(self, group: list[_Request], transactions: list[_Committing]) -> None:
+    async def _commit(
+        self, group: list[_Request], upserts: Sequence[Upserts], transactions: list[_Committing]
+    ) -> None:
         requests: dict[int, list[Mutations]] = {}
         keys: dict[int, list[str]] = {}
         for request in group:
             requests.setdefault(request.collection.id, []).append(request)
             keys.setdefault(request.collection.id, []).extend(_valid_keys(request))
-        claims = join_claims([Claims(keys), *(it.transaction.claims for it in transactions)])
-        await self._store.transact(claims, partial(self._apply, requests, keys, transactions))
+        claims = [Claims(keys), *(it.transaction.claims for it in transactions)]
+        claims += [Claims({it.collection.id: it.writes.keys}) for it in upserts]
+        work = partial(self._apply, requests, keys, upserts, transactions)
+        await self._store.transact(join_claims(claims), work)
         reach("documents stored, not acknowledged")
 
     def _apply(
         self,
         requests: dict[int, list[Mutations]],
         keys: dict[int, list[str]],
+        upserts: Sequence[Upserts],
         transactions: list[_Committing],
         transaction: Transaction,
     ) -> None:
         for committing in self._store_together(transactions, transaction):
             committing.error = _check_and_store(committing.transaction, transaction)
         commit = Commit(self._store, transaction)
+        for upserting in upserts:
+            with suppress(CollectionGone):  # which its caller hears when it tries mutations instead
+                commit.upsert(upserting)
         for collection, its_requests in requests.items():
             try:
                 commit.mutate(collection, its_requests, keys[collection])
@@ -136,6 +167,14 @@ class WriteQueue:
         together = DocumentTransaction(self._store, None, self.commit)
         rest = [committing for committing in transactions if not together.absorb(committing.transaction)]
         return transactions if _check_and_store(together, transaction) else rest
+
+
+def _take(queue: deque[T], size_of: Callable[[T], int]) -> list[T]:
+    group, size = [], 0
+    while queue and size < GROUP_MUTATIONS:
+        group.append(queue.popleft())
+        size += size_of(group[-1])
+    return group
 
 
 def _check_and_store(documents: DocumentTransaction, transaction: Transaction) -> Exception | None:

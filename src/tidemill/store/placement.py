@@ -23,7 +23,7 @@ class Placement:
         has_repeats = len(set(keys)) < len(keys)
         writes = replace(
             writes,
-            revisions=_revisions(writes, stored, has_repeats),
+            revisions=revisions_after(stored, writes),
             xattrs=_xattrs(writes, stored),
         )
         latest: dict[str, int] = {}
@@ -38,7 +38,8 @@ class Placement:
         if has_repeats:
             last = last_of_each(keys)
             writes, seqs = writes.only(last), [seqs[row] for row in last]
-        return cls(writes, seqs, list(map(latest.get, writes.keys, repeat(0))), keeps_history)
+        replaces = list(map(latest.get, writes.keys, repeat(0))) if latest else [0] * len(writes)
+        return cls(writes, seqs, replaces, keeps_history)
 
 
 def last_of_each(keys: Sequence[str]) -> list[int]:
@@ -46,10 +47,11 @@ def last_of_each(keys: Sequence[str]) -> list[int]:
     return sorted(dict(zip(keys, range(len(keys)), strict=True)).values())
 
 
-def _revisions(writes: Writes, stored: list[Page], has_repeats: bool) -> Sequence[int]:
+def revisions_after(stored: list[Page], writes: Writes) -> Sequence[int]:
+    """The revision that each write gets."""
     if all(writes.revisions):
         return writes.revisions
-    if not stored and not has_repeats and not any(writes.revisions):
+    if not stored and not any(writes.revisions) and len(set(writes.keys)) == len(writes):
         return [1] * len(writes)
     latest: dict[str, int] = {}
     for page in stored:

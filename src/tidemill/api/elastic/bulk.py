@@ -1,9 +1,14 @@
 """The body of a bulk request: lines that each name an action, most of them followed by a document."""
 
+from collections.abc import Iterator
+from contextlib import suppress
 from operator import attrgetter
+from typing import Annotated
 
 import msgspec
+from msgspec import Meta
 
+from tidemill.documents.rules import MAX_ELASTIC_KEY_BYTES
 from tidemill.painless.errors import IllegalArgumentError
 from tidemill.search.refusals import invalid_request
 from tidemill.search.wildcards import SourceFilter, source_filter
@@ -31,6 +36,28 @@ class _Target(msgspec.Struct, forbid_unknown_fields=True, gc=False):
     )  # of old; Fluent Bit and rsyslog still send it
 
 
+class _Address(msgspec.Struct, forbid_unknown_fields=True, gc=False):
+    """A target that has nothing left to validate."""
+
+    index: str | None = msgspec.field(default=None, name="_index")
+    id: Annotated[str, Meta(max_length=MAX_ELASTIC_KEY_BYTES // 4)] | None = msgspec.field(
+        default=None, name="_id"
+    )
+    pipeline: str | None = None
+
+
+class _Index(msgspec.Struct, forbid_unknown_fields=True, gc=False):
+    address: _Address = msgspec.field(name="index")
+
+
+class _Create(msgspec.Struct, forbid_unknown_fields=True, gc=False):
+    address: _Address = msgspec.field(name="create")
+
+
+_UNIFORM: dict[Action, msgspec.json.Decoder[_Index] | msgspec.json.Decoder[_Create]] = {
+    "index": msgspec.json.Decoder(_Index),
+    "create": msgspec.json.Decoder(_Create),
+}
 _decode_action = msgspec.json.Decoder(dict[Action, _Target], strict=False).decode
 _condition_of = attrgetter(*Condition.__struct_fields__)
 _NO_CONDITION = _condition_of(_Target())
@@ -40,7 +67,41 @@ def parse_bulk(body: bytes, defaults: Write) -> tuple[list[Write], dict[int, Sou
     """The writes, and by position the updates that want their result sent back. Any fault refuses all."""
     if not body.endswith(b"\n"):
         raise IllegalArgumentError("The bulk request must be terminated by a newline [\\n]")
-    lines = iter(body.split(b"\n")[:-1])
+    lines = body.split(b"\n")[:-1]
+    if writes := _uniform(lines, defaults):
+        return writes, {}
+    return _one_by_one(iter(lines), defaults)
+
+
+def _uniform(lines: list[bytes], defaults: Write) -> list[Write]:
+    """Most requests repeat one action with plain addresses, which are read as a column. Others give []."""
+    index, pipeline, routing, requires = (
+        defaults.index,
+        defaults.pipeline,
+        defaults.routing,
+        defaults.requires,
+    )
+    for action, decoder in _UNIFORM.items():
+        with suppress(ValueError, msgspec.DecodeError):
+            addresses = map(attrgetter("address"), map(decoder.decode, lines[::2]))
+            writes = [
+                Write(
+                    action,
+                    to.index or index,
+                    to.id,
+                    body,
+                    to.pipeline or pipeline,
+                    routing,
+                    requires=requires,
+                )
+                for to, body in zip(addresses, lines[1::2], strict=True)
+            ]
+            if index or all(map(attrgetter("index"), writes)):
+                return writes
+    return []
+
+
+def _one_by_one(lines: Iterator[bytes], defaults: Write) -> tuple[list[Write], dict[int, SourceFilter]]:
     writes: list[Write] = []
     echoes: dict[int, SourceFilter] = {}
     previous, write, target = None, defaults, _Target()

@@ -3,14 +3,16 @@
 import asyncio
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
+from operator import attrgetter
 from typing import TypeAlias
 
 import msgspec
 
 from tidemill.auth.access import Forbidden, Principal
+from tidemill.documents import origins
 from tidemill.documents.database import Database
 from tidemill.documents.errors import DocumentError, detached
-from tidemill.documents.rules import MAX_ELASTIC_KEY_BYTES
+from tidemill.documents.rules import MAX_ELASTIC_KEY_BYTES, json_writes
 from tidemill.painless.errors import ElasticError
 from tidemill.search import refusals
 from tidemill.search.indices.dated_names import resolve_index_name
@@ -179,13 +181,16 @@ class _Batch:
 
     async def _write_part(self, index: Index, positions: Sequence[int]) -> None:
         writes = self._writes
-        unnamed = [write for n in positions if (write := writes[n]).id is None]
-        ids = generate_ids(self._database.clock, len(unnamed))
-        if len(unnamed) == len(positions):
-            return await self._append(index, positions, ids, [write.body for write in unnamed])
-        for write, key in zip(unnamed, ids, strict=True):
+        part = list(map(writes.__getitem__, positions))
+        unnamed = [write for write in part if write.id is None]
+        for write, key in zip(unnamed, generate_ids(self._database.clock, len(unnamed)), strict=True):
             write.id = key
-        if "update" not in {writes[n].action for n in positions}:
+        is_blind = len(unnamed) == len(part) or all(
+            write.action == "index" and write.condition is None and not write.amends for write in part
+        )
+        if is_blind and await self._upsert(index, positions, part):
+            return None
+        if "update" not in {write.action for write in part}:
             return await self._commit(index, positions)
         # An update must see what came before it, so each wave has at most one write for an id.
         waves: defaultdict[int, list[int]] = defaultdict(list)
@@ -198,13 +203,20 @@ class _Batch:
                 pending = await self._commit_with_updates(index, pending)
         return None
 
-    async def _append(
-        self, index: Index, positions: Sequence[int], ids: list[str], bodies: list[bytes]
-    ) -> None:
-        seqs = await self._database.append(index.collection, ids, bodies)
+    async def _upsert(self, index: Index, positions: Sequence[int], writes: list[Write]) -> bool:
+        """Store writes that have no conditions, in columns. Says whether that could be done."""
+        keys = list(map(attrgetter("id"), writes))
+        columns = json_writes(keys, list(map(attrgetter("body"), writes)), origins.PLAIN)
+        stored = await self._database.upsert(index.collection, columns, MAX_ELASTIC_KEY_BYTES)
+        if stored is None:
+            return False
         name, results = index.name, self._results
-        for n, key, seq in zip(positions, ids, seqs, strict=True):
-            results[n] = Written(name, key, 1, "created", 201, ONE_SHARD, seq - 1, PRIMARY_TERM)
+        for n, key, seq, version, existed in zip(
+            positions, keys, stored.seqs, stored.revisions, stored.existed, strict=True
+        ):
+            result, status = ("updated", 200) if existed else ("created", 201)
+            results[n] = Written(name, key, version, result, status, ONE_SHARD, seq - 1, PRIMARY_TERM)
+        return True
 
     async def _commit(self, index: Index, positions: Sequence[int]) -> None:
         writes, now = self._writes, self._database.clock.now()

@@ -90,8 +90,14 @@ class KeyIndex:
         return bool(self._connection.execute(sql, (min(keys), max(keys), count)).get)
 
     def _are_recent(self, collection: int, keys: Sequence[str]) -> bool:
-        recents = (table.collections.get(collection) for table in self.memtables)
-        return any(recent.has_any(keys) for recent in recents if recent)
+        return any(recent.has_any(keys) for recent in self._recent_keys(collection))
+
+    def _recent_keys(self, collection: int) -> list[RecentKeys]:
+        return [table.collections[collection] for table in self.memtables if collection in table.collections]
+
+    def note_purge(self, collection: int) -> None:
+        for recent in self._recent_keys(collection):
+            recent.may_have_purged = True
 
     def savepoint(self) -> int:
         return len(self._uncommitted)

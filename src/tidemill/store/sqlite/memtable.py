@@ -20,10 +20,11 @@ class RecentKeys:
         self._replaced: dict[int, int] = {}  # by seq: its key's seq before, or 0
         self.last_seq = 0  # up to here, every key is either among these or in the key table
         self._sorted: list[str] = []
+        self.may_have_purged = False
 
     def add(self, keys: Sequence[str], seqs: Sequence[int], replaces: Sequence[int]) -> None:
         with self._lock:
-            if not all(replaces) and self.has_any(keys):
+            if self.may_have_purged:
                 # A purged tombstone is replaced by nothing, yet older snapshots still see it.
                 replaces = list(map(max, replaces, map(self._latest.get, keys, repeat(0))))
             self._latest.update(zip(keys, seqs, strict=True))

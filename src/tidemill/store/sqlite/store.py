@@ -40,6 +40,12 @@ PRAGMA cache_size = -{WRITER_CACHE_BYTES // 1024}; PRAGMA temp_store = MEMORY;
 PRAGMA journal_size_limit = 67108864;
 """
 
+# To count its memory, SQLite takes one lock at every allocation. Only while unused can it be told not to.
+if not apsw.connections():
+    apsw.shutdown()
+    apsw.config(apsw.SQLITE_CONFIG_MEMSTATUS, False)
+    apsw.initialize()
+
 
 class SqliteStore(Store):
     name = "embedded"

@@ -157,6 +157,7 @@ class SqliteTransaction(SqliteReader, Transaction):
             return 0
         if self._run("SELECT 1 FROM heads WHERE collection = ? AND indexed < ?", (collection, max(seqs))):
             self._key_index.catch_up(collection)  # or a merge would bring their keys back
+        self._key_index.note_purge(collection)
         rows = f"FROM {documents} WHERE seq IN (SELECT value FROM json_each(?))"
         self._run(f"DELETE FROM keys_{collection:d} WHERE key IN (SELECT key {rows})", (listed,))
         self._run(f"DELETE {rows}", (listed,))
