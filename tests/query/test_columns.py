@@ -5,6 +5,7 @@ import random
 import shutil
 
 import pytest
+from servers import ServerProcess, eventually
 
 from tidemill import tuning
 from tidemill.columns import files, tables
@@ -233,3 +234,28 @@ async def test_a_wildcard_reads_the_collections_that_the_caller_may(sql):
     assert await sql("SELECT RAW COUNT(*) FROM `web-*`._default.`*` w JOIN webs s ON s.n = w.n") == [5]
     assert await sql("SELECT RAW COUNT(*) FROM `no[w]e?*`") == [0]
     assert "read-only" in (await sql.error("DELETE FROM `web-*`")).message
+
+
+def test_a_killed_server_goes_on_with_its_columns_and_reports_them(tmp_path):
+    def ask(statement):
+        return list(server.client.query(statement))
+
+    def metrics():
+        lines = server.client.http.get("/metrics").text.splitlines()
+        return {
+            name: float(value) for name, value in (line.rsplit(" ", 1) for line in lines if line[0] != "#")
+        }
+
+    backlog = 'tidemill_column_backlog{keyspace="t._default._default"}'
+    with ServerProcess(tmp_path, env={"TIDEMILL_COLUMNS_FROM_DOCUMENTS": "100"}) as server:
+        server.client.ensure("t")
+        ask("INSERT INTO t (KEY TO_STRING(n), VALUE {n}) SELECT n FROM ARRAY_RANGE(0, 12000) n")
+        assert ask("SELECT RAW MAX(n) FROM t") == [11_999]
+        eventually(lambda: metrics().get(backlog), 0)
+        ask("DELETE FROM t USE KEYS '11999'")
+        server.kill()
+        server.start()
+        assert ask("SELECT RAW MAX(n) FROM t") == [11_998]
+        eventually(lambda: metrics()["tidemill_column_bytes"] > 0)
+        assert metrics()['tidemill_column_statements_total{outcome="answered"}'] == 1
+        assert metrics()[backlog.replace("backlog", "rebuilds_total")] == 0

@@ -18,6 +18,7 @@ from tidemill.auth.users import Users
 from tidemill.documents.catalog import Collection
 from tidemill.documents.open_transactions import Ending, OpenTransactions
 from tidemill.feed import checkpoints, history
+from tidemill.feed.local_followers import LocalFollowers
 from tidemill.functions import monitor
 from tidemill.functions.service import Functions
 from tidemill.search.lifecycle.keeper import Keeper
@@ -61,6 +62,10 @@ METRICS = {
     ),
     "text_index_bytes": ("gauge", "The disk space of this node's text indexes."),
     "text_index_wait_seconds": ("counter", "The time that searches waited for a text index to catch up."),
+    "column_backlog": ("gauge", "At most this many changes wait for a collection's columns."),
+    "column_rebuilds": ("counter", "Times that a collection's columns were started again from nothing."),
+    "column_bytes": ("gauge", "The disk space of this node's columns."),
+    "column_statements": ("counter", "Parts of statements that were handed to DuckDB, by outcome."),
     "lifecycles_failing": ("gauge", "Indices and data streams whose rollover or deletion is held up."),
     "stream_readers": ("gauge", "Open change streams, and handlers' requests that wait for a batch."),
     "stream_changes": ("counter", "Changes sent in change streams."),
@@ -152,7 +157,7 @@ class Monitoring:
         with suppress(StoreUnavailable):  # the node's own figures matter most just then
             collections = dict(self._catalog.by_id)
             samples += await self._store.read(lambda reader: list(_feed_samples(reader, collections)))
-            samples += await self._store.read(lambda reader: list(self._text_samples(reader, collections)))
+            samples += await self._store.read(lambda reader: list(self._local_samples(reader, collections)))
             samples += await self._function_samples()
             samples += await self._subscription_samples()
         body = await asyncio.to_thread(self._exposition, samples, list(self._commits), self._commit_seconds)
@@ -181,16 +186,13 @@ class Monitoring:
             for path in self._store.path.parent.glob(self._store.path.name + "*"):
                 yield "store_bytes", {"file": path.name}, path.stat().st_size
 
-    def _text_samples(self, reader: Reader, collections: dict[int, Collection]) -> Iterator[Sample]:
-        texts = self._selector.sources.texts
-        yield "text_index_bytes", {}, texts.followers.bytes_on_disk
+    def _local_samples(self, reader: Reader, collections: dict[int, Collection]) -> Iterator[Sample]:
+        texts, columns = self._selector.sources.texts, self._selector.sources.engine.columns
         yield "text_index_wait_seconds", {}, texts.waited_seconds
-        for follower in texts.followers.all():
-            with suppress(CollectionGone, KeyError):
-                labels = {"keyspace": str(collections[follower.collection].keyspace)}
-                waiting = sum(reader.heads(follower.collection)) - sum(follower.followed)
-                yield "text_index_backlog", labels, max(waiting, 0)
-                yield "text_index_rebuilds", labels, follower.rebuilds
+        for outcome in ("answered", "failed"):
+            yield "column_statements", {"outcome": outcome}, columns.statements[outcome]
+        yield from _follower_samples("text_index", texts.followers, reader, collections)
+        yield from _follower_samples("column", columns.followers, reader, collections)
 
     async def _subscription_samples(self) -> list[Sample]:
         samples: list[Sample] = []
@@ -260,6 +262,23 @@ def _fill_histogram(family: "Metric", counts: list[int], total_seconds: float) -
         family.add_sample(family.name + "_bucket", {"le": bound}, count)
     family.add_sample(family.name + "_count", {}, sum(counts))
     family.add_sample(family.name + "_sum", {}, total_seconds)
+
+
+def _follower_samples(
+    kind: str, followers: LocalFollowers[Any], reader: Reader, collections: dict[int, Collection]
+) -> Iterator[Sample]:
+    """A collection may have several followers of one kind, which are added up."""
+    yield f"{kind}_bytes", {}, followers.bytes_on_disk
+    totals = Counter[tuple[str, str]]()
+    for follower in followers.all():
+        with suppress(CollectionGone, KeyError):
+            keyspace = str(collections[follower.collection].keyspace)
+            totals["backlog", keyspace] += max(
+                sum(reader.heads(follower.collection)) - sum(follower.followed), 0
+            )
+            totals["rebuilds", keyspace] += follower.rebuilds
+    for (name, keyspace), total in totals.items():
+        yield f"{kind}_{name}", {"keyspace": keyspace}, total
 
 
 def _feed_samples(reader: Reader, collections: dict[int, Collection]) -> Iterator[Sample]:
