@@ -207,3 +207,35 @@ def test_an_invocation_that_can_never_win_gives_way_and_is_retried(project, endp
     rival.set()
     project.finish()
     assert (project.get("dst/hot"), project.letters()) == ("ours", {})
+
+
+@pytest.mark.parametrize("read", ["aux.flag", "[...N1QL('SELECT RAW aux FROM BUCKET.s.aux')][0]"])
+def test_a_plain_write_does_not_hide_a_transaction_from_a_slow_invocation(project, endpoint, read):
+    """Each side acts only if the other has not. The transaction comes when plain writes are excused."""
+
+    def act_unless_done(transaction):
+        if not transaction.query("SELECT 1 FROM dst USE KEYS 'acted'"):
+            transaction.query("UPDATE aux USE KEYS 'flag' SET taken = true")
+
+    def overtake(_):
+        if len(slow.received) == 5:
+            project.client.transaction(act_unless_done, scope=f"{project.bucket}.s")
+        project.query("UPDATE aux USE KEYS 'flag' SET n = n + 1")
+        time.sleep(0.06)
+        return 200, {}, {}
+
+    slow = endpoint(overtake)
+    project.put("aux/flag", {"n": 0})
+    project.deploy(
+        f"""function OnUpdate() {{
+            const flag = {read.replace("BUCKET", project.bucket)};
+            curl("POST", slow, {{body: flag}});
+            dst[flag.taken ? "declined" : "acted"] = true;
+        }}""",
+        bind={"aux": "r", "dst": "rw"},
+        curl=[{"value": "slow", "hostname": slow.url}],
+    )
+    project.put("src/k", {})
+    project.finish()
+    assert project.get("aux/flag")["taken"]
+    assert project.query("SELECT RAW META().id FROM dst") == ["declined"]

@@ -54,6 +54,12 @@ class KeyspaceNotFound(DocumentError):
         self.level = level
 
 
+class CollectionDropped(KeyspaceNotFound):
+    def __init__(self) -> None:
+        DocumentError.__init__(self, "A collection that the transaction used was dropped or flushed")
+        self.level = "Collection"
+
+
 class KeyspaceExists(DocumentError):
     def __init__(self, level: str, name: str) -> None:
         super().__init__(f'{level} with name "{name}" already exists')

@@ -8,6 +8,7 @@ from collections.abc import Callable, Collection, Container, Iterable, Iterator,
 from dataclasses import dataclass, field
 
 from tidemill.documents import origins
+from tidemill.documents.watch import Watch
 from tidemill.feed import Conflict
 from tidemill.store import DELETED, WITHOUT_BODIES, Document, Page, Parts, Reader
 from tidemill.store.interface import PAGE_ROWS
@@ -63,11 +64,16 @@ class ReadSet:
     def __init__(self) -> None:
         self.keys: dict[int, dict[str, int]] = {}  # by collection: each key's seq, or 0 where it had none
         self.scans: list[Scan] = []
+        self.watch = Watch({})  # begun before the first read, by one that may have to excuse plain writes
         self.has_excused = False
         self._heads: dict[int, list[int] | None] = {}  # from before a collection's first key was read
 
     def __bool__(self) -> bool:
         return bool(self.keys or self.scans)
+
+    @property
+    def collections(self) -> set[int]:
+        return self.keys.keys() | {scan.collection for scan in self.scans}
 
     def note_keys(self, collection: int, seqs: Mapping[str, int], heads: list[int] | None = None) -> None:
         """With the snapshot's `heads`, a collection that has not changed is checked at no cost."""
@@ -99,11 +105,14 @@ class ReadSet:
         """Raise TransactionConflict unless every read would give the same again.
 
         With `excused_unless`, plain writes are ordered after the transaction, except to the keys given.
+        That takes a `watch` on all that was read, to show that only plain writes have touched it.
         """
         for collection, seen in self.keys.items():
             if reader.heads(collection) != self._heads[collection]:
                 self._check_keys(reader, collection, seen, excused_unless)
         self.check_scans(reader, excused_unless, MOST_TRIALS_IN_COMMIT)
+        if self.has_excused:
+            self._check_none_is_later(reader)
 
     def check_scans(
         self, reader: Reader, excused_unless: Mapping[int, Container[str]] | None, most_trials: float
@@ -113,7 +122,7 @@ class ReadSet:
         for collection, scans in self._scans_by_collection().items():
             heads = reader.heads(collection)
             for partition, page in _changes_since(reader, collection, scans, heads):
-                changes = self._unexcused(collection, page.documents, excused_unless)
+                changes = self._unexcused(reader, collection, page.documents, excused_unless)
                 if (trials := trials + len(changes) * len(scans)) > most_trials:
                     raise _conflict(collection, changes, is_scan=True)
                 if stale := _upsetting(changes, scans, partition):
@@ -133,16 +142,33 @@ class ReadSet:
             versions = list(reader.get(collection, changed, WITHOUT_BODIES).values())
             if purged := {key for key in changed if key not in current}:
                 raise TransactionConflict({collection: purged})
-            if stale := self._unexcused(collection, versions, excused_unless):
+            if stale := self._unexcused(reader, collection, versions, excused_unless):
                 raise _conflict(collection, stale, is_scan=False)
 
+    def _check_none_is_later(self, reader: Reader) -> None:
+        """What a transaction wrote meanwhile may follow from a plain write that is ordered after this one."""
+        for collection in self.collections:
+            written = self.watch.written_by_transactions(reader, collection)
+            if written is None:
+                raise TransactionConflict({}, by_plain_writes=True)
+            found = (scan.found for scan in self.scans if scan.collection == collection)
+            if seen := set(written) & set(self.keys.get(collection, ())).union(*found):
+                raise TransactionConflict({collection: seen})
+
     def _unexcused(
-        self, collection: int, changes: list[Document], excused_unless: Mapping[int, Container[str]] | None
+        self,
+        reader: Reader,
+        collection: int,
+        changes: list[Document],
+        excused_unless: Mapping[int, Container[str]] | None,
     ) -> list[Document]:
         if excused_unless is None:
             return changes
-        written = excused_unless.get(collection, ())
-        left = [change for change in changes if change.origin != origins.PLAIN or change.key in written]
+        theirs = self.watch.written_by_transactions(reader, collection)
+        if theirs is None:
+            return changes
+        ours = excused_unless.get(collection, ())
+        left = [change for change in changes if change.key in theirs or change.key in ours]
         self.has_excused |= len(left) < len(changes)
         return left
 

@@ -18,7 +18,7 @@ from tidemill.documents import locks, origins
 from tidemill.documents.catalog import Collection
 from tidemill.documents.changeset import Changeset, changesets
 from tidemill.documents.commit import Commit
-from tidemill.documents.errors import KeyspaceNotFound
+from tidemill.documents.errors import CollectionDropped
 from tidemill.documents.mutations import Mutation, Outcome
 from tidemill.documents.pipelines import Pipelines, pass_through
 from tidemill.documents.reads import Keys, ReadSet, TransactionConflict
@@ -203,6 +203,8 @@ class DocumentTransaction:
 
     async def catch_up(self) -> None:
         """Check the scans against the changes so far, so that the commit has few left to try."""
+        if self.precedes_plain_writes:
+            await self._store.read(self.reads.watch.catch_up)
         if self.reads.scans:
             check = partial(self.reads.check_scans, excused_unless=self._unexcused(), most_trials=math.inf)
             await self._store.read(check)
@@ -310,7 +312,7 @@ class DocumentTransaction:
         own = self._own_versions().get(collection.id, {})
         if all(key in own for key in keys):
             return {key: own[key] for key in keys}
-        with _collections_present(collection.keyspace.collection):
+        with _collections_present():
             return await self._store.read(
                 lambda reader: self._versions_by(reader.get, collection, keys), on_loop=len(keys) == 1
             )
@@ -360,8 +362,8 @@ def documents_of(writes: Writes) -> list[Document]:
 
 
 @contextmanager
-def _collections_present(name: str = "of the transaction") -> Iterator[None]:
+def _collections_present() -> Iterator[None]:
     try:
         yield
     except CollectionGone:
-        raise KeyspaceNotFound("Collection", name) from None
+        raise CollectionDropped from None

@@ -125,7 +125,8 @@ class BatchCommit:
         try:
             yield
         except TransactionConflict as conflict:
-            self._contention.note_conflict(conflict, self._effects.handled, self._effects.seconds)
+            effects = self._effects
+            self._contention.note_conflict(conflict, effects.reads, effects.handled, effects.seconds)
             raise
 
     def _counts(self) -> dict[str, int]:

@@ -5,7 +5,8 @@ A batch whose reads turn out stale is run again. If that keeps happening:
 1. The documents at fault are held for the length of each batch, so that the two sides take turns. For a scan,
    the next step is to hold its whole collection.
 2. An invocation that is too slow for a hold is ordered before the plain writes that get in its way. Only
-   those to a key that it writes are then conflicts. Others can tell, as they see those writes first.
+   those to a key that it writes are then conflicts. Others can tell, as they see those writes first. The
+   history of what it reads is held meanwhile, so that no transaction's write can hide under a plain one.
 3. One that loses even so fails, and is retried later, so that other keys go on.
 """
 
@@ -14,12 +15,15 @@ import random
 import secrets
 import time
 from collections.abc import Collection
+from contextlib import suppress
 from functools import partial
 
 from tidemill.documents import locks
-from tidemill.documents.reads import Keys, TransactionConflict
+from tidemill.documents.reads import Keys, ReadSet, TransactionConflict
 from tidemill.documents.transaction import Blocked
-from tidemill.store import Claims, Store, Transaction
+from tidemill.documents.watch import Watch
+from tidemill.feed import Checkpoints, FeedId
+from tidemill.store import Claims, CollectionGone, Store, Transaction
 
 # Each step is taken after so many conflicts in a row.
 CONFLICTS_BEFORE_HOLDING = 2
@@ -31,6 +35,7 @@ CONFLICTS_BEFORE_FAILING = 7
 MEASURE_SECONDS = 1.0
 SHORTEST_HOLD_SECONDS = 0.5
 MOST_HELD_KEYS = 1000
+SHORTEST_HISTORY_SECONDS = 60
 # Holds are let go once a handler has waited this long for an endpoint.
 SLOW_SECONDS = 0.05
 
@@ -46,6 +51,8 @@ class Contention:
         self._conflicts = self._lone_slow_conflicts = 0
         self._batch_seconds = 0.0
         self._holding_until = self._preceding_until = 0.0
+        self._watched: set[int] = set()  # the collections that were read in the last run of conflicts
+        self._history_from: dict[FeedId, int] = {}
 
     @property
     def precedes_plain_writes(self) -> bool:
@@ -55,12 +62,19 @@ class Contention:
     def is_hopeless(self) -> bool:
         return self._lone_slow_conflicts >= CONFLICTS_BEFORE_FAILING
 
-    def note_conflict(self, conflict: TransactionConflict, invocations: int, seconds: float) -> None:
+    def watch(self, reads: ReadSet) -> None:
+        """Before a batch reads anything."""
+        reads.watch = Watch(self._history_from)
+
+    def note_conflict(
+        self, conflict: TransactionConflict, reads: ReadSet, invocations: int, seconds: float
+    ) -> None:
         if isinstance(conflict, Blocked):
             # Two followers that each held what the other writes would wait for ever, and in step.
             self._contested = {}
             conflict.retry_after *= random.uniform(0.5, 1.5)
             return
+        self._watched = reads.collections | self._watched if self._conflicts else reads.collections
         self._conflicts += 1
         self._batch_seconds = seconds
         if invocations == 1 and seconds > SLOW_SECONDS:
@@ -93,6 +107,13 @@ class Contention:
     async def hold(self) -> None:
         """Before a batch: hold what is contested, in place of whatever a failed batch left held."""
         await self.let_go()
+        if self.precedes_plain_writes or self._history_from:
+            self._history_from = {}
+            watched = self._watched if self.precedes_plain_writes else set()
+            with suppress(CollectionGone):
+                self._history_from = await self._store.transact(
+                    Claims(dict.fromkeys(watched)), partial(self._hold_history, watched), background=True
+                )
         if self._contested and time.monotonic() <= self._holding_until:
             # The turn of those who waited for the last hold. For a whole collection, it is as long as ours.
             is_whole = any(locks.WHOLE in keys for keys in self._contested.values())
@@ -120,6 +141,13 @@ class Contention:
         for collection, keys in wanted.items():
             free = keys - self._taken(transaction, collection, keys)
             locks.put(transaction, collection, dict.fromkeys(free, hold))
+
+    def _hold_history(self, collections: set[int], transaction: Transaction) -> dict[FeedId, int]:
+        checkpoints = Checkpoints(f"contention/{self.holder}")
+        until = self._store.clock.now() + SHORTEST_HISTORY_SECONDS + 2 * self._batch_seconds
+        checkpoints.forget(transaction)
+        checkpoints.begin(transaction, sorted(collections), from_now=True, every_change=True, until=until)
+        return checkpoints.load(transaction)
 
     def _taken(self, transaction: Transaction, collection: int, keys: set[str]) -> set[str]:
         found = locks.active(transaction, collection, keys, self._store.clock.now())

@@ -82,6 +82,8 @@ class BatchSession:
         contention: Contention | None,
     ) -> None:
         self.effects = Effects()
+        if contention is not None:
+            contention.watch(self.effects.reads)
         self.abandoned = False
         self._database, self._wiring, self._timers = database, function.definition.wiring, timers
         self._caller, self._events, self._batch = caller, events, batch
