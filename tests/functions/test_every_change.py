@@ -5,6 +5,7 @@ import threading
 import time
 
 import pytest
+from handlers import Project
 from servers import eventually
 
 from tidemill.client import ClientError
@@ -219,6 +220,34 @@ def test_a_customer_is_charged_once_while_the_order_is_edited(project, endpoint,
     project.put("src/k", {"amount": 5})
     project.expect("src/k", {"amount": 5, "charged": True})
     assert len({request.headers["Idempotency-Key"] for request in payments.received}) == 2
+
+
+def test_the_replies_of_a_dropped_invocation_outlast_a_crash(own_server, endpoint):
+    project, restarted = Project(own_server.client, "b"), threading.Event()
+
+    def charge(_):
+        time.sleep(0.2)  # This ends the batch, so the dropped invocation commits before the next is run.
+        return 200, {}, len(payments.received)
+
+    payments = endpoint(charge)
+    gate = endpoint(lambda request: (200, {}, restarted.wait(30)))
+    code = """function OnUpdate(order, meta) {
+        if (order.note) curl("GET", gate);
+        src[meta.id] = {...order, receipt: curl("POST", payments, {body: {amount: order.amount}}).body};
+    }"""
+    curl = [{"value": "payments", "hostname": payments.url}, {"value": "gate", "hostname": gate.url}]
+    project.deploy(code, bind=EVERYTHING, curl=curl)
+    project.call("POST", "/pause")
+    project.put("src/k", {"amount": 5})
+    project.put("src/k", {"amount": 5, "note": "edited"})
+    project.call("POST", "/resume")
+    eventually(lambda: len(gate.received), 1)
+    own_server.kill()
+    restarted.set()
+    own_server.start()
+    project.expect("src/k", {"amount": 5, "note": "edited", "receipt": 1})
+    project.put("src/k", {"amount": 5})
+    project.expect("src/k", {"amount": 5, "receipt": 2})
 
 
 def test_an_idempotency_key_never_covers_two_requests(project, endpoint):

@@ -20,6 +20,7 @@ from tidemill.functions.agenda import Item
 from tidemill.functions.outbox import Send
 from tidemill.store import BINARY, DELETED, JSON, Writes
 from tidemill.store.records import SEPARATOR
+from tidemill.workers import Message
 
 CAS_RANGE = 1 << 18  # a batch numbers its writes, and never makes this many
 
@@ -93,6 +94,7 @@ class Effects:
         default_factory=dict
     )  # each one's version, or 0 if it was not pending
     requests: set[tuple[int, str]] = field(default_factory=set)  # who called curl(): index and event id
+    replies: dict[int, dict[bytes, Message]] = field(default_factory=dict)  # to store if it is dropped
     seconds: float = 0
 
     @property

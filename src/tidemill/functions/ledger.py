@@ -19,8 +19,10 @@ from tidemill.documents import origins
 from tidemill.functions.agenda import Agenda, Item
 from tidemill.functions.letters import Letter, decode_letter, digest, encode_letter
 from tidemill.store import Document, Reader, Store, Transaction, after_prefix
+from tidemill.workers import Message
 
 LETTERS_AT_ONCE = 256
+STORED_REPLY_BYTES = 1 << 20  # for one key
 
 
 class KeyRecord(msgspec.Struct, omit_defaults=True):
@@ -34,6 +36,7 @@ class KeyRecord(msgspec.Struct, omit_defaults=True):
     missed: int = 0  # the newest that failed or was dropped
     queued: int = 0  # the newest that has been in its queue
     waiting: int = 0  # the length of its queue
+    replies: dict[bytes, Message] = {}  # those that the episode's requests got, by a digest of each
 
     @property
     def is_behind(self) -> bool:
@@ -42,6 +45,14 @@ class KeyRecord(msgspec.Struct, omit_defaults=True):
     @property
     def has_letters(self) -> bool:
         return self.failed > self.succeeded
+
+    def keep_replies(self, replies: Mapping[bytes, Message]) -> None:
+        """The earliest that fit."""
+        room = STORED_REPLY_BYTES - len(msgspec.msgpack.encode(self.replies))
+        for request, reply in replies.items():
+            if request not in self.replies and (size := len(msgspec.msgpack.encode(reply))) <= room:
+                self.replies[request] = reply
+                room -= size
 
 
 def is_overtaken(letter: Letter, record: KeyRecord | None) -> bool:

@@ -22,7 +22,7 @@ from tidemill.functions.contention import SLOW_SECONDS, Contention
 from tidemill.functions.definition import Wiring, covers
 from tidemill.functions.effects import Effects
 from tidemill.functions.events import Events
-from tidemill.functions.ledger import Ledger
+from tidemill.functions.ledger import STORED_REPLY_BYTES, Ledger
 from tidemill.functions.letters import TIMERS
 from tidemill.functions.lifecycle import Function
 from tidemill.store import JSON, CollectionGone, Document, Page, Reader
@@ -189,12 +189,19 @@ class BatchSession:
             return Message({"error": "The invocation is being run again"})
         event_id = self._events.event_id(position.invocation, position.episode)
         self.effects.requests.add((position.invocation, event_id))
+        digest = hashlib.sha256(b"%b %d %b" % (call[1], repeat, event_id.encode())).digest()
+        record = self._events.records.get(self._events.keys[position.invocation])
+        if record is not None and digest in record.replies:
+            return record.replies[digest]
         calling = asyncio.ensure_future(self._caller.call(event_id, repeat, position.seconds, question, body))
         if self._contention is not None and self._contention.held:
             done, _ = await asyncio.wait([calling], timeout=SLOW_SECONDS)
             if not done:
                 await self._contention.let_go()
-        return await calling
+        reply = await calling
+        if "error" not in reply.header and sum(map(len, reply.parts)) <= STORED_REPLY_BYTES:
+            self.effects.replies.setdefault(position.invocation, {})[digest] = reply
+        return reply
 
     @cached_property
     def _earlier_keys(self) -> set[str]:

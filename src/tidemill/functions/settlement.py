@@ -79,6 +79,8 @@ class Settlement:
                 )
                 record.waiting = 0
             self._enter(record, index, outcome)
+            if not record.episode:
+                record.replies = {}
             last_index[key] = index
         for key, index in last_index.items():
             if episode := records[key].episode:
@@ -133,6 +135,7 @@ class Settlement:
         elif outcome == EventOutcome.DROPPED:
             record.missed = max(record.missed, letter.number)
             record.episode = record.episode or self._events.episode(index)
+            record.keep_replies(self._effects.replies.get(index, {}))
         elif outcome == EventOutcome.IGNORED and record.has_letters:
             record.episode = ""
         elif not (outcome == EventOutcome.OWN and record.is_behind):
