@@ -54,7 +54,8 @@ RULES = [
     ("reader", "POST", "/_p/views/*/_view/*"),
     ("reader", "GET", f"{ES}/{{index}}* {ES}/_cluster/health/* {ES}/_mget"),
     ("reader", "POST", f"{ES}/*/_search {ES}/*/_count {ES}*/_mget {ES}/*/_refresh {ES}/*/_flush"),
-    ("reader", "POST", f"{ES}/_resolve/*"),
+    ("reader", "POST", f"{ES}/_resolve/* {ES}/*/_msearch {ES}/*/_pit {ES}/*/_field_caps {ES}/*/_analyze"),
+    ("stranger", "GET POST DELETE", f"{ES}/_msearch {ES}/_pit {ES}/_field_caps {ES}/_analyze"),
     ("writer", "POST DELETE", f"{BUCKET}*/docs/* {BUCKET}*/import*"),
     ("writer", "POST PUT DELETE", f"{ES}/*/_doc* {ES}/*/_create/* {ES}/*/_update* {ES}/*/_delete_by_query"),
     ("writer", "POST PUT", f"{ES}*/_bulk {ES}/_reindex {ES}/*/events"),
@@ -62,6 +63,7 @@ RULES = [
 NAMES = {"bucket": "shop", "index": "shop", "scope": "_default", "collection": "_default", "domain": "local"}
 NAMES |= {"step": "pause", "node": "_local", "id": "abc", "key": "abc", "screen": "users"}
 BODIES = {
+    "*/_msearch": "{}\n{}\n",
     "*/_bulk": '{"index": {"_index": "shop", "_id": "new"}}\n{}\n',
     "*/_mget": '{"docs": [{"_index": "shop", "_id": "kept"}]}',
     "*/_reindex": '{"source": {"index": "shop"}, "dest": {"index": "shop.s.copy"}}',

@@ -37,13 +37,13 @@ class FieldRoutes:
         ]
 
     async def capabilities(self, call: Call) -> Json:
+        indices = chosen_indices(self._directory, call)
         # An `index_filter` only allows a server to leave indices out.
         body = members(await call.json(required=False), "field_caps", ("fields", "index_filter"))
         listed = texts(call.query.get("fields", body.get("fields", [])), "fields")
         patterns = [pattern for text in listed for pattern in text.split(",")]
         if not patterns:
             raise invalid_request("no fields specified")
-        indices = chosen_indices(self._directory, call)
         kinds = call.query["types"].split(",") if call.query.get("types") else None
         described = await asyncio.to_thread(
             self._described, indices, patterns, kinds, call.flag("include_unmapped")

@@ -207,10 +207,11 @@ class SearchRoutes:
         return _freed(self._contexts.free(Scroll, names, call.principal), names)
 
     async def open_moment(self, call: Call) -> Json:
+        indices = chosen_indices(self._directory, call)
         members(await call.json(required=False), "point in time", ())
         if "keep_alive" not in call.query:
             raise invalid_request("[keep_alive] is not specified")
-        keep_seconds, indices = _keep_seconds(call.query["keep_alive"]), chosen_indices(self._directory, call)
+        keep_seconds = _keep_seconds(call.query["keep_alive"])
         with self._contexts.room_for(call.principal):
             snapshots = await self._select(call, Search(indices), Selection.freeze)
         moment = PointInTime(indices=indices, keep_seconds=keep_seconds, snapshots=snapshots)

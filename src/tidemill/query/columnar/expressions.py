@@ -152,6 +152,8 @@ class Translator:
         return propagated(boolean(array.contains(sought)), array, takes=["array"])
 
     def _quantified(self, quantifier: str, variable: t.Var, array: Stored, condition: t.Expr) -> Value:
+        if not array.parts:  # no document has it
+            return Value({})
         match quantifier, condition:
             case "ANY", t.Operation("=", (left, right)) if variable in (left, right):
                 if self._is_constant(sought := right if left == variable else left) and (
