@@ -9,7 +9,7 @@ import apsw
 import pytest
 from servers import until
 
-from tidemill.store import DELETED, JSON, Claims, Clock, Document, Writes, fault_points
+from tidemill.store import DELETED, JSON, Claims, Clock, Document, Writes, fault_points, interface
 from tidemill.store.sqlite import SqliteStore, key_index, writer, writing
 
 COLLECTIONS, NOW = (8, 9), 1000
@@ -78,8 +78,8 @@ def change(rng, models, transaction):
 async def test_reads_agree_with_a_model_through_merges_rollbacks_and_restarts(
     tmp_path, monkeypatch, seed, cluster_keys
 ):
-    for module in (key_index, writing):
-        monkeypatch.setattr(module, "CLUSTER_KEYS", cluster_keys)
+    monkeypatch.setattr(key_index, "CLUSTER_KEYS", cluster_keys)
+    monkeypatch.setattr(interface, "RANGE_CHECK_KEYS", cluster_keys)
 
     def fail_some_merges(point):
         if point == "keys merged, not committed" and random.random() < 0.1:

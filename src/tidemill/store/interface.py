@@ -24,6 +24,7 @@ PAGE_ROWS = 5000
 PAGE_BYTES = 4 << 20  # a page is larger only when one row is
 SEQ_BITS = 48  # the *position* of a version is `partition << SEQ_BITS | seq`
 BULK_KEYS = 512
+RANGE_CHECK_KEYS = 128  # before so many are looked up, it pays to ask if their range has any stored key
 DEFINITIONS_PREFIX = "registry/"  # of the spaces that nodes mirror
 _SEQS = Parts(keys=False, metadata=False, bodies=False)
 
@@ -232,7 +233,7 @@ class Transaction(Reader):
 
     def fetch(self, collection: int, keys: Sequence[str], parts: Parts = WHOLE) -> Iterator[Page]:
         found = []
-        for page in self._fetch(collection, keys, parts):
+        for page in self._stored(collection, keys, parts):
             found.append(page.without_bodies())
             yield page
         if parts.keys and parts.seqs and parts.metadata:
@@ -249,10 +250,21 @@ class Transaction(Reader):
         if fetched is not None and fetched[:2] == (collection, keys):
             stored = fetched[2]
         else:
-            stored = list(self._fetch(collection, keys, WITHOUT_BODIES))
+            stored = list(self._stored(collection, keys, WITHOUT_BODIES))
         if keys:
             self._place(collection, Placement.of(writes, seqs, stored, keeps_history))
         return seqs
+
+    def _stored(self, collection: int, keys: Sequence[str], parts: Parts) -> Iterator[Page]:
+        if len(keys) < RANGE_CHECK_KEYS:
+            return self._fetch(collection, keys, parts)
+        if self._are_surely_new(collection, keys):
+            return iter(())
+        return self._fetch(collection, list(dict.fromkeys(keys)), parts)
+
+    @abstractmethod
+    def _are_surely_new(self, collection: int, keys: Sequence[str]) -> bool:
+        """Whether their range shows that none has a version, as it does while keys ascend."""
 
     @abstractmethod
     def _allot_seqs(

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Final, NamedTuple, Self
+from typing import Any, Final, NamedTuple, Self
 
 import msgspec
 from propcache.api import cached_property
@@ -79,14 +79,23 @@ class Page(msgspec.Struct, frozen=True, dict=True):
     def of(cls, documents: Sequence[Document]) -> Self:
         if not documents:
             return cls()
-        keys, *numbers, xattrs, _ = zip(*map(msgspec.structs.astuple, documents), strict=True)
-        columns = [
+        return cls.of_columns(*zip(*map(msgspec.structs.astuple, documents), strict=True))
+
+    @classmethod
+    def of_columns(cls, *columns: Sequence[Any]) -> Self:
+        """From the values of each of a Document's fields."""
+        keys, *numbers, kinds, origins, xattrs, bodies = columns
+        if BINARY in kinds:
+            bodies = [
+                it.hex().encode() if kind == BINARY else it for kind, it in zip(kinds, bodies, strict=True)
+            ]
+        joined = [
             msgspec.json.encode(keys),
-            *(msgspec.json.encode(column)[1:-1] for column in numbers),
+            *(msgspec.json.encode(column)[1:-1] for column in (*numbers, kinds, origins)),
             SEPARATOR.join(xattrs),
-            SEPARATOR.join(d.body.hex().encode() if d.kind == BINARY else d.body for d in documents),
+            SEPARATOR.join(bodies),
         ]
-        return cls(len(documents), *columns)
+        return cls(len(keys), *joined)
 
     def __len__(self) -> int:
         return self.count

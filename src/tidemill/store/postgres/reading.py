@@ -58,7 +58,10 @@ def _document(row: Sequence[Any]) -> Document:
 
 
 def _page(rows: list[Any]) -> Page:
-    return Page.of(list(map(_document, rows)))
+    if not rows:
+        return Page()
+    keys, positions, *rest = zip(*rows, strict=True)
+    return Page.of_columns(list(map(bytes.decode, keys)), [it & _SEQ_MASK for it in positions], *rest)
 
 
 def _bounds(partition: int, span: Span) -> Parameters:

@@ -79,7 +79,6 @@ class KeyIndex:
         return not self._has_more(collection, sample, most) and not self._are_recent(collection, keys)
 
     def are_surely_new(self, collection: int, keys: Sequence[str]) -> bool:
-        """Whether that is plain from their range, with no look-up for each."""
         if self._has_more(collection, (keys[0], keys[-1]), 0):
             return False  # as it is for scattered keys, which spares going through them
         return not self._has_more(collection, keys, 0) and not self._are_recent(collection, keys)

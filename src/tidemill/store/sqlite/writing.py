@@ -1,6 +1,6 @@
 """The store's writes as SQLite statements."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from itertools import chain, compress
 
@@ -9,10 +9,10 @@ import msgspec
 
 from tidemill.store.interface import Entry, Topic, Transaction
 from tidemill.store.placement import Placement
-from tidemill.store.records import DELETED, Page, Parts
+from tidemill.store.records import DELETED
 from tidemill.store.sqlite import schema
 from tidemill.store.sqlite.compression import pack
-from tidemill.store.sqlite.key_index import CLUSTER_KEYS, KeyIndex
+from tidemill.store.sqlite.key_index import KeyIndex
 from tidemill.store.sqlite.reading import SqliteReader
 from tidemill.store.sqlite.schema import VERSION_COLUMNS, space_table
 from tidemill.store.sqlite.statements import as_json, between, chunks, marks
@@ -56,12 +56,9 @@ class SqliteTransaction(SqliteReader, Transaction):
             DELETE FROM heads WHERE collection = {collection:d}""")
         self.touched.add(collection)
 
-    def _fetch(self, collection: int, keys: Sequence[str], parts: Parts) -> Iterator[Page]:
-        if len(keys) >= CLUSTER_KEYS:
-            self.heads(collection)  # raises if it is gone
-            if self._key_index.are_surely_new(collection, keys):
-                return iter(())
-        return super()._fetch(collection, keys, parts)
+    def _are_surely_new(self, collection: int, keys: Sequence[str]) -> bool:
+        self.heads(collection)  # raises if it is gone
+        return self._key_index.are_surely_new(collection, keys)
 
     def _allot_seqs(
         self, collection: int, keys: list[str], given: Sequence[int]
