@@ -312,3 +312,19 @@ async def test_a_helper_is_not_mistaken_for_the_map(database, write):
         await write({"a": {"n": 1}})
         await define(views, "function map(doc) { function twice(n) { return 2 * n; } emit(twice(doc.n)); }")
         assert await query(views) == [{"id": "a", "key": 2, "value": None}]
+
+
+@pytest.mark.parametrize("width", [None, 0, 1, 3])
+@pytest.mark.parametrize("others", [[], [1.0, None, ["é"], {"a": "\x01"}]])
+@pytest.mark.parametrize("count", [2, 300])
+def test_sort_keys_are_the_same_together_as_alone(width, others, count):
+    choices = random.Random(count)
+
+    def element():
+        return choices.choice(["".join(choices.choices("aAé\x00\x01😀 ", k=choices.randrange(4))), *others])
+
+    emitted = [element() if width is None else [element() for _ in range(width)] for _ in range(count)]
+    collate, encode = keys._encoders()
+    assert keys.sort_keys(emitted) == [
+        keys._STRING + collate(key) if isinstance(key, str) else encode(key) for key in emitted
+    ]

@@ -20,6 +20,7 @@ import struct
 import sys
 from collections.abc import Callable, Iterable, Sequence
 from functools import cache
+from itertools import repeat
 from operator import itemgetter
 
 from tidemill.values.json import Json
@@ -69,6 +70,16 @@ def encoder(
 
 encode = encoder()
 """The key of a value in SQL++ order."""
+
+
+def terminated_strings(raws: Iterable[bytes]) -> list[bytes]:
+    """The keys of strings, from bytes that each end in their only zero."""
+    return [_STRING + raw.replace(b"\x01", b"\x01\x02") for raw in raws]
+
+
+def arrays(columns: Iterable[list[bytes]]) -> list[bytes]:
+    """The keys of arrays, from those of their elements, by position. There is at least one."""
+    return list(map(b"".join, zip(repeat(_ARRAY), *columns, repeat(_END))))
 
 
 def invert(key: bytes) -> bytes:

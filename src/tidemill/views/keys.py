@@ -5,13 +5,14 @@ unescaped: they already end at their only zero byte.
 """
 
 import json
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import cache
 
 from tidemill.values import sortable
 from tidemill.values.json import Json
 
 _STRING = sortable.string_prefix("")
+_SAMPLED_TEXTS = 256
 
 
 def _refuse(constant: str) -> None:
@@ -40,9 +41,30 @@ def _encoders() -> tuple[Callable[[str], bytes], Callable[[Json], bytes]]:
     return collate, sortable.encoder(lambda text: collate(text)[:-1], written_order=True)
 
 
-def sort_keys(keys: Iterable[Json]) -> list[bytes]:
+def sort_keys(keys: list[Json]) -> list[bytes]:
     collate, encode = _encoders()
+    kinds = set(map(type, keys))
+    if kinds == {str}:
+        return _once_each(keys, lambda texts: [_STRING + key for key in map(collate, texts)])
+    if kinds == {list} and len(keys) > 1 and len(set(map(len, keys))) == 1 and keys[0]:
+        return sortable.arrays(map(_element_keys, zip(*keys, strict=True)))
     return [_STRING + collate(key) if type(key) is str else encode(key) for key in keys]
+
+
+def _element_keys(values: Sequence[Json]) -> list[bytes]:
+    collate, encode = _encoders()
+    if set(map(type, values)) == {str}:
+        return _once_each(values, lambda texts: sortable.terminated_strings(map(collate, texts)))
+    return list(map(encode, values))
+
+
+def _once_each(texts: Sequence[str], encode_all: Callable[[Iterable[str]], list[bytes]]) -> list[bytes]:
+    """Collating takes most of a build's time, and many views emit the same few strings over and over."""
+    sample = texts[:_SAMPLED_TEXTS]
+    if len(set(sample)) == len(sample):
+        return encode_all(texts)
+    distinct = set(texts)
+    return list(map(dict(zip(distinct, encode_all(distinct), strict=True)).__getitem__, texts))
 
 
 def sort_key(key: Json) -> bytes:

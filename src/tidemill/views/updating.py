@@ -34,21 +34,22 @@ class Update:
     def __init__(self, bridge: Bridge, code: Code, draft: Draft) -> None:
         self._bridge, self._code, self._draft, self._state = bridge, code, draft, draft.state
         self._emitted, self._back_references, self._failures = (Sorter(rows.head) for _ in range(3))
+        self._references = TreeWriter(self._state.back_references, draft, self._settle_back_references)
+        self._has_removals = False
         self._reported = time.monotonic()
 
     def run(self, backlog: Backlog) -> None:
         with self._emitted, self._back_references, self._failures:
             self._map(backlog)
-            additions = self._emitted.count
             self._merge_back_references()
             self._merge_failures()
-            self._merge_emitted(with_removals=self._emitted.count > additions)
+            self._merge_emitted()
 
     def _map(self, backlog: Backlog) -> None:
         documents = 0
         for mapped in map_pages(self._bridge, self._code.map, backlog.pages(), self._state.next_batch):
             self._emitted.add(mapped.emitted)
-            self._back_references.add(mapped.back_references)
+            self._add_back_references(mapped.back_references)
             self._failures.add(mapped.failures)
             for line in mapped.log:
                 log.info("A map function logged %r", line)
@@ -56,20 +57,30 @@ class Update:
             self._report(0, backlog.fraction(documents))
         self._state.next_batch += backlog.pages_read
 
-    def _merge_back_references(self) -> None:
-        def settle(merged: list[bytes]) -> list[bytes]:
-            kept, outdated = rows.settle(merged)
-            for row in outdated:
-                if row.endswith(rows.FAILED):
-                    self._failures.add([row.removesuffix(rows.FAILED)])
-                else:
-                    self._emitted.add(rows.removals(row))
-            return kept
+    def _add_back_references(self, added: list[bytes]) -> None:
+        """While ids ascend, their rows extend the tree as the workers map the next, and need no sorting."""
+        root = self._references.root
+        if len(added) >= rows.BLOCK_ROWS and (root is None or min(added) > root.bound):
+            # A removal waits, as it must meet any older row of its document that is yet to come.
+            if live := sorted([row for row in added if row[-1]]):
+                self._references.merge(live)
+            added = [row for row in added if not row[-1]]
+        self._back_references.add(added)
 
-        writer = TreeWriter(self._state.back_references, self._draft, settle)
+    def _settle_back_references(self, merged: list[bytes]) -> list[bytes]:
+        kept, outdated = rows.settle(merged)
+        for row in outdated:
+            if row.endswith(rows.FAILED):
+                self._failures.add([row.removesuffix(rows.FAILED)])
+            else:
+                self._emitted.add(rows.removals(row))
+                self._has_removals = True
+        return kept
+
+    def _merge_back_references(self) -> None:
         for batch in self._batches(1, self._back_references):
-            writer.merge(batch)
-        self._state.back_references = writer.root
+            self._references.merge(batch)
+        self._state.back_references = self._references.root
 
     def _merge_failures(self) -> None:
         writer = TreeWriter(self._state.failures, self._draft, _survivors)
@@ -77,9 +88,9 @@ class Update:
             writer.merge(batch)
         self._state.failures = writer.root
 
-    def _merge_emitted(self, with_removals: bool) -> None:
+    def _merge_emitted(self) -> None:
         reducer = self._code.reducer(self._bridge, self._state.one_pass)
-        settle = _survivors if with_removals else lambda merged: merged
+        settle = _survivors if self._has_removals else lambda merged: merged
         writer = TreeWriter(self._state.emitted, self._draft, settle, reducer)
         for batch in self._batches(2, self._emitted):
             writer.merge(batch)
