@@ -239,3 +239,41 @@ def test_a_plain_write_does_not_hide_a_transaction_from_a_slow_invocation(projec
     project.finish()
     assert project.get("aux/flag")["taken"]
     assert project.query("SELECT RAW META().id FROM dst") == ["declined"]
+
+
+def test_a_write_that_is_read_passes_through_its_pipeline_once_and_may_be_dropped(project):
+    pipe(
+        project,
+        {"drop": {"if": "ctx.skip"}},
+        {"script": {"source": "ctx.stamp = System.nanoTime().toString()"}},
+    )
+    for n in range(20):
+        project.put(f"src/k{n}", n)
+    project.deploy(
+        """function OnUpdate(n, meta) {
+          const before = `k${n - 1}`;
+          aux[before] = dst[before]?.stamp ?? null;
+          dst[meta.id] = {skip: n % 5 === 4};
+        }""",
+        bind={"dst": "rw", "aux": "rw"},
+    )
+    project.finish()
+    stored = dict(project.query("SELECT RAW [META().id, stamp] FROM dst"))
+    read = dict(project.query("SELECT RAW [META().id, aux] FROM aux WHERE aux IS NOT NULL"))
+    assert read == stored and len(stored) == 16
+
+
+@pytest.mark.parametrize("is_followed", [False, True])
+def test_a_shared_counter_has_every_revision_and_a_follower_sees_each(project, is_followed):
+    count = 600
+    project.load("src", {f"k{n}": n for n in range(count)})
+    if is_followed:
+        noting = "function OnUpdate(doc) { aux[doc.count] = 1; }"
+        project.deploy(noting, name="watcher", source="dst", bind={"aux": "rw"})
+    project.deploy("function OnUpdate() { couchbase.increment(dst, {id: 'total'}); }")
+    project.finish()
+    total = project.client.call("GET", document_path(project.keyspace("dst"), "total"))
+    assert (total["json"], total["meta"]["rev"].split("-")[0]) == (f'{{"count":{count}}}', str(count))
+    assert project.stats()["documents_written"] == count
+    if is_followed:
+        eventually(lambda: project.count("aux"), count)

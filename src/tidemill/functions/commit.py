@@ -15,6 +15,7 @@ from tidemill.documents.transaction import join_claims
 from tidemill.feed import Checkpoints, Conflict, FeedId, Output
 from tidemill.functions.agenda import Agenda
 from tidemill.functions.changes import ChangeEvents
+from tidemill.functions.collapsing import Collapsing
 from tidemill.functions.contention import Contention, claimed
 from tidemill.functions.effects import Effects, EventOutcome
 from tidemill.functions.events import Events
@@ -38,6 +39,7 @@ class Destination:
     timers: Agenda
     ledger: Ledger
     outbox: Outbox
+    collapsing: Collapsing
     # Told, after a commit, which events' requests need no longer be remembered.
     forget_requests: Callable[[set[str]], None]
 
@@ -91,6 +93,7 @@ class BatchCommit:
         to, effects, clock = self._to, self._effects, self._store.clock
         settings = to.function.definition.settings
         self._check_timers(transaction)
+        to.collapsing.check(transaction, effects.writes)
         written_back = self._check_write_backs(transaction)
         outdates = not to.function.gets_every_change and self._unhide_changes(transaction, written_back)
         with self._noting_conflicts():
@@ -132,7 +135,7 @@ class BatchCommit:
     def _counts(self) -> dict[str, int]:
         effects, written, suppressed = self._effects, 0, list[int]()
         for staged in self._documents.staged:
-            written += len(staged.writes)
+            written += len(staged.writes) - sum(staged.writes.revisions)  # each is 0, or minus those left out
             if staged.collection.id in self._to.sources:
                 own = {it for it in set(staged.writes.origins) if origins.writer_of(it) != origins.NOBODY}
                 suppressed += compress(staged.writes.kinds, map(own.__contains__, staged.writes.origins))

@@ -68,8 +68,10 @@ class Deployment:
         self._invoker = Invoker(database, queries, function, self._curl)
         self._ledger = Ledger(store, function)
         timers, retries = self._invoker.timers, self._ledger.retries
+        outbox, collapsing = Outbox(store, function), self._invoker.collapsing
+        collapsing.exempt.update(sources)
         self._to = Destination(
-            database, function, sources, timers, self._ledger, Outbox(store, function), self._curl.forget
+            database, function, sources, timers, self._ledger, outbox, collapsing, self._curl.forget
         )
         self._carried: defaultdict[int, dict[str, str]] = defaultdict(dict)  # see ChangeEvents
         self._reads_previous = False  # whether the last batch's handlers did

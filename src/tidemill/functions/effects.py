@@ -63,6 +63,7 @@ class Failure(msgspec.Struct):
 class WrittenTable(msgspec.Struct):
     id: int
     keys: list[str]
+    collapsed: list[tuple[_Index, Annotated[int, Meta(gt=0, lt=CAS_RANGE)]]]  # position, writes left out
     cas: list[Annotated[int, Meta(ge=0, lt=CAS_RANGE)]]
     # For each write that is not plain JSON: its position, kind, expiry, flags, xattrs, and self_recursion.
     unusual: list[tuple[_Index, Literal[0, 1, 2, 3], _Time, _Flags, str | None, bool]]
@@ -142,9 +143,12 @@ def writes_of(table: WrittenTable, joined: bytes, by: Authorship) -> Writes:
         if kind == BINARY:
             bodies[position] = bytes.fromhex(bodies[position].decode())
     cas = list(map(by.first_cas.__add__, table.cas))
-    writes = Writes(table.keys, cas, [0] * count, expiries, flags, kinds, its_origins, xattrs, bodies)
+    revisions = [0] * count
+    for position, skipped in table.collapsed:
+        revisions[position] = -skipped
+    writes = Writes(table.keys, cas, revisions, expiries, flags, kinds, its_origins, xattrs, bodies)
     check_writes(writes)
-    deque(map(_check_json, compress(bodies, map(JSON.__eq__, kinds))), 0)
+    deque(map(_check_json, compress(bodies, map(JSON.__eq__, kinds)) if table.unusual else bodies), 0)
     return writes
 
 

@@ -20,6 +20,7 @@ from tidemill.documents.errors import DocumentError, Invalid
 from tidemill.documents.pipelines import pass_through
 from tidemill.feed import Batch, Conflict, OneByOne
 from tidemill.functions.agenda import Agenda
+from tidemill.functions.collapsing import Collapsing
 from tidemill.functions.contention import Contention
 from tidemill.functions.definition import ANY
 from tidemill.functions.effects import (
@@ -67,6 +68,7 @@ class Invoker:
     def __init__(self, database: Database, queries: Engine, function: Function, caller: Caller) -> None:
         self.function = function
         self.timers = timers_of_function(database, function)
+        self.collapsing = Collapsing()
         self._database, self._queries, self._caller = database, queries, caller
         self._suspects = deque[str](maxlen=256)  # events whose worker died while it ran them alone
         self._loader = Loader(function)
@@ -156,6 +158,7 @@ class Invoker:
         collections = dict(self._bound_collections())
         request |= {
             "collections": collections,
+            "collapsible": self.collapsing.allowed(filter(None, collections.values()), len(events)),
             "piped": session.piped(filter(None, collections.values())),
             "keeps_previous": self.function.gets_every_change,
             "traces_writes": len(depths) > 1,
@@ -212,7 +215,7 @@ class Invoker:
             collection = self._writable(table.id, table.id in written.by_query)
             read = partial(writes_of, table, joined, written.by)
             writes = await asyncio.to_thread(read) if len(table.keys) > VALIDATED_ON_LOOP else read()
-            effects.writes[collection] = await pass_through(self._database.pipelines, collection, writes)
+            effects.writes[collection] = await pass_through(session.pipelines, collection, writes)
         return effects
 
     def _bound_collections(self) -> Iterable[tuple[str, int | None]]:

@@ -14,7 +14,7 @@ from tidemill.documents.catalog import Keyspace
 from tidemill.documents.database import Database
 from tidemill.documents.errors import DocumentError
 from tidemill.documents.paths import PathError, PathExists, PathNotFound
-from tidemill.documents.rules import JSON_FLAGS
+from tidemill.documents.rules import JSON_FLAGS, check_body
 from tidemill.feed import Batch, Changes, Conflict
 from tidemill.functions.agenda import Agenda
 from tidemill.functions.changes import ChangeEvents
@@ -25,6 +25,7 @@ from tidemill.functions.events import Events
 from tidemill.functions.ledger import STORED_REPLY_BYTES, Ledger
 from tidemill.functions.letters import TIMERS
 from tidemill.functions.lifecycle import Function
+from tidemill.functions.piping import EarlyPipelines
 from tidemill.store import JSON, CollectionGone, Document, Page, Reader
 from tidemill.workers import Message
 
@@ -90,6 +91,7 @@ class BatchSession:
         self._contention, self._ledger = contention, Ledger(database.store, function)
         self._earlier_pages = [it.page for it in self.earlier if isinstance(it, Changes)]
         self._calls = Counter[tuple[int, bytes]]()
+        self.pipelines = EarlyPipelines(database.pipelines) if database.pipelines else None
 
     async def answer(self, name: str, message: Message) -> Message:
         match name:
@@ -99,6 +101,8 @@ class BatchSession:
                 return await _previous(self._events, msgspec.convert(message.header, int))
             case "resolve":
                 return self._resolve(message)
+            case "pipe":
+                return await self._pipe(message)
             case "look_up":
                 return _look_up(message)
             case "mutate":
@@ -160,6 +164,19 @@ class BatchSession:
             return Message(size <= PREFETCH_BYTES, [column for page in pages for column in page.columns()])
 
         return await self._database.store.read(read, on_loop=len(keys) == 1)
+
+    async def _pipe(self, message: Message) -> Message:
+        table, key = msgspec.convert(message.header, tuple[int, str])
+        collection, [body] = self._database.catalog.by_id.get(table), message.parts
+        if (
+            collection is None
+            or self.pipelines is None
+            or not bound(self._wiring, collection.keyspace, writing=True)
+        ):
+            return Message(False)
+        check_body(body, JSON)
+        result = await self.pipelines.run_early(collection, key, body)
+        return Message(False) if result is None else Message(True, [result])
 
     def _resolve(self, message: Message) -> Message:
         collection = self._database.catalog.collections.get(msgspec.convert(message.header, Keyspace))

@@ -49,7 +49,7 @@ def last_of_each(keys: Sequence[str]) -> list[int]:
 
 def revisions_after(stored: list[Page], writes: Writes) -> Sequence[int]:
     """The revision that each write gets."""
-    if all(writes.revisions):
+    if min(writes.revisions, default=1) > 0:
         return writes.revisions
     if not stored and not any(writes.revisions) and len(set(writes.keys)) == len(writes):
         return [1] * len(writes)
@@ -58,7 +58,7 @@ def revisions_after(stored: list[Page], writes: Writes) -> Sequence[int]:
         latest.update(zip(page.keys, page.revisions, strict=True))
     revisions = []
     for key, given in zip(writes.keys, writes.revisions, strict=True):
-        latest[key] = revision = given or latest.get(key, 0) + 1
+        latest[key] = revision = given if given > 0 else latest.get(key, 0) + 1 - given
         revisions.append(revision)
     return revisions
 

@@ -202,7 +202,7 @@ class Writes:
 
     keys: Sequence[str]
     cas: Sequence[int]
-    revisions: Sequence[int]  # 0 for one more than the stored one
+    revisions: Sequence[int]  # 0 for one more than the stored one, and -n for n more than that
     expiries: Sequence[int]
     flags: Sequence[int]
     kinds: Sequence[int]

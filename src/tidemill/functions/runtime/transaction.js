@@ -19,6 +19,7 @@ const BATCH_SENDS = 2000;
 const MAX_GUESSES = 16;
 
 const JOURNAL_STEP = 4;
+const LEFT_OUT = -1;
 
 /** Thrown to end a rehearsal, or an invocation that is postponed. */
 const UNKNOWN = Object.freeze({});
@@ -57,6 +58,7 @@ export class Transaction {
   #writes = 0;
   #writesAtMark = 0;
   #firstPiped = Infinity; // where the journal has its first write that a pipeline has yet to see
+  #pipedVersions = new Map(); // for such writes that were read: what the pipelines made of them
   #characters = 0;
   #charactersAtMark = 0;
   #wanted = new Map(); // the keys that a rehearsal could not read, by table
@@ -125,11 +127,25 @@ export class Transaction {
       this.#charactersAtMark += table.get(key).text.length;
     }
     const version = table.get(key);
-    if (version.isOurs && version.cas < this.#writesAtMark && this.piped.has(id)) this.#postpone();
-    return version;
+    const isEarlier = version.isOurs && version.cas < this.#writesAtMark;
+    return isEarlier && this.piped.has(id) ? this.#throughPipelines(id, key, version) : version;
   }
 
-  /** What an earlier invocation wrote through a pipeline is known only once that has run, after the batch. */
+  /** What the collection's pipelines make of an earlier invocation's write. */
+  #throughPipelines(id, key, version) {
+    if (version.keepsBody) this.#postpone();
+    if (version.kind !== JSON_KIND) return version;
+    if (!this.#pipedVersions.has(version)) {
+      const [isKept, text] = this.ask("pipe", [id, key], wellFormed(version.text));
+      if (!isKept) this.#postpone();
+      this.#pipedVersions.set(version, Object.assign(new Version(), version, { text }));
+      this.#characters += text.length;
+      this.#charactersAtMark += text.length;
+    }
+    return this.#pipedVersions.get(version);
+  }
+
+  /** End the batch before this invocation, which needs to see the earlier ones as they are stored. */
   #postpone() {
     if (!this.rehearsing) this.postponed = true;
     throw UNKNOWN;
@@ -194,14 +210,30 @@ export class Transaction {
     }
   }
 
-  /** Every write of the batch in order, as `[tables, ...bodies]`. Of a timer's, only the last counts. */
+  /** The writes of the batch in order, as `[tables, ...bodies]`. Of a timer's, only the last counts. */
   writes() {
     const journal = this.#journal, columns = new Columns();
+    this.#collapse();
     for (let at = 0; at < journal.length; at += JOURNAL_STEP) {
       const id = journal[at], key = journal[at + 1], version = journal[at + 3];
+      if (version.skipped === LEFT_OUT) continue;
       if (id !== TIMERS || this.table(id).get(key) === version) columns.add(id, key, version);
     }
     return columns.packed();
+  }
+
+  /** Leave out the writes that the next of their key makes needless (see collapsing.py). */
+  #collapse() {
+    const journal = this.#journal;
+    const collapsible = new Set(this.request.collapsible).difference(this.piped);
+    for (let at = 0; at < journal.length; at += JOURNAL_STEP) {
+      const replaced = journal[at + 2], version = journal[at + 3];
+      if (!replaced?.isOurs || !collapsible.has(journal[at])) continue;
+      const passesOnXattrs = version.xattrs === null && replaced.xattrs !== null;
+      if (replaced.kind >= DELETED || version.kind >= DELETED || passesOnXattrs) continue;
+      version.skipped = replaced.skipped + 1;
+      replaced.skipped = LEFT_OUT;
+    }
   }
 
   /** For a query: the writes that the server has not been shown, after the keys that no longer have one. */
@@ -230,7 +262,10 @@ class Columns {
 
   add(id, key, version) {
     let table = this.#tables.get(id);
-    if (table === undefined) this.#tables.set(id, table = { id, keys: [], cas: [], unusual: [], bodies: [] });
+    if (table === undefined) {
+      this.#tables.set(id, table = { id, keys: [], cas: [], unusual: [], collapsed: [], bodies: [] });
+    }
+    if (version.skipped) table.collapsed.push([table.keys.length, version.skipped]);
     const { kind, expiry, flags, xattrs, recursive } = version;
     if (kind !== JSON_KIND || expiry !== 0 || flags !== -1 || xattrs !== null || recursive) {
       table.unusual.push([table.keys.length, kind, expiry, flags, xattrs, recursive]);
@@ -243,7 +278,7 @@ class Columns {
   packed() {
     const tables = [...this.#tables.values()];
     return [
-      tables.map(({ id, keys, cas, unusual }) => ({ id, keys, cas, unusual })),
+      tables.map(({ bodies: _, ...header }) => header),
       ...tables.map(({ bodies }) => wellFormed(bodies.join(SEPARATOR))),
     ];
   }

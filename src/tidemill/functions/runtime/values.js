@@ -46,6 +46,7 @@ export class Version {
     this.expiry = expiry;
     this.flags = flags; // -1 for the usual flags of its kind
     this.xattrs = xattrs; // null to keep the stored system xattrs
+    this.skipped = 0; // how many writes of its key before it are not sent
     this.cas = cas; // decimal text, or for a write of ours, its number within the batch
     this.recursive = false;
   }
