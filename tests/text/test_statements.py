@@ -1,5 +1,7 @@
 """Text search from SQL++ and from handlers."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 from handlers import Project
 
@@ -105,6 +107,17 @@ def test_a_transaction_finds_its_own_writes_and_no_phantoms(client, bucket):
 
     client.transaction(logic)
     assert seen == [["b", "c"], ["b", "c", "d"]]
+
+
+def test_many_statements_search_at_once_beside_writes(client, bucket):
+    client.put(bucket, "k", {"t": "word"})
+
+    def search(number):
+        client.put(bucket, "k", {"t": "word", "n": number})
+        return client.query(f'SELECT RAW META(d).id FROM {bucket} d WHERE SEARCH(d.t, "word")')
+
+    with ThreadPoolExecutor(24) as threads:
+        assert list(threads.map(search, range(72))) == [["k"]] * 72
 
 
 def test_a_handler_searches(client, bucket):

@@ -94,6 +94,7 @@ class LocalFollower(Generic[C]):
         start = [0] * store.partitions
         self._checkpoint = self._beginning = LocalCheckpoint(version, start, start, [[]] * store.partitions)
         self._trusted_until = 0.0
+        self._exact_at: LocalCheckpoint | None = None  # the last at which the copy was known to be whole
         self._lock = threading.RLock()
         self._is_closed = self._is_inexact = False
 
@@ -129,7 +130,9 @@ class LocalFollower(Generic[C]):
         with self.paused(check):
             while True:
                 copy = self._opened()
-                if self.is_trusted and all(map(le, heads, self.followed)):
+                if (self.is_trusted or self._exact_at is self._checkpoint) and all(
+                    map(le, heads, self.followed)
+                ):
                     return copy
                 is_recent = all(map(le, self._checkpoint.seen, heads))
                 if self._advance(reader, check) if is_recent else self.step(check):
@@ -137,19 +140,31 @@ class LocalFollower(Generic[C]):
 
     def step(self, check: Check) -> bool:
         """Make one commit towards the present, and say whether the copy has reached it."""
-        with self.paused(check):
-            self._opened()
+        while True:
+            # Those who wait for the lock may hold all the snapshots that the store has. So it is not held
+            # while waiting for a snapshot, and no snapshot is held for long while waiting for it.
+            with self.paused(check):
+                self._opened()
+                started_from = self._checkpoint
             started = self._store.clock.now()
             with self._store.snapshot() as reader:
-                if is_current := self._advance(reader, check):
-                    self._trusted_until = started + TRUSTED_SECONDS
-            return is_current
+                heads = reader.heads(self.collection)
+                if not self._lock.acquire(timeout=_LOCK_CHECK_SECONDS):
+                    continue
+                try:
+                    if started_from == self._checkpoint or all(map(le, self._checkpoint.seen, heads)):
+                        if is_current := self._advance(reader, check):
+                            self._trusted_until = started + TRUSTED_SECONDS
+                        return is_current
+                finally:
+                    self._lock.release()
 
     def discard(self) -> None:
         """Delete the copy. It is built again."""
         with self._lock:
             self._close_copy()
             self._checkpoint, self._trusted_until = self._beginning, 0
+            self._exact_at = None
             self.rebuilds += 1
             shutil.rmtree(self.folder, ignore_errors=True)
 
@@ -223,6 +238,8 @@ class LocalFollower(Generic[C]):
             self.discard()
             if was_inexact:
                 raise StoreUnavailable("Documents were deleted faster than the collection could be copied")
+        else:
+            self._exact_at = self._checkpoint
         return not self._is_inexact
 
     def _commit(self, copy: C, reader: Reader, followed: list[int], heads: list[int]) -> None:

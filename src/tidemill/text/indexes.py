@@ -3,6 +3,8 @@
 import asyncio
 import time
 from collections.abc import Callable, Collection
+from contextlib import nullcontext
+from functools import partial
 from operator import le
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -10,7 +12,7 @@ from typing import TYPE_CHECKING
 from tidemill import tuning
 from tidemill.feed.local import Check, LocalFollower
 from tidemill.feed.local_followers import LocalFollowers
-from tidemill.store import Store
+from tidemill.store import Reader, Store
 from tidemill.text.layout import MAX_UNMAPPED_PATHS, Layout
 from tidemill.text.rows import Mapping
 from tidemill.text.tree import Column
@@ -52,36 +54,48 @@ class TextIndexes:
 
         return self.followers.of(collection, make)
 
-    def current(self, collection: int, columns: Collection[Column], check: Check) -> "TextSnapshot":
-        """With every write acknowledged so far, and all of these columns. Raises ValueError."""
-        with self._store.snapshot() as reader:
-            heads = reader.heads(collection)
+    def current(
+        self, collection: int, columns: Collection[Column], check: Check, reader: Reader | None = None
+    ) -> "TextSnapshot":
+        """With all of these columns, and every write acknowledged so far. Raises ValueError.
+
+        A caller that holds a snapshot gives its reader. Otherwise callers could take all that the store has,
+        and each wait for a second.
+        """
+        with nullcontext(reader) if reader else self._store.snapshot() as present:
+            heads = present.heads(collection)
         follower = self.start(collection)
-        snapshot = self._reaching(follower, heads, check)
-        if not all(map(snapshot.layout.has_all_of, columns)):
+        reach = partial(self._reaching, follower, heads, check, reader)
+        if not all(map((snapshot := reach()).layout.has_all_of, columns)):
             with follower.paused(check):
-                snapshot = self._reaching(follower, heads, check)  # another search may have rebuilt it
+                snapshot = reach()  # another search may have rebuilt it
                 if not all(map(snapshot.layout.has_all_of, columns)):
                     self._outgrown[collection] = snapshot.layout
                     follower.discard()
-            snapshot = self._reaching(follower, heads, check)
+            snapshot = reach()
         require_columns(snapshot.layout, columns)
         return snapshot
 
     def _reaching(
-        self, follower: LocalFollower["TextIndex"], heads: list[int], check: Check
+        self, follower: LocalFollower["TextIndex"], heads: list[int], check: Check, reader: Reader | None
     ) -> "TextSnapshot":
         from tidemill.text.index import in_memory
 
-        while True:
-            index = follower.copy
-            if index and follower.is_trusted and all(map(le, heads, follower.followed)):
-                snapshot = index.snapshot
-                if follower.copy is index:
-                    return snapshot or in_memory([], self._mapping_of(follower.collection))
-            started = time.monotonic()
+        started, index = time.monotonic(), follower.copy
+        # The last test is for a copy that was discarded while the others were made.
+        while not (
+            index
+            and follower.is_trusted
+            and all(map(le, heads, follower.followed))
+            and follower.copy is index
+        ):
+            if reader:
+                index = follower.catch_up(reader, check)
+                break
             follower.step(check)
-            self.waited_seconds += time.monotonic() - started
+            index = follower.copy
+        self.waited_seconds += time.monotonic() - started
+        return index.snapshot or in_memory([], self._mapping_of(follower.collection))
 
 
 def require_columns(layout: Layout, columns: Collection[Column]) -> None:

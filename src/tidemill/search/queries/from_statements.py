@@ -19,7 +19,8 @@ from tidemill.search.queries.couchbase import Request
 from tidemill.search.queries.selection import Hits, compile_filter
 from tidemill.search.queries.target import Reading, Search, Sources, Target
 from tidemill.search.wildcards import matches
-from tidemill.store import JSON, WITHOUT_BODIES, Document
+from tidemill.store import JSON, WITHOUT_BODIES, Document, Reader
+from tidemill.store.bridge import Bridge
 from tidemill.text import tree as t
 from tidemill.values.json import Json, loads
 
@@ -30,7 +31,7 @@ def search_for_statement(
     sources: Sources, run: Run, collection: int, field: str | None, written: Json
 ) -> Iterator[TextHit]:
     try:
-        with Reading(sources, None, run.check) as reading:
+        with Reading(sources, None, run) as reading:
             yield from _hits(
                 reading, run, sources.schemas.index_of(collection), Request.parse(written, field)
             )
@@ -47,10 +48,8 @@ def _hits(reading: Reading, run: Run, index: Index, request: Request) -> Iterato
     probe.matches(probe.query)
     differing = set(snapshot.pending(collection))
     if probe.followed() != heads:
-        pages = pages_between(
-            reading.reader, collection, heads, reading.reader.heads(collection), WITHOUT_BODIES
-        )
-        differing.update(key for _, page in pages for key in page.keys)
+        later = reading.sources.store.read(lambda reader: _keys_changed(reader, collection, heads))
+        differing |= Bridge(reading.sources.loop).wait(later, run.check)
     indices, frozen = [index], {index.name: probe.snapshot()}
     if seen := [
         each for page in snapshot.fetch(collection, list(differing), named=False) for each in page.documents
@@ -69,6 +68,11 @@ def _hits(reading: Reading, run: Run, index: Index, request: Request) -> Iterato
     for hit in Hits(targets, queries, request.sort).read(request.offset, request.size):
         scan.note_found([hit.document.key])
         yield TextHit(hit.document.key, hit.score or 0.0, _fields(hit.document, request.fields))
+
+
+def _keys_changed(reader: Reader, collection: int, since: list[int]) -> set[str]:
+    pages = pages_between(reader, collection, since, reader.heads(collection), WITHOUT_BODIES)
+    return {key for _, page in pages for key in page.keys}
 
 
 def _fields(document: Document, patterns: tuple[str, ...]) -> dict[str, Json] | None:

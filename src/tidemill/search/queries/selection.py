@@ -146,7 +146,7 @@ class Selector:
     def __init__(self, store: Store, engine: Engine, directory: Directory, folder: Path) -> None:
         schemas = Schemas(directory)
         texts = TextIndexes(store, folder, schemas.of_collection)
-        self.sources = Sources(store, engine, schemas, texts, Lenses(store))
+        self.sources = Sources(store, engine, schemas, texts, Lenses(store), asyncio.get_running_loop())
         self.contexts = Contexts()
         self.searches, self.seconds = 0, 0.0
         self._directory = directory

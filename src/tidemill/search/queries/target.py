@@ -1,5 +1,6 @@
 """One index in one search: what the search means there, and the state of the index that it reads."""
 
+import asyncio
 import math
 import time
 from collections.abc import Iterator, Sequence
@@ -8,10 +9,10 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
-from tidemill.feed.local import Check, LocalCheckpoint
+from tidemill.feed.local import LocalCheckpoint
 from tidemill.painless.errors import ElasticError, IllegalArgumentError
 from tidemill.query.engine import Engine
-from tidemill.query.run import Stop
+from tidemill.query.run import Run, Stop
 from tidemill.search.indices.directory import Index
 from tidemill.search.queries.lens import Lenses
 from tidemill.search.queries.schema import Schema, Schemas
@@ -43,6 +44,7 @@ class Sources(NamedTuple):
     schemas: Schemas
     texts: TextIndexes
     lenses: Lenses
+    loop: asyncio.AbstractEventLoop
 
 
 @dataclass(frozen=True)
@@ -71,9 +73,10 @@ class Search:
 class Reading(ExitStack):
     """What the targets of one search share. The event loop may `stop` it while a thread runs it."""
 
-    def __init__(self, sources: Sources, timeout_seconds: float | None, check: Check = lambda: None) -> None:
+    def __init__(self, sources: Sources, timeout_seconds: float | None, statement: Run | None = None) -> None:
         super().__init__()
-        self._outer_check = check
+        self.statement = statement
+        """The SQL++ statement that the search is part of, if any."""
         self.sources, self.now = sources, sources.store.clock.now()
         self.deadline = time.monotonic() + (math.inf if timeout_seconds is None else timeout_seconds)
         self._statements: list[Stop] = []
@@ -84,7 +87,8 @@ class Reading(ExitStack):
         return self.enter_context(self.sources.store.snapshot())
 
     def check(self) -> None:
-        self._outer_check()
+        if self.statement:
+            self.statement.check()
         if self._is_stopped:
             raise Abandoned
         if time.monotonic() > self.deadline:
@@ -142,7 +146,9 @@ class Target:
         if self._snapshot is None or not (
             self.is_frozen or all(map(self._snapshot.layout.has_all_of, wanted))
         ):
-            self._snapshot = self.reading.sources.texts.current(self.collection, wanted, self.reading.check)
+            reading = self.reading
+            reader = reading.statement.snapshot.reader if reading.statement else None
+            self._snapshot = reading.sources.texts.current(self.collection, wanted, reading.check, reader)
         require_columns(self._snapshot.layout, wanted)
         return self._snapshot
 
