@@ -1,0 +1,60 @@
+"""A handler's reads and writes of documents by key, as requests carry them."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import msgspec
+from msgspec import Raw
+
+from tidemill.auth.access import Principal
+from tidemill.documents.catalog import Collection, Keyspace
+from tidemill.documents.database import Database
+from tidemill.documents.rules import BINARY_FLAGS, absolute_expiry, json_writes
+from tidemill.documents.transaction import DocumentTransaction
+from tidemill.store import BINARY, DELETED, JSON, Writes
+
+
+class WriteSet(msgspec.Struct, forbid_unknown_fields=True):
+    keyspace: str
+    put: dict[str, Raw] = {}
+    put_base64: dict[str, bytes] = {}
+    delete: list[str] = []
+    expiry: dict[str, int] = {}
+
+
+class ReadSet(msgspec.Struct, forbid_unknown_fields=True):
+    keyspace: str
+    ids: list[str]
+
+
+def writes_of(database: Database, caller: Principal, sets: list[WriteSet]) -> Iterator[tuple[Collection, Writes]]:
+    now = database.clock.now()
+    for each in sets:
+        keyspace = Keyspace.parse(each.keyspace)
+        caller.require("write", *keyspace)
+        collection = database.catalog.collection(keyspace)
+        texts = json_writes(list(each.put), list(map(bytes, each.put.values())))
+        binaries = _of_kind(list(each.put_base64), list(each.put_base64.values()), BINARY, BINARY_FLAGS)
+        for writes in filter(None, (texts, binaries)):
+            if each.expiry:
+                writes.expiries = [absolute_expiry(each.expiry.get(key, 0), now) for key in writes.keys]
+            yield collection, writes
+        if each.delete:
+            deletions = _of_kind(each.delete, [b""] * len(each.delete), DELETED, 0)
+            yield collection, replace(deletions, xattrs=[b""] * len(deletions))
+
+
+def _of_kind(keys: list[str], bodies: list[bytes], kind: int, flags: int) -> Writes:
+    return replace(json_writes(keys, bodies), kinds=[kind] * len(keys), flags=[flags] * len(keys))
+
+
+async def read_documents(
+    database: Database, caller: Principal, documents: DocumentTransaction, wanted: ReadSet
+) -> dict[str, object]:
+    keyspace = Keyspace.parse(wanted.keyspace)
+    caller.require("read", *keyspace)
+    found = (await documents.get(database.catalog.collection(keyspace), list(dict.fromkeys(wanted.ids)))).values()
+    return {
+        "documents": {it.key: Raw(it.body) for it in found if it.kind == JSON},
+        "documents_base64": {it.key: it.body for it in found if it.kind == BINARY},
+    }

@@ -1,0 +1,1 @@
+"""Python handlers: the user's own functions, run on batches from a subscription and committed with its cursor."""
