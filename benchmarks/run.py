@@ -15,6 +15,7 @@ RUNS = {
         "functions",
         "modules",
         "sends",
+        "streams",
         "query",
         "views",
         "ingest",

@@ -4,9 +4,9 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from tidemill.client import Change, Client, ClientError, connect
+    from tidemill.client import Change, Client, ClientError, HandlerTransaction, connect
 
-__all__ = ["Change", "Client", "ClientError", "connect"]
+__all__ = ["Change", "Client", "ClientError", "HandlerTransaction", "connect"]
 
 
 def __getattr__(name: str) -> Any:

@@ -30,6 +30,7 @@ from tidemill.api.ports import Ports
 from tidemill.api.projects import ProjectApi
 from tidemill.api.streams.access import Access
 from tidemill.api.streams.changes import ChangeApi
+from tidemill.api.streams.handlers import HandlerApi
 from tidemill.api.web import application
 from tidemill.auth.users import Users
 from tidemill.backup.upgrade import upgrade
@@ -73,6 +74,7 @@ class Server:
     database: Database
     sweeper: Sweeper
     functions: Functions
+    streams: Streams
     routes: web.UrlDispatcher  # of the management port, behind which are all the others
 
 
@@ -134,6 +136,7 @@ async def serve(options: Options) -> AsyncIterator[Server]:
         admin.add_routes(UserApi(users, database.catalog).routes())
         access = Access(users, streams)
         admin.add_routes(ChangeApi(access, streams).routes())
+        admin.add_routes(HandlerApi(access, streams, transactions).routes())
         admin.on_shutdown.append(access.end_all)
         admin.add_routes(BackupApi(store).routes())
         admin.add_routes(monitoring.routes())
@@ -158,7 +161,7 @@ async def serve(options: Options) -> AsyncIterator[Server]:
         for socket in sockets:
             await socket.start_serving()
         yield Server(
-            ports, password if generated else None, users, database, sweeper, functions, admin.router
+            ports, password if generated else None, users, database, sweeper, functions, streams, admin.router
         )
 
 

@@ -33,6 +33,7 @@ RULES = [
     ),
     ("stranger", "POST", f"/controller/changePassword {ES}/_text_structure/find_structure"),
     ("stranger", "GET", "/_p/views/ /tidemill/subscriptions"),
+    ("stranger", "POST", "/tidemill/transactions/*"),
     ("reader", "PUT POST DELETE", f"{BUCKET}*/subscriptions/*"),
     ("stranger", "GET POST", "/_p/query/*"),
     (

@@ -74,6 +74,9 @@ by_cents = { keys = ["orders.cents DESC"], where = "cents > 0" }
 [views."shop.s.orders".sales]
 total = { map = "(doc) => emit(`$${doc.cents}`, doc.cents)", reduce = "_sum" }
 
+[handlers."shop.s.orders"]
+look = { file = "handlers/look.py" }
+
 [functions.copy]
 file = "functions/copy.ts"
 source = "shop.s.orders"
@@ -95,6 +98,7 @@ FILES = {
         "target_field": "country", "ignore_missing": true}}]}""",
     "functions/copy.ts": """import { wrap } from "../lib/wrap.ts";
         export function OnUpdate(doc: unknown, meta: Meta) { out[meta.id] = wrap(doc); log("v1"); }""",
+    "handlers/look.py": "import tidemill\n@tidemill.connect().on_change('shop.s.orders')\ndef look(*_): pass",
     "functions/spare.js": "function OnUpdate() {}",
     "lib/wrap.ts": "export const wrap = (doc: unknown) => [doc, DAYS, NOTE];",
 }
@@ -265,7 +269,7 @@ def test_a_run_that_is_cut_off_after_any_request_is_finished_by_the_next(tidemil
     (folder.path / "tidemill.toml").write_text(EVERY_KIND.partition("[views.")[0])
     apply_one_request_at_a_time()
     tidemill.put("shop.s.orders", "o", {"cents": 1, "code": "none"})  # refused if the policy had not run
-    assert len(stored(tidemill)) == len(KINDS) - 2
+    assert len(stored(tidemill)) == len(KINDS) - 3
     (folder.path / "tidemill.toml").write_text('name = "all"')
     apply_one_request_at_a_time()
     assert stored(tidemill).keys() == {"collections", "mappings"}

@@ -10,7 +10,7 @@ from tidemill.cli.display import counted, local_time, show, show_json, show_tabl
 from tidemill.cli.function_flags import FunctionName
 from tidemill.cli.function_tools import describe_failure
 from tidemill.cli.options import AsJson
-from tidemill.client.functions import Function
+from tidemill.client.subscriptions import function_or_handler
 
 app = typer.Typer(
     no_args_is_help=True, help="Inspect, replay or discard the events on which a function failed."
@@ -28,7 +28,7 @@ def list_letters(
     as_json: AsJson = False,
 ) -> None:
     """List a function's dead letters."""
-    function = Function.find(connect(context), name)
+    function = function_or_handler(connect(context), name)
     letters, total = function.dead_letters(limit)
     if as_json:
         show_json(letters)
@@ -54,7 +54,7 @@ def show_letter(
     as_json: AsJson = False,
 ) -> None:
     """Print a dead letter's error, stack and document."""
-    letter = Function.find(connect(context), name).call("GET", _path(id))
+    letter = function_or_handler(connect(context), name).call("GET", _path(id))
     if as_json:
         show_json(letter)
         return
@@ -72,7 +72,7 @@ def show_letter(
 @app.command()
 def replay(context: typer.Context, name: FunctionName, ids: Ids = None, everything: All = False) -> None:
     """Run the present code on dead letters, or send them again. --all skips those that are overtaken."""
-    function, paths = Function.find(connect(context), name), _paths(ids, everything)
+    function, paths = function_or_handler(connect(context), name), _paths(ids, everything)
     count = sum(function.call("POST", f"{path}/replay")["count"] for path in paths)
     show(f"Queued {counted(count, 'dead letter')} for {function} to run again.")
 
@@ -80,7 +80,7 @@ def replay(context: typer.Context, name: FunctionName, ids: Ids = None, everythi
 @app.command()
 def discard(context: typer.Context, name: FunctionName, ids: Ids = None, everything: All = False) -> None:
     """Forget dead letters."""
-    function, paths = Function.find(connect(context), name), _paths(ids, everything)
+    function, paths = function_or_handler(connect(context), name), _paths(ids, everything)
     count = sum(function.call("DELETE", path)["count"] for path in paths)
     show(f"Discarded {counted(count, 'dead letter')}.")
 

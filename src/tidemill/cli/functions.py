@@ -2,7 +2,7 @@
 
 import time
 from contextlib import suppress
-from typing import Annotated
+from typing import Annotated, Any
 
 import msgspec
 import typer
@@ -12,7 +12,9 @@ from tidemill.cli.connection import connect
 from tidemill.cli.display import counted, local_time, show, show_json, show_table, tell
 from tidemill.cli.function_flags import FunctionName
 from tidemill.cli.options import AsJson
+from tidemill.client import ClientError
 from tidemill.client.functions import EVENTING, POLL_SECONDS, Activity, Function, Log, keyspace_in
+from tidemill.client.subscriptions import Subscription, function_or_handler, subscriptions_of
 
 FIRST_LOG_BYTES = 1 << 16
 WRITING = "While writing a function"
@@ -33,6 +35,7 @@ def list_functions(context: typer.Context, as_json: AsJson = False) -> None:
     rows = [
         {
             "name": str(function),
+            "language": "javascript",
             "state": status_of[function]["composite_status"],
             "source": str(keyspace_in(definition["depcfg"], "source_{}")),
             **msgspec.to_builtins(activity_of[function]),
@@ -41,6 +44,7 @@ def list_functions(context: typer.Context, as_json: AsJson = False) -> None:
         for definition in definitions
         if (function := Function.of(client, definition)) in status_of and function in activity_of
     ]
+    rows += [_handler_row(status) for status in subscriptions_of(client) if status["handler"]]
     rows.sort(key=lambda row: row["name"])
     if as_json:
         show_json(rows)
@@ -66,6 +70,17 @@ def list_functions(context: typer.Context, as_json: AsJson = False) -> None:
         tell("There are no functions. `tidemill function deploy FILE` adds one.")
 
 
+def _handler_row(status: dict[str, Any]) -> dict[str, Any]:
+    figures = {name: status.get(name, 0) for name in Activity.__annotations__}
+    described = {
+        "name": status["name"],
+        "language": "python",
+        "state": status["state"],
+        "source": status["keyspace"],
+    }
+    return described | figures | {"error": None, "consumers": status["consumers"]}
+
+
 @app.command()
 def logs(
     context: typer.Context,
@@ -74,7 +89,7 @@ def logs(
     lines: Annotated[int, typer.Option("--lines", "-n", min=0, help="How many past lines to print.")] = 100,
 ) -> None:
     """Print what a function logged, and its failures, oldest first."""
-    function = Function.find(connect(context), name)
+    function = _in_the_server(context, name)
     log = Log(function, FIRST_LOG_BYTES)
     if len(log.tail) < lines:
         log = Log(function, lines * FIRST_LOG_BYTES)
@@ -120,21 +135,21 @@ def outbox(
 @app.command()
 def pause(context: typer.Context, name: FunctionName) -> None:
     """Stop a function, keeping its position in the feed and its timers."""
-    Function.find(connect(context), name).step("pause")
+    function_or_handler(connect(context), name).step("pause")
     show(f"Paused {name}.")
 
 
 @app.command()
 def resume(context: typer.Context, name: FunctionName) -> None:
     """Continue a paused function from where it stopped."""
-    Function.find(connect(context), name).step("resume")
+    function_or_handler(connect(context), name).step("resume")
     show(f"Resumed {name}.")
 
 
 @app.command()
 def undeploy(context: typer.Context, name: FunctionName) -> None:
     """Stop a function, and forget its position in the feed and its timers."""
-    function = Function.find(connect(context), name)
+    function = _in_the_server(context, name)
     timers, sends = (activity := function.activity()).timers, activity.sends
     function.step("undeploy")
     show(f"Undeployed {function}" + (f" and deleted {counted(timers, 'timer')}." if timers else "."))
@@ -149,8 +164,11 @@ def delete(
     force: Annotated[bool, typer.Option("--force", help="Undeploy it first, if need be.")] = False,
 ) -> None:
     """Remove an undeployed function, with its log and dead letters."""
-    function = Function.find(connect(context), name)
-    if force and function.status()["deployment_status"]:
+    function = function_or_handler(connect(context), name)
+    if isinstance(function, Subscription):
+        if not force and function.call("GET")["consumers"]:
+            raise ClientError(f"{function} is running. Stop its processes first, or add --force.")
+    elif force and function.status()["deployment_status"]:
         function.step("undeploy")
     function.call("DELETE")
     show(f"Deleted {function}.")
@@ -166,6 +184,13 @@ def export(
         show_json(connect(context).call("GET", f"{EVENTING}/api/v1/export"))
     else:
         show_json([Function.find(connect(context), name).call("GET")])
+
+
+def _in_the_server(context: typer.Context, name: str) -> Function:
+    function = function_or_handler(connect(context), name)
+    if isinstance(function, Subscription):
+        raise ClientError(f"{name} is a Python handler. It logs and stops with its `tidemill run` process.")
+    return function
 
 
 app.add_typer(dead_letters.app, name="dead-letters")

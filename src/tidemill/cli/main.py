@@ -25,6 +25,7 @@ COMMANDS = {
     "get": "documents.get",
     "put": "documents.put",
     "delete": "documents.delete",
+    "run": "running.run",
     "watch": "changes.watch",
     "subscription": "changes.app",
     "function": "functions.app",

@@ -30,7 +30,9 @@ def run(
     environment: Environment = None,
 ) -> None:
     """Run the Python handlers that files declare with @db.on_change, until stopped."""
-    project = Project.load(files[0].parent if files else Path(), environment) if environment or not files else None
+    project = (
+        Project.load(files[0].parent if files else Path(), environment) if environment or not files else None
+    )
     _pass_on(context.obj, project)
     if files:
         loaded = load_handlers(files, project_folder(files[0].parent) or Path())

@@ -3,6 +3,7 @@
 from tidemill.client.changes import Change, ChangeStream
 from tidemill.client.connecting import connect
 from tidemill.client.errors import ClientError
+from tidemill.client.handlers.transaction import HandlerTransaction
 from tidemill.client.http import (
     BUCKETS,
     QUERY_SERVICE,
@@ -20,6 +21,7 @@ __all__ = [
     "ChangeStream",
     "Client",
     "ClientError",
+    "HandlerTransaction",
     "Transaction",
     "collection_path",
     "connect",

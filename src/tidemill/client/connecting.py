@@ -2,6 +2,7 @@
 
 import os
 import ssl
+from collections.abc import Generator
 from contextlib import suppress
 from pathlib import Path
 
@@ -10,6 +11,7 @@ import httpx
 from tidemill.api.local_logins import LocalLogin, local_logins
 from tidemill.api.ports import Ports
 from tidemill.client.errors import ClientError
+from tidemill.client.handlers.loading import LOADING
 from tidemill.client.http import Client
 
 
@@ -26,6 +28,8 @@ def connect(
     What is not given comes from TIDEMILL_URL, TIDEMILL_USER, TIDEMILL_PASSWORD, TIDEMILL_CA_CERT and
     TIDEMILL_PORT_OFFSET. A server of one's own needs no password. No request is sent yet.
     """
+    if (loading := LOADING.get()) and loading.client:
+        return loading.client  # A test must never reach the server that a file names.
     url, user = url or _variable("URL"), user or _variable("USER")
     password, ca_cert = password or _variable("PASSWORD"), ca_cert or _variable("CA_CERT")
     if port_offset is None and (offset := _variable("PORT_OFFSET")):
@@ -49,7 +53,9 @@ def connect(
     elif ca_cert:
         tls = ssl.create_default_context(cafile=ca_cert)
     if matching and user is None:
-        return Client(address, matching[0].user, matching[0].password, tls)
+        client = Client(address, matching[0].user, matching[0].password, tls)
+        client.http.auth = _LocalAuth(matching[0])
+        return client
     if password is not None:
         return Client(address, user or "Administrator", password, tls)
     if user or url:
@@ -58,6 +64,21 @@ def connect(
             "in TIDEMILL_PASSWORD, or with --password."
         )
     raise ClientError(f"Found no server of yours at {address}. {_advice(running)}")
+
+
+class _LocalAuth(httpx.Auth):
+    """A server makes a new local login at each start, which a client that outlives a restart has to read."""
+
+    def __init__(self, login: LocalLogin) -> None:
+        self._login = login
+
+    def auth_flow(self, request: httpx.Request) -> Generator[httpx.Request, httpx.Response, None]:
+        used = self._login
+        reply = yield next(httpx.BasicAuth(used.user, used.password).auth_flow(request))
+        if reply.status_code == 401:
+            self._login = login = next((it for it in local_logins() if it.url == used.url), used)
+            if login != used:
+                yield next(httpx.BasicAuth(login.user, login.password).auth_flow(request))
 
 
 def _variable(name: str) -> str | None:

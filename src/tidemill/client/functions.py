@@ -2,6 +2,7 @@
 
 import sys
 import time
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -25,8 +26,25 @@ def refusal(error: ClientError) -> str | None:
     return error.body.get("name") if isinstance(error.body, dict) else None
 
 
+class HasDeadLetters(ABC):
+    """A function, or a Python handler's subscription. Their dead letters are reached in the same way."""
+
+    @abstractmethod
+    def call(self, method: str, tail: str = "", *, json: Any = None, **query: Any) -> Any: ...
+
+    def dead_letters(self, limit: int = sys.maxsize) -> tuple[list[dict[str, Any]], int]:
+        """The first so many, and the number of all."""
+        letters: list[dict[str, Any]] = []
+        while True:
+            wanted, after = min(limit - len(letters), PAGE_LETTERS), letters[-1]["id"] if letters else ""
+            page = self.call("GET", "/dead-letters", limit=wanted, after=after)
+            letters += page["dead_letters"]
+            if not page["dead_letters"] or len(letters) >= min(limit, page["total"]):
+                return letters, page["total"]
+
+
 @dataclass(frozen=True)
-class Function:
+class Function(HasDeadLetters):
     """A function on the server, which may not exist yet."""
 
     client: Client
@@ -114,16 +132,6 @@ class Function:
             raise ClientError(
                 f"{self} is {status['composite_status']}: {status.get('error', 'it was stopped')}"
             )
-
-    def dead_letters(self, limit: int = sys.maxsize) -> tuple[list[dict[str, Any]], int]:
-        """The first so many, and the number of all."""
-        letters: list[dict[str, Any]] = []
-        while True:
-            wanted, after = min(limit - len(letters), PAGE_LETTERS), letters[-1]["id"] if letters else ""
-            page = self.call("GET", "/dead-letters", limit=wanted, after=after)
-            letters += page["dead_letters"]
-            if not page["dead_letters"] or len(letters) >= min(limit, page["total"]):
-                return letters, page["total"]
 
     def activity(self) -> "Activity":
         return Activity.of(self.request("GET", self._path("stats")))

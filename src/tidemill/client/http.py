@@ -1,21 +1,27 @@
 """A blocking HTTP client for a server's management port, behind which every API can be reached."""
 
 import ssl
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, Self, TypeVar
+from typing import Any, Literal, Self, TypeVar, Unpack, overload
 from urllib.parse import quote
 
 import httpx
 import msgspec
 
-from tidemill.client.changes import ChangeStream
+from tidemill.client.changes import Change, ChangeStream
 from tidemill.client.errors import ClientError
+from tidemill.client.handlers.definition import USUAL_BATCH_CHANGES, Handler, HandlerOptions, check_distinct
+from tidemill.client.handlers.loading import LOADING
+from tidemill.client.handlers.transaction import HandlerTransaction
 from tidemill.client.transactions import Transaction, run_transaction, statement_request
 from tidemill.documents.errors import Invalid
 from tidemill.documents.keyspace import Keyspace
 
 T = TypeVar("T")
+OnChange = TypeVar("OnChange", bound=Callable[[Change, HandlerTransaction], object])
+OnChanges = TypeVar("OnChanges", bound=Callable[[list[Change], HandlerTransaction], object])
 
 BUCKETS = "/pools/default/buckets"
 QUERY_SERVICE = "/_p/query/query/service"
@@ -55,6 +61,7 @@ class Client:
     def __init__(self, url: str, user: str, password: str, tls: ssl.SSLContext | None = None) -> None:
         """Without `tls`, an https server's certificate must come from a public authority."""
         self.url, self.user, self.password = url, user, password
+        self._handlers: list[Handler] = []
         self.http = httpx.Client(
             base_url=url,
             auth=(user, password),
@@ -160,7 +167,7 @@ class Client:
 
     def query(self, statement: str, /, *positional: Any, **named: Any) -> list[Any]:
         """The rows of a SQL++ statement. The arguments are its `$1`, `$2`… and its `$name`s."""
-        return self._rows(statement_request(statement, positional, named))
+        return self.rows(statement_request(statement, positional, named))
 
     def transaction(
         self, logic: Callable[[Transaction], T], *, scope: str | None = None, timeout: float = 15
@@ -170,7 +177,7 @@ class Client:
         After a conflict it is called again, for up to `timeout` seconds, so it should have no other effects.
         `scope` is the BUCKET.SCOPE of collections that are named alone.
         """
-        return run_transaction(self._rows, logic, scope, timeout)
+        return run_transaction(self.rows, logic, scope, timeout)
 
     def changes(
         self,
@@ -192,7 +199,54 @@ class Client:
         place = subscription_path(keyspace, subscription) if subscription else ""
         return ChangeStream(self, f"{collection_path(keyspace)}/changes", since, options, place, patience)
 
-    def _rows(self, request: dict[str, Any]) -> list[Any]:
+    @overload
+    def on_change(  # type: ignore[overload-overlap]  # False is an int too
+        self, keyspace: str, *, batch: Literal[False] = False, **options: Unpack[HandlerOptions]
+    ) -> Callable[[OnChange], OnChange]: ...
+
+    @overload
+    def on_change(
+        self, keyspace: str, *, batch: int, **options: Unpack[HandlerOptions]
+    ) -> Callable[[OnChanges], OnChanges]: ...
+
+    def on_change(
+        self, keyspace: str, *, batch: int = False, **options: Unpack[HandlerOptions]
+    ) -> Callable[[Any], Any]:
+        """Declare `function(change, tx)` a handler of every change of a collection. `tidemill run` runs it.
+
+        With `batch`, True or the most changes in a call, it takes a list of them. No request is sent yet.
+        """
+
+        def declare(function: Any) -> Any:
+            size = USUAL_BATCH_CHANGES if batch is True else int(batch)
+            named: dict[str, Any] = {"name": getattr(function, "__name__", ""), **options}
+            handler = Handler(function, str(_parsed(keyspace)), size, **named)
+            if loading := LOADING.get():
+                loading.declared.append((self, handler))
+            else:
+                self.add_handler(handler)
+            return function
+
+        return declare
+
+    def add_handler(self, handler: Handler) -> None:
+        """What `on_change` does with each."""
+        check_distinct([*self._handlers, handler])
+        self._handlers.append(handler)
+
+    def run(self, stop: threading.Event | None = None) -> None:
+        """Run this client's handlers until the event is set or KeyboardInterrupt, as `tidemill run` does."""
+        from tidemill.client.handlers.consumer import Consumer
+        from tidemill.client.handlers.running import run_consumers
+
+        if not self._handlers:
+            raise ClientError(
+                "There is no handler to run. A file for `tidemill run` does not call `run` itself"
+            )
+        run_consumers([Consumer(self, handler) for handler in self._handlers], stop or threading.Event())
+
+    def rows(self, request: dict[str, Any]) -> list[Any]:
+        """The results of any request to the query service."""
         headers = {"Content-Type": "application/json"}
         reply = self.call("POST", QUERY_SERVICE, content=msgspec.json.encode(request), headers=headers)
         if reply["status"] != "success":

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from tidemill.client.errors import ClientError
+from tidemill.client.functions import Function, HasDeadLetters
 from tidemill.client.http import Client, subscription_path
 
 
@@ -13,7 +14,7 @@ def subscriptions_of(client: Client) -> list[dict[str, Any]]:
 
 
 @dataclass(frozen=True)
-class Subscription:
+class Subscription(HasDeadLetters):
     """A subscription on the server, which may not exist yet."""
 
     client: Client
@@ -30,8 +31,8 @@ class Subscription:
         ]
 
     @classmethod
-    def find(cls, client: Client, text: str) -> Self:
-        found = cls.matching(client, text)
+    def find(cls, client: Client, text: str, *, handlers_only: bool = False) -> Self:
+        found = cls.matching(client, text, handlers_only=handlers_only)
         if len(found) == 1:
             return found[0]
         if found:
@@ -43,7 +44,23 @@ class Subscription:
     def __str__(self) -> str:
         return f"{self.keyspace}/{self.name}"
 
+    @property
+    def path(self) -> str:
+        return subscription_path(self.keyspace, self.name)
+
     def call(self, method: str, tail: str = "", *, json: Any = None, **query: Any) -> Any:
-        return self.client.call(
-            method, subscription_path(self.keyspace, self.name) + tail, json=json, params=query
-        )
+        return self.client.call(method, self.path + tail, json=json, params=query)
+
+    def step(self, step: str) -> None:
+        """Pause or resume a handler."""
+        self.call("PUT", json={"paused": step == "pause"})
+
+
+def function_or_handler(client: Client, text: str) -> Function | Subscription:
+    """Where both have the name, the Python handler is KEYSPACE/NAME."""
+    try:
+        return Function.find(client, text)
+    except ClientError:
+        if not Subscription.matching(client, text, handlers_only=True):
+            raise
+    return Subscription.find(client, text, handlers_only=True)

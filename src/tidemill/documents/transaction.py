@@ -72,6 +72,7 @@ class DocumentTransaction:
         self.reads = ReadSet()
         # Whether a plain write that only changed what was read is ordered after this, and is no conflict.
         self.precedes_plain_writes = False
+        self.origin = origins.TRANSACTION  # of what `mutate` writes
         self._store, self._pipelines, self._commit_in_group = store, pipelines, commit_in_group
         self._holder, self._heeds_holds = holder, True
         self._log: list[Staged | _Buffered] = []
@@ -231,7 +232,7 @@ class DocumentTransaction:
             staged.writes, staged.seqs = commit.write(staged.collection, staged.writes)
         for collection, versions in self._last_buffered().items():
             count = len(versions)
-            writes = replace(Writes.of(versions), cas=[0] * count, origins=[origins.TRANSACTION] * count)
+            writes = replace(Writes.of(versions), cas=[0] * count, origins=[self.origin] * count)
             commit.write(collection, writes)
         for work in self._extra_work:
             work(transaction)

@@ -145,6 +145,10 @@ class Agenda:
                     self.before_due()
                 await self._store.clock.wait(changed if last is None else last.settled, soonest)
 
+    def due_in(self, reader: Reader, partition: int, size: int) -> tuple[Due | None, float | None]:
+        """A partition's first items that are due, or else when its soonest will be."""
+        return self._next([partition], {}, size, reader)
+
     def _next(
         self, held: list[int], cursors: dict[int, bytes], size: int, reader: Reader
     ) -> tuple[Due | None, float | None]:

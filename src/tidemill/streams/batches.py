@@ -27,6 +27,7 @@ from tidemill.streams.settlement import Treatment, treat
 from tidemill.streams.subscriptions import Subscription
 
 MAX_BATCH_CHANGES = 10_000
+SKIPPED_AT_ONCE = 2048
 
 Count = Annotated[int, msgspec.Meta(ge=0)]
 Size = Annotated[int, msgspec.Meta(ge=0, le=MAX_BATCH_CHANGES)]
@@ -83,7 +84,11 @@ class Idle(NamedTuple):
 
 class Batches:
     def __init__(self, store: Store, collection: Collection, subscription: Subscription) -> None:
-        self.collection, self.subscription, self.ledger = collection, subscription, Ledger(store, subscription)
+        self.collection, self.subscription, self.ledger = (
+            collection,
+            subscription,
+            Ledger(store, subscription),
+        )
         self._store = store
 
     def next(self, consumer: str, limit: int, reader: Reader) -> Batch | Idle:
@@ -98,7 +103,7 @@ class Batches:
         for partition, is_feed in random.sample(sources, len(sources)):
             position = positions[partition]
             if is_feed and position.seq < heads[partition]:
-                changes, end = read_changes(reader, self.collection.id, partition, position, limit)
+                changes, end = self._from_feed(reader, partition, position, limit)
                 return self._batch(reader, partition, position.seq, end, changes)
             if not is_feed:
                 changes, soonest = self._retries(reader, partition, limit)
@@ -114,7 +119,9 @@ class Batches:
         partition, position = cursor.partition, self._positions(reader)[cursor.partition]
         changes = self._retries(reader, partition, cursor.size)[0] if cursor.start == cursor.end else []
         while position.seq < cursor.end and len(changes) < cursor.size:
-            more, end = read_changes(reader, self.collection.id, partition, position, cursor.size - len(changes))
+            more, end = read_changes(
+                reader, self.collection.id, partition, position, cursor.size - len(changes)
+            )
             changes, position = changes + more, position._replace(seq=end)
         batch = self._batch(reader, partition, cursor.start, cursor.end, changes)
         if batch.cursor != cursor:
@@ -141,6 +148,20 @@ class Batches:
             return positions
         raise NoSuchSubscription(self.subscription.name)
 
+    def _from_feed(
+        self, reader: Reader, partition: int, position: Position, limit: int
+    ) -> tuple[list[Change], int]:
+        admits = compiled_filter(self.subscription.filter)
+        changes, end = read_changes(reader, self.collection.id, partition, position, limit)
+        if limit >= SKIPPED_AT_ONCE or any(admits(changes)):
+            return changes, end
+        # Or a handler that takes small batches would commit as often to pass over what its filter leaves out.
+        changes, end = read_changes(reader, self.collection.id, partition, position, SKIPPED_AT_ONCE)
+        if True not in (admitted := admits(changes)):
+            return changes, end
+        changes = changes[: admitted.index(True) + limit]
+        return changes, changes[-1].version.seq
+
     def _retries(self, reader: Reader, partition: int, limit: int) -> tuple[list[Change], float | None]:
         """From the queues that are due, or else when the soonest will be."""
         table, changes, size = self.collection.id, list[Change](), 0
@@ -149,7 +170,9 @@ class Batches:
             _, key = subject_of(item.decode())
             stored, previous = reader.get(table, [key], WITHOUT_BODIES).get(key, NO_VERSION), NO_VERSION
             for letter in self.ledger.queue(reader, table, key, limit - len(changes)):
-                is_current = stored.cas == letter.version.cas or (stored is NO_VERSION and letter.event == "delete")
+                is_current = stored.cas == letter.version.cas or (
+                    stored is NO_VERSION and letter.event == "delete"
+                )
                 version = msgspec.structs.replace(letter.version, seq=stored.seq if is_current else -1)
                 changes.append(Change(version, previous, not is_current, letter))
                 previous, size = letter.version, size + len(version.body)
@@ -162,7 +185,11 @@ class Batches:
         records = self.ledger.records(reader, table, (change.version.key for change in changes))
         admitted = compiled_filter(subscription.filter if start < end else None)(changes)
         treatments = treat(changes, admitted, records, subscription.writer)
-        run = [change.version.origin for change, it in zip(changes, treatments, strict=True) if it is Treatment.RUN]
+        run = [
+            change.version.origin
+            for change, it in zip(changes, treatments, strict=True)
+            if it is Treatment.RUN
+        ]
         cursor = BatchCursor(
             subscription.instance,
             subscription.revision,

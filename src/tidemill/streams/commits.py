@@ -24,13 +24,21 @@ class Outcome(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
     dropped: list[Count] = []
 
 
-async def carry_cursor(store: Store, batches: Batches, outcome: Outcome, documents: DocumentTransaction) -> None:
+async def carry_cursor(
+    store: Store, batches: Batches, outcome: Outcome, documents: DocumentTransaction
+) -> None:
     """Make the transaction's commit that of the batch too."""
     cursor, subscription, source = BatchCursor.parse(outcome.cursor), batches.subscription, batches.collection
     handled = cursor.given if outcome.handled is None else outcome.handled
     indexes = [*outcome.dropped, *(failure.index for failure in outcome.failed)]
-    if handled > cursor.given or (cursor.given and not handled) or not all(0 <= it < handled for it in indexes):
-        raise Invalid(f"`handled` must be from 1 to the batch's {cursor.given} changes, and each index below it")
+    if (
+        handled > cursor.given
+        or (cursor.given and not handled)
+        or not all(0 <= it < handled for it in indexes)
+    ):
+        raise Invalid(
+            f"`handled` must be from 1 to the batch's {cursor.given} changes, and each index below it"
+        )
     await store.read(partial(batches.check, cursor))
 
     documents.origin = origins.pack(subscription.writer, cursor.depth + 1)
@@ -59,7 +67,8 @@ async def carry_cursor(store: Store, batches: Batches, outcome: Outcome, documen
         batches.check(cursor, transaction)
         Checkpoints(subscription.follower).save(transaction, {FeedId(source.id, cursor.partition): end})
         if settlement is None:
-            return count_commit(transaction, subscription, cursor.partition, handled)
+            count_commit(transaction, subscription, cursor.partition, handled)
+            return
         ledger = batches.ledger
         ledger.save(transaction, source.id, settlement.records)
         ledger.dequeue(transaction, settlement.dequeued)
@@ -82,7 +91,9 @@ def _first_part(batch: Batch, handled: int) -> Batch:
 
 def _settled(store: Store, batches: Batches, batch: Batch, outcome: Outcome) -> Settlement:
     numbers = count(store.clock.reserve_cas(len(batch.changes) + 1))
-    settlement = Settlement(batches.collection, batches.subscription, batch.records, numbers, store.clock.now())
+    settlement = Settlement(
+        batches.collection, batches.subscription, batch.records, numbers, store.clock.now()
+    )
     failures, dropped = {failure.index: failure for failure in outcome.failed}, set(outcome.dropped)
     indexes = count()
     for change, treatment in zip(batch.changes, batch.treatments, strict=True):

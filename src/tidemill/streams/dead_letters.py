@@ -45,8 +45,14 @@ class DeadLetters:
 
     async def _take(self, letter_id: str | None, take: Callable[[Transaction, Letter, bool], bool]) -> int:
         def work(after: str, transaction: Transaction) -> tuple[int, str]:
-            found = [self.get(letter_id, transaction)] if letter_id else self.page(after, LETTERS_AT_ONCE, transaction)
-            taken = [letter.id.encode() for letter, overtaken in found if take(transaction, letter, overtaken)]
+            found = (
+                [self.get(letter_id, transaction)]
+                if letter_id
+                else self.page(after, LETTERS_AT_ONCE, transaction)
+            )
+            taken = [
+                letter.id.encode() for letter, overtaken in found if take(transaction, letter, overtaken)
+            ]
             transaction.delete_entries(self._ledger.letter_space, taken)
             return len(taken), found[-1][0].id if found and not letter_id else ""
 
@@ -77,7 +83,9 @@ class DeadLetters:
         present = reader.get(self._table, [letter.key]).get(letter.key)
         feed_id = FeedId(self._table, self._store.partition_of(letter.key))
         if present and present.seq > (Checkpoints(self._subscription.follower).get(reader, feed_id) or 0):
-            raise Invalid("The dead letter cannot be replayed before the handler has reached its newest version")
+            raise Invalid(
+                "The dead letter cannot be replayed before the handler has reached its newest version"
+            )
         now = max(self._store.clock.reserve_cas(2), letter.number)
         return KeyRecord(self._subscription.instance, present, succeeded=now, missed=now + 1)
 

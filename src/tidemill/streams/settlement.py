@@ -131,7 +131,10 @@ class Settlement:
         self._stop(letter.key, self.now + (failure.retry_after or 0))
         if failure.retry_after is None:
             self.dead.append(letter)
-            record.failed, record.missed = max(record.failed, letter.number), max(record.missed, letter.number)
+            record.failed, record.missed = (
+                max(record.failed, letter.number),
+                max(record.missed, letter.number),
+            )
             self._leave_queue(change)
         elif change.letter is None:
             self._join_queue(letter)
@@ -157,11 +160,15 @@ class Settlement:
             self.dequeued.append(change.letter)
 
     def _record(self, change: Change) -> KeyRecord:
-        return self.records.setdefault(change.version.key, KeyRecord(self.subscription.instance, change.previous))
+        return self.records.setdefault(
+            change.version.key, KeyRecord(self.subscription.instance, change.previous)
+        )
 
     def _letter(self, change: Change) -> Letter:
         collection = self.collection
-        return change.letter or Letter(collection.id, change.version, collection.keyspace, self._number(change))
+        return change.letter or Letter(
+            collection.id, change.version, collection.keyspace, self._number(change)
+        )
 
     def _number(self, change: Change) -> int:
         if change.letter is not None:

@@ -1,5 +1,6 @@
 """Subscriptions as listings and metrics show them."""
 
+import math
 from collections.abc import Iterable
 from contextlib import suppress
 from typing import Literal
@@ -45,6 +46,20 @@ async def statuses(streams: Streams, wanted: Iterable[tuple[Collection, Subscrip
         return found
 
     return await streams.database.store.read(read)
+
+
+async def next_retry(streams: Streams) -> float:
+    """When a handler's retry will next fall due, leaving out those that are due already."""
+    store = streams.database.store
+    agendas = [Ledger(store, subscription).retries for _, subscription in streams.subscriptions.all()]
+
+    def read(reader: Reader) -> float:
+        moments = (
+            it.due_in(reader, partition, 1)[1] for it in agendas for partition in range(store.partitions)
+        )
+        return min(filter(None, moments), default=math.inf)
+
+    return await store.read(read)
 
 
 def _status(

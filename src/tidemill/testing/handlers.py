@@ -1,10 +1,10 @@
-"""Python handlers in a test. They run on the test's own thread, whenever it waits for the server to be idle."""
+"""Python handlers in a test. They run on its own thread, whenever it waits for the server to be idle."""
 
 import sys
 from collections.abc import Callable
 from pathlib import Path
 
-from tidemill.client import Client
+from tidemill.client import Client, ClientError
 from tidemill.client.handlers.consumer import Consumer
 from tidemill.client.handlers.definition import Handler
 
@@ -33,12 +33,25 @@ class SteppingClient(Client):
             for name in sys.modules.keys() - modules:
                 module = vars(sys.modules[name])
                 file = Path(module.get("__file__") or next(iter(module.get("__path__", ())), "/"))
-                if file.is_relative_to(folder) and "site-packages" not in file.parts and not name.startswith("tidemill."):
+                if (
+                    file.is_relative_to(folder)
+                    and "site-packages" not in file.parts
+                    and not name.startswith("tidemill.")
+                ):
                     del sys.modules[name]
 
     def step(self) -> bool:
         """Give each handler a batch, and say whether any had one."""
-        batches = [(consumer, batch) for consumer in self.consumers.values() if (batch := consumer.take())]
-        for consumer, batch in batches:
-            consumer.handle(batch)
-        return bool(batches)
+        had_work = False
+        for name, consumer in list(self.consumers.items()):
+            try:
+                batch = consumer.take()
+            except ClientError as error:
+                if error.status != 404:
+                    raise
+                del self.consumers[name]  # The test has removed it, or its collection.
+            else:
+                if batch is not None:
+                    consumer.handle(batch)
+                    had_work = True
+        return had_work

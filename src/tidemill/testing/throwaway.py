@@ -10,19 +10,25 @@ from collections.abc import Coroutine
 from contextlib import AsyncExitStack, ExitStack
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
+from time import monotonic
 from typing import Any, Self, TypeVar
 
 import msgspec
 
 from tidemill.api.ports import free_port_offset
 from tidemill.auth.users import FIRST_USER
-from tidemill.client import Client
+from tidemill.client.files import project_folder
 from tidemill.client.function_files import Manifest, read_definitions
 from tidemill.client.functions import Function, Log
+from tidemill.client.handlers.loading import load_handlers
 from tidemill.client.projects import Plan, Project
+from tidemill.client.projects.kinds.handlers import load_project
+from tidemill.client.subscriptions import function_or_handler
 from tidemill.functions import monitor
 from tidemill.functions.outbox import Outbox
 from tidemill.server import Options, serve
+from tidemill.streams.status import next_retry
+from tidemill.testing.handlers import SteppingClient
 from tidemill.testing.stand_in import Answer, SeenRequest, StandIn
 
 T = TypeVar("T")
@@ -51,7 +57,9 @@ class ThrowawayServer:
             cleanup.callback(lambda: self._run(running.aclose()))
             self._server.functions.network.stand_in = self._stand_in = StandIn()
             self.ports = self._server.ports
-            self.client = Client(f"http://127.0.0.1:{self.ports.management}", self.user, self.password)
+            self.client = SteppingClient(
+                f"http://127.0.0.1:{self.ports.management}", self.user, self.password
+            )
             cleanup.callback(self.client.close)
             self._cleanup = cleanup.pop_all()
         return self
@@ -66,7 +74,15 @@ class ThrowawayServer:
 
     def apply(self, folder: str | Path = ".", environment: str | None = None) -> list[str]:
         """Apply the project in or above a folder, always to this server. Returns the changes that it took."""
-        return list(map(str, Plan(self.client, Project.load(Path(folder), environment)).apply()))
+        project = Project.load(Path(folder), environment)
+        changes = list(map(str, Plan(self.client, project).apply()))
+        self.client.load(project.folder, lambda: load_project(project, self.client))
+        return changes
+
+    def run(self, file: str | Path) -> None:
+        """Take on a Python file's handlers, as `tidemill run` does. Its `connect()` gives this server."""
+        root = project_folder(Path(file).parent) or Path(file).parent
+        self.client.load(root, lambda: load_handlers([Path(file)], root, self.client))
 
     def put(self, keyspace: str, key: str, value: Any, *, expiry: timedelta | None = None) -> None:
         """Store a document, creating the keyspace if need be."""
@@ -92,7 +108,7 @@ class ThrowawayServer:
 
     def dead_letters(self, function: str) -> list[dict[str, Any]]:
         self.wait_until_idle()
-        return Function.find(self.client, function).dead_letters()[0]
+        return function_or_handler(self.client, function).dead_letters()[0]
 
     def answer(self, binding: str, *answers: Answer) -> None:
         """Answer the requests to a URL binding in turn, in place of its server. The last answer repeats."""
@@ -119,23 +135,30 @@ class ThrowawayServer:
 
     def wait_until_idle(self) -> None:
         """Wait until every change, expiry, timer and send that is due has taken effect."""
-        self._run(self._settle())
+        self._settle_with_handlers()
         self._stand_in.raise_fault()
 
     def advance(self, time: timedelta) -> None:
         """Move the clock forward. It stops at each timer and expiry on the way, so they keep their order."""
         if time < timedelta(0):
             raise ValueError("The clock moves only forward")
-        self._run(self._advance(time.total_seconds()))
-
-    async def _advance(self, seconds: float) -> None:
-        clock = self._server.database.clock
+        clock, seconds = self._server.database.clock, time.total_seconds()
         while True:
-            step = max(0, min(await self._settle() - clock.now(), seconds))
+            step = max(0, min(self._settle_with_handlers() - clock.now(), seconds))
             if seconds <= 0:
                 return
-            clock.advance(step)
+            self._loop.call_soon_threadsafe(clock.advance, step)
             seconds -= step
+
+    def _settle_with_handlers(self) -> float:
+        """Returns when something will next be due."""
+        deadline = monotonic() + PATIENCE_SECONDS
+        while monotonic() < deadline:
+            soonest = self._run(self._settle())
+            retry = self._run(next_retry(self._server.streams)) if self.client.consumers else math.inf
+            if not self.client.step():
+                return min(soonest, retry)
+        raise TimeoutError(f"Python handlers were still busy after {PATIENCE_SECONDS:g} s")
 
     async def _settle(self) -> float:
         """Returns when something will next be due."""

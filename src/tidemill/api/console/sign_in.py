@@ -45,7 +45,7 @@ class SignIn:
                 request[PRINCIPAL] = _VISITOR
             elif TOKEN_HEADER in request.headers:
                 try:
-                    holder = await self._sessions.principal(_proof(request))
+                    holder = await self._sessions.principal(proof_of(request))
                 except StoreUnavailable as error:
                     return json_reply({"error": "server_error", "reason": str(error)}, 503)
                 if holder is None:
@@ -62,11 +62,11 @@ class SignIn:
             response.headers["Cache-Control"] = "no-store"
 
     async def who(self, request: web.Request) -> web.Response:
-        holder = await self._sessions.principal(_proof(request))
+        holder = await self._sessions.principal(proof_of(request))
         return json_reply(holder and _describe(holder))
 
     async def sign_in(self, request: web.Request) -> web.Response:
-        _proof(request)
+        proof_of(request)
         form = await read_form(request.clone(client_max_size=MAX_SIGN_IN_BYTES))
         name, password = (form.get(field, b"").decode() for field in ("user", "password"))
         holder = await self._users.log_in(name, password, request.remote or "")
@@ -80,14 +80,14 @@ class SignIn:
         return reply
 
     async def sign_out(self, request: web.Request) -> web.Response:
-        if await self._sessions.principal(proof := _proof(request)):
+        if await self._sessions.principal(proof := proof_of(request)):
             await self._sessions.end(proof)
         reply = json_reply(None)
         reply.del_cookie(_cookie_name(request))
         return reply
 
 
-def _proof(request: web.Request) -> Proof:
+def proof_of(request: web.Request) -> Proof:
     if TOKEN_HEADER not in request.headers:
         raise Forbidden(f"Requests without the header {TOKEN_HEADER} are refused")
     return Proof(request.cookies.get(_cookie_name(request), ""), request.headers[TOKEN_HEADER])

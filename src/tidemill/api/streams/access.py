@@ -6,7 +6,7 @@ import msgspec
 from aiohttp import web
 
 from tidemill.api.console.sessions import Sessions
-from tidemill.api.console.sign_in import _proof as proof_of
+from tidemill.api.console.sign_in import proof_of
 from tidemill.api.couchbase.management import COLLECTION, keyspace_of
 from tidemill.api.logins import Logins
 from tidemill.api.web import PRINCIPAL, parse_json, principal

@@ -14,12 +14,18 @@ from tidemill.api.streams.access import SUBSCRIPTION, Access, body_of
 from tidemill.api.streams.writes import ReadSet, WriteSet, read_documents, writes_of
 from tidemill.api.web import integer, json_reply, principal
 from tidemill.auth.access import Principal
-from tidemill.documents.errors import DocumentError, Invalid
-from tidemill.documents.open_transactions import NotOpen, OpenTransaction, OpenTransactions
+from tidemill.documents.errors import Invalid, TooLarge
+from tidemill.documents.open_transactions import (
+    NotOpen,
+    OpenTransaction,
+    OpenTransactions,
+    TooManyTransactions,
+    TransactionTooLarge,
+)
 from tidemill.documents.reads import TransactionConflict
 from tidemill.documents.transaction import DocumentTransaction, documents_of
 from tidemill.functions.presentation import letter_fields
-from tidemill.store import Reader
+from tidemill.store import Reader, StoreUnavailable
 from tidemill.streams.batches import MAX_BATCH_CHANGES, Batch, Batches, Idle
 from tidemill.streams.commits import Outcome, carry_cursor
 from tidemill.streams.dead_letters import DeadLetters
@@ -29,6 +35,8 @@ from tidemill.streams.service import Streams
 from tidemill.values.json import dumps
 
 MAX_LISTED = 1000
+# How long past its wait a request goes on committing batches that have nothing for the handler.
+SKIPPING_SECONDS = 20
 MAX_READ_KEYS = 10_000
 
 
@@ -43,7 +51,7 @@ class _Lease(msgspec.Struct, forbid_unknown_fields=True):
 
 
 class _Commit(Outcome, forbid_unknown_fields=True):
-    writes: list[WriteSet] = []
+    writes: list[WriteSet] = msgspec.field(default_factory=list)
     txid: str | None = None
 
 
@@ -74,7 +82,11 @@ class HandlerApi:
     async def take_batch(self, request: web.Request) -> web.Response:
         batches, asking = self._batches(request), await body_of(request, _Asking)
         deadline = time.monotonic() + asking.wait
-        topics = [batches.collection.id, batches.subscription.consumer_space, *batches.ledger.retries.all_claims]
+        topics: list[int | str] = [
+            batches.collection.id,
+            batches.subscription.consumer_space,
+            *batches.ledger.retries.all_claims,
+        ]
         with self._streams.reader() as wake, self._store.watch(topics, wake):
             while True:
                 wake.clear()
@@ -83,12 +95,16 @@ class HandlerApi:
                 batches = self._batches(request)
                 if body:
                     return web.Response(body=body, content_type="application/json")
-                if isinstance(found, Batch):  # with nothing for the handler
+                if isinstance(found, Batch) and time.monotonic() < deadline + SKIPPING_SECONDS:
                     documents = self._database.begin()
                     with suppress(BatchConflict):
                         await carry_cursor(self._store, batches, Outcome(cursor=str(found.cursor)), documents)
                         await documents.commit()
-                elif time.monotonic() >= deadline or batches.collection.id != topics[0]:
+                elif (
+                    isinstance(found, Batch)
+                    or time.monotonic() >= deadline
+                    or batches.collection.id != topics[0]
+                ):
                     return json_reply({"cursor": None, "changes": []})
                 else:
                     with suppress(TimeoutError):
@@ -118,7 +134,9 @@ class HandlerApi:
                     self._transactions.end(transaction, "failed")
             return json_reply({})
         except TransactionConflict:
-            raise BatchConflict("A document that the batch depends on was changed or locked by someone else") from None
+            raise BatchConflict(
+                "A document that the batch depends on was changed or locked by someone else"
+            ) from None
 
     async def step(self, request: web.Request) -> web.Response:
         """Writes into an open transaction, and then reads in it."""
@@ -132,15 +150,19 @@ class HandlerApi:
                 for collection, writes in writes_of(self._database, caller, step.writes):
                     staged = await documents.write(collection, writes)
                     transaction.counted(collection, list(documents_of(staged.writes)))
-                found = await read_documents(self._database, caller, documents, step.read) if step.read else {}
+                found = (
+                    await read_documents(self._database, caller, documents, step.read) if step.read else {}
+                )
             except Exception:
                 transaction.undo_statement()
                 raise
             try:
                 transaction.measure()
-            except DocumentError:  # What has been read cannot be taken back.
-                self._transactions.end(transaction, "failed")
-                raise
+            except (TransactionTooLarge, TooManyTransactions) as error:
+                self._transactions.end(transaction, "failed")  # What has been read cannot be taken back.
+                raise (TooLarge if isinstance(error, TransactionTooLarge) else StoreUnavailable)(
+                    str(error)
+                ) from None
         return json_reply(found)
 
     async def renew(self, request: web.Request) -> web.Response:
@@ -156,7 +178,9 @@ class HandlerApi:
         return json_reply({"total": await self._store.read(letters.count), "dead_letters": listed})
 
     async def get_letter(self, request: web.Request) -> web.Response:
-        letter, overtaken = await self._store.read(partial(self._letters(request).get, request.match_info["id"]))
+        letter, overtaken = await self._store.read(
+            partial(self._letters(request).get, request.match_info["id"])
+        )
         return json_reply(letter_fields(letter, overtaken, whole=True))
 
     async def replay(self, request: web.Request) -> web.Response:
@@ -168,7 +192,9 @@ class HandlerApi:
     def _batches(self, request: web.Request) -> Batches:
         collection, subscription = self._access.subscription(request, request.match_info["name"])
         if not subscription.handler:
-            raise Invalid(f"Subscription {subscription.name} is a stream's. A handler's is made with `handler` true")
+            raise Invalid(
+                f"Subscription {subscription.name} is a stream's. A handler's is made with `handler` true"
+            )
         return Batches(self._store, collection, subscription)
 
     def _letters(self, request: web.Request) -> DeadLetters:

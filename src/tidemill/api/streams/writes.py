@@ -27,7 +27,9 @@ class ReadSet(msgspec.Struct, forbid_unknown_fields=True):
     ids: list[str]
 
 
-def writes_of(database: Database, caller: Principal, sets: list[WriteSet]) -> Iterator[tuple[Collection, Writes]]:
+def writes_of(
+    database: Database, caller: Principal, sets: list[WriteSet]
+) -> Iterator[tuple[Collection, Writes]]:
     now = database.clock.now()
     for each in sets:
         keyspace = Keyspace.parse(each.keyspace)
@@ -53,7 +55,9 @@ async def read_documents(
 ) -> dict[str, object]:
     keyspace = Keyspace.parse(wanted.keyspace)
     caller.require("read", *keyspace)
-    found = (await documents.get(database.catalog.collection(keyspace), list(dict.fromkeys(wanted.ids)))).values()
+    found = (
+        await documents.get(database.catalog.collection(keyspace), list(dict.fromkeys(wanted.ids)))
+    ).values()
     return {
         "documents": {it.key: Raw(it.body) for it in found if it.kind == JSON},
         "documents_base64": {it.key: it.body for it in found if it.kind == BINARY},

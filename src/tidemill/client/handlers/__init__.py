@@ -1,1 +1,1 @@
-"""Python handlers: the user's own functions, run on batches from a subscription and committed with its cursor."""
+"""Python handlers: the user's functions, run on a subscription's batches and committed with its cursor."""

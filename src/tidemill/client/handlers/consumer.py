@@ -73,7 +73,7 @@ class Consumer:
             # A conflict is less likely in a smaller batch, and a refused write is found by halving.
             transaction.abandon()
             self._limit = max(1, min(len(batch.changes) // 2, invocations.handled or self._limit))
-            if error.status == 409:
+            if error.status == 409 or len(batch.changes) == 1:
                 time.sleep(random.uniform(0, self._pause_bound))
                 self._pause_bound = min(2 * self._pause_bound, LONGEST_PAUSE_SECONDS)
             return
@@ -81,12 +81,20 @@ class Consumer:
         self._limit, self._pause_bound = min(2 * reached, self._largest), FIRST_PAUSE_SECONDS
 
     def _commit(self, batch: Batch, invocations: Invocations, transaction: BatchTransaction) -> None:
-        outcome = {"handled": invocations.handled, "failed": invocations.failed, "dropped": invocations.dropped}
-        self._post("/commit", {"cursor": batch.cursor} | outcome | transaction.commit_fields(), REQUEST_SECONDS)
+        outcome = {
+            "handled": invocations.handled,
+            "failed": invocations.failed,
+            "dropped": invocations.dropped,
+        }
+        self._post(
+            "/commit", {"cursor": batch.cursor} | outcome | transaction.commit_fields(), REQUEST_SECONDS
+        )
         for failure in invocations.failed:
             key, seconds = decode_change(batch.changes[failure["index"]]).id, failure["retry_after"]
             fate = "It is now a dead letter" if seconds is None else f"It is tried again in {seconds:g} s"
-            log.warning("%s failed on %r. %s.\n%s", self.handler.name, key, fate, failure["stack"] or failure["error"])
+            log.warning(
+                "%s failed on %r. %s.\n%s", self.handler.name, key, fate, failure["stack"] or failure["error"]
+            )
 
     def _post(self, tail: str, body: dict[str, Any], seconds: float) -> bytes:
         path = self.subscription.path + tail

@@ -70,7 +70,9 @@ class Invocations:
             self._first_dropped.setdefault(changes[0].id, indexes[0])
 
     def _adjusted(self, indexes: Sequence[int], changes: list[Change]) -> tuple[list[int], list[Change]]:
-        kept = {index: it for index, it in zip(indexes, changes, strict=True) if it.id not in self._failed_keys}
+        kept = {
+            index: it for index, it in zip(indexes, changes, strict=True) if it.id not in self._failed_keys
+        }
         seen = set()
         for change in kept.values():
             if change.id in self._first_dropped and change.id not in seen:

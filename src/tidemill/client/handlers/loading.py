@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tidemill.client.errors import ClientError
-from tidemill.client.handlers.definition import Handler
+from tidemill.client.handlers.definition import Handler, check_distinct
 
 if TYPE_CHECKING:
     from tidemill.client.http import Client
@@ -28,23 +28,23 @@ def load_handlers(
     files: Iterable[Path], root: Path | None = None, client: "Client | None" = None
 ) -> list[tuple["Client", Handler]]:
     """Each with the client that declared it. A file can import from its own folder, and from `root`."""
-    loading = Loading(client)
+    loading, earlier = Loading(client), set(sys.modules)
     token = LOADING.set(loading)
     try:
         for file in dict.fromkeys(file.resolve() for file in files):
             folders = [str(file.parent), *([str(root.resolve())] if root else [])]
             sys.path[:0] = [folder for folder in dict.fromkeys(folders) if folder not in sys.path]
-            _import(file)
+            imported = [sys.modules[name] for name in sys.modules.keys() - earlier]
+            if not any(vars(module).get("__file__") == str(file) for module in imported if module):
+                _import(file)
     finally:
         LOADING.reset(token)
+    check_distinct([handler for _, handler in loading.declared])
     return loading.declared
 
 
 def _import(file: Path) -> None:
-    known = sys.modules.get(file.stem)
-    if known is not None and getattr(known, "__file__", None) == str(file):
-        return  # Another of the files has imported it.
-    name = file.stem if known is None else f"{file.stem}_{len(sys.modules)}"
+    name = f"{file.stem}_{len(sys.modules)}" if file.stem in sys.modules else file.stem
     spec = importlib.util.spec_from_file_location(name, file)
     if spec is None or spec.loader is None or not file.is_file():
         raise ClientError(f"{file} is not a Python file")

@@ -80,7 +80,9 @@ class _Running:
                     self._renew()
             elif not was_overdue:
                 handler = self._consumer.handler
-                log.warning("%s has run for over %g s, and gives up its partitions", handler.name, handler.timeout)
+                log.warning(
+                    "%s has run for over %g s, and gives up its partitions", handler.name, handler.timeout
+                )
             was_overdue = is_overdue
 
     def _renew(self) -> None:

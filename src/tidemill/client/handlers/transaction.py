@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import msgspec
 from msgspec import Raw
 
-from tidemill.client.changes import is_passing
+from tidemill.client.changes import Change, is_passing
 from tidemill.client.errors import ClientError
 from tidemill.client.transactions import statement_request
 from tidemill.documents.errors import Invalid
@@ -23,8 +23,8 @@ if TYPE_CHECKING:
     from tidemill.client.http import Client
 
 READ_KEYS_AT_ONCE = 10_000
-# The query service's codes for a transaction that is gone, and for a node that has no room for one.
-_LOST_CODES = (17004, 17013)
+# The query service's codes for a transaction that is gone or finds no room, and for one too slow or large.
+_LOST_CODES, _SPENT_CODES = {17004, 17013}, {17010, 17016}
 
 _encode, _decode = msgspec.json.Encoder().encode, msgspec.json.Decoder().decode
 
@@ -92,7 +92,9 @@ class HandlerTransaction:
             self._fetch(name, unknown[start : start + READ_KEYS_AT_ONCE])
         self._read.update(it for it in wanted if it not in self._own)
         bodies = {it[1]: next(layer[it] for layer in layers if it in layer).body for it in wanted}
-        return {key: _decode(it) if isinstance(it, Raw) else it for key, it in bodies.items() if it is not None}
+        return {
+            key: _decode(it) if isinstance(it, Raw) else it for key, it in bodies.items() if it is not None
+        }
 
     def query(self, statement: str, /, *positional: Any, **named: Any) -> list[Any]:
         """The rows of a SQL++ statement. The arguments are its `$1`, `$2`… and its `$name`s."""
@@ -116,7 +118,7 @@ class HandlerTransaction:
         except ClientError as error:
             self._lost = error  # It is not this invocation's fault.
             raise
-        self._earlier = {}
+        self._earlier, self._known = {}, {}
 
     def _send(self, versions: Versions) -> None:
         if versions:
@@ -141,28 +143,35 @@ class HandlerTransaction:
 
     @contextmanager
     def _watching(self) -> Iterator[None]:
-        """Notes a failure that is not the handler's, which it might catch and go on from."""
+        """Notes a failure that ends the whole transaction, since the handler might catch it and go on."""
         try:
             yield
         except ClientError as error:
             errors = error.body.get("errors") if isinstance(error.body, dict) else None
             if isinstance(errors, list):  # from the query service
-                is_lost = error.status == 503 or any(it.get("code") in _LOST_CODES for it in errors)
+                codes = {it.get("code") for it in errors}
+                is_lost, is_spent = (
+                    error.status == 503 or bool(codes & _LOST_CODES),
+                    bool(codes & _SPENT_CODES),
+                )
             else:
-                is_lost = is_passing(error) or error.status in (401, 409)
-            if is_lost:
-                self._lost = ClientError(str(error), 409)
+                is_lost, is_spent = is_passing(error) or error.status in (401, 409), error.status == 413
+            if (is_lost or is_spent) and self._lost is None:
+                self._lost = ClientError(str(error), 409 if is_lost else 400)
             raise
 
 
 class BatchTransaction(HandlerTransaction):
     """The same, with what only the one who calls the handler does."""
 
-    def would_overwrite(self, keyspace: str, key: str, *, superseded: bool) -> bool:
-        """Whether this invocation wrote the document, unread, over a newer version than its change's."""
-        name = keyspace, key
-        is_blind = (name in self._own or name in self._sent) and name not in self._read
-        return is_blind and (superseded or name in self._written_earlier)
+    def would_overwrite(self, keyspace: str, changes: Iterable[Change]) -> bool:
+        """Whether this invocation wrote, without reading it, a document that is newer than its change."""
+        for change in changes:
+            name = keyspace, change.id
+            is_blind = (name in self._own or name in self._sent) and name not in self._read
+            if is_blind and (change.superseded or name in self._written_earlier):
+                return True
+        return False
 
     def keep(self) -> None:
         """End an invocation that succeeded."""

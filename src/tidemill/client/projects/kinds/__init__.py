@@ -3,6 +3,7 @@
 from tidemill.client.projects.kind import Kind
 from tidemill.client.projects.kinds.collections import Collections
 from tidemill.client.projects.kinds.functions import Functions
+from tidemill.client.projects.kinds.handlers import Handlers
 from tidemill.client.projects.kinds.ingest import Pipelines, Policies, Scripts
 from tidemill.client.projects.kinds.query import Indexes, QueryFunctions
 from tidemill.client.projects.kinds.search import (
@@ -26,5 +27,6 @@ KINDS: tuple[type[Kind], ...] = (
     QueryFunctions,
     Indexes,
     Views,
+    Handlers,
     Functions,
 )

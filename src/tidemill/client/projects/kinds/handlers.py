@@ -10,14 +10,14 @@ from tidemill.client.handlers.definition import Handler
 from tidemill.client.handlers.loading import load_handlers
 from tidemill.client.handlers.transaction import full_name
 from tidemill.client.http import Client
-from tidemill.client.projects.kind import Kind, parsed, split
+from tidemill.client.projects.kind import Files, Kind, parsed, split
 from tidemill.client.projects.project import Project
 from tidemill.client.subscriptions import Subscription, subscriptions_of
 from tidemill.values.json import Json
 
 
 class _Entry(msgspec.Struct, forbid_unknown_fields=True):
-    file: str
+    file: str | None = None  # without one, the project only keeps the subscription
     since: Literal["start", "now"] = "start"
 
 
@@ -28,7 +28,8 @@ class Handlers(Kind):
         """The file is not imported, as the packages that it needs may be only where it runs."""
         handler = parsed(entry, _Entry)
         try:
-            ast.parse(project.path(handler.file).read_bytes(), handler.file)
+            if handler.file:
+                ast.parse(project.path(handler.file).read_bytes(), handler.file)
         except (SyntaxError, ValueError) as error:
             raise ClientError(str(error)) from None
         return {"since": handler.since, "paused": False}
@@ -49,7 +50,7 @@ class Handlers(Kind):
     def remove(self, name: str, current: Json) -> None:
         self._subscription(name).call("DELETE")
 
-    def worth_pulling(self) -> dict[str, Json]:
+    def pulled(self, name: str, definition: Json, files: Files) -> Json:
         return {}
 
     def warning(self, wanted: Json | None, current: Json) -> str | None:
@@ -63,7 +64,12 @@ class Handlers(Kind):
 def load_project(project: Project, client: Client | None = None) -> list[tuple[Client, Handler]]:
     """The handlers that the project lists. One that its file does not declare would never be run."""
     section = parsed(project.sections.get(Handlers.section, {}), dict[str, dict[str, _Entry]])
-    listed = {(full_name(keyspace), name): it.file for keyspace, entries in section.items() for name, it in entries.items()}
+    listed = {
+        (full_name(keyspace), name): it.file
+        for keyspace, entries in section.items()
+        for name, it in entries.items()
+        if it.file
+    }
     loaded = load_handlers([project.path(file) for file in listed.values()], project.folder, client)
     declared = {(handler.keyspace, handler.name) for _, handler in loaded}
     for keyspace, name in listed.keys() - declared:
