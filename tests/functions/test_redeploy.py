@@ -51,3 +51,35 @@ def test_a_redeploy_that_a_crash_interrupts_can_still_go_back(own_server, endpoi
     own_server.start()
     project.put("src/a", {})
     project.expect("dst/a", "old")
+
+
+@pytest.mark.parametrize(("running", "failed", "held"), [("every", "latest", 2), ("latest", "every", 0)])
+def test_after_a_failed_redeploy_history_is_held_as_the_running_version_needs(project, running, failed, held):
+    count = "function OnUpdate(doc) { dst.seen = [...dst.seen ?? [], doc]; }"
+    project.deploy(count, delivery=running)
+    with pytest.raises(ClientError, match="previous one runs on"):
+        project.deploy(count + 'function OnDeploy() { throw new Error("no"); }', delivery=failed)
+    project.call("POST", "/pause")
+    for n in (1, 2, 3):
+        project.put("src/a", n)
+    assert project.stats()["held_versions"] == held
+    project.call("POST", "/resume")
+    project.expect("dst/seen", [1, 2, 3] if held else [3])
+
+
+def test_a_failed_redeploy_to_latest_delivery_loses_no_change_made_meanwhile(project, endpoint):
+    def write_meanwhile(_):
+        for n in (2, 3, 4):
+            project.put("src/a", n)
+        return 200, {}, {}
+
+    trail = "function OnUpdate(doc, meta) { dst.seen = [...dst.seen ?? [], [meta.previous ?? 0, doc]]; }"
+    project.deploy(trail)
+    project.put("src/a", 1)
+    project.expect("dst/seen", [[0, 1]])
+    code = trail + 'function OnDeploy() { curl("GET", gate); throw new Error("no"); }'
+    with pytest.raises(ClientError, match="previous one runs on"):
+        project.deploy(
+            code, curl=[{"value": "gate", "hostname": endpoint(write_meanwhile).url}], delivery="latest"
+        )
+    project.expect("dst/seen", [[0, 1], [1, 2], [2, 3], [3, 4]])

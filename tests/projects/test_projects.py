@@ -85,6 +85,7 @@ constants = { DAYS = "${DAYS}", NOTE = "within ${DAYS} days" }
 literals = { NOTHING = "null" }
 settings = { retry_attempts = 2 }
 urls.billing = { url = "https://billing.example", secret_env = "COPY_BILLING_SECRET" }
+urls.hook = { url = "https://hook.example", signing_secret_env = "COPY_HOOK_SIGNING_SECRET" }
 
 [functions.spare]
 file = "functions/spare.js"
@@ -120,6 +121,7 @@ class Folder:
 @pytest.fixture
 def folder(tmp_path, monkeypatch):
     monkeypatch.setenv("COPY_BILLING_SECRET", "hunter2")
+    monkeypatch.setenv("COPY_HOOK_SIGNING_SECRET", "whsec_" + "A" * 32)
     return Folder(tmp_path / "project", FILES)
 
 

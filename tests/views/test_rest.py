@@ -316,3 +316,17 @@ def test_the_command_line(server, bucket, tmp_path):
 def test_the_port_answers_the_sdks_ping(server):
     reply = server.client.http.get(f"http://127.0.0.1:{server.ports.views}/")
     assert (reply.status_code, reply.json()["couchdb"]) == (200, "Welcome")
+
+
+def test_integers_that_javascript_rounds_never_merge_keys(client, bucket):
+    view = Bucket(client, bucket)
+    view.fill({"even": {"k": 2**53, "v": 2**64 + 1}, "odd": {"k": 2**53 + 1, "v": 1}})
+    view.define(BY_KEY)
+    assert view.query()["rows"] == [{"id": "even", "key": 2**53, "value": 2**64 + 1}]
+    assert "tidemill.exact" in json.dumps(view.status()["failures"])
+    assert view.column("id", key=2**53, endkey=2**63 - 1) == ["even"]
+    for parameters in ({"key": 2**53 + 1}, {"keys": f"[[{2**53 + 1}]]"}):
+        with pytest.raises(ClientError, match="cannot hold exactly"):
+            view.query(**parameters)
+    view.define("function (doc) { emit(tidemill.exact(doc, 'k'), doc.v); }", "_sum")
+    assert view.column("key", group="true") == [str(2**53), str(2**53 + 1)]

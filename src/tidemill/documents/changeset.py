@@ -6,7 +6,7 @@ import msgspec
 
 from tidemill.documents.catalog import Collection
 from tidemill.documents.errors import DocumentError, detached
-from tidemill.documents.mutations import Mutation, Outcome, check_cas
+from tidemill.documents.mutations import Mutation, Outcome, Put, check_cas
 from tidemill.documents.pipelines import Pipelines
 from tidemill.documents.rules import check_body, check_key
 from tidemill.store import JSON, Document
@@ -42,7 +42,9 @@ class Changeset:
             if version is not None:
                 self.changed[key] = version
                 keeps_body = mutation.reads_body and current is not None and current.body == version.body
-                if version.kind == JSON and not keeps_body:
+                if version.kind == JSON and not (
+                    keeps_body or (isinstance(mutation, Put) and mutation.keeps_body)
+                ):
                     self._new_bodies.append(key)
 
     async def pass_through(self, pipelines: Pipelines, collection: Collection) -> None:

@@ -124,7 +124,11 @@ class Database:
             return done
         if mutations and isinstance(mutations[0], Edit):
             return [await self._edit_through(pipelines, collection, mutations[0], key_limit)]
-        puts = {n: put for n, put in enumerate(mutations) if isinstance(put, Put) and put.kind == JSON}
+        puts = {
+            n: put
+            for n, put in enumerate(mutations)
+            if isinstance(put, Put) and put.kind == JSON and not put.keeps_body
+        }
         results = await pipelines.run(
             collection, [p.key for p in puts.values()], [p.body for p in puts.values()]
         )

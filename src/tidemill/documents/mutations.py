@@ -43,6 +43,7 @@ class Put(Mutation):
     mode: Literal["upsert", "insert", "replace"] = "upsert"
     preserve_expiry: bool = False
     preserve_xattrs: bool = False  # otherwise only the system's stay
+    keeps_body: bool = False  # it is that of the version with this `cas`, so no pipeline runs on it again
 
     def apply(self, current: Document | None, stored: Document | None) -> Document:
         expiry, xattrs = self.expiry, b""

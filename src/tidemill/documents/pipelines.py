@@ -1,6 +1,6 @@
 """Passing new versions through their collection's pipelines, which cannot run inside a commit."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import replace
 from typing import Protocol
 
@@ -20,11 +20,18 @@ class Pipelines(Protocol):
         """For each document: the body to store, why it is refused, or None if it is dropped."""
 
 
-async def pass_through(pipelines: Pipelines | None, collection: Collection, writes: Writes) -> Writes:
-    """The writes as the pipelines leave them. One refusal is raised for them all."""
+async def pass_through(
+    pipelines: Pipelines | None, collection: Collection, writes: Writes, kept_bodies: Container[int] = ()
+) -> Writes:
+    """The writes as the pipelines leave them. One refusal is raised for them all.
+
+    At the positions `kept_bodies` are bodies that are stored already, and have been through them.
+    """
     if pipelines is None or not pipelines.apply_to(collection):
         return writes
-    positions = [position for position, kind in enumerate(writes.kinds) if kind == JSON]
+    positions = [
+        position for position, kind in enumerate(writes.kinds) if kind == JSON and position not in kept_bodies
+    ]
     chosen, bodies, dropped = writes.only(positions), list(writes.bodies), set()
     results = await pipelines.run(collection, chosen.keys, chosen.bodies)
     for position, result in zip(positions, results, strict=True):

@@ -65,8 +65,13 @@ class WrittenTable(msgspec.Struct):
     keys: list[str]
     collapsed: list[tuple[_Index, Annotated[int, Meta(gt=0, lt=CAS_RANGE)]]]  # position, writes left out
     cas: list[Annotated[int, Meta(ge=0, lt=CAS_RANGE)]]
-    # For each write that is not plain JSON: its position, kind, expiry, flags, xattrs, and self_recursion.
-    unusual: list[tuple[_Index, Literal[0, 1, 2, 3], _Time, _Flags, str | None, bool]]
+    # For each write that is not plain JSON: its position, kind, expiry, flags, xattrs, self_recursion, and
+    # whether it keeps the stored body.
+    unusual: list[tuple[_Index, Literal[0, 1, 2, 3], _Time, _Flags, str | None, bool, bool]]
+
+    @property
+    def kept_bodies(self) -> set[int]:
+        return {position for position, *_, keeps_body in self.unusual if keeps_body}
 
 
 class Reply(msgspec.Struct):
@@ -128,7 +133,7 @@ def writes_of(table: WrittenTable, joined: bytes, by: Authorship) -> Writes:
     kinds, expiries, flags = [JSON] * count, [0] * count, [JSON_FLAGS] * count
     its_origins = by.origins_of(table.cas)
     xattrs: list[bytes | None] = [None] * count
-    for position, kind, expiry, its_flags, its_xattrs, recursive in table.unusual:
+    for position, kind, expiry, its_flags, its_xattrs, recursive, _ in table.unusual:
         usual_flags = _USUAL_FLAGS[kind]
         kinds[position], expiries[position] = kind, min(max(expiry, 0), MAX_EXPIRY)
         flags[position] = usual_flags if its_flags < 0 else its_flags

@@ -160,6 +160,7 @@ class Invoker:
             "collections": collections,
             "collapsible": self.collapsing.allowed(filter(None, collections.values()), len(events)),
             "piped": session.piped(filter(None, collections.values())),
+            "max_ttls": session.max_ttls(filter(None, collections.values())),
             "keeps_previous": self.function.gets_every_change,
             "traces_writes": len(depths) > 1,
             "first_cas": str(first_cas),
@@ -215,7 +216,9 @@ class Invoker:
             collection = self._writable(table.id, table.id in written.by_query)
             read = partial(writes_of, table, joined, written.by)
             writes = await asyncio.to_thread(read) if len(table.keys) > VALIDATED_ON_LOOP else read()
-            effects.writes[collection] = await pass_through(session.pipelines, collection, writes)
+            effects.writes[collection] = await pass_through(
+                session.pipelines, collection, writes, table.kept_bodies
+            )
         return effects
 
     def _bound_collections(self) -> Iterable[tuple[str, int | None]]:

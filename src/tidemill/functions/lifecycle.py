@@ -58,6 +58,11 @@ class Function(msgspec.Struct):
         return self.definition.settings.delivery == "every"
 
     @property
+    def needs_history(self) -> bool:
+        """Until a new version has started, the previous one may have to go on where it stopped."""
+        return self.gets_every_change or bool(self.previous and self.previous[0].settings.delivery == "every")
+
+    @property
     def follower(self) -> str:
         return f"function/{self.instance}"
 

@@ -94,8 +94,10 @@ class QuerySession:
         }
         self.written.update(writes)
         columns = [column for versions in writes.values() for column in Page.of(versions).columns()]
+        kept = [list(cursor.outcome.kept_bodies.get(table, ())) for table in writes]
         return Message(
-            answer.header | {"written": list(writes), "piped": self._session.piped(writes)},
+            answer.header
+            | {"written": list(writes), "kept_bodies": kept, "piped": self._session.piped(writes)},
             [*answer.parts, *columns],
         )
 

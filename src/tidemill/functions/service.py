@@ -119,7 +119,7 @@ class Functions:
                     previous = function.definition, function.script
                 self._move(functions, function, "paused", transaction)
             check_edit(function, new)
-            function.definition, function.script = new, script
+            function.definition, function.script, function.previous = new, script, previous
             # The export of a paused function says "paused", but there is no position here to pause at.
             if (function.state, state) != ("undeployed", "paused"):
                 self._move(functions, function, state, transaction)
@@ -235,6 +235,7 @@ class Functions:
             if isinstance(result, Output):
                 result.apply(transaction)
                 function.start = function.previous = None
+                _follow(function, self.sources(function), transaction)
             elif function.previous:
                 # Its own OnDeploy has run before, and the failed one left nothing behind.
                 function.definition, function.script = function.previous
@@ -345,7 +346,7 @@ def _follow(
     function: Function, collections: Iterable[int], transaction: Transaction, *, from_now: bool = False
 ) -> None:
     Checkpoints(function.follower).begin(
-        transaction, collections, from_now=from_now, every_change=function.gets_every_change
+        transaction, collections, from_now=from_now, every_change=function.needs_history
     )
 
 

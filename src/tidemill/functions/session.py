@@ -63,7 +63,7 @@ class _SubDocumentRequest(msgspec.Struct):
     key: str
     kind: int
     flags: int
-    xattrs: str | None
+    xattrs: str
     specs: list[_Spec]
 
 
@@ -182,7 +182,13 @@ class BatchSession:
         collection = self._database.catalog.collections.get(msgspec.convert(message.header, Keyspace))
         if collection is None or not bound(self._wiring, collection.keyspace):
             return Message({"id": None})
-        return Message({"id": collection.id, "piped": bool(self.piped([collection.id]))})
+        is_piped = bool(self.piped([collection.id]))
+        return Message({"id": collection.id, "piped": is_piped, "max_ttl": collection.max_ttl})
+
+    def max_ttls(self, tables: Iterable[int]) -> list[tuple[int, int]]:
+        """For those of the collections that have one."""
+        by_id = self._database.catalog.by_id
+        return [(it, by_id[it].max_ttl) for it in tables if it in by_id and by_id[it].max_ttl]
 
     def piped(self, tables: Iterable[int]) -> list[int]:
         """Those of the collections that have pipelines."""
@@ -274,5 +280,5 @@ def _sub_document(message: Message) -> tuple[Document, list[_Spec]]:
     body = message.parts[0] if request.kind == JSON else bytes.fromhex(message.parts[0].decode())
     flags = JSON_FLAGS if request.flags < 0 else request.flags
     return Document(
-        request.key, 0, 0, 0, 0, flags, request.kind, 0, (request.xattrs or "").encode(), body
+        request.key, 0, 0, 0, 0, flags, request.kind, 0, request.xattrs.encode(), body
     ), request.specs

@@ -163,6 +163,8 @@ interface SearchOptions {
 declare const tidemill: {
   /** Store an HTTP request with the invocation. It leaves after the commit, in order, until it is accepted. */
   send(method: HttpMethod, binding: UrlBinding, request?: CurlRequest): void;
+  /** The text that a number was read with, such as all the digits of a 64-bit id. */
+  exact(object: object, field: string | number): string;
 };
 
 declare const couchbase: {

@@ -58,6 +58,8 @@ class Execution:
         self.warnings = self._context.warnings
         self.writes = self._host.writes
         """With pending writes: the versions to commit, in the same form."""
+        self.kept_bodies = self._host.kept_bodies
+        """The keys among them whose bodies it left alone."""
 
     @property
     def mutation_count(self) -> int:

@@ -10,7 +10,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from tidemill.columns.tables import Columns
-from tidemill.documents.mutations import Mutation, Outcome
+from tidemill.documents.mutations import Mutation, Outcome, Put
 from tidemill.query import system, text_search
 from tidemill.query.compiler.support import unknown
 from tidemill.query.environment import Environment, StatementNames
@@ -36,6 +36,7 @@ class RequestHost:
     bridge: Bridge
     request: Request
     writes: dict[int, dict[str, Document]] = field(default_factory=dict)
+    kept_bodies: dict[int, set[str]] = field(default_factory=dict)
 
     @property
     def columns(self) -> Columns:
@@ -109,6 +110,8 @@ class RequestHost:
             return transaction.counted(collection, outcomes)
         if self.request.pending is None:
             return self.bridge.wait(self.environment.database.mutate(collection, mutations))
+        kept = (put.key for put in mutations if isinstance(put, Put) and put.keeps_body)
+        self.kept_bodies.setdefault(collection.id, set()).update(kept)
         return run.snapshot.hold_back(collection, mutations, self.writes.setdefault(collection.id, {}))
 
 

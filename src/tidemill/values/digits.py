@@ -17,6 +17,9 @@ Spellings: TypeAlias = dict[int, tuple[float, bytes]]
 """By `id`. The number is held too, so that no other can take its identity."""
 
 
+_with_fractions_as_text = msgspec.json.Decoder(float_hook=str.encode).decode
+
+
 class DigitReader:
     """One thread may use it for many documents."""
 
@@ -36,6 +39,24 @@ class DigitReader:
                 raise ValueError("Number out of range")
             self._spellings[id(number)] = number, written
         return number
+
+
+def spellings_in(value: Json, text: bytes) -> Spellings:
+    """Those of all fractions in a value that was read from the text in the usual way."""
+    spellings: Spellings = {}
+
+    def note(member: Json, written: Json) -> None:
+        if type(member) is float:
+            spellings[id(member)] = member, written
+        elif type(member) is dict:
+            for name, inner in member.items():
+                note(inner, written[name])
+        elif type(member) is list:
+            for inner, its_text in zip(member, written, strict=True):
+                note(inner, its_text)
+
+    note(value, _with_fractions_as_text(text))
+    return spellings
 
 
 def dumps_as_read(value: Json, spellings: Spellings) -> bytes:

@@ -6,6 +6,7 @@ unescaped: they already end at their only zero byte.
 
 import json
 from collections.abc import Callable, Iterable, Sequence
+from decimal import Decimal
 from functools import cache
 
 from tidemill.values import sortable
@@ -15,11 +16,30 @@ _STRING = sortable.string_prefix("")
 _SAMPLED_TEXTS = 256
 
 
+class Rounded(Exception):
+    """An integer that JavaScript takes for another."""
+
+
 def _refuse(constant: str) -> None:
     raise ValueError(f"{constant} is not JSON")
 
 
 _decode = json.JSONDecoder(parse_int=float, parse_constant=_refuse).decode
+
+
+def _exact_integer(text: str) -> float:
+    number = float(text)
+    if abs(number) >= 2**53 and Decimal(repr(number)) != Decimal(text):
+        raise Rounded(text[:100])
+    return number
+
+
+_decode_exactly = json.JSONDecoder(parse_int=_exact_integer, parse_constant=_refuse).decode
+
+
+def parse_exactly(text: bytes) -> Json:
+    """As `parse`, for keys to look up, where rounding would find another's rows."""
+    return _decode_exactly(text.decode())
 
 
 def parse(text: bytes) -> Json:

@@ -89,8 +89,12 @@ def _count(given: dict[str, str], name: str, default: int) -> int:
 
 
 def _json(text: bytes, name: str) -> Json:
+    """The end of a range may be rounded, as a huge number that stands for no bound is."""
     try:
-        return keys.parse(text)
+        return keys.parse(text) if name in ("startkey", "endkey") else keys.parse_exactly(text)
+    except keys.Rounded as error:
+        advice = 'Emit it as text, with tidemill.exact(doc, "field"), and ask for that'
+        raise BadKey(f"{name} has {error}, which a view's keys cannot hold exactly. {advice}") from None
     except (ValueError, RecursionError) as error:
         raise BadKey(f"{name} is not valid JSON (a string needs its quotes): {fault_in(error)}") from None
 

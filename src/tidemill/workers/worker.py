@@ -150,6 +150,5 @@ class Worker(WorkerProcess):
 
 @cache
 def _modules(program: Path) -> dict[str, str]:
-    return {
-        f"./{path.name}": path.read_text("utf-8") for path in [*program.glob("*.js"), RUNTIME / "host.js"]
-    }
+    paths = [*program.glob("*.js"), RUNTIME / "host.js", RUNTIME / "digits.js"]
+    return {f"./{path.name}": path.read_text("utf-8") for path in paths}

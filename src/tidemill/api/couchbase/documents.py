@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 from aiohttp import web
+from msgspec import Raw
 
 from tidemill.api.couchbase.management import BUCKET, COLLECTION, keyspace_of
 from tidemill.api.streaming import Stream
@@ -23,7 +24,6 @@ from tidemill.documents.rules import (
     kind_of,
 )
 from tidemill.store import BINARY, JSON, Document, Parts, Reader
-from tidemill.values.json import loads
 
 MAX_LISTED = 1000
 
@@ -120,7 +120,7 @@ def _describe(document: Document) -> dict[str, Any]:
         body = {"json": document.body.decode()}
     else:
         body = {"base64": base64.b64encode(document.body).decode()}
-    return {"meta": meta, **body, "xattrs": loads(document.xattrs or b"{}")}
+    return {"meta": meta, **body, "xattrs": Raw(document.xattrs or b"{}")}
 
 
 def _key(request: web.Request, name: str) -> str | None:

@@ -1,9 +1,10 @@
 // Bucket bindings: as maps, and through the `couchbase.get` family.
 
+import { read, refuseRounded } from "./digits.js";
 import { EventingError, explained, KVError } from "./errors.js";
 import { wellFormed } from "./host.js";
 import { note, transaction } from "./transaction.js";
-import { checkKey, DELETED, JSON_KIND, jsonOf, Page, parse, rawJSON, stringify, Version } from "./values.js";
+import { checkKey, DELETED, JSON_KIND, jsonOf, Page, parseVerbatim, stringify, Version } from "./values.js";
 
 const MAX_EXPIRY = 2 ** 32 - 1;
 const MISSING = "The document key does not exist on the server";
@@ -40,9 +41,10 @@ class Binding {
       collection = wildcardPart(keyspace, "collection_name");
       name = stringify([this.bucket, scope, collection]);
       if (known[name] === undefined) {
-        const [{ id, piped }] = running.ask("resolve", [this.bucket, scope, collection]);
+        const [{ id, piped, max_ttl }] = running.ask("resolve", [this.bucket, scope, collection]);
         known[name] = id;
         if (piped) running.piped.add(id);
+        if (max_ttl) running.maxTtls.set(id, max_ttl);
       }
     }
     const id = known[name];
@@ -82,7 +84,16 @@ function readLive(id, key) {
 
 function write(id, key, version) {
   checkKey(key);
-  return transaction().write(id, key, version);
+  const running = transaction();
+  refuseRounded(key, running.triggerKey);
+  return running.write(id, key, version);
+}
+
+/** A new body. In a write-back, the flags, the xattrs and an expiry that the call does not name stay. */
+function replacement(id, key, value, expiry) {
+  const version = Version.of(value, expiry), old = transaction().replacedByWriteBack(id, key);
+  if (old) version.inherit(old, { expiry: expiry === undefined });
+  return version;
 }
 
 /** The object that a bucket alias names. */
@@ -97,7 +108,8 @@ export function bucketMap(alias, description, missingKeysThrow) {
     get: (_, key) => typeof key === "symbol" ? undefined : present(binding.resolveAsMap(), key)?.value,
     has: (_, key) => typeof key !== "symbol" && readLive(binding.resolveAsMap(), key) !== undefined,
     set(_, key, value) {
-      write(binding.resolveAsMap(WRITING), `${key}`, Version.of(value));
+      const id = binding.resolveAsMap(WRITING);
+      write(id, `${key}`, replacement(id, `${key}`, value));
       return true;
     },
     deleteProperty(_, key) {
@@ -126,7 +138,7 @@ class Target {
     binding.permit(refusal);
     this.key = meta.id;
     this.cas = meta.cas;
-    this.expiry = meta.expiry_date === undefined ? 0 : secondsOf(meta.expiry_date);
+    this.expiry = meta.expiry_date === undefined ? undefined : secondsOf(meta.expiry_date);
     this.id = binding.resolve(meta.keyspace);
   }
 
@@ -141,6 +153,11 @@ class Target {
     const stale = this.cas && this.cas !== "0" && this.cas !== transaction().casOf(version);
     if (stale) note("bkt_ops_cas_mismatch_count");
     return stale ? failure("cas_mismatch") : undefined;
+  }
+
+  withBody(doc) {
+    if (doc === undefined) throw new TypeError("The document must not be undefined");
+    return replacement(this.id, this.key, doc, this.expiry);
   }
 
   write(version, options) {
@@ -159,7 +176,8 @@ class Target {
     if (!Array.isArray(specs) || !specs.every((spec) => typeof spec?.operation === "string")) {
       throw new TypeError("The specs must be an array of LookupInSpec or MutateInSpec values");
     }
-    const { kind, text, flags, xattrs } = this.read();
+    const version = this.read(), { kind, text, flags } = version;
+    const xattrs = transaction().xattrsOf(this.id, this.key, version);
     const request = { key: this.key, kind, flags, xattrs, specs };
     const [answer, ...parts] = transaction().ask(question, request, text);
     if (answer.error) throw new KVError({ code: 203, name: "LCB_ERR_SUBDOC", desc: answer.error });
@@ -180,19 +198,10 @@ function option(options, name) {
   return value;
 }
 
-function bodyOf(doc, expiry) {
-  if (doc === undefined) throw new TypeError("The document must not be undefined");
-  return Version.of(doc, expiry);
-}
-
-// The other fields of a counter's document keep their digits, however many there are.
-const keepDigits = (_, value, { source }) =>
-  typeof value === "number" && `${value}` !== source ? rawJSON(source) : value;
-
 function count(map, meta, step) {
   const target = new Target(map, meta, WRITING);
   const old = target.read() ?? new Version(JSON_KIND, "{}");
-  const doc = old.kind === JSON_KIND ? parse(old.text, keepDigits) : null;
+  const doc = old.kind === JSON_KIND ? parseVerbatim(old.text) : null;
   if (typeof doc !== "object" || doc === null || Array.isArray(doc) || JSON.isRawJSON(doc)) {
     return failure("not_number");
   }
@@ -226,16 +235,16 @@ export const accessors = {
   },
   insert(map, meta, doc, options) {
     const target = new Target(map, meta, WRITING);
-    const version = bodyOf(doc, target.expiry);
+    const version = target.withBody(doc);
     return target.read() ? failure("key_already_exists") : target.write(version, options);
   },
   upsert(map, meta, doc, options) {
     const target = new Target(map, meta, WRITING);
-    return target.write(bodyOf(doc, target.expiry), options);
+    return target.write(target.withBody(doc), options);
   },
   replace(map, meta, doc, options) {
     const target = new Target(map, meta, WRITING);
-    const version = bodyOf(doc, target.expiry);
+    const version = target.withBody(doc);
     return target.obstacle() ?? target.write(version, options);
   },
   delete(map, meta) {
@@ -246,7 +255,9 @@ export const accessors = {
     const target = new Target(map, meta, "Touch operation is forbidden");
     const old = target.read();
     if (old === undefined) return failure("key_not_found");
-    return target.write(new Version(old.kind, old.text, target.expiry, old.flags, old.xattrs));
+    return target.write(
+      new Version(old.kind, old.text, target.expiry, old.flags, old.xattrs).derivedFrom(old),
+    );
   },
   increment: (map, meta) => count(map, meta, 1),
   decrement: (map, meta) => count(map, meta, -1),
@@ -256,7 +267,7 @@ export const accessors = {
     if (version === undefined) return failure("key_not_found");
     const [{ found }] = target.subDocument("look_up", specs);
     const doc = found.map((text) =>
-      text === null ? { success: false } : { value: parse(text), success: true }
+      text === null ? { success: false } : { value: read(text), success: true }
     );
     return { ...target.success(version), doc };
   },
@@ -266,7 +277,9 @@ export const accessors = {
     if (obstacle) return obstacle;
     const [{ refused }, columns] = target.subDocument("mutate", specs);
     if (refused) return failure(refused);
-    return target.write(Object.assign(new Page(columns).version(0), { expiry: target.expiry }), options);
+    const old = target.read(), version = new Page(columns).version(0).derivedFrom(old);
+    version.expiry = target.expiry ?? old.expiry;
+    return target.write(version, options);
   },
   LookupInSpec: { get: (path, options) => spec("get", path, options) },
   MutateInSpec: {

@@ -1,8 +1,9 @@
 // A batch of changes to documents (see changes.py), and the `meta` that their handlers get.
 
+import { read } from "./digits.js";
 import { EventingError } from "./errors.js";
 import { EventOutcome } from "./events.js";
-import { BINARY, DELETED, EXPIRED, Page, PAGE_COLUMNS, parse } from "./values.js";
+import { BINARY, DELETED, EXPIRED, Page, PAGE_COLUMNS } from "./values.js";
 
 // What the server says of each event.
 const [RUN, OWN, WAITS, TOO_DEEP] = "rowx";
@@ -97,6 +98,8 @@ export class Changes {
           "Break the cycle, or raise the setting max_depth",
       );
     }
+    this.transaction.triggerKey = key;
+    this.transaction.trigger = version;
     const meta = new Meta(this, behind?.previous ?? index, index, version);
     if (version.kind >= DELETED) return OnDelete(meta, { expired: version.kind === EXPIRED });
     return OnUpdate(version.value, meta, version.xattrs ? userXattrs(version.xattrs) : {});
@@ -169,5 +172,5 @@ export class Changes {
 }
 
 function userXattrs(text) {
-  return Object.fromEntries(Object.entries(parse(text)).filter(([name]) => !name.startsWith("_")));
+  return Object.fromEntries(Object.entries(read(text)).filter(([name]) => !name.startsWith("_")));
 }

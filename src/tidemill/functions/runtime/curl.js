@@ -1,9 +1,10 @@
 // curl() and tidemill.send(). The server makes the request, and alone knows the binding's credentials.
 
+import { read, refuseRounded, write } from "./digits.js";
 import { CurlError } from "./errors.js";
 import { wellFormed } from "./host.js";
 import { transaction } from "./transaction.js";
-import { exceeds, MAX_BODY_BYTES, parse, stringify } from "./values.js";
+import { exceeds, MAX_BODY_BYTES } from "./values.js";
 
 const METHODS = ["GET", "POST", "PUT", "PATCH", "HEAD", "DELETE"];
 
@@ -19,7 +20,7 @@ export function urlBinding(alias) {
 function describeBody(body) {
   if (body === undefined || body === null) return ["none", ""];
   if (body instanceof ArrayBuffer) return ["binary", new Uint8Array(body).toHex()];
-  return typeof body === "string" ? ["text", body] : ["object", wellFormed(stringify(body) ?? "null")];
+  return typeof body === "string" ? ["text", body] : ["object", wellFormed(write(body) ?? "null")];
 }
 
 const BODY_DECODERS = {
@@ -28,7 +29,7 @@ const BODY_DECODERS = {
   binary: (hex) => Uint8Array.fromHex(hex).buffer,
   object(text) {
     try {
-      return parse(text);
+      return read(text);
     } catch (error) {
       throw new CurlError(`Unable to parse the response body as JSON: ${error.message}`);
     }
@@ -39,10 +40,11 @@ const BODY_DECODERS = {
 function describe(caller, method, binding, request) {
   if (!aliases.has(binding)) throw new CurlError(`The second argument to ${caller} must be a URL binding`);
   const { path, params, headers, encoding, redirect, timeout, body } = request ?? {};
+  if (typeof path === "string") refuseRounded(path, transaction().triggerKey);
   const [body_type, text] = describeBody(body);
   const alias = aliases.get(binding);
   const question = { alias, method, path, params, headers, encoding, redirect, timeout, body_type };
-  return [wellFormed(stringify(question)), text];
+  return [wellFormed(write(question)), text];
 }
 
 export function send(method, binding, request) {

@@ -5,6 +5,7 @@
 //   episode(index)           names the requests of dropped invocations that it takes over, if any
 //   outcome(index, failure)  says what became of it
 
+import { read } from "./digits.js";
 import { EventingError } from "./errors.js";
 import { callbackNamed } from "./modules.js";
 import { ABSENT, note, TIMERS } from "./transaction.js";
@@ -54,13 +55,14 @@ export class Timers extends Independent {
       if (!this.transaction.request.again) timers.set(key, ABSENT);
     }
     this.counter = "timer_callback";
+    this.transaction.triggerKey = key;
     const name = key.slice(0, key.indexOf(" "));
     const callback = callbackNamed(name);
     if (typeof callback !== "function") {
       note("timer_callback_missing_counter");
       throw new EventingError(`The timer's callback ${name} no longer exists`);
     }
-    return callback(this.contexts[index] ? parse(this.contexts[index]) : undefined);
+    return callback(this.contexts[index] ? read(this.contexts[index]) : undefined);
   }
 }
 

@@ -5,6 +5,7 @@ import { Changes } from "./changes.js";
 import { setClockOffset } from "./clock.js";
 import { codecs } from "./codecs.js";
 import { curl, send, urlBinding } from "./curl.js";
+import { exact } from "./digits.js";
 import { CurlError, describe, EventingError, KVError, N1QLError } from "./errors.js";
 import { Deploy, EventOutcome, Timers } from "./events.js";
 import "./globals.js";
@@ -58,7 +59,7 @@ export function bind(request) {
     searchQuery,
     SearchQuery,
   };
-  globalThis.tidemill = { send };
+  globalThis.tidemill = { exact, send };
   const define = (alias, value) => Object.defineProperty(globalThis, alias, { value, writable: false });
   for (const [alias, description] of Object.entries(request.buckets)) {
     define(alias, bucketMap(alias, description, request.missing_keys_throw));

@@ -1,9 +1,10 @@
 // N1QL(). The server runs the statement over this transaction's writes, and hands rows over as they are read.
 
+import { read, refuseRounded, write } from "./digits.js";
 import { N1QLError } from "./errors.js";
 import { wellFormed } from "./host.js";
 import { transaction } from "./transaction.js";
-import { Page, PAGE_COLUMNS, parse, stringify } from "./values.js";
+import { DELETED, Page, PAGE_COLUMNS, systemXattrs } from "./values.js";
 
 function checked([answer, ...parts]) {
   if (answer.error) throw new N1QLError(`SDK error : LCB_ERR_QUERY Query error : ${answer.error}`);
@@ -23,20 +24,35 @@ export function N1QL(statement, parameters) {
   if (typeof statement !== "string") throw new N1QLError("The statement must be a string");
   checkParameters(parameters ??= []);
   const running = transaction();
+  // Any of these texts may be a key.
+  for (const text of [statement, ...Object.values(parameters).flat()]) {
+    if (typeof text === "string") refuseRounded(text, running.triggerKey);
+  }
   const position = running.position();
   const [withdrawn, tables, ...bodies] = running.news();
   const request = { ...position, withdrawn, tables };
-  const [{ cursor, written, piped }, firstRows, ...columns] = checked(
-    running.ask("query", request, statement, wellFormed(stringify(parameters)), ...bodies),
+  const [{ cursor, written, kept_bodies, piped }, firstRows, ...columns] = checked(
+    running.ask("query", request, statement, wellFormed(write(parameters)), ...bodies),
   );
   for (const id of piped) running.piped.add(id);
   written.forEach((id, number) => {
     const page = new Page(columns.slice(number * PAGE_COLUMNS, (number + 1) * PAGE_COLUMNS));
-    page.keys.forEach((key, index) =>
-      running.write(id, key, Object.assign(page.version(index), { recursive: true }))
-    );
+    const kept = new Set(kept_bodies[number]);
+    page.keys.forEach((key, index) => keep(running, id, key, page.version(index), kept.has(key)));
   });
-  return rowsOf(running, position.invocation, cursor, parse(firstRows));
+  return rowsOf(running, position.invocation, cursor, read(firstRows));
+}
+
+/** Make a statement's write one of the transaction's. */
+function keep(running, id, key, version, keepsBody) {
+  const old = running.table(id).get(key);
+  version.recursive = true;
+  version.keepsBody = keepsBody && (!old?.isOurs || old.keepsBody);
+  if (old?.xattrs === null && old.isLive() && version.kind < DELETED) {
+    // The statement saw a blind write, without the stored system xattrs that it keeps.
+    version.xattrs = version.xattrs ? systemXattrs(running.xattrsOf(id, key, old), version.xattrs) : null;
+  }
+  running.write(id, key, version);
 }
 
 /** `cursor` is null once the server has no more rows. */
@@ -52,7 +68,7 @@ function rowsOf(running, invocation, cursor, rows) {
         const asked = cursor;
         cursor = null;
         const [answer, text] = checked(running.ask("rows", { ...running.position(), cursor: asked }));
-        [cursor, rows, position] = [answer.cursor, parse(text), 0];
+        [cursor, rows, position] = [answer.cursor, read(text), 0];
       }
       return position < rows.length
         ? { done: false, value: rows[position++] }

@@ -1,9 +1,10 @@
 // createTimer and cancelTimer. A timer's key is its callback's name, a space, and its reference.
 
+import { refuseRounded, write } from "./digits.js";
 import { EventingError } from "./errors.js";
 import { nameOfCallback } from "./modules.js";
 import { note, TIMERS, transaction } from "./transaction.js";
-import { DELETED, exceeds, EXPIRED, JSON_KIND, stringify, Version } from "./values.js";
+import { DELETED, exceeds, EXPIRED, JSON_KIND, Version } from "./values.js";
 
 const MAX_REFERENCE_BYTES = 1024;
 
@@ -17,6 +18,7 @@ function keyOf(caller, callback, reference) {
       `A timer's reference must be Unicode text of ${MAX_REFERENCE_BYTES} bytes at most`,
     );
   }
+  refuseRounded(reference, transaction().triggerKey);
   return `${name} ${reference}`;
 }
 
@@ -39,7 +41,7 @@ function schedule(callback, date, reference, context) {
     throw new EventingError("Third argument to createTimer must be a string (or null to generate an ID)");
   }
   const key = keyOf("createTimer", callback, reference);
-  const text = stringify(context) ?? "";
+  const text = write(context) ?? "";
   const limit = running.request.timer_context_size;
   if (exceeds(text, limit)) {
     note("timer_context_size_exceeded_counter");

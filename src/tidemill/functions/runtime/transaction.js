@@ -1,9 +1,19 @@
 // What a batch has read and written. Nothing leaves the worker until the batch ends, so undoing a failed
 // invocation is a matter of putting back what its writes replaced.
 
+import { forgetDigits, refuseRounded } from "./digits.js";
 import { countErrorsWith, EventingError } from "./errors.js";
 import { ask, wellFormed } from "./host.js";
-import { DELETED, JSON_KIND, Page, PAGE_COLUMNS, SEPARATOR, stringify, Version } from "./values.js";
+import {
+  DELETED,
+  JSON_KIND,
+  Page,
+  PAGE_COLUMNS,
+  SEPARATOR,
+  stringify,
+  systemXattrs,
+  Version,
+} from "./values.js";
 
 /** Timers are kept as one more table, under an id that no collection has. */
 export const TIMERS = 0;
@@ -46,6 +56,9 @@ export class Transaction {
   rehearsing = false;
   postponed = false; // the invocation has to run in a later batch
   misses = 0;
+  // The document whose change is being handled, and that version of it.
+  triggerKey = "";
+  trigger = undefined;
   incidents = {};
   sends = []; // each one's invocation, request and body
   #sendsAtMark = 0;
@@ -66,6 +79,7 @@ export class Transaction {
   constructor(request) {
     this.request = request;
     this.piped = new Set(request.piped); // the collections that have pipelines
+    this.maxTtls = new Map(request.max_ttls); // in seconds, for the collections that have one
     current = this;
   }
 
@@ -91,6 +105,7 @@ export class Transaction {
     this.#sendsAtMark = this.sends.length;
     this.#charactersAtMark = this.#characters;
     this.#guesses = 0;
+    forgetDigits();
     this.open = true;
   }
 
@@ -113,6 +128,7 @@ export class Transaction {
   }
 
   read(id, key) {
+    refuseRounded(key, this.triggerKey);
     const table = this.table(id);
     if (!table.has(key)) {
       if (this.rehearsing) {
@@ -133,12 +149,11 @@ export class Transaction {
 
   /** What the collection's pipelines make of an earlier invocation's write. */
   #throughPipelines(id, key, version) {
-    if (version.keepsBody) this.#postpone();
-    if (version.kind !== JSON_KIND) return version;
+    if (version.keepsBody || version.kind !== JSON_KIND) return version;
     if (!this.#pipedVersions.has(version)) {
       const [isKept, text] = this.ask("pipe", [id, key], wellFormed(version.text));
       if (!isKept) this.#postpone();
-      this.#pipedVersions.set(version, Object.assign(new Version(), version, { text }));
+      this.#pipedVersions.set(version, Object.assign(new Version(), version, { text, keepsBody: true }));
       this.#characters += text.length;
       this.#charactersAtMark += text.length;
     }
@@ -170,12 +185,39 @@ export class Transaction {
     const table = this.table(id);
     const replaced = table.get(key);
     if (this.piped.has(id)) this.#firstPiped = Math.min(this.#firstPiped, this.#journal.length);
+    if (id !== TIMERS && version.kind < DELETED) this.#complete(id, version, replaced);
     this.#journal.push(id, key, replaced, version);
     // Where only a key's last write is delivered, it must trigger the function if any of them would.
     if (replaced?.recursive && !this.request.keeps_previous) version.recursive = true;
     version.cas = this.#writes++;
     table.set(key, version);
     return version;
+  }
+
+  /** Do now what the commit would, so that a later read sees the same whether or not it is in this batch. */
+  #complete(id, version, replaced) {
+    if (this.maxTtls.size && this.maxTtls.has(id)) {
+      const latest = Math.floor(Date.now() / 1000) + this.maxTtls.get(id);
+      version.expiry = Math.min(version.expiry || latest, latest);
+    }
+    if (version.xattrs !== null || replaced === undefined) return;
+    if (replaced.isOurs && !replaced.isLive()) version.xattrs = "";
+    else if (replaced.isOurs && replaced.xattrs !== null) version.xattrs = systemXattrs(replaced.xattrs);
+  }
+
+  /** A version's xattrs. Those that a blind write keeps are known only from the stored version. */
+  xattrsOf(id, key, version) {
+    if (version.xattrs !== null) return version.xattrs;
+    const [, ...columns] = this.ask("read", id, stringify([key]));
+    const stored = columns.length ? new Page(columns).version(0) : ABSENT;
+    return stored.isLive() ? systemXattrs(stored.xattrs) : "";
+  }
+
+  /** The version that a write replaces, if it is a write-back. */
+  replacedByWriteBack(id, key) {
+    if (key !== this.triggerKey || id !== this.request.collection) return undefined;
+    const own = this.table(id).get(key), version = own?.isOurs ? own : this.trigger;
+    return version.kind < DELETED ? version : undefined;
   }
 
   casOf(version) {
@@ -266,9 +308,9 @@ class Columns {
       this.#tables.set(id, table = { id, keys: [], cas: [], unusual: [], collapsed: [], bodies: [] });
     }
     if (version.skipped) table.collapsed.push([table.keys.length, version.skipped]);
-    const { kind, expiry, flags, xattrs, recursive } = version;
-    if (kind !== JSON_KIND || expiry !== 0 || flags !== -1 || xattrs !== null || recursive) {
-      table.unusual.push([table.keys.length, kind, expiry, flags, xattrs, recursive]);
+    const { kind, expiry, flags, xattrs, recursive, keepsBody } = version;
+    if (kind !== JSON_KIND || expiry !== 0 || flags !== -1 || xattrs !== null || recursive || keepsBody) {
+      table.unusual.push([table.keys.length, kind, expiry, flags, xattrs, recursive, keepsBody]);
     }
     table.keys.push(key);
     table.cas.push(version.cas);

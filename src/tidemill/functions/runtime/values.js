@@ -1,11 +1,13 @@
 // Documents as they cross the border: text, with binary bodies in hex, joined into columns.
 
+import { read, write } from "./digits.js";
 import { EventingError, KVError } from "./errors.js";
 
 export const [JSON_KIND, BINARY, DELETED, EXPIRED] = [0, 1, 2, 3];
 export const SEPARATOR = "\x1e";
 export const PAGE_COLUMNS = 10;
 
+const JSON_FLAGS = 0x02000006;
 const MAX_KEY_BYTES = 250;
 export const MAX_BODY_BYTES = 20 << 20;
 
@@ -49,6 +51,7 @@ export class Version {
     this.skipped = 0; // how many writes of its key before it are not sent
     this.cas = cas; // decimal text, or for a write of ours, its number within the batch
     this.recursive = false;
+    this.keepsBody = false; // whether it has the stored body, which pipelines must not see again
   }
 
   static of(value, expiry = 0) {
@@ -67,12 +70,41 @@ export class Version {
 
   /** A fresh copy of the body. */
   get value() {
-    return this.kind === JSON_KIND ? parse(this.text) : Uint8Array.fromHex(this.text).buffer;
+    return this.kind === JSON_KIND ? read(this.text) : Uint8Array.fromHex(this.text).buffer;
+  }
+
+  /** Say that it was made from that version, by a change that may have left the body alone. */
+  derivedFrom(old) {
+    this.keepsBody = this.text === old.text && (!old.isOurs || old.keepsBody);
+    return this;
+  }
+
+  /** Take over what a new body does not name. */
+  inherit(old, { expiry }) {
+    if (expiry) this.expiry = old.expiry;
+    if (this.kind === old.kind && !(old.kind === JSON_KIND && old.flags === JSON_FLAGS)) {
+      this.flags = old.flags;
+    }
+    this.xattrs = old.xattrs || null;
   }
 
   isLive() {
     return this.kind < DELETED && (this.expiry === 0 || this.expiry * 1000 > Date.now());
   }
+}
+
+/** For an edit that leaves all other members as they are, whatever their numbers. */
+export function parseVerbatim(text) {
+  return parse(
+    text,
+    (_, value, { source }) => typeof value === "number" && `${value}` !== source ? rawJSON(source) : value,
+  );
+}
+
+/** The xattrs that outlive a replacement of the body, with any others added. */
+export function systemXattrs(text, others = "") {
+  const kept = Object.entries(parseVerbatim(text || "{}")).filter(([name]) => name.startsWith("_"));
+  return kept.length ? stringify({ ...Object.fromEntries(kept), ...parseVerbatim(others || "{}") }) : others;
 }
 
 function tooBig() {
@@ -84,7 +116,7 @@ function tooBig() {
 }
 
 export function jsonOf(value) {
-  const text = stringify(value);
+  const text = write(value);
   if (text === undefined) {
     throw new EventingError(`Invalid data type for value - "${typeof value}" is not a valid type`);
   }

@@ -8,6 +8,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Generator, Iterator
 from dataclasses import dataclass
 
+import msgspec
+
 from tidemill.documents import errors
 from tidemill.documents.mutations import Mutation, Put, Remove
 from tidemill.documents.rules import BINARY_FLAGS, JSON_FLAGS, MAX_EXPIRY, absolute_expiry, check_body
@@ -26,6 +28,7 @@ from tidemill.query.run import Frame
 from tidemill.query.syntax.tree import Stored
 from tidemill.store import BINARY, JSON, Document, Page
 from tidemill.values.collation import MISSING, Binary, type_name
+from tidemill.values.digits import as_read, spellings_in
 from tidemill.values.json import Json, dumps, loads
 
 MAX_ERRORS = 15
@@ -73,14 +76,22 @@ class Update(Action):
     version: Kernel
     value: Kernel
     assignments: list[Assign]
+    keeps_body: bool  # it changes only the expiry or xattrs
 
     def mutations(self, rows: Batch, frame: Frame) -> list[Mutation]:
-        versions = self.version.bind(frame)(rows)
-        drafts = list(map(Draft, self.value.bind(frame)(rows), map(_user_xattrs, versions)))
+        versions, values = self.version.bind(frame)(rows), self.value.bind(frame)(rows)
+        xattrs = list(map(_user_xattrs, versions))
+        drafts = list(map(Draft, values, xattrs))
         edit(drafts, rows, self.assignments, frame)
         puts: list[Mutation] = []
-        for version, draft in zip(versions, drafts, strict=True):
+        for version, value, its_xattrs, draft in zip(versions, values, xattrs, drafts, strict=True):
+            if not self.keeps_body and version.kind == JSON and encode(value) != version.body:
+                draft.value = as_read(draft.value, spellings_in(value, version.body))
+            if its_xattrs:
+                draft.xattrs = as_read(draft.xattrs, spellings_in(its_xattrs, version.xattrs))
             put = _put(version.key, draft.value, draft.expiration, draft.xattrs, frame)
+            if self.keeps_body:
+                put.body, put.keeps_body = version.body, True
             put.mode, put.cas = "replace", version.cas
             put.flags = version.flags if put.kind == version.kind else put.flags
             puts.append(put)
@@ -95,12 +106,15 @@ class Delete(Action):
         return [Remove(version.key, cas=version.cas) for version in self.version.bind(frame)(rows)]
 
 
+_members = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
+
+
 class _PutWithXattrs(Put):
     xattrs: bytes = b"{}"
 
     def apply(self, current: Document | None, stored: Document | None) -> Document:
         version = super().apply(current, stored)
-        version.xattrs = dumps(loads(version.xattrs or b"{}") | loads(self.xattrs))
+        version.xattrs = dumps(_members(version.xattrs or b"{}") | _members(self.xattrs))
         return version
 
 

@@ -93,7 +93,8 @@ class Planner(QueryPlanner):
         if not assignments:
             return Delete(version)
         assigns = [self._assign((*layout, _COPY, _XATTRS), target, each) for each in assignments]
-        return Update(version, self.compiler.values(layout, target), assigns)
+        keeps_body = all(_root(each.path) == t.Meta(target) for each in assignments)
+        return Update(version, self.compiler.values(layout, target), assigns, keeps_body)
 
     def _assign(self, layout: Layout, target: t.Var, assignment: s.Assignment) -> Assign:
         """Each loop variable gets a twin, which walks the copy in step with it."""
@@ -146,6 +147,12 @@ def _assigned(assignment: s.Assignment, target: t.Var) -> tuple[Kind, t.Expr, t.
 
 def _xattrs(target: t.Var) -> t.Expr:
     return t.Field(t.Meta(target), "xattrs")
+
+
+def _root(path: t.Expr) -> t.Expr:
+    while isinstance(path, t.Field | t.Operation):
+        path = path.base if isinstance(path, t.Field) else path.operands[0]
+    return path
 
 
 def _starts_in(path: t.Expr, target: t.Var, assignment: s.Assignment) -> bool:

@@ -1,5 +1,6 @@
 // The globals that view code can use, other than `emit`, and helpers for what such code returns and throws.
 
+import { exact } from "./digits.js";
 import { wellFormed } from "./host.js";
 
 const MAX_LOG_LINES = 100;
@@ -8,6 +9,8 @@ const MAX_TEXT_LENGTH = 1000;
 const { stringify } = JSON;
 const { isFinite } = Number;
 let logged = [];
+
+globalThis.tidemill = { exact };
 
 globalThis.sum = (values) => {
   let total = 0;

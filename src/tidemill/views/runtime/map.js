@@ -1,5 +1,7 @@
 // Mapping a page of documents to the rows that views/rows.py describes. Python adds the sort keys.
 
+import { forgetDigits, hasDigits, LONG_INTEGER, read, refuseRounded, write } from "./digits.js";
+import { wellFormed } from "./host.js";
 import { describe, longerThan, takeLog, toJson } from "./library.js";
 
 const MAX_KEY_BYTES = 4095;
@@ -17,7 +19,8 @@ let rowStart, count, keys, rows;
 
 globalThis.emit = (key, value) => {
   if (rowStart === undefined) throw new Error("emit can be called only while a document is mapped");
-  const keyText = toJson(key), valueText = toJson(value);
+  const keyText = toJson(key), valueText = hasDigits() ? wellFormed(write(value) ?? "null") : toJson(value);
+  refuseRounded(keyText, rowStart);
   if (longerThan(keyText, MAX_KEY_BYTES)) {
     throw new RangeError(`A key may take at most ${MAX_KEY_BYTES} bytes`);
   }
@@ -65,8 +68,9 @@ export function startMapping(map, { partition, version }, columns) {
   }
 
   function mapDocument() {
+    forgetDigits();
     const binary = kinds[done] === BINARY;
-    map(binary ? Uint8Array.fromHex(bodies[done]).toBase64() : parse(bodies[done]), {
+    map(binary ? Uint8Array.fromHex(bodies[done]).toBase64() : read(bodies[done], LONG_INTEGER), {
       id: ids[done],
       rev: `${revisions[done]}-${cas[done]}`,
       seq: seqs[done],
@@ -74,7 +78,7 @@ export function startMapping(map, { partition, version }, columns) {
       type: binary ? "base64" : "json",
       expiration: expiries[done],
       flags: flags[done],
-      xattrs: xattrs[done] ? parse(xattrs[done]) : {},
+      xattrs: xattrs[done] ? read(xattrs[done], LONG_INTEGER) : {},
     });
   }
 
