@@ -81,6 +81,7 @@ class Writers:
     def elastic(self, path, body):
         pipeline = {"processors": [{"set": {"field": "x", "value": 1}}]}
         self.project.client.call("PUT", "/_p/elastic/_ingest/pipeline/untouched", json=pipeline)
+        self.project.client.call("PUT", f"{self.index}/_mapping", json={"dynamic": False})
         for key in self.keys if "KEY" in path + body else [""]:
             address, content = f"{self.index}/{path.replace('KEY', key)}", body.replace("KEY", key)
             self.project.client.call("POST", address, content=content, headers=JSON)
