@@ -2,16 +2,18 @@
 
 import { LogOut, MapPinOff, Search, SunMoon } from "lucide-preact";
 import { Fragment } from "preact";
-import { useEffect, useErrorBoundary, useLayoutEffect, useRef, useState } from "preact/hooks";
+import { useEffect, useLayoutEffect, useRef, useState } from "preact/hooks";
 import { SIGNED_OUT } from "./api/http.ts";
 import { currentSession, type Session, signOut } from "./api/session.ts";
 import { useAction, useLoad, useStored } from "./lib/hooks.ts";
 import { href, mayDiscard, navigate, usePlace } from "./lib/router.ts";
-import { menuFor, SCREENS } from "./screens.ts";
+import { rememberFor } from "./lib/remembered.ts";
+import { useShortcut } from "./lib/shortcuts.ts";
+import { firstScreen, menuFor, SCREENS } from "./screens.ts";
 import { openFinder } from "./screens/finder.tsx";
 import { Brand, SignIn } from "./screens/sign_in.tsx";
 import { Button, IconButton } from "./ui/controls.tsx";
-import { Await, Empty, Page, Problem } from "./ui/layout.tsx";
+import { Await, Boundary, Empty, Page, Problem } from "./ui/layout.tsx";
 
 export function App() {
   const [theme, setTheme] = useStored("theme", "");
@@ -31,6 +33,7 @@ export function App() {
 function Gate({ initial, switchTheme }: { initial: Session | null; switchTheme: () => void }) {
   const [session, setSession] = useState(initial), [ended, setEnded] = useState(false);
   useEffect(() => addEventListener(SIGNED_OUT, () => setEnded(true)), []);
+  rememberFor(session?.user);
   function signedIn(session: Session) {
     setSession(session);
     setEnded(false);
@@ -50,32 +53,23 @@ function Gate({ initial, switchTheme }: { initial: Session | null; switchTheme: 
 
 function Shell({ session, switchTheme, leave }: { session: Session; switchTheme(): void; leave(): unknown }) {
   const { screen, params } = usePlace(), main = useRef<HTMLElement>(null), leaving = useAction();
-  const [crash, recover] = useErrorBoundary(reportError);
   const elsewhere = screen === "" && !session.manages;
   const Screen = SCREENS.get(screen) ?? NoSuchScreen;
 
   useLayoutEffect(() => {
-    if (elsewhere) navigate(href("buckets"), { replace: true });
-    recover();
+    if (elsewhere) navigate(href(firstScreen(session)), { replace: true });
     scrollTo(0, 0);
     main.current!.focus({ preventScroll: true });
   }, [screen]);
 
-  useEffect(() => {
-    function onKeyDown(event: KeyboardEvent) {
-      if (event.key !== "k" || !(event.ctrlKey || event.metaKey)) return;
-      event.preventDefault();
-      if (!document.querySelector("dialog")) openFinder(menuFor(session), session.manages);
-    }
-    addEventListener("keydown", onKeyDown);
-    return () => removeEventListener("keydown", onKeyDown);
-  }, [session]);
+  const find = () => openFinder(menuFor(session), session);
+  useShortcut("k", find);
 
   return (
     <div class="shell">
       <aside class="sidebar">
         <Brand />
-        <Button icon={Search} onClick={() => openFinder(menuFor(session), session.manages)}>
+        <Button icon={Search} onClick={find}>
           Go to… <kbd>Ctrl K</kbd>
         </Button>
         <nav aria-label="Screens">
@@ -102,8 +96,13 @@ function Shell({ session, switchTheme, leave }: { session: Session; switchTheme(
         </footer>
       </aside>
       <main ref={main} tabIndex={-1}>
-        <Problem error={leaving.error ?? crash} />
-        {!crash && !elsewhere && <Screen params={params} session={session} />}
+        <Problem error={leaving.error} />
+        <Boundary
+          key={screen}
+          fallback={(error) => <Problem error={`This screen failed: ${error.message}`} />}
+        >
+          {!elsewhere && <Screen params={params} session={session} />}
+        </Boundary>
       </main>
       <div class="toasts" role="status" />
     </div>

@@ -2,10 +2,11 @@
 
 import * as icons from "lucide-preact";
 import type { ComponentType } from "preact";
-import type { Session } from "./api/session.ts";
+import { may, type Right, type Session } from "./api/session.ts";
 import { BucketScreen } from "./screens/buckets/bucket.tsx";
 import { BucketsScreen } from "./screens/buckets/buckets.tsx";
 import { DocumentsScreen } from "./screens/documents/documents.tsx";
+import { ExploreScreen } from "./screens/explore/explore.tsx";
 import { FunctionScreen } from "./screens/functions/function.tsx";
 import { FunctionsScreen } from "./screens/functions/functions.tsx";
 import { ImportScreen } from "./screens/import/import.tsx";
@@ -17,6 +18,9 @@ import { PoliciesScreen } from "./screens/pipelines/policies.tsx";
 import type { ScreenProps } from "./screens/props.ts";
 import { IndexesScreen } from "./screens/query/indexes.tsx";
 import { QueryScreen } from "./screens/query/query.tsx";
+import { ChangesScreen } from "./screens/streams/changes.tsx";
+import { SubscriptionScreen } from "./screens/streams/subscription.tsx";
+import { SubscriptionsScreen } from "./screens/streams/subscriptions.tsx";
 import { AccountScreen } from "./screens/users/account.tsx";
 import { UsersScreen } from "./screens/users/users.tsx";
 import { ViewScreen } from "./screens/views/view.tsx";
@@ -26,28 +30,31 @@ interface Entry {
   path: string;
   title: string;
   icon: icons.LucideIcon;
-  /** Only users who may manage the server are offered it. */
-  managed?: boolean;
+  /** Only users who have this right somewhere are offered it. */
+  needs: Right;
 }
 
 const MENU: [group: string, entries: Entry[]][] = [
-  ["", [{ path: "", title: "Overview", icon: icons.Waypoints, managed: true }]],
+  ["", [{ path: "", title: "Overview", icon: icons.Waypoints, needs: "manage" }]],
   ["Data", [
-    { path: "buckets", title: "Buckets", icon: icons.Database },
-    { path: "documents", title: "Documents", icon: icons.FileBraces },
-    { path: "query", title: "Query", icon: icons.SquareTerminal },
-    { path: "indexes", title: "Indexes", icon: icons.ListTree },
-    { path: "import", title: "Import", icon: icons.Upload },
+    { path: "buckets", title: "Buckets", icon: icons.Database, needs: "list" },
+    { path: "documents", title: "Documents", icon: icons.FileBraces, needs: "read" },
+    { path: "explore", title: "Explore", icon: icons.Telescope, needs: "read" },
+    { path: "changes", title: "Changes", icon: icons.Radio, needs: "read" },
+    { path: "query", title: "Query", icon: icons.SquareTerminal, needs: "list" },
+    { path: "indexes", title: "Indexes", icon: icons.ListTree, needs: "list" },
+    { path: "import", title: "Import", icon: icons.Upload, needs: "write" },
   ]],
   ["Processing", [
-    { path: "functions", title: "Functions", icon: icons.Zap, managed: true },
-    { path: "views", title: "Views", icon: icons.Sigma },
-    { path: "pipelines", title: "Pipelines", icon: icons.Workflow, managed: true },
-    { path: "policies", title: "Enrich Policies", icon: icons.Combine, managed: true },
+    { path: "functions", title: "Functions", icon: icons.Zap, needs: "watch" },
+    { path: "subscriptions", title: "Subscriptions", icon: icons.Rss, needs: "read" },
+    { path: "views", title: "Views", icon: icons.Sigma, needs: "read" },
+    { path: "pipelines", title: "Pipelines", icon: icons.Workflow, needs: "manage" },
+    { path: "policies", title: "Enrich Policies", icon: icons.Combine, needs: "manage" },
   ]],
   ["Server", [
-    { path: "nodes", title: "Nodes", icon: icons.Server, managed: true },
-    { path: "users", title: "Users", icon: icons.Users, managed: true },
+    { path: "nodes", title: "Nodes", icon: icons.Server, needs: "manage" },
+    { path: "users", title: "Users", icon: icons.Users, needs: "manage" },
   ]],
 ];
 
@@ -56,11 +63,15 @@ export const SCREENS = new Map<string, ComponentType<ScreenProps>>([
   ["buckets", BucketsScreen],
   ["buckets/scopes", BucketScreen],
   ["documents", DocumentsScreen],
+  ["explore", ExploreScreen],
+  ["changes", ChangesScreen],
   ["query", QueryScreen],
   ["indexes", IndexesScreen],
   ["import", ImportScreen],
   ["functions", FunctionsScreen],
   ["functions/detail", FunctionScreen],
+  ["subscriptions", SubscriptionsScreen],
+  ["subscriptions/detail", SubscriptionScreen],
   ["views", ViewsScreen],
   ["views/detail", ViewScreen],
   ["pipelines", PipelinesScreen],
@@ -71,5 +82,8 @@ export const SCREENS = new Map<string, ComponentType<ScreenProps>>([
   ["account", AccountScreen],
 ]);
 
-export const menuFor = ({ manages }: Session): typeof MENU =>
-  MENU.map(([group, entries]) => [group, entries.filter(({ managed }) => manages || !managed)]);
+export const menuFor = (session: Session): typeof MENU =>
+  MENU.map(([group, entries]) => [group, entries.filter(({ needs }) => may(session, needs))]);
+
+export const firstScreen = (session: Session) =>
+  menuFor(session).flatMap(([, entries]) => entries).at(0)?.path ?? "account";

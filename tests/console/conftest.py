@@ -4,9 +4,10 @@ import shutil
 
 import pytest
 from console.driving import QUIET, Console
+from handlers import Project
 from playwright.sync_api import expect, sync_playwright
 
-WAIT_MS = 30_000
+WAIT_MS = 12_000
 OPENED = pytest.StashKey[list]()
 
 
@@ -45,6 +46,11 @@ def open_console(browser, request):
         return opened[-1]
 
     return open_one
+
+
+@pytest.fixture
+def project(client, bucket):
+    return Project(client, bucket)
 
 
 @pytest.fixture

@@ -61,19 +61,40 @@ class Console:
         self.click(button, self.dialog)
         expect(self.dialog).to_have_count(0)
 
-    def choose_file(self, name, text):
-        file = {"name": name, "mimeType": "text/plain", "buffer": text.encode()}
+    def choose_file(self, name, content):
+        file = {
+            "name": name,
+            "mimeType": "text/plain",
+            "buffer": content.encode() if isinstance(content, str) else content,
+        }
         self.main.locator("input[type=file]").set_input_files(file)
 
     def text_of(self, editor):
         return self.page.get_by_role("textbox", name=editor, exact=True).inner_text()
 
+    def cells(self, column=0):
+        return self.main.locator(f"tbody td:nth-child({column + 1})")
+
+    def button(self, name):
+        return self.main.get_by_role("button", name=name, exact=True)
+
+    @property
+    def alert(self):
+        return self.page.get_by_role("alert")
+
+    def press(self, *keys):
+        for key in keys:
+            self.page.keyboard.press(key)
+
+    def told(self, words):
+        expect(self.page.locator(".toasts")).to_contain_text(words)
+
     @contextmanager
-    def refusal(self, status):
+    def refusal(self, *statuses):
         """A browser logs each reply that is an error, also one that the screen deals with."""
         yield
         assert self.errors
-        assert all(f"status of {status}" in error for error in self.errors), self.errors
+        assert all(any(f"status of {it}" in error for it in statuses) for error in self.errors), self.errors
         self.errors.clear()
 
     def open_collection(self, *keyspace):

@@ -10,10 +10,6 @@ from tidemill.client import collection_path, document_path
 MARKUP = "<img src=x onerror=alert(1)>"
 
 
-def cells(console, column=0):
-    return console.main.locator(f"tbody td:nth-child({column + 1})")
-
-
 def test_paging_filtering_and_deleting(console, client, bucket):
     for n in range(10, 70):
         client.put(bucket, f"k{n}", {"n": n})
@@ -21,15 +17,15 @@ def test_paging_filtering_and_deleting(console, client, bucket):
     expect(console.main).to_contain_text("60 documents")
     for button, first, stop in [("Next", 35, 60), ("Next", 60, 70), ("Previous", 35, 60)]:
         console.click(button)
-        expect(cells(console)).to_have_text([f"k{n}" for n in range(first, stop)])
+        expect(console.cells()).to_have_text([f"k{n}" for n in range(first, stop)])
 
     console.fill({"ID starts with": "k2", "SQL++ condition": "n < 22 OR n > 28"})
     console.click("Filter")
-    expect(cells(console)).to_have_text(["k20", "k21", "k29"])
+    expect(console.cells()).to_have_text(["k20", "k21", "k29"])
     console.page.reload()
     console.click("Delete", console.row("k21"))
     console.submit("Delete Document")
-    expect(cells(console)).to_have_text(["k20", "k29"])
+    expect(console.cells()).to_have_text(["k20", "k29"])
 
 
 def test_an_edit_changes_nothing_but_what_was_typed(console, client, bucket):
@@ -92,7 +88,7 @@ def test_developing_and_publishing_a_view(console, client, bucket):
 
     console.fill({"Map": "function (doc) {\n  for (const pages of doc.loans) emit(doc.reader, pages);\n}"})
     console.click("Show Results")
-    expect(cells(console, 1)).to_have_text(["100", "60", "40"])
+    expect(console.cells(1)).to_have_text(["100", "60", "40"])
     expect(console.main).to_contain_text("From a sample of 2 documents")
 
     console.fill({"Reduce": "function (keys, values, again) { return sum(values) / (again ? 1 : 20); }"})
@@ -102,10 +98,10 @@ def test_developing_and_publishing_a_view(console, client, bucket):
     expect(console.row("null")).to_have_text("null10")
     console.fill({"Grouping": "Group by key"})
     console.click("Show Results")
-    expect(cells(console, 1)).to_have_text(["8", "2"])
+    expect(console.cells(1)).to_have_text(["8", "2"])
     console.fill({"From key, as JSON": '"B"'})
     console.click("Show Results")
-    expect(cells(console)).to_have_text(['"Bo"'])
+    expect(console.cells()).to_have_text(['"Bo"'])
 
     console.click("Publish")
     console.submit("Publish")

@@ -1,17 +1,22 @@
 """The first run, getting around, and what each user sees."""
 
+import json
 import re
 
 import httpx
+from handlers import API
 from playwright.sync_api import expect
 
 SCREENS = {
     "Buckets": "No buckets yet",
     "Documents": "No buckets yet",
+    "Explore": "No buckets yet",
+    "Changes": "No buckets yet",
     "Query": "No results yet",
     "Indexes": "No indexes yet",
     "Import": "Drop a file here",
     "Functions": "No functions yet",
+    "Subscriptions": "No Python handlers yet",
     "Views": "No development views",
     "Pipelines": "No pipelines yet",
     "Enrich Policies": "No enrich policies yet",
@@ -32,7 +37,19 @@ def test_a_new_server_explains_each_screen_and_loads_the_example(open_console, o
     for name in ("customers", "by_product", "demo-pricing"):
         expect(node.filter(has_text=name).locator("small").last).to_have_text(re.compile("^[1-9]"))
     expect(node).to_have_count(9)
+    expect(console.main.get_by_label("Legend")).to_contain_text("looked up only")
     console.click("Stop Example Orders")
+
+    console.go("Nodes")
+    code = f"{API}/functions/customer_profiles/appcode"
+    own_server.client.call("POST", f"{API}/functions/customer_profiles/pause")
+    own_server.client.call("POST", code, content=(edited := "function OnUpdate() { log('mine'); }"))
+    own_server.client.call("DELETE", "/pools/default/buckets/demo/scopes/shop/collections/orders")
+    console.go("Overview")
+    console.click("Load the Example")
+    console.click("Stop Example Orders")
+    expect(node).to_have_count(9)
+    assert own_server.client.http.get(code).text == edited
 
     console.page.keyboard.press("Control+k")
     console.page.keyboard.type("reminders")
@@ -76,12 +93,12 @@ def test_a_new_user_sees_only_their_bucket_and_manages_their_own_account(
     expect(reader.main.locator("tbody tr")).to_contain_text([bucket])
     expect(reader.page.get_by_role("link", name="Functions")).to_have_count(0)
     reader.open_collection(bucket)
-    reader.click("Add Document")
-    reader.fill({"ID": "mine"}, reader.dialog)
-    with reader.refusal(403):
-        reader.click("Save", reader.dialog)
-        expect(reader.dialog.get_by_role("alert")).to_contain_text("write")
-    reader.submit("Cancel")
+    server.client.put(bucket, "theirs", {"n": 1})
+    reader.click("theirs")
+    assert json.loads(reader.text_of("Content")) == {"n": 1}
+    expect(reader.page.get_by_role("button", name=re.compile("Add|Delete|Save"))).to_have_count(0)
+    expect(reader.page.get_by_role("link", name="Import")).to_have_count(0)
+    reader.submit("Close")
 
     reader.page.get_by_title("Your account").click()
     reader.click("Change Password")
@@ -94,7 +111,9 @@ def test_a_new_user_sees_only_their_bucket_and_manages_their_own_account(
     reader.click("Create Key")
     reader.fill({"Name": "nightly"}, reader.dialog)
     reader.click("Create", reader.dialog)
-    key = reader.dialog.get_by_label("Key", exact=True).input_value()
+    reader.page.context.grant_permissions(["clipboard-read"])
+    reader.click("Copy", reader.dialog)
+    key = reader.page.evaluate("() => navigator.clipboard.readText()")
     who = httpx.get(f"{server.url}/whoami", headers={"Authorization": f"ApiKey {key}"})
     assert who.json()["id"] == bucket
     reader.submit("Close")

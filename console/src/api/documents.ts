@@ -3,7 +3,7 @@
 import type { Fields } from "../lib/json.ts";
 import { get, path, request, send } from "./http.ts";
 import { collectionPath, type Keyspace, sqlNameOf } from "./keyspaces.ts";
-import { rowsOf } from "./query.ts";
+import { rowsOf, withTyped } from "./query.ts";
 
 export interface StoredDocument {
   meta: { id: string; rev: string; expiration: number; flags: number; cas: string };
@@ -18,11 +18,14 @@ export interface Listed {
   json?: string;
 }
 
-export interface Selection {
-  from?: string;
+export interface Filter {
   prefix?: string;
   /** A SQL++ condition. */
   where?: string;
+}
+
+export interface Selection extends Filter {
+  from?: string;
   limit: number;
 }
 
@@ -35,29 +38,85 @@ export interface Write {
   preserveXattrs?: boolean;
 }
 
-const LAST_CHARACTER = "\u{10FFFF}";
+/** The alias of the collection in a filter. It hides any field of that name, so it is no likely one. */
+const DOCUMENT = "`(the document)`";
+const MOST_LISTED = 1000, MOST_EXPORTED = 10_000;
+
+const lastWith = (prefix: string) => prefix + "\u{10FFFF}".repeat(2);
 
 const documentPath = (keyspace: Keyspace, id: string) => collectionPath(keyspace) + path`/docs/${id}`;
+
+/** Select from the documents that pass a filter and have an id of `from` or later. */
+function select<T>(
+  keyspace: Keyspace,
+  terms: string,
+  filter: Filter & { from?: string },
+  tail = "",
+  signal?: AbortSignal,
+) {
+  const { prefix = "", from = prefix, where = "" } = filter;
+  const head = `SELECT ${terms} FROM ${sqlNameOf(keyspace)} AS ${DOCUMENT} ` +
+    "WHERE META().id >= $first AND META().id <= $last AND (";
+  const parameters = { $first: from, $last: lastWith(prefix), readonly: true };
+  const pieces = [head, { text: where || "TRUE", field: "the condition" }, `\n) ${tail}`];
+  return withTyped(pieces, (statement) => rowsOf<T>(statement, parameters, signal));
+}
+
+async function listRange(
+  keyspace: Keyspace,
+  selection: Selection,
+  include_docs: boolean,
+  signal?: AbortSignal,
+) {
+  const { prefix = "", from = prefix, limit } = selection;
+  const query = {
+    startkey: JSON.stringify(from),
+    endkey: JSON.stringify(lastWith(prefix)),
+    limit,
+    include_docs,
+  };
+  type Reply = { rows: { id: string; doc: StoredDocument }[] };
+  return (await get<Reply>(`${collectionPath(keyspace)}/docs`, { query, signal })).rows;
+}
+
+const inOrder = ({ limit }: Selection) => `ORDER BY META().id LIMIT ${limit}`;
 
 /** Documents in the order of their ids. A page starts at an id, so the last is as quick as the first. */
 export async function listDocuments(
   keyspace: Keyspace,
-  { prefix = "", from = prefix, where, limit }: Selection,
+  selection: Selection,
   signal?: AbortSignal,
 ): Promise<Listed[]> {
-  const last = prefix + LAST_CHARACTER.repeat(2);
-  if (where) {
-    const statement = `SELECT META().id, META().expiration, doc FROM ${sqlNameOf(keyspace)} AS doc ` +
-      `WHERE META().id >= $first AND META().id <= $last AND (\n${where}\n) ORDER BY META().id LIMIT ${limit}`;
-    const parameters = { $first: from, $last: last, readonly: true };
-    const rows = await rowsOf<Listed & { doc: unknown }>(statement, parameters, signal);
-    return rows.map(({ id, expiration, doc }) => ({ id, expiration, json: JSON.stringify(doc) }));
+  if (!selection.where) {
+    return (await listRange(keyspace, selection, true, signal)).map(({ doc }) => ({
+      ...doc.meta,
+      json: doc.json,
+    }));
   }
-  const query = { startkey: JSON.stringify(from), endkey: JSON.stringify(last), limit, include_docs: true };
-  const address = `${collectionPath(keyspace)}/docs`;
-  const { rows } = await get<{ rows: { doc: StoredDocument }[] }>(address, { query, signal });
-  return rows.map(({ doc }) => ({ ...doc.meta, json: doc.json }));
+  const terms = `RAW [META().id, META().expiration, ${DOCUMENT}]`;
+  const rows = await select<[string, number, unknown]>(
+    keyspace,
+    terms,
+    selection,
+    inOrder(selection),
+    signal,
+  );
+  return rows.map(([id, expiration, content]) => ({ id, expiration, json: JSON.stringify(content) }));
 }
+
+export const listIds = async (keyspace: Keyspace, selection: Selection, signal?: AbortSignal) =>
+  selection.where
+    ? await select<string>(keyspace, "RAW META().id", selection, inOrder(selection), signal)
+    : (await listRange(keyspace, selection, false, signal)).map(({ id }) => id);
+
+export const countMatches = async (keyspace: Keyspace, filter: Filter, signal?: AbortSignal) =>
+  (await select<number>(keyspace, "RAW COUNT(*)", filter, "", signal))[0];
+
+export const deleteWithPrefix = (keyspace: Keyspace, prefix: string) =>
+  rowsOf(`DELETE FROM ${sqlNameOf(keyspace)} WHERE META().id >= $first AND META().id <= $last`, {
+    $first: prefix,
+    $last: lastWith(prefix),
+  });
 
 export const getDocument = async (keyspace: Keyspace, id: string) =>
   await get<StoredDocument>(documentPath(keyspace, id), { exact: true });
@@ -72,14 +131,14 @@ export const putDocument = (keyspace: Keyspace, id: string, body: string, write:
 export const deleteDocument = (keyspace: Keyspace, id: string, cas?: string) =>
   request("DELETE", documentPath(keyspace, id), { query: { cas } });
 
-export const exportDocuments = async (keyspace: Keyspace) =>
-  await (await send("GET", `${collectionPath(keyspace)}/export`)).blob();
-
-export async function listIds(keyspace: Keyspace, prefix: string, limit: number, signal?: AbortSignal) {
-  const query = { startkey: JSON.stringify(prefix), limit };
-  const { rows } = await get<{ rows: { id: string }[] }>(`${collectionPath(keyspace)}/docs`, {
-    query,
-    signal,
-  });
-  return rows.map(({ id }) => id).filter((id) => id.startsWith(prefix));
+export async function exportDocuments(keyspace: Keyspace, filter: Filter): Promise<Blob> {
+  const address = `${collectionPath(keyspace)}/export`;
+  if (!filter.prefix && !filter.where) return await (await send("GET", address)).blob();
+  const limit = filter.where ? MOST_EXPORTED : MOST_LISTED, parts = [];
+  for (let from = filter.prefix;;) {
+    const json = await listIds(keyspace, { ...filter, from, limit });
+    parts.push(await (await send("POST", address, { json })).blob());
+    if (json.length < limit) return new Blob(parts);
+    from = json.at(-1) + "\u0001";
+  }
 }

@@ -1,7 +1,9 @@
 /** The Eventing API: functions, their lifecycle and what they leave behind. */
 
 import type { Fields } from "../lib/json.ts";
-import { get, type Options, path, request, send } from "./http.ts";
+import type { Opened } from "../lib/merge.ts";
+import type { Owner } from "./dead_letters.ts";
+import { get, getRevised, type Options, path, request, send } from "./http.ts";
 import { ANY, type Keyspace, keyspaceIn } from "./keyspaces.ts";
 
 /** A function may belong to a scope, and is then named by all three. */
@@ -29,6 +31,7 @@ export interface UrlBinding {
   username?: string;
   password?: string;
   bearer_key?: string;
+  signing_secret?: string;
   allow_cookies?: boolean;
   validate_ssl_certificate: boolean;
 }
@@ -62,6 +65,12 @@ export interface Settings {
   timer_context_size?: number;
   retry_attempts?: number;
   retry_backoff?: number;
+  transient_retry_attempts?: number;
+  delivery?: "every" | "latest";
+  allow_recursion?: boolean;
+  max_depth?: number;
+  send_concurrency?: number;
+  send_retry_seconds?: number;
   deployment_status?: boolean;
   processing_status?: boolean;
 }
@@ -78,6 +87,12 @@ export type Step = "deploy" | "pause" | "resume" | "undeploy";
 
 /** A function's state and figures at one moment. */
 export interface Reading {
+  identity: Identity;
+  source: Keyspace;
+  /** What its SQL++ writes to. */
+  queryTargets: Keyspace[];
+  /** It waits for DevTools. */
+  debugging: boolean;
   state: "undeployed" | "deploying" | "deployed" | "pausing" | "paused" | "undeploying";
   error?: string;
   changes: number;
@@ -86,7 +101,12 @@ export interface Reading {
   written: number;
   backlog: number;
   timers: number;
+  /** Events that wait for a retry or a replay. */
+  retries: number;
+  /** Old versions that are kept until it has seen them. */
+  heldVersions: number;
   deadLetters: number;
+  sends: Record<"waiting" | "lagSeconds" | "accepted" | "failedAttempts" | "givenUp", number>;
 }
 
 export interface Timer {
@@ -96,13 +116,17 @@ export interface Timer {
   context?: unknown;
 }
 
-export interface DeadLetter {
+/** A request in the outbox. Times are in seconds. */
+export interface Send {
   id: string;
-  event: string;
   key: string;
-  error: string;
-  failed_at: number;
+  binding: string;
+  method: string;
+  path: string;
+  created_at: number;
   attempts: number;
+  error: string;
+  next_attempt_at: number | null;
 }
 
 export interface Outcome {
@@ -111,6 +135,7 @@ export interface Outcome {
   writes: { keyspace: string; id: string; doc?: unknown; deleted?: true }[];
   timers: Timer[];
   requests: ({ method: string; url: string } & Fields)[];
+  sends: Outcome["requests"];
   log: string[];
 }
 
@@ -118,6 +143,9 @@ interface Status {
   name: string;
   function_scope: Definition["function_scope"];
   composite_status: Reading["state"];
+  source: Keyspace;
+  query_targets: Keyspace[];
+  debugging: boolean;
   error?: string;
 }
 
@@ -127,6 +155,7 @@ interface Stats {
   events_remaining: Record<string, number>;
   execution_stats: Record<string, number>;
   failure_stats: Record<string, number>;
+  history: { held_versions: number };
 }
 
 const SERVICE = "/_p/event";
@@ -164,6 +193,20 @@ export const listFunctions = () => get<Definition[]>(`${API}/functions`);
 
 export const getFunction = (identity: Identity) => call<Definition>("GET", identity);
 
+/** Some fields of a definition, to edit. A deployed function takes up a change at once, and keeps its place. */
+export async function openFunction<K extends keyof Definition>(
+  { name, ...query }: Identity,
+  ...fields: K[]
+): Promise<Opened<Pick<Definition, K>>> {
+  const { value, revision } = await getRevised<Definition>(API + path`/functions/${name}`, { query });
+  const stateless = withoutState(value),
+    store = value.settings.processing_status ? deployInPlace : saveFunction;
+  return {
+    value: Object.fromEntries(fields.map((field) => [field, stateless[field]])) as Pick<Definition, K>,
+    write: (edited) => store({ ...stateless, ...edited }, revision),
+  };
+}
+
 export const deleteFunction = (identity: Identity) => call("DELETE", identity);
 
 /** Storing the result leaves the function in the state that it is in. */
@@ -172,11 +215,12 @@ export const withoutState = (definition: Definition): Definition => ({
   settings: { ...definition?.settings, deployment_status: undefined, processing_status: undefined },
 });
 
-export const saveFunction = (definition: Definition) =>
-  call("POST", identityOf(definition), "", { json: withoutState(definition) });
+export const saveFunction = (definition: Definition, revision?: string | null) =>
+  call("POST", identityOf(definition), "", { json: withoutState(definition), revision });
 
 /** Store a definition and run it. A deployed function carries on from where it is. */
-export const deployInPlace = (json: Definition) => call("PUT", identityOf(json), "", { json });
+export const deployInPlace = (json: Definition, revision?: string | null) =>
+  call("PUT", identityOf(json), "", { json, revision });
 
 export const saveSettings = (identity: Identity, json: Settings) =>
   call("POST", identity, "/settings", { json });
@@ -201,9 +245,14 @@ export async function readFunctions(): Promise<Map<string, Reading>> {
   }));
 }
 
-function reading(status: Status, { events_remaining, execution_stats: done, failure_stats }: Stats): Reading {
+function reading(status: Status, stats: Stats): Reading {
+  const { events_remaining, execution_stats: done, failure_stats } = stats;
   const changes = done.dcp_mutation_msg_counter + done.dcp_delete_msg_counter;
   return {
+    identity: identityOf({ appname: status.name, function_scope: status.function_scope }),
+    source: status.source,
+    queryTargets: status.query_targets,
+    debugging: status.debugging,
     state: status.composite_status,
     error: status.error,
     changes,
@@ -212,7 +261,16 @@ function reading(status: Status, { events_remaining, execution_stats: done, fail
     written: done.documents_written,
     backlog: events_remaining.dcp_backlog,
     timers: events_remaining.timers,
+    retries: events_remaining.retries,
+    heldVersions: stats.history.held_versions,
     deadLetters: failure_stats.dead_letters,
+    sends: {
+      waiting: events_remaining.sends,
+      lagSeconds: done.send_lag_seconds,
+      accepted: done.sends_accepted,
+      failedAttempts: failure_stats.send_attempts_failed,
+      givenUp: failure_stats.sends_given_up,
+    },
   };
 }
 
@@ -221,21 +279,13 @@ export const readLog = (identity: Identity) => call<{ lines: string[] }>("GET", 
 export const listTimers = (identity: Identity) =>
   call<{ total: number; timers: Timer[] }>("GET", identity, "/timers", { exact: true });
 
-export const listDeadLetters = (identity: Identity, limit: number, after?: string) =>
-  call<{ total: number; dead_letters: DeadLetter[] }>("GET", identity, "/dead-letters", {
-    query: { limit, after },
-  });
+export const readOutbox = (identity: Identity) =>
+  call<{ total: number; sends: Send[] }>("GET", identity, "/outbox");
 
-/** Without an id, these mean every letter. */
-const letters = (id?: string) => id ? path`/dead-letters/${id}` : "/dead-letters";
-
-export const getDeadLetter = (identity: Identity, id: string) =>
-  call<{ stack: string; doc?: unknown; context?: unknown }>("GET", identity, letters(id), { exact: true });
-
-export const replayDeadLetters = (identity: Identity, id?: string) =>
-  call<{ count: number }>("POST", identity, `${letters(id)}/replay`);
-
-export const discardDeadLetters = (identity: Identity, id?: string) => call("DELETE", identity, letters(id));
+export const lettersOf = ({ name, ...query }: Identity): Owner => ({
+  address: API + path`/functions/${name}`,
+  query,
+});
 
 export const dryRun = (definition: Definition, trial: Fields) =>
   request<Outcome>("POST", `${API}/try`, { json: { function: definition, ...trial }, exact: true });

@@ -1,6 +1,7 @@
 /** Previewing and importing files. */
 
-import { request, send } from "./http.ts";
+import { linesOf } from "../lib/lines.ts";
+import { path, request, send } from "./http.ts";
 import { collectionPath, type Keyspace } from "./keyspaces.ts";
 
 export const COLUMN_TYPES = ["text", "integer", "number", "boolean", "date", "ip", "json"];
@@ -12,7 +13,11 @@ export interface Reading {
   format?: string;
   encoding?: string;
   delimiter?: string;
+  quote?: string;
   header?: boolean;
+  /** How many lines stand above the table. */
+  skip?: number;
+  columns?: string[];
   decimal_mark?: string;
   date_order?: string;
   records?: string;
@@ -24,6 +29,8 @@ export interface Job {
   reading: Reading;
   pipeline?: string;
   existing?: string;
+  /** By which it can be stopped. */
+  id?: string;
 }
 
 export interface Column {
@@ -46,6 +53,8 @@ export interface Rejected {
 export interface Preview {
   format: string;
   rows: number;
+  /** Only the start of the file was read. */
+  partial: boolean;
   notes: string[];
   columns: Column[];
   documents: { line: number; key: string | null; json: string | null }[];
@@ -55,12 +64,12 @@ export interface Preview {
 export type Counts = Record<"created" | "replaced" | "kept" | "dropped" | "rejected", number>;
 
 export type ImportEvent =
-  | { event: "start"; rows: number; notes: string[] }
+  | { event: "start"; rows: number; notes: string[]; key_prefix: string }
   | { event: "rejected" } & Rejected
   | { event: "progress" | "done"; counts: Counts }
   | { event: "error"; reason: string; counts: Counts };
 
-export const PREVIEW_BYTES = 4 << 20;
+const PREVIEW_BYTES = 4 << 20;
 
 export function previewImport({ file, keyspace, reading, pipeline }: Job, signal: AbortSignal) {
   const options = JSON.stringify({ ...reading, name: file.name, partial: file.size > PREVIEW_BYTES });
@@ -74,19 +83,18 @@ export function previewImport({ file, keyspace, reading, pipeline }: Job, signal
 
 /** The events of an import, in the batches in which they arrive. */
 export async function* runImport(job: Job, signal?: AbortSignal): AsyncGenerator<ImportEvent[]> {
-  const { file, keyspace, reading, pipeline, existing } = job;
+  const { file, keyspace, reading, pipeline, existing, id } = job;
   const query = {
     options: JSON.stringify({ ...reading, name: file.name }),
     pipeline,
     existing,
+    id,
     create: true,
   };
   const response = await send("POST", `${collectionPath(keyspace)}/import`, { body: file, query, signal });
-  const reader = response.body!.pipeThrough(new TextDecoderStream()).getReader();
-  let unfinished = "";
-  for (let chunk = await reader.read(); !chunk.done; chunk = await reader.read()) {
-    const lines = (unfinished + chunk.value).split("\n");
-    unfinished = lines.pop()!;
-    yield lines.map((line) => JSON.parse(line));
-  }
+  for await (const lines of linesOf(response)) yield lines.map((line) => JSON.parse(line));
 }
+
+/** The import then ends with an error, and with the counts of all that it stored. */
+export const stopImport = ({ keyspace, id = "" }: Job) =>
+  request("DELETE", collectionPath(keyspace) + path`/import/${id}`);

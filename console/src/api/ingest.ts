@@ -1,7 +1,8 @@
 /** Pipelines and enrich policies, through the Elasticsearch API. */
 
-import type { Fields } from "../lib/json.ts";
-import { type ErrorBody, get, path, request } from "./http.ts";
+import { type Fields, member } from "../lib/json.ts";
+import type { Opened } from "../lib/merge.ts";
+import { type ErrorBody, get, getRevised, isMissing, path, request } from "./http.ts";
 
 export interface Pipeline {
   name: string;
@@ -20,6 +21,16 @@ export interface Policy {
   enrich_fields: string[];
   query?: unknown;
   live?: boolean;
+}
+
+export interface PolicyStatus {
+  name: string;
+  state: "not_executed" | "executing" | "ready";
+  executed_at: number | null;
+  rows: number | null;
+  /** The fields to add that no source document had at the execution. */
+  absent_fields: string[];
+  error: string | null;
 }
 
 export interface ProcessorResult extends Pick<ErrorBody, "error"> {
@@ -50,8 +61,17 @@ export async function listPipelines(): Promise<Pipeline[]> {
   }));
 }
 
-export const putPipeline = (name: string, json: unknown) =>
-  request("PUT", PIPELINES + path`/${name}`, { json });
+export const putPipeline = (name: string, json: unknown, revision?: string | null) =>
+  request("PUT", PIPELINES + path`/${name}`, { json, revision });
+
+/** The API reads a name with * or a comma as a pattern, which may find other pipelines too. */
+export async function openPipeline(name: string): Promise<Opened<unknown>> {
+  const found = await getRevised<Fields>(PIPELINES + path`/${name}`, { exact: true }).catch((error) => {
+    if (!isMissing(error)) throw error;
+  });
+  const value = member(found?.value, name), revision = found && value ? found.revision ?? undefined : null;
+  return { value, write: (json) => putPipeline(name, json, revision) };
+}
 
 export async function deletePipeline(name: string) {
   if (/[*,]/.test(name)) throw new Error("The API reads * and , as a pattern, which would delete others too");
@@ -89,16 +109,33 @@ export const setDefaultPipeline = (index: string, pipeline: string) =>
     json: { "index.default_pipeline": pipeline || null },
   });
 
-export async function listPolicies(): Promise<Policy[]> {
-  type Reply = { policies: { config: Record<PolicyKind, Omit<Policy, "kind">> }[] };
-  const { policies } = await get<Reply>(POLICIES, { exact: true });
-  return policies.flatMap(({ config }) =>
-    Object.entries(config).map(([kind, policy]) => ({ ...policy, kind: kind as PolicyKind }))
-  );
+interface PolicyReply {
+  policies: { config: Record<PolicyKind, Omit<Policy, "kind">> }[];
 }
 
-export const putPolicy = ({ name, kind, ...options }: Policy, replace = false) =>
-  request("PUT", POLICIES + path`/${name}`, { json: { [kind]: options }, query: { replace } });
+const policiesIn = ({ policies }: PolicyReply): Policy[] =>
+  policies.flatMap(({ config }) =>
+    Object.entries(config).map(([kind, policy]) => ({ ...policy, kind: kind as PolicyKind }))
+  );
+
+export const listPolicies = async () => policiesIn(await get<PolicyReply>(POLICIES, { exact: true }));
+
+export async function policyStatuses(): Promise<Map<string, PolicyStatus>> {
+  const { policies } = await get<{ policies: PolicyStatus[] }>(`${ELASTIC}/_enrich/_status`);
+  return new Map(policies.map((status) => [status.name, status]));
+}
+
+export const putPolicy = ({ name, kind, ...options }: Policy, revision: string | null) =>
+  request("PUT", POLICIES + path`/${name}`, {
+    json: { [kind]: options },
+    query: { replace: revision !== null },
+    revision,
+  });
+
+export async function openPolicy(name: string): Promise<Opened<Policy>> {
+  const { value, revision } = await getRevised<PolicyReply>(POLICIES + path`/${name}`, { exact: true });
+  return { value: policiesIn(value).at(0), write: (policy) => putPolicy(policy, revision) };
+}
 
 export const executePolicy = (name: string) => request("POST", POLICIES + path`/${name}/_execute`);
 

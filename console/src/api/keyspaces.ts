@@ -38,11 +38,19 @@ export const keyspaceIn = ({ bucket, scope, collection }: Partial<Keyspace>): Ke
   collection: collection || DEFAULT,
 });
 
+/** From a full name as the server writes it, with backticks around a bucket's name that has dots. */
+export function keyspaceOf(name: string): Keyspace {
+  const [bucket, scope, collection] = name.match(/(?<=^`)[^`]+|[^.`]+/g)!;
+  return keyspaceIn({ bucket, scope, collection });
+}
+
 const partsOf = ({ bucket, scope, collection }: Keyspace) =>
   scope === DEFAULT && collection === DEFAULT ? [bucket] : [bucket, scope, collection];
 
 /** What people call it, which is also its name as an index of the Elasticsearch API. */
 export const nameOf = (keyspace: Keyspace) => partsOf(keyspace).join(".");
+
+export const fullNameOf = ({ bucket, scope, collection }: Keyspace) => `${bucket}.${scope}.${collection}`;
 
 export const quoted = (name: string) => "`" + name.replaceAll("\\", "\\\\").replaceAll("`", "``") + "`";
 
@@ -62,6 +70,20 @@ export const keyspacesOf = (buckets: Bucket[]): Keyspace[] =>
 export function firstKeyspace(buckets: Bucket[]): Keyspace {
   const all = keyspacesOf(buckets);
   return all.find(({ collection }) => collection !== DEFAULT) ?? all[0] ?? keyspaceIn({});
+}
+
+/**
+ * Where documents go if a user names a place for them, and a hint that says so. `bucket.scope` of a bucket
+ * that exists means a collection there, named `otherwise`.
+ */
+export function destination(name: string, buckets: Bucket[], otherwise: string) {
+  const known = keyspacesOf(buckets), parts = name.split(".");
+  const isScope = parts.length === 2 && buckets.some((bucket) => bucket.name === parts[0]);
+  const [bucket, scope, collection] = parts.length === 3 || isScope ? [...parts, otherwise] : [name];
+  const keyspace = known.find((each) => nameOf(each) === name) ?? keyspaceIn({ bucket, scope, collection });
+  const exists = known.some((each) => covers(keyspace, each)), level = scope ? "collection" : "bucket";
+  const hint = exists ? `${nameOf(keyspace)} exists already.` : `A new ${level}, ${nameOf(keyspace)}.`;
+  return { keyspace, exists, hint: name ? hint : "A bucket, or bucket.scope.collection." };
 }
 
 export async function listBuckets(): Promise<Bucket[]> {

@@ -1,6 +1,8 @@
 /** Design documents and their views. */
 
-import { get, path, request } from "./http.ts";
+import { member } from "../lib/json.ts";
+import type { Opened } from "../lib/merge.ts";
+import { get, getRevised, path, request } from "./http.ts";
 import { covers, type Keyspace } from "./keyspaces.ts";
 
 export const DEVELOPMENT = "dev_";
@@ -54,23 +56,32 @@ export const isDevelopment = (design: string) => design.startsWith(DEVELOPMENT);
 
 export const listDesigns = async () => (await get<{ designs: Design[] }>(`${SERVICE}/_designs`)).designs;
 
-export const findDesign = async (keyspace: Keyspace, name: string) =>
-  (await listDesigns()).find((design) => design.name === name && covers(keyspace, design));
+export const putDesign = (keyspace: Keyspace, name: string, json: Design["json"], revision: string | null) =>
+  request("PUT", designPath(keyspace, name), { json, revision });
 
-export const putDesign = (keyspace: Keyspace, name: string, json: Design["json"]) =>
-  request("PUT", designPath(keyspace, name), { json });
+export async function openDesign(keyspace: Keyspace, name: string): Promise<Opened<Design["json"]>> {
+  const exists = (await listDesigns()).some((design) => design.name === name && covers(keyspace, design));
+  const { value, revision = null } = exists
+    ? await getRevised<Design["json"]>(designPath(keyspace, name), { exact: true })
+    : {};
+  return { value, write: (json) => putDesign(keyspace, name, json, revision) };
+}
+
+/** One view, to change or, with undefined, to remove. The design document's others stay as they are. */
+export async function openView(keyspace: Keyspace, design: string, name: string) {
+  const { value: json, write } = await openDesign(keyspace, design);
+  return {
+    value: member(json?.views, name) as View | undefined,
+    write: (view?: View) => write({ ...json, views: { ...json?.views, [name]: view! } }),
+  };
+}
 
 export const deleteDesign = (design: Design) => request("DELETE", designPath(design, design.name));
 
-/** Set or remove one view, leaving the design document's others as they are now. */
-export async function putView(keyspace: Keyspace, design: string, name: string, view?: View) {
-  const json = (await findDesign(keyspace, design))?.json;
-  const views = { ...json?.views, [name]: view } as Record<string, View>;
-  await putDesign(keyspace, design, { ...json, views });
+export async function statusOf(keyspace: Keyspace, design: string): Promise<Map<string, ViewStatus>> {
+  const { views } = await get<{ views: Record<string, ViewStatus> }>(`${designPath(keyspace, design)}/_info`);
+  return new Map(Object.entries(views));
 }
-
-export const statusOf = async (design: Design) =>
-  (await get<{ views: Record<string, ViewStatus> }>(`${designPath(design, design.name)}/_info`)).views;
 
 export const queryView = (keyspace: Keyspace, design: string, view: string, query: ViewQuery) =>
   get<ViewResult>(designPath(keyspace, design) + path`/_view/${view}`, { query, exact: true });

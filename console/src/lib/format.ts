@@ -14,10 +14,22 @@ export const plural = (number: number, noun: string) => `${count(number)} ${noun
 
 export const moment = (seconds: number) => new Date(seconds * 1000).toLocaleString();
 
+const unitFor = (seconds: number) => UNITS.find(([, size]) => seconds >= 2 * size) ?? ["second", 1] as const;
+
 export function fromNow(seconds: number): string {
   const ahead = seconds - Date.now() / 1000;
-  const [unit, size] = UNITS.find(([, size]) => Math.abs(ahead) >= 2 * size) ?? ["second", 1];
+  const [unit, size] = unitFor(Math.abs(ahead));
   return RELATIVE.format(Math.round(ahead / size), unit);
+}
+
+export function duration(seconds: number): string {
+  const [unit, size] = unitFor(seconds);
+  return plural(Math.round(seconds / size), unit);
+}
+
+export function bytes(size: number): string {
+  const power = Math.min(4, Math.floor(Math.log10(Math.max(1, size)) / 3));
+  return `${short(size / 1000 ** power)} ${["bytes", "kB", "MB", "GB", "TB"][power]}`;
 }
 
 export const clip = (text: string, length = 300) => text.length > length ? text.slice(0, length) + "…" : text;

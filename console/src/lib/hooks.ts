@@ -7,6 +7,7 @@ export const SLOW_MS = 3000;
 /** A slow answer is asked for less often, so that an open tab never keeps the server busy. */
 const REST_FACTOR = 5;
 const SETTLE_MS = 400;
+const RECENT_SECONDS = 300;
 
 const isUnseen = () => document.hidden || document.querySelector(".sign-in") !== null;
 
@@ -54,23 +55,41 @@ export function useLoad<T>(
 export interface Action {
   busy: boolean;
   error?: Error;
+  /** Does nothing while earlier work is under way. */
   run: (work: () => unknown) => Promise<void>;
+  clear: () => void;
 }
 
-/** Work that the user starts. Its error is kept, to be shown where they started it. */
-export function useAction(): Action {
-  const [state, setState] = useState<{ busy: boolean; error?: Error }>({ busy: false });
+/** Work that the user starts. Its error is kept, to be shown there, until the `input` is another. */
+export function useAction(input?: unknown): Action {
+  const [state, setState] = useState<{ busy: boolean; error?: Error; input?: string }>({ busy: false });
+  const running = useRef(false), text = JSON.stringify(input);
   async function run(work: () => unknown) {
+    if (running.current) return;
+    running.current = true;
     setState({ busy: true });
     try {
       await work();
       setState({ busy: false });
     } catch (error) {
-      setState({ busy: false, error: error as Error });
+      setState({ busy: false, error: error as Error, input: text });
     }
+    running.current = false;
   }
-  return { ...state, run };
+  const clear = () => state.error && setState({ busy: false });
+  return { busy: state.busy, error: state.input === text ? state.error : undefined, run, clear };
 }
+
+/** The outcome of trying something out, which is there only while the `input` is what was tried. */
+export function useOutcome<T>(input: unknown): [T | undefined, (outcome?: T) => void] {
+  const [state, setState] = useState<{ outcome?: T; input?: string }>({}), text = JSON.stringify(input);
+  return [state.input === text ? state.outcome : undefined, (outcome) => setState({ outcome, input: text })];
+}
+
+let lastId = 0;
+
+/** Preact's own ids start again in each root, and so in each dialog. */
+export const useUniqueId = () => useMemo(() => `id-${++lastId}`, []);
 
 /** An object, and a function that replaces some of its fields. */
 export function useFields<T extends object>(initial: T): [T, (changes: Partial<T>) => void] {
@@ -91,6 +110,16 @@ export function useLatest<T>(value: T): { readonly current: T } {
   const latest = useRef(value);
   latest.current = value;
   return latest;
+}
+
+/** Each value of the last minutes, and when it came in seconds, for a chart. */
+export function useRecent<T>(value: T): { times: number[]; values: T[] } {
+  const [recent, setRecent] = useState<[at: number, value: T][]>([]);
+  useEffect(() => {
+    const now = Date.now() / 1000;
+    setRecent([...recent.filter(([at]) => at > now - RECENT_SECONDS), [now, value]]);
+  }, [value]);
+  return { times: recent.map(([at]) => at), values: recent.map(([, value]) => value) };
 }
 
 /** The value as it was when it last stayed the same for a moment, so that typing makes no request a key. */

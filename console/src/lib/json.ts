@@ -35,6 +35,12 @@ export const isNumber = (value: unknown) => typeof value === "number" || JSON.is
 export const isObject = (value: unknown): value is Fields =>
   typeof value === "object" && value !== null && !Array.isArray(value) && !isNumber(value);
 
+/** A field of users' data, whose name may be one that every object inherits. */
+export const member = (value: unknown, name: string) =>
+  isObject(value) && Object.hasOwn(value, name) ? value[name] : undefined;
+
+export const toNumber = (value: unknown) => Number(JSON.isRawJSON(value) ? value.rawJSON : value);
+
 const STRING = String.raw`"[^"\\]*(?:\\.[^"\\]*)*"`;
 const DEEPEST_INDENT = 40;
 
@@ -64,16 +70,28 @@ export interface Change {
   after?: string;
 }
 
+/** The lines that only one text has. If lines were merely moved or repeated, the texts whole. */
+function changedLines(before: string[], after: string[], path: string): Change[] {
+  const only = (side: "before" | "after", lines: string[], others: Set<string>) =>
+    lines.flatMap((line, index) =>
+      others.has(line) ? [] : [{ path: `${path} line ${index + 1}`.trim(), [side]: line || " " }]
+    );
+  const found = [...only("before", before, new Set(after)), ...only("after", after, new Set(before))];
+  const [old, now] = [before, after].map((lines) => JSON.stringify(lines.join("\n")));
+  return found.length || old === now ? found : [{ path, before: old, after: now }];
+}
+
 /** The fields that differ between two values, each side as JSON. An array counts as one value. */
 export function changes(before: unknown, after: unknown, path = ""): Change[] {
   const sides = [before, after].filter((side) => side !== undefined);
   const names = sides.every(isObject) ? new Set(sides.flatMap(Object.keys)) : new Set<string>();
   if (names.size) {
-    const member = (side: unknown, name: string) =>
-      isObject(side) && Object.hasOwn(side, name) ? side[name] : undefined;
     return [...names].flatMap((name) =>
       changes(member(before, name), member(after, name), path ? `${path}.${name}` : name)
     );
+  }
+  if (typeof before === "string" && typeof after === "string" && (before + after).includes("\n")) {
+    return changedLines(before.split("\n"), after.split("\n"), path);
   }
   const change = { path, before: JSON.stringify(before), after: JSON.stringify(after) };
   return change.before === change.after ? [] : [change];

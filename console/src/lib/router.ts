@@ -1,12 +1,14 @@
 /** The address bar. The path names a screen, and the query string holds what that screen shows. */
 
-import { useEffect, useState } from "preact/hooks";
+import { useEffect, useLayoutEffect, useState } from "preact/hooks";
 import { useLatest } from "./hooks.ts";
 
 export type Params = Record<string, string | undefined>;
 
 const ROOT = "/ui/";
 const MOVED = "tidemill:moved";
+/** Sent to the window when Back or Forward has taken effect, which unsaved work may prevent. */
+export const TRAVERSED = "tidemill:traversed";
 
 /** Editors that are open, each of which says whether it holds unsaved work. */
 const editors = new Set<{ readonly current: boolean }>();
@@ -40,13 +42,14 @@ export function usePlace() {
 /** Ask before a link, the Back button or closing the tab discards unsaved work. */
 export function useUnsavedWork(unsaved: boolean) {
   const editor = useLatest(unsaved);
-  useEffect(() => {
+  useLayoutEffect(() => {
     editors.add(editor);
     return () => editors.delete(editor);
   }, []);
 }
 
-export const mayDiscard = () => !hasUnsavedWork() || confirm("Discard the changes that you have not saved?");
+export const mayDiscard = (unsaved = hasUnsavedWork()) =>
+  !unsaved || confirm("Discard the changes that you have not saved?");
 
 /** Make links within the console change the screen without loading the page again. */
 export function followLinks() {
@@ -57,7 +60,11 @@ export function followLinks() {
     event.preventDefault();
     if (mayDiscard()) navigate(link.href);
   });
-  addEventListener("popstate", () => mayDiscard() ? moved() : history.pushState(null, "", shown));
+  addEventListener("popstate", () => {
+    if (!mayDiscard()) return history.pushState(null, "", shown);
+    dispatchEvent(new Event(TRAVERSED));
+    moved();
+  });
   addEventListener("beforeunload", (event) => hasUnsavedWork() && event.preventDefault());
 }
 

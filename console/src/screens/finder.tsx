@@ -1,9 +1,10 @@
 /** Ctrl-K: go to any screen, collection, function or view by typing part of its name. */
 
 import { useState } from "preact/hooks";
-import { identityOf, listFunctions, titleOf } from "../api/functions.ts";
+import { readFunctions, type Reading } from "../api/functions.ts";
 import { listPipelines } from "../api/ingest.ts";
 import { keyspacesOf, listBuckets, nameOf } from "../api/keyspaces.ts";
+import { may, type Session } from "../api/session.ts";
 import { listDesigns } from "../api/views.ts";
 import { useLoad } from "../lib/hooks.ts";
 import { href, mayDiscard, navigate } from "../lib/router.ts";
@@ -17,25 +18,25 @@ type Menu = [group: string, entries: { path: string; title: string }[]][];
 
 const MOST_SHOWN = 9;
 
-export function openFinder(menu: Menu, manages: boolean) {
+export function openFinder(menu: Menu, session: Session) {
   const screens = menu.flatMap(([, all]) =>
     all.map(({ path, title }): Target => [title, "Screen", href(path)])
   );
-  openDialog((close) => <Finder screens={screens} manages={manages} onClose={close} />);
+  openDialog((close) => <Finder screens={screens} session={session} onClose={close} />);
 }
 
-async function definedTargets(manages: boolean): Promise<Target[]> {
+async function definedTargets(session: Session): Promise<Target[]> {
   const [buckets, designs, functions, pipelines] = await Promise.all([
     listBuckets(),
     listDesigns(),
-    manages ? listFunctions() : [],
-    manages ? listPipelines() : [],
+    may(session, "watch") ? readFunctions() : new Map<string, Reading>(),
+    session.manages ? listPipelines() : [],
   ]);
   return [
     ...keyspacesOf(buckets).map((each): Target => [nameOf(each), "Collection", href("documents", each)]),
-    ...functions.map(identityOf).map((
-      each,
-    ): Target => [titleOf(each), "Function", href("functions/detail", each)]),
+    ...[...functions].map((
+      [title, { identity }],
+    ): Target => [title, "Function", href("functions/detail", identity)]),
     ...pipelines.map(({ name }): Target => [name, "Pipeline", href("pipelines/detail", { name })]),
     ...designs.flatMap((design) =>
       Object.keys(design.json.views ?? {}).map((view): Target => [
@@ -47,9 +48,9 @@ async function definedTargets(manages: boolean): Promise<Target[]> {
   ];
 }
 
-function Finder({ screens, manages, onClose }: { screens: Target[]; manages: boolean } & Closable) {
+function Finder({ screens, session, onClose }: { screens: Target[]; session: Session } & Closable) {
   const [typed, setTyped] = useState(""), [chosen, setChosen] = useState(0);
-  const defined = useLoad(() => definedTargets(manages), []);
+  const defined = useLoad(() => definedTargets(session), []);
   const found = [...screens, ...defined.data ?? []]
     .filter(([text]) => text.toLowerCase().includes(typed.trim().toLowerCase()))
     .slice(0, MOST_SHOWN);

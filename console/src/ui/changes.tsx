@@ -4,16 +4,14 @@ import { Fragment } from "preact";
 import { clip } from "../lib/format.ts";
 import type { Change } from "../lib/json.ts";
 
-const MOST_SHOWN = 200;
-
-export const Changes = ({ changes }: { changes: Change[] }) => (
+export const Changes = ({ changes, most = 200 }: { changes: Change[]; most?: number }) => (
   <pre class="changes">
-    {changes.slice(0, MOST_SHOWN).map(({ path, before, after }, index) => (
+    {changes.slice(0, most).map(({ path, before, after }, index) => (
       <Fragment key={index}>
-        {before && <del class="bad">{`− ${path}: ${clip(before)}`}</del>}
-        {after && <ins class="good">{`+ ${path}: ${clip(after)}`}</ins>}
+        {before && <del class="bad">{`− ${path && `${path}: `}${clip(before)}`}</del>}
+        {after && <ins class="good">{`+ ${path && `${path}: `}${clip(after)}`}</ins>}
       </Fragment>
     ))}
-    {changes.length > MOST_SHOWN && `and ${changes.length - MOST_SHOWN} more`}
+    {changes.length > most && `and ${changes.length - most} more`}
   </pre>
 );

@@ -2,19 +2,31 @@
 
 import type { LucideIcon } from "lucide-preact";
 import type { ButtonHTMLAttributes, ComponentChildren, InputHTMLAttributes } from "preact";
-import { useId, useRef } from "preact/hooks";
+import { useRef } from "preact/hooks";
+import { useUniqueId } from "../lib/hooks.ts";
 
-interface ButtonProps extends Omit<ButtonHTMLAttributes, "icon"> {
+interface ButtonProps extends Omit<ButtonHTMLAttributes, "icon" | "disabled" | "onClick"> {
   kind?: "primary" | "danger" | "quiet";
   icon?: LucideIcon;
+  disabled?: boolean;
+  /** Each of several quick clicks counts. Otherwise a double click acts once. */
+  repeatable?: boolean;
+  onClick?: () => unknown;
 }
 
-export const Button = ({ kind, icon: Icon, children, ...rest }: ButtonProps) => (
-  <button type="button" class={`button ${kind ?? ""}`} {...rest}>
-    {Icon && <Icon size={15} aria-hidden />}
-    {children}
-  </button>
-);
+/** A button that is disabled keeps the focus, which the attribute of that name would drop. */
+export function Button({ kind, icon: Icon, disabled, repeatable, onClick, children, ...rest }: ButtonProps) {
+  function click(event: MouseEvent) {
+    if (disabled || (event.detail > 1 && !repeatable)) event.preventDefault();
+    else onClick?.();
+  }
+  return (
+    <button type="button" class={`button ${kind ?? ""}`} aria-disabled={!!disabled} onClick={click} {...rest}>
+      {Icon && <Icon size={15} aria-hidden />}
+      {children}
+    </button>
+  );
+}
 
 export const IconButton = ({ label, ...rest }: ButtonProps & { label: string }) => (
   <Button class="button quiet icon" aria-label={label} title={label} {...rest} />
@@ -52,7 +64,7 @@ function Field(
     children: (links: { id: string; "aria-describedby"?: string }) => ComponentChildren;
   },
 ) {
-  const id = useId();
+  const id = useUniqueId();
   return (
     <div class="field">
       <label for={id} class={bare ? "unseen" : ""}>{label}</label>
@@ -62,17 +74,29 @@ function Field(
   );
 }
 
-export const TextField = ({ label, hint, bare, value = "", onChange, ...rest }: InputProps<string>) => (
+export const TextField = (
+  { label, hint, bare, value = "", onChange, suggestions, ...rest }: InputProps<string> & {
+    suggestions?: string[];
+  },
+) => (
   <Field label={label} hint={hint} bare={bare}>
     {(links) => (
-      <input
-        autocomplete="off"
-        spellcheck={false}
-        {...links}
-        {...rest}
-        value={value}
-        onInput={(event) => onChange(event.currentTarget.value)}
-      />
+      <>
+        <input
+          autocomplete="off"
+          spellcheck={false}
+          list={suggestions && `${links.id}-list`}
+          {...links}
+          {...rest}
+          value={value}
+          onInput={(event) => onChange(event.currentTarget.value)}
+        />
+        {suggestions && (
+          <datalist id={`${links.id}-list`}>
+            {suggestions.map((text) => <option key={text} value={text} />)}
+          </datalist>
+        )}
+      </>
     )}
   </Field>
 );
@@ -131,7 +155,12 @@ export const CheckField = ({ label, value = false, onChange, disabled }: FieldPr
 );
 
 export function Form(
-  { onSubmit, ...rest }: { onSubmit: () => void; class?: string; children: ComponentChildren },
+  { onSubmit, ...rest }: {
+    onSubmit: () => void;
+    onInput?: () => void;
+    class?: string;
+    children: ComponentChildren;
+  },
 ) {
   function submit(event: Event) {
     event.preventDefault();

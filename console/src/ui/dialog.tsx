@@ -3,9 +3,11 @@
 import { X } from "lucide-preact";
 import { type ComponentChildren, render } from "preact";
 import { useLayoutEffect, useRef, useState } from "preact/hooks";
-import { useAction } from "../lib/hooks.ts";
+import { type Loaded, useAction } from "../lib/hooks.ts";
+import { mayDiscard, TRAVERSED, useUnsavedWork } from "../lib/router.ts";
+import { useShortcut } from "../lib/shortcuts.ts";
 import { Button, Form, IconButton, TextField } from "./controls.tsx";
-import { Problem } from "./layout.tsx";
+import { Boundary, Problem } from "./layout.tsx";
 
 export interface Closable {
   onClose: () => void;
@@ -48,22 +50,29 @@ interface FormDialogProps extends DialogProps {
   disabled?: boolean;
   /** The dialog stays open if this gives false, or throws an error, which it shows. */
   onSubmit: () => unknown;
-  /** What follows success, if not `onClose`. */
-  onDone?: () => void;
+  /** It holds work that closing would lose, so that asks first. */
+  unsaved?: boolean;
+  /** What an editor in it holds. An error goes when that or any field changes. */
+  input?: unknown;
 }
 
-export function FormDialog({ submit, danger, disabled, onSubmit, children, ...dialog }: FormDialogProps) {
-  const action = useAction();
+export function FormDialog(
+  { submit, danger, disabled, unsaved = false, input, onSubmit, children, ...dialog }: FormDialogProps,
+) {
+  const action = useAction(input), body = useRef<HTMLDivElement>(null);
+  useUnsavedWork(unsaved);
+  useShortcut("s", submit.startsWith("Save") && (() => body.current!.closest("form")!.requestSubmit()), body);
   async function send() {
-    if (await onSubmit() !== false) (dialog.onDone ?? dialog.onClose)();
+    if (!disabled && await onSubmit() !== false) dialog.onClose();
   }
+  const cancel = () => mayDiscard(unsaved) && dialog.onClose();
   return (
-    <Dialog {...dialog}>
-      <Form onSubmit={() => action.run(send)}>
-        <div class="dialog-body">{children}</div>
+    <Dialog {...dialog} onClose={cancel}>
+      <Form onSubmit={() => action.run(send)} onInput={action.clear}>
+        <div ref={body} class="dialog-body">{children}</div>
         <Problem error={action.error} />
         <footer>
-          <Button onClick={dialog.onClose}>Cancel</Button>
+          <Button onClick={cancel}>Cancel</Button>
           <Button type="submit" kind={danger ? "danger" : "primary"} disabled={disabled || action.busy}>
             {submit}
           </Button>
@@ -73,18 +82,38 @@ export function FormDialog({ submit, danger, disabled, onSubmit, children, ...di
   );
 }
 
+const FailedDialog = ({ error, onClose }: { error: Error } & Closable) => (
+  <Dialog title="This cannot be opened" onClose={onClose}>
+    <div class="dialog-body">
+      <Problem error={error} />
+    </div>
+  </Dialog>
+);
+
+/** A dialog that opens once what is stored now has been read, so that its form starts from that. */
+export function AwaitDialog<T>(
+  { loaded: { data, error }, onClose, children }: Closable & {
+    loaded: Loaded<T>;
+    children: (data: T) => ComponentChildren;
+  },
+) {
+  if (data !== undefined) return <>{children(data)}</>;
+  return error ? <FailedDialog error={error} onClose={onClose} /> : null;
+}
+
 /** Show a dialog over the current screen. Resolves once it has closed. */
 export function openDialog(content: (close: () => void) => ComponentChildren): Promise<void> {
   const host = document.querySelector("main")!.appendChild(document.createElement("div"));
   return new Promise((resolve) => {
     function close() {
-      removeEventListener("popstate", close);
+      removeEventListener(TRAVERSED, close);
       render(null, host);
       host.remove();
       resolve();
     }
-    addEventListener("popstate", close);
-    render(content(close), host);
+    addEventListener(TRAVERSED, close);
+    const failed = (error: Error) => <FailedDialog error={error} onClose={close} />;
+    render(<Boundary fallback={failed}>{content(close)}</Boundary>, host);
   });
 }
 
@@ -95,10 +124,12 @@ interface Question {
   /** A name that must be typed first, for what cannot be undone. */
   name?: string;
   harmless?: boolean;
+  /** More about the consequence. */
+  details?: ComponentChildren;
   action: () => unknown;
 }
 
-function Confirmation({ verb, consequence, name, harmless, action, onClose }: Question & Closable) {
+function Confirmation({ verb, consequence, details, name, harmless, action, onClose }: Question & Closable) {
   const [typed, setTyped] = useState("");
   return (
     <FormDialog
@@ -110,6 +141,7 @@ function Confirmation({ verb, consequence, name, harmless, action, onClose }: Qu
       onClose={onClose}
     >
       <p>{consequence}</p>
+      {details}
       {name && <TextField label={`Type ${name} to confirm`} value={typed} onChange={setTyped} />}
     </FormDialog>
   );

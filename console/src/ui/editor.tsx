@@ -7,7 +7,7 @@ import {
   type CompletionSource,
   insertBracket,
 } from "@codemirror/autocomplete";
-import { defaultKeymap, history, historyKeymap, indentWithTab } from "@codemirror/commands";
+import { defaultKeymap, history, historyKeymap, indentWithTab, undoDepth } from "@codemirror/commands";
 import { javascript } from "@codemirror/lang-javascript";
 import { json, jsonParseLinter } from "@codemirror/lang-json";
 import { sql, SQLDialect } from "@codemirror/lang-sql";
@@ -55,25 +55,14 @@ interface Props {
   hint?: string;
   mistake?: Mistake;
   complete?: CompletionSource;
-  /** Ctrl-Enter. */
-  onRun?: () => void;
-  /** Ctrl-S. */
-  onSave?: () => void;
 }
 
 export function Editor(props: Props) {
   const { label, language, value, mistake, hint = "", size = "medium" } = props;
   const host = useRef<HTMLDivElement>(null), view = useRef<EditorView>(), latest = useLatest(props);
-  const readOnly = !props.onChange;
+  const readOnly = !props.onChange, escaped = useRef(false);
 
   useLayoutEffect(() => {
-    const shortcut = (key: string, handler: "onRun" | "onSave") => ({
-      key,
-      run: () => {
-        latest.current[handler]?.();
-        return !!latest.current[handler];
-      },
-    });
     const autocomplete: CompletionSource = (context) => latest.current.complete?.(context) ?? null;
     const extensions = [
       EditorView.cspNonce.of(document.querySelector<HTMLElement>("link[nonce]")?.nonce ?? ""),
@@ -88,9 +77,8 @@ export function Editor(props: Props) {
       syntaxHighlighting(classHighlighter),
       [EditorView.lineWrapping, lintGutter(), lineNumbers(), history(), placeholder(hint)],
       [bracketMatching(), closeBrackets(), indentOnInput(), autocompletion({ icons: false })],
-      keymap.of([shortcut("Mod-Enter", "onRun"), shortcut("Mod-s", "onSave")]),
       keymap.of([...closeBracketsKeymap, ...defaultKeymap, ...historyKeymap, ...searchKeymap]),
-      language.endsWith("script") ? keymap.of([indentWithTab]) : [],
+      language.endsWith("script") && !readOnly ? keymap.of([indentWithTab]) : [],
     ];
     const created = view.current = new EditorView({ parent: host.current!, doc: value, extensions });
     return () => created.destroy();
@@ -107,7 +95,13 @@ export function Editor(props: Props) {
     view.current!.dispatch(setDiagnostics(state, marks), { effects });
   }, [mistake]);
 
-  return <div ref={host} class={`editor ${size}`} />;
+  /** After Escape, Tab leaves. The first Escape does not also close a dialog in which the user has typed. */
+  function onKeyDown(event: KeyboardEvent) {
+    if (event.key === "Escape" && !escaped.current && undoDepth(view.current!.state)) event.preventDefault();
+    if (event.key !== "Shift") escaped.current = event.key === "Escape";
+    view.current!.setTabFocusMode(escaped.current);
+  }
+  return <div ref={host} class={`editor ${size}`} onKeyDown={onKeyDown} />;
 }
 
 /** Left to itself, Chrome keeps the replaced text's colour in a style attribute, which the CSP forbids. */

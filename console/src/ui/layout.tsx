@@ -2,7 +2,7 @@
 
 import { CircleAlert, Info, type LucideIcon } from "lucide-preact";
 import type { ComponentChildren } from "preact";
-import { useEffect } from "preact/hooks";
+import { useEffect, useErrorBoundary } from "preact/hooks";
 import type { Loaded } from "../lib/hooks.ts";
 
 export type Tone = "good" | "busy" | "warning" | "bad" | "neutral";
@@ -84,9 +84,18 @@ export function Await<T>(
   );
 }
 
+/** Keeps a fault in drawing its children from taking down all else. */
+export function Boundary({ fallback, children }: Parent & { fallback: (error: Error) => ComponentChildren }) {
+  const [error] = useErrorBoundary((error) => reportError(error));
+  return <>{error ? fallback(error) : children}</>;
+}
+
 export const Badge = ({ tone = "neutral", children }: Parent & { tone?: Tone }) => (
   <span class={`badge ${tone}`}>{children}</span>
 );
+
+export const Failures = ({ count }: { count?: number }) =>
+  count ? <Badge tone="bad">{count.toLocaleString()}</Badge> : <>{count ?? "–"}</>;
 
 export const Progress = ({ label, fraction }: { label: string; fraction?: number }) => (
   <span class="progress">

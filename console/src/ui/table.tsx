@@ -60,5 +60,3 @@ export const JsonText = ({ text }: { text?: string }) => (
     )}
   </code>
 );
-
-export const JsonValue = ({ value }: { value: unknown }) => <JsonText text={JSON.stringify(value)} />;

@@ -12,6 +12,7 @@ import { type Closable, confirmThen, FormDialog, openDialog } from "../../ui/dia
 import { Await, Card, Empty, Page, Problem } from "../../ui/layout.tsx";
 import { Table } from "../../ui/table.tsx";
 import { DocumentCount } from "./buckets.tsx";
+import { Dependents } from "./dependents.tsx";
 
 export function BucketScreen({ params: { bucket = "" }, session: { manages } }: ScreenProps) {
   const buckets = useLoad(api.listBuckets, [], SLOW_MS), { reload } = buckets;
@@ -48,14 +49,18 @@ function Scope({ bucket, scope, manages, reload }: ScopeProps) {
   const dropScope = () =>
     confirmThen({
       verb: "Drop Scope",
-      consequence: `${scope.name} is deleted for good, with its collections and their documents.`,
+      consequence: `${bucket}.${scope.name} is deleted for good, with its collections and their documents.`,
+      details: <Dependents of={keyspace(api.ANY)} />,
       name: scope.name,
       action: () => api.dropScope(bucket, scope.name),
     }).then(reload);
   const drop = (name: string) =>
     confirmThen({
       verb: "Drop Collection",
-      consequence: `${name} is deleted for good, with its documents, indexes and views.`,
+      consequence: `${
+        api.fullNameOf(keyspace(name))
+      } is deleted for good, with its documents, indexes and views.`,
+      details: <Dependents of={keyspace(name)} />,
       name,
       action: () => api.dropCollection(keyspace(name)),
     }).then(reload);

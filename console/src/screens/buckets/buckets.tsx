@@ -10,6 +10,7 @@ import { Button, CheckField, IconButton, NumberField, TextField } from "../../ui
 import { type Closable, confirmThen, FormDialog, openDialog } from "../../ui/dialog.tsx";
 import { Await, Card, Empty, Page } from "../../ui/layout.tsx";
 import { Table } from "../../ui/table.tsx";
+import { Dependents } from "./dependents.tsx";
 
 export function BucketsScreen({ session }: ScreenProps) {
   const buckets = useLoad(api.listBuckets, [], SLOW_MS);
@@ -26,6 +27,7 @@ export function BucketsScreen({ session }: ScreenProps) {
     confirmThen({
       verb: "Drop Bucket",
       consequence: `${name} is deleted for good, with its documents, indexes and views.`,
+      details: <Dependents of={{ bucket: name, scope: api.ANY, collection: api.ANY }} />,
       name,
       action: () => api.dropBucket(name),
     }).then(buckets.reload);

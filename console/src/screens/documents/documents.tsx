@@ -1,68 +1,70 @@
 /** Browsing and filtering a collection's documents. */
 
 import { ChevronLeft, ChevronRight, Download, FileBraces, Plus, Trash2 } from "lucide-preact";
-import { useRef, useState } from "preact/hooks";
-import { deleteDocument, exportDocuments, listDocuments, type Listed } from "../../api/documents.ts";
+import { useLayoutEffect, useMemo, useRef } from "preact/hooks";
 import {
-  type Bucket,
-  firstKeyspace,
-  type Keyspace,
-  keyspaceIn,
-  listBuckets,
-  nameOf,
-  usageOf,
-} from "../../api/keyspaces.ts";
+  countMatches,
+  deleteDocument,
+  exportDocuments,
+  listDocuments,
+  type Listed,
+} from "../../api/documents.ts";
+import { nameOf, usageOf } from "../../api/keyspaces.ts";
+import { may } from "../../api/session.ts";
 import { download } from "../../lib/download.ts";
-import { fromNow, plural } from "../../lib/format.ts";
+import { count, fromNow, plural } from "../../lib/format.ts";
 import { SLOW_MS, useAction, useFields, useLoad } from "../../lib/hooks.ts";
-import { href, navigate, type Params, setParams } from "../../lib/router.ts";
+import { href, navigate, setParams } from "../../lib/router.ts";
 import type { ScreenProps } from "../props.ts";
 import { Button, Form, IconButton, SelectField, TextField } from "../../ui/controls.tsx";
 import { confirmThen, openDialog } from "../../ui/dialog.tsx";
 import { KeyspacePicker } from "../../ui/keyspace_picker.tsx";
 import { Await, Badge, Card, Empty, Page, Problem } from "../../ui/layout.tsx";
 import { JsonText, Table } from "../../ui/table.tsx";
-import { NoBuckets } from "../buckets/buckets.tsx";
+import { type Chosen, CollectionScreen } from "../collection_screen.tsx";
 import { DocumentDialog, StoredDocumentDialog } from "./editor.tsx";
 
 const PAGE_SIZES = ["1", "10", "25", "100", "500"], USUAL_PAGE_SIZE = "25";
 
-export function DocumentsScreen({ params }: ScreenProps) {
-  const buckets = useLoad(listBuckets, []);
-  const keyspace = params.bucket ? keyspaceIn(params) : firstKeyspace(buckets.data ?? []);
-  if (!keyspace.bucket) {
-    return (
-      <Page title="Documents">
-        <Await loaded={buckets}>{NoBuckets}</Await>
-      </Page>
-    );
-  }
-  const key = JSON.stringify([keyspace, params.prefix, params.where]);
-  return <Browser key={key} buckets={buckets.data ?? []} keyspace={keyspace} params={params} />;
-}
+export const DocumentsScreen = ({ params, session }: ScreenProps) => (
+  <CollectionScreen title="Documents" params={params}>
+    {(chosen) => (
+      <Browser key={nameOf(chosen.keyspace)} {...chosen} writable={may(session, "write", chosen.keyspace)} />
+    )}
+  </CollectionScreen>
+);
 
-function Browser({ buckets, keyspace, params }: { buckets: Bucket[]; keyspace: Keyspace; params: Params }) {
+function Browser({ buckets, keyspace, params, writable }: Chosen & { writable: boolean }) {
   const { prefix, where, from, size = USUAL_PAGE_SIZE, id } = params, limit = Number(size);
   const [filter, setFilter] = useFields({ prefix, where });
-  const [earlierStarts, setEarlierStarts] = useState<(string | undefined)[]>([]);
+  useLayoutEffect(() => setFilter({ prefix, where }), [prefix, where]);
+  // The page before each that was reached by Next, which holds however the user comes back to it.
+  const pageBefore = useMemo(() => new Map<string | undefined, string | undefined>(), [prefix, where, limit]);
   const page = useLoad(
     (signal) => listDocuments(keyspace, { prefix, where, from, limit: limit + 1 }, signal),
-    [from, limit],
+    [prefix, where, from, limit],
     where ? undefined : SLOW_MS, // a condition may take a scan, which is not repeated unasked
   );
   // Counting millions takes longer than reading a page, so it waits until the first page is shown.
   const shown = useRef(false), exporting = useAction();
   shown.current ||= !!page.data;
   const usage = useLoad(async () => shown.current ? await usageOf(keyspace) : null, [shown.current], SLOW_MS);
+  const isFiltered = !!(prefix || where), isApplied = (filter.where ?? "") === (where ?? "");
+  const matches = useLoad(
+    async (signal) =>
+      isFiltered && page.data ? await countMatches(keyspace, { prefix, where }, signal) : undefined,
+    [prefix, where, !!page.data],
+  );
   const next = page.data?.[limit]?.id;
 
   function reload() {
     page.reload();
     usage.reload();
+    matches.reload();
   }
-  function turn(start: string | undefined, earlier: typeof earlierStarts) {
-    setEarlierStarts(earlier);
-    setParams({ ...keyspace, from: start });
+  function turnForward() {
+    pageBefore.set(next, from);
+    setParams({ ...keyspace, from: next });
   }
   function applyFilter() {
     setParams({ ...keyspace, ...filter, from: undefined });
@@ -80,22 +82,23 @@ function Browser({ buckets, keyspace, params }: { buckets: Bucket[]; keyspace: K
       consequence: `${id} is deleted for good.`,
       action: () => deleteDocument(keyspace, id),
     }).then(reload);
-  const exportAll = async () => download(`${nameOf(keyspace)}.jsonl`, await exportDocuments(keyspace));
+  const exportAll = async () =>
+    download(`${nameOf(keyspace)}.jsonl`, await exportDocuments(keyspace, { prefix, where }));
 
   const actions = (
     <>
       <Button icon={Download} disabled={exporting.busy} onClick={() => exporting.run(exportAll)}>
-        Export
+        {isFiltered ? "Export Matches" : "Export"}
       </Button>
-      <Button kind="primary" icon={Plus} onClick={add}>Add Document</Button>
+      {writable && <Button kind="primary" icon={Plus} onClick={add}>Add Document</Button>}
     </>
   );
-  const importLink = <a class="button" href={href("import", keyspace)}>Import a File</a>;
+  const importLink = writable && <a class="button" href={href("import", keyspace)}>Import a File</a>;
   const empty = prefix || where || from
     ? <Empty title="No documents match">Change the filter, or clear it to see them all.</Empty>
     : (
       <Empty icon={FileBraces} title="No documents yet" action={importLink}>
-        Add a document to {nameOf(keyspace)}, or import a CSV or JSON file.
+        {writable && `Add a document to ${nameOf(keyspace)}, or import a CSV or JSON file.`}
       </Empty>
     );
   return (
@@ -123,32 +126,37 @@ function Browser({ buckets, keyspace, params }: { buckets: Bucket[]; keyspace: K
       </Form>
       <Problem error={exporting.error} />
       <Card>
-        <Await loaded={page}>
-          {(rows) => (
-            <Table
-              rows={rows.slice(0, limit)}
-              rowKey={({ id }) => id}
-              empty={empty}
-              columns={[
-                ["ID", ({ id }) => <a href={href("documents", { ...params, ...keyspace, id })}>{id}</a>],
-                ["Content", ({ json }) => json ? <JsonText text={json} /> : <Badge>binary</Badge>, "wide"],
-                [
-                  "Expires",
-                  ({ expiration }) => expiration ? fromNow(expiration) : <span class="muted">Never</span>,
-                ],
-                ["Actions", (row) => (
-                  <IconButton
-                    label="Delete"
-                    icon={Trash2}
-                    onClick={() => remove(row)}
-                  />
-                ), "buttons"],
-              ]}
-            />
-          )}
+        <Await loaded={page.error && !isApplied ? { ...page, error: undefined, data: null } : page}>
+          {(rows) =>
+            rows && (
+              <Table
+                rows={rows.slice(0, limit)}
+                rowKey={({ id }) => id}
+                empty={empty}
+                columns={[
+                  ["ID", ({ id }) => <a href={href("documents", { ...params, ...keyspace, id })}>{id}</a>],
+                  ["Content", ({ json }) => json ? <JsonText text={json} /> : <Badge>binary</Badge>, "wide"],
+                  [
+                    "Expires",
+                    ({ expiration }) => expiration ? fromNow(expiration) : <span class="muted">Never</span>,
+                  ],
+                  ["Actions", (row) =>
+                    writable && (
+                      <IconButton
+                        label="Delete"
+                        icon={Trash2}
+                        onClick={() => remove(row)}
+                      />
+                    ), "buttons"],
+                ]}
+              />
+            )}
         </Await>
         <div class="pager">
-          <span>{usage.data && `${plural(usage.data.itemCount, "document")} in the collection`}</span>
+          <span>
+            {matches.data !== undefined && `${count(matches.data)} matching, of `}
+            {usage.data && `${plural(usage.data.itemCount, "document")} in the collection`}
+          </span>
           <SelectField
             bare
             label="Page size"
@@ -158,17 +166,26 @@ function Browser({ buckets, keyspace, params }: { buckets: Bucket[]; keyspace: K
           />
           <Button
             icon={ChevronLeft}
+            repeatable
             disabled={!from}
-            onClick={() => turn(earlierStarts.at(-1), earlierStarts.slice(0, -1))}
+            onClick={() => setParams({ from: pageBefore.get(from) })}
           >
-            {from && !earlierStarts.length ? "First" : "Previous"}
+            {from && !pageBefore.has(from) ? "First" : "Previous"}
           </Button>
-          <Button icon={ChevronRight} disabled={!next} onClick={() => turn(next, [...earlierStarts, from])}>
+          <Button icon={ChevronRight} repeatable disabled={!next} onClick={turnForward}>
             Next
           </Button>
         </div>
       </Card>
-      {id && <StoredDocumentDialog key={id} keyspace={keyspace} id={id} onClose={closeDocument} />}
+      {id && (
+        <StoredDocumentDialog
+          key={id}
+          keyspace={keyspace}
+          id={id}
+          writable={writable}
+          onClose={closeDocument}
+        />
+      )}
     </Page>
   );
 }

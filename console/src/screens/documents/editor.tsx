@@ -8,12 +8,11 @@ import { download } from "../../lib/download.ts";
 import { fromNow, moment, plural } from "../../lib/format.ts";
 import { useLoad } from "../../lib/hooks.ts";
 import { changes, compact, indent, parseExact, parseInput, pretty } from "../../lib/json.ts";
-import { mayDiscard, useUnsavedWork } from "../../lib/router.ts";
-import { Changes } from "../../ui/changes.tsx";
+import { ConflictNotice } from "../../ui/conflict.tsx";
 import { Button, NumberField, SelectField, TextField } from "../../ui/controls.tsx";
-import { type Closable, Dialog, FormDialog } from "../../ui/dialog.tsx";
+import { AwaitDialog, type Closable, Dialog, FormDialog } from "../../ui/dialog.tsx";
 import { Editor } from "../../ui/editor.tsx";
-import { Await, Notice, Tabs } from "../../ui/layout.tsx";
+import { Notice, Tabs } from "../../ui/layout.tsx";
 import { toast } from "../../ui/toast.ts";
 
 const STARTER = '{\n  "name": "value"\n}';
@@ -27,31 +26,37 @@ interface Props extends Closable {
   keyspace: Keyspace;
 }
 
-export function StoredDocumentDialog({ keyspace, id, onClose }: Props & { id: string }) {
-  const loaded = useLoad(() => getDocument(keyspace, id), []);
-  if (loaded.data?.json) return <DocumentDialog keyspace={keyspace} stored={loaded.data} onClose={onClose} />;
-  if (!loaded.data && !loaded.error) return null;
+export function StoredDocumentDialog(
+  { keyspace, id, writable, onClose }: Props & { id: string; writable: boolean },
+) {
   return (
-    <Dialog title={id} wide onClose={onClose}>
-      <div class="dialog-body">
-        <Await loaded={loaded}>{(stored) => <Binary stored={stored} />}</Await>
-      </div>
-    </Dialog>
+    <AwaitDialog loaded={useLoad(() => getDocument(keyspace, id), [])} onClose={onClose}>
+      {(stored) =>
+        stored.json && writable
+          ? <DocumentDialog keyspace={keyspace} stored={stored} onClose={onClose} />
+          : (
+            <Dialog title={id} wide onClose={onClose}>
+              <div class="dialog-body">
+                {stored.json
+                  ? <Editor label="Content" language="json" value={indent(stored.json)} />
+                  : <Binary stored={stored} />}
+                <Metadata stored={stored} />
+              </div>
+            </Dialog>
+          )}
+    </AwaitDialog>
   );
 }
 
 function Binary({ stored }: { stored: StoredDocument }) {
   const bytes = Uint8Array.from(atob(stored.base64!), (character) => character.charCodeAt(0));
   return (
-    <>
-      <Notice>
-        This document is {plural(bytes.length, "byte")} that are not JSON, so it cannot be edited here.
-        <div class="actions">
-          <Button onClick={() => download(stored.meta.id, bytes)}>Download</Button>
-        </div>
-      </Notice>
-      <Metadata stored={stored} />
-    </>
+    <Notice>
+      This document is {plural(bytes.length, "byte")} that are not JSON, so it cannot be edited here.
+      <div class="actions">
+        <Button onClick={() => download(stored.meta.id, bytes)}>Download</Button>
+      </div>
+    </Notice>
   );
 }
 
@@ -63,9 +68,10 @@ export function DocumentDialog({ keyspace, stored, onClose }: Props & { stored?:
   const [base, setBase] = useState(stored), [newer, setNewer] = useState<StoredDocument>();
   const [pristine, setPristine] = useState(() => stored ? indent(stored.json!) : STARTER);
   const [id, setId] = useState(stored?.meta.id ?? ""), [text, setText] = useState(pristine);
-  const [expiry, setExpiry] = useState<Expiry>(stored?.meta.expiration ? "keep" : "never");
+  // Until the user chooses an expiry, it is that of whichever version the save is based on.
+  const [chosen, setExpiry] = useState<Expiry>(), expiresAt = base?.meta.expiration;
+  const expiry = chosen && chosen !== "keep" ? chosen : expiresAt ? "keep" : "never";
   const [amount, setAmount] = useState<number | undefined>(10), [tab, setTab] = useState("content");
-  useUnsavedWork(text !== pristine);
 
   async function save() {
     parseInput(text, "The document");
@@ -81,8 +87,9 @@ export function DocumentDialog({ keyspace, stored, onClose }: Props & { stored?:
       return false;
     }
   }
-  function resolve(theirs: boolean) {
-    if (theirs) {
+  function resolve(choice: "theirs" | "mine") {
+    if (choice === "theirs") {
+      setExpiry(undefined);
       setPristine(indent(newer!.json!));
       setText(indent(newer!.json!));
     }
@@ -90,7 +97,6 @@ export function DocumentDialog({ keyspace, stored, onClose }: Props & { stored?:
     setNewer(undefined);
   }
 
-  const expiresAt = base?.meta.expiration;
   return (
     <FormDialog
       title={stored ? "Edit Document" : "Add Document"}
@@ -98,8 +104,9 @@ export function DocumentDialog({ keyspace, stored, onClose }: Props & { stored?:
       submit="Save"
       disabled={!!newer}
       onSubmit={save}
-      onDone={onClose}
-      onClose={() => mayDiscard() && onClose()}
+      unsaved={text !== pristine}
+      input={text}
+      onClose={onClose}
     >
       <div class="row">
         <TextField label="ID" required disabled={!!stored} value={id} onChange={setId} />
@@ -118,14 +125,15 @@ export function DocumentDialog({ keyspace, stored, onClose }: Props & { stored?:
         )}
       </div>
       {newer && (
-        <Notice tone="warning">
-          <strong>Conflict: nothing was saved.</strong> Someone else changed the document after you opened it.
-          <Changes changes={changes(contentOf(base!), contentOf(newer))} />
-          <div class="actions">
-            <Button disabled={!newer.json} onClick={() => resolve(true)}>Load Theirs</Button>
-            <Button onClick={() => resolve(false)}>Keep Mine</Button>
-          </div>
-        </Notice>
+        <ConflictNotice
+          what="document"
+          theirs={[
+            ...changes(contentOf(base!), contentOf(newer)),
+            ...changes(expiryOf(base!), expiryOf(newer)),
+          ]}
+          unloadable={!newer.json}
+          onChoose={resolve}
+        />
       )}
       {base && (
         <Tabs tabs={[["content", "Content"], ["metadata", "Metadata"]]} current={tab} onChange={setTab} />
@@ -139,6 +147,10 @@ export function DocumentDialog({ keyspace, stored, onClose }: Props & { stored?:
 }
 
 const contentOf = ({ json }: StoredDocument) => json ? parseExact(json) : undefined;
+
+const expiryOf = ({ meta: { expiration } }: StoredDocument) => ({
+  "(expires)": expiration ? moment(expiration) : "never",
+});
 
 function lifeOf(expiry: Expiry, amount = 0): Write {
   if (expiry === "keep" || expiry === "never") return { preserveTTL: expiry === "keep" };

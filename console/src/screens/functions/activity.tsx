@@ -1,24 +1,17 @@
 /** How fast a function runs, how far behind it is, and what it is bound to. */
 
 import { Fragment } from "preact";
-import { useEffect, useState } from "preact/hooks";
-import { type Definition, sourceOf, targetOf } from "../../api/functions.ts";
+import { targetOf, type Wiring } from "../../api/functions.ts";
 import { ANY, type Keyspace, nameOf } from "../../api/keyspaces.ts";
 import { count, plural, rate } from "../../lib/format.ts";
+import { useRecent } from "../../lib/hooks.ts";
 import { href } from "../../lib/router.ts";
-import { Chart } from "../../ui/chart.tsx";
+import { LiveChart } from "../../ui/chart.tsx";
 import { Card, Figures, Progress } from "../../ui/layout.tsx";
 import type { LiveReading } from "./lifecycle.tsx";
 
-const CHART_SECONDS = 300;
-
-export function Activity({ definition, reading }: { definition: Definition; reading: LiveReading }) {
-  const [history, setHistory] = useState<(LiveReading & { at: number })[]>([]);
-  useEffect(() => {
-    const at = Date.now() / 1000;
-    setHistory([...history.filter((old) => old.at > at - CHART_SECONDS), { ...reading, at }]);
-  }, [reading]);
-  const times = history.map(({ at }) => at), { backlog, changes } = reading;
+export function Activity({ reading, wiring }: { reading: LiveReading; wiring?: Wiring }) {
+  const { times, values: history } = useRecent(reading), { backlog } = reading;
   return (
     <>
       <Figures
@@ -38,7 +31,7 @@ export function Activity({ definition, reading }: { definition: Definition; read
             </>
           }
         >
-          <Chart
+          <LiveChart
             label="Events a second"
             times={times}
             values={history.map((each) => Math.round(each.rate))}
@@ -51,25 +44,34 @@ export function Activity({ definition, reading }: { definition: Definition; read
             </>
           }
         >
-          <Chart label="Changes waiting" times={times} values={history.map(({ backlog }) => backlog)} />
+          <LiveChart label="Changes waiting" times={times} values={history.map(({ backlog }) => backlog)} />
         </Card>
       </div>
       <Card title="Wiring">
         <dl class="facts padded">
           <dt>Listens to</dt>
           <dd>
-            <KeyspaceLink keyspace={sourceOf(definition.depcfg)} />
+            <KeyspaceLink keyspace={reading.source} />
           </dd>
           <dt>Progress</dt>
           <dd class="actions">
-            {reading.state === "undeployed" ? "Not deployed" : !backlog ? "Up to date" : (
-              <>
-                <Progress label="Backfill" fraction={changes / (changes + backlog)} />
-                {plural(backlog, "change")} to go
-              </>
-            )}
+            <Standing reading={reading} />
           </dd>
-          {bindingsOf(definition).map(([alias, meaning]) => (
+          {reading.queryTargets.length > 0 && (
+            <>
+              <dt>SQL++ writes to</dt>
+              <dd class="actions">
+                {reading.queryTargets.map((each) => <KeyspaceLink key={nameOf(each)} keyspace={each} />)}
+              </dd>
+            </>
+          )}
+          {reading.heldVersions > 0 && (
+            <>
+              <dt>History</dt>
+              <dd>At most {plural(reading.heldVersions, "old version")} kept for it</dd>
+            </>
+          )}
+          {wiring && bindingsOf(wiring).map(([alias, meaning]) => (
             <Fragment key={alias}>
               <dt>
                 <code>{alias}</code>
@@ -83,13 +85,31 @@ export function Activity({ definition, reading }: { definition: Definition; read
   );
 }
 
-const KeyspaceLink = ({ keyspace }: { keyspace: Keyspace }) => (
+function Standing(
+  { reading: { state, backlog, changes, debugging, retries, sends } }: { reading: LiveReading },
+) {
+  if (state === "undeployed") return <>Not deployed</>;
+  const waits = [
+    backlog > 0 && `${plural(backlog, "change")} to go`,
+    debugging && "The next invocation waits for the debugger",
+    retries > 0 && `${plural(retries, "event")} waiting for a retry or a replay`,
+    sends.waiting > 0 && `${plural(sends.waiting, "request")} waiting in the outbox`,
+  ].filter(Boolean);
+  return (
+    <>
+      {backlog > 0 && <Progress label="Backfill" fraction={changes / (changes + backlog)} />}
+      {waits.join(". ") || (state === "deploying" ? "Starting" : "Up to date")}
+    </>
+  );
+}
+
+export const KeyspaceLink = ({ keyspace }: { keyspace: Keyspace }) => (
   <a href={href(keyspace.collection === ANY ? "buckets/scopes" : "documents", keyspace)}>
     {nameOf(keyspace)}
   </a>
 );
 
-const bindingsOf = ({ depcfg: { buckets = [], curl = [], constants = [] } }: Definition) => [
+const bindingsOf = ({ buckets = [], curl = [], constants = [] }: Wiring) => [
   ...buckets.map((each) => {
     const access = each.access === "r" ? "read only" : "read and write";
     return [

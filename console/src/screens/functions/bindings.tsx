@@ -107,6 +107,13 @@ function urlFields(binding: api.UrlBinding, set: Setter<api.UrlBinding>) {
           <TextField label="Password" {...secret} {...text("password")} />
         </>
       )}
+      <TextField
+        label="Signing secret"
+        placeholder="Optional: whsec_…"
+        {...secret}
+        value={binding.signing_secret}
+        onChange={(text) => set({ signing_secret: text || undefined })}
+      />
       <CheckField
         label="Cookies"
         value={binding.allow_cookies}

@@ -1,13 +1,13 @@
 /** Trying the editor's code on one event. Nothing is written and no request is sent. */
 
 import { FlaskConical } from "lucide-preact";
-import { useId, useState } from "preact/hooks";
 import { listIds } from "../../api/documents.ts";
 import * as api from "../../api/functions.ts";
 import { ANY, covers, keyspacesOf, listBuckets, nameOf } from "../../api/keyspaces.ts";
 import { moment } from "../../lib/format.ts";
-import { useAction, useFields, useLoad } from "../../lib/hooks.ts";
+import { useAction, useFields, useLoad, useOutcome } from "../../lib/hooks.ts";
 import { parseInput, pretty } from "../../lib/json.ts";
+import { useShortcut } from "../../lib/shortcuts.ts";
 import { Button, Form, SelectField, TextField } from "../../ui/controls.tsx";
 import { Editor, type Mistake } from "../../ui/editor.tsx";
 import { Badge, Card, Notice, Problem, type Tone } from "../../ui/layout.tsx";
@@ -15,10 +15,22 @@ import { Badge, Card, Notice, Problem, type Tone } from "../../ui/layout.tsx";
 const SUGGESTED_IDS = 10;
 
 export function DryRun(
-  { definition, onMistake }: { definition: api.Definition; onMistake(mistake?: Mistake): void },
+  { definition, shown, onMistake }: {
+    definition: api.Definition;
+    shown: boolean;
+    onMistake(mistake?: Mistake): void;
+  },
 ) {
-  const [trial, set] = useFields({ event: "update", id: "", callback: "", text: "", collection: "" });
-  const [outcome, setOutcome] = useState<api.Outcome>(), action = useAction(), suggestionsId = useId();
+  const [trial, set] = useFields({
+    event: "update",
+    id: "",
+    callback: "",
+    text: "",
+    previous: "",
+    collection: "",
+  });
+  const tried = [definition.appcode, definition.depcfg, trial];
+  const [outcome, setOutcome] = useOutcome<api.Outcome>(tried), action = useAction(tried);
   const source = api.sourceOf(definition.depcfg), wild = source.collection === ANY;
   const covered = useLoad(
     async () => wild ? keyspacesOf(await listBuckets()).filter((each) => covers(source, each)) : [source],
@@ -26,7 +38,8 @@ export function DryRun(
   ).data ?? [];
   const keyspace = covered.find((each) => nameOf(each) === trial.collection) ?? covered.at(0);
   const suggestions = useLoad(
-    async (signal) => keyspace ? await listIds(keyspace, trial.id, SUGGESTED_IDS, signal) : [],
+    async (signal) =>
+      keyspace ? await listIds(keyspace, { prefix: trial.id, limit: SUGGESTED_IDS }, signal) : [],
     [keyspace, trial.id],
   ).data ?? [];
   const timer = trial.event === "timer", id = trial.id || suggestions.at(0);
@@ -37,7 +50,8 @@ export function DryRun(
     const given = trial.text.trim()
       ? parseInput(trial.text, timer ? "The context" : "The document")
       : undefined;
-    const about = timer ? { callback: trial.callback, context: given } : { id, doc: given };
+    const previous = trial.previous.trim() ? parseInput(trial.previous, "The version before") : undefined;
+    const about = timer ? { callback: trial.callback, context: given } : { id, doc: given, previous };
     const event = { ...about, event: trial.event, keyspace: keyspace && nameOf(keyspace) };
     const found = await api.dryRun(definition, event).catch((error) => {
       onMistake(error);
@@ -47,6 +61,7 @@ export function DryRun(
     if (line) onMistake({ message: found.failure!.error, line: Number(line), column: Number(column) });
     setOutcome(found);
   }
+  useShortcut("enter", shown && (() => action.run(run)));
 
   return (
     <Card
@@ -84,7 +99,7 @@ export function DryRun(
             : (
               <TextField
                 label="Document ID"
-                list={suggestionsId}
+                suggestions={suggestions}
                 placeholder={id}
                 value={trial.id}
                 onChange={(id) => set({ id })}
@@ -92,7 +107,6 @@ export function DryRun(
             )}
           <Button type="submit" icon={FlaskConical} disabled={action.busy}>Run</Button>
         </div>
-        <datalist id={suggestionsId}>{suggestions.map((id) => <option key={id} value={id} />)}</datalist>
         <details>
           <summary>{timer ? "Context" : "Use other content than the stored document's"}</summary>
           <Editor
@@ -103,6 +117,16 @@ export function DryRun(
             onChange={(text) => set({ text })}
           />
         </details>
+        <details hidden={timer}>
+          <summary>Give the version before, as meta.previous</summary>
+          <Editor
+            label="Version before"
+            language="json"
+            size="small"
+            value={trial.previous}
+            onChange={(previous) => set({ previous })}
+          />
+        </details>
         <Problem error={action.error} />
         {outcome && <Verdict {...outcome} />}
       </Form>
@@ -111,8 +135,8 @@ export function DryRun(
   );
 }
 
-function Verdict({ invoked, failure, writes, timers, requests }: api.Outcome) {
-  const idle = !writes.length && !timers.length && !requests.length;
+function Verdict({ invoked, failure, writes, timers, requests, sends }: api.Outcome) {
+  const idle = [writes, timers, requests, sends].every(({ length }) => !length);
   if (failure) {
     return (
       <Notice tone="bad">
@@ -125,7 +149,7 @@ function Verdict({ invoked, failure, writes, timers, requests }: api.Outcome) {
     : <Notice>No handler takes this event.</Notice>;
 }
 
-function Effects({ writes, timers, requests, log }: api.Outcome) {
+function Effects({ writes, timers, requests, sends, log }: api.Outcome) {
   type Effect = [kind: string, tone: Tone, subject: string, detail?: string];
   const effects = [
     ...writes.map(({ keyspace, id, doc, deleted }): Effect => [
@@ -143,6 +167,7 @@ function Effects({ writes, timers, requests, log }: api.Outcome) {
     ...requests.map((
       { method, url, ...rest },
     ): Effect => ["request", "warning", `${method} ${url}`, pretty(rest)]),
+    ...sends.map(({ method, url, ...rest }): Effect => ["send", "warning", `${method} ${url}`, pretty(rest)]),
     ...log.length ? [["log", "neutral", "", log.join("\n")] as Effect] : [],
   ];
   return (

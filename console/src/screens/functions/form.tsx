@@ -2,14 +2,15 @@
 
 import * as api from "../../api/functions.ts";
 import { type Bucket, firstKeyspace, keyspaceIn, listBuckets } from "../../api/keyspaces.ts";
-import { useFields, useLoad } from "../../lib/hooks.ts";
+import { useDraft } from "../../lib/draft.ts";
+import { useLoad } from "../../lib/hooks.ts";
 import { href, navigate } from "../../lib/router.ts";
-import { NumberField, SelectField, TextField } from "../../ui/controls.tsx";
-import { type Closable, Dialog, FormDialog } from "../../ui/dialog.tsx";
+import { DraftConflict } from "../../ui/conflict.tsx";
+import { CheckField, NumberField, SelectField, TextField } from "../../ui/controls.tsx";
+import { AwaitDialog, type Closable, FormDialog } from "../../ui/dialog.tsx";
 import { KeyspacePicker } from "../../ui/keyspace_picker.tsx";
-import { Problem } from "../../ui/layout.tsx";
 import { Bindings } from "./bindings.tsx";
-import { BoundaryField, store } from "./lifecycle.tsx";
+import { BoundaryField } from "./lifecycle.tsx";
 
 const STARTER = `function OnUpdate(doc, meta) {
   log("changed", meta.id);
@@ -25,40 +26,51 @@ const NUMBERS = [
   ["execution_timeout", "Script timeout, in seconds"],
   ["timer_context_size", "Timer context limit, in bytes"],
   ["retry_attempts", "Retries after a failure"],
+  ["transient_retry_attempts", "Retries after a passing failure"],
   ["retry_backoff", "First retry after, in seconds"],
+  ["send_concurrency", "Sends at once"],
+  ["send_retry_seconds", "Retry a send for, in seconds"],
+  ["max_depth", "Longest chain of writes"],
 ] as const;
 
-interface Props extends Closable {
-  existing?: api.Definition;
-  reading?: api.Reading;
-}
+type Fields = Pick<api.Definition, "appname" | "depcfg" | "settings">;
 
-export function FunctionDialog(props: Props) {
-  const { data, error } = useLoad(listBuckets, []);
-  if (error) {
-    return (
-      <Dialog title="Function" onClose={props.onClose}>
-        <Problem error={error} />
-      </Dialog>
-    );
+const open = (identity: api.Identity) => api.openFunction(identity, "appname", "depcfg", "settings");
+
+/** Without an identity, it adds one. */
+export function FunctionDialog({ identity, onClose }: { identity?: api.Identity } & Closable) {
+  async function load() {
+    const [buckets, opened, readings] = await Promise.all([
+      listBuckets(),
+      identity && open(identity),
+      api.readFunctions(),
+    ]);
+    return { buckets, stored: opened?.value, state: identity && readings.get(api.titleOf(identity))?.state };
   }
-  return data ? <FunctionForm {...props} buckets={data} /> : null;
+  return (
+    <AwaitDialog loaded={useLoad(load, [])} onClose={onClose}>
+      {(loaded) => <FunctionForm {...loaded} existing={identity} onClose={onClose} />}
+    </AwaitDialog>
+  );
 }
 
-function FunctionForm({ existing, reading, buckets, onClose }: Props & { buckets: Bucket[] }) {
-  const [{ appname }, set] = useFields({ appname: existing?.appname ?? "" });
-  const [depcfg, wire] = useFields<api.Wiring>(existing?.depcfg ?? api.asSource(firstKeyspace(buckets)));
-  const [settings, adjust] = useFields<api.Settings>(existing?.settings ?? {});
-  const started = !!existing && reading?.state !== "undeployed";
+interface Props extends Closable {
+  existing?: api.Identity;
+  stored?: Fields;
+  state?: api.Reading["state"];
+  buckets: Bucket[];
+}
+
+function FunctionForm({ existing, stored, state, buckets, onClose }: Props) {
+  const draft = useDraft(stored, { appname: "", depcfg: api.asSource(firstKeyspace(buckets)), settings: {} });
+  const { value: { appname, depcfg, settings }, edit: set } = draft,
+    started = !!existing && state !== "undeployed";
+  const wire = (changes: Partial<api.Wiring>) => set({ depcfg: { ...depcfg, ...changes } });
+  const adjust = (changes: api.Settings) => set({ settings: { ...settings, ...changes } });
 
   async function save() {
-    if (existing) {
-      return await store({ ...await api.getFunction(api.identityOf(existing)), depcfg, settings }, reading);
-    }
-    if ((await api.readFunctions()).has(appname)) {
-      throw new Error(`A function named ${appname} already exists`);
-    }
-    await api.saveFunction({ appname, appcode: STARTER, depcfg, settings });
+    if (existing) return await draft.save(() => open(existing));
+    await api.saveFunction({ ...draft.value, appcode: STARTER }, null);
     navigate(href("functions/detail", { name: appname, tab: "code" }));
   }
 
@@ -67,10 +79,14 @@ function FunctionForm({ existing, reading, buckets, onClose }: Props & { buckets
     <FormDialog
       title={existing ? "Function Settings" : "Add Function"}
       wide
-      submit={!existing ? "Next: Add Code" : reading?.state === "deployed" ? "Save and Redeploy" : "Save"}
+      submit={!existing ? "Next: Add Code" : state === "deployed" ? "Save and Redeploy" : "Save"}
+      unsaved={draft.unsaved}
+      disabled={!!draft.conflict}
+      input={draft.value}
       onSubmit={save}
       onClose={onClose}
     >
+      <DraftConflict what="function" draft={draft} />
       <div class="row">
         <TextField
           label="Function Name"
@@ -122,9 +138,15 @@ function FunctionForm({ existing, reading, buckets, onClose }: Props & { buckets
             value={settings.language_compatibility}
             onChange={(language_compatibility) => adjust({ language_compatibility })}
           />
+          <SelectField<"every" | "latest">
+            label="Delivery"
+            options={[["every", "Every change"], ["latest", "Only the latest version"]]}
+            value={settings.delivery}
+            onChange={(delivery) => adjust({ delivery })}
+          />
           {NUMBERS.map(([name, label]) => (
             <NumberField
-              key={name}
+              key={`${name} ${draft.generation}`}
               label={label}
               step="any"
               placeholder="Default"
@@ -132,6 +154,11 @@ function FunctionForm({ existing, reading, buckets, onClose }: Props & { buckets
               onChange={(value) => adjust({ [name]: value })}
             />
           ))}
+          <CheckField
+            label="Allow cycles"
+            value={settings.allow_recursion}
+            onChange={(allow_recursion) => adjust({ allow_recursion })}
+          />
         </div>
       </details>
       <Bindings buckets={buckets} wiring={depcfg} onChange={wire} />

@@ -3,10 +3,11 @@
 import { Pause, Play, Square } from "lucide-preact";
 import { useMemo, useState } from "preact/hooks";
 import * as api from "../../api/functions.ts";
+import { count } from "../../lib/format.ts";
 import { LIVE_MS, useLoad } from "../../lib/hooks.ts";
 import { RateMeter } from "../../lib/rates.ts";
 import { Button, SelectField } from "../../ui/controls.tsx";
-import { type Closable, confirmThen, FormDialog, openDialog } from "../../ui/dialog.tsx";
+import { AwaitDialog, type Closable, confirmThen, FormDialog, openDialog } from "../../ui/dialog.tsx";
 import { Badge, type Tone } from "../../ui/layout.tsx";
 
 export interface LiveReading extends api.Reading {
@@ -33,10 +34,17 @@ export function useReadings() {
   return useLoad(read, [], LIVE_MS);
 }
 
-export const State = ({ reading }: { reading?: api.Reading }) =>
-  reading
-    ? <Badge tone={reading.error ? "bad" : TONES[reading.state] ?? "busy"}>{reading.state}</Badge>
-    : null;
+export function State({ reading }: { reading?: api.Reading }) {
+  if (!reading) return null;
+  const { state, error, debugging, retries } = reading;
+  return (
+    <span class="badges">
+      <Badge tone={error ? "bad" : TONES[state] ?? "busy"}>{state}</Badge>
+      {debugging && <Badge tone="warning">waits for the debugger</Badge>}
+      {retries > 0 && <Badge tone="warning">{count(retries)} to retry</Badge>}
+    </span>
+  );
+}
 
 export const BoundaryField = (
   props: { value?: api.Boundary; onChange(value: api.Boundary): void; disabled?: boolean },
@@ -50,17 +58,15 @@ export const BoundaryField = (
 );
 
 interface Props {
-  definition: api.Definition;
-  reading?: api.Reading;
+  reading: api.Reading;
   /** The editor holds code that a deployment would not include. */
   unsaved?: boolean;
   onChange: () => void;
 }
 
-export function Lifecycle({ definition, reading, unsaved, onChange }: Props) {
-  const identity = api.identityOf(definition), state = reading?.state;
+export function Lifecycle({ reading: { identity, state }, unsaved, onChange }: Props) {
   const deploy = () =>
-    openDialog((close) => <DeployDialog definition={definition} onClose={close} />).then(onChange);
+    openDialog((close) => <DeployDialog identity={identity} onClose={close} />).then(onChange);
   const confirm = (verb: keyof typeof CONSEQUENCES) => () =>
     confirmThen({
       verb: `${verb} Function`,
@@ -69,19 +75,27 @@ export function Lifecycle({ definition, reading, unsaved, onChange }: Props) {
       action: () => api.takeStep(identity, verb.toLowerCase() as api.Step),
     }).then(onChange);
   const start = { icon: Play, disabled: unsaved, title: unsaved ? "Save the code first" : undefined };
-  if (!state || state === "undeploying") return null;
-  if (state === "undeployed") return <Button {...start} onClick={deploy}>Deploy</Button>;
+  const isStopped = state === "undeployed" || state === "undeploying";
+  // The first button stays the same element in every state, and so keeps the focus.
   return (
     <>
-      {state === "paused"
+      {isStopped
+        ? <Button {...start} disabled={unsaved || state !== "undeployed"} onClick={deploy}>Deploy</Button>
+        : state === "paused"
         ? <Button {...start} onClick={confirm("Resume")}>Resume</Button>
         : <Button icon={Pause} disabled={state !== "deployed"} onClick={confirm("Pause")}>Pause</Button>}
-      <Button icon={Square} onClick={confirm("Undeploy")}>Undeploy</Button>
+      {!isStopped && <Button icon={Square} onClick={confirm("Undeploy")}>Undeploy</Button>}
     </>
   );
 }
 
-function DeployDialog({ definition, onClose }: { definition: api.Definition } & Closable) {
+const DeployDialog = ({ identity, onClose }: { identity: api.Identity } & Closable) => (
+  <AwaitDialog loaded={useLoad(() => api.getFunction(identity), [])} onClose={onClose}>
+    {(definition) => <DeployForm definition={definition} onClose={onClose} />}
+  </AwaitDialog>
+);
+
+function DeployForm({ definition, onClose }: { definition: api.Definition } & Closable) {
   const [boundary, setBoundary] = useState(definition.settings.dcp_stream_boundary);
   const identity = api.identityOf(definition);
   async function deploy() {
@@ -104,7 +118,3 @@ function DeployDialog({ definition, onClose }: { definition: api.Definition } & 
     </FormDialog>
   );
 }
-
-/** Store a changed definition. A function that is running takes it up at once, and keeps its place. */
-export const store = (definition: api.Definition, reading?: api.Reading) =>
-  reading?.state === "deployed" ? api.deployInPlace(definition) : api.saveFunction(definition);

@@ -7,7 +7,8 @@ import { count, fromNow, moment } from "../../lib/format.ts";
 import { LIVE_MS, useLoad } from "../../lib/hooks.ts";
 import { CheckField, TextField } from "../../ui/controls.tsx";
 import { Await, Card, Empty } from "../../ui/layout.tsx";
-import { JsonValue, Table } from "../../ui/table.tsx";
+import { Table } from "../../ui/table.tsx";
+import { Value } from "../../ui/value.tsx";
 
 export function Log({ identity }: { identity: Identity }) {
   const log = useLoad(() => readLog(identity), [], LIVE_MS), pane = useRef<HTMLPreElement>(null);
@@ -66,7 +67,7 @@ export const Timers = ({ identity }: { identity: Identity }) => (
             )],
             ["Callback", ({ callback }) => <code>{callback}</code>],
             ["Reference", ({ reference }) => reference],
-            ["Context", ({ context }) => <JsonValue value={context} />, "wide"],
+            ["Context", ({ context }) => <Value value={context} />, "wide"],
           ]}
         />
         {total > timers.length && (

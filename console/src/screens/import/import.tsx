@@ -2,42 +2,40 @@
 
 import { FileUp } from "lucide-preact";
 import { useState } from "preact/hooks";
+import { deleteWithPrefix } from "../../api/documents.ts";
+import { newRequestId } from "../../api/http.ts";
 import { type Job, previewImport } from "../../api/imports.ts";
 import { listPipelines } from "../../api/ingest.ts";
-import { keyspaceIn, keyspacesOf, listBuckets, nameOf } from "../../api/keyspaces.ts";
-import { useFields, useLoad, useSettled } from "../../lib/hooks.ts";
+import { destination, keyspaceIn, keyspacesOf, listBuckets, nameOf } from "../../api/keyspaces.ts";
+import { plural } from "../../lib/format.ts";
+import { useAction, useFields, useLoad, useSettled } from "../../lib/hooks.ts";
 import type { ScreenProps } from "../props.ts";
-import { Button, FileButton, Form, SelectField, TextField } from "../../ui/controls.tsx";
-import { Await, Card, Empty, Page } from "../../ui/layout.tsx";
+import { Button, CheckField, FileButton, Form, SelectField, TextField } from "../../ui/controls.tsx";
+import { Await, Card, Empty, Notice, Page, Problem } from "../../ui/layout.tsx";
+import { inFormTerms } from "./advice.ts";
 import { FilePreview, ReadingFields } from "./preview.tsx";
-import { Running } from "./running.tsx";
+import { type Imported, Running } from "./running.tsx";
 
 export function ImportScreen({ params, session }: ScreenProps) {
-  const [file, setFile] = useState<File>(), [job, setJob] = useState<Job>();
-  function startOver() {
-    setFile(undefined);
-    setJob(undefined);
-  }
+  const [{ file, job, earlier }, setState] = useState<{ file?: File; job?: Job; earlier?: Imported }>({});
+  const startOver = () => setState({});
   return (
     <Page title="Import" actions={file && !job && <Button onClick={startOver}>Choose Another File</Button>}>
-      {!file && <DropZone onFile={setFile} />}
+      {!file && (
+        <DropZone onFile={(file) => setState({ file })} />
+      )}
       {file && (
         <div class="stack" hidden={!!job}>
           <Setup
             file={file}
             target={params.bucket && nameOf(keyspaceIn(params))}
             manages={session.manages}
-            onStart={setJob}
+            earlier={earlier}
+            onStart={(job) => setState({ file, job })}
           />
         </div>
       )}
-      {job && (
-        <Running
-          job={job}
-          onBack={() => setJob(undefined)}
-          onAnother={startOver}
-        />
-      )}
+      {job && <Running job={job} onBack={(earlier) => setState({ file, earlier })} onAnother={startOver} />}
     </Page>
   );
 }
@@ -57,52 +55,53 @@ function DropZone({ onFile }: { onFile: (file: File) => void }) {
         title="Drop a file here"
         action={<FileButton kind="primary" onFile={onFile}>Choose a File</FileButton>}
       >
-        CSV, JSON or JSON Lines. You see how it will be read before anything is stored.
+        CSV, JSON or JSON Lines, also packed with gzip. You see how it will be read before anything is stored.
       </Empty>
     </div>
   );
 }
 
-function Setup(
-  { file, target, manages, onStart }: {
-    file: File;
-    target?: string;
-    manages: boolean;
-    onStart(job: Job): void;
-  },
-) {
+interface SetupProps {
+  file: File;
+  target?: string;
+  manages: boolean;
+  /** What came of importing the file with other options. */
+  earlier?: Imported;
+  onStart(job: Job): void;
+}
+
+function Setup({ file, target, manages, earlier, onStart }: SetupProps) {
   const suggested = file.name.replace(/\..*/, "").toLowerCase().replace(/[^a-z0-9_-]+/g, "-");
-  const [name, setName] = useState(target ?? suggested);
-  const [{ pipeline, existing }, set] = useFields({ pipeline: "", existing: "replace" });
+  const [name, setName] = useState(target ?? suggested), starting = useAction();
+  const [{ pipeline, existing, undo }, set] = useFields({ pipeline: "", existing: "replace", undo: true });
   const [reading, correct] = useFields<Job["reading"]>({});
-  const known = keyspacesOf(useLoad(listBuckets, []).data ?? []);
+  const buckets = useLoad(listBuckets, [earlier]).data;
   const pipelines = useLoad(async () => manages ? await listPipelines() : [], []).data ?? [];
 
-  const existent = known.find((each) => nameOf(each) === name), parts = name.split(".");
-  const [bucket, scope, collection] = parts.length === 3 ? parts : [name];
-  const job = {
-    file,
-    reading,
-    pipeline,
-    existing,
-    keyspace: existent ?? keyspaceIn({ bucket, scope, collection }),
-  };
-  const settled = useSettled(JSON.stringify([job.keyspace, reading, pipeline]));
-  const previewed = { ...job, keyspace: name ? job.keyspace : keyspaceIn({ bucket: "preview" }) };
+  const { keyspace, hint } = destination(name, buckets ?? [], suggested);
+  const job = { file, reading, pipeline, existing, keyspace };
+  const settled = useSettled(JSON.stringify([keyspace, reading, pipeline]));
+  const previewed = { ...job, keyspace: name ? keyspace : keyspaceIn({ bucket: "preview" }) };
   const preview = useLoad((signal) => previewImport(previewed, signal), [settled]);
   const [last, setLast] = useState(preview.data);
   if (preview.data && preview.data !== last) setLast(preview.data);
 
+  const start = () =>
+    starting.run(async () => {
+      if (earlier?.keyPrefix && undo) await deleteWithPrefix(earlier.keyspace, earlier.keyPrefix);
+      onStart({ ...job, id: newRequestId() });
+    });
+  const error = preview.error && new Error(inFormTerms(preview.error.message));
   return (
     <>
       <Card title={file.name}>
-        <Form class="stack padded" onSubmit={() => onStart(job)}>
+        <Form class="stack padded" onSubmit={start}>
           <div class="grid">
             <TextField
               label="Into"
-              hint={existent ? "It exists already." : "A new bucket, or bucket.scope.collection."}
+              hint={buckets && hint}
               required
-              list="keyspaces"
+              suggestions={keyspacesOf(buckets ?? []).map(nameOf)}
               value={name}
               onChange={setName}
             />
@@ -110,7 +109,7 @@ function Setup(
               label="Document ID"
               hint="A column, or a pattern: user::{id}"
               placeholder="Generated"
-              list="columns"
+              suggestions={last?.columns.map(({ name }) => name)}
               value={reading.key}
               onChange={(key) => correct({ key: key || undefined })}
             />
@@ -130,20 +129,29 @@ function Setup(
               onChange={(existing) => set({ existing })}
             />
           </div>
-          <datalist id="keyspaces">
-            {known.map(nameOf).map((name) => <option key={name} value={name} />)}
-          </datalist>
-          <datalist id="columns">
-            {last?.columns.map(({ name }) => <option key={name} value={name} />)}
-          </datalist>
           <ReadingFields reading={reading} correct={correct} />
+          {!!earlier?.stored && (
+            <Notice tone="warning">
+              The last import stored {plural(earlier.stored, "document")} in {nameOf(earlier.keyspace)}.
+              {earlier.keyPrefix
+                ? (
+                  <CheckField
+                    label="Delete those with generated IDs first"
+                    value={undo}
+                    onChange={(undo) => set({ undo })}
+                  />
+                )
+                : " They stay, unless a row has the same ID again."}
+            </Notice>
+          )}
+          <Problem error={starting.error} />
           <div class="actions">
-            <Button type="submit" kind="primary">Import</Button>
+            <Button type="submit" kind="primary" disabled={!buckets || starting.busy}>Import</Button>
           </div>
         </Form>
       </Card>
-      <Await loaded={{ ...preview, data: preview.data ?? last }}>
-        {(found) => <FilePreview file={file} preview={found} reading={reading} correct={correct} />}
+      <Await loaded={{ ...preview, error, data: preview.data ?? (error ? undefined : last) }}>
+        {(found) => <FilePreview preview={found} reading={reading} correct={correct} />}
       </Await>
     </>
   );

@@ -1,17 +1,12 @@
 /** How a file is read, and the means to correct that. */
 
-import {
-  type Column,
-  COLUMN_TYPES,
-  type Preview,
-  PREVIEW_BYTES,
-  type Reading,
-  type Rejected,
-} from "../../api/imports.ts";
+import { type Column, COLUMN_TYPES, type Preview, type Reading, type Rejected } from "../../api/imports.ts";
 import { clip, count, plural } from "../../lib/format.ts";
-import { type Choices, SelectField, TextField } from "../../ui/controls.tsx";
+import { member } from "../../lib/json.ts";
+import { type Choices, NumberField, SelectField, TextField } from "../../ui/controls.tsx";
 import { Card, Notice } from "../../ui/layout.tsx";
 import { JsonText, Table } from "../../ui/table.tsx";
+import { inFormTerms } from "./advice.ts";
 
 interface Correctable {
   reading: Reading;
@@ -29,6 +24,7 @@ const CHOICES: [
   ["date_order", "Dates", [["dmy", "Day first"], ["mdy", "Month first"]]],
 ];
 const AUTOMATIC = ["", "Automatic"] as const;
+const NO_QUOTE = "none";
 
 export const ReadingFields = ({ reading, correct }: Correctable) => (
   <details>
@@ -49,6 +45,25 @@ export const ReadingFields = ({ reading, correct }: Correctable) => (
         value={reading.header?.toString()}
         onChange={(value) => correct({ header: value ? value === "true" : undefined })}
       />
+      <NumberField
+        label="Table starts on line"
+        placeholder="Automatic"
+        min={1}
+        value={reading.skip === undefined ? undefined : reading.skip + 1}
+        onChange={(line) => correct({ skip: line === undefined ? undefined : line - 1 })}
+      />
+      <TextField
+        label="Column names"
+        placeholder="From the file, or: a, b, c"
+        value={reading.columns?.join(",")}
+        onChange={(text) => correct({ columns: text ? text.split(",") : undefined })}
+      />
+      <SelectField<string>
+        label="Quotes"
+        options={[AUTOMATIC, ['"', "Double"], ["'", "Single"], [NO_QUOTE, "Ordinary text"]]}
+        value={reading.quote === "" ? NO_QUOTE : reading.quote}
+        onChange={(value) => correct({ quote: value === NO_QUOTE ? "" : value || undefined })}
+      />
       <TextField
         label="Encoding"
         placeholder="utf-8"
@@ -66,16 +81,16 @@ export const ReadingFields = ({ reading, correct }: Correctable) => (
 );
 
 export function FilePreview(
-  { file, preview, reading, correct }: Correctable & { file: File; preview: Preview },
+  { preview, reading, correct }: Correctable & { preview: Preview },
 ) {
   const extent = plural(preview.rows, "row") +
-    (file.size > PREVIEW_BYTES ? ` in the first ${PREVIEW_BYTES >> 20} MB` : "");
+    (preview.partial ? " at the start of the file" : "");
   const typeField = ({ name, type }: Column) => (
     <SelectField<string>
       bare
       label={`Type of ${name}`}
       options={COLUMN_TYPES}
-      value={reading.types?.[name] ?? type}
+      value={member(reading.types, name) as string ?? type}
       onChange={(type) => correct({ types: { ...reading.types, [name]: type } })}
     />
   );
@@ -131,14 +146,14 @@ export function FilePreview(
 const shown = (value: unknown) => clip(typeof value === "string" ? value : JSON.stringify(value) ?? "", 40);
 
 export const Notes = ({ notes }: { notes: string[] }) =>
-  notes.length ? <Notice>{notes.join("\n")}</Notice> : null;
+  notes.length ? <Notice>{notes.map(inFormTerms).join("\n")}</Notice> : null;
 
 export const RejectedRows = ({ rows }: { rows: Rejected[] }) => (
   <Table
     rows={rows}
     columns={[
       ["Line", ({ line }) => line, "number"],
-      ["Reason", ({ reason }) => <span class="wrapped">{reason}</span>],
+      ["Reason", ({ reason }) => <span class="wrapped">{inFormTerms(reason)}</span>],
       ["Row", ({ text }) => <code>{clip(text)}</code>, "wide"],
     ]}
   />

@@ -1,12 +1,11 @@
 /** Draws the flow of data: links for the nodes, over an SVG of the edges. */
 
 import { graphlib, layout } from "@dagrejs/dagre";
-import { Combine, Database, Sigma, Workflow, Zap } from "lucide-preact";
 import { useLayoutEffect, useMemo, useRef, useState } from "preact/hooks";
 import type { Flow, FlowNode } from "./graph.ts";
+import { KINDS } from "./legend.tsx";
 
 const NODE = { width: 176, height: 72 };
-const ICONS = { collection: Database, function: Zap, view: Sigma, pipeline: Workflow, policy: Combine };
 /** Smaller than this the text is hard to read, so the diagram scrolls instead. */
 const LEAST_ZOOM = 0.75;
 
@@ -32,13 +31,18 @@ export function Diagram({ nodes, edges }: Flow) {
   const graph = fits || across.graph().width! <= down.graph().width! ? across : down;
   const { width = 0, height = 0 } = graph.graph();
 
+  useLayoutEffect(() => {
+    const { scrollWidth, clientWidth } = frame.current!;
+    if (graph === down) frame.current!.scrollLeft = (scrollWidth - clientWidth) / 2;
+  }, [graph]);
+
   return (
     <div ref={frame} class="flow-frame">
       <div
         class="flow"
         style={{ width, height, zoom: String(Math.max(LEAST_ZOOM, Math.min(1, room / width))) }}
       >
-        <svg width={width} height={height} aria-hidden>
+        <svg class="edges" width={width} height={height} aria-hidden>
           <marker
             id="arrow"
             viewBox="0 0 8 8"
@@ -68,17 +72,19 @@ export function Diagram({ nodes, edges }: Flow) {
 function Box(
   { node: { kind, name, within, address, figures, alarm }, centre }: { node: FlowNode; centre: Point },
 ) {
-  const Icon = ICONS[kind], corner = { left: centre.x - NODE.width / 2, top: centre.y - NODE.height / 2 };
+  const [title, Icon] = KINDS[kind],
+    corner = { left: centre.x - NODE.width / 2, top: centre.y - NODE.height / 2 };
   return (
     <a
-      class={`flow-node ${kind}`}
+      class="flow-node"
+      data-kind={kind}
       href={address}
-      title={`${kind} ${within ? `${within}.` : ""}${name}`}
+      title={`${title} ${within ? `${within}.` : ""}${name}`}
       style={{ ...NODE, ...corner }}
     >
       <small>
         <Icon size={13} aria-hidden />
-        {within ?? kind} {alarm && <span class="alarm">· {alarm}</span>}
+        {within ?? title} {alarm && <span class="alarm">· {alarm}</span>}
       </small>
       <strong>{name}</strong>
       <small>{figures}</small>

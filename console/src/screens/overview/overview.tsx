@@ -9,8 +9,9 @@ import { href } from "../../lib/router.ts";
 import { Button } from "../../ui/controls.tsx";
 import { Await, Card, Empty, Figures, Page, Problem } from "../../ui/layout.tsx";
 import { Diagram } from "./diagram.tsx";
-import { EXAMPLE_BUCKET, loadExample, ORDERS, placeOrders } from "./example.ts";
-import { collectionId, type Flow, readFlow } from "./graph.ts";
+import { EXAMPLE_BUCKET, isWhole, loadExample, placeOrders } from "./example.ts";
+import { type Flow, readFlow } from "./graph.ts";
+import { Legend } from "./legend.tsx";
 
 const ORDERS_AT_ONCE = 50, ORDER_EVERY_MS = 300;
 
@@ -29,8 +30,10 @@ export function OverviewScreen() {
       flow.reload();
     });
 
-  const hasExample = flow.data?.nodes.some(({ id }) => id === collectionId(ORDERS)) && !loading.busy;
-  const traffic = hasExample && (
+  const isBegun = flow.data?.buckets.includes(EXAMPLE_BUCKET),
+    isLoaded = isBegun && isWhole(flow.data!.nodes);
+  const loadButton = <Button kind="primary" disabled={loading.busy} onClick={load}>Load the Example</Button>;
+  const traffic = !isLoaded || loading.error || loading.busy ? isBegun && loadButton : (
     <Button
       icon={ordering ? Square : Play}
       onClick={() => setOrdering(!ordering)}
@@ -45,7 +48,7 @@ export function OverviewScreen() {
         title="Welcome to Tidemill"
         action={
           <>
-            <Button kind="primary" disabled={loading.busy} onClick={load}>Load the Example</Button>
+            {loadButton}
             <a class="button" href={href("import")}>Import a File</a>
             <a class="button" href={href("buckets")}>Start with a Bucket</a>
           </>
@@ -78,16 +81,23 @@ function Picture(flow: Flow) {
         ]}
       />
       <Card title="Data flow">
-        {flow.nodes.length ? <Diagram {...flow} /> : (
-          <Empty
-            icon={Waypoints}
-            title="Nothing follows the data yet"
-            action={<a class="button" href={href("functions")}>Go to Functions</a>}
-          >
-            Functions, published views and pipelines appear here, with the collections that they read and
-            write.
-          </Empty>
-        )}
+        {flow.nodes.length
+          ? (
+            <>
+              <Diagram {...flow} />
+              <Legend nodes={flow.nodes} />
+            </>
+          )
+          : (
+            <Empty
+              icon={Waypoints}
+              title="Nothing follows the data yet"
+              action={<a class="button" href={href("functions")}>Go to Functions</a>}
+            >
+              Functions, published views and pipelines appear here, with the collections that they read and
+              write.
+            </Empty>
+          )}
       </Card>
     </>
   );

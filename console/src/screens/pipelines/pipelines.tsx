@@ -8,7 +8,7 @@ import { SLOW_MS, useLoad } from "../../lib/hooks.ts";
 import { href } from "../../lib/router.ts";
 import { Button, CheckField, IconButton } from "../../ui/controls.tsx";
 import { type Closable, confirmThen, FormDialog, openDialog } from "../../ui/dialog.tsx";
-import { Await, Badge, Card, Empty, Page } from "../../ui/layout.tsx";
+import { Await, Card, Empty, Failures, Page } from "../../ui/layout.tsx";
 import { Table } from "../../ui/table.tsx";
 
 export function PipelinesScreen() {
@@ -62,7 +62,7 @@ export function PipelinesScreen() {
                 ["Runs on writes to", (each) => runsOn(each) || <span class="muted">On request</span>],
                 ["Processors", ({ definition }) => count(definition.processors?.length), "number"],
                 ["Documents", (each) => count(each.count), "number"],
-                ["Failed", ({ failed }) => failed ? <Badge tone="bad">{count(failed)}</Badge> : 0, "number"],
+                ["Failed", ({ failed }) => <Failures count={failed} />, "number"],
                 ["Actions", buttons, "buttons"],
               ]}
             />

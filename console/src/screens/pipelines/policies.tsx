@@ -3,23 +3,23 @@
 import { Combine, Pencil, Play, Plus, Trash2 } from "lucide-preact";
 import { useState } from "preact/hooks";
 import * as api from "../../api/ingest.ts";
-import { keyspacesOf, listBuckets, nameOf } from "../../api/keyspaces.ts";
-import { splitList } from "../../lib/format.ts";
-import { SLOW_MS, useAction, useFields, useLoad } from "../../lib/hooks.ts";
-import { parseInput } from "../../lib/json.ts";
-import { Button, CheckField, IconButton, SelectField, TextField } from "../../ui/controls.tsx";
-import { type Closable, confirmThen, FormDialog, openDialog } from "../../ui/dialog.tsx";
-import { Await, Badge, Card, Empty, Page, Problem } from "../../ui/layout.tsx";
+import { fromNow, plural } from "../../lib/format.ts";
+import { SLOW_MS, useAction, useLoad } from "../../lib/hooks.ts";
+import { Button, IconButton } from "../../ui/controls.tsx";
+import { confirmThen, openDialog } from "../../ui/dialog.tsx";
+import { Await, Badge, Card, Empty, Notice, Page, Problem } from "../../ui/layout.tsx";
 import { Table } from "../../ui/table.tsx";
 import { toast } from "../../ui/toast.ts";
+import { listed, PolicyDialog } from "./policy_form.tsx";
 
-const listed = (names: string | string[] = []) => [names].flat().join(", ");
+const TONES = { not_executed: "warning", executing: "busy", ready: "good" } as const;
 
 export function PoliciesScreen() {
-  const policies = useLoad(api.listPolicies, [], SLOW_MS), action = useAction();
+  const policies = useLoad(() => Promise.all([api.listPolicies(), api.policyStatuses()]), [], SLOW_MS);
+  const statuses = policies.data?.[1] ?? new Map<string, api.PolicyStatus>(), action = useAction();
   const [executing, setExecuting] = useState("");
   const edit = (policy?: api.Policy) =>
-    openDialog((close) => <PolicyDialog policy={policy} onClose={close} />).then(policies.reload);
+    openDialog((close) => <PolicyDialog name={policy?.name} onClose={close} />).then(policies.reload);
   const remove = ({ name }: api.Policy) =>
     confirmThen({
       verb: "Delete Policy",
@@ -29,9 +29,17 @@ export function PoliciesScreen() {
   const execute = ({ name }: api.Policy) =>
     action.run(async () => {
       setExecuting(name);
-      await api.executePolicy(name);
+      await api.executePolicy(name).finally(policies.reload);
       toast(`Executed ${name}`);
     });
+  function table({ name }: api.Policy) {
+    const { rows, executed_at: time } = statuses.get(name) ?? {};
+    return (
+      <>
+        {rows != null && plural(rows, "row")} <small>{time && `built ${fromNow(time)}`}</small>
+      </>
+    );
+  }
   const buttons = (policy: api.Policy) => (
     <>
       <Button icon={Play} disabled={action.busy} onClick={() => execute(policy)}>
@@ -55,8 +63,9 @@ export function PoliciesScreen() {
       }
     >
       <Problem error={action.error} />
+      {[...statuses.values()].map((status) => <Warnings key={status.name} status={status} />)}
       <Await loaded={policies}>
-        {(rows) => (
+        {([rows]) => (
           <Card>
             <Table
               rows={rows}
@@ -68,11 +77,19 @@ export function PoliciesScreen() {
                 </Empty>
               }
               columns={[
-                ["Name", ({ name, live }) => <>{name} {live && <Badge tone="good">live</Badge>}</>],
-                ["Type", ({ kind }) => kind],
-                ["Source", ({ indices }) => listed(indices)],
-                ["Matches on", ({ match_field }) => <code>{listed(match_field)}</code>],
+                ["Name", ({ name, kind, live }) => (
+                  <>
+                    {name} <small>{kind}, {live ? "live" : "snapshot"}</small>
+                  </>
+                )],
+                ["Source", ({ indices, match_field }) => (
+                  <>
+                    {listed(indices)} <small>matched on {listed(match_field)}</small>
+                  </>
+                )],
                 ["Adds", ({ enrich_fields }) => <code>{listed(enrich_fields)}</code>, "wide"],
+                ["State", ({ name }) => <State status={statuses.get(name)} />],
+                ["Table", table],
                 ["Actions", buttons, "buttons"],
               ]}
             />
@@ -83,66 +100,19 @@ export function PoliciesScreen() {
   );
 }
 
-function PolicyDialog({ policy, onClose }: { policy?: api.Policy } & Closable) {
-  const [fields, set] = useFields({
-    name: policy?.name ?? "",
-    kind: policy?.kind ?? "match",
-    indices: listed(policy?.indices),
-    match: listed(policy?.match_field),
-    added: listed(policy?.enrich_fields),
-    query: JSON.stringify(policy?.query) ?? "",
-    live: policy?.live ?? false,
-  });
-  const sources = keyspacesOf(useLoad(listBuckets, []).data ?? []).map(nameOf);
-  const text = (name: "name" | "indices" | "match" | "added" | "query") => ({
-    value: fields[name],
-    onChange: (value: string) => set({ [name]: value }),
-  });
-  async function save() {
-    const { name, kind, live } = fields;
-    await api.putPolicy({
-      name,
-      kind,
-      live,
-      indices: splitList(fields.indices),
-      match_field: splitList(fields.match),
-      enrich_fields: splitList(fields.added),
-      query: fields.query.trim() ? parseInput(fields.query, "The filter") : undefined,
-    }, !!policy);
-    toast("Saved the policy. Execute it to build its table.");
-  }
-  return (
-    <FormDialog title={policy ? "Edit Policy" : "Add Policy"} submit="Save" onSubmit={save} onClose={onClose}>
-      <TextField label="Name" required disabled={!!policy} {...text("name")} />
-      <SelectField
-        label="Type"
-        options={[["match", "Match a value"], ["range", "Match a range"], ["geo_match", "Match a shape"]]}
-        value={fields.kind}
-        onChange={(kind) =>
-          set({ kind })}
-      />
-      <TextField
-        label="Source"
-        hint="The collections that hold the reference data."
-        required
-        list="sources"
-        {...text("indices")}
-      />
-      <datalist id="sources">{sources.map((name) => <option key={name} value={name} />)}</datalist>
-      <TextField label="Match field" required {...text("match")} />
-      <TextField label="Fields to add" hint="Separate them with commas." required {...text("added")} />
-      <TextField
-        label="Filter"
-        class="mono"
-        placeholder='Optional: {"term": {"active": true}}'
-        {...text("query")}
-      />
-      <CheckField
-        label="Live: follow changes to the source"
-        value={fields.live}
-        onChange={(live) =>
-          set({ live })}
-      />
-    </FormDialog>
-  );
+function State({ status }: { status?: api.PolicyStatus }) {
+  if (!status) return null;
+  if (status.error) return <Badge tone="bad">out of date</Badge>;
+  return <Badge tone={TONES[status.state]}>{status.state.replace("_", " ")}</Badge>;
 }
+
+const Warnings = ({ status: { name, error, absent_fields: absent } }: { status: api.PolicyStatus }) => (
+  <>
+    <Problem error={error && `${name}: ${error}`} />
+    {absent.length > 0 && (
+      <Notice tone="warning">
+        When {name} was executed, no source document had <code>{listed(absent)}</code>. Is that misspelt?
+      </Notice>
+    )}
+  </>
+);

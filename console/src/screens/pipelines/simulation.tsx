@@ -1,19 +1,21 @@
 /** Running a sample document through a pipeline, to see what each processor changes. */
 
 import { FlaskConical } from "lucide-preact";
-import { useState } from "preact/hooks";
 import { reasonIn } from "../../api/http.ts";
 import { indexThrough, type ProcessorResult, simulate } from "../../api/ingest.ts";
-import { keyspaceIn, keyspacesOf, listBuckets, nameOf } from "../../api/keyspaces.ts";
-import { useAction, useFields } from "../../lib/hooks.ts";
+import { DEFAULT, destination, keyspaceIn, keyspacesOf, listBuckets, nameOf } from "../../api/keyspaces.ts";
+import { useAction, useFields, useLoad, useOutcome } from "../../lib/hooks.ts";
 import { changes, type Fields, isObject, parseInput, pretty } from "../../lib/json.ts";
+import { useRemembered } from "../../lib/remembered.ts";
 import { href, navigate } from "../../lib/router.ts";
+import { useShortcut } from "../../lib/shortcuts.ts";
 import { Changes } from "../../ui/changes.tsx";
 import { Button, TextField } from "../../ui/controls.tsx";
 import { type Closable, FormDialog, openDialog } from "../../ui/dialog.tsx";
 import { Editor } from "../../ui/editor.tsx";
 import { Badge, Card, Problem, type Tone } from "../../ui/layout.tsx";
 import { toast } from "../../ui/toast.ts";
+import { located } from "./mistakes.ts";
 
 const METADATA = { _index: "sample", _id: "1" };
 const TONES: Record<ProcessorResult["status"], Tone> = {
@@ -24,10 +26,25 @@ const TONES: Record<ProcessorResult["status"], Tone> = {
   error: "bad",
 };
 
-/** `stored` names the pipeline while the editor holds what is saved. */
-export function Simulation({ definition, stored }: { definition: string; stored?: string }) {
-  const [text, setText] = useState('{\n  "message": "hello"\n}'), action = useAction();
-  const [trace, setTrace] = useState<{ source: Fields; results: ProcessorResult[] }>();
+interface Props {
+  /** Undefined until it is first saved. */
+  name?: string;
+  definition: string;
+  unsaved: boolean;
+  onMistake(mistake?: Error): void;
+}
+
+export function Simulation({ name, definition, unsaved, onMistake }: Props) {
+  const [latest, setLatest] = useRemembered("sample", '{\n  "message": "hello"\n}');
+  const [own, setOwn] = useRemembered<string | null>(`sample of ${name ?? ""}`, null),
+    text = name && own !== null ? own : latest;
+  const action = useAction([definition, text]);
+  const [trace, setTrace] = useOutcome<{ source: Fields; results: ProcessorResult[] }>([definition, text]);
+  const stored = unsaved ? undefined : name;
+  function setText(text: string) {
+    setLatest(text);
+    setOwn(text);
+  }
   function sample() {
     const source = parseInput(text, "The document");
     if (!isObject(source)) throw new Error("The document must be a JSON object");
@@ -36,13 +53,15 @@ export function Simulation({ definition, stored }: { definition: string; stored?
   const run = () =>
     action.run(async () => {
       setTrace(undefined);
-      const source = sample();
-      const [results] = await simulate(parseInput(definition, "The definition"), [{
-        ...METADATA,
-        _source: source,
-      }]);
+      onMistake(undefined);
+      const source = sample(), documents = [{ ...METADATA, _source: source }];
+      const [results] = await simulate(parseInput(definition, "The definition"), documents).catch((error) => {
+        onMistake(error = located(error, definition));
+        throw error;
+      });
       setTrace({ source, results });
     });
+  useShortcut("enter", run);
   const store = () =>
     openDialog((close) => <StoreDialog pipeline={stored!} sample={sample} onClose={close} />);
   const actions = (
@@ -61,7 +80,6 @@ export function Simulation({ definition, stored }: { definition: string; stored?
         size="small"
         value={text}
         onChange={setText}
-        onRun={run}
       />
       <Problem error={action.error} />
       {trace && <Trace {...trace} />}
@@ -103,8 +121,12 @@ function Trace({ source, results }: { source: Fields; results: ProcessorResult[]
 
 function StoreDialog({ pipeline, sample, onClose }: { pipeline: string; sample(): Fields } & Closable) {
   const [{ index, id }, set] = useFields({ index: "", id: "" });
+  const buckets = useLoad(listBuckets, []).data ?? [], into = destination(index, buckets, DEFAULT);
   async function store() {
-    const { _index, _id, result } = await indexThrough(pipeline, index, id, sample());
+    if (!into.exists && nameOf(into.keyspace) !== into.keyspace.bucket) {
+      throw new Error(`${index} is no collection. Name one that exists, or a bucket.`);
+    }
+    const { _index, _id, result } = await indexThrough(pipeline, nameOf(into.keyspace), id, sample());
     if (result === "noop") return toast("The pipeline dropped the document");
     const keyspace = keyspacesOf(await listBuckets()).find((each) => nameOf(each) === _index);
     navigate(href("documents", { ...keyspace ?? keyspaceIn({ bucket: _index }), id: _id }));
@@ -116,6 +138,7 @@ function StoreDialog({ pipeline, sample, onClose }: { pipeline: string; sample()
         label="Into"
         hint="A bucket, which is created if need be, or bucket.scope.collection."
         required
+        suggestions={keyspacesOf(buckets).map(nameOf)}
         value={index}
         onChange={(index) => set({ index })}
       />

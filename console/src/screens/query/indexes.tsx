@@ -2,7 +2,8 @@
 
 import { ListTree, Plus, Trash2 } from "lucide-preact";
 import { type Bucket, firstKeyspace, listBuckets, nameOf, quoted, sqlNameOf } from "../../api/keyspaces.ts";
-import { type Index, listIndexes, rowsOf } from "../../api/query.ts";
+import { type Index, listIndexes, rowsOf, withTyped } from "../../api/query.ts";
+import { may } from "../../api/session.ts";
 import { LIVE_MS, useAction, useFields, useLoad } from "../../lib/hooks.ts";
 import type { ScreenProps } from "../props.ts";
 import { Button, IconButton, TextField } from "../../ui/controls.tsx";
@@ -11,7 +12,7 @@ import { KeyspacePicker } from "../../ui/keyspace_picker.tsx";
 import { Await, Badge, Card, Empty, Page, Problem, Progress } from "../../ui/layout.tsx";
 import { Table } from "../../ui/table.tsx";
 
-export function IndexesScreen({ session: { manages } }: ScreenProps) {
+export function IndexesScreen({ session }: ScreenProps) {
   const indexes = useLoad(listIndexes, [], LIVE_MS), buckets = useLoad(listBuckets, []), action = useAction();
   const add = () =>
     openDialog((close) => <IndexDialog buckets={buckets.data ?? []} onClose={close} />).then(indexes.reload);
@@ -24,7 +25,7 @@ export function IndexesScreen({ session: { manages } }: ScreenProps) {
   const build = ({ name, keyspace }: Index) =>
     action.run(() => rowsOf(`BUILD INDEX ON ${sqlNameOf(keyspace)} (${quoted(name)})`));
   const buttons = (index: Index) =>
-    manages && (
+    may(session, "index", index.keyspace) && (
       <>
         {index.state === "deferred" && <Button onClick={() => build(index)}>Build</Button>}
         <IconButton label="Drop" icon={Trash2} onClick={() => drop(index)} />
@@ -33,7 +34,7 @@ export function IndexesScreen({ session: { manages } }: ScreenProps) {
   return (
     <Page
       title="Indexes"
-      actions={manages && (
+      actions={may(session, "index") && (
         <Button kind="primary" icon={Plus} disabled={!buckets.data} onClick={add}>Add Index</Button>
       )}
     >
@@ -82,11 +83,9 @@ function IndexDialog({ buckets, onClose }: { buckets: Bucket[] } & Closable) {
   // Deferring and then building answers at once, so that the list can show the progress.
   async function create() {
     const target = `ON ${sqlNameOf(keyspace)}`;
-    await rowsOf(
-      `CREATE INDEX ${quoted(name)} ${target} (${keys})${
-        where && ` WHERE ${where}`
-      } WITH {"defer_build": true}`,
-    );
+    const condition = where.trim() ? [" WHERE ", { text: where, field: "the condition" }] : [];
+    const head = `CREATE INDEX ${quoted(name)} ${target} (`, tail = '\nWITH {"defer_build": true}';
+    await withTyped([head, { text: keys, field: "the keys" }, "\n)", ...condition, tail], rowsOf);
     await rowsOf(`BUILD INDEX ${target} (${quoted(name)})`);
   }
   return (

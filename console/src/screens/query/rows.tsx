@@ -1,20 +1,25 @@
-/** A statement's results, as a table or as JSON. */
+/** A statement's results, as a table, as JSON or as a chart. */
 
 import { Download, SquareTerminal } from "lucide-preact";
 import { useMemo } from "preact/hooks";
 import type { Answer } from "../../api/query.ts";
 import { download } from "../../lib/download.ts";
-import { clip, plural } from "../../lib/format.ts";
-import { type Fields, isNumber, isObject, pretty } from "../../lib/json.ts";
+import { plural } from "../../lib/format.ts";
+import { type Fields, member, pretty } from "../../lib/json.ts";
 import { Button } from "../../ui/controls.tsx";
 import { Editor } from "../../ui/editor.tsx";
 import { Empty, Notice } from "../../ui/layout.tsx";
-import { type Column, JsonValue, Table } from "../../ui/table.tsx";
+import { type Column, JsonText, Table } from "../../ui/table.tsx";
+import { Value } from "../../ui/value.tsx";
+import { Drawing } from "./drawing.tsx";
+import { recordsOf } from "./records.ts";
 
 const MOST_ROWS = 500, MOST_COLUMNS = 50;
 
-export function Rows({ answer, asJson, busy }: { answer?: Answer; asJson: boolean; busy: boolean }) {
-  const json = useMemo(() => asJson && answer ? pretty(answer.results) : "", [answer, asJson]);
+export function Rows(
+  { answer, form, busy }: { answer?: Answer; form: "table" | "json" | "chart"; busy: boolean },
+) {
+  const json = useMemo(() => form === "json" && answer ? pretty(answer.results) : "", [answer, form]);
   const table = useMemo(() => answer && <Grid results={answer.results} />, [answer]);
   if (!answer) {
     return (
@@ -36,38 +41,31 @@ export function Rows({ answer, asJson, busy }: { answer?: Answer; asJson: boolea
         </div>
       </header>
       {warnings.map(({ msg }) => <Notice key={msg} tone="warning">{msg}</Notice>)}
-      {asJson ? <Editor label="Results" language="json" size="tall" value={json} /> : table}
+      {form === "table" && table}
+      {form === "json" && <Editor label="Results" language="json" size="tall" value={json} />}
+      {form === "chart" && <Drawing results={results} />}
     </>
   );
 }
 
 function Grid({ results }: { results: unknown[] }) {
-  const { rows, prefix } = asRecords(results.slice(0, MOST_ROWS));
-  const names = [...new Set(rows.flatMap(Object.keys))];
-  const columns = names.slice(0, MOST_COLUMNS).map((name): Column<Fields> => {
-    const valueIn = (row: Fields) => Object.hasOwn(row, name) ? row[name] : undefined;
-    const numeric = rows.map(valueIn).every((value) => value == null || isNumber(value));
-    return [prefix + name, (row) => cell(valueIn(row)), numeric ? "number" : undefined];
-  });
+  const { rows, columns } = recordsOf(results.slice(0, MOST_ROWS));
+  const shown = columns.slice(0, MOST_COLUMNS).map(({ name, title, numeric }): Column<Fields> => [
+    title,
+    (row) =>
+      numeric
+        ? <JsonText text={JSON.stringify(member(row, name))} />
+        : <Value plain value={member(row, name)} />,
+    numeric ? "number" : undefined,
+  ]);
   return (
     <>
-      {(results.length > MOST_ROWS || names.length > MOST_COLUMNS) && (
+      {(results.length > MOST_ROWS || columns.length > MOST_COLUMNS) && (
         <Notice>
           The table shows {MOST_ROWS} rows and {MOST_COLUMNS} columns at most. The JSON tab has them all.
         </Notice>
       )}
-      <Table rows={rows} columns={columns} />
+      <Table rows={rows} columns={shown} />
     </>
   );
-}
-
-const cell = (value: unknown) => typeof value === "string" ? clip(value) : <JsonValue value={value} />;
-
-/** `SELECT *` wraps each document in its collection's name, which would leave one column. */
-function asRecords(results: unknown[]): { rows: Fields[]; prefix: string } {
-  if (!results.every(isObject)) return { rows: results.map((value) => ({ value })), prefix: "" };
-  const [only, ...others] = new Set(results.flatMap(Object.keys)), inner = results.map((row) => row[only]);
-  return !others.length && inner.every(isObject)
-    ? { rows: inner, prefix: `${only}.` }
-    : { rows: results, prefix: "" };
 }

@@ -20,6 +20,7 @@ import { type Closable, confirmThen, FormDialog, openDialog } from "../../ui/dia
 import { KeyspacePicker } from "../../ui/keyspace_picker.tsx";
 import { Await, Badge, Card, Empty, Page, Problem, Progress, Tabs } from "../../ui/layout.tsx";
 import { Table } from "../../ui/table.tsx";
+import { CopyButton } from "./copy.tsx";
 
 const STARTER = "function (doc, meta) {\n  emit(meta.id, null);\n}";
 
@@ -71,29 +72,6 @@ export function ViewsScreen({ params, session: { manages } }: ScreenProps) {
   );
 }
 
-/** Publishes a development design document, or copies a published one back. */
-export function CopyButton(
-  { design, disabled, onDone }: { design: api.Design; disabled?: boolean; onDone?: () => void },
-) {
-  const [verb, name, stage] = api.isDevelopment(design.name)
-    ? ["Publish", design.name.slice(api.DEVELOPMENT.length), "published"]
-    : ["Copy to Development", api.DEVELOPMENT + design.name, "development"];
-  async function action() {
-    await api.putDesign(design, name, design.json);
-    navigate(href("views", { stage }));
-    onDone?.();
-  }
-  const consequence = `The views of ${design.name} become those of ${name}, in place of any that it has.`;
-  return (
-    <Button
-      disabled={disabled}
-      onClick={() => confirmThen({ verb, consequence, harmless: true, action })}
-    >
-      {verb}
-    </Button>
-  );
-}
-
 export function BuildState({ status }: { status?: api.ViewStatus }) {
   if (!status) return null;
   if (status.error) {
@@ -113,7 +91,8 @@ function DesignCard({ design, manages, onAdd, reload }: {
   onAdd(): void;
   reload(): void;
 }) {
-  const statuses = useLoad(() => api.statusOf(design), [], LIVE_MS), status = statuses.data ?? {};
+  const statuses = useLoad(() => api.statusOf(design, design.name), [], LIVE_MS);
+  const status = (view: string) => statuses.data?.get(view);
   const editable = manages && api.isDevelopment(design.name), views = design.json.views ?? {};
   const remove = (view?: string) =>
     confirmThen({
@@ -121,12 +100,13 @@ function DesignCard({ design, manages, onAdd, reload }: {
       consequence: `The code of ${
         view ?? `every view in ${design.name}`
       } is deleted for good. Documents stay.`,
-      action: () => (view ? api.putView(design, design.name, view) : api.deleteDesign(design)).then(reload),
-    });
+      action: async () =>
+        view ? (await api.openView(design, design.name, view)).write() : api.deleteDesign(design),
+    }).then(reload);
   const actions = manages && (
     <>
       {editable && <Button icon={Plus} onClick={onAdd}>Add View</Button>}
-      <CopyButton design={design} onDone={reload} />
+      <CopyButton keyspace={design} design={design.name} onDone={reload} />
       <IconButton label="Delete Design Document" icon={Trash2} onClick={() => remove()} />
     </>
   );
@@ -146,9 +126,9 @@ function DesignCard({ design, manages, onAdd, reload }: {
         columns={[
           ["View", (view) => <a href={viewAddress(design, design.name, view)}>{view}</a>, "wide"],
           ["Reduce", (view) => <code>{views[view].reduce?.replace(/^[^_][^]*/, "function")}</code>],
-          ["Rows", (view) => count(status[view]?.rows), "number"],
-          ["Failures", (view) => count(status[view]?.failures.count), "number"],
-          ["State", (view) => <BuildState status={status[view]} />],
+          ["Rows", (view) => count(status(view)?.rows), "number"],
+          ["Failures", (view) => count(status(view)?.failures.count), "number"],
+          ["State", (view) => <BuildState status={status(view)} />],
           [
             "Actions",
             (view) =>
@@ -170,9 +150,9 @@ function ViewDialog({ buckets, design, onClose }: { buckets: Bucket[]; design?: 
   const name = api.isDevelopment(typed) ? typed : api.DEVELOPMENT + typed;
   async function save() {
     if (!keyspace.bucket) throw new Error("A view needs a bucket: add one on the Buckets screen");
-    const views = (await api.findDesign(keyspace, name))?.json.views ?? {};
-    if (Object.hasOwn(views, view)) throw new Error(`${name} already has a view named ${view}`);
-    await api.putView(keyspace, name, view, { map: STARTER });
+    const opened = await api.openView(keyspace, name, view);
+    if (opened.value) throw new Error(`${name} already has a view named ${view}`);
+    await opened.write({ map: STARTER });
     navigate(viewAddress(keyspace, name, view));
   }
   return (
