@@ -25,6 +25,7 @@ from tidemill.api.couchbase.views import ViewApi
 from tidemill.api.elastic.app import elastic_api
 from tidemill.api.kv.connection import KvService
 from tidemill.api.listening import MAX_CONNECTIONS, Factory, Listener, Service, require_loopback, tls_context
+from tidemill.api.materialized import MaterializedViewApi
 from tidemill.api.monitoring import Monitoring
 from tidemill.api.ports import Ports
 from tidemill.api.projects import ProjectApi
@@ -39,6 +40,7 @@ from tidemill.documents.open_transactions import OpenTransactions
 from tidemill.documents.sweeper import Sweeper
 from tidemill.feed.history import Trimmer
 from tidemill.functions.service import Functions
+from tidemill.materialized.service import MaterializedViews
 from tidemill.query.engine import Engine
 from tidemill.query.transactions import Transactions
 from tidemill.search.queries.from_statements import search_for_statement
@@ -105,9 +107,10 @@ async def serve(options: Options) -> AsyncIterator[Server]:
         await engine.prepared.settle_owners(by_name, users.identities())
         await parts.enter_async_context(_running(engine.indexes.run()))
         parts.push_async_callback(engine.close)
-        selector = Selector(store, engine, ingest.directory, options.data / "text")
+        selector = Selector(database, engine, ingest.directory, options.data / "text")
         await parts.enter_async_context(selector.running())
         engine.search_text_with(partial(search_for_statement, selector.sources))
+        materialized = await parts.enter_async_context(MaterializedViews.running(engine, ingest))
         functions = await parts.enter_async_context(Functions.open(database, engine))
         elastic = await parts.enter_async_context(elastic_api(users, ingest, selector))
         transactions = OpenTransactions(database)
@@ -116,7 +119,9 @@ async def serve(options: Options) -> AsyncIterator[Server]:
         kv = await parts.enter_async_context(
             KvService(users, transactions, topology.services(ports, tls=bool(tls)))
         )
-        monitoring = Monitoring(users, functions, streams, transactions, kv, selector, ingest.keeper)
+        monitoring = Monitoring(
+            users, functions, streams, transactions, kv, selector, ingest.keeper, materialized
+        )
 
         # Each of these has a port of its own, and is also served under /_p/NAME/ on the management port.
         services: dict[str, tuple[int, Callable[[], web.Application]]] = {
@@ -131,6 +136,7 @@ async def serve(options: Options) -> AsyncIterator[Server]:
         admin.add_routes(management.ManagementApi(database, ports).routes())
         admin.add_routes(ImportApi(database, ingest.foreign.named).routes())
         admin.add_routes(view_api.management_routes())
+        admin.add_routes(MaterializedViewApi(database, materialized).routes())
         admin.add_routes(NodeApi(store).routes())
         admin.add_routes((await ProjectApi.open(store, functions, ingest.definitions.scripts)).routes())
         admin.add_routes(UserApi(users, database.catalog).routes())

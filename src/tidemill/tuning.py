@@ -21,6 +21,10 @@ LONGEST_BACKOFF_SECONDS = 5.0
 WORKER_IDLE_SECONDS = 60
 # The most idle workers of functions and views together. Raise it if you have many of those, and the memory.
 IDLE_WORKERS = 6
+# How long a read waits for a materialized view that is behind. Raise it if reads fail during large changes.
+VIEW_WAIT_SECONDS = 30.0
+# The fewest documents in a step of a materialized view. Lower it if each one joins very many others.
+SMALLEST_VIEW_STEP = 64
 
 # Documents
 

@@ -31,6 +31,7 @@ def commands(command=None, path=()):
 def test_every_command():
     assert missing(COMMANDS, page("command-line").partition("\n## ")[0]) == []
     pages = {"function": "command-line", "view": "views", "user": "security", "subscription": "changes"}
+    pages["materialized"] = "materialized-views"
     for path, _ in commands():
         if len(path) > 1:
             assert missing(path[-1:], page(pages[path[0]])) == [], path

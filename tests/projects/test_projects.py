@@ -67,6 +67,13 @@ gross = { parameters = ["x"], body = "x + tax(x) -- with tax" }
 tax = { parameters = ["x"], body = "x / 5" }
 "shop.s.first" = { body = "args[0]" }
 
+[materialized_views]
+"shop.report.total" = { select = "SELECT SUM(twice) AS twice FROM shop.report.stamped" }
+"shop.report.stamped" = { source = "shop.s.orders", pipeline = "stamp" }
+
+[indexes."shop.report.stamped"]
+by_twice = { keys = ["twice"] }
+
 [indexes."shop.s.orders"]
 by_cents = { keys = ["orders.cents DESC"], where = "cents > 0" }
 "#primary" = { keys = [] }

@@ -21,6 +21,7 @@ from tidemill.feed import checkpoints, history
 from tidemill.feed.local_followers import LocalFollowers
 from tidemill.functions import monitor
 from tidemill.functions.service import Functions
+from tidemill.materialized.service import MaterializedViews
 from tidemill.search.lifecycle.keeper import Keeper
 from tidemill.search.queries.selection import Selector
 from tidemill.store import CollectionGone, Reader, StoreUnavailable
@@ -78,6 +79,9 @@ METRICS = {
         "gauge",
         "The handler's failed changes that wait to be replayed or discarded.",
     ),
+    "materialized_view_ready": ("gauge", "1 if the materialized view is built and has no error."),
+    "materialized_view_lag": ("gauge", "The changes of its sources that the view does not reflect yet."),
+    "materialized_view_failures": ("gauge", "Documents that are left out of the view because they fail."),
     "function_running": ("gauge", "1 if the function is deployed and has no problem."),
     "function_invocations": ("counter", "Invocations, by handler and outcome."),
     "function_backlog": ("gauge", "At most this many changes wait for the function."),
@@ -106,7 +110,9 @@ class Monitoring:
         kv: KvService,
         selector: Selector,
         lifecycles: Keeper,
+        views: MaterializedViews,
     ) -> None:
+        self._views = views
         self.listeners: dict[str, Listener] = {}
         self._users, self._functions, self._kv, self._streams = users, functions, kv, streams
         self._store, self._catalog = functions.database.store, functions.database.catalog
@@ -158,6 +164,7 @@ class Monitoring:
             collections = dict(self._catalog.by_id)
             samples += await self._store.read(lambda reader: list(_feed_samples(reader, collections)))
             samples += await self._store.read(lambda reader: list(self._local_samples(reader, collections)))
+            samples += await self._store.read(lambda reader: list(self._view_samples(reader)))
             samples += await self._function_samples()
             samples += await self._subscription_samples()
         body = await asyncio.to_thread(self._exposition, samples, list(self._commits), self._commit_seconds)
@@ -210,6 +217,13 @@ class Monitoring:
                     ("subscription_dead_letters", labels, found.dead_letters),
                 ]
         return samples
+
+    def _view_samples(self, reader: Reader) -> Iterator[Sample]:
+        for view in self._views.all():
+            found, labels = self._views.describe(view, reader), {"keyspace": str(view.keyspace)}
+            yield "materialized_view_ready", labels, found["state"] != "building" and not found["error"]
+            yield "materialized_view_lag", labels, found["lag"]
+            yield "materialized_view_failures", labels, found["failures"]
 
     async def _function_samples(self) -> list[Sample]:
         samples: list[Sample] = []

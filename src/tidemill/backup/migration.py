@@ -2,7 +2,7 @@
 
 Documents spread over the target's partitions and get new seqs there, so whatever names a seq or a partition
 is carried over by meaning: checkpoints, holds, timers, retries and sends. Indexes, whose entries are made
-of such names, are left to build again. Every other space is copied as it is.
+of such names, are left to build again, and so are materialized views. Every other space is copied as it is.
 """
 
 from collections import defaultdict
@@ -24,6 +24,7 @@ from tidemill.functions.ledger import Ledger
 from tidemill.functions.lifecycle import Function
 from tidemill.functions.outbox import Outbox
 from tidemill.indexes.index import IndexRecord
+from tidemill.materialized import records as materialized
 from tidemill.store import Claims, Clock, Reader, Registry, Store, StoreError, Transaction, Writes
 from tidemill.store.interface import PAGE_BYTES, PAGE_ROWS, Entry
 from tidemill.store.postgres import PostgresStore
@@ -92,6 +93,9 @@ class _Migration:
         for space in self._spaces:
             for entries in _batches(self._source.entries(space), _entry_size):
                 await self._write(partial(_put, space, entries))
+        await (await Registry.open(self._target, materialized.REGISTRY, materialized.View)).update(
+            _void_builds
+        )
 
     async def _copy_collection(
         self, collection: int, followers: dict[str, int], holds: dict[str, Hold]
@@ -139,6 +143,12 @@ class _Migration:
     async def _write(self, work: Callable[[Transaction], object]) -> None:
         # Nobody else is there, so nothing needs claiming.
         await self._target.transact(Claims(), work)
+
+
+def _void_builds(views: dict[str, materialized.View], _: Transaction) -> None:
+    for view in views.values():
+        for build in view.builds:
+            build.is_void = True
 
 
 def _put(space: str, entries: list[Entry], transaction: Transaction) -> None:

@@ -30,6 +30,7 @@ COMMANDS = {
     "subscription": "changes.app",
     "function": "functions.app",
     "view": "views.app",
+    "materialized": "materialized.app",
     "user": "users.app",
     "backup": "backup.backup",
     "restore": "backup.restore",

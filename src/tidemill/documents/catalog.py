@@ -30,6 +30,7 @@ class CollectionRecord(msgspec.Struct):
     id: int
     max_ttl: int = 0  # 0 takes the bucket's, and -1 opts out of it
     history: bool = False
+    is_view: bool = False
 
 
 class Scope(msgspec.Struct):
@@ -53,6 +54,11 @@ class Collection:
     uid: int  # its identity until it is dropped; never reused
     id: int  # names its documents in the store; a flush makes a new one, so name derived data by this
     max_ttl: int  # in seconds, with the bucket's applied; 0 for none
+    is_view: bool = False  # it holds a materialized view's rows
+
+    def check_writable(self) -> None:
+        if self.is_view:
+            raise Invalid(f"{self.keyspace} is a materialized view, which changes only with its sources")
 
     def limit_expiry(self, expiry: int, now: float) -> int:
         if not self.max_ttl:
@@ -67,6 +73,7 @@ class Catalog:
         self.collections: dict[Keyspace, Collection] = {}
         self.by_id: dict[int, Collection] = {}
         self.by_uid: dict[int, Collection] = {}
+        self.view_ids: list[int] = []
         self._on_new: list[Callable[[Collection, Transaction], None]] = []
         self._index()
         buckets.on_change(self._index)
@@ -80,6 +87,7 @@ class Catalog:
         self.collections = {collection.keyspace: collection for collection in found}
         self.by_id = {collection.id: collection for collection in found}
         self.by_uid = {collection.uid: collection for collection in found}
+        self.view_ids = [collection.id for collection in found if collection.is_view]
 
     def on_change(self, listener: Callable[[], None]) -> None:
         self.buckets.on_change(listener)
@@ -179,7 +187,9 @@ class Catalog:
 
         await self._edit(bucket_name, drop)
 
-    async def create_collection(self, keyspace: Keyspace, *, max_ttl: int = 0, history: bool = False) -> None:
+    async def create_collection(
+        self, keyspace: Keyspace, *, max_ttl: int = 0, history: bool = False, is_view: bool = False
+    ) -> None:
         check_name("Collection", keyspace.collection)
         _check_ttl(max_ttl, lowest=-1)
 
@@ -188,7 +198,7 @@ class Catalog:
             if keyspace.collection in collections:
                 raise KeyspaceExists("Collection", keyspace.collection)
             record = collections[keyspace.collection] = self._new_collection(transaction)
-            record.max_ttl, record.history = max_ttl, history
+            record.max_ttl, record.history, record.is_view = max_ttl, history, is_view
 
         await self._edit(keyspace.bucket, create)
 
@@ -199,6 +209,8 @@ class Catalog:
 
         def update(bucket: Bucket, _: Transaction) -> None:
             record = _record(bucket, keyspace)
+            if record.is_view and max_ttl not in (None, record.max_ttl):
+                raise Invalid(f"{keyspace} is a materialized view, whose rows expire only with its sources")
             record.max_ttl = record.max_ttl if max_ttl is None else max_ttl
             record.history = record.history if history is None else history
 
@@ -253,7 +265,9 @@ def _collections(bucket: Bucket) -> Iterator[Collection]:
     for scope_name, scope in bucket.scopes.items():
         for name, record in scope.collections.items():
             max_ttl = max(record.max_ttl or bucket.max_ttl, 0)
-            yield Collection(Keyspace(bucket.name, scope_name, name), record.uid, record.id, max_ttl)
+            yield Collection(
+                Keyspace(bucket.name, scope_name, name), record.uid, record.id, max_ttl, record.is_view
+            )
 
 
 def _scope(bucket: Bucket, name: str) -> Scope:

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Self
 
 import msgspec
@@ -51,6 +51,7 @@ class Database:
         self.clock = store.clock
         self.catalog = catalog
         self.pipelines: Pipelines | None = None
+        self.wait_for_view: Callable[[Collection], Awaitable[None]] | None = None
         self._writes = WriteQueue(store)
 
     @classmethod
@@ -58,16 +59,26 @@ class Database:
         return cls(store, await Catalog.open(store))
 
     def begin(self, holder: str = "") -> DocumentTransaction:
-        return DocumentTransaction(self.store, self.pipelines, self._writes.commit, holder)
+        return DocumentTransaction(self.store, self.pipelines, self._writes.commit, holder, self.catch_up)
 
-    async def get_many(self, collection: Collection, keys: Sequence[str]) -> dict[str, Document]:
+    async def catch_up(self, *collections: Collection) -> None:
+        """Before a read: wait until the materialized views among these reflect every acknowledged write."""
+        for collection in collections:
+            if collection.is_view and self.wait_for_view:
+                await self.wait_for_view(collection)
+
+    async def get_many(
+        self, collection: Collection, keys: Sequence[str], *, stale: bool = False
+    ) -> dict[str, Document]:
         """The live documents among those keys."""
+        if collection.is_view and not stale:
+            await self.catch_up(collection)
         return await self.store.read(
             lambda reader: self.live(reader, collection, keys), on_loop=len(keys) == 1
         )
 
-    async def get(self, collection: Collection, key: str) -> Document:
-        document = (await self.get_many(collection, [key])).get(key)
+    async def get(self, collection: Collection, key: str, *, stale: bool = False) -> Document:
+        document = (await self.get_many(collection, [key], stale=stale)).get(key)
         if document is None:
             raise NotFound(key)
         return document
@@ -89,6 +100,7 @@ class Database:
         pipelines: bool = True,
     ) -> list[Outcome]:
         """Apply the mutations in order, each succeeding or failing alone. Returns once they are on disk."""
+        collection.check_writable()
         if pipelines and self.pipelines is not None and self.pipelines.apply_to(collection):
             return await self._mutate_through(self.pipelines, collection, mutations, key_limit)
         return await self._writes.submit(collection, mutations, key_limit)
@@ -106,6 +118,7 @@ class Database:
 
         None means that nothing was stored, as they are few or one may be refused. Then `mutate` them.
         """
+        collection.check_writable()
         if len(writes) < FEWEST_UPSERTS or not are_plain_keys(writes.keys, key_limit):
             return None
         return await self._writes.upsert(collection, writes)
@@ -175,6 +188,7 @@ class Database:
 
     async def lock(self, collection: Collection, key: str, seconds: int) -> Document:
         """Lock a document, and return it with the CAS that writes to it or unlocks it."""
+        collection.check_writable()
         seconds = seconds if 0 < seconds <= MAX_LOCK_SECONDS else DEFAULT_LOCK_SECONDS
 
         patient_until = time.monotonic() + locks.LONGEST_DELAY_SECONDS

@@ -68,7 +68,9 @@ class DocumentTransaction:
         pipelines: Pipelines | None,
         commit_in_group: Callable[["DocumentTransaction"], Awaitable[None]],
         holder: str = "",
+        catch_up_view: Callable[[Collection], Awaitable[None]] | None = None,
     ) -> None:
+        self._catch_up_view = catch_up_view
         self.reads = ReadSet()
         # Whether a plain write that only changed what was read is ordered after this, and is no conflict.
         self.precedes_plain_writes = False
@@ -99,6 +101,7 @@ class DocumentTransaction:
 
         Only a key's last version is stored, and under a new CAS. An edit's `stamp` is not run.
         """
+        collection.check_writable()
         outcomes: list[Outcome] = []
         for changeset in changesets(mutations, key_limit):
             changeset.apply(await self._versions(collection, changeset.keys), self._store.clock.now())
@@ -115,6 +118,7 @@ class DocumentTransaction:
         wait: Callable[[Callable[[], Coroutine[Any, Any, None]]], None],
     ) -> list[Outcome]:
         """As `mutate`, on the caller's thread, which can `read` a snapshot and `wait` for the event loop."""
+        collection.check_writable()
         outcomes: list[Outcome] = []
         for changeset in changesets(mutations, MAX_KEY_BYTES):
             changeset.apply(self._versions_by(read, collection, changeset.keys), self._store.clock.now())
@@ -125,6 +129,7 @@ class DocumentTransaction:
 
     async def write(self, collection: Collection, writes: Writes, *, pipelines: bool = True) -> Staged:
         """Write without reading. Every version is stored, in order. If one is refused, none is staged."""
+        collection.check_writable()
         check_writes(writes)
         if pipelines:
             writes = await pass_through(self._pipelines, collection, writes)
@@ -313,6 +318,8 @@ class DocumentTransaction:
         own = self._own_versions().get(collection.id, {})
         if all(key in own for key in keys):
             return {key: own[key] for key in keys}
+        if collection.is_view and self._catch_up_view:
+            await self._catch_up_view(collection)
         with _collections_present():
             return await self._store.read(
                 lambda reader: self._versions_by(reader.get, collection, keys), on_loop=len(keys) == 1

@@ -159,6 +159,7 @@ class Invoker:
         request |= {
             "collections": collections,
             "collapsible": self.collapsing.allowed(filter(None, collections.values()), len(events)),
+            "views": self._database.catalog.view_ids,
             "piped": session.piped(filter(None, collections.values())),
             "max_ttls": session.max_ttls(filter(None, collections.values())),
             "keeps_previous": self.function.gets_every_change,
@@ -233,6 +234,8 @@ class Invoker:
             raise CollectionGone("A collection was dropped or flushed while the function wrote to it")
         if not (by_query or bound(self.function.definition.wiring, collection.keyspace, writing=True)):
             raise Forged(f"{collection.keyspace} is not bound for writing")
+        if collection.is_view:
+            raise Forged(f"{collection.keyspace} is a materialized view")
         return collection
 
 

@@ -141,6 +141,7 @@ class BatchSession:
                 raise CollectionGone("A collection was dropped or flushed while the function read it")
             if not bound(self._wiring, collection.keyspace):
                 raise Forged(f"{collection.keyspace} is not bound")
+            await self._database.catch_up(collection)
         await self.wait_for([batch for batch in self.earlier if table in batch.writes])
 
         def read(reader: Reader) -> Message:

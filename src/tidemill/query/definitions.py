@@ -1,4 +1,4 @@
-"""The statements that create and drop indexes, scopes, collections and functions."""
+"""The statements that create and drop indexes, scopes, collections, materialized views and functions."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -43,6 +43,8 @@ _EXCUSED: dict[type[s.Definition], tuple[Code, ...]] = {
     s.DropScope: (Code.NO_SUCH_SCOPE,),
     s.CreateCollection: (Code.COLLECTION_EXISTS,),
     s.DropCollection: (Code.NO_SUCH_KEYSPACE,),
+    s.CreateView: (Code.COLLECTION_EXISTS,),
+    s.DropView: (Code.NO_SUCH_KEYSPACE, Code.NO_SUCH_SCOPE),
     s.CreateFunction: (Code.FUNCTION_EXISTS,),
     s.DropFunction: (Code.NO_SUCH_FUNCTION,),
 }
@@ -90,6 +92,10 @@ class Definitions:
                 self._wait(self._catalog.update_collection(altered, max_ttl=self._max_ttl(options)))
             case s.DropCollection(keyspace):
                 self._wait(self._catalog.drop_collection(self._collection_name(keyspace)))
+            case s.CreateView():
+                self._create_view(statement)
+            case s.DropView(keyspace):
+                self._drop_view(self._collection_name(keyspace))
             case s.CreateFunction():
                 self._create_function(statement)
             case s.DropFunction(keyspace):
@@ -153,6 +159,21 @@ class Definitions:
         if any(type(name) is not str for name in names):
             raise QueryError(Code.INVALID_VALUE, "BUILD INDEX takes index names, or arrays of them.")
         self._wait(self._environment.indexes.build(collection.uid, names))
+
+    def _create_view(self, create: s.CreateView) -> None:
+        name, views = self._collection_name(create.keyspace), self._environment.views
+        waits = self._options(create.options, {"wait"}).get("wait", True)
+        if type(waits) is not bool:
+            raise QueryError(Code.INVALID_VALUE, "wait must be true or false.")
+        assert views is not None
+        self._wait(views.create(name, create, self._names))
+        if waits:
+            self._wait(views.wait_until_built(name), self._check)
+
+    def _drop_view(self, name: Keyspace) -> None:
+        if not self._environment.collection(name).is_view:
+            raise QueryError(Code.INVALID_VALUE, f"{name} is not a materialized view. Use DROP COLLECTION.")
+        self._wait(self._catalog.drop_collection(name))
 
     def _function_path(self, name: t.Keyspace) -> tuple[str, ...]:
         context = self._names.context

@@ -19,7 +19,7 @@ from tidemill.columns.tables import Columns
 from tidemill.documents.database import Database
 from tidemill.indexes.indexes import Indexes
 from tidemill.query import yielding
-from tidemill.query.environment import Environment, UserFunction
+from tidemill.query.environment import Environment, MaterializedViews, UserFunction
 from tidemill.query.errors import Code, QueryError
 from tidemill.query.failures import as_query_error
 from tidemill.query.prepared import Prepared, PreparedStatements
@@ -187,6 +187,9 @@ class Engine:
 
     def search_text_with(self, searcher: "Searcher") -> None:
         self._environment.searcher = searcher
+
+    def keep_views_with(self, views: MaterializedViews) -> None:
+        self._environment.views = views
 
     def start(self, request: Request) -> Cursor:
         """Nothing happens until the first rows are asked for."""

@@ -3,7 +3,7 @@
 import glob
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Protocol
 
 import msgspec
 
@@ -16,13 +16,24 @@ from tidemill.indexes.index import SecondaryIndex
 from tidemill.indexes.indexes import Indexes
 from tidemill.query.errors import Code, QueryError
 from tidemill.query.prepared import PreparedStatements
-from tidemill.query.request import QueryContext, Request
+from tidemill.query.request import May, QueryContext, Request
 from tidemill.query.run import Run, parameter_value
-from tidemill.query.syntax.tree import Call, Identifier, Keyspace, Parameter, Stored, UserCall, walk
-from tidemill.store import Registry
+from tidemill.query.syntax.tree import (
+    Call,
+    Evaluate,
+    Identifier,
+    Keyspace,
+    Parameter,
+    Statement,
+    Stored,
+    UserCall,
+    walk,
+)
+from tidemill.store import Reader, Registry
 from tidemill.values.json import Json, dumps
 
 if TYPE_CHECKING:
+    from tidemill.query.syntax.statements import CreateView
     from tidemill.query.text_search import Searcher
 
 
@@ -43,6 +54,16 @@ def function_key(path: tuple[str, ...]) -> str:
     return dumps(path).decode()
 
 
+class MaterializedViews(Protocol):
+    async def create(
+        self, keyspace: catalog.Keyspace, statement: "CreateView", names: "StatementNames"
+    ) -> None: ...
+
+    async def wait_until_built(self, keyspace: catalog.Keyspace) -> None: ...
+
+    def rows(self, may: May, reader: Reader) -> list[Json]: ...
+
+
 @dataclass
 class Environment:
     database: Database
@@ -53,6 +74,7 @@ class Environment:
     runs: set[Run] = field(default_factory=set)
     """The statements under way."""
     searcher: "Searcher | None" = None
+    views: "MaterializedViews | None" = None
 
     def collection(self, keyspace: catalog.Keyspace) -> catalog.Collection:
         try:
@@ -69,6 +91,18 @@ class Environment:
 
     def indexes_of(self, stored: Stored) -> list[SecondaryIndex]:
         return [] if stored.lens.name else self.indexes.of(self.collection_of(stored).uid)
+
+    def views_read_by(self, statement: Statement) -> list[catalog.Collection]:
+        """What a user function or EVALUATE reads is planned after the snapshot is taken, so is guessed."""
+        by_id = self.database.catalog.by_id
+        views = list(filter(None, map(by_id.get, self.database.catalog.view_ids)))
+        nodes = list(walk(statement, subqueries=True)) if views else []
+        named = {node.collection_id for node in nodes if isinstance(node, Stored)}
+        has_calls = any(isinstance(node, UserCall) for node in nodes)
+        bodies = " ".join(function.body for function in self.functions.values()) if has_calls else ""
+        if "evaluate" in bodies.lower() or any(isinstance(node, Evaluate) for node in nodes):
+            return views
+        return [view for view in views if view.id in named or view.keyspace.collection in bodies]
 
     def owner_of(self, path: tuple[str, ...]) -> str | None:
         """What a function with this path belongs to, or None if its scope does not exist."""

@@ -148,6 +148,9 @@ class Execution:
                 request.transaction.undo_statement()  # It may have begun on the event loop.
         if not plan.fits_on_loop:
             stop.need_thread()
+        if plan.views and not request.allows_stale and self._reader is None:
+            stop.need_thread()
+            self._host.bridge.wait(self._environment.database.catch_up(*plan.views), stop.check)
         stop.on_loop_bytes_left += plan.on_loop_bytes
         stop.take(0)  # The request has been counted, and may be too much by itself.
         self.signature, started, did_fit = plan.signature, time.thread_time(), False

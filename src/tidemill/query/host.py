@@ -100,6 +100,7 @@ class RequestHost:
 
     def write(self, target: Stored, mutations: Sequence[Mutation], run: Run) -> Sequence[Outcome]:
         collection = self.environment.collection_of(target)
+        collection.check_writable()
         if (transaction := self.request.transaction) is not None:
 
             def wait(work: Callable[[], Coroutine[Any, Any, None]]) -> None:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from cachetools import FIFOCache
 
 from tidemill.auth.access import Action
+from tidemill.documents.catalog import Collection
 from tidemill.query.columnar.rule import Handover
 from tidemill.query.compiler.expressions import OPERATOR_FUNCTIONS
 from tidemill.query.environment import Environment, StatementNames, UserFunction
@@ -45,6 +46,8 @@ class Plan:
     fits_on_loop: bool = False
     """Whether its last run was quick, and took less than that."""
     handovers: Sequence[Handover] = ()
+    views: Sequence[Collection] = ()
+    """The materialized views that it may read."""
 
     def explain(self) -> Json:
         subqueries = [each.explain() for each in self.subqueries]
@@ -56,16 +59,23 @@ def plan_statement(statement: t.Statement, names: StatementNames) -> Plan:
     if isinstance(statement, Write):
         write = resolver.write(statement)
         root, projection = planner.write(write), write.returning
-        room = on_loop_bytes(write)
+        room, views = on_loop_bytes(write), names.environment.views_read_by(write)
     else:
         assert isinstance(statement, t.Select)
         select = resolver.select(statement, Scope())
         root, projection = planner.select(select), t.first_block(select).projection
-        room = on_loop_bytes(select)
+        room, views = on_loop_bytes(select), names.environment.views_read_by(select)
     signature = projection and _signature(projection)
     subqueries, is_write = list(planner.subqueries.values()), isinstance(statement, Write)
     return Plan(
-        root, subqueries, signature, names.needs, is_write, on_loop_bytes=room, handovers=planner.handovers
+        root,
+        subqueries,
+        signature,
+        names.needs,
+        is_write,
+        on_loop_bytes=room,
+        handovers=planner.handovers,
+        views=views,
     )
 
 

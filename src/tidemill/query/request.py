@@ -40,6 +40,8 @@ class Request(msgspec.Struct, frozen=True):
     """An application's, whose writes are `pending`. Changes go straight into it."""
     owner: str = ""
     """The caller's identity, to which what outlasts the request belongs."""
+    allows_stale: bool = False
+    """Whether materialized views are read as they stand, with no wait for their sources' changes."""
 
     def require(self, action: Action, *path: str) -> None:
         if not self.may(action, *path):

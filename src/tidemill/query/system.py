@@ -106,6 +106,10 @@ class _Catalog:
                     },
                 }
 
+    def materialized_views(self) -> Iterator[Json]:
+        views = self.environment.views
+        return iter(views.rows(self.request.may, self.reader) if views else ())
+
     def prepareds(self) -> Iterator[Json]:
         for prepared in self.environment.prepared.of(self.request.owner):
             yield {"name": prepared.name, "namespace": "default", "statement": prepared.text}
@@ -122,6 +126,7 @@ _KEYSPACES: dict[str, Callable[[_Catalog], Iterator[Json]]] = {
     "indexes": _Catalog.indexes,
     "keyspaces": _Catalog.keyspaces,
     "keyspaces_info": partial(_Catalog.keyspaces, counted=True),
+    "materialized_views": _Catalog.materialized_views,
     "namespaces": lambda _: iter([{"datastore_id": _DATASTORE, "id": "default", "name": "default"}]),
     "prepareds": _Catalog.prepareds,
     "scopes": _Catalog.scopes,

@@ -31,6 +31,7 @@ async def first_documents(
             count = max(count // 8, 1)
         return count, found
 
+    await database.catch_up(collection)
     try:
         return await database.store.read(read, on_loop=len(keys) == 1)
     except CollectionGone:

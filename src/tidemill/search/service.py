@@ -41,7 +41,7 @@ class Ingest:
         self.tally = Tally()
         self.pool = Pool(self, geoip_folder)
         self.definitions = Definitions(pipelines, scripts, directory, self.pool, self.tally)
-        self.policies = Policies(self.store, policies, directory, self.definitions.users_of)
+        self.policies = Policies(database, policies, directory, self.definitions.users_of)
         preparer = Preparer(self.pool, directory, self.tally)
         choice = PipelineChoice(pipelines, policies, directory)
         self.writer = Writer(database, directory, preparer, choice)

@@ -29,10 +29,11 @@ class Registry(Mapping[str, T]):
 
     def __init__(self, store: Store, name: str, kind: type[T]) -> None:
         self._store = store
-        self._space = DEFINITIONS_PREFIX + name
+        self.space = DEFINITIONS_PREFIX + name
         self._decode = msgspec.json.Decoder(kind).decode
         self._items: dict[str, T] = {}
         self._listeners: list[Callable[[], None]] = []
+        self._guards: list[Callable[[Mapping[str, T], Transaction], None]] = []
         self.version = 0
 
     @classmethod
@@ -55,6 +56,13 @@ class Registry(Mapping[str, T]):
         """Call the listener, on the event loop, whenever the definitions have changed."""
         self._listeners.append(listener)
 
+    def guard(self, check: Callable[[Mapping[str, T], Transaction], None]) -> None:
+        """Show `check` the definitions as each update would leave them. It raises to refuse the update."""
+        self._guards.append(check)
+
+    def stored(self, reader: Reader) -> dict[str, T]:
+        return self._parse(self._load(reader)[1])
+
     async def refresh(self) -> None:
         (await self._store.read(self._mirror))()
 
@@ -70,10 +78,12 @@ class Registry(Mapping[str, T]):
             result = change(items, transaction)
             after = {name.encode(): msgspec.json.encode(item) for name, item in items.items()}
             if after != before:
+                for check in self._guards:
+                    check(items, transaction)
                 version += 1
-                transaction.delete_entries(self._space, list(before.keys() - after.keys()))
+                transaction.delete_entries(self.space, list(before.keys() - after.keys()))
                 changed = after.items() - before.items()
-                transaction.put_entries(self._space, [(_VERSION, b"%d" % version), *changed])
+                transaction.put_entries(self.space, [(_VERSION, b"%d" % version), *changed])
             return result, version, after
 
         result, version, entries = await self._store.transact(Claims(exclusive=True), work)
@@ -87,12 +97,12 @@ class Registry(Mapping[str, T]):
         return await self.update(lambda items, _: items.pop(name, None))
 
     def _mirror(self, reader: Reader) -> Callable[[], None]:
-        if int(reader.get_entry(self._space, _VERSION) or 0) <= self.version:
+        if int(reader.get_entry(self.space, _VERSION) or 0) <= self.version:
             return lambda: None
         return partial(self._install, *self._load(reader))
 
     def _load(self, reader: Reader) -> tuple[int, dict[bytes, bytes]]:
-        entries = dict(reader.entries(self._space))
+        entries = dict(reader.entries(self.space))
         return int(entries.pop(_VERSION, 0)), entries
 
     def _parse(self, entries: dict[bytes, bytes]) -> dict[str, T]:

@@ -38,7 +38,7 @@ Parameters = Iterable[tuple[str, str]]
 
 class Views:
     def __init__(self, database: Database, registry: Registry[Design], seconds: float) -> None:
-        self._store, self._catalog = database.store, database.catalog
+        self._database, self._store, self._catalog = database, database.store, database.catalog
         self._designs, self._seconds = registry, seconds
         self._indexes: dict[Definition, ViewIndex] = {}
         self._retired: list[ViewIndex] = []
@@ -121,6 +121,8 @@ class Views:
                 raise ViewNotFound(f"Design document {design!r} has no view {name!r}")
             selection = Selection.parse(parameters, body, has_reduce=view.definition.reduce is not None)
             definition = view.definition
+            if not selection.stale:
+                await self._database.catch_up(self._catalog.collection(keyspace))
             if (
                 selection.stale
                 and view.previous

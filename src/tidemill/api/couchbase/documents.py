@@ -45,7 +45,8 @@ class DocumentApi:
         ]
 
     async def get(self, request: web.Request) -> web.Response:
-        document = await self._database.get(self._collection(request, "read"), request.match_info["key"])
+        collection, stale = self._collection(request, "read"), boolean(request.query, "stale")
+        document = await self._database.get(collection, request.match_info["key"], stale=stale)
         return json_reply(_describe(document))
 
     async def put(self, request: web.Request) -> web.Response:
@@ -90,6 +91,8 @@ class DocumentApi:
         first, stop = _key(request, "startkey") or "", _key(request, "endkey")
         if stop is not None and boolean(query, "inclusive_end", True):
             stop += "\x01"
+        if not boolean(query, "stale"):
+            await self._database.catch_up(collection)
         now = self._database.clock.now()
 
         def read(start: str, count: int, reader: Reader) -> list[Document]:

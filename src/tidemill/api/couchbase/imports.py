@@ -127,6 +127,7 @@ class ImportApi:
         """Every document in key order, as JSON Lines. No snapshot is held, so a slow reader costs nothing."""
         principal(request).require("read", *keyspace_of(request))
         collection = self._database.catalog.collection(keyspace_of(request))
+        await self._database.catch_up(collection)
         store, now = self._database.store, self._database.clock.now()
         count = await store.read(lambda reader: reader.count(collection.id, now))
         reply = web.StreamResponse(headers=JSON_LINES | {"X-Document-Count": str(count)})

@@ -49,7 +49,7 @@ class Fields(TransactionFields):
     pretty: bool = False
     controls: bool = False
     profile: str = "off"
-    scan_consistency: str = "not_bounded"
+    scan_consistency: str = "request_plus"
     format: str = "json"
     namespace: str = "default"
     fault: QueryError | None = None
@@ -100,6 +100,7 @@ def request_from(fields: Fields, http: web.Request) -> Request:
         fields.auto_execute,
         fields.memory_quota,
         owner=user.identity,
+        allows_stale=fields.scan_consistency == "not_bounded",
     )
 
 

@@ -99,6 +99,9 @@ class Batch:
     async def run(self) -> None:
         if self._reads:
             try:
+                for share in self._reads.values():
+                    if share.collection.is_view:
+                        await self._session.database.catch_up(share.collection)
                 await self._session.database.store.read(
                     self._read, on_loop=len(self._steps) <= ON_LOOP_REQUESTS
                 )

@@ -149,6 +149,7 @@ class Scans:
         collection = self._session.collection(int(create.collection, 16), "read")
         if create.snapshot_requirements and create.snapshot_requirements.vb_uuid != str(HISTORY_UUID):
             raise Refusal(Status.OTHER_HISTORY, "The mutation token is not from this server")
+        await database.catch_up(collection)
         now = database.clock.now()
         self._make_room(now)
         if create.sampling is None:

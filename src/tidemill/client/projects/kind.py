@@ -76,6 +76,10 @@ class Kind(ABC):
     def needs(self, name: str, definition: Json) -> Iterable[Reference]:
         return [("collections", name.partition("/")[0])] if self.in_collection else []
 
+    def provides(self, name: str) -> Iterable[Reference]:
+        """What else it is, for those that need that."""
+        return []
+
     def comparable(self, wanted: Json, current: Json) -> tuple[Json, Json]:
         """The two, such that they are equal if there is nothing to do."""
         return wanted, current

@@ -180,7 +180,10 @@ class Plan:
         ordered: list[Reference] = []
         for section, kind in self._kinds.items():
             group = dict.fromkeys(reference for reference in references if reference[0] == section)
-            needs = {r: [n for n in kind.needs(r[1], definitions[r]) if n in group and n != r] for r in group}
+            meets = {need: r for r in group for need in (r, *kind.provides(r[1]))}
+            needs = {
+                r: [meets[n] for n in kind.needs(r[1], definitions[r]) if meets.get(n, r) != r] for r in group
+            }
             try:
                 ordered += TopologicalSorter(needs).static_order()
             except CycleError:
@@ -189,13 +192,17 @@ class Plan:
 
     def _check_references(self, removed: set[Reference]) -> None:
         after = {r: d for r, d in (self._stored | self._wanted).items() if r not in removed}
+        provided = {need for section, name in after for need in self._kinds[section].provides(name)}
+        removed = removed | {
+            need for section, name in removed for need in self._kinds[section].provides(name)
+        }
         for (section, name), definition in after.items():
             kind, is_ours = self._kinds[section], (section, name) in self._wanted
             for need in dict.fromkeys(kind.needs(name, definition) if is_ours or removed else ()):
                 needed = f"{kind.noun} {name}: It needs the {self._kinds[need[0]].noun} {need[1]}"
                 if need in removed and (is_ours or need[0] != "collections" or not kind.goes_with_collection):
                     self._faults.append(f"{needed}, which would be removed")
-                elif is_ours and need not in after:
+                elif is_ours and need not in after and need not in provided:
                     self._faults.append(f"{needed}, which neither the server nor [{need[0]}] has")
 
     def _ask_kinds(self) -> None:

@@ -85,6 +85,9 @@ function readLive(id, key) {
 function write(id, key, version) {
   checkKey(key);
   const running = transaction();
+  if (running.request.views.includes(id)) {
+    throw new EventingError("The collection is a materialized view, which changes only with its sources");
+  }
   refuseRounded(key, running.triggerKey);
   return running.write(id, key, version);
 }

@@ -128,9 +128,9 @@ class QueryPlanner:
         keys = [key.expression for key in grouping.keys if key.expression]
         for key in filter(t.is_volatile, keys):
             rows = self.extended(rows, key, key)
-        inputs = list(dict.fromkeys(map(_input_of, calls)))
+        inputs = list(dict.fromkeys(map(input_of, calls)))
         arguments = [self.compiler.values(rows.layout, each) for each in inputs]
-        aggregators = [Aggregator(call, inputs.index(_input_of(call))) for call in calls]
+        aggregators = [Aggregator(call, inputs.index(input_of(call))) for call in calls]
         by = self.compiler.keys(rows.layout, keys) if keys else None
         grouped: Rows = Group((*rows.layout, *calls), by, arguments, aggregators, rows)
         match rows, calls:
@@ -145,7 +145,7 @@ class QueryPlanner:
 
     def _windowed(self, rows: Rows, call: t.Aggregate, window: t.Window) -> Rows:
         layout, values = rows.layout, self.compiler.values
-        arguments = (_input_of(call),) if call.name in AGGREGATES else call.arguments
+        arguments = (input_of(call),) if call.name in AGGREGATES else call.arguments
         distances = (window.frame.start.distance, window.frame.end.distance) if window.frame else (None, None)
         return Window(
             (*layout, call),
@@ -200,6 +200,6 @@ class QueryPlanner:
         return bind
 
 
-def _input_of(call: t.Aggregate) -> t.Expr:
+def input_of(call: t.Aggregate) -> t.Expr:
     value = call.arguments[0] if call.arguments else t.Literal(1)
     return t.Case(((call.filter, value),), t.Literal(MISSING)) if call.filter else value

@@ -29,7 +29,7 @@ from tidemill.query.syntax.tree import (
 
 T = TypeVar("T")
 
-_DEFINITIONS = ("INDEX", "PRIMARY", "SCOPE", "COLLECTION", "FUNCTION")
+_DEFINITIONS = ("INDEX", "PRIMARY", "SCOPE", "COLLECTION", "FUNCTION", "MATERIALIZED")
 _UNSUPPORTED = {
     "ADVISE": "ADVISE",
     "FLUSH": "FLUSH",
@@ -314,8 +314,10 @@ class Parser(SelectParser):
         return self.expect(*kinds)
 
     def _create(self) -> Statement:
-        if self.accept_phrase("OR", "REPLACE", "FUNCTION"):
-            return self._create_function(replace=True)
+        if self.accept_phrase("OR", "REPLACE"):
+            if self.expect("FUNCTION", "MATERIALIZED") == "FUNCTION":
+                return self._create_function(replace=True)
+            return self._create_view(replace=True)
         match self._kind_of_definition("CREATE", *_DEFINITIONS):
             case "SCOPE":
                 return s.CreateScope(*self._guarded_name(self._if_absent))
@@ -323,8 +325,26 @@ class Parser(SelectParser):
                 return s.CreateCollection(*self._guarded_name(self._if_absent), self.clause("WITH"))
             case "FUNCTION":
                 return self._create_function(replace=False)
+            case "MATERIALIZED":
+                return self._create_view(replace=False)
             case word:
                 return self._create_index(primary=word == "PRIMARY")
+
+    def _create_view(self, replace: bool) -> Statement:
+        self.expect("VIEW")
+        name, optional = self._guarded_name(self._if_absent)
+        options, start = self.clause("WITH"), self.token.start
+        if self.expect("AS", "FROM") == "AS":
+            _, select = self._quoted(self.select)
+            return s.CreateView(name, optional, replace, options, f"AS {select}", select)
+        source = self.keyspace()
+        self.expect("USING")
+        self.expect("PIPELINE")
+        pipeline = (
+            unquote(self.advance().text) if self.token.kind == "string" else self.name("a pipeline's name")
+        )
+        text = self.text[start : self.previous_end]
+        return s.CreateView(name, optional, replace, options, text, source=source, pipeline=pipeline)
 
     def _create_index(self, primary: bool) -> Statement:
         if primary:
@@ -419,6 +439,9 @@ class Parser(SelectParser):
                 return s.DropCollection(*self._guarded_name(self._if_present))
             case "FUNCTION":
                 return s.DropFunction(*self._guarded_name(self._if_present))
+            case "MATERIALIZED":
+                self.expect("VIEW")
+                return s.DropView(*self._guarded_name(self._if_present))
             case "PRIMARY":
                 self.expect("INDEX")
         optional = self._if_present()

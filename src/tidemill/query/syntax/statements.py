@@ -138,6 +138,21 @@ class DropCollection(Definition, frozen=True):
     pass
 
 
+class CreateView(Definition, frozen=True):
+    """It has a `select`, as text, or a `source` and a `pipeline`. `text` is all from AS or FROM on."""
+
+    replace: bool
+    options: Expr | None
+    text: str
+    select: str = ""
+    source: Keyspace | None = None
+    pipeline: str = ""
+
+
+class DropView(Definition, frozen=True):
+    pass
+
+
 class CreateFunction(Definition, frozen=True):
     """The function's name is in `keyspace`. No `parameters` stands for `(...)`; `body` is SQL++ text."""
 

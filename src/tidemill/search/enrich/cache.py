@@ -61,6 +61,9 @@ class ReferenceCache:
 
         return look_up
 
+    def matcher(self, policy: str) -> Matcher:
+        return self._table(policy).matcher
+
     def _table(self, policy: str) -> _Open:
         if policy not in self._current:
             with watchdog.watching(None):

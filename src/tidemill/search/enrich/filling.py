@@ -72,8 +72,11 @@ class Filler:
 
             return Output(apply, Claims(names=[self._table.space]))
 
-        name = self._table.space
-        return Follower(self._store, name, ChangeFeed(self._store, name, self._table.collections), compute)
+        table = self._table
+        feed = ChangeFeed(
+            self._store, table.space, table.collections, every_change=table.follows_every_change
+        )
+        return Follower(self._store, table.space, feed, compute)
 
     def _filing(self, collection: int, documents: Sequence[Document]) -> Callable[[Transaction], None]:
         table, now = self._table, self._store.clock.now()

@@ -17,6 +17,7 @@ from tidemill.values.json import Json, dumps, loads
 MAX_PLAIN_TERM_BYTES = 200
 MAX_COMBINATIONS = 65_536
 RANGE_LEVEL_BITS = 3
+ANYWHERE = b""
 
 _PLAIN, _HASHED = b"=", b"#"
 _PLAIN_BLOCK = BLOCK + _PLAIN
@@ -24,7 +25,7 @@ _POINT_BYTES = 16
 
 
 class Matcher(ABC):
-    """Both methods raise ValueError for a value that makes no sense to the kind."""
+    """`terms`, `find` and `reach` raise ValueError for a value that makes no sense to the kind."""
 
     def __init__(self, table: EnrichTable) -> None:
         self.fields = table.policy.match_fields
@@ -35,6 +36,23 @@ class Matcher(ABC):
 
     @abstractmethod
     def find(self, view: TableView, value: Json, limit: int, relation: str) -> list[dict[str, Json]]: ...
+
+    def places(self, value: Json, relation: str) -> list[bytes]:
+        """Where to file a look-up, so that it is within the `reach` of every document that it could find."""
+        try:
+            return self._places(value, relation) or [ANYWHERE]
+        except ValueError:
+            return [ANYWHERE]
+
+    def reach(self, source: dict[str, Json]) -> list[tuple[bytes, bytes]]:
+        """The first and last of each run of places."""
+        return [(ANYWHERE, ANYWHERE), *self._reach(source)]
+
+    @abstractmethod
+    def _places(self, value: Json, relation: str) -> list[bytes]: ...
+
+    @abstractmethod
+    def _reach(self, source: dict[str, Json]) -> Iterable[tuple[bytes, bytes]]: ...
 
 
 def earliest(runs: Iterable[Iterator[Row]], limit: int) -> list[Row]:
@@ -66,6 +84,12 @@ class ExactMatcher(Matcher):
         if len(parts) != len(self.fields):
             raise ValueError(f"the policy matches on {self.fields}, so [field] must name {len(self.fields)}")
         return view.sources(earliest(view.rows(self._terms([values_at(part, "") for part in parts])), limit))
+
+    def _places(self, value: Json, relation: str) -> list[bytes]:
+        return self._terms([values_at(part, "") for part in (value if type(value) is tuple else (value,))])
+
+    def _reach(self, source: dict[str, Json]) -> Iterable[tuple[bytes, bytes]]:
+        return [(term, term) for term in self.terms(source)]
 
 
 def _term(text: bytes) -> bytes:
@@ -100,6 +124,13 @@ class RangeMatcher(Matcher):
             cells = [_cell(level, point) for level in view.summary.families]
             runs += [_containing(rows, point.to_bytes(_POINT_BYTES)) for rows in view.rows(cells)]
         return view.sources(earliest(runs, limit))
+
+    def _places(self, value: Json, relation: str) -> list[bytes]:
+        return [self._read_point(point).to_bytes(_POINT_BYTES) for point in values_at(value, "")]
+
+    def _reach(self, source: dict[str, Json]) -> Iterable[tuple[bytes, bytes]]:
+        ranges = map(self._read_range, values_at(source, self.fields[0]))
+        return [(low.to_bytes(_POINT_BYTES), high.to_bytes(_POINT_BYTES)) for low, high in ranges]
 
 
 def _cell(level: int, point: int) -> bytes:

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 
+from tidemill.documents.database import Database
 from tidemill.feed import FeedId
 from tidemill.feed.checkpoints import Checkpoints, heads
 from tidemill.painless.errors import ElasticError, IllegalArgumentError, ResourceNotFoundError
@@ -20,7 +21,7 @@ from tidemill.search.indices.names import broken_rule
 from tidemill.search.queries.selection import compile_filter
 from tidemill.search.refusals import already_exists, no_index, unsupported
 from tidemill.search.wildcards import matching
-from tidemill.store import CollectionGone, Reader, Registry, Store, StoreError, StoreUnavailable, Transaction
+from tidemill.store import CollectionGone, Reader, Registry, StoreError, StoreUnavailable, Transaction
 from tidemill.store.revisions import UNCONDITIONAL, Precondition
 from tidemill.values.json import Json
 
@@ -37,7 +38,7 @@ STALLED_BUILD_SECONDS = 10
 class Policies:
     def __init__(
         self,
-        store: Store,
+        database: Database,
         records: Registry[Record],
         directory: Directory,
         users_of: Callable[[str], list[str]],
@@ -45,7 +46,7 @@ class Policies:
         """`users_of` names the pipelines that use a policy."""
         self.records = records
         self.executing: set[str] = set()
-        self._store, self._directory = store, directory
+        self._database, self._store, self._directory = database, database.store, directory
         self._users_of = users_of
         self._unbuildable: dict[str, str] = {}  # why a live policy cannot take in new sources
         self._unfollowed: dict[str, str] = {}  # why it cannot follow those that it has
@@ -57,7 +58,10 @@ class Policies:
         """The policy's table once it has every acknowledged write, and a value that changes when it does."""
         deadline, needed = time.monotonic() + CATCH_UP_SECONDS, None
         while (record := self.records.get(name)) and (table := record.table) and table.policy.live:
-            sources = _ids(self._directory.expand(table.policy.indices, ignore_missing=True))
+            indices = self._directory.expand(table.policy.indices, ignore_missing=True)
+            sources = _ids(indices)
+            if needed is None:
+                await self._catch_up(indices)
             # While no new table can be built, the old one serves, provided that it is still followed.
             stands_in = name in self._unbuildable and set(table.collections) <= set(sources)
             cause = self._unfollowed.get(name) or (None if stands_in else self._unbuildable.get(name))
@@ -73,6 +77,12 @@ class Policies:
             with self._store.watch([table.space], changed), suppress(TimeoutError):
                 await asyncio.wait_for(changed.wait(), RECHECK_SECONDS)
         return record.table if record else None, None
+
+    def tables(self, names: list[str]) -> dict[str, EnrichTable]:
+        """Of those policies that have one."""
+        return {
+            name: table for name in names if (record := self.records.get(name)) and (table := record.table)
+        }
 
     def get(self, name: str) -> Record:
         if name not in self.records:
@@ -144,6 +154,12 @@ class Policies:
             reason = f"Could not {verb} policy [{name}] because a pipeline is referencing it {users}"
             raise ElasticError(reason, type="status_exception", status=409)
 
+    async def _catch_up(self, sources: list[Index]) -> None:
+        try:
+            await self._database.catch_up(*(index.collection for index in sources))
+        except StoreUnavailable as error:
+            raise ElasticError(str(error), type="unavailable_shards_exception", status=503) from None
+
     async def _check_sources(self, policy: Policy, sources: list[Index]) -> None:
         for index in sources:
             if index.filter is not None and policy.live:
@@ -179,10 +195,13 @@ class Policies:
         sources = self._directory.expand(policy.indices, ignore_missing=policy.live)
         if not sources and not policy.live:
             raise no_index(",".join(policy.indices))
+        await self._catch_up(sources)
         await self._check_sources(policy, sources)
         field = range_field(policy, sources) if policy.kind == "range" else {}
         absent = await asyncio.to_thread(absent_fields, self._store, policy, sources)
-        table = EnrichTable(_new_space(), policy, _ids(sources), field, self._store.clock.now(), absent)
+        table = EnrichTable(
+            _new_space(), policy, _ids(sources), field, self._store.clock.now(), absent, policy.live
+        )
         filler = await asyncio.to_thread(Filler, self._store, table, sources)
 
         def begin(records: dict[str, Record], transaction: Transaction) -> None:
@@ -192,7 +211,9 @@ class Policies:
             records[name].building = table.space
             entries.create(transaction, table.space)
             if policy.live:  # before the snapshot, so that no change falls between the two
-                Checkpoints(table.space).begin(transaction, table.collections, from_now=True)
+                Checkpoints(table.space).begin(
+                    transaction, table.collections, from_now=True, every_change=True
+                )
 
         def finish(records: dict[str, Record], transaction: Transaction) -> None:
             if name not in records or records[name].building != table.space:

@@ -54,6 +54,8 @@ class EnrichTable(msgspec.Struct, frozen=True):
     field: dict[str, Json]  # the mapping of a range policy's match field
     executed_at: float | None = None
     absent_fields: list[str] = []  # the enrich fields that no source document had then
+    # A follower of latest versions can pass a write whose document has changed again, and not see it yet.
+    follows_every_change: bool = False
 
 
 class Record(msgspec.Struct, omit_defaults=True):

@@ -26,6 +26,7 @@ BYTES_PER_COORDINATE = 100
 
 Box = tuple[float, float, float, float]
 
+_LEVELS = range(FINEST_LEVEL, -1, -LEVEL_STEP)
 _BOX = struct.Struct(">4d")
 _TERM = struct.Struct(">BII")
 
@@ -33,13 +34,24 @@ _TERM = struct.Struct(">BII")
 class ShapeMatcher(Matcher):
     def terms(self, source: dict[str, Json]) -> dict[bytes, bytes]:
         shape = _shape_at(source, self.fields[0])
-        if shape.is_empty:
-            return {}
-        for level in range(FINEST_LEVEL, -1, -LEVEL_STEP):
+        return {} if shape.is_empty else dict.fromkeys(_terms_of(shape.bounds), _BOX.pack(*shape.bounds))
+
+    def _places(self, value: Json, relation: str) -> list[bytes]:
+        given = _shape_at(value, "")
+        return [] if given.is_empty or relation == "disjoint" else _terms_of(given.bounds)
+
+    def _reach(self, source: dict[str, Json]) -> Iterator[tuple[bytes, bytes]]:
+        shape = _shape_at(source, self.fields[0])
+        for level in () if shape.is_empty else _LEVELS:
             columns, rows = _cells(level, shape.bounds)
-            if len(columns) <= 2 and len(rows) <= 2:
-                break
-        return {_TERM.pack(level, *cell): _BOX.pack(*shape.bounds) for cell in product(columns, rows)}
+            runs = (
+                [(each, each) for each in columns]
+                if len(columns) <= MAX_CELLS_READ
+                else [(columns[0], columns[-1])]
+            )
+            yield from (
+                (_TERM.pack(level, west, rows[0]), _TERM.pack(level, east, rows[-1])) for west, east in runs
+            )
 
     def find(self, view: TableView, value: Json, limit: int, relation: str) -> list[dict[str, Json]]:
         given = _shape_at(value, "")
@@ -84,6 +96,14 @@ _RELATIONS = {
 def _shape_at(value: Json, path: str) -> BaseGeometry:
     shapes = [read_shape(part) for part in values_at(value, path, pairs=True)]
     return shapes[0] if len(shapes) == 1 else shapely.union_all(shapes)
+
+
+def _terms_of(box: Box) -> list[bytes]:
+    for level in _LEVELS:
+        columns, rows = _cells(level, box)
+        if len(columns) <= 2 and len(rows) <= 2:
+            break
+    return [_TERM.pack(level, *cell) for cell in product(columns, rows)]
 
 
 def _cells(level: int, box: Box) -> tuple[range, range]:

@@ -12,12 +12,15 @@ from tidemill.painless.watchdog import watchdog
 from tidemill.pipelines import compile_pipeline, simulate
 from tidemill.search.ingest.environment import WorkerEnvironment
 from tidemill.search.ingest.link import Link
+from tidemill.search.ingest.pinned import ask_again, run_pinned
 from tidemill.search.ingest.preparation import Preparation
 from tidemill.search.ingest.protocol import (
+    AskAgain,
     CheckPipeline,
     Job,
     Outdated,
     Prepare,
+    RunPinned,
     RunScript,
     Simulate,
     SimulateIngest,
@@ -40,6 +43,10 @@ def perform(job: Job[Any], environment: WorkerEnvironment) -> object:
             return dumps(simulate(request, environment, name, verbose=verbose))
         case SimulateIngest():
             return simulate_ingest(job, environment)
+        case RunPinned():
+            return run_pinned(job, environment)
+        case AskAgain():
+            return ask_again(job, environment)
         case RunScript(call, contexts):
             compile_call(call, environment)
             results = []

@@ -4,6 +4,8 @@ import pickle
 from dataclasses import dataclass, field
 from typing import Generic, Literal, NamedTuple, Self, TypeAlias, TypeVar
 
+import msgspec
+
 from tidemill.painless.errors import ElasticError
 from tidemill.pipelines.stats import PipelineStats, Stats
 from tidemill.search.indices.mappings import Mapping
@@ -94,6 +96,54 @@ class RunScript(Job[list[dict[str, Json]]]):
 
     script: ScriptCall
     contexts: list[dict[str, Json]]
+
+
+class Pinned(msgspec.Struct, frozen=True):
+    """A pipeline and all that it may call, as they were at one time."""
+
+    name: str
+    pipelines: dict[str, Json]
+    scripts: dict[str, str]
+    policies: list[str]
+
+
+class LookUp(NamedTuple):
+    """It goes by a digest of its question and the answer."""
+
+    policy: str
+    question: bytes
+    places: list[bytes]
+
+
+@dataclass
+class Outcomes:
+    """By key. A document that was dropped has neither a body nor a failure."""
+
+    bodies: dict[str, bytes] = field(default_factory=dict)
+    failures: dict[str, str] = field(default_factory=dict)
+    asked: dict[str, set[bytes]] = field(default_factory=dict)
+    look_ups: dict[bytes, LookUp] = field(default_factory=dict)
+
+    def add(self, other: Self) -> None:
+        self.bodies |= other.bodies
+        self.failures |= other.failures
+        self.asked |= other.asked
+        self.look_ups |= other.look_ups
+
+
+@dataclass
+class RunPinned(Job[Outcomes]):
+    pinned: bytes  # JSON
+    index: str
+    documents: list[tuple[str, bytes]]
+
+
+@dataclass
+class AskAgain(Job[set[bytes]]):
+    """Gives the look-ups that the questions are now."""
+
+    pinned: bytes
+    questions: list[bytes]
 
 
 @dataclass

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 import msgspec
 
+from tidemill.documents.database import Database
 from tidemill.query.engine import Engine
 from tidemill.search.indices.directory import Directory, Index
 from tidemill.search.queries.conditions import is_plain
@@ -23,7 +24,7 @@ from tidemill.search.queries.sorting import SCORE, SortKey, position
 from tidemill.search.queries.statements import Scanning
 from tidemill.search.queries.target import Candidate, Order, Reading, Search, Sources, Target, unfit
 from tidemill.search.queries.translation import translate
-from tidemill.store import Document, Store
+from tidemill.store import Document
 from tidemill.text import tree as t
 from tidemill.text.indexes import TextIndexes
 from tidemill.values.json import Json
@@ -143,7 +144,8 @@ class Selection:
 
 
 class Selector:
-    def __init__(self, store: Store, engine: Engine, directory: Directory, folder: Path) -> None:
+    def __init__(self, database: Database, engine: Engine, directory: Directory, folder: Path) -> None:
+        self._database, store = database, database.store
         schemas = Schemas(directory)
         texts = TextIndexes(store, folder, schemas.of_collection)
         self.sources = Sources(store, engine, schemas, texts, Lenses(store), asyncio.get_running_loop())
@@ -154,6 +156,8 @@ class Selector:
 
     async def run(self, search: Search, read: Callable[[Selection], T]) -> T:
         """Cancelling this stops the search."""
+        if not search.frozen:
+            await self._database.catch_up(*(index.collection for index in search.indices))
         started, reading = time.monotonic(), Reading(self.sources, search.timeout_seconds)
 
         def work() -> T:

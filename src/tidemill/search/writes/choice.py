@@ -30,17 +30,24 @@ class PipelineChoice:
                 raise Forbidden(f"{error}, from which the pipeline [{pipeline}] enriches") from None
 
     def _sources(self, pipeline: str) -> Iterator[str]:
-        seen, waiting = set(), [pipeline]
-        while waiting:
-            if (name := waiting.pop()) in seen or name not in self.pipelines:
-                continue
-            seen.add(name)
+        for name in pipelines_reached(self.pipelines, pipeline):
             for policy in self.pipelines[name].enrich_policies:
                 if record := self._policies.get(policy):
                     yield from record.policy.indices
                     yield from record.table.policy.indices if record.table else ()
-            for called in _called(self.pipelines[name].definition):
-                waiting += self.pipelines if "{{" in called else [called]  # a template can name any
+
+
+def pipelines_reached(
+    pipelines: Mapping[str, StoredPipeline], first: str, *, by_template: bool = True
+) -> set[str]:
+    """A pipeline and those that it may call, as far as they exist. A template can name any."""
+    seen, waiting = set(), [first]
+    while waiting:
+        if (name := waiting.pop()) not in seen and name in pipelines:
+            seen.add(name)
+            for called in _called(pipelines[name].definition):
+                waiting += pipelines if by_template and "{{" in called else [called]
+    return seen
 
 
 def _called(part: Json) -> Iterator[str]:

@@ -5,6 +5,7 @@ from tidemill.client.projects.kinds.collections import Collections
 from tidemill.client.projects.kinds.functions import Functions
 from tidemill.client.projects.kinds.handlers import Handlers
 from tidemill.client.projects.kinds.ingest import Pipelines, Policies, Scripts
+from tidemill.client.projects.kinds.materialized import MaterializedViews
 from tidemill.client.projects.kinds.query import Indexes, QueryFunctions
 from tidemill.client.projects.kinds.search import (
     CollectionPipelines,
@@ -25,6 +26,7 @@ KINDS: tuple[type[Kind], ...] = (
     Pipelines,
     CollectionPipelines,
     QueryFunctions,
+    MaterializedViews,
     Indexes,
     Views,
     Handlers,

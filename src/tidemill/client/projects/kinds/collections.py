@@ -5,6 +5,7 @@ from typing import Annotated
 import msgspec
 
 from tidemill.client.http import BUCKETS, collection_path, path_segment
+from tidemill.client.materialized import VIEWS
 from tidemill.client.projects.kind import Files, Kind, parsed
 from tidemill.client.projects.kinds.search import without_data_streams
 from tidemill.client.projects.project import Project
@@ -46,7 +47,8 @@ class Collections(Kind):
         self.client.call("DELETE", collection_path(name))
 
     def worth_pulling(self) -> dict[str, Json]:
-        return without_data_streams(self.client, self.stored())
+        views = {view["name"] for view in self.client.call("GET", VIEWS)["views"]}
+        return without_data_streams(self.client, {n: it for n, it in self.stored().items() if n not in views})
 
     def pulled(self, name: str, definition: Json, files: Files) -> Json:
         return definition if definition["max_ttl"] else {}

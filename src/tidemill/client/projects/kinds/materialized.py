@@ -1,0 +1,122 @@
+"""Materialized views. A definition is the text of its statement from AS or FROM on."""
+
+from collections.abc import Iterable
+from typing import cast
+
+import msgspec
+
+from tidemill.client.errors import ClientError
+from tidemill.client.materialized import VIEWS, create_statement, drop_statement, from_pipeline
+from tidemill.client.projects.kind import Files, Kind, Reference, parsed
+from tidemill.client.projects.project import Project
+from tidemill.documents.keyspace import Keyspace
+from tidemill.materialized.select.analysis import resolve
+from tidemill.materialized.select.join_order import choose_base
+from tidemill.materialized.select.planning import plan
+from tidemill.query.environment import locate
+from tidemill.query.request import QueryContext
+from tidemill.query.syntax import statements as s
+from tidemill.query.syntax import tree as t
+from tidemill.query.syntax.parser import parse
+from tidemill.values.json import Json
+
+
+class _Entry(msgspec.Struct, forbid_unknown_fields=True):
+    select: Json = None
+    source: str | None = None
+    pipeline: str | None = None
+    query_context: str | None = None  # BUCKET.SCOPE
+
+
+class MaterializedViews(Kind):
+    section, noun = "materialized_views", "materialized view"
+
+    def named(self, key: str) -> str:
+        return str(Keyspace.parse(key))
+
+    def declared(self, project: Project, name: str, entry: Json) -> Json:
+        view = parsed(entry, _Entry)
+        if view.select and not (view.source or view.pipeline):
+            text = f"AS {parsed(project.inlined(view.select), str)}"
+        elif view.source and view.pipeline and not view.select:
+            text = from_pipeline(view.source, view.pipeline)
+        else:
+            raise ClientError("Give it either `select`, or `source` and `pipeline`")
+        definition = {"text": _statement(name, text).text, "query_context": view.query_context}
+        _sources(name, definition)
+        return definition
+
+    def stored(self) -> dict[str, Json]:
+        return {
+            view["name"]: {
+                "text": view["definition"],
+                "query_context": view["query_context"] and ".".join(view["query_context"]),
+            }
+            for view in self.client.call("GET", VIEWS)["views"]
+        }
+
+    def comparable(self, wanted: Json, current: Json) -> tuple[Json, Json]:
+        ours, theirs = (_statement("a.b.c", each["text"]) for each in (wanted, current))
+        if ours.source and theirs.source:
+            is_same = _as_entry("a.b.c", wanted) == _as_entry("a.b.c", current)
+            return (current if is_same else wanted), current
+        return wanted, current
+
+    def needs(self, name: str, definition: Json) -> Iterable[Reference]:
+        yield from (("collections", str(source)) for source in _sources(name, definition))
+        if pipeline := _statement(name, definition["text"]).pipeline:
+            yield "pipelines", pipeline
+
+    def provides(self, name: str) -> Iterable[Reference]:
+        return [("collections", name)]
+
+    def put(self, name: str, wanted: Json, current: Json | None) -> None:
+        self.client.ensure(Keyspace.parse(name).bucket)
+        request = {"statement": create_statement(name, wanted["text"], replace=True)}
+        if wanted["query_context"]:
+            request["query_context"] = wanted["query_context"]
+        self.client.rows(request)
+
+    def remove(self, name: str, current: Json) -> None:
+        self.client.query(drop_statement(name))
+
+    def pulled(self, name: str, definition: Json, files: Files) -> Json:
+        entry = _as_entry(name, definition)
+        if "select" in entry:
+            entry["select"] = files.add(self.section, name, "sqlpp", entry["select"] + "\n")
+        return entry
+
+    def warning(self, wanted: Json | None, current: Json) -> str | None:
+        return "it is built again" if wanted else None
+
+
+def _statement(name: str, text: str) -> s.CreateView:
+    return cast(s.CreateView, parse(create_statement(name, text)))
+
+
+def _context(definition: Json) -> QueryContext | None:
+    bucket, _, scope = (definition["query_context"] or "").rpartition(".")
+    return (bucket, scope) if definition["query_context"] else None
+
+
+def _as_entry(name: str, definition: Json) -> dict[str, Json]:
+    statement, context = _statement(name, definition["text"]), definition["query_context"]
+    if statement.source:
+        return {"source": str(_sources(name, definition)[0]), "pipeline": statement.pipeline}
+    return {"select": statement.select} | ({"query_context": context} if context else {})
+
+
+def _sources(name: str, definition: Json) -> list[Keyspace]:
+    """Raises if no view could be made of it."""
+    statement, found = _statement(name, definition["text"]), []
+
+    def find(keyspace: t.Keyspace) -> t.Stored:
+        found.append(locate(keyspace, _context(definition)))
+        return t.Stored(0, *found[-1])
+
+    if statement.source:
+        find(statement.source)
+    else:
+        block = resolve(statement.select, find)
+        plan(block, choose_base(block, lambda _: 0))
+    return found

@@ -1,0 +1,132 @@
+"""A view's copy of a joined keyspace, and the way from a changed row back to the base documents it reaches.
+
+A reference's entries start with "r" and its number, and then:
+
+    d KEY               the columns of a document that can match
+    f ...               the same, as its Filing has it
+    t N VALUE KEY       the span of a document that looks this value up in reference N
+"""
+
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass, field
+from itertools import islice
+
+from tidemill.indexes import Range
+from tidemill.materialized.entries import Entries
+from tidemill.materialized.select.filings import Filing, Span
+from tidemill.materialized.select.stages import NO_PROBE, Chain, Pass, probes_of
+from tidemill.materialized.select.values import pack, unpack
+from tidemill.materialized.step import Step
+from tidemill.query.compiler.layout import Batch
+from tidemill.query.operators.decoding import Decoder
+from tidemill.store import Page
+from tidemill.values import sortable
+
+# A change that reaches more rows of another reference than this is swept through the whole base.
+MOST_TRACED_ROWS = 200_000
+DOCUMENT, FILED, _TRACE = b"d", b"f", b"t"
+
+
+def prefix_of(number: int, kind: bytes) -> bytes:
+    return b"r" + number.to_bytes(2) + kind
+
+
+class Tracer:
+    """Gives the values that documents look up in a reference. For the base, these are an index's keys."""
+
+    revision = 0
+
+    def __init__(self, chain: Chain) -> None:
+        """The chain's last column is the value."""
+        self._chain = chain
+        self.parts = Decoder(chain.first_layout).parts
+
+    def of_rows(self, rows: Batch) -> list[tuple[str, bytes]]:
+        return self._probes(self._chain.run(rows, Pass(Entries(None, ""))))
+
+    def __call__(self, page: Page) -> tuple[list[int], list[bytes]]:
+        numbers = {key: number for number, key in enumerate(page.keys)}
+        found = self._probes(self._chain.read(page, Pass(Entries(None, ""))))
+        return [numbers[key] for key, _ in found], [probe for _, probe in found]
+
+    def _probes(self, batches: Iterable[Batch]) -> list[tuple[str, bytes]]:
+        rows, column = [row for batch in batches for row in batch], self._chain.key_column
+        pairs = zip([row[column] for row in rows], probes_of([row[-1] for row in rows]), strict=True)
+        return [pair for pair in dict.fromkeys(pairs) if pair[1] != NO_PROBE]
+
+
+@dataclass
+class Refiled:
+    """What some changes did to a reference."""
+
+    undo: dict[bytes, bytes | None] = field(default_factory=dict)
+    spans: set[Span] = field(default_factory=set)
+
+
+@dataclass(eq=False)
+class Reference:
+    number: int
+    collection: int
+    chain: Chain  # it keeps the documents that can match, and adds a column with the array of their bounds
+    filing: Filing
+    is_outer: bool
+    has_condition: bool  # besides what the filing vouches for
+    tracer: Tracer | None = None  # None if what is looked up here does not come from any one document
+    parent: "Reference | None" = None  # whose documents those are, unless they are the base's
+    children: list["Reference"] = field(default_factory=list)
+
+    @property
+    def name(self) -> str:
+        return str(self.number)
+
+    def refile(self, step: Step, page: Page, refiled: Refiled | None) -> None:
+        entries, on = step.entries, Pass(step.entries)
+        last = {key: number for number, key in enumerate(page.keys)}
+        new = self._matching(self.chain.read(page, on, sorted(last.values())))
+        step.list_failures(self.name, self.chain.keyspace, list(last), {f.key: f.reason for f in on.failures})
+        stored = entries.get([self._key(key) for key in last]).values()
+        old = self._matching(self.chain.run([tuple(unpack(row)) for row in stored], on))
+        before, after = self._entries_of(old), self._entries_of(new)
+        changed = {key for key, _ in before.items() ^ after.items()}
+        entries.update({key: after.get(key) for key in changed})
+        if refiled is not None:
+            refiled.undo = {key: before.get(key) for key in changed} | refiled.undo
+            column = self.chain.key_column
+            refiled.spans |= {
+                self.filing.span(row[-1]) for row in old + new if self._key(row[column]) in changed
+            }
+
+    def reach(
+        self, spans: Iterable[Span], entries: Entries, changed: Collection[bytes] = ()
+    ) -> tuple["Reference", list[Range]] | None:
+        """The reference whose index on the base finds all that these rows reach, and where to look in it."""
+        if self.tracer is None:
+            return None
+        ranges = self.filing.reach(spans, entries, changed)
+        if self.parent is None:
+            return self, ranges
+        prefix = self.parent._trace_prefix(self)
+        traces = entries.within([(prefix + start, prefix + stop) for start, stop in ranges])
+        found = [tuple(unpack(span)) for _, _, span in islice(traces, MOST_TRACED_ROWS)]
+        return self.parent.reach(set(found), entries) if len(found) < MOST_TRACED_ROWS else None
+
+    def _key(self, key: str) -> bytes:
+        return prefix_of(self.number, DOCUMENT) + sortable.encode(key)
+
+    def _trace_prefix(self, child: "Reference") -> bytes:
+        return prefix_of(self.number, _TRACE) + child.number.to_bytes(2)
+
+    @staticmethod
+    def _matching(batches: Iterator[Batch]) -> Batch:
+        return [row for rows in batches for row in rows if NO_PROBE not in probes_of(row[-1])]
+
+    def _entries_of(self, rows: Batch) -> dict[bytes, bytes]:
+        column = self.chain.key_column
+        entries = {self._key(row[column]): pack(row[:-1]) for row in rows}
+        entries.update(filter(None, (self.filing.entry(row[column], row[-1], row[:-1]) for row in rows)))
+        spans = {row[column]: pack(self.filing.span(row[-1])) for row in rows} if self.children else {}
+        for child in self.children:
+            assert child.tracer is not None
+            for key, probe in child.tracer.of_rows([row[:-1] for row in rows]):
+                entries[self._trace_prefix(child) + probe + key.encode()] = spans[key]
+        return entries

@@ -1,0 +1,207 @@
+"""The stages that rows pass through. Each treats a row alone, so the rows of a change can pass by themselves.
+
+A row on which an expression fails is left out and counted as a failure. It fails in the same way when it is
+taken away, which takes the failure away too.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import compress
+from typing import Any, Protocol, TypeVar
+
+import msgspec
+
+from tidemill.documents.errors import DocumentError
+from tidemill.materialized.entries import Entries
+from tidemill.materialized.records import Failure
+from tidemill.query.compiler.kernels import Bound
+from tidemill.query.compiler.layout import Batch, Layout, Row
+from tidemill.query.compiler.support import probe_key
+from tidemill.query.errors import QueryError
+from tidemill.query.failures import as_query_error
+from tidemill.query.functions import FunctionError
+from tidemill.query.operators.base import batched
+from tidemill.query.operators.decoding import Decoder
+from tidemill.query.operators.rows import elements_of
+from tidemill.query.run import Frame
+from tidemill.store import DELETED, Page
+from tidemill.values import sortable
+from tidemill.values.json import Json
+
+T = TypeVar("T")
+
+Compute = Callable[[Frame], Bound]
+"""Gives a value for each row, as `Kernel.bind` does."""
+
+_FAULTS = (
+    QueryError,
+    FunctionError,
+    DocumentError,
+    ArithmeticError,
+    RecursionError,
+    UnicodeError,
+    msgspec.ValidationError,
+)
+
+
+class Finder(Protocol):
+    def find(self, probes: dict[bytes, Json], entries: Entries) -> Iterator[tuple[bytes, Row]]:
+        """The rows that match values, which are given by their sortable keys."""
+
+
+@dataclass
+class Pass:
+    """Rows on their way, to be added or taken away."""
+
+    entries: Entries  # the references as these rows are to see them
+    sign: int = 1
+    failures: Counter[Failure] = field(default_factory=Counter)
+    frame: Frame = field(default_factory=Frame.detached)
+    narrowed: dict[Finder, Entries] = field(default_factory=dict)  # what some joins see instead
+
+    def attempt(
+        self, compute: Callable[[list[T]], list[Any]], items: list[T], blame: Callable[[T, str], Failure]
+    ) -> tuple[list[T], list[Any]]:
+        """The items that it does not fail on, and their values."""
+        try:
+            return items, compute(items)
+        except _FAULTS as error:
+            if len(items) == 1:
+                self.failures[blame(items[0], str(as_query_error(error)))] += self.sign
+                return [], []
+        middle = len(items) // 2
+        first, second = (self.attempt(compute, half, blame) for half in (items[:middle], items[middle:]))
+        return first[0] + second[0], first[1] + second[1]
+
+
+class Evaluate(Protocol):
+    def __call__(self, compute: Compute, rows: Batch) -> tuple[Batch, list[Json]]: ...
+
+
+class Stage(Protocol):
+    def apply(self, rows: Batch, evaluate: Evaluate, on: Pass) -> Iterable[Batch]: ...
+
+
+@dataclass
+class Chain:
+    """Stages in a row. A failure is blamed on the document whose key stands at `key_column`."""
+
+    keyspace: str
+    layout: Layout  # of the rows that leave it
+    key_column: int
+    stages: list[Stage] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self.first_layout = self.layout
+
+    def add(self, stage: Stage, columns: Layout = ()) -> None:
+        self.stages.append(stage)
+        self.layout += columns
+
+    def read(self, page: Page, on: Pass, wanted: Sequence[int] | None = None) -> Iterator[Batch]:
+        """What a page's documents come to, or those at some positions. Tombstones come to nothing."""
+        decoder, kinds = Decoder(self.first_layout), page.kinds
+        live = [
+            number for number in (range(len(page)) if wanted is None else wanted) if kinds[number] < DELETED
+        ]
+        _, rows = on.attempt(
+            lambda numbers: decoder.rows(page, None if len(numbers) == len(page) else numbers),
+            live,
+            lambda number, reason: Failure(self.keyspace, page.keys[number], reason),
+        )
+        return self.run(rows, on)
+
+    def run(self, rows: Batch, on: Pass, first: int = 0) -> Iterator[Batch]:
+        if rows and first == len(self.stages):
+            yield rows
+        elif rows:
+            for batch in self.stages[first].apply(rows, self.evaluator(on), on):
+                yield from self.run(batch, on, first + 1)
+
+    def evaluator(self, on: Pass) -> Evaluate:
+        def blame(row: Row, reason: str) -> Failure:
+            return Failure(self.keyspace, row[self.key_column], reason)
+
+        return lambda compute, rows: on.attempt(compute(on.frame), rows, blame)
+
+
+@dataclass
+class Filter:
+    condition: Compute
+
+    def apply(self, rows: Batch, evaluate: Evaluate, on: Pass) -> Iterable[Batch]:
+        return [list(compress(*evaluate(self.condition, rows)))]
+
+
+@dataclass
+class Let:
+    value: Compute
+
+    def apply(self, rows: Batch, evaluate: Evaluate, on: Pass) -> Iterable[Batch]:
+        return [[(*row, value) for row, value in zip(*evaluate(self.value, rows), strict=True)]]
+
+
+@dataclass
+class Join:
+    """Pairs each row with the candidates that its `value` leads to, and keeps the pairs that pass."""
+
+    value: Compute
+    condition: Compute | None
+    blank: Row | None  # for an outer join: what a row with no match is paired with
+
+    def apply(self, rows: Batch, evaluate: Evaluate, on: Pass) -> Iterator[Batch]:
+        rows, values = evaluate(self.value, rows)
+        unmatched = set(range(len(rows))) if self.blank is not None else set()
+        for candidates in batched(self._candidates(values, on), on.frame):
+            pairs = [rows[number] + other for number, other in candidates]
+            passed = list(compress(*evaluate(self.condition, pairs))) if self.condition else pairs
+            if unmatched:
+                kept = set(map(id, passed))
+                unmatched -= {
+                    each[0] for each, pair in zip(candidates, pairs, strict=True) if id(pair) in kept
+                }
+            yield passed
+        yield [rows[number] + (self.blank or ()) for number in unmatched]
+
+    def _candidates(self, values: list[Json], on: Pass) -> Iterator[tuple[int, Row]]:
+        raise NotImplementedError
+
+
+@dataclass
+class Unnest(Join):
+    """The candidates are the value's elements, with their positions."""
+
+    arrays_only: bool
+
+    def _candidates(self, values: list[Json], on: Pass) -> Iterator[tuple[int, Row]]:
+        for number, value in enumerate(values):
+            if type(value) is list or not self.arrays_only:
+                for position, element in enumerate(elements_of(value)):
+                    yield number, (element, position)
+
+
+@dataclass
+class LookUp(Join):
+    """The candidates are a reference's rows."""
+
+    finder: Finder
+
+    def _candidates(self, values: list[Json], on: Pass) -> Iterator[tuple[int, Row]]:
+        asking: defaultdict[bytes, list[int]] = defaultdict(list)
+        for number, key in enumerate(probes_of(values)):
+            asking[key].append(number)
+        asking.pop(NO_PROBE, None)
+        probes = {key: values[numbers[0]] for key, numbers in asking.items()}
+        for key, row in self.finder.find(probes, on.narrowed.get(self.finder, on.entries)):
+            for number in asking[key]:
+                yield number, row
+
+
+NO_PROBE = b""
+
+
+def probes_of(values: list[Json]) -> list[bytes]:
+    """Sortable keys. What is or holds null or MISSING matches nothing, and has none."""
+    encode = sortable.encode
+    return [encode(v) if type(v) is str or probe_key(v) is not None else NO_PROBE for v in values]

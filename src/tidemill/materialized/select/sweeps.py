@@ -1,0 +1,84 @@
+"""A sweep: going through the base in the order of its feeds, to count its versions with new references.
+
+It takes as many steps as it needs, and the base goes on changing between them. Which references a version is
+counted with follows from its position: the old ones if it was there when the sweep began and the cursor has
+not reached it, and else the new ones. An index only lets the cursor skip, so a sweep can do without.
+"""
+
+from array import array
+from bisect import bisect_right
+from collections.abc import Iterator, Sequence
+from itertools import islice
+
+import msgspec
+
+from tidemill.indexes import IndexReader, Range
+from tidemill.indexes.manifest import positions_of
+from tidemill.materialized.select.filings import Span
+from tidemill.store import SEQ_BITS, Page, Reader, Start
+
+# The positions that a sweep keeps in memory. One that reaches more reads the whole base.
+MOST_POSITIONS = 2_000_000
+_LAST_SEQ = (1 << SEQ_BITS) - 1
+
+Piece = tuple[Page, Sequence[int] | None]
+"""A page, and which of its versions are meant if not all."""
+
+
+class Cause(msgspec.Struct):
+    """The changes of a reference that a sweep is for."""
+
+    reference: int
+    reached: list[int]  # where its checkpoint goes when the sweep ends
+    undo: dict[bytes, bytes | None]
+    spans: list[Span]
+
+
+class Sweep(msgspec.Struct):
+    id: str
+    until: list[int]  # the base's checkpoint when it began
+    cursor: int = 0  # a position
+    is_done: bool = False
+
+    def has_yet_to_reach(self, partition: int, seq: int) -> bool:
+        return seq <= self.until[partition] and partition << SEQ_BITS | seq > self.cursor
+
+    def progress(self) -> tuple[int, int]:
+        """In seqs."""
+        partition, seq = self.cursor >> SEQ_BITS, self.cursor & _LAST_SEQ
+        return sum(self.until[:partition]) + min(seq, self.until[partition]), sum(self.until)
+
+    def scan(self, reader: Reader, collection: int, checkpoint: list[int], limit: int) -> Iterator[Piece]:
+        """The next versions of the base as it was at the checkpoint."""
+        while limit > 0 and not self.is_done:
+            partition, seq = self.cursor >> SEQ_BITS, self.cursor & _LAST_SEQ
+            until = self.until[partition]
+            if seq < until:
+                page, end, _, _ = reader.every_change(
+                    collection, partition, seq, limit, Start(checkpoint[partition], tombstones=False)
+                )
+                self.cursor, limit = partition << SEQ_BITS | end, limit - len(page)
+                yield page, None if end <= until else range(bisect_right(page.seqs, until))
+            elif partition + 1 < len(self.until):
+                self.cursor = (partition + 1) << SEQ_BITS
+            else:
+                self.is_done = True
+
+    def skip(self, reader: Reader, collection: int, positions: Sequence[int], limit: int) -> Iterator[Piece]:
+        """The next versions at these positions. The checkpoint must be at the reader's heads."""
+        first = bisect_right(positions, self.cursor)
+        wanted = list(positions[first : first + limit])
+        self.is_done = first + limit >= len(positions)
+        if wanted:
+            self.cursor = wanted[-1]
+            yield from ((page, None) for page in reader.versions(collection, 0, wanted))
+
+    def positions_in(self, index: IndexReader, ranges: list[Range], now: float) -> Sequence[int] | None:
+        """Those that the ranges hold and the sweep has yet to reach, in order. None if they are too many."""
+        if index.estimate(ranges) > MOST_POSITIONS:
+            return None
+        pages = index.live_entries(ranges, now, with_keys=False, reverse=False, eager=True)
+        found = (position for entries, _ in pages for position in positions_of(entries))
+        wanted = (each for each in found if self.has_yet_to_reach(each >> SEQ_BITS, each & _LAST_SEQ))
+        positions = list(islice(wanted, MOST_POSITIONS))
+        return array("Q", sorted(set(positions))) if len(positions) < MOST_POSITIONS else None
