@@ -1,6 +1,7 @@
 """What the examples share: a server of their own, and a way to show each command as it runs."""
 
 import argparse
+import json
 import os
 import secrets
 import shlex
@@ -59,3 +60,9 @@ def tidemill(*words: str | Path) -> None:
     step(shlex.join(["tidemill", *(word.name if isinstance(word, Path) else word for word in words)]))
     if status := subprocess.run([*TIDEMILL, *words]).returncode:
         sys.exit(status)
+
+
+def query(client: Client, statement: str) -> None:
+    step(shlex.join(["tidemill", "query", statement]))
+    for row in client.query(statement):
+        print(json.dumps(row), flush=True)

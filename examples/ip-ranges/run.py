@@ -1,9 +1,10 @@
-"""Imports real IPv4 ranges, and enriches every one with a function."""
+"""Imports real IPv4 ranges, enriches every one with a function, and keeps visits located by them."""
 
 import csv
 import ipaddress
 import json
 import sys
+import time
 from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
@@ -31,6 +32,33 @@ def main() -> None:
         demo.tidemill("function", "list")
         if options.verify:
             verify(client, ranges)
+        locate_visits(client)
+        correct_a_range(client)
+
+
+def locate_visits(client: Client) -> None:
+    """The visits are made up: one from every 499th address between 1.0.0.0 and 1.255.255.255."""
+    numbers = range(1 << 24, 2 << 24, 499)
+    visits = [{"address": str(ipaddress.IPv4Address(number)), "number": number} for number in numbers]
+    client.ensure("geo.web.visits")
+    client.query("INSERT INTO geo.web.visits (KEY v.address, VALUE v) SELECT v FROM $1 v", visits)
+    demo.tidemill("materialized", "create", "geo.web.located", (HERE / "located.sqlpp").read_text().strip())
+    totals = "SELECT country, COUNT(*) AS visits FROM geo.web.located GROUP BY country"
+    demo.tidemill("materialized", "create", "geo.web.by_country", totals)
+
+
+def correct_a_range(client: Client) -> None:
+    def show() -> None:
+        demo.query(client, 'SELECT RAW v FROM geo.web.located v USE KEYS ["1.0.1.243", "1.0.3.230"]')
+        demo.query(client, 'SELECT RAW t FROM geo.web.by_country t USE KEYS ["CN", "AU"]')
+
+    show()
+    [key] = client.query('SELECT RAW META().id FROM geo.ip.ranges WHERE `first` = "1.0.1.0"')
+    demo.query(client, f'UPDATE geo.ip.ranges USE KEYS "{key}" SET country = "AU"')
+    # A read waits for views, but not for the function that writes their source.
+    while client.get("geo.ip.enriched", key)["country"] != "AU":
+        time.sleep(0.01)
+    show()
 
 
 def verify(client: Client, ranges: Path) -> None:

@@ -215,6 +215,8 @@ STATEMENTS = {
         "DROP SCOPE shop.s",
         "CREATE COLLECTION shop.s.c",
         "DROP COLLECTION shop.s.copy",
+        "CREATE MATERIALIZED VIEW shop.s.totals AS SELECT COUNT(*) AS n FROM shop",
+        "DROP MATERIALIZED VIEW shop.s.totals",
         "CREATE FUNCTION f() { 1 }",
         "DROP FUNCTION all_of_shop",
         "UPDATE STATISTICS FOR shop(n)",
