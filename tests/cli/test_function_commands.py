@@ -64,7 +64,7 @@ def test_deploying_again_updates_in_place_and_misses_nothing(run, client, bucket
     assert "handled 1 change." in run("deploy", handler, "--wait")
     run("pause", bucket)
     client.put(bucket, "paused", {})
-    assert [bucket, "paused", f"{bucket}._default._default", "1", "1", "0", "0", "0"] in map(
+    assert [bucket, "paused", f"{bucket}._default._default", "1", "1", "0", "0", "0", "0"] in map(
         str.split, run("list").splitlines()
     )
     run("resume", bucket)
