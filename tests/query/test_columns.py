@@ -8,10 +8,13 @@ import pytest
 from servers import ServerProcess, eventually
 
 from tidemill import tuning
-from tidemill.columns import files, tables
+from tidemill.columns import duck, files, tables
 from tidemill.columns.duck import Failed, Parameters
 from tidemill.documents.mutations import Remove
 from tidemill.feed import local
+from tidemill.query.functions.encoding import encode
+from tidemill.query.operators import decoding
+from tidemill.values.json import loads
 
 TOTALS = "SELECT RAW [kind, SUM(n)] FROM t GROUP BY kind ORDER BY kind"
 ENDLESS = "SELECT RAW COUNT(*) FROM t a, t b, t c, t d WHERE a.n * b.n + c.n * d.n = 1009"
@@ -140,6 +143,50 @@ async def test_damaged_files_are_rebuilt(sql, orders, monkeypatch, pattern, harm
     assert await handed_over(sql, TOTALS)
 
 
+async def test_a_file_that_changes_while_it_is_read_gives_no_wrong_answer(sql, orders, monkeypatch):
+    await sql.load("other", [order(n) | {"n": 1} for n in range(1000)])
+    await sql(TOTALS.replace("FROM t", "FROM other"))
+    await sql.columns_catch_up()
+    ours, theirs = (next(each.folder.glob("*.rows")) for each in sql.engine.columns.followers.all())
+    run = duck.Instance.run
+
+    def swap_and_run(instance, *arguments):
+        monkeypatch.setattr(duck.Instance, "run", run)
+        shutil.copy(theirs, ours)
+        return run(instance, *arguments)
+
+    monkeypatch.setattr(duck.Instance, "run", swap_and_run)
+    assert await sql(TOTALS) == [["a", 249_500], ["b", 250_000]]
+
+
+@pytest.mark.parametrize(
+    ("expression", "values"),
+    [
+        ("ATAN2(v, -1)", [0.0, -0.0]),
+        ("POWER(v, -1) > 0", [0.0, -0.0]),
+        ("v * 0", [10**400, 1]),
+        ("v / 1e100", [10**400, 1]),
+        ("-1 - v", [-(2**63), 2**63]),
+    ],
+)
+async def test_numbers_at_the_edges_give_the_same_text(sql, monkeypatch, expression, values):
+    await sql.load("t", [{"v": value} for value in values])
+    statement = f"SELECT RAW x FROM t LET x = {expression} ORDER BY META().id"
+    expected = encode(await sql(statement))
+    monkeypatch.setattr(tuning, "COLUMNS_FROM_DOCUMENTS", 0)
+    assert encode(await sql(statement)) == expected
+
+
+@pytest.mark.parametrize("spellings", [[float(2**62), 2**62], [{"y": 1, "x": 2}, {"x": 2, "y": 1}]])
+async def test_a_group_shows_its_key_as_its_first_row_has_it(sql, monkeypatch, spellings):
+    monkeypatch.setattr(tuning, "COLUMNS_FROM_DOCUMENTS", 0)
+    for values in (spellings, spellings[::-1]):
+        await sql.load("t", [{"v": value} for value in values])
+        first, _ = await sql("SELECT RAW v FROM t WHERE v IS VALUED")
+        assert encode(await sql("SELECT RAW v FROM t GROUP BY v")) == encode([first])
+    assert sql.engine.columns.statements == {"answered": 4}
+
+
 async def test_columns_outlast_a_restart(sql, orders):
     before = set(sql.folder.rglob("*.rows"))
     await sql.stop()
@@ -208,13 +255,39 @@ async def test_duckdb_spills_a_group_that_is_larger_than_the_quota(sql, orders):
         "SELECT RAW [a.n, b.n] FROM $1 a JOIN $1 b ON a.k = b.k AND a.n != b.n",
         "SELECT RAW [a.n, b.n] FROM $1 a LEFT JOIN $1 b ON a.k = b.n + 0.0",
         "SELECT RAW [a.n, ARRAY_LENGTH(b)] FROM $1 a LEFT NEST $1 b ON a.n = b.k",
+        "SELECT RAW [r.n, RANK() OVER (PARTITION BY r.k ORDER BY r.n), LAG(r.n) OVER w] FROM $1 r "
+        "WINDOW w AS (PARTITION BY r.n % 999 ORDER BY r.n)",
     ],
 )
-async def test_the_operators_spill_groups_and_joins(sql, statement):
+async def test_the_operators_spill_groups_joins_and_windows(sql, statement):
     chance = random.Random(0)
     rows = [{"n": n, "k": chance.choice([chance.randrange(30_000), [n // 2], f"{n}"])} for n in range(24_000)]
     spilled = await sql(statement, rows, memory_quota=6 << 20)
     assert sorted(map(repr, spilled)) == sorted(map(repr, await sql(statement, rows)))
+
+
+@pytest.mark.parametrize(
+    "statement",
+    [
+        "SELECT DISTINCT RAW r.k FROM $1 r",
+        "SELECT DISTINCT r.* FROM $1 r ORDER BY r.k DESC OFFSET 5",
+        "SELECT RAW r.k FROM $1 r UNION SELECT RAW [r.k] FROM $1 r",
+    ],
+)
+async def test_a_distinct_that_spills_keeps_its_order(sql, statement):
+    chance = random.Random(0)
+    rows = [{"k": chance.choice([n := chance.randrange(6000), float(n), [n], f"{n}"])} for _ in range(20_000)]
+    assert repr(await sql(statement, rows, memory_quota=3 << 19)) == repr(await sql(statement, rows))
+
+
+async def test_whole_documents_are_parsed_a_few_at_a_time(sql, monkeypatch):
+    await sql.load("t", [order(n) for n in range(5000)])
+    sizes = []
+    monkeypatch.setattr(decoding, "loads", lambda text: sizes.append(len(text)) or loads(text))
+    assert sorted(await sql("SELECT RAW [n, META().id, t.day, OBJECT_LENGTH(t)] FROM t")) == [
+        [n, f"k{n}", "2024-03-05", 5] for n in range(5000)
+    ]
+    assert max(sizes) < 2 * decoding.WHOLE_DOCUMENT_BYTES < sum(sizes)
 
 
 async def test_a_wildcard_reads_the_collections_that_the_caller_may(sql):

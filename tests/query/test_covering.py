@@ -34,6 +34,16 @@ def test_scalars_are_told_from_their_keys(rows, descending):
     assert list(zip(*sortable.decode_scalars(keys, descending), strict=True)) == rows
 
 
+@given(
+    st.lists(st.integers(0, 2**54))
+    | st.lists(st.text("a\0\1\x17é😀"))
+    | st.lists(st.text())
+    | st.lists(SCALARS)
+)
+def test_a_column_gets_the_keys_of_its_values(values):
+    assert sortable.encode_all(values) == list(map(sortable.encode, values))
+
+
 @pytest.mark.parametrize("value", [[], {}, 2**53, -(2**53) - 1, 1e300])
 def test_other_values_are_not_guessed(value):
     assert sortable.decode_scalars([sortable.encode(1), sortable.encode(value)], (False,)) is None

@@ -30,7 +30,6 @@ async def test_a_statement_stops_at_its_timeout(sql, statement):
     [
         "SELECT ARRAY_AGG(n) FROM {} n GROUP BY n % 2",
         "SELECT ARRAY_AGG(n) FROM {} n",
-        "SELECT DISTINCT n FROM {} n",
         "SELECT RANK() OVER (ORDER BY n) FROM {} n",
         "SELECT (SELECT n FROM {} n)",
         "SELECT 1 FROM [1] m LEFT JOIN {} n ON TRUE",

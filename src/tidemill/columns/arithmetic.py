@@ -15,8 +15,14 @@ def number(parts: dict[str, str], largest: float) -> Value:
     return Value(parts, largest)
 
 
+def _require_finite(*operands: Value) -> None:
+    if any(each.largest > FINITE for each in operands):
+        raise Unsupported("an integer may be beyond every double")
+
+
 def combined(operator: str, left: Value, right: Value) -> Value:
     """`+`, `-` or `*`."""
+    _require_finite(left, right)
     largest = left.largest * right.largest if operator == "*" else left.largest + right.largest
     kinds = left.only(*NUMBERS).parts.keys() | right.only(*NUMBERS).parts.keys()
     if "huge" in kinds and operator != "*" and min(left.largest, right.largest) > _CANCELS_HUGE:
@@ -43,6 +49,7 @@ def nearest_double(integer: str) -> str:
 
 def quotient(dividend: Value, divisor: Value, least_divisor: float) -> Value:
     """For a divisor whose magnitude is never below the least, which is not zero."""
+    _require_finite(dividend)
     result = number({"float": f"({dividend.double} / {divisor.double})"}, dividend.largest / least_divisor)
     return propagated(result, dividend, divisor, takes=NUMBERS)
 

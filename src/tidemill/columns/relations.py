@@ -193,7 +193,7 @@ class Relation:
 
         results = [
             value.with_parts({kind: selected(sql) for kind, sql in value.parts.items()})
-            for value in (*(_representative(key, by) for key in keys), *aggregates)
+            for value in (*(_representative(key, by, self._order) for key in keys), *aggregates)
         ]
         self._arrival = [selected(f"min({term})") for term in self._arrival] if keys else []
         self._order = [*self._arrival, *map(selected, by)]
@@ -225,8 +225,11 @@ def _order_by(terms: Sequence[str]) -> str:
     return f"ORDER BY {', '.join(terms)}" if terms else ""
 
 
-def _representative(key: Value, by: list[str]) -> Value:
-    """One of the spellings that a group's key has, such as 1 for both 1 and 1.0."""
+def _representative(key: Value, by: list[str], order: list[str]) -> Value:
+    """One of the spellings that a group's key has. Where they show, as 1 and 1.0 do not, the first row's."""
+    has_large_doubles = "float" in key.parts and key.largest >= values.EXACT_IN_DOUBLE
+    if key.parts.keys() & values.COMPOSITES or (has_large_doubles and len(key.parts) > 1):
+        return key.with_parts({kind: f"first({sql} {_order_by(order)})" for kind, sql in key.parts.items()})
     parts = {kind: sql if sql in by else f"min({sql})" for kind, sql in key.parts.items()}
     whole = key.with_parts(parts).only("integer", "huge")
     if "float" in parts and whole.parts:

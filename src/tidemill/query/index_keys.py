@@ -4,7 +4,7 @@ A definition is stored as {"keys": [...], "condition": ...}, in SQL++ text. A pr
 A "partition" is only kept to be shown.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import compress
@@ -167,7 +167,7 @@ class IndexKeys:
             if not key.columns[0].holds_missing and MISSING in values:
                 present = [value is not MISSING for value in values]
                 numbers, values = list(compress(numbers, present)), list(compress(values, present))
-            column = map(sortable.encode, values)
+            column: Iterable[bytes] = sortable.encode_all(values)
             column = map(sortable.invert, column) if key.columns[0].descending else column
             encoded = list(column if is_leading else map(add, encoded, column))
         return numbers, encoded

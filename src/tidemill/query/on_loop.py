@@ -17,16 +17,7 @@ _LOOP_SHARE = 1 / 4
 _PAIRING_SHARE = 1 / 16
 
 # These can make much out of little.
-_UNBOUNDED = (
-    t.Call,
-    t.UserCall,
-    t.Native,
-    t.Evaluate,
-    t.TextSearch,
-    t.Keyspace,
-    t.Keyspaces,
-    t.Comprehension,
-)
+_UNBOUNDED = (t.Call, t.UserCall, t.Evaluate, t.TextSearch, t.Keyspace, t.Keyspaces, t.Comprehension)
 
 
 def on_loop_bytes(statement: t.Statement) -> int:

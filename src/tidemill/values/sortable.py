@@ -82,6 +82,17 @@ def arrays(columns: Iterable[list[bytes]]) -> list[bytes]:
     return list(map(b"".join, zip(repeat(_ARRAY), *columns, repeat(_END))))
 
 
+def encode_all(values: list[Json]) -> list[bytes]:
+    """The key of each. Ordinary numbers, and strings that need no escape, take no Python step for each."""
+    types = set(map(type, values))
+    if types == {int} and min(values) >= 0 and max(values) < _EXACT_DOUBLES:
+        return list(map(_tagged_double, repeat(_POSITIVE_TAG), values))
+    if types == {str} and "\0" not in (text := "".join(values)) and "\1" not in text:
+        between = (_END + b"\1" + _STRING).decode()
+        return (_STRING + between.join(values).encode() + _END).split(b"\1")
+    return list(map(encode, values))
+
+
 def invert(key: bytes) -> bytes:
     """The key for descending order."""
     return key.translate(_INVERTED)
@@ -153,7 +164,9 @@ def _decoded(keys: Sequence[bytes]) -> Sequence[Json]:
         )
     if tag in (_POSITIVE, _NEGATIVE):
         sizes = struct.unpack(">" + "xd" * len(keys), joined if tag == _POSITIVE else invert(joined))
-        numbers = [int(size) if size.is_integer() else size for size in sizes]
+        numbers: Sequence[float] = list(map(math.trunc, sizes))
+        if not all(map(float.is_integer, sizes)):
+            numbers = [whole if whole == size else size for whole, size in zip(numbers, sizes, strict=True)]
         return numbers if tag == _POSITIVE else [-number for number in numbers]
     return [{_MISSING: MISSING, _NULL: None, _FALSE: False, _TRUE: True}[tag]] * len(keys)
 

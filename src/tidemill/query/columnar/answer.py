@@ -10,7 +10,8 @@ from functools import cached_property
 from typing import Any
 
 from tidemill.columns import values
-from tidemill.columns.duck import Instance
+from tidemill.columns.duck import Failed, Instance
+from tidemill.columns.files import Damaged
 from tidemill.columns.relations import Relation, Statement
 from tidemill.columns.schema import Unsupported
 from tidemill.columns.tables import Columns, Table
@@ -44,6 +45,7 @@ class Answer(ExitStack):
         self._statement = Statement(frame.run.snapshot.now)
         self._translator = Translator(compiler, frame, self._statement, self._fetch_all)
         self._plan = PlanTranslator(frame, self._statement, self._translator, self._table)
+        self._tables: list[Table] = []
         self._size = 0  # of the tables so far
         self._selected: list[str] = []
         self._readings: dict[t.Expr, Reading] = {}
@@ -62,12 +64,21 @@ class Answer(ExitStack):
         condition = t.conjunction(self.left_to_check)
         passing = self._compiler.rows_where(layout, condition).bind(self._frame) if condition else list
         result, size = self._duck.run(sql, self._statement.parameters), FIRST_ROWS
+        self._verify_files()
         while found := result.fetchmany(size):
             self._run.check()
             rows = self._rows(found, layout)
             size = max(min(size * 16, BATCH_ROWS, PIECE_BYTES // typical_size(rows)), 1)
             if rows := passing(rows):
                 yield rows
+
+    def _verify_files(self) -> None:
+        """A file that was changed while DuckDB read it may have given wrong values, and no error."""
+        try:
+            for table in self._tables:
+                table.files.verify()
+        except Damaged as error:
+            raise Failed(str(error)) from error
 
     @cached_property
     def _duck(self) -> Instance:
@@ -91,6 +102,7 @@ class Answer(ExitStack):
             )
         if not isinstance(table := run.memo[key], Table):
             raise Unsupported("a collection has no columns yet")
+        self._tables.append(table)
         self._size += run.snapshot.size_estimate(keyspace.collection_id)
         return table
 

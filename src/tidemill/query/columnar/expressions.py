@@ -68,7 +68,7 @@ class Translator:
                 return self._quantified(quantifier, variable, self.stored(array), condition)
             case t.Operation(name, operands) | t.Call(name, operands, 0):
                 return self._applied(expression, name, operands)
-            case t.Native(_, operands) | t.UserCall(_, operands, 0):
+            case t.UserCall(_, operands, 0):
                 return self._applied(expression, "", operands)
         raise Unsupported(type(expression).__name__)
 

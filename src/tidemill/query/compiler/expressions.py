@@ -137,8 +137,6 @@ class Translator:
                 return self._operation(expression)
             case t.Call(name, arguments):
                 return self._call(name, *map(self.value, arguments))
-            case t.Native(function, arguments):
-                return call(self._constant(function), *map(self.value, arguments))
             case t.TextSearch(request=request):
                 search = self._input(lambda frame: partial(frame.run.host.text_search, frame.run, expression))
                 return call(search, self.value(request))

@@ -40,7 +40,7 @@ def add(left: Number, right: Number, *more: Number) -> Number:
 
 @scalar("sub")
 def subtract(left: Number, right: Number) -> Number:
-    return _plus(left, -right)
+    return narrow(narrow(left) - narrow(right))
 
 
 @scalar("mult")
@@ -92,7 +92,7 @@ def integer_modulo(context: Context, dividend: Number, divisor: Number) -> Numbe
 
 @scalar("power", "pow")
 def power(base: Number, exponent: Number) -> Number:
-    base, exponent = double(base), double(exponent)
+    base, exponent = double(base or 0), double(exponent)  # -0 equals 0, so it must give the same
     try:
         return math.pow(base, exponent)
     except (OverflowError, ValueError):

@@ -47,7 +47,7 @@ _real(math.radians, "radians", "rad")
 
 @scalar("atan2")
 def atan2(y: Number, x: Number) -> Number:
-    return math.atan2(double(y), double(x))
+    return math.atan2(double(y or 0), double(x or 0))  # -0 equals 0, so it must give the same
 
 
 @scalar("abs")

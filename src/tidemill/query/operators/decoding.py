@@ -1,6 +1,6 @@
 """Turns pages of stored documents into rows."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import lru_cache
 from operator import add
 from typing import Any
@@ -9,11 +9,14 @@ import msgspec
 from msgspec.structs import astuple
 
 from tidemill.query.compiler.layout import Batch, Layout, Version, field_names
-from tidemill.query.syntax.tree import Expr, Field, Meta
+from tidemill.query.syntax.tree import Expr, Field, Meta, Var
 from tidemill.store import JSON, Document, Page, Parts
 from tidemill.store.records import SEPARATOR
 from tidemill.values.collation import MISSING, Binary
 from tidemill.values.json import Json, loads
+
+WHOLE_DOCUMENT_BYTES = 64 << 10
+"""Parsing and freeing hold the GIL to their end, so only this much is made into objects at a time."""
 
 
 class Decoder:
@@ -22,9 +25,20 @@ class Decoder:
     def __init__(self, layout: Layout) -> None:
         self._names = field_names(layout)
         self._others = layout[len(self._names) :]
+        self._has_whole_body = any(isinstance(column, Var) for column in self._others)
         whole = any(isinstance(column, Meta | Version) for column in self._others)
         keys = whole or any(isinstance(column, Field) for column in self._others)
         self.parts = Parts(keys=keys, seqs=whole, metadata=whole)
+
+    def batches(self, pages: Iterable[Page], check: Callable[[], None]) -> Iterator[Batch]:
+        for page in pages:
+            if len(page.body_column) <= WHOLE_DOCUMENT_BYTES or not self._has_whole_body:
+                yield self.rows(page)
+                continue
+            step = page.count * WHOLE_DOCUMENT_BYTES // len(page.body_column) + 1
+            for start in range(0, page.count, step):
+                check()
+                yield self.rows(page, range(page.count)[start : start + step])
 
     def rows(self, page: Page, positions: Sequence[int] | None = None) -> Batch:
         """The rows of a page's documents, or of those at the positions."""

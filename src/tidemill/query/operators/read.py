@@ -66,7 +66,7 @@ class Read(Rows):
         if (lens := self.access.keyspace.lens).name:
             pages = map(lens.apply, pages)
         if self.screen is None or self.condition is None:
-            return self._filtered(map(decode, pages), frame)
+            return self._filtered(self._decoder.batches(pages, frame.run.check), frame)
         passing, screened = self.condition.bind(frame), self._screener.rows
         return filter(None, (decode(page, passing(screened(page))) for page in pages))
 

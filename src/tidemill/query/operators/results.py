@@ -4,13 +4,15 @@ import re
 from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass
+from itertools import count
 
 from tidemill.query.compiler.kernels import Kernel, Scalar
 from tidemill.query.compiler.layout import Batch, Layout
 from tidemill.query.errors import Code, QueryError
 from tidemill.query.functions import functions
-from tidemill.query.operators.base import TABLE_ENTRY_BYTES, Results, Rows, Step, paced
+from tidemill.query.operators.base import TABLE_ENTRY_BYTES, Results, Rows, Step, batched, paced
 from tidemill.query.operators.rows import Slice, elements_of
+from tidemill.query.operators.spill import Spill, is_too_much
 from tidemill.query.run import Frame, Holding
 from tidemill.query.syntax.tree import Var
 from tidemill.values.collation import MISSING, group_key
@@ -61,18 +63,43 @@ class Project(Results):
 
 class _Seen:
     def __init__(self, holding: Holding) -> None:
-        self._keys: set[Hashable] = set()
+        self.keys: set[Hashable] = set()
         self._holding = holding
 
     def fresh(self, values: list[Json], keys: Iterable[Hashable]) -> list[Json]:
         """The values whose keys have not been seen."""
         new: dict[Hashable, Json] = {}
         for key, value in zip(keys, values, strict=True):
-            if key not in self._keys:
+            if key not in self.keys:
                 new.setdefault(key, value)
-        self._keys.update(new)
+        self.keys.update(new)
         self._holding.add(list(new), TABLE_ENTRY_BYTES)
         return list(new.values())
+
+
+def _distinct(batches: Iterable[tuple[list[Json], list[Hashable]]], frame: Frame) -> Iterator[list[Json]]:
+    """The first value with each key, in their order. Once the keys are many, further values wait on disk."""
+    run, remaining, serials = frame.run, iter(batches), count()
+    with run.holding() as holding:
+        seen = _Seen(holding)
+        for values, keys in remaining:
+            yield seen.fresh(values, keys)
+            if is_too_much(holding.size, run):
+                break
+        else:
+            return
+        with Spill(run) as by_key, Spill(run) as by_arrival:
+            for values, keys in remaining:
+                pairs = zip(keys, values, strict=True)
+                new = [(key, next(serials), value) for key, value in pairs if key not in seen.keys]
+                by_key.keep_by_hash([key for key, _, _ in new], new)
+            for partition in by_key.partitions():
+                holding.release()
+                seen = _Seen(holding)
+                for batch in batched(partition, frame):
+                    firsts = seen.fresh(batch, [key for key, _, _ in batch])
+                    by_arrival.keep([n.to_bytes(8) for _, n, _ in firsts], [value for _, _, value in firsts])
+            yield from batched(by_arrival.rows(), frame)
 
 
 @dataclass(eq=False)
@@ -80,10 +107,7 @@ class Distinct(Results):
     child: Results
 
     def results(self, frame: Frame) -> Iterator[list[Json]]:
-        with frame.run.holding() as holding:
-            seen = _Seen(holding)
-            for values in self.child.results(frame):
-                yield seen.fresh(values, map(group_key, values))
+        return _distinct(((each, list(map(group_key, each))) for each in self.child.results(frame)), frame)
 
 
 @dataclass(eq=False)
@@ -93,11 +117,8 @@ class DistinctRows(Rows):
     child: Rows
 
     def rows(self, frame: Frame) -> Iterator[Batch]:
-        keys = self.keys.bind(frame)
-        with frame.run.holding() as holding:
-            seen = _Seen(holding)
-            for batch, [own] in paced([keys], self.child.rows(frame), frame):
-                yield seen.fresh(batch, own)
+        pieces = paced([self.keys.bind(frame)], self.child.rows(frame), frame)
+        return _distinct(((batch, keys) for batch, [keys] in pieces), frame)
 
 
 @dataclass(eq=False)

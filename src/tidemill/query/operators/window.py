@@ -2,19 +2,21 @@
 
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Generator, Hashable, Iterable, Iterator, Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain, groupby, islice
 from typing import Any
 
 from tidemill.query.compiler.kernels import Kernel
-from tidemill.query.compiler.layout import Batch, Layout
+from tidemill.query.compiler.layout import Batch, Layout, Row
 from tidemill.query.errors import Code, QueryError
 from tidemill.query.functions.aggregates import AGGREGATES
 from tidemill.query.functions.table import NUMBERS
 from tidemill.query.operators.base import Rows, append_each, batched
 from tidemill.query.operators.sort import sort_keys, sorted_positions
+from tidemill.query.operators.spill import Spill, is_too_much
 from tidemill.query.run import Frame, Holding
 from tidemill.query.syntax.tree import Aggregate, FrameBound, SortTerm, WindowFrame
 from tidemill.values.collation import MISSING, group_key, sort_key
@@ -36,8 +38,6 @@ class Window(Rows):
     child: Rows
 
     def rows(self, frame: Frame) -> Iterator[Batch]:
-        partitions: defaultdict[Hashable, Batch] = defaultdict(list)
-        keys = self.partition_by.bind(frame)
         order_by, arguments = (
             [kernel.bind(frame) for kernel in each] for each in (self.order_by, self.arguments)
         )
@@ -54,11 +54,35 @@ class Window(Rows):
                 partition = Partition(self.call, len(rows), columns, values, distances(rows[:1])[0], results)
                 yield from ((*row, value) for row, value in zip(rows, partition.values(), strict=True))
 
-        with frame.run.holding() as holding:
-            for batch in self.child.rows(frame):
-                holding.add(batch, overhead=128)
-                append_each(partitions, keys(batch), batch)
-            yield from batched(chain.from_iterable(map(extended, partitions.values())), frame)
+        keys = self.partition_by.bind(frame)
+        keyed = ((keys(batch), batch) for batch in self.child.rows(frame))
+        assert self.call.over
+        with closing(_partitions(keyed, frame, may_spill=bool(self.call.over.partition))) as partitions:
+            yield from batched(chain.from_iterable(map(extended, partitions)), frame)
+
+
+def _partitions(
+    batches: Iterator[tuple[Sequence[Hashable], Sequence[Row]]], frame: Frame, may_spill: bool
+) -> Generator[Batch, None, None]:
+    """The rows with each key. If they are too many, they go to disk and come back a few keys at a time."""
+    partitions: defaultdict[Hashable, Batch] = defaultdict(list)
+    with frame.run.holding() as holding:
+        for keys, rows in batches:
+            holding.add(rows, overhead=128)
+            append_each(partitions, keys, rows)
+            if may_spill and is_too_much(holding.size, frame.run):
+                break
+        else:
+            yield from partitions.values()
+            return
+    held = ((key, row) for key in list(partitions) for row in partitions.pop(key))
+    to_come = chain.from_iterable(zip(keys, rows, strict=True) for keys, rows in batches)
+    with Spill(frame.run) as spill:
+        for pairs in batched(chain(held, to_come), frame):
+            spill.keep_by_hash([key for key, _ in pairs], pairs)
+        for share in spill.partitions():
+            unzipped = (([key for key, _ in b], [row for _, row in b]) for b in batched(share, frame))
+            yield from _partitions(unzipped, frame, may_spill=False)
 
 
 @dataclass

@@ -37,8 +37,6 @@ def show(node: t.Node) -> str:
         case t.Call(name, arguments):
             is_plain = name.isidentifier() and name.upper() not in RESERVED
             return f"{name if is_plain else quote(name)}({_listed(arguments)})"
-        case t.Native(function, arguments):
-            return f"{getattr(function, '__name__', 'native')}({_listed(arguments)})"
         case t.TextSearch(_, _, request, part):
             return f"SEARCH_{part.upper()}({show(request)})"
         case t.Evaluate(arguments):

@@ -121,13 +121,6 @@ class TextSearch(Expr, frozen=True):
     part: str
 
 
-class Native(Expr, frozen=True):
-    """A deterministic Python function of its arguments' values. Only other front ends make these."""
-
-    function: Callable[..., Json]
-    arguments: tuple[Expr, ...]
-
-
 class ArrayOf(Expr, frozen=True):
     elements: tuple[Expr, ...]
 
