@@ -79,7 +79,8 @@ class Commit:
             return
         writes = self._prepared(collection, writes)
         stored = list(transaction.fetch(collection.id, writes.keys, WITHOUT_BODIES))
-        writes, seqs = self._put(collection.id, replace(writes, revisions=revisions_after(stored, writes)))
+        revisions = revisions_after(stored, writes, has_repeats=len(set(writes.keys)) < len(writes))
+        writes, seqs = self._put(collection.id, replace(writes, revisions=revisions))
         request.stored = Upserted(seqs, writes.cas, writes.revisions, _existing(stored, writes))
 
     def expire(self, collection: int, keys: Sequence[str]) -> None:

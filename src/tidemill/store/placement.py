@@ -23,7 +23,7 @@ class Placement:
         has_repeats = len(set(keys)) < len(keys)
         writes = replace(
             writes,
-            revisions=revisions_after(stored, writes),
+            revisions=revisions_after(stored, writes, has_repeats),
             xattrs=_xattrs(writes, stored),
         )
         latest: dict[str, int] = {}
@@ -47,15 +47,15 @@ def last_of_each(keys: Sequence[str]) -> list[int]:
     return sorted(dict(zip(keys, range(len(keys)), strict=True)).values())
 
 
-def revisions_after(stored: list[Page], writes: Writes) -> Sequence[int]:
+def revisions_after(stored: list[Page], writes: Writes, has_repeats: bool) -> Sequence[int]:
     """The revision that each write gets."""
     if min(writes.revisions, default=1) > 0:
         return writes.revisions
-    if not stored and not any(writes.revisions) and len(set(writes.keys)) == len(writes):
-        return [1] * len(writes)
     latest: dict[str, int] = {}
     for page in stored:
         latest.update(zip(page.keys, page.revisions, strict=True))
+    if not has_repeats and not any(writes.revisions):
+        return [latest.get(key, 0) + 1 for key in writes.keys] if latest else [1] * len(writes)
     revisions = []
     for key, given in zip(writes.keys, writes.revisions, strict=True):
         latest[key] = revision = given if given > 0 else latest.get(key, 0) + 1 - given

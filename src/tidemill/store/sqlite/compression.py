@@ -15,6 +15,9 @@ from tidemill.store.records import JSON, SEPARATOR
 SMALLEST_BYTES = 2000
 LARGEST_BYTES = (4 << 20) - len(SEPARATOR)  # that a block can hold
 WORTHWHILE_RATIO = 0.8
+# A batch's bodies are alike. Once several in a row have not shrunk, only some are tried until one does.
+FAILURES_BEFORE_SAMPLING = 4
+SAMPLING_STEP = 31
 # Stands for a packed body among the others of a page. Neither JSON nor hex has this byte.
 PLACEHOLDER = b"\x01"
 
@@ -28,12 +31,16 @@ def pack(bodies: Sequence[bytes], kinds: Sequence[int]) -> tuple[list[int], Sequ
     sizes = [0] * len(bodies)
     if max(map(len, bodies)) < SMALLEST_BYTES:
         return sizes, bodies
-    stored = list(bodies)
+    stored, failures = list(bodies), 0
     for row, body in enumerate(bodies):
+        if failures >= FAILURES_BEFORE_SAMPLING and row % SAMPLING_STEP:
+            continue
         if SMALLEST_BYTES <= len(body) <= LARGEST_BYTES and kinds[row] == JSON:
+            failures += 1
             block = lz4.block.compress(body + SEPARATOR, store_size=False)
             if len(block) < WORTHWHILE_RATIO * len(body):
                 sizes[row], stored[row] = len(body), len(block).to_bytes(_LENGTH_BYTES, "little") + block
+                failures = 0
     return sizes, stored
 
 

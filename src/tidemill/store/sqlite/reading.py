@@ -111,8 +111,23 @@ class SqliteReader(Reader):
 
     def _feed_page(self, rows: str, bounds: dict[str, Any], limit: int, parts: Parts) -> Page:
         # Rows are joined twice as fast from a range of seqs as from under a LIMIT, so find the range first.
-        _, last = self._fit(f"{rows} ORDER BY seq", row_size(parts), bounds, limit, "seq")
-        return page_of(self._run(f"SELECT {page_columns(parts)} {rows}", bounds | {"until": last})[0])
+        in_order, sql = f"{rows} ORDER BY seq", f"SELECT {page_columns(parts)} {rows}"
+        if limit > _SAMPLE_ROWS and (last := self._estimate_end(in_order, row_size(parts), bounds, limit)):
+            page = self._page(sql, bounds | {"until": min(last, bounds["until"])}, limit)
+            if page is not None:
+                return page
+        _, last = self._fit(in_order, row_size(parts), bounds, limit, "seq")
+        return page_of(self._run(sql, bounds | {"until": last})[0])
+
+    def _estimate_end(self, rows: str, size_of_row: str, bounds: dict[str, Any], limit: int) -> int | None:
+        """Where the first rows leave out no seq, they tell that, and the rest need not be measured."""
+        sample = f"SELECT seq, {size_of_row} AS size {rows} LIMIT {_SAMPLE_ROWS}"
+        [(count, size, first, last)] = self._run(
+            f"SELECT count(*), total(size), min(seq), max(seq) FROM ({sample})", bounds
+        )
+        if not count or last - first >= count:
+            return None
+        return int(first + min(limit - 1, 0.8 * count * PAGE_BYTES / (size + 1)))
 
     def _superseded(self, collection: int, partition: int, span: Span) -> list[int]:
         sql = f"SELECT json_group_array(seq) FROM history_{collection:d} WHERE {_IN_SPAN}"
