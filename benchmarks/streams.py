@@ -54,7 +54,7 @@ def stream_rates(client, count):
 
 
 def handler_seconds(server, name, batch, count):
-    """From when its process has started until all is committed."""
+    """From when its process has started until all is committed: the time, and each side's CPU time."""
     server.client.ensure(name)
     (file := server.folder / f"{name}.py").write_text(HANDLER.format(name=name, batch=batch))
     subscription = Subscription(server.client, "orders", name)
@@ -62,16 +62,18 @@ def handler_seconds(server, name, batch, count):
     with subprocess.Popen(command, env=server.env, stderr=subprocess.PIPE, text=True) as process:
         try:
             assert "is handling" in process.stderr.readline()
-            started = time.perf_counter()
+            pids = server.process.pid, process.pid
+            started, before = time.perf_counter(), list(map(cpu_seconds, pids))
             while subscription.call("GET")["backlog"]:
                 assert process.poll() is None
                 time.sleep(0.05)
             seconds = time.perf_counter() - started
+            used = [cpu_seconds(pid) - earlier for pid, earlier in zip(pids, before, strict=True)]
         finally:
             process.terminate()
     assert server.client.query(f"SELECT RAW COUNT(*) FROM {name}") == [count]
     subscription.call("DELETE")
-    return seconds
+    return seconds, *used
 
 
 def delays(client):
@@ -108,10 +110,11 @@ def main():
     resource.setrlimit(resource.RLIMIT_NOFILE, (options.streams + 1000, most_files))
     with tidemill() as server:
         load(server, "orders", orders(count))
-        times = list(stream_rates(server.client, count))
-        times.append(("Python handler, batch form", handler_seconds(server, "batched", True, count)))
-        times.append(("Python handler, one change a call", handler_seconds(server, "single", False, count)))
-        rows = [[name, f"{count / seconds:,.0f} changes/s"] for name, seconds in times]
+        rows = [[name, f"{count / seconds:,.0f} changes/s"] for name, seconds in stream_rates(server.client, count)]
+        for form, batch in ("batches", True), ("singles", False):
+            seconds, *used = handler_seconds(server, form, batch, count)
+            cpu = " + ".join(f"{each / count * 1e6:.1f}" for each in used)
+            rows.append([f"Python handler, {form}", f"{count / seconds:,.0f} changes/s; {cpu} µs of CPU each (server + handler)"])
         rows.append(["From a put until the Python iterator has it", latencies(delays(server.client))])
         for streams in (0, options.streams):
             share = cpu_share(server, streams, options.idle_seconds)
