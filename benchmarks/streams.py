@@ -110,11 +110,19 @@ def main():
     resource.setrlimit(resource.RLIMIT_NOFILE, (options.streams + 1000, most_files))
     with tidemill() as server:
         load(server, "orders", orders(count))
-        rows = [[name, f"{count / seconds:,.0f} changes/s"] for name, seconds in stream_rates(server.client, count)]
+        rows = [
+            [name, f"{count / seconds:,.0f} changes/s"]
+            for name, seconds in stream_rates(server.client, count)
+        ]
         for form, batch in ("batches", True), ("singles", False):
             seconds, *used = handler_seconds(server, form, batch, count)
             cpu = " + ".join(f"{each / count * 1e6:.1f}" for each in used)
-            rows.append([f"Python handler, {form}", f"{count / seconds:,.0f} changes/s; {cpu} µs of CPU each (server + handler)"])
+            rows.append(
+                [
+                    f"Python handler, {form}",
+                    f"{count / seconds:,.0f} changes/s; {cpu} µs of CPU each (server + handler)",
+                ]
+            )
         rows.append(["From a put until the Python iterator has it", latencies(delays(server.client))])
         for streams in (0, options.streams):
             share = cpu_share(server, streams, options.idle_seconds)

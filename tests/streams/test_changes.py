@@ -148,6 +148,13 @@ def test_a_bad_request_names_its_cause(client, bucket, params, status, words):
     assert (error.status, words in str(error)) == (status, True), error
 
 
+def test_a_filter_that_runs_away_ends_its_stream(client, bucket):
+    client.put(bucket, "k", {"n": 30_000})
+    every = "EVERY {} IN ARRAY_RANGE(0, document.n) SATISFIES {} END"
+    condition = every.format("a", every.format("b", "a + b >= 0"))
+    assert "took more than" in str(refusal(ids, client, bucket, since="start", filter=condition))
+
+
 def test_a_stream_ends_with_the_right_to_read(client, bucket, user_with):
     assert refusal(user_with("query_select[*]").changes, bucket).status == 403
     reader = user_with(f"data_reader[{bucket}]")

@@ -4,11 +4,15 @@ import json
 import signal
 import subprocess
 import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
 import pytest
 from servers import ServerProcess, eventually
 
+from tidemill.client import Client
+from tidemill.client.handlers import running
 from tidemill.client.subscriptions import Subscription
 
 COUNTING = """
@@ -44,15 +48,15 @@ KEYS, ROUNDS = 40, 12
 @pytest.fixture
 def start(tmp_path):
     """Starts `tidemill run` on some code."""
-    with ExitStack() as running:
+    with ExitStack() as started:
 
         def start(server, code, **env):
             (tmp_path / "module.py").write_text(code)
             command = [sys.executable, "-m", "tidemill", "run", str(tmp_path / "module.py")]
-            process = running.enter_context(
+            process = started.enter_context(
                 subprocess.Popen(command, env=server.env | env, stderr=subprocess.PIPE, text=True)
             )
-            running.callback(process.kill)
+            started.callback(process.kill)
             assert "is handling" in (line := process.stderr.readline()), line + process.stderr.read()
             return process
 
@@ -96,6 +100,35 @@ def test_nothing_is_lost_or_repeated_when_processes_die_or_freeze(tmp_path, requ
         status = subscription.call("GET")
         assert (status["handled"], status["failed"], status["state"]) == (KEYS * ROUNDS, 0, "stopped")
     assert "Traceback" not in server.log.read_text()
+
+
+def test_a_handler_that_hangs_is_replaced_and_then_fenced(server, client, bucket, monkeypatch):
+    monkeypatch.setattr(running, "LEASE_SECONDS", 1)
+    monkeypatch.setattr(running, "RENEWAL_SECONDS", 0.1)
+    hanging, released, stop = threading.Event(), threading.Event(), threading.Event()
+
+    def handle(change, tx):
+        is_first = not hanging.is_set()
+        hanging.set()
+        if is_first:
+            released.wait(60)
+        tx.put(bucket, "out", "late" if is_first else "in time")
+
+    client.put(bucket, "k", 1)
+    with ExitStack() as cleanup:
+        threads = cleanup.enter_context(ThreadPoolExecutor(2))
+        cleanup.callback(stop.set)
+        cleanup.callback(released.set)
+        for _ in range(2):
+            db = Client(server.url, client.user, client.password)
+            db.on_change(bucket, timeout=0.2)(handle)
+            threads.submit(db.run, stop).add_done_callback(lambda _, db=db: db.close())
+            assert hanging.wait(30)
+        eventually(lambda: client.get(bucket, "out"), "in time")
+    assert (client.get(bucket, "out"), Subscription(client, bucket, "handle").call("GET")["handled"]) == (
+        "in time",
+        1,
+    )
 
 
 def test_a_handler_is_managed_as_a_function(server, client, bucket, start):

@@ -16,8 +16,8 @@ if TYPE_CHECKING:
 
 log = logging.getLogger("tidemill")
 
-# The server sends a heartbeat every 15 seconds, so after this long it is taken to be gone.
-SILENCE_SECONDS = 60
+# The server sends a heartbeat every 30 seconds, so after this long it is taken to be gone.
+SILENCE_SECONDS = 75
 FIRST_PAUSE_SECONDS = 0.05
 LONGEST_PAUSE_SECONDS = 2.0
 

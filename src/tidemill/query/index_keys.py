@@ -11,6 +11,7 @@ from itertools import compress
 from operator import add
 from typing import NoReturn
 
+from tidemill.feed.local import Check
 from tidemill.query.compiler.kernels import Compiler, Kernel
 from tidemill.query.compiler.layout import Batch, document_layout
 from tidemill.query.errors import Code, QueryError
@@ -173,12 +174,12 @@ class IndexKeys:
         return numbers, encoded
 
 
-def values_or_missing(kernel: Kernel, rows: Batch) -> list[Json]:
+def values_or_missing(kernel: Kernel, rows: Batch, check: Check = lambda: None) -> list[Json]:
     """A document on which an expression fails must hold up neither the index nor its other keys."""
     try:
-        return kernel.bind(Frame.detached())(rows)
+        return kernel.bind(Frame.detached(check))(rows)
     except (QueryError, FunctionError, ArithmeticError, RecursionError, UnicodeError):
-        return [values_or_missing(kernel, [row])[0] for row in rows] if len(rows) > 1 else [MISSING]
+        return [values_or_missing(kernel, [row], check)[0] for row in rows] if len(rows) > 1 else [MISSING]
 
 
 def _values_of(key: Key) -> t.Expr:

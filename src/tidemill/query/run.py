@@ -229,9 +229,9 @@ class Frame(msgspec.Struct, frozen=True):
     outer: Mapping[Expr, Json]
 
     @classmethod
-    def detached(cls) -> "Frame":
+    def detached(cls, check: Callable[[], None] = lambda: None) -> "Frame":
         """For expressions that depend on their row alone, and so ask nothing of a host or snapshot."""
-        run = Run(cast(Host, None), cast(Snapshot, None), {}, Context(), lambda: None, lambda _: None)
+        run = Run(cast(Host, None), cast(Snapshot, None), {}, Context(), check, lambda _: None)
         return cls(run, {})
 
     def extended(self, references: Sequence[Expr], values: Sequence[Json]) -> "Frame":

@@ -1,7 +1,8 @@
 """A stream's filter: a SQL++ condition on the fields of a change."""
 
+import time
 from collections.abc import Callable, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import TYPE_CHECKING
 
 from tidemill.documents.errors import Invalid
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
 
 FIELDS = ("id", "operation", "document", "previous")
 MAX_FILTER_CHARACTERS = 4000
+FILTER_SECONDS = 2  # It runs on one of the few threads that all short reads share.
 
 Filter = Callable[[Sequence[Change]], list[bool]]
 
@@ -55,7 +57,17 @@ def _condition(text: str) -> Callable[["Batch"], list[bool]]:
     expressions, scope = DocumentExpressions(), Scope(dict(variables), frozenset(variables.values()))
     resolved = expressions.resolver.resolve(condition, scope)
     kernel = expressions.compiler.values(tuple(variables.values()), resolved)
-    return lambda rows: [truth(value) is True for value in values_or_missing(kernel, rows)]
+
+    def passing(rows: "Batch") -> list[bool]:
+        check = partial(_check_time, time.thread_time() + FILTER_SECONDS)
+        return [truth(value) is True for value in values_or_missing(kernel, rows, check)]
+
+    return passing
+
+
+def _check_time(deadline: float) -> None:
+    if time.thread_time() > deadline:
+        raise Invalid(f"The filter took more than {FILTER_SECONDS} seconds on one page of changes")
 
 
 def _value(version: Document) -> Json:

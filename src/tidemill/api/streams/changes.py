@@ -24,10 +24,11 @@ from tidemill.streams.stream import Stream
 from tidemill.streams.subscriptions import Settings, Subscription
 from tidemill.values.json import dumps, loads
 
-HEARTBEAT_SECONDS = 15
+HEARTBEAT_SECONDS = 30
 LONGEST_HEARTBEAT_SECONDS = 60
 EVENTS, LINES = "text/event-stream", "application/x-ndjson"
 
+_UNBUFFERED = {"Cache-Control": "no-store", "X-Accel-Buffering": "no"}  # for proxies
 _PARAMETERS = ("since", "follow", "filter", "subscription", "heartbeat")
 # JSON allows these in strings, and some libraries take them for the end of a line.
 _LINE_BREAKS = {character.encode(): b"\\u%04x" % ord(character) for character in "\x85\u2028\u2029"}
@@ -66,7 +67,7 @@ class ChangeApi:
         follow = boolean(query, "follow", True)
         seconds = integer(query, "heartbeat", HEARTBEAT_SECONDS, 1, LONGEST_HEARTBEAT_SECONDS)
         as_events = EVENTS in request.headers.get("Accept", "")
-        reply = Reply(request, EVENTS if as_events else LINES, {"Cache-Control": "no-store"})
+        reply = Reply(request, EVENTS if as_events else LINES, _UNBUFFERED)
         with self._streams.reader() as wake:
             opened = await self._open(request, wake)
             try:

@@ -8,7 +8,7 @@ from typing import Any, TypedDict
 
 from tidemill.client.errors import ClientError
 
-USUAL_BATCH_CHANGES = 1000
+USUAL_BATCH_CHANGES = 5000
 MAX_BATCH_CHANGES = 10_000
 LONGEST_RETRY_SECONDS = 3600
 
