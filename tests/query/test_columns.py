@@ -72,6 +72,13 @@ async def test_all_below_the_projection_is_handed_over_despite_odd_documents(sql
     assert await sql("SELECT RAW junk5 FROM t WHERE junk5 = 5") == [5]
 
 
+async def test_no_function_is_looked_up_by_a_sum_that_may_round_otherwise_next_time(sql, orders):
+    statement = "SELECT RAW kind FROM t GROUP BY kind HAVING ROUND(SUM({})) > 0"
+    assert await handed_over(sql, statement.format("n")) == "Filter"
+    assert await handed_over(sql, statement.format("n / 3")) is None
+    assert "Columnar" in await sql.plan(statement.format("n / 3"))
+
+
 async def test_small_collections_and_short_scans_get_no_columns(sql, monkeypatch):
     monkeypatch.setattr(tuning, "COLUMNS_FROM_DOCUMENTS", 500)
     await sql.load("t", [order(n) for n in range(1000)])

@@ -120,6 +120,8 @@ class Relation:
         self._statement, self._rows = statement, source.name
         self._order = self._arrival = source.order
         self.is_filtered = False
+        self.has_rounded_sums = False
+        """If so, its values may differ from one run to the next, as threads add in another order."""
 
     def select(self, columns: Sequence[str]) -> str:
         listed = ", ".join(columns) or "NULL"

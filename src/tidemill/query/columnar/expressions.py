@@ -175,6 +175,8 @@ class Translator:
     def _looked_up(self, call: t.Expr, varying: dict[t.Expr, Value]) -> Value:
         if (relation := self.relation) is None:
             raise Unsupported("a function in a loop or a join's condition")
+        if relation.has_rounded_sums:
+            raise Unsupported("a function's arguments may not be the same when they are looked up")
         arguments = [value.legible() for value in varying.values()]
         parts = [part for value in arguments for part in value.parts.items()]
         for sample in (3 * MOST_LOOKED_UP, None):

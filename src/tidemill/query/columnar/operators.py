@@ -105,7 +105,7 @@ class PlanTranslator:
                 self._group(relation, _expressions(keys), [], [])
             case Group(_, by, arguments, aggregators):
                 inputs = [relation.named(translator.value(*_expressions(each))) for each in arguments]
-                results = [aggregate(a.call.name, inputs[a.argument], a.call.distinct) for a in aggregators]
+                results = [_aggregate(relation, each.call, inputs[each.argument]) for each in aggregators]
                 self._group(relation, _expressions(by), [each.call for each in aggregators], results)
             case Window(call=call):
                 translator.known[call] = relation.named(self._window(rows, relation))
@@ -137,7 +137,7 @@ class PlanTranslator:
             return Value({"integer": f"{call.name}(){over}"}, MOST_ROWS)
         if len(arguments) != 1:
             raise Unsupported(call.name)
-        return aggregate(call.name, arguments[0], False, over)
+        return _aggregate(relation, call, arguments[0], over)
 
     def _join(self, join: Join, left: Relation) -> Relation:
         translator, conditions = self._translator, _expressions(join.condition)
@@ -170,6 +170,12 @@ class PlanTranslator:
             left.join(right, values.all_of([*equal, *map(translator.test, conditions)]), join.outer)
         translator.relation = left
         return left
+
+
+def _aggregate(relation: Relation, call: t.Aggregate, argument: Value, over: str = "") -> Value:
+    if call.name in ("sum", "avg", "mean") and "float" in argument.parts:
+        relation.has_rounded_sums = True
+    return aggregate(call.name, argument, call.distinct, over)
 
 
 def _expressions(kernel: Kernel | None) -> list[t.Expr]:
