@@ -1,5 +1,7 @@
 """Projects, through the commands and against real servers."""
 
+# ruff: noqa: E501
+
 import json
 import shutil
 import signal
@@ -303,6 +305,100 @@ def test_what_others_made_is_left_alone(tidemill, tmp_path):
     (one.path / "tidemill.toml").write_text('name = "one"')
     run(tidemill, "apply", one.path, "--drop-collections")
     assert stored(tidemill) == {"collections": ["old._default._default"]}
+
+
+def test_a_definition_made_by_hand_is_replaced_only_on_request(tidemill, tmp_path):
+    tidemill.query("CREATE FUNCTION f(...) { 1 }")
+    tidemill.query("CREATE FUNCTION g(...) { 1 }")
+    text = 'name = "p"\nquery_functions = { f = { body = "1" }, g = { body = "2" } }'
+    folder = Folder(tmp_path, {"tidemill.toml": text})
+    refusal = run(tidemill, "apply", folder.path, status=1)
+    assert (
+        'function g: The server has one that this project did not make, and it differs (body: "1"' in refusal
+    )
+    assert tidemill.query("SELECT RAW g()") == [1]
+    assert "takes over the SQL++ function f" in run(tidemill, "apply", folder.path, "--adopt")
+    folder.edit('"2"', '"3"')
+    assert "takes over" not in run(tidemill, "apply", folder.path)
+    assert tidemill.query("SELECT RAW g()") == [3]
+
+
+def test_a_paused_function_gets_its_new_code_and_stays_paused(tidemill, tmp_path):
+    text = """name = "p"
+        collections = { a = {}, b = {}, c = {} }
+        functions.f = { file = "f.js", source = "a", buckets.out = "b" }"""
+    folder = Folder(tmp_path, {"tidemill.toml": text, "f.js": "function OnUpdate() { out.k = 1; }"})
+    tidemill.apply(folder.path)
+    folder.edit("= 1", "= 2", "f.js")
+    planned_before_the_pause = Plan(tidemill.client, Project.load(folder.path))
+    run(tidemill, "function", "pause", "f")
+    list(planned_before_the_pause.apply())
+    tidemill.put("a", "k", {})
+    shown = run(tidemill, "apply", folder.path)
+    assert "function f is paused, and stays so" in shown and "No changes" in shown
+    assert tidemill.get("b", "k") is None
+    folder.edit('source = "a"', 'source = "c"')
+    assert "Resume or undeploy it first" in run(tidemill, "apply", folder.path, status=1)
+    run(tidemill, "function", "resume", "f")
+    assert tidemill.get("b", "k") == 2
+
+
+def test_definitions_that_no_order_would_let_in_one_by_one(tidemill, tmp_path):
+    text = """name = "p"
+        collections."b.s.c" = {}
+        index_templates.wide = { index_patterns = "web-*", priority = 1 }
+        index_templates.narrow = { index_patterns = "web-eu-*", priority = 2 }
+        [query_functions]
+        even = { parameters = ["n"], body = "CASE n WHEN 0 THEN true ELSE odd(n - 1) END" }
+        odd = { parameters = ["n"], body = "CASE n WHEN 0 THEN false ELSE even(n - 1) END" }
+        "b.s.is_even" = { body = "even(size())" }
+        "b.s.size" = { body = "(SELECT RAW COUNT(*) FROM c)[0]" }"""
+    folder = Folder(tmp_path, {"tidemill.toml": text})
+    tidemill.apply(folder.path)
+    assert tidemill.query("SELECT RAW [even(4), odd(4), b.s.is_even()]") == [[True, False, True]]
+    folder.edit('-*", priority = 2', '-*", priority = 1')
+    assert "and the same priority [1]" in run(tidemill, "apply", folder.path, status=1)
+    folder.edit('web-*", priority = 1', 'web-*", priority = 2')
+    assert len(tidemill.apply(folder.path)) == 2
+    assert tidemill.apply(folder.path) == []
+
+
+@pytest.mark.parametrize(
+    ("declaration", "fault"),
+    [
+        ('query_functions.f.body = "(SELECT 1 FROM no.such.one)"', "needs the collection no.such.one"),
+        ('query_functions.f = { parameters = ["a"], body = "b" }', "function f: .* b"),
+        ('query_functions.f = { parameters = ["a", "a"], body = "1" }', "different names"),
+        ('query_functions.f.body = "LOWER()"', "LOWER"),
+        ('query_functions."no.such.f".body = "1"', "a collection in no.such"),
+        ('index_templates.Web.index_patterns = "web-*"', "must be lowercase"),
+        ('policies.Big.match = { indices = "a*", match_field = "a", enrich_fields = ["b"] }', "lowercase"),
+        ('functions.f = { file = "f.js", source = "no.*.*" }', "a collection in no"),
+        (
+            'functions.f = { file = "f.js", source = "a", urls.u = { url = "http://u.test", auth = "bearer" } }',
+            "no password or token",
+        ),
+    ],
+)
+def test_a_plan_finds_what_the_server_would_refuse(client, tmp_path, declaration, fault):
+    Folder(tmp_path, {"tidemill.toml": f'name = "p"\n{declaration}', "f.js": "function OnUpdate() {}"})
+    with pytest.raises(ClientError, match=fault):
+        Plan(client, Project.load(tmp_path))
+
+
+def test_pull_writes_the_lock_of_every_function(tidemill, tmp_path):
+    text = """name = "p"
+        collections.a = {}
+        functions.f = { file = "f.js", source = "a", deployed = false }
+        functions.g = { file = "g.js", source = "a", deployed = false }"""
+    handler = 'import it from "npm:{}"; export const OnUpdate = it;'
+    files = {"f.js": handler.format("is-odd@^3"), "g.js": handler.format("is-number@7")}  # is-odd needs 6
+    folder = Folder(tmp_path / "project", {"tidemill.toml": text, **files})
+    tidemill.apply(folder.path)
+    run(tidemill, "pull", tmp_path / "pulled")
+    lock = json.loads((tmp_path / "pulled/tidemill.lock").read_text())
+    assert list(lock["npm"]) == ["is-number@6.0.0", "is-number@7.0.0", "is-odd@3.0.1"]
+    assert "No changes" in run(tidemill, "plan", tmp_path / "pulled", "--locked")
 
 
 def test_a_plan_shows_no_secret(tidemill, folder, monkeypatch):

@@ -24,6 +24,9 @@ DropCollections = Annotated[
     bool,
     typer.Option("--drop-collections", help="Drop those that the project no longer has, documents and all."),
 ]
+Adopt = Annotated[
+    bool, typer.Option("--adopt", help="Replace definitions of the same names that the project did not make.")
+]
 Locked = Annotated[bool, typer.Option("--locked", help="Refuse npm packages that tidemill.lock lacks.")]
 
 _SIGNS = {"create": "+", "update": "~", "remove": "-"}
@@ -40,6 +43,7 @@ def plan(
     folder: Folder = Path(),
     environment: Environment = None,
     drop_collections: DropCollections = False,
+    adopt: Adopt = False,
     locked: Locked = False,
     check: Annotated[bool, typer.Option("--check", help="Exit with 3 if there is a difference.")] = False,
     as_json: AsJson = False,
@@ -47,8 +51,9 @@ def plan(
     """Check a project, and show how a server differs from it."""
     project = Project.load(folder, environment, locked=locked)
     client = connect(context, project.url, project.user)
-    planned = Plan(client, project, drop_collections=drop_collections)
+    planned = Plan(client, project, drop_collections=drop_collections, adopt=adopt)
     if as_json:
+        _tell_notices(planned)
         show_json(
             [
                 {"action": c.action, "kind": c.kind.section, "name": c.name, "details": c.details}
@@ -68,11 +73,13 @@ def apply(
     folder: Folder = Path(),
     environment: Environment = None,
     drop_collections: DropCollections = False,
+    adopt: Adopt = False,
     locked: Locked = False,
 ) -> None:
     """Check a project, and make a server match it."""
     project = Project.load(folder, environment, locked=locked)
-    _apply(connect(context, project.url, project.user), project, drop_collections=drop_collections)
+    client = connect(context, project.url, project.user)
+    _apply(client, Plan(client, project, drop_collections=drop_collections, adopt=adopt))
 
 
 def dev(context: typer.Context, folder: Folder = Path(), environment: Environment = None) -> None:
@@ -85,7 +92,7 @@ def dev(context: typer.Context, folder: Folder = Path(), environment: Environmen
         project = Project.load(folder, environment)
         try:
             _follow_logs(client, project, logs)
-            _apply(client, project, drop_collections=False)
+            _apply(client, Plan(client, project))
         finally:
             files.update(project.files)
 
@@ -109,8 +116,7 @@ def pull(
     _list_files(folder, projects.pull(connect(context), folder, overwrite=force))
 
 
-def _apply(client: Client, project: Project, *, drop_collections: bool) -> None:
-    planned = Plan(client, project, drop_collections=drop_collections)
+def _apply(client: Client, planned: Plan) -> None:
     for change in planned.apply():
         _show_change(change)
     _conclude(planned, client, "Made")
@@ -128,12 +134,18 @@ def _show_change(change: Change) -> None:
     show("\n    ".join([f"{_SIGNS[change.action]} {change}", *change.details]))
 
 
-def _conclude(planned: Plan, client: Client, verb: str) -> None:
+def _tell_notices(planned: Plan) -> None:
+    for notice in planned.notices:
+        tell(notice)
     for change in planned.kept:
         tell(
             f"The {change.kind.noun} {change.name} is no longer declared. "
             "It stays unless you add --drop-collections."
         )
+
+
+def _conclude(planned: Plan, client: Client, verb: str) -> None:
+    _tell_notices(planned)
     if planned.changes:
         show(f"{verb} {counted(len(planned.changes), 'change')} to {client.url}.")
     else:

@@ -9,7 +9,7 @@ import re
 import shutil
 import subprocess
 import tempfile
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import deno
@@ -17,6 +17,7 @@ import msgspec
 
 from tidemill.client.errors import ClientError
 from tidemill.client.files import BUNDLE_HEADER, LOCK_FILE, excerpt, project_folder, read_text
+from tidemill.client.locks import Lock, package_name
 from tidemill.functions.inline import Rewritten, rewrite
 from tidemill.functions.lexer import line_and_column
 from tidemill.functions.source_map import SourceMap
@@ -36,6 +37,7 @@ class Sources:
     entry: Path
     files: dict[Path, Rewritten]
     needs_bundling: bool = False
+    packages: set[str] = field(default_factory=set)  # the names of those that the files import
 
 
 def read_sources(file: Path, seen: set[Path] | None = None) -> Sources:
@@ -57,8 +59,10 @@ def read_sources(file: Path, seen: set[Path] | None = None) -> Sources:
             pending += _imported_files(path, tree, seen)
         except ScriptError as error:
             raise _pointing_at(path, text, error) from None
+        imported = [tree.text(node)[1:-1] for node in tree.imports()]
+        sources.packages.update(package_name(name) for name in imported if name.startswith("npm:"))
         # The server only blanks types out, which does not do for an enum, say.
-        sources.needs_bundling |= bool(tree.imports()) or (typescript and tree.is_module)
+        sources.needs_bundling |= bool(imported) or (typescript and tree.is_module)
     return sources
 
 
@@ -119,6 +123,8 @@ def bundle(sources: Sources, *, locked: bool = False) -> str:
     source_map.sources, source_map.sources_content = names, [own.get(name) for name in names]
     source_map.ignore_list = [number for number, name in enumerate(names) if name not in own]
     source_map.file, source_map.mappings = os.path.relpath(sources.entry, root), f";{source_map.mappings}"
+    if sources.packages and (root / LOCK_FILE).is_file():  # an import of types alone makes none
+        source_map.lock = Lock.parse(read_text(root / LOCK_FILE)).only(sources.packages)
     return BUNDLE_HEADER + (code.rstrip() or "export {};") + source_map.as_comment()
 
 

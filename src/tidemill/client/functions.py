@@ -106,7 +106,7 @@ class Function(HasDeadLetters):
 
         Those that it writes are created if missing; its source and read-only ones only with `create`.
         """
-        _check_secrets(definition, self.stored())
+        check_secrets(definition, self.stored())
         missing = _missing_keyspaces(self.client, definition, create=create)
         try:
             self.call("PUT", json=definition)
@@ -194,7 +194,7 @@ def secret_field(url: dict[str, Any]) -> str:
     return "bearer_key" if url.get("auth_type") == "bearer" else "password"
 
 
-def _check_secrets(definition: Definition, stored: Definition | None) -> None:
+def check_secrets(definition: Definition, stored: Definition | None) -> None:
     """Refuses a URL binding that logs in without a secret. One that an export hid may be the stored one."""
     known = {(url["value"], url["hostname"]) for url in stored["depcfg"].get("curl", [])} if stored else set()
     for url in definition["depcfg"]["curl"]:

@@ -51,7 +51,8 @@ def as_script(tree: SyntaxTree, source_map: SourceMap | None) -> Module:
         if tree.text(statement.child_by_field_name("declaration") or statement).startswith("const")
         for name, _ in declarations(statement)
     }
-    variables = ", ".join(sorted((own.keys() - constants) & tree.assigned_names()))
+    assigned = tree.assigned_names(it for it in tree.statements if not files.in_package(it))
+    variables = ", ".join(sorted((own.keys() - constants) & assigned))
     ending = f"""
 ;return {{
   exports: {_pairs(exports)},
@@ -111,6 +112,9 @@ class _OwnFiles:
     def hold(self, node: Node) -> bool:
         origin = self._origin(node)
         return self._map is None or (origin is not None and origin.source in self._lines)
+
+    def in_package(self, node: Node) -> bool:
+        return self._origin(node) is not None and not self.hold(node)
 
     def original_name(self, name: Node) -> str:
         """The bundler adds digits to a name that another file has too."""

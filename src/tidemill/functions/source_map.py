@@ -5,9 +5,9 @@ import re
 import string
 from bisect import bisect_right
 from collections.abc import Iterator
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import accumulate
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -41,6 +41,7 @@ class SourceMap(msgspec.Struct, rename="camel", dict=True):
     ignore_list: list[int] = []  # the sources that belong to packages
     names: list[str] = []
     file: str = ""  # the source that imports the others
+    lock: Any = msgspec.field(default=None, name="x_tidemill_lock")  # its packages, for `tidemill pull`
 
     @staticmethod
     def of(code: str) -> "SourceMap | None":
@@ -80,8 +81,9 @@ class SourceMap(msgspec.Struct, rename="camel", dict=True):
     def _lines(self) -> list[tuple[list[int], list[Origin]]]:
         """For each line of the bundle, the columns at which its pieces start, and their origins."""
         lines, source, line, column = [], 0, 0, 0
+        numbers = cache(lambda segment: list(_numbers(segment)))  # a few segments make up most of a map
         for encoded in self.mappings.split(";"):
-            segments = [list(_numbers(segment)) for segment in encoded.split(",") if segment]
+            segments = [numbers(segment) for segment in encoded.split(",") if segment]
             columns, origins = [], []
             for start, segment in zip(accumulate(s[0] for s in segments), segments, strict=True):
                 if len(segment) >= 4:

@@ -2,7 +2,7 @@
 
 import re
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import tree_sitter_javascript
 import tree_sitter_typescript
@@ -64,10 +64,10 @@ class SyntaxTree:
         """The strings that name what the top level imports, or exports from elsewhere."""
         return [source for node in self.statements if (source := node.child_by_field_name("source"))]
 
-    def assigned_names(self) -> set[str]:
-        """The names that something assigns to, in whatever scope."""
+    def assigned_names(self, statements: Iterable[Node]) -> set[str]:
+        """The names that something in the statements assigns to, in whatever scope."""
         names: set[str] = set()
-        pending = [self._root]
+        pending = list(statements)
         while pending:
             node = pending.pop()
             pending += node.named_children

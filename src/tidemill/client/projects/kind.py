@@ -10,10 +10,12 @@ import msgspec
 from tidemill.client.errors import ClientError
 from tidemill.client.http import Client
 from tidemill.client.projects.project import Project
-from tidemill.documents.keyspace import Keyspace
+from tidemill.documents.keyspace import DEFAULT, Keyspace
 from tidemill.values.json import Json, dumps
 
 T = TypeVar("T")
+
+STAYS_PAUSED = "is paused, and stays so until `tidemill function resume`"
 
 Reference = tuple[str, str]
 """A kind's section, and a definition's name."""
@@ -43,9 +45,17 @@ class Kind(ABC):
     )
     goes_with_collection: ClassVar[bool] = False  # it does not keep its collection from being dropped
     removed_first: ClassVar[bool] = False  # because it could clash with what takes its place
+    only_added_to: ClassVar[bool] = False  # so a project loses nothing of one that was made by hand
 
     def __init__(self, client: Client) -> None:
         self.client = client
+        self.known: set[Reference] = set()  # all that the server has or the project declares, once planned
+
+    def faults_of_container(self, *path: str) -> Iterator[str]:
+        """Why that bucket or scope will not exist."""
+        names = (Keyspace.parse(name) for section, name in self.known if section == "collections")
+        if not any(path in (keyspace[: len(path)], (keyspace.bucket, DEFAULT)) for keyspace in names):
+            yield f"Neither the server nor [collections] has a collection in {'.'.join(path)}"
 
     def named(self, key: str) -> str:
         """The one spelling of a name."""
@@ -65,6 +75,10 @@ class Kind(ABC):
 
     @abstractmethod
     def remove(self, name: str, current: Json) -> None: ...
+
+    def prepare(self, changed: dict[str, Json]) -> None:
+        """Make way for definitions that the server would refuse one by one, in whatever order."""
+        return
 
     def worth_pulling(self) -> dict[str, Json]:
         return self.stored()
@@ -90,6 +104,10 @@ class Kind(ABC):
 
     def warning(self, wanted: Json | None, current: Json) -> str | None:
         """What is lost by a change or removal."""
+        return None
+
+    def notice(self, wanted: Json, current: Json) -> str | None:
+        """A difference that is left as it is."""
         return None
 
     def faults(self, changed: dict[str, Json], removed: list[str]) -> Iterable[tuple[str, str]]:

@@ -8,7 +8,6 @@ import hashlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from graphlib import CycleError, TopologicalSorter
 from typing import Literal
 
 from tidemill.client.errors import ClientError
@@ -47,10 +46,13 @@ class Change:
 class Plan:
     """Making one checks the whole project and changes nothing. It raises ClientError with the faults."""
 
-    def __init__(self, client: Client, project: Project, *, drop_collections: bool = False) -> None:
+    def __init__(
+        self, client: Client, project: Project, *, drop_collections: bool = False, adopt: bool = False
+    ) -> None:
         self.changes: list[Change] = []
         self.kept: list[Change] = []  # removals that would delete documents, and were not asked for
-        self._client, self._project = client, project
+        self.notices: list[str] = []
+        self._client, self._project, self._adopt = client, project, adopt
         self._kinds = {kind.section: kind(client) for kind in KINDS}
         self._faults: list[str] = []
         self._wanted = dict(self._declarations())
@@ -67,6 +69,9 @@ class Plan:
             for section, kind in self._kinds.items()
             for name, definition in kind.stored().items()
         }
+        known = {it for reference in self._stored | self._wanted for it in self._standing_for(reference)}
+        for kind in self._kinds.values():
+            kind.known = known
         removals = self._removals(drop_collections)
         self.changes += [change for change in removals if change.kind.removed_first]
         self.changes += self._creations_and_updates()
@@ -82,13 +87,23 @@ class Plan:
                 del self._inventory[reference]  # someone else has removed it
         for reference in self._wanted.keys() - {(c.kind.section, c.name) for c in self.changes}:
             self._note(reference, applied=True)
+        begun: set[Kind] = set()
         for change in self.changes:
             reference = change.kind.section, change.name
             yield change
+            together: dict[str, Json] = {}
+            if change.action != "remove" and change.kind not in begun:
+                begun.add(change.kind)
+                together = self._changed(change.kind)
+            # A collection is claimed only as it is made, so that one made by others is never dropped.
+            for name in together if not change.kind.holds_documents else ():
+                self._note((change.kind.section, name), applied=False)
             if change.action != "remove":
                 self._note(reference, applied=False)
             self._save_inventory()
             try:
+                if together:
+                    change.kind.prepare(together)
                 if change.action == "remove":
                     change.kind.remove(change.name, change.current)
                     del self._inventory[reference]
@@ -139,12 +154,26 @@ class Plan:
                     raise ClientError(f"It belongs to the project {owner}")
                 if reference not in self._stored:
                     yield Change("create", kind, name, wanted, None)
-                elif details:
-                    current = self._stored[reference]
+                    continue
+                current = self._stored[reference]
+                if reference not in self._inventory and not kind.only_added_to:
+                    self._take_over(kind, name, details)
+                if notice := kind.notice(wanted, current):
+                    self.notices.append(f"The {kind.noun} {name} {notice}.")
+                if details:
                     warning = kind.warning(wanted, current)
                     yield Change(
                         "update", kind, name, wanted, current, [*details, warning] if warning else details
                     )
+
+    def _take_over(self, kind: Kind, name: str, details: list[str]) -> None:
+        if details and not self._adopt:
+            raise ClientError(
+                f"The server has one that this project did not make, and it differs ({'; '.join(details)}). "
+                "Choose another name, or add --adopt to replace it"
+            )
+        if not kind.holds_documents:
+            self.notices.append(f"The project takes over the {kind.noun} {name}, which it did not make.")
 
     def _differences(self, reference: Reference) -> list[str]:
         kind, entry = (
@@ -176,42 +205,46 @@ class Plan:
             yield path if hidden or max(len(old), len(new)) > SHOWN_CHARACTERS else f"{path}: {old} -> {new}"
 
     def _in_order(self, references: list[Reference], definitions: dict[Reference, Json]) -> list[Reference]:
-        """By kind, and within one, each after those that it needs."""
+        """By kind, but each after those that it needs. `Kind.prepare` sees to those that need each other."""
+        meeting = {need: reference for reference in references for need in self._standing_for(reference)}
         ordered: list[Reference] = []
-        for section, kind in self._kinds.items():
-            group = dict.fromkeys(reference for reference in references if reference[0] == section)
-            meets = {need: r for r in group for need in (r, *kind.provides(r[1]))}
-            needs = {
-                r: [meets[n] for n in kind.needs(r[1], definitions[r]) if meets.get(n, r) != r] for r in group
-            }
-            try:
-                ordered += TopologicalSorter(needs).static_order()
-            except CycleError:
-                ordered += group  # the server may have some of them already
+        seen: set[Reference] = set()
+
+        def visit(reference: Reference) -> None:
+            if reference not in seen:
+                seen.add(reference)
+                for need in self._kinds[reference[0]].needs(reference[1], definitions[reference]):
+                    visit(meeting.get(need, reference))
+                ordered.append(reference)
+
+        for reference in sorted(references, key=lambda it: list(self._kinds).index(it[0])):
+            visit(reference)
         return ordered
+
+    def _standing_for(self, reference: Reference) -> list[Reference]:
+        return [reference, *self._kinds[reference[0]].provides(reference[1])]
 
     def _check_references(self, removed: set[Reference]) -> None:
         after = {r: d for r, d in (self._stored | self._wanted).items() if r not in removed}
-        provided = {need for section, name in after for need in self._kinds[section].provides(name)}
-        removed = removed | {
-            need for section, name in removed for need in self._kinds[section].provides(name)
-        }
+        provided = {need for reference in after for need in self._standing_for(reference)}
+        removed = {need for reference in removed for need in self._standing_for(reference)}
         for (section, name), definition in after.items():
             kind, is_ours = self._kinds[section], (section, name) in self._wanted
             for need in dict.fromkeys(kind.needs(name, definition) if is_ours or removed else ()):
                 needed = f"{kind.noun} {name}: It needs the {self._kinds[need[0]].noun} {need[1]}"
                 if need in removed and (is_ours or need[0] != "collections" or not kind.goes_with_collection):
                     self._faults.append(f"{needed}, which would be removed")
-                elif is_ours and need not in after and need not in provided:
+                elif is_ours and need not in provided:
                     self._faults.append(f"{needed}, which neither the server nor [{need[0]}] has")
 
     def _ask_kinds(self) -> None:
         for kind in self._kinds.values():
-            changes = [change for change in self.changes if change.kind is kind]
-            changed = {change.name: change.wanted for change in changes if change.action != "remove"}
-            if changed:
-                removed = [change.name for change in changes if change.action == "remove"]
+            if changed := self._changed(kind):
+                removed = [it.name for it in self.changes if it.kind is kind and it.action == "remove"]
                 self._faults += [f"{kind.noun} {name}: {why}" for name, why in kind.faults(changed, removed)]
+
+    def _changed(self, kind: Kind) -> dict[str, Json]:
+        return {it.name: it.wanted for it in self.changes if it.kind is kind and it.action != "remove"}
 
     def _owner(self, reference: Reference) -> str | None:
         section, name = reference

@@ -9,6 +9,7 @@ const ENTRY_POINTS = ["OnUpdate", "OnDelete", "OnDeploy"];
 
 let loaded, failure;
 let callbacks, callbackNames;
+let watchesCollections = false;
 const restores = []; // to call before each invocation
 const changed = new Map(); // the Maps and Sets that an invocation has changed, each with its restore
 
@@ -43,6 +44,7 @@ export function nameOfCallback(callback) {
 export const callbackNamed = (name) => callbacks ? callbacks.get(name) : globalThis[name];
 
 function startingAfresh(handler) {
+  if (restores.length === 0 && !watchesCollections) return handler;
   return (...values) => {
     if (changed.size > 0) {
       for (const restore of changed.values()) restore();
@@ -85,6 +87,7 @@ function restoreWhenChanged(collection) {
   const { prototype } = collection instanceof Map ? Map : Set;
   const put = prototype.set ?? prototype.add;
   let entries;
+  watchesCollections = true;
   const restore = () => {
     prototype.clear.call(collection);
     for (const [key, value] of entries) put.call(collection, key, value);

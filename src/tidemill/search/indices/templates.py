@@ -175,9 +175,7 @@ class Templates:
         return matches(name, _STOCK_STREAMS) and not self.name_for(name) and self.shape_for(name) == Shape()
 
     async def put(self, kind: Kind, name: str, written: Json, *, create: bool) -> None:
-        if name != name.lower() or name.startswith("_") or set(name) & set("*,# "):
-            reason = f"template name [{name}] must be lowercase, without * , # or space, and not start with _"
-            raise ElasticError(reason, type="invalid_index_template_exception", status=400)
+        check_name(name)
         template = parse_template(kind, written)
         optional = texts(template.body.get("ignore_missing_component_templates", []), "component templates")
         needed = [part for part in template.body.get("composed_of", ()) if part not in optional]
@@ -188,12 +186,8 @@ class Templates:
         def change(templates: dict[str, Template], _: Transaction) -> None:
             if create and name in templates:
                 raise IllegalArgumentError(f"template [{name}] already exists")
-            for other, rival in templates.items():
-                if kind == "index_template" and other != name and _compete(template, rival):
-                    raise IllegalArgumentError(
-                        f"index template [{name}] has patterns that match those of [{other}], and the same "
-                        f"priority [{_priority(rival)}]: use a different priority"
-                    )
+            if kind == "index_template":
+                check_priority(name, template, templates)
             templates[name] = template
 
         await self.registries[kind].update(change)
@@ -213,11 +207,26 @@ class Templates:
         await self.registries[kind].update(change)
 
 
+def check_name(name: str) -> None:
+    if name != name.lower() or name.startswith("_") or set(name) & set("*,# "):
+        reason = f"template name [{name}] must be lowercase, without * , # or space, and not start with _"
+        raise ElasticError(reason, type="invalid_index_template_exception", status=400)
+
+
+def check_priority(name: str, template: Template, templates: Mapping[str, Template]) -> None:
+    for other, rival in templates.items():
+        if other != name and compete(template, rival):
+            raise IllegalArgumentError(
+                f"index template [{name}] has patterns that match those of [{other}], and the same "
+                f"priority [{_priority(rival)}]: use a different priority"
+            )
+
+
 def _priority(template: Template) -> int:
     return int(template.body.get("priority", 0))
 
 
-def _compete(one: Template, other: Template) -> bool:
+def compete(one: Template, other: Template) -> bool:
     return _priority(one) == _priority(other) and any(
         _overlap(a, b) for a in one.body["index_patterns"] for b in other.body["index_patterns"]
     )

@@ -1,6 +1,8 @@
 // What Deno does for the Web APIs inside the context. Arguments and results are JSON, with bytes as base64.
 
-import { createHash, createHmac } from "node:crypto";
+// Loading node:crypto takes a good part of a worker's start, and few functions need it.
+const { getBuiltinModule } = globalThis.process;
+const hashing = () => getBuiltinModule("node:crypto");
 
 const { atob, btoa, crypto, TextDecoder, URL, URLSearchParams } = globalThis;
 const { parse, stringify } = JSON;
@@ -32,8 +34,8 @@ const NATIVES = {
   },
   randomBytes: (count) => crypto.getRandomValues(new Uint8Array(count)).toBase64(),
   randomUUID: () => crypto.randomUUID(),
-  digest: (hash, data) => createHash(hash).update(bytes(data)).digest("base64"),
-  hmac: (hash, key, data) => createHmac(hash, bytes(key)).update(bytes(data)).digest("base64"),
+  digest: (hash, data) => hashing().createHash(hash).update(bytes(data)).digest("base64"),
+  hmac: (hash, key, data) => hashing().createHmac(hash, bytes(key)).update(bytes(data)).digest("base64"),
 };
 
 export function callNative(request) {

@@ -1,21 +1,23 @@
 """JavaScript functions. A definition is in the Eventing API's format."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import PurePosixPath
 
 import msgspec
 
 from tidemill.client.errors import ClientError
-from tidemill.client.files import BUNDLE_HEADER
+from tidemill.client.files import BUNDLE_HEADER, LOCK_FILE
 from tidemill.client.function_files import Manifest, UrlBinding, files_of, read_definitions, read_manifest
-from tidemill.client.functions import EVENTING, Function, keyspace_in, secret_field
-from tidemill.client.projects.kind import Files, Kind, Reference, parsed
+from tidemill.client.functions import EVENTING, Function, check_secrets, keyspace_in, secret_field
+from tidemill.client.locks import Lock
+from tidemill.client.projects.kind import STAYS_PAUSED, Files, Kind, Reference, parsed
 from tidemill.client.projects.project import Project
+from tidemill.documents.keyspace import Keyspace
 from tidemill.functions.definition import ANY, Definition
 from tidemill.functions.settings import Settings
-from tidemill.functions.source_map import SourceMap
+from tidemill.functions.source_map import SourceMap, without_source_map
 from tidemill.values.json import Json, JsonError, dumps, loads
 
 # A server names the files of a bundle, so it could otherwise have any file written.
@@ -51,18 +53,21 @@ class Functions(Kind):
         return {str(Function.of(self.client, definition)): definition for definition in listed}
 
     def comparable(self, wanted: Json, current: Json) -> tuple[Json, Json]:
-        return _described(wanted), _described(current)
+        return _described(_staying_paused(wanted, current)), _described(current)
+
+    def notice(self, wanted: Json, current: Json) -> str | None:
+        if _state(_staying_paused(wanted, current)) != "paused":
+            return None
+        if _must_stop(wanted, current):
+            raise ClientError("It is paused, and another source would start it. Resume or undeploy it first")
+        return STAYS_PAUSED
 
     def secrets(self, definition: Json) -> list[str]:
         urls = definition["depcfg"].get("curl", [])
         return [it for url in urls for it in (url.get(secret_field(url)), url.get("signing_secret")) if it]
 
     def needs(self, name: str, definition: Json) -> Iterable[Reference]:
-        wiring = definition["depcfg"]
-        keyspaces = [keyspace_in(wiring, "source_{}")]
-        if _state(definition) != "undeployed":
-            keyspaces += [keyspace_in(binding, "{}_name") for binding in wiring.get("buckets", [])]
-        return [("collections", str(keyspace)) for keyspace in keyspaces if ANY not in keyspace]
+        return [("collections", str(keyspace)) for keyspace in _keyspaces(definition) if ANY not in keyspace]
 
     def warning(self, wanted: Json | None, current: Json) -> str | None:
         if wanted is None:
@@ -72,14 +77,30 @@ class Functions(Kind):
         )
 
     def faults(self, changed: dict[str, Json], removed: list[str]) -> Iterable[tuple[str, str]]:
+        for name, wanted in changed.items():
+            yield from ((name, fault) for fault in self._faults_of(wanted))
         stopping = [*removed, *(name for name, wanted in changed.items() if _state(wanted) == "undeployed")]
         proposal = {"deploying": changed, "stopping": stopping}
-        return dict(self.client.call("POST", "/tidemill/function-check", json=proposal)).items()
+        yield from self.client.call("POST", "/tidemill/function-check", json=proposal).items()
+
+    def _faults_of(self, wanted: Json) -> Iterator[str]:
+        function = Function.of(self.client, wanted)
+        for keyspace in (*_keyspaces(wanted), (function.bucket, function.scope, ANY)):
+            if ANY in keyspace and keyspace[0] != ANY:
+                yield from self.faults_of_container(*keyspace[: keyspace.index(ANY)])
+        try:
+            if _state(wanted) == "deployed":
+                check_secrets(wanted, None)
+        except ClientError as error:
+            yield str(error)
 
     def put(self, name: str, wanted: Json, current: Json | None) -> None:
         function = Function.of(self.client, wanted)
-        if current and _must_stop(wanted, current):
-            function.step("undeploy")
+        if current := function.stored():  # it may have been paused since the plan was made
+            if _must_stop(wanted, current):
+                function.step("undeploy")
+            else:
+                wanted = _staying_paused(wanted, current)
         if _state(wanted) == "deployed":
             function.deploy(wanted)
         else:
@@ -111,6 +132,19 @@ def _state(definition: Json) -> str:
     return "deployed" if definition["settings"]["processing_status"] else "paused"
 
 
+def _staying_paused(wanted: Json, current: Json) -> Json:
+    if (_state(wanted), _state(current)) != ("deployed", "paused"):
+        return wanted
+    return wanted | {"settings": wanted["settings"] | {"processing_status": False}}
+
+
+def _keyspaces(definition: Json) -> list[Keyspace]:
+    """Those that must exist."""
+    wiring = definition["depcfg"]
+    bindings = [] if _state(definition) == "undeployed" else wiring.get("buckets", [])
+    return [keyspace_in(wiring, "source_{}"), *(keyspace_in(binding, "{}_name") for binding in bindings)]
+
+
 def _must_stop(wanted: Json, current: Json) -> bool:
     moves = keyspace_in(wanted["depcfg"], "source_{}") != keyspace_in(current["depcfg"], "source_{}")
     return _state(current) != "undeployed" and (moves or _state(wanted) == "undeployed")
@@ -136,7 +170,7 @@ def _described(raw: Json) -> dict[str, Json]:
                 del literals[constant.alias]
     return {
         "state": _state(raw),
-        "code": definition.code.replace("\r\n", "\n"),
+        "code": _without_lock(definition.code).replace("\r\n", "\n"),
         "language": settings.pop("language"),
         "source": str(wiring.source),
         "buckets": {
@@ -154,6 +188,13 @@ def _described(raw: Json) -> dict[str, Json]:
     }
 
 
+def _without_lock(code: str) -> str:
+    """What a bundle has of the lock file can change with other functions, while its code stays the same."""
+    if code.startswith(BUNDLE_HEADER) and (source_map := SourceMap.of(code)):
+        return without_source_map(code) + msgspec.structs.replace(source_map, lock=None).as_comment()
+    return code
+
+
 def _pulled_code(name: str, definition: Json, files: Files) -> dict[str, Json]:
     """A bundle becomes the files that it was made of again, where they were if that is possible."""
     code = definition["appcode"]
@@ -163,6 +204,11 @@ def _pulled_code(name: str, definition: Json, files: Files) -> dict[str, Json]:
             clashes = any(files.get(path, text) != text for path, text in own.items())
             folder = PurePosixPath("functions", re.sub(r"[^\w-]", "_", name)) if clashes else PurePosixPath()
             files |= {str(folder / path): text for path, text in own.items()}
+            if source_map.lock:
+                lock = parsed(source_map.lock, Lock)
+                if LOCK_FILE in files:
+                    lock |= Lock.parse(files[LOCK_FILE])
+                files[LOCK_FILE] = lock.text()
             return {"file": str(folder / source_map.file)}
     extension = "ts" if definition["settings"]["language"] == "typescript" else "js"
     return files.add("functions", name, extension, code)

@@ -4,12 +4,14 @@ from collections.abc import Iterable
 
 import msgspec
 
+from tidemill.client.errors import ClientError
 from tidemill.client.http import collection_path, path_segment
 from tidemill.client.projects.kind import Files, Kind, Reference, objects_in, parsed
 from tidemill.client.projects.kinds.search import ELASTIC, keyspace_of
 from tidemill.client.projects.project import Project
 from tidemill.pipelines import EnrichLookup, Environment, compile_pipeline
 from tidemill.search.enrich.policy import Policy
+from tidemill.search.indices.names import broken_rule
 from tidemill.values.json import Json
 
 
@@ -80,6 +82,8 @@ class Policies(Kind):
     section, noun = "policies", "enrich policy"
 
     def declared(self, project: Project, name: str, entry: Json) -> Json:
+        if rule := broken_rule(name):
+            raise ClientError(f"Its name {rule}")
         return Policy.parse(project.inlined(entry)).to_json(name)
 
     def stored(self) -> dict[str, Json]:

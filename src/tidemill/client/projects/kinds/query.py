@@ -1,14 +1,20 @@
 """Indexes and functions of SQL++. Names are quoted and expressions parsed, so they stay what they are."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 
 import msgspec
 
+from tidemill.auth.access import Action
 from tidemill.client.errors import ClientError
 from tidemill.client.projects.kind import Files, Kind, Reference, parsed, split
 from tidemill.client.projects.project import Project
 from tidemill.documents.keyspace import DEFAULT, Keyspace
-from tidemill.query.definitions import check_function_name, index_definition, is_built_in
+from tidemill.query.definitions import check_function_name, index_definition
+from tidemill.query.environment import locate
+from tidemill.query.errors import Code, QueryError
+from tidemill.query.resolver.scope import Scope
+from tidemill.query.resolver.writes import Resolver
 from tidemill.query.syntax import statements as s
 from tidemill.query.syntax import tree as t
 from tidemill.query.syntax.parser import parse_expression, parse_index_key, parse_keyspace
@@ -83,6 +89,47 @@ class _Function(msgspec.Struct, forbid_unknown_fields=True):
     parameters: list[str] | None = None  # without them, it takes any arguments as `args`
 
 
+_UNFINISHED = "ABORT('This function is still being applied')"
+
+
+class _Mentions:
+    """The keyspaces and functions in a function's body, found by resolving it as if they all existed."""
+
+    def __init__(self, name: str, definition: Json, known: set[Reference]) -> None:
+        path = parse_keyspace(name).path
+        self._context, self._known = (path[0], path[1]) if len(path) > 1 else None, known
+        self.found: list[Reference] = []
+        resolver, scope = Resolver(self), Scope()
+        self._parameters = ["args"] if definition["parameters"] is None else definition["parameters"]
+        for variable in map(resolver.fresh, self._parameters):
+            scope = scope.with_variable(variable.name, variable)
+        resolver.resolve(parse_expression(definition["body"]), scope)
+
+    def keyspace(self, keyspace: t.Keyspace, actions: tuple[Action, ...] = ("select",)) -> t.Stored:
+        located = locate(keyspace, self._context)
+        self.found.append(("collections", str(located)))
+        return t.Stored(0, *located, keyspace.lens)
+
+    def matching(self, pattern: t.Keyspace) -> list[t.Keyspace]:
+        return []
+
+    def called(self, path: tuple[str, ...]) -> tuple[tuple[str, ...], bool]:
+        """A name alone is looked for in the caller's scope, and then among global functions."""
+        in_scope = (*(self._context or ()), *path)
+        is_in_scope = len(path) == 1 and (QueryFunctions.section, _function_name(in_scope)) in self._known
+        full = in_scope if is_in_scope else tuple(filter(None, path))
+        self.found.append((QueryFunctions.section, _function_name(full)))
+        return full, False
+
+    def parameter(self, name: str) -> Json:
+        raise QueryError(Code.INVALID_VALUE, f"${name} cannot name a keyspace in a function.")
+
+    def sort_word(self, parameter: t.Parameter | t.Identifier, default: str) -> str:
+        if isinstance(parameter, t.Identifier) and parameter.name not in self._parameters:
+            raise QueryError(Code.SYNTAX, f"Expected ASC, DESC or a parameter, but found {parameter.name}.")
+        return default
+
+
 class QueryFunctions(Kind):
     section, noun = "query_functions", "SQL++ function"
 
@@ -95,8 +142,11 @@ class QueryFunctions(Kind):
             raise ClientError("Name it as NAME or BUCKET.SCOPE.NAME")
         check_function_name(path[-1])
         body = parsed(project.inlined(function.body), str).strip()
-        parse_expression(body)
-        return {"parameters": function.parameters, "body": body}
+        if function.parameters and len(set(function.parameters)) < len(function.parameters):
+            raise ClientError("Its parameters must have different names")
+        definition = {"parameters": function.parameters, "body": body}
+        _Mentions(name, definition, self.known)
+        return definition
 
     def stored(self) -> dict[str, Json]:
         found = {}
@@ -113,14 +163,23 @@ class QueryFunctions(Kind):
         return wanted, current
 
     def needs(self, name: str, definition: Json) -> Iterable[Reference]:
-        scope = parse_keyspace(name).path[:-1]
-        for node in t.walk(parse_expression(definition["body"]), subqueries=True):
-            if isinstance(node, t.UserCall) and len(node.path) > 1:
-                yield self.section, _function_name(node.path)
-            elif isinstance(node, t.UserCall):
-                yield self.section, _function_name((*scope, *node.path))
-            elif isinstance(node, t.Call) and not is_built_in(node.name):
-                yield self.section, _function_name((*scope, node.name))
+        with suppress(QueryError):  # one that was made by hand may rest on a keyspace that is gone
+            yield from _Mentions(name, definition, self.known).found
+
+    def faults(self, changed: dict[str, Json], removed: list[str]) -> Iterable[tuple[str, str]]:
+        for name in changed:
+            if scope := parse_keyspace(name).path[:-1]:
+                yield from ((name, fault) for fault in self.faults_of_container(*scope))
+
+    def prepare(self, changed: dict[str, Json]) -> None:
+        """A function can call only those that exist, so of several that call each other, some start empty."""
+        made = set(self.stored())
+        for name, definition in changed.items():
+            made.add(name)
+            for section, called in self.needs(name, definition):
+                if section == self.section and called not in made:
+                    made.add(called)
+                    self.put(called, {"parameters": None, "body": _UNFINISHED}, None)
 
     def put(self, name: str, wanted: Json, current: Json | None) -> None:
         parameters = "..." if wanted["parameters"] is None else ", ".join(map(quote, wanted["parameters"]))

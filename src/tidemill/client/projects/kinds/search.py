@@ -10,10 +10,11 @@ from tidemill.client.http import Client, path_segment
 from tidemill.client.projects.kind import Files, Kind, Reference, parsed
 from tidemill.client.projects.project import Project
 from tidemill.documents.keyspace import DEFAULT, Keyspace
+from tidemill.painless.errors import ElasticError
 from tidemill.search.indices import mappings
 from tidemill.search.indices.settings import NO_PIPELINE
 from tidemill.search.indices.templates import Kind as TemplateKind
-from tidemill.search.indices.templates import parse_template
+from tidemill.search.indices.templates import Template, check_name, check_priority, compete, parse_template
 from tidemill.search.refusals import texts
 from tidemill.values.json import Json
 
@@ -24,6 +25,7 @@ class _Templates(Kind):
     route: ClassVar[TemplateKind]
 
     def declared(self, project: Project, name: str, entry: Json) -> Json:
+        check_name(name)
         definition = project.inlined(entry)
         parse_template(self.route, definition)
         return definition
@@ -61,6 +63,32 @@ class ComponentTemplates(_Templates):
 class IndexTemplates(_Templates):
     section, noun, route, removed_first = "index_templates", "index template", "index_template", True
 
+    def faults(self, changed: dict[str, Json], removed: list[str]) -> Iterable[tuple[str, str]]:
+        after = self._parsed({n: it for n, it in self.stored().items() if n not in removed} | changed)
+        for name in changed:
+            try:
+                check_priority(name, after[name], after)
+            except ElasticError as error:
+                yield name, str(error)
+
+    def prepare(self, changed: dict[str, Json]) -> None:
+        """One whose priority another is to have, as in a swap, first moves up to the next that is free."""
+        stored, wanted = self.stored(), self._parsed(changed)
+        present = self._parsed(stored)
+
+        def clashes(name: str, *among: dict[str, Template]) -> bool:
+            return any(compete(present[name], it) for each in among for n, it in each.items() if n != name)
+
+        for name in changed:
+            if name in present and clashes(name, wanted):
+                body = present[name].body
+                while clashes(name, wanted, present):
+                    body["priority"] = body.get("priority", 0) + 1
+                self.put(name, stored[name] | {"priority": body["priority"]}, stored[name])
+
+    def _parsed(self, definitions: dict[str, Json]) -> dict[str, Template]:
+        return {name: parse_template(self.route, definition) for name, definition in definitions.items()}
+
 
 class _OfIndex(Kind):
     """Named by its collection, which to the Elasticsearch API is an index."""
@@ -90,7 +118,7 @@ class _OfIndex(Kind):
 class Mappings(_OfIndex):
     """Fields are only ever added to a mapping, also by documents."""
 
-    section, noun = "mappings", "mapping"
+    section, noun, only_added_to = "mappings", "mapping", True
 
     def declared(self, project: Project, name: str, entry: Json) -> Json:
         return mappings.normalized(project.inlined(entry))
