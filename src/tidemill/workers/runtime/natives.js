@@ -1,8 +1,22 @@
 // What Deno does for the Web APIs inside the context. Arguments and results are JSON, with bytes as base64.
 
-// Loading node:crypto takes a good part of a worker's start, and few functions need it.
-const { getBuiltinModule } = globalThis.process;
-const hashing = () => getBuiltinModule("node:crypto");
+const { Deno, process } = globalThis;
+let nodeCrypto;
+
+/** This is a good part of a worker's start, and few need it. Call it only while no user's code runs. */
+export function loadHashes() {
+  globalThis.Deno = Deno; // which it reads as it loads
+  try {
+    nodeCrypto ??= process.getBuiltinModule("node:crypto");
+  } finally {
+    delete globalThis.Deno;
+  }
+}
+
+function hashing() {
+  if (!nodeCrypto) throw new TypeError("crypto.subtle works only in code that has the word subtle");
+  return nodeCrypto;
+}
 
 const { atob, btoa, crypto, TextDecoder, URL, URLSearchParams } = globalThis;
 const { parse, stringify } = JSON;

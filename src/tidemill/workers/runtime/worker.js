@@ -6,7 +6,7 @@
 
 import { setImmediate } from "node:timers/promises";
 import vm from "node:vm";
-import { callNative } from "./natives.js";
+import { callNative, loadHashes } from "./natives.js";
 import { receive, send } from "./wire.js";
 
 const RECOVERY_MILLISECONDS = 10_000;
@@ -110,6 +110,7 @@ async function call(method, milliseconds, message) {
 }
 
 function evaluate(filename, milliseconds, source) {
+  if (source.includes("subtle")) loadHashes();
   try {
     runScript(new vm.Script(source, { filename }), milliseconds);
     return [JSON.stringify({ reply: null })];
