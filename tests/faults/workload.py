@@ -163,6 +163,8 @@ class Query(Writer):
 
 
 class Bulk(Writer):
+    largest_batch = 120  # some are then stored in columns, and go straight to the key table
+
     def send(self, collection, values):
         lines = []
         for key, value in values.items():

@@ -8,17 +8,16 @@
 const { parse, rawJSON, stringify } = JSON;
 const { is } = Object;
 
-// V8 skips through text only in search of a fixed run of characters. So these are several, and one is spelt out.
+// V8 skips through text only in search of a fixed run of characters, so this one is spelt out.
 const SIXTEEN_DIGITS = new RegExp("[0-9.]".repeat(16));
-const IDLE_ZERO = /\.(?:\d*0[\s,}\]]|000000)/;
-const EXPONENT = /\d[eE][-+\d]\d*[\s,}\]]/;
-const NEGATIVE_ZERO = /-0[\s,}\]]/;
+// Where a value can start: many digits, an exponent, an idle zero, a tiny fraction, or minus zero. Looking only
+// there keeps the digits of ids and hashes from slowing the search.
+const ODD_START = /[:,[]\s*[-\d](?:[\d.]{15}|[\d.]*[eE]|\d*\.(?:\d*0(?!\d)|0{6})|(?<=-)0[^\d.])/;
 
 // Which numbers to keep: a quick test for text that may have one, and a pattern that finds all that may be one.
 // A match inside a string does no harm.
 const ANY_NUMBER = {
-  mayBeIn: (json) =>
-    SIXTEEN_DIGITS.test(json) || IDLE_ZERO.test(json) || EXPONENT.test(json) || NEGATIVE_ZERO.test(json),
+  mayBeIn: (json) => ODD_START.test(json),
   pattern: /[:,[]\s*(-?[\d.]{16,}|-?\d+\.\d*0|-?\d[\d.]*[eE][-+]?\d+|-?0\.0{6}\d+|-0)(?=\s*[,}\]])/g,
 };
 export const LONG_INTEGER = {
