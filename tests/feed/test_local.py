@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import shutil
 from contextlib import asynccontextmanager
 
 import pytest
@@ -100,6 +101,28 @@ async def test_the_files_of_another_store_are_not_believed(tmp_path):
         shop = await write(await Database.open(store), a=body)
         assert (await copy_after_restart(store, tmp_path, shop)).bodies == {"a": body}
         await store.close()
+
+
+@pytest.mark.parametrize("later_writes", [0, 5])
+async def test_a_copy_forgets_what_a_restored_store_never_had(tmp_path, later_writes):
+    documents = {f"k{n}": n for n in range(100)}
+    store = await open_store(tmp_path / "store")
+    shop = await write(await Database.open(store), **documents)
+    await store.close()
+    shutil.copytree(tmp_path / "store", tmp_path / "restored")
+
+    store = await open_store(tmp_path / "store")
+    await write(await Database.open(store), k1=-1, k2=-2)
+    await copy_after_restart(store, tmp_path, shop)
+    await store.close()
+
+    store = await open_store(tmp_path / "restored")
+    database = await Database.open(store)
+    for _ in range(later_writes):
+        await write(database, k3=3)
+    copy = await copy_after_restart(store, tmp_path, shop)
+    await store.close()
+    assert copy.bodies == documents
 
 
 async def test_dropped_and_least_recently_used_copies_go(database, tmp_path):

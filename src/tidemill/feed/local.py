@@ -69,8 +69,8 @@ class LocalCheckpoint(msgspec.Struct, frozen=True):
     followed: list[int]
     seen: list[int]
     """The heads of the last snapshot that was read. Versions replaced by then may have been skipped."""
-    witnesses: list[list[int]]
-    """The CAS of the last few versions of each partition. A store that was swapped or restored has others."""
+    witnesses: list[dict[str, int]]
+    """The keys and CAS of the last few versions of each partition. A swapped or restored store has others."""
 
     @staticmethod
     def decode(text: bytes) -> "LocalCheckpoint":
@@ -92,7 +92,7 @@ class LocalFollower(Generic[C]):
         self.rebuilds = 0
         self._store, self._make = store, make
         start = [0] * store.partitions
-        self._checkpoint = self._beginning = LocalCheckpoint(version, start, start, [[]] * store.partitions)
+        self._checkpoint = self._beginning = LocalCheckpoint(version, start, start, [{}] * store.partitions)
         self._trusted_until = 0.0
         self._exact_at: LocalCheckpoint | None = None  # the last at which the copy was known to be whole
         self._lock = threading.RLock()
@@ -203,16 +203,27 @@ class LocalFollower(Generic[C]):
             checkpoint = LocalCheckpoint.decode(text) if (text := copy.load()) else self._beginning
             if checkpoint.version != self.version:
                 raise _Redefined("it was made for another definition")
-            for partition, seq in enumerate(checkpoint.followed):
-                stored = set(self._witnesses(reader, partition, seq))
-                if seq and not (stored and stored <= set(checkpoint.witnesses[partition])):
-                    raise ValueError("the store's history may not be the one that it followed")
+            if not self._is_same_history(reader, checkpoint):
+                raise ValueError("the store's history may not be the one that it followed")
             unless_it_fits.pop_all()
         self._checkpoint, self.copy = checkpoint, copy
 
-    def _witnesses(self, reader: Reader, partition: int, seq: int) -> list[int]:
+    def _is_same_history(self, reader: Reader, checkpoint: LocalCheckpoint) -> bool:
+        """Some witnesses must remain, with no stranger among them, and the rest have been replaced since."""
+        if not all(map(le, checkpoint.seen, reader.heads(self.collection))):
+            return False
+        for partition, seq in enumerate(checkpoint.followed):
+            known, stored = checkpoint.witnesses[partition], self._witnesses(reader, partition, seq)
+            if seq and not (stored and stored.items() <= known.items()):
+                return False
+            replaced = reader.get(self.collection, list(known.keys() - stored.keys()), WITHOUT_BODIES)
+            if any(version.seq <= seq for version in replaced.values()):
+                return False
+        return True
+
+    def _witnesses(self, reader: Reader, partition: int, seq: int) -> dict[str, int]:
         page = reader.changes(self.collection, partition, max(seq - WITNESSES, 0), WITNESSES, WITHOUT_BODIES)
-        return [version.cas for version in page.documents if version.seq <= seq] if page else []
+        return {version.key: version.cas for version in page.documents if version.seq <= seq} if page else {}
 
     def _advance(self, reader: Reader, check: Check) -> bool:
         copy, heads = self._opened(), reader.heads(self.collection)
