@@ -30,8 +30,8 @@ interface Entry {
   path: string;
   title: string;
   icon: icons.LucideIcon;
-  /** Only users who have this right somewhere are offered it. */
-  needs: Right;
+  /** Only users who have such a right somewhere are offered it. */
+  needs: Right | Right[];
 }
 
 const MENU: [group: string, entries: Entry[]][] = [
@@ -47,7 +47,7 @@ const MENU: [group: string, entries: Entry[]][] = [
   ]],
   ["Processing", [
     { path: "functions", title: "Functions", icon: icons.Zap, needs: "watch" },
-    { path: "subscriptions", title: "Subscriptions", icon: icons.Rss, needs: "read" },
+    { path: "subscriptions", title: "Subscriptions", icon: icons.Rss, needs: ["read", "watch"] },
     { path: "views", title: "Views", icon: icons.Sigma, needs: "read" },
     { path: "pipelines", title: "Pipelines", icon: icons.Workflow, needs: "manage" },
     { path: "policies", title: "Enrich Policies", icon: icons.Combine, needs: "manage" },
@@ -83,7 +83,9 @@ export const SCREENS = new Map<string, ComponentType<ScreenProps>>([
 ]);
 
 export const menuFor = (session: Session): typeof MENU =>
-  MENU.map(([group, entries]) => [group, entries.filter(({ needs }) => may(session, needs))]);
+  MENU.map((
+    [group, entries],
+  ) => [group, entries.filter(({ needs }) => [needs].flat().some((right) => may(session, right)))]);
 
 export const firstScreen = (session: Session) =>
   menuFor(session).flatMap(([, entries]) => entries).at(0)?.path ?? "account";

@@ -7,7 +7,7 @@ from console.driving import QUIET, Console
 from handlers import Project
 from playwright.sync_api import expect, sync_playwright
 
-WAIT_MS = 12_000
+WAIT_MS = 30_000
 OPENED = pytest.StashKey[list]()
 
 

@@ -133,6 +133,10 @@ def test_an_expiry_and_typed_text_outlive_conflicts_and_leaving(console, client,
         console.page.once("dialog", lambda question: question.dismiss())
         console.page.evaluate("() => history.back()")
     assert "Discard" in asked.value.message
+    console.page.on("dialog", refuse := lambda question: question.dismiss())
+    console.dialog.get_by_label("ID").focus()
+    console.press("Escape", "Escape", "Escape")
+    console.page.remove_listener("dialog", refuse)
     console.submit("Save")
     assert client.get(bucket, "new") == {"kept": True}
 

@@ -33,8 +33,10 @@ export function Dialog({ title, wide, onClose, children }: DialogProps) {
     event.preventDefault();
     onClose();
   }
+  // A browser closes it at a second Escape, whatever the answer to the first was.
+  const reopen = () => dialog.current?.showModal();
   return (
-    <dialog ref={dialog} class={wide ? "wide" : ""} aria-label={title} onCancel={onCancel}>
+    <dialog ref={dialog} class={wide ? "wide" : ""} aria-label={title} onCancel={onCancel} onClose={reopen}>
       <header>
         <h2>{title}</h2>
         <IconButton label="Close" icon={X} onClick={onClose} />

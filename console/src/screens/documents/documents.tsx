@@ -54,6 +54,7 @@ function Browser({ buckets, keyspace, params, writable }: Chosen & { writable: b
     async (signal) =>
       isFiltered && page.data ? await countMatches(keyspace, { prefix, where }, signal) : undefined,
     [prefix, where, !!page.data],
+    where ? undefined : SLOW_MS,
   );
   const next = page.data?.[limit]?.id;
 

@@ -8,6 +8,7 @@ import type { Answer } from "../../api/query.ts";
 import { fromNow } from "../../lib/format.ts";
 import { useAction, useLoad, useStored } from "../../lib/hooks.ts";
 import { useRemembered } from "../../lib/remembered.ts";
+import { useUnsavedWork } from "../../lib/router.ts";
 import { useShortcut } from "../../lib/shortcuts.ts";
 import type { ScreenProps } from "../props.ts";
 import { Button } from "../../ui/controls.tsx";
@@ -19,6 +20,7 @@ import { failureIn, useStatements } from "./statement.ts";
 
 const HISTORY_LENGTH = 50;
 const LONGEST_REMEMBERED = 20_000;
+const WRITES = /\b(?:insert|upsert|update|delete|merge)\b/i;
 
 interface Entry {
   statement: string;
@@ -52,6 +54,7 @@ export function QueryScreen({ params, session }: ScreenProps) {
     if (failure) throw failure;
   }
   const run = (explain = false) => action.run(() => execute(explain));
+  useUnsavedWork(action.busy && WRITES.test(statement)); // leaving would stop it part of the way
   useShortcut("enter", () => run());
 
   const actions = (
