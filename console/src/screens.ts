@@ -10,6 +10,8 @@ import { ExploreScreen } from "./screens/explore/explore.tsx";
 import { FunctionScreen } from "./screens/functions/function.tsx";
 import { FunctionsScreen } from "./screens/functions/functions.tsx";
 import { ImportScreen } from "./screens/import/import.tsx";
+import { MaterializedViewScreen } from "./screens/materialized/view.tsx";
+import { MaterializedViewsScreen } from "./screens/materialized/views.tsx";
 import { NodesScreen } from "./screens/nodes.tsx";
 import { OverviewScreen } from "./screens/overview/overview.tsx";
 import { PipelineScreen } from "./screens/pipelines/pipeline.tsx";
@@ -49,6 +51,7 @@ const MENU: [group: string, entries: Entry[]][] = [
     { path: "functions", title: "Functions", icon: icons.Zap, needs: "watch" },
     { path: "subscriptions", title: "Subscriptions", icon: icons.Rss, needs: ["read", "watch"] },
     { path: "views", title: "Views", icon: icons.Sigma, needs: "read" },
+    { path: "materialized", title: "Materialized Views", icon: icons.Layers, needs: "list" },
     { path: "pipelines", title: "Pipelines", icon: icons.Workflow, needs: "manage" },
     { path: "policies", title: "Enrich Policies", icon: icons.Combine, needs: "manage" },
   ]],
@@ -74,6 +77,8 @@ export const SCREENS = new Map<string, ComponentType<ScreenProps>>([
   ["subscriptions/detail", SubscriptionScreen],
   ["views", ViewsScreen],
   ["views/detail", ViewScreen],
+  ["materialized", MaterializedViewsScreen],
+  ["materialized/detail", MaterializedViewScreen],
   ["pipelines", PipelinesScreen],
   ["pipelines/detail", PipelineScreen],
   ["policies", PoliciesScreen],

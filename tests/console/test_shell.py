@@ -18,6 +18,7 @@ SCREENS = {
     "Functions": "No functions yet",
     "Subscriptions": "No Python handlers yet",
     "Views": "No development views",
+    "Materialized Views": "No materialized views yet",
     "Pipelines": "No pipelines yet",
     "Enrich Policies": "No enrich policies yet",
     "Nodes": "this node",

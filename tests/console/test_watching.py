@@ -1,6 +1,8 @@
 """Searching, drawing and following a collection, and the things that follow it."""
 
 import socket
+import subprocess
+import sys
 
 from playwright.sync_api import expect
 
@@ -8,6 +10,12 @@ from tidemill.client.bundling import bundle, read_sources
 from tidemill.client.http import collection_path, subscription_path
 
 MARKUP = "<img src=x onerror=alert(1)>"
+HANDLER = """import tidemill
+
+@tidemill.connect().on_change("%s", name="%s")
+def read(change, tx):
+    change.document["word"]
+"""
 
 
 def test_exploring_and_drawing_a_collection_that_has_no_mapping(console, client, bucket):
@@ -101,3 +109,37 @@ def test_a_module_s_files_are_shown_and_its_outbox_says_why_it_waits(console, se
     console.fill({"File": "greeting.ts"})
     expect(console.main.get_by_label("Code")).to_have_text('export const GREETING: string = "héllo";')
     expect(console.main.get_by_label("Code")).to_have_attribute("aria-readonly", "true")
+
+
+def test_a_python_handler_and_a_materialized_view_show_their_failures(console, server, client, project):
+    source, view = project.keyspace("src"), project.keyspace("shouted")
+    processors = [{"uppercase": {"field": "word"}}]
+    client.call("PUT", f"/_p/elastic/_ingest/pipeline/{project.name}", json={"processors": processors})
+    project.put("src/fine", {"word": "hi"})
+    project.put("src/odd", {})
+    client.query(f"CREATE MATERIALIZED VIEW {view} FROM {source} USING PIPELINE {project.name}")
+    console.go("Overview")
+    console.main.locator(f"[data-kind=materialized][href*={project.bucket}]", has_text="1 failed").click()
+    expect(console.row("odd")).to_contain_text("[word] not present")
+    console.click("Documents")
+    expect(console.main).to_contain_text("read-only")
+    expect(console.button("Add Document")).to_have_count(0)
+    console.page.go_back()
+    console.click("Drop")
+    console.submit("Drop Materialized View", {"Type shouted to confirm": "shouted"})
+    assert client.find(collection_path(view)) is None
+
+    (script := server.folder / f"{project.name}.py").write_text(HANDLER % (source, project.name))
+    command = [sys.executable, "-m", "tidemill", "run", script]
+    with subprocess.Popen(command, env=server.env) as process:
+        try:
+            console.go("Overview")
+            console.main.locator(f"[data-kind=handler][href*={project.name}]", has_text="1 failed").click()
+            expect(console.row("odd")).to_contain_text("KeyError")
+        finally:
+            process.terminate()
+    console.click("Pause")
+    expect(console.main.get_by_text("paused", exact=True)).to_be_visible()
+    console.click("Discard All")
+    console.submit("Discard")
+    expect(console.main).to_contain_text("No dead letters")

@@ -36,7 +36,8 @@ RULES = [
     ("reader", "GET", "/tidemill/materialized-views/*"),
     ("stranger", "POST", "/tidemill/transactions/*"),
     ("reader", "PUT POST DELETE", f"{BUCKET}*/subscriptions/*"),
-    ("stranger", "GET POST", "/_p/query/*"),
+    ("stranger", "GET POST DELETE", "/_p/query/*"),
+    ("reader", "POST", f"{BUCKET}*/export"),
     (
         "stranger",
         "GET",

@@ -28,7 +28,8 @@ const SQLPP = SQLDialect.define({
     "all and any array as asc between by case create delete desc distinct drop else end every except " +
     "exists explain first for from group having in index inner insert intersect into is join key keys left " +
     "let letting like limit merge missing nest not offset on or order outer over partition raw returning " +
-    "satisfies select set then union unnest unset update upsert use value valued values when where with",
+    "satisfies select set then union unnest unset update upsert use value valued values when where with " +
+    "begin commit rollback savepoint materialized view replace using pipeline",
 });
 
 const LANGUAGES = {

@@ -20,9 +20,10 @@ async function dependentsOf(pattern: Keyspace): Promise<Dependent[]> {
   const found: Dependent[] = [];
   for (const keyspace of all.filter((each) => covers(pattern, each))) {
     const id = collectionId(keyspace), name = nameOf(keyspace);
-    for (const node of nodes) {
+    for (const node of nodes.filter((node) => node.id !== id)) {
       const reading = edges.find(({ from, to }) => from === id && to === node.id);
-      const writes = edges.some(({ from, to }) => from === node.id && to === id);
+      const writes = node.kind !== "materialized" &&
+        edges.some(({ from, to, reads }) => from === node.id && to === id && !reads);
       const verbs = [reading && (reading.reads ? "reads" : "follows"), writes && "writes to"].filter(Boolean);
       if (verbs.length) found.push([KINDS[node.kind][0], node.name, `${verbs.join(" and ")} ${name}`]);
     }
@@ -42,7 +43,10 @@ export const Dependents = ({ of }: { of: Keyspace }) => (
       found.length
         ? (
           <>
-            <p>These depend on it. A function that follows it is undeployed.</p>
+            <p>
+              These depend on it. A function that follows it is undeployed, and a materialized view must be
+              dropped first.
+            </p>
             <ul class="items" aria-label="Dependents">
               {found.map(([kind, name, relation], index) => (
                 <li key={index}>

@@ -9,7 +9,8 @@ import {
   listDocuments,
   type Listed,
 } from "../../api/documents.ts";
-import { nameOf, usageOf } from "../../api/keyspaces.ts";
+import { covers, nameOf, usageOf } from "../../api/keyspaces.ts";
+import { listMaterializedViews } from "../../api/materialized.ts";
 import { may } from "../../api/session.ts";
 import { download } from "../../lib/download.ts";
 import { count, fromNow, plural } from "../../lib/format.ts";
@@ -22,6 +23,7 @@ import { KeyspacePicker } from "../../ui/keyspace_picker.tsx";
 import { Await, Badge, Card, Empty, Page, Problem } from "../../ui/layout.tsx";
 import { JsonText, Table } from "../../ui/table.tsx";
 import { type Chosen, CollectionScreen } from "../collection_screen.tsx";
+import { materializedAddress } from "../materialized/views.tsx";
 import { DocumentDialog, StoredDocumentDialog } from "./editor.tsx";
 
 const PAGE_SIZES = ["1", "10", "25", "100", "500"], USUAL_PAGE_SIZE = "25";
@@ -29,12 +31,14 @@ const PAGE_SIZES = ["1", "10", "25", "100", "500"], USUAL_PAGE_SIZE = "25";
 export const DocumentsScreen = ({ params, session }: ScreenProps) => (
   <CollectionScreen title="Documents" params={params}>
     {(chosen) => (
-      <Browser key={nameOf(chosen.keyspace)} {...chosen} writable={may(session, "write", chosen.keyspace)} />
+      <Browser key={nameOf(chosen.keyspace)} {...chosen} mayWrite={may(session, "write", chosen.keyspace)} />
     )}
   </CollectionScreen>
 );
 
-function Browser({ buckets, keyspace, params, writable }: Chosen & { writable: boolean }) {
+function Browser({ buckets, keyspace, params, mayWrite }: Chosen & { mayWrite: boolean }) {
+  const view = useLoad(listMaterializedViews, []).data?.find((each) => covers(keyspace, each));
+  const writable = mayWrite && !view;
   const { prefix, where, from, size = USUAL_PAGE_SIZE, id } = params, limit = Number(size);
   const [filter, setFilter] = useFields({ prefix, where });
   useLayoutEffect(() => setFilter({ prefix, where }), [prefix, where]);
@@ -103,7 +107,11 @@ function Browser({ buckets, keyspace, params, writable }: Chosen & { writable: b
       </Empty>
     );
   return (
-    <Page title="Documents" actions={actions}>
+    <Page
+      title="Documents"
+      status={view && <a href={materializedAddress(view)}>A materialized view, and so read-only</a>}
+      actions={actions}
+    >
       <Form class="row" onSubmit={applyFilter}>
         <KeyspacePicker
           label="Keyspace"

@@ -15,22 +15,34 @@ import {
   covers,
   fullNameOf,
   type Keyspace,
+  keyspaceOf,
   keyspacesOf,
   listBuckets,
   nameOf,
   usageOf,
 } from "../../api/keyspaces.ts";
+import { listMaterializedViews } from "../../api/materialized.ts";
 import { listSubscriptions } from "../../api/streams.ts";
 import { isDevelopment, listDesigns, statusOf } from "../../api/views.ts";
 import { count, duration, plural, rate } from "../../lib/format.ts";
 import { RateMeter } from "../../lib/rates.ts";
 import { href } from "../../lib/router.ts";
+import { materializedAddress } from "../materialized/views.tsx";
 import { subscriptionAddress } from "../streams/subscriptions.tsx";
 import { viewAddress } from "../views/views.tsx";
 
 export interface FlowNode {
   id: string;
-  kind: "collection" | "function" | "outbox" | "handler" | "subscription" | "view" | "pipeline" | "policy";
+  kind:
+    | "collection"
+    | "function"
+    | "outbox"
+    | "handler"
+    | "subscription"
+    | "view"
+    | "materialized"
+    | "pipeline"
+    | "policy";
   name: string;
   /** A collection's bucket and scope. */
   within?: string;
@@ -125,6 +137,7 @@ class FlowReader {
       this.#addFunctions(),
       this.#addSubscriptions(),
       this.#addViews(),
+      this.#addMaterializedViews(),
       this.#addPipelines(),
     ]);
   }
@@ -218,6 +231,28 @@ class FlowReader {
         this.edges.push({ from, to: id, moving: backlog > 0 || this.#written.has(from) });
       }
     }));
+  }
+
+  /** A view is a collection, and so takes the place of that one's node. */
+  async #addMaterializedViews() {
+    for (const view of await listMaterializedViews()) {
+      const { state, lag, failures, error, pipeline } = view, id = collectionId(view);
+      const counted = this.nodes.findIndex((node) => node.id === id);
+      if (counted >= 0) this.nodes.splice(counted, 1);
+      this.totals.backlog += lag;
+      this.nodes.push({
+        id,
+        kind: "materialized",
+        ...namesOf(view),
+        address: materializedAddress(view),
+        figures: `${state} · ${count(lag)} waiting`,
+        alarm: error ? "stuck" : failures ? `${count(failures)} failed` : undefined,
+      });
+      for (const from of view.sources.map(keyspaceOf).map(collectionId)) {
+        this.edges.push({ from, to: id, moving: lag > 0 || this.#written.has(from) });
+      }
+      if (pipeline) this.edges.push({ from: `pipeline ${pipeline}`, to: id, reads: true });
+    }
   }
 
   async #addPipelines() {

@@ -10,6 +10,7 @@ export const KINDS: Record<FlowNode["kind"], [title: string, icon: icons.LucideI
   handler: ["Python handler", icons.SquareCode],
   subscription: ["subscription", icons.Rss],
   view: ["view", icons.Sigma],
+  materialized: ["materialized view", icons.Layers],
   pipeline: ["pipeline", icons.Workflow],
   policy: ["policy", icons.Combine],
 };

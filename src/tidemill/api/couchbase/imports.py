@@ -55,7 +55,7 @@ class ImportApi:
         return [
             web.post(COLLECTION + "/import/preview", self.preview),
             web.post(COLLECTION + "/import", self.import_file),
-            web.delete(COLLECTION + "/import/{id}", self._imports.stop),
+            web.delete(COLLECTION + "/import/{id}", self.stop_import),
             web.get(COLLECTION + "/export", self.export),
             web.post(COLLECTION + "/export", self.export_listed),
         ]
@@ -122,6 +122,10 @@ class ImportApi:
             else:
                 await reply.write(_event("done", counts=importer.counts))
         return reply
+
+    async def stop_import(self, request: web.Request) -> web.Response:
+        principal(request).require("write", *keyspace_of(request))
+        return await self._imports.stop(request)
 
     async def export(self, request: web.Request) -> web.StreamResponse:
         """Every document in key order, as JSON Lines. No snapshot is held, so a slow reader costs nothing."""
