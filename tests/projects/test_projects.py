@@ -326,16 +326,19 @@ def test_a_definition_made_by_hand_is_replaced_only_on_request(tidemill, tmp_pat
 def test_a_paused_function_gets_its_new_code_and_stays_paused(tidemill, tmp_path):
     text = """name = "p"
         collections = { a = {}, b = {}, c = {} }
+        handlers.a.h = {}
         functions.f = { file = "f.js", source = "a", buckets.out = "b" }"""
     folder = Folder(tmp_path, {"tidemill.toml": text, "f.js": "function OnUpdate() { out.k = 1; }"})
     tidemill.apply(folder.path)
     folder.edit("= 1", "= 2", "f.js")
     planned_before_the_pause = Plan(tidemill.client, Project.load(folder.path))
     run(tidemill, "function", "pause", "f")
+    run(tidemill, "function", "pause", "h")
     list(planned_before_the_pause.apply())
     tidemill.put("a", "k", {})
     shown = run(tidemill, "apply", folder.path)
     assert "function f is paused, and stays so" in shown and "No changes" in shown
+    assert "handler a._default._default/h is paused" in shown
     assert tidemill.get("b", "k") is None
     folder.edit('source = "a"', 'source = "c"')
     assert "Resume or undeploy it first" in run(tidemill, "apply", folder.path, status=1)
@@ -401,8 +404,11 @@ def test_pull_writes_the_lock_of_every_function(tidemill, tmp_path):
     assert "No changes" in run(tidemill, "plan", tmp_path / "pulled", "--locked")
 
 
-def test_a_plan_shows_no_secret(tidemill, folder, monkeypatch):
-    folder.edit("within ${DAYS} days", "${env:KEY}")
+def test_a_plan_shows_no_secret(tidemill, tmp_path, monkeypatch):
+    text = """name = "p"
+        collections.a = {}
+        functions.f = { file = "f.js", source = "a", constants.NOTE = "${env:KEY}", deployed = false }"""
+    folder = Folder(tmp_path, {"tidemill.toml": text, "f.js": "function OnUpdate() {}"})
     monkeypatch.setenv("KEY", "first-key")
     tidemill.apply(folder.path)
     monkeypatch.setenv("KEY", "second-key")

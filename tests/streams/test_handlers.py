@@ -3,6 +3,7 @@
 import random
 from datetime import timedelta
 
+import numpy
 import pytest
 
 from tidemill.client import ClientError
@@ -47,6 +48,15 @@ def add_up(change, tx):
     """The sum of the documents' numbers, which is right only if `previous` always is."""
     total = tx.get("dst", "total") or 0
     tx.put("dst", "total", total + (change.document or {}).get("n", 0) - (change.previous or {}).get("n", 0))
+
+
+def test_a_handler_may_write_what_a_model_gives(site):
+    @handler(site)
+    def score(change, tx):
+        tx.put("dst", change.id, {"risk": numpy.float64(0.5), "vector": numpy.arange(2) * change.document})
+
+    site.put("src", "k", numpy.int32(3))
+    assert site.get("dst", "k") == {"risk": 0.5, "vector": [0, 3]}
 
 
 @FORMS

@@ -11,6 +11,7 @@ import httpx
 import msgspec
 
 from tidemill.client.changes import Change, ChangeStream
+from tidemill.client.encoding import encode
 from tidemill.client.errors import ClientError
 from tidemill.client.handlers.definition import USUAL_BATCH_CHANGES, Handler, HandlerOptions, check_distinct
 from tidemill.client.handlers.loading import LOADING
@@ -145,7 +146,7 @@ class Client:
 
         `expiry` is in seconds from now up to 30 days, and Unix time above that.
         """
-        body = value if isinstance(value, bytes) else msgspec.json.encode(value)
+        body = value if isinstance(value, bytes) else encode(value)
         form = f"expiry={expiry:d}&value={quote(body, safe='')}"
         self.call("POST", document_path(keyspace, key), content=form)
 
@@ -248,7 +249,7 @@ class Client:
     def rows(self, request: dict[str, Any]) -> list[Any]:
         """The results of any request to the query service."""
         headers = {"Content-Type": "application/json"}
-        reply = self.call("POST", QUERY_SERVICE, content=msgspec.json.encode(request), headers=headers)
+        reply = self.call("POST", QUERY_SERVICE, content=encode(request), headers=headers)
         if reply["status"] != "success":
             raise ClientError(_reason(reply), body=reply)
         return list(reply["results"])

@@ -14,6 +14,7 @@ import msgspec
 from msgspec import Raw
 
 from tidemill.client.changes import Change, is_passing
+from tidemill.client.encoding import encode
 from tidemill.client.errors import ClientError
 from tidemill.client.transactions import statement_request
 from tidemill.documents.errors import Invalid
@@ -26,7 +27,7 @@ READ_KEYS_AT_ONCE = 10_000
 # The query service's codes for a transaction that is gone or finds no room, and for one too slow or large.
 _LOST_CODES, _SPENT_CODES = {17004, 17013}, {17010, 17016}
 
-_encode, _decode = msgspec.json.Encoder().encode, msgspec.json.Decoder().decode
+_decode = msgspec.json.Decoder().decode
 
 Body = Raw | bytes | None  # JSON, binary, or no document
 
@@ -72,7 +73,7 @@ class HandlerTransaction:
 
         `expiry` is in seconds from now up to 30 days, and Unix time above that.
         """
-        body = value if isinstance(value, bytes) else Raw(_encode(value))
+        body = value if isinstance(value, bytes) else Raw(encode(value))
         self._own[full_name(keyspace), _text(key)] = _Version(body, expiry)
 
     def delete(self, keyspace: str, key: str) -> None:
@@ -126,7 +127,7 @@ class HandlerTransaction:
 
     def _step(self, request: dict[str, Any]) -> bytes:
         path = f"/tidemill/transactions/{self._begun()}/documents"
-        with self._watching(), self._client.stream("POST", path, content=_encode(request)) as reply:
+        with self._watching(), self._client.stream("POST", path, content=encode(request)) as reply:
             return reply.read()
 
     def _statement(self, request: dict[str, Any]) -> list[Any]:

@@ -10,7 +10,7 @@ from tidemill.client.handlers.definition import Handler
 from tidemill.client.handlers.loading import load_handlers
 from tidemill.client.handlers.transaction import full_name
 from tidemill.client.http import Client
-from tidemill.client.projects.kind import Files, Kind, parsed, split
+from tidemill.client.projects.kind import STAYS_PAUSED, Files, Kind, parsed, split
 from tidemill.client.projects.project import Project
 from tidemill.client.subscriptions import Subscription, subscriptions_of
 from tidemill.values.json import Json
@@ -32,7 +32,7 @@ class Handlers(Kind):
                 ast.parse(project.path(handler.file).read_bytes(), handler.file)
         except (SyntaxError, ValueError) as error:
             raise ClientError(str(error)) from None
-        return {"since": handler.since, "paused": False}
+        return {"since": handler.since}
 
     def stored(self) -> dict[str, Json]:
         return {
@@ -42,7 +42,10 @@ class Handlers(Kind):
         }
 
     def comparable(self, wanted: Json, current: Json) -> tuple[Json, Json]:
-        return {"paused": wanted["paused"]}, current
+        return {}, {}  # `since` counts only at the start
+
+    def notice(self, wanted: Json, current: Json) -> str | None:
+        return STAYS_PAUSED if current["paused"] else None
 
     def put(self, name: str, wanted: Json, current: Json | None) -> None:
         self._subscription(name).call("PUT", json=wanted | {"handler": True})
