@@ -6,7 +6,7 @@ from pathlib import Path
 from statistics import median
 from types import SimpleNamespace
 
-from harness import load, show, tidemill
+from harness import cpu_seconds, load, show, tidemill
 
 # isort: split
 from functions import ENRICH, backfill, made_up_ranges, restart
@@ -37,7 +37,7 @@ def main():
     parser.add_argument("--runs", type=int, default=3)
     options = parser.parse_args()
     count, codes = options.documents, variants()
-    samples = {name: [] for name in codes}
+    samples, cpu = {name: [] for name in codes}, {name: [] for name in codes}
     with tidemill() as server:
         project = Project(server.client, "b")
         load(
@@ -47,14 +47,21 @@ def main():
         )
         for _ in range(options.runs):
             for name, code in codes.items():
+                before = cpu_seconds(server.process.pid)
                 samples[name].append(backfill(project, code, count))
+                cpu[name].append(cpu_seconds(server.process.pid) - before)
                 restart(project)
     plain = median(samples["Plain script"])
     show(
         f"A backfill of {count:,} documents, from the deploy call; the median of {options.runs} runs",
-        ["Handler", "Documents", "Time, against the script"],
+        ["Handler", "Documents", "Time, against the script", "CPU time a document"],
         [
-            [name, f"{count / median(runs):,.0f}/s", f"{median(runs) / plain:.2f}"]
+            [
+                name,
+                f"{count / median(runs):,.0f}/s",
+                f"{median(runs) / plain:.2f}",
+                f"{median(cpu[name]) / count * 1e6:.2f} µs",
+            ]
             for name, runs in samples.items()
         ],
     )

@@ -98,6 +98,18 @@ async def test_only_promises_in_own_code_leave_the_fast_path(bundled):
     assert await uses_promises("l.later();")
 
 
+def test_spaces_and_accents_in_paths_change_nothing(bundled):
+    def files(folder, name):
+        main = 'import { a } from "./là b.js"; export const OnUpdate = a;'
+        return {f"{folder}/main.js": main, f"{folder}/là b.js": f"export const {name} = () => log(1);"}
+
+    code = bundled(files("My Café (2) 100%41", "a"))
+    assert code == bundled(files("plain", "a"))
+    assert (SourceMap.of(code).sources, SourceMap.of(code).ignore_list) == (["là b.js", "main.js"], [])
+    with pytest.raises(ClientError, match=r"100%41/main.js:1:10: No matching export"):
+        bundled(files("My Café (2) 100%41", "b"))
+
+
 def test_stacks_name_the_original_file_and_line(project, bundled):
     files = {
         "main.ts": 'import { check } from "./lib/check.ts";\ntype A = 1;\n\nexport function OnUpdate() {\n  check();\n}',
@@ -123,6 +135,7 @@ def test_stacks_name_the_original_file_and_line(project, bundled):
         ('import "zod";', r"lib.ts:1:8: zod cannot be imported.*npm:NAME@VERSION"),
         ('import "node:fs";', r"node:fs cannot be imported"),
         ('export const a = () => import("./main.js");', r"import\(\) is not supported"),
+        ("export const a = import.meta.url;", r"lib.ts:1:18: import.meta is not supported"),
     ],
 )
 def test_a_fault_names_its_file(bundled, library, message):

@@ -11,6 +11,7 @@ import subprocess
 import tempfile
 from dataclasses import dataclass, field
 from pathlib import Path
+from urllib.parse import unquote
 
 import deno
 import msgspec
@@ -72,6 +73,9 @@ def _imported_files(path: Path, tree: SyntaxTree, seen: set[Path] | None) -> lis
     for keyword in tree.tokens(r"\bimport\b(?=\s*\()"):
         if keyword.type == "import":
             raise tree.error(keyword, "import() is not supported: import the file at the top")
+    for keyword in tree.tokens(r"\bimport\b(?=\s*\.\s*meta\b)"):
+        if keyword.type == "import":
+            raise tree.error(keyword, "import.meta is not supported: a deployed handler has no files")
     found = []
     for node in tree.imports():
         name = tree.text(node)[1:-1]
@@ -115,7 +119,7 @@ def bundle(sources: Sources, *, locked: bool = False) -> str:
         code = output.read_text("utf-8")
         source_map = msgspec.json.decode(output.with_suffix(".js.map").read_bytes(), type=SourceMap)
     own = {os.path.relpath(path, root): rewritten.original for path, rewritten in sources.files.items()}
-    paths = [os.path.relpath(output.parent / source, folder) for source in source_map.sources]
+    paths = [os.path.relpath(output.parent / unquote(source), folder) for source in source_map.sources]
     names = [path if path in own else _named_by_package(path) for path in paths]
     code = _named_by_package(code)
     _refuse_leftover_imports(sources.entry, code)
@@ -145,16 +149,15 @@ def _refuse_leftover_imports(entry: Path, code: str) -> None:
 
 
 def _refusal(sources: Sources, report: str, copies: Path) -> ClientError:
-    report = (
-        report.replace(copies.as_uri(), "file://").replace(str(copies), "").strip().removeprefix("error: ")
-    )
+    report = re.sub(r"file://\S+", lambda url: unquote(url[0]), report)
+    report = report.replace(str(copies), "").strip().removeprefix("error: ")
     report = report.partition("\nerror: bundling failed")[0]
     if "lockfile is out of date" in report:
         return ClientError(
             f"{LOCK_FILE} lacks a package that {sources.entry.name} needs: run without --locked"
         )
     for path, rewritten in sources.files.items():
-        if at := re.search(rf"\s+at {re.escape(path.as_uri())}:(\d+):(\d+)", report):
+        if at := re.search(rf"\s+at file://{re.escape(str(path))}:(\d+):(\d+)", report):
             # Deno's parser counts columns from 1, and its bundler from 0.
             column = int(at[2]) if report.startswith("SyntaxError") else int(at[2]) + 1
             error = ScriptError(report.partition("\n")[0].removesuffix(at[0]), int(at[1]), column)
