@@ -102,6 +102,9 @@ def test_processors_of_one_value(kind, options, value, result):
             {"a": "y x", "n": "1"},
         ),
         ("dissect", {"pattern": "%{a},%{b},%{c}"}, ",,z", {"a": "", "b": "", "c": "z"}),
+        ("dissect", {"pattern": "%{x} %{y}"}, "a  b", {"x": "a", "y": ""}),
+        ("dissect", {"pattern": "%{x},%{y};"}, "a,,b", {"x": "a", "y": ""}),
+        ("dissect", {"pattern": "%{x->} %{y}"}, "a  b", {"x": "a", "y": "b"}),
         ("json", {"add_to_root": True}, '{"a": 1}', {"a": 1}),
         (
             "uri_parts",

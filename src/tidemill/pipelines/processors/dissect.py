@@ -40,7 +40,9 @@ def _cut(text: str, prefix: str, keys: list[tuple[str, bool]], ending: str) -> l
             while rest.startswith(previous, at):
                 at += len(previous)
             rest = rest[at:]
-    if ending:
+    if previous and rest.startswith(previous):  # even the last key, and what follows is dropped
+        rest = ""
+    elif ending:
         rest, found, _ = rest.partition(ending)
         if not found:
             return None
