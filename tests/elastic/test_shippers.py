@@ -131,7 +131,7 @@ def test_logstash_with_a_rollover_alias(es, http, name):
 def test_shippers_that_only_send_batches(es, http, name, health, query, action, more):
     assert http.get(health).is_success
     reply = bulk(http, *[{action: {"_index": name, **more}}, EVENT] * 2, query=query)
-    assert next(iter(reply.items())) == ("errors", False)
+    assert reply["errors"] is False
     assert es.count(index=name)["count"] == 2
 
 
@@ -236,3 +236,26 @@ def test_simulating_a_whole_ingest_stores_nothing(es, name):
     )["docs"]
     assert result["doc"]["error"]["type"] == "document_parsing_exception"
     assert es.indices.get_mapping(index=name)[name]["mappings"] == {}
+
+
+def test_a_simulation_that_makes_much_of_little_comes_in_parts(es, http):
+    grow = {"script": {"source": "ctx.t = 'x'; for (int i = 0; i < 19; i++) { ctx.t += ctx.t }"}}
+    request = {"pipeline": {"processors": [grow]}, "docs": [{"_source": {"n": n}} for n in range(30)]}
+    reply = http.post("/_ingest/pipeline/_simulate", json=request)
+    assert reply.headers["Transfer-Encoding"] == "chunked"
+    assert [each["doc"]["_source"]["n"] for each in reply.json()["docs"]] == list(range(30))
+    cut = es.ingest.simulate(**request, filter_path="docs.doc._source.n")
+    assert cut["docs"][29] == {"doc": {"_source": {"n": 29}}}
+    request["docs"].append({"_source": 1})
+    assert http.post("/_ingest/pipeline/_simulate", json=request).status_code == 400
+
+
+def test_fluent_bit_finds_success_in_the_start_of_a_long_reply(http, name):
+    """Its buffer cuts a long reply short, and it then looks for exactly this text."""
+    reply = http.post(f"/{name}/_bulk", content='{"create":{}}\n{"a":1}\n' * 100)
+    assert b'"errors":false,"items":[' in reply.content[:100]
+
+
+def test_vector_reads_the_major_version(http):
+    """Below 7 it would send a `_type`."""
+    assert int(http.get("/").json()["version"]["number"].split(".")[0]) >= 8

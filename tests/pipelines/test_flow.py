@@ -149,7 +149,7 @@ def test_a_stored_script_is_followed_when_it_changes():
 def test_simulation_reports_each_outcome():
     processors = [{"drop": {"if": "ctx.n == 0"}}, {"fail": {"message": "x", "if": "ctx.n == 1"}}]
     request = {"pipeline": {"processors": processors}, "docs": [{"_source": {"n": n}} for n in range(3)]}
-    dropped, failed, kept = simulate(request, Environment())["docs"]
+    dropped, failed, kept = simulate(request, Environment())
     assert dropped is None
     assert failed["error"]["type"] == "fail_processor_exception"
     assert list(kept["doc"].pop("_ingest")) == ["timestamp"]
@@ -161,7 +161,7 @@ def test_verbose_simulation_follows_handlers_and_nested_pipelines_and_counts_not
     inner = server.put("inner", mark("b"), FAIL)
     skipped = mark("x", **{"if": "false"})
     server.put("outer", mark("a"), skipped, {"pipeline": {"name": "inner"}}, on_failure=[{"drop": {}}])
-    (entry,) = simulate({"docs": [{"_source": {}}]}, server, "outer", verbose=True)["docs"]
+    (entry,) = simulate({"docs": [{"_source": {}}]}, server, "outer", verbose=True)
     steps = [
         (r["processor_type"], r["status"], r.get("doc", {}).get("_source"))
         for r in entry["processor_results"]

@@ -1,5 +1,7 @@
 """Runs sample documents through a pipeline and reports what became of them. Nothing is counted."""
 
+from collections.abc import Iterator
+
 from tidemill.painless.errors import ElasticError, IllegalArgumentError, ParseError
 from tidemill.painless.java.values import deep_copy
 from tidemill.pipelines.compiler import compile_pipeline
@@ -13,8 +15,8 @@ _DEFAULT_METADATA = {"_index": "_index", "_id": "_id", "_version": -3}
 
 def simulate(
     request: Json, environment: Environment, name: str | None = None, *, verbose: bool = False
-) -> dict[str, Json]:
-    """Answer a `_simulate` request for the stored pipeline `name`, or else the one in the request."""
+) -> Iterator[Json]:
+    """Each document's outcome in the stored pipeline `name`, or else in the one that the request has."""
     if not isinstance(request, dict):
         raise ParseError("the request body must be an object")
     if name is None:
@@ -30,8 +32,10 @@ def simulate(
         raise ParseError("[docs] required property is missing, or is not a list")
     if not samples:
         raise IllegalArgumentError("must specify at least one document in [docs]")
-    documents = [_document(sample) for sample in samples]
-    return {"docs": [(_trace if verbose else _outcome)(pipeline, document) for document in documents]}
+    for sample in samples:
+        _document(sample)  # a faulty one refuses the whole request, before any outcome is sent
+    documents = map(_document, samples)
+    return ((_trace if verbose else _outcome)(pipeline, document) for document in documents)
 
 
 def _document(sample: Json) -> Document:

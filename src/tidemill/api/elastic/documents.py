@@ -174,7 +174,8 @@ class DocumentRoutes:
                     yield [{actions[n]: results[n] if are_plain else item(n, results[n])} for n in part]
 
         failed = set(map(type, results)) != {Written}
-        return Listing({"errors": failed, "took": milliseconds_since(started)}, "items", items())
+        # Fluent Bit cuts a long reply short, and sends all again unless it finds `"errors":false,"items":[`.
+        return Listing({"took": milliseconds_since(started), "errors": failed}, "items", items())
 
     async def get(self, call: Call) -> Reply:
         index, key = self._ingest.directory.get(call.path["index"], call.principal), call.path["id"]

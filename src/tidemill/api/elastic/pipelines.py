@@ -1,11 +1,13 @@
 """Routes for pipelines, stored scripts, enrich policies and the analysis of files."""
 
 import asyncio
+from dataclasses import replace
 
 import msgspec
 from aiohttp import web
 
 from tidemill.api.elastic.protocol import ACKNOWLEDGED, ID, INDEX, Call, Reply, routes
+from tidemill.api.elastic.search_replies import ReplyWriter
 from tidemill.api.elastic.tasks import Tasks
 from tidemill.api.revisions import precondition, tell_revision
 from tidemill.painless.errors import IllegalArgumentError
@@ -53,13 +55,24 @@ class PipelineRoutes:
             *routes("POST", "/_text_structure/find_structure", self.find_structure, None),
         ]
 
-    async def simulate(self, call: Call) -> Json:
+    async def simulate(self, call: Call) -> web.StreamResponse:
         job = Simulate(await call.json(), call.path.get("id"), call.flag("verbose"))
-        return msgspec.Raw(await self._ingest.pool.run(job))
+        return await self._send_outcomes(call, job)
 
-    async def simulate_ingest(self, call: Call) -> Json:
+    async def simulate_ingest(self, call: Call) -> web.StreamResponse:
         job = SimulateIngest(await call.json(), call.path.get("index"), call.query.get("pipeline"))
-        return msgspec.Raw(await self._ingest.pool.run(job))
+        return await self._send_outcomes(call, job)
+
+    async def _send_outcomes(self, call: Call, job: Simulate | SimulateIngest) -> web.StreamResponse:
+        writer, done = ReplyWriter(call, "docs"), 0
+        outcomes = await self._ingest.pool.run(job)  # which checks the whole request
+        while True:
+            for outcome in outcomes:
+                await writer.write(msgspec.Raw(outcome))
+            done += len(outcomes)
+            if not (following := job.request["docs"][done : done + 2 * len(outcomes)]):
+                return await writer.finish()
+            outcomes = await self._ingest.pool.run(replace(job, request=job.request | {"docs": following}))
 
     async def put_pipeline(self, call: Call) -> Json:
         stored = await self._definitions.put_pipeline(

@@ -33,14 +33,14 @@ class Page:
 
 
 class ReplyWriter:
-    """Writes one page, or with a `member` a list of them under that name."""
+    """Writes one page, or with a `member` a list of pages or other values under that name."""
 
     def __init__(self, call: Call, member: str | None = None) -> None:
         self._stream, self._member = Stream(call.request), member
         self._paths, self._is_pretty = call.query.get("filter_path"), call.flag("pretty")
         self._count = 0
 
-    async def write(self, reply: Page | dict[str, Json]) -> None:
+    async def write(self, reply: Page | Json) -> None:
         if self._member:
             await self._stream.write(b"," if self._count else b"{%b:[" % dumps(self._member))
         self._count += 1
@@ -69,11 +69,11 @@ class ReplyWriter:
         """`ending` has more members, to follow the list."""
         text = b""
         if self._member:
-            rest = filtered(ending, self._paths) if self._paths else ending
+            rest = filtered(ending, self._paths) if self._paths and ending else ending
             text = b"]," + dumps(rest)[1:] if rest else b"]}"
         return await self._stream.finish(text + b"\n" if self._is_pretty else text)
 
-    async def _cut(self, reply: dict[str, Json]) -> Json:
+    async def _cut(self, reply: Json) -> Json:
         if not (paths := self._paths):
             return reply
         whole = {self._member: reply} if self._member else reply

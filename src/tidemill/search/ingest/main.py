@@ -4,6 +4,7 @@ import gc
 import logging
 import socket
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -27,9 +28,10 @@ from tidemill.search.ingest.protocol import (
 )
 from tidemill.search.ingest.simulation import simulate_ingest
 from tidemill.search.ingest.updates import compile_call, run_on_text
-from tidemill.values.json import dumps
+from tidemill.values.json import Json, dumps
 
 GC_THRESHOLD = 50_000
+OUTCOME_BYTES_TOGETHER = 4 << 20
 
 
 def perform(job: Job[Any], environment: WorkerEnvironment) -> object:
@@ -40,9 +42,9 @@ def perform(job: Job[Any], environment: WorkerEnvironment) -> object:
             pipeline = compile_pipeline(definition, environment, name)
             return sorted(pipeline.enrich_policies), pipeline.take_stats()
         case Simulate(request, name, verbose):
-            return dumps(simulate(request, environment, name, verbose=verbose))
+            return _first_few(simulate(request, environment, name, verbose=verbose))
         case SimulateIngest():
-            return simulate_ingest(job, environment)
+            return _first_few(simulate_ingest(job, environment))
         case RunPinned():
             return run_pinned(job, environment)
         case AskAgain():
@@ -55,6 +57,17 @@ def perform(job: Job[Any], environment: WorkerEnvironment) -> object:
                 results.append(run_on_text(call, context, environment))
             return results
     raise NotImplementedError(job)
+
+
+def _first_few(outcomes: Iterator[Json]) -> list[bytes]:
+    """A pipeline can make much of little, so the server asks for more as its client reads."""
+    texts, size = [], 0
+    for text in map(dumps, outcomes):
+        texts.append(text)
+        size += len(text)
+        if size >= OUTCOME_BYTES_TOGETHER:
+            break
+    return texts
 
 
 def main() -> None:

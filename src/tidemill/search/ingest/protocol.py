@@ -77,14 +77,16 @@ class CheckPipeline(Job[tuple[list[str], PipelineStats]]):
 
 
 @dataclass
-class Simulate(Job[bytes]):
+class Simulate(Job[list[bytes]]):
+    """Gives the outcomes of the first few documents, each as JSON. So does `SimulateIngest`."""
+
     request: Json
     name: str | None
     verbose: bool
 
 
 @dataclass
-class SimulateIngest(Job[bytes]):
+class SimulateIngest(Job[list[bytes]]):
     request: Json
     index: str | None
     pipeline: str | None

@@ -1,5 +1,7 @@
 """`_ingest/_simulate`: documents go their whole way to an index, but are not stored."""
 
+from collections.abc import Iterator
+
 from tidemill.painless.errors import ElasticError, IllegalArgumentError, ParseError
 from tidemill.pipelines import Pipeline, compile_pipeline
 from tidemill.search.indices import mappings, templates
@@ -59,7 +61,7 @@ class _Simulation(Preparation):
         return super()._pipeline(name)
 
 
-def simulate_ingest(job: SimulateIngest, environment: WorkerEnvironment) -> bytes:
+def simulate_ingest(job: SimulateIngest, environment: WorkerEnvironment) -> Iterator[Json]:
     samples = members(job.request, "simulate", _MEMBERS).get("docs")
     if not isinstance(samples, list) or not samples:
         raise IllegalArgumentError("must specify at least one document in [docs]")
@@ -74,4 +76,4 @@ def simulate_ingest(job: SimulateIngest, environment: WorkerEnvironment) -> byte
             Write("create", index, str(sample.get("_id", "_id")), dumps(sample["_source"]), job.pipeline)
         )
     simulation = _Simulation(_Substituted(environment, job.request))
-    return dumps({"docs": [simulation.outcome(write) for write in writes]})
+    return map(simulation.outcome, writes)
