@@ -5,7 +5,7 @@ from datetime import timedelta
 import httpx
 import pytest
 from elasticsearch import helpers
-from servers import eventually
+from servers import ServerProcess, eventually
 
 from tidemill import tuning
 from tidemill.testing.throwaway import ThrowawayServer
@@ -138,3 +138,35 @@ def test_without_rollover_an_index_ages_from_its_creation(site, es, name):
 )
 def test_a_policy_that_would_not_be_kept_to_is_refused(es, name, refusal, phases):
     assert refusal(es.ilm.put_lifecycle, name=name, policy={"phases": phases})[0] == 400
+
+
+def test_retention_goes_on_after_a_kill_and_spares_what_is_young(tmp_path, connect):
+    def found(es):
+        return es.count(index="app", q="level:warn")["count"]
+
+    with ServerProcess(tmp_path, env={"TIDEMILL_LIFECYCLE_POLL_SECONDS": "0.02"}) as server:
+        with connect(server) as es:
+            stream(es, "app", settings={"index.lifecycle.name": "app"})
+            append(es, "app", *map(str, range(6000)))
+            assert found(es) == 6000
+            es.indices.rollover(alias="app")
+            append(es, "app", "young")
+            policy(es, "app", "0s", max_age="1d")
+            while es.count(index="app")["count"] == 6001:
+                pass
+        server.kill()
+        server.start()
+        with connect(server) as es:
+            eventually(lambda: found(es), 1)
+            assert held(es, "app") == ["young"]
+
+
+def test_scrolls_hold_a_limited_number_of_bytes(es, name, refusal, monkeypatch):
+    monkeypatch.setattr(tuning, "SCROLL_DISK_BYTES", 300_000)
+    helpers.bulk(es, [{"t": "x" * 10_000}] * 10, index=name)
+    scroll = {"index": name, "scroll": "1m", "size": 6}
+    first = es.search(**scroll)["_scroll_id"]
+    assert refusal(es.search, **scroll) == (429, "circuit_breaking_exception")
+    assert [len(es.scroll(scroll_id=first)["hits"]["hits"]) for _ in range(2)] == [4, 0]
+    es.clear_scroll(scroll_id=es.search(**scroll)["_scroll_id"])
+    assert len(list(helpers.scan(es, index=name))) == 10

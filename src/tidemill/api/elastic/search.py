@@ -167,7 +167,8 @@ class SearchRoutes:
     async def _start_scroll(self, call: Call, options: dict[str, Json]) -> Page:
         if "pit" in options:
             raise invalid_request("using [point in time] is not allowed in a scroll context")
-        request = SearchRequest(options, call, chosen_indices(self._directory, call), scrolls=True)
+        indices = chosen_indices(self._directory, call)
+        request = SearchRequest(options, call, indices, scroll_space=self._contexts.space)
         keep_seconds = _keep_seconds(call.query["scroll"])
         with self._contexts.room_for(call.principal):
             outcome = await self._select(call, request.search, request.run)

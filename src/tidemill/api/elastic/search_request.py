@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 
 from tidemill.api.elastic.documents import milliseconds_since
 from tidemill.api.elastic.indices import shards
@@ -14,7 +15,7 @@ from tidemill.search.indices import settings
 from tidemill.search.indices.directory import Index
 from tidemill.search.queries import showing
 from tidemill.search.queries.matching import non_negative
-from tidemill.search.queries.scrolls import SPOOL_MEMORY_BYTES, PointInTime, Spool
+from tidemill.search.queries.scrolls import SPOOL_MEMORY_BYTES, PointInTime, ScrollSpace, Spool
 from tidemill.search.queries.selection import Hit, Selection
 from tidemill.search.queries.sorting import BY_SCORE, DOC, SHARD_DOC, SortKey, parse_sort
 from tidemill.search.queries.target import Search
@@ -92,9 +93,10 @@ class SearchRequest:
         indices: list[Index],
         moment: PointInTime | None = None,
         *,
-        scrolls: bool = False,
+        scroll_space: ScrollSpace | None = None,
     ) -> None:
-        self.started, self._options, self._scrolls = time.monotonic(), options, scrolls
+        self.started, self._options = time.monotonic(), options
+        self._scrolls, self._space, self._user = scroll_space is not None, scroll_space, call.principal.name
         self.offset = whole_number(options.get("from", 0), "from")
         self.size = whole_number(options.get("size", DEFAULT_SIZE), "size")
         self._check_paging(indices)
@@ -162,8 +164,9 @@ class SearchRequest:
                 yield show(hit)
 
         most = self._most_counted
-        if self._scrolls:
-            spool = Spool(shown(found.read()), bytes, SPOOL_MEMORY_BYTES // 16)
+        if self._space:
+            charge = partial(self._space.charge, self._user)
+            spool = Spool(shown(found.read()), bytes, SPOOL_MEMORY_BYTES // 16, charge)
         else:
             spool = Spool(shown(found.read(self.offset, self.size, most)), bytes)
         results = aggregations.run() if aggregations else None

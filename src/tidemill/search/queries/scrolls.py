@@ -7,15 +7,17 @@ to a temporary file at once, and a point in time holds on to the files of the te
 import asyncio
 import secrets
 import tempfile
+import threading
 import weakref
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Generic, TypeVar
 
 import msgspec
 
+from tidemill import tuning
 from tidemill.auth.access import Principal
 from tidemill.painless.errors import ElasticError
 from tidemill.search.indices.directory import Index
@@ -32,18 +34,50 @@ SPOOL_MEMORY_BYTES = 1 << 20
 _LENGTH_BYTES = 8
 
 
+class ScrollSpace:
+    """How many bytes each user's scrolls hold. Any thread may use it."""
+
+    def __init__(self) -> None:
+        self._used: Counter[str] = Counter()
+        self._lock = threading.RLock()  # the garbage collector may close a spool in a thread that holds it
+
+    def charge(self, user: str, size: int) -> None:
+        """A negative size gives the space back."""
+        with self._lock:
+            most = tuning.SCROLL_DISK_BYTES
+            if size > 0 and (self._used[user] + size > most // 2 or self._used.total() + size > most):
+                reason = (
+                    f"The hits of this node's scrolls may take [{most}] bytes (TIDEMILL_SCROLL_DISK_BYTES), "
+                    "and one user's half of that. Clear other scrolls, or page through a point in time"
+                )
+                raise ElasticError(reason, type="circuit_breaking_exception", status=429)
+            self._used[user] += size
+
+
 class Spool(Generic[T]):
     """Items that wait in a temporary file, or in memory while they are few. Writing and reading block."""
 
-    def __init__(self, items: Iterable[T], kind: type[T], memory_bytes: int = SPOOL_MEMORY_BYTES) -> None:
+    def __init__(
+        self,
+        items: Iterable[T],
+        kind: type[T],
+        memory_bytes: int = SPOOL_MEMORY_BYTES,
+        charge: Callable[[int], None] = lambda size: None,
+    ) -> None:
         self._decode: Callable[[bytes], T] = msgspec.msgpack.Decoder(kind).decode
         self._file = tempfile.SpooledTemporaryFile(memory_bytes)  # noqa: SIM115
-        self.close = weakref.finalize(self, self._file.close)
+        self._held = ExitStack()
+        self._held.enter_context(self._file)
+        self.close = weakref.finalize(self, self._held.close)
+        charged = 0
+        self._held.callback(lambda: charge(-charged))
         self.total = self.taken = 0
         self.turn = asyncio.Lock()  # for requests that share it
         try:
             for item in items:
                 encoded = msgspec.msgpack.encode(item)
+                charge(len(encoded))
+                charged += len(encoded)
                 self._file.write(len(encoded).to_bytes(_LENGTH_BYTES) + encoded)
                 self.total += 1
         except BaseException:
@@ -59,6 +93,8 @@ class Spool(Generic[T]):
             length = int.from_bytes(self._file.read(_LENGTH_BYTES))
             items.append(self._decode(self._file.read(length)))
             most_bytes, self.taken = most_bytes - length, self.taken + 1
+        if self.taken == self.total:
+            self.close()  # many clients never clear a scroll that they have read
         return items
 
 
@@ -93,6 +129,7 @@ class Contexts:
 
     def __init__(self) -> None:
         self.open: dict[str, Context] = {}
+        self.space = ScrollSpace()
         self._opening: Counter[str] = Counter()
 
     @contextmanager
