@@ -177,3 +177,31 @@ def test_no_query_string_breaks_the_server(http, name):
             for kind in ("query_string", "simple_query_string")
         )
         assert (strict in (200, 400), forgiving) == (True, 200), text
+
+
+def test_damage_is_repaired_while_it_runs_and_when_it_opens(own_server, connect):
+    def flip_a_byte(suffix, where):
+        for file in (own_server.data / "text").glob(f"*/*/*.{suffix}"):
+            with file.open("r+b") as opened:
+                opened.seek(where)
+                byte = opened.read(1)[0]
+                opened.seek(where)
+                opened.write(bytes([byte ^ 0x55]))
+
+    def rebuilds():
+        return own_server.log.read_text().count("fails its checksum")
+
+    expected = sorted(map(str, range(200)))
+    with connect(own_server) as es:
+        helpers.bulk(es, [{"_id": key, "t": f"word {key}"} for key in expected], index="logs")
+        assert es.count(index="logs", q="word")["count"] == 200
+        flip_a_byte("store", 0)  # makes a search for hits fail
+        assert (keys(es, "logs", q="word"), rebuilds()) == (expected, 1)
+        flip_a_byte("fieldnorm", 300)  # changes a score at most
+        eventually(rebuilds, 2)
+        assert keys(es, "logs", q="word") == expected
+    own_server.kill()
+    flip_a_byte("idx", 20)
+    own_server.start()
+    with connect(own_server) as es:
+        assert (keys(es, "logs", q="word"), rebuilds()) == (expected, 3)

@@ -7,6 +7,7 @@ checkpoint after it. A crash in between repeats some changes, and each replaces 
 import os
 import threading
 import time
+import zlib
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
@@ -17,6 +18,7 @@ from tidemill import tuning
 from tidemill.store import DELETED, Document, Page
 from tidemill.text import layout as names
 from tidemill.text.analysis import GAP
+from tidemill.text.integrity import Damaged, Verifier
 from tidemill.text.layout import Layout, position_of
 from tidemill.text.rows import Mapping, Row, RowMaker
 from tidemill.text.snapshot import TextSnapshot
@@ -74,14 +76,19 @@ class TextIndex:
         self._writer: tantivy.IndexWriter | None = None
         self._committed_at: float | None = None  # None while there is more to commit
         self._lock = threading.Lock()
+        self._verifier = Verifier(folder)
 
     def load(self) -> bytes | None:
         if not any(self._folder.iterdir()):
             return None
-        self._state = msgspec.json.decode((self._folder / "state").read_bytes(), type=_State)
+        content = (self._folder / "state").read_bytes()
+        if zlib.crc32(content[4:]).to_bytes(4) != content[:4]:
+            raise Damaged("the state fails its checksum")
+        self._state = msgspec.json.decode(content[4:], type=_State)
         layout, checkpoint = self._state.layout, self._state.checkpoint
         if layout.format != names.FORMAT or not checkpoint or not tantivy.Index.exists(str(self._folder)):
             raise ValueError("the text index is unfinished, or of another format")
+        self._verifier.verify()
         self._index = _open(layout, self._folder)
         self._publish(self._index)
         return checkpoint
@@ -103,6 +110,8 @@ class TextIndex:
     def commit(self, checkpoint: bytes) -> None:
         layout = self._state.layout
         with self._lock:
+            # A merge would copy damage into a file with a checksum of its own.
+            self.verify(thoroughly=False)
             index, writer = self._opened()
             columns = (dict(layout.slots), dict(layout.paths))
             if columns != self._saved_columns:
@@ -116,6 +125,11 @@ class TextIndex:
 
     def count(self) -> int:
         return self.snapshot.search(EVERYTHING, 0, lambda: None).count() if self.snapshot else 0
+
+    def verify(self, *, thoroughly: bool) -> None:
+        """Raises Damaged."""
+        if self.snapshot:
+            self._verifier.verify(thoroughly=thoroughly)
 
     def rest(self) -> None:
         """Give up the writer's threads and memory if nothing has been written for a while."""
@@ -140,9 +154,9 @@ class TextIndex:
         return self._index, self._writer
 
     def _save(self, *, durably: bool) -> None:
-        draft = self._folder / "state.new"
+        draft, content = self._folder / "state.new", msgspec.json.encode(self._state)
         with draft.open("wb") as file:
-            file.write(msgspec.json.encode(self._state))
+            file.write(zlib.crc32(content).to_bytes(4) + content)
             if durably:
                 file.flush()
                 os.fsync(file.fileno())

@@ -1,10 +1,12 @@
 """A node's text indexes. Each starts when it is first needed, and from then on follows its collection."""
 
 import asyncio
+import logging
 import time
 from collections.abc import Callable, Collection
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from functools import partial
+from itertools import count
 from operator import le
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -13,6 +15,7 @@ from tidemill import tuning
 from tidemill.feed.local import Check, LocalFollower
 from tidemill.feed.local_followers import LocalFollowers
 from tidemill.store import Reader, Store
+from tidemill.text.integrity import Damaged
 from tidemill.text.layout import MAX_UNMAPPED_PATHS, Layout
 from tidemill.text.rows import Mapping
 from tidemill.text.tree import Column
@@ -21,7 +24,10 @@ if TYPE_CHECKING:
     from tidemill.text.index import TextIndex
     from tidemill.text.snapshot import TextSnapshot
 
-REST_CHECK_SECONDS = 5
+log = logging.getLogger(__name__)
+
+TEND_SECONDS = 2
+SCRUB_SECONDS = 24 * 3600
 
 
 class TextIndexes:
@@ -36,11 +42,16 @@ class TextIndexes:
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self.followers.run())
-            while True:
-                await asyncio.sleep(REST_CHECK_SECONDS)
-                for follower in self.followers.all():
-                    if index := follower.copy:
-                        await asyncio.to_thread(index.rest)
+            for turn in count(1):
+                await asyncio.sleep(TEND_SECONDS)
+                if followers := self.followers.all():
+                    await asyncio.to_thread(_tend, followers, turn % (SCRUB_SECONDS // TEND_SECONDS) == 0)
+
+    def discard_damaged(self, collections: Collection[int], *, thoroughly: bool) -> bool:
+        """Says whether any was damaged. It is built again."""
+        followers = [each for each in self.followers.all() if each.collection in collections]
+        found = [_discard_if_damaged(follower, thoroughly) for follower in followers]
+        return any(found)
 
     def has(self, collection: int) -> bool:
         return self.followers.has(collection)
@@ -96,6 +107,34 @@ class TextIndexes:
             index = follower.copy
         self.waited_seconds += time.monotonic() - started
         return index.snapshot or in_memory([], self._mapping_of(follower.collection))
+
+
+def _tend(followers: list[LocalFollower["TextIndex"]], thoroughly: bool) -> None:
+    for follower in followers:
+        with suppress(OSError):  # such as a lack of file descriptors, which the next turn may not meet
+            _discard_if_damaged(follower, thoroughly)
+        if index := follower.copy:
+            try:
+                index.rest()
+            except ValueError as error:  # Tantivy's, from a merge that failed
+                _discard(follower, index, error)
+
+
+def _discard_if_damaged(follower: LocalFollower["TextIndex"], thoroughly: bool) -> bool:
+    if index := follower.copy:
+        try:
+            index.verify(thoroughly=thoroughly)
+        except Damaged as error:
+            _discard(follower, index, error)
+            return True
+    return False
+
+
+def _discard(follower: LocalFollower["TextIndex"], index: "TextIndex", error: Exception) -> None:
+    with follower.paused():
+        if follower.copy is index:
+            log.warning("Rebuilding %s: %s", follower.folder, error)
+            follower.discard()
 
 
 def require_columns(layout: Layout, columns: Collection[Column]) -> None:

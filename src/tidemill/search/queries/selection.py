@@ -6,6 +6,7 @@ import time
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, suppress
+from functools import partial
 from itertools import chain, groupby, islice
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
@@ -13,6 +14,7 @@ from typing import TYPE_CHECKING, TypeVar
 import msgspec
 
 from tidemill.documents.database import Database
+from tidemill.painless.errors import ElasticError
 from tidemill.query.engine import Engine
 from tidemill.search.indices.directory import Directory, Index
 from tidemill.search.queries.conditions import is_plain
@@ -158,6 +160,21 @@ class Selector:
         """Cancelling this stops the search."""
         if not search.frozen:
             await self._database.catch_up(*(index.collection for index in search.indices))
+        try:
+            return await self._attempt(search, read)
+        except asyncio.CancelledError:
+            raise
+        except BaseException as error:  # a panic in Tantivy is no Exception
+            is_unexplained = isinstance(error, ValueError) or not isinstance(error, Exception)
+            collections = {index.collection.id for index in search.indices}
+            discard = partial(self.sources.texts.discard_damaged, collections, thoroughly=is_unexplained)
+            if await asyncio.to_thread(discard) and not search.frozen:
+                return await self._attempt(search, read)
+            if isinstance(error, Exception):
+                raise
+            raise ElasticError(f"The text index cannot be read: {error}") from error
+
+    async def _attempt(self, search: Search, read: Callable[[Selection], T]) -> T:
         started, reading = time.monotonic(), Reading(self.sources, search.timeout_seconds)
 
         def work() -> T:
