@@ -2,6 +2,8 @@
 
 import statistics
 from collections import Counter
+from datetime import datetime, timedelta
+from zoneinfo import ZoneInfo
 
 import pytest
 from elasticsearch import helpers
@@ -92,3 +94,26 @@ def test_what_other_apis_wrote(es, client, bucket):
     assert pairs(result(es, bucket, {"range": {"field": "total", "ranges": [{"to": 7.5}]}})) == [("*-7.5", 2)]
     assert pairs(result(es, bucket, {"terms": {"field": "_index"}})) == [(bucket, 4)]
     assert result(es, f"{bucket}-none*", {"terms": {"field": "city"}})["buckets"] == []
+
+
+@pytest.mark.parametrize(
+    ("zone", "change"),
+    [
+        ("Europe/Berlin", "2024-03-31"),
+        ("America/Havana", "2023-11-05"),
+        ("America/Sao_Paulo", "2018-11-04"),
+        ("America/Sao_Paulo", "2019-02-17"),
+        ("Australia/Lord_Howe", "2024-04-07"),
+        ("Pacific/Apia", "2011-12-30"),
+    ],
+)
+def test_local_days_around_a_change_of_the_clocks(es, name, zone, change):
+    middle = datetime.fromisoformat(f"{change}T00:00:00+00:00")
+    moments = [middle + timedelta(minutes=17 * n) for n in range(-200, 200)]
+    helpers.bulk(es, [{"at": moment.isoformat()} for moment in moments], index=name)
+    options = {"field": "at", "time_zone": zone, "format": "yyyy-MM-dd", "min_doc_count": 1}
+    aggs = {"days": {"date_histogram": options | {"calendar_interval": "day"}}}
+    found = Counter()
+    for bucket in es.search(index=name, size=0, aggs=aggs)["aggregations"]["days"]["buckets"]:
+        found[bucket["key_as_string"]] += bucket["doc_count"]
+    assert found == Counter(str(moment.astimezone(ZoneInfo(zone)).date()) for moment in moments)

@@ -1,6 +1,7 @@
 """Collections as tables that equal a snapshot: the column files, and the *tail* of changes that they lack."""
 
 import logging
+import math
 import threading
 from collections import Counter
 from collections.abc import Hashable
@@ -117,6 +118,8 @@ class Columns:
         """
         size = sum(reader.heads(collection))
         awaited = max(AWAITED_SHARE * (size + beside), TAIL_CHANGES)
+        if lens.name:  # Applying it is most of the work, which a scan would do for one statement only.
+            awaited = math.inf
         try:
             if TAIL_CHANGES < size <= awaited:
                 self.follow(collection, lens)

@@ -5,12 +5,13 @@ import re
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from functools import lru_cache
+from operator import itemgetter
 
 from tidemill.painless.java.values import to_text
 from tidemill.query.syntax import tree as s
 from tidemill.query.syntax.tree import Literal, operation
 from tidemill.search.aggregations.model import MAX_BUCKETS, MILLISECOND, Bucket, Key, too_many_buckets
-from tidemill.search.aggregations.terms import ByValue
+from tidemill.search.aggregations.terms import KEY, ByValue
 from tidemill.search.indices.numbers import read_number
 from tidemill.search.queries.fields import NUMBER
 from tidemill.search.queries.target import Target
@@ -101,6 +102,8 @@ class _Histogram(ByValue):
                 key = self.following(key)
                 if len(kept) > MAX_BUCKETS:
                     raise too_many_buckets()
+        if self.order[0][0] == KEY:
+            return sorted(kept.items(), key=itemgetter(0), reverse=self.order[0][1])
         return self.in_order(kept.items())
 
     def shown_key(self, key: Key) -> dict[str, Json]:
@@ -179,14 +182,24 @@ class DateHistogram(_Histogram):
         if (units := self.values.units_per_value(target)) > 1:  # too large to divide exactly
             return operation("-", value, operation("%", value, Literal(self._step * units))), int
 
-        def floored(step: int) -> s.Expr:
-            return operation("*", s.Call("floor", (operation("/", value, Literal(step)),)), Literal(step))
+        def floored(step: int, shift: int = 0) -> s.Expr:
+            shifted = operation("+", value, Literal(shift)) if shift else value
+            return operation("*", s.Call("floor", (operation("/", shifted, Literal(step)),)), Literal(step))
 
         if self.values.zone.rules is None:
             return floored(self._step), int
         # Before 1970 a zone's offset may be any number of seconds.
         is_early = operation("<", value, Literal(0))
-        return s.Case(((is_early, floored(math.gcd(self._step, 1000))),), floored(self._step)), int
+        cases = [(is_early, floored(math.gcd(self._step, 1000)))]
+        # Most moments are on the same local day whichever of its offsets the zone has, and make one row.
+        offsets = _offsets(self.values.zone)
+        least, most = (1000 * offset - self._offset for offset in (min(offsets), max(offsets)))
+        if most - least + self._step < self._length:
+            start = operation("-", floored(self._length, least), Literal(least))
+            is_plain = operation("=", floored(self._length, least), floored(self._length, most))
+            is_late = operation("<=", Literal(self._length), value)  # so that its start is not early
+            cases.append((operation("AND", is_late, is_plain), start))
+        return s.Case(tuple(cases), floored(self._step)), int
 
     def containing(self, value: Json) -> int:
         # Rows mostly come in the order of time, and rounding in a zone is slow.
@@ -240,8 +253,13 @@ def _duration(written: Json, name: str) -> int:
 
 
 @lru_cache(64)
+def _offsets(zone: Zone) -> frozenset[int]:
+    """All that the zone has had since 1970, in seconds."""
+    return frozenset(zone.offset_at(day * DAY) for day in range(0, 70 * 365, 7))
+
+
 def _offset_step(zone: Zone) -> int:
     """Seconds that divide each offset of the zone since 1970, and the times of its changes."""
     if zone.rules is None:
         return zone.fixed
-    return math.gcd(3600, *(zone.offset_at(day * DAY) for day in range(0, 70 * 365, 45)))
+    return math.gcd(3600, *_offsets(zone))

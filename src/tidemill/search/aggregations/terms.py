@@ -2,12 +2,13 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Sequence
+from functools import lru_cache
 from typing import ClassVar
 
 from tidemill.painless.errors import IllegalArgumentError
 from tidemill.query.syntax import tree as s
 from tidemill.search.aggregations.metrics import Metric
-from tidemill.search.aggregations.model import MAX_BUCKETS, Bucket, Bucketing, Grouping, Key, Row, Values
+from tidemill.search.aggregations.model import MAX_BUCKETS, Bucket, Bucketing, Grouping, Key, Values
 from tidemill.search.queries import lens
 from tidemill.search.queries.fields import SCALAR, Field
 from tidemill.search.queries.statements import Statements
@@ -19,6 +20,7 @@ from tidemill.values import sortable
 from tidemill.values.json import Json
 
 COUNT, KEY = "_count", "_key"
+REMEMBERED_VALUES = 1024
 
 
 class ByValue(Bucketing):
@@ -56,11 +58,12 @@ class ByValue(Bucketing):
         field = self.values.field(target)
         expression, restore = self.coarse(lens.single(field), target)
 
-        def keys(row: Row) -> set[Key]:
-            values = self.values.in_row(target, None if row[0] is None else restore(row[0]), row[1])
+        @lru_cache(REMEMBERED_VALUES, typed=True)  # with other groupings, each comes in many rows
+        def keys(single: Json, several: str | None) -> set[Key]:
+            values = self.values.in_row(target, None if single is None else restore(single), several)
             return set(map(self.key_of, values)) - {None}
 
-        return Grouping([expression, lens.several_as_text(field)], keys)
+        return Grouping([expression, lens.several_as_text(field)], lambda row: keys(*row))
 
     def in_order(self, buckets: Iterable[tuple[Key, Bucket]]) -> list[tuple[Key, Bucket]]:
         readers = [self._reader(by) for by, _ in self.order]
