@@ -75,12 +75,8 @@ def parse_bulk(body: bytes, defaults: Write) -> tuple[list[Write], dict[int, Sou
 
 def _uniform(lines: list[bytes], defaults: Write) -> list[Write]:
     """Most requests repeat one action with plain addresses, which are read as a column. Others give []."""
-    index, pipeline, routing, requires = (
-        defaults.index,
-        defaults.pipeline,
-        defaults.routing,
-        defaults.requires,
-    )
+    index, pipeline = defaults.index, defaults.pipeline
+    routing, requires = defaults.routing, defaults.requires
     for action, decoder in _UNIFORM.items():
         with suppress(ValueError, msgspec.DecodeError):
             addresses = map(attrgetter("address"), map(decoder.decode, lines[::2]))
@@ -92,7 +88,9 @@ def _uniform(lines: list[bytes], defaults: Write) -> list[Write]:
                     body,
                     to.pipeline or pipeline,
                     routing,
-                    requires=requires,
+                    None,
+                    False,
+                    requires,
                 )
                 for to, body in zip(addresses, lines[1::2], strict=True)
             ]

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Iterator
+from operator import attrgetter
 from typing import NamedTuple
 
 import msgspec
@@ -89,9 +90,10 @@ class Preparer:
                 break
             prepared = await self._run(work, piece)
         writes = work.writes[piece]
-        for write, body in zip(writes, prepared.bodies, strict=True):
-            if body is not None:
-                write.body = body
+        if prepared.bodies.count(None) < len(writes):
+            for write, body in zip(writes, prepared.bodies, strict=True):
+                if body is not None:
+                    write.body = body
         for n, changed in _decode(prepared.changed).items():
             writes[n].assume(changed)
         for n, write in enumerate(writes if refused else ()):
@@ -120,12 +122,16 @@ class Preparer:
         return refused
 
 
+def _body_bytes(writes: list[Write]) -> int:
+    return sum(map(len, map(attrgetter("body"), writes)))
+
+
 def _pieces(writes: list[Write]) -> Iterator[slice]:
     size = min(max(SMALLEST_PIECE, -(-len(writes) // CORES)), LARGEST_PIECE)
     start = 0
     while start < len(writes):
         stop = min(start + size, len(writes))
-        while stop - start > 1 and sum([len(write.body) for write in writes[start:stop]]) > PIECE_BYTES:
+        while stop - start > 1 and _body_bytes(writes[start:stop]) > PIECE_BYTES:
             stop = (start + stop) // 2
         yield slice(start, stop)
         start = stop

@@ -2,9 +2,10 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import repeat
 from operator import attrgetter
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import msgspec
 
@@ -38,6 +39,7 @@ from tidemill.store import Document, OutcomeUnknown, StoreUnavailable
 
 # Many writes are committed in parts, so that other writers get their turns.
 COMMIT_DOCUMENTS = 5000
+_WITH_SOURCE = ("index", "create")
 
 Updated: TypeAlias = Callable[[int, bytes], None]
 """Is told the position and the resulting document of each update, as these are too large to keep."""
@@ -82,7 +84,10 @@ class _Batch:
                 await self._admit(name, positions)
             except (ElasticError, DocumentError, Forbidden) as error:
                 self._fail(positions, error)
-        await self._prepare([n for n in self._open() if writes[n].action in ("index", "create")])
+        with_sources = self._open()
+        if not set(self._column("action", with_sources)).issubset(_WITH_SOURCE):
+            with_sources = [n for n in with_sources if writes[n].action in _WITH_SOURCE]
+        await self._prepare(with_sources)
         groups = self._by_index(self._open())
         if moved := [name for name in groups if self._directory.is_alias(name)]:  # by a pipeline
             for name in moved:
@@ -102,9 +107,17 @@ class _Batch:
             return range(len(self._results))
         return [n for n, result in enumerate(self._results) if result is None]
 
+    def _at(self, positions: Sequence[int]) -> list[Write]:
+        """Positions ascend, so as many as there are writes are all of them."""
+        writes = self._writes
+        return writes if len(positions) == len(writes) else [writes[n] for n in positions]
+
+    def _column(self, field: str, positions: Sequence[int]) -> list[Any]:
+        return list(map(attrgetter(field), self._at(positions)))
+
     def _by_index(self, positions: Sequence[int]) -> dict[str, Sequence[int]]:
         writes = self._writes
-        if len(names := {write.index for write in writes}) == 1 and positions:
+        if len(names := set(self._column("index", positions))) == 1:
             return {names.pop(): positions}
         groups = defaultdict(list)
         for n in positions:
@@ -114,7 +127,7 @@ class _Batch:
     async def _admit(self, name: str, positions: Sequence[int]) -> None:
         resolved = self._resolve(name, positions)
         self._directory.require(self._principal, "write", resolved)
-        for pipeline in filter(None, {self._writes[n].pipeline for n in positions}):
+        for pipeline in filter(None, set(self._column("pipeline", positions))):
             self._choice.require(self._principal, pipeline, resolved)
         if self._directory.find(resolved) is None:
             check_new_name(resolved)
@@ -141,8 +154,8 @@ class _Batch:
             else:
                 self._results[n] = refusals.translated(error, write.index)
 
-    async def _prepare(self, positions: list[int], stored: list[Stored | None] | None = None) -> None:
-        writes = [self._writes[n] for n in positions]
+    async def _prepare(self, positions: Sequence[int], stored: list[Stored | None] | None = None) -> None:
+        writes = self._at(positions)
         stopped = await self._preparer.prepare(writes, self._mode, self._principal, stored)
         for place, error in stopped.items():
             write = writes[place]
@@ -181,16 +194,16 @@ class _Batch:
 
     async def _write_part(self, index: Index, positions: Sequence[int]) -> None:
         writes = self._writes
-        part = list(map(writes.__getitem__, positions))
-        unnamed = [write for write in part if write.id is None]
-        for write, key in zip(unnamed, generate_ids(self._database.clock, len(unnamed)), strict=True):
-            write.id = key
-        is_blind = len(unnamed) == len(part) or all(
-            write.action == "index" and write.condition is None and not write.amends for write in part
-        )
-        if is_blind and await self._upsert(index, positions, part):
+        keys = self._column("id", positions)
+        if unnamed := keys.count(None):
+            ids = generate_ids(self._database.clock, unnamed)
+            keys = ids if unnamed == len(keys) else _filled(keys, iter(ids))
+        is_blind = unnamed == len(keys) or self._are_unconditional(positions)
+        if is_blind and await self._upsert(index, positions, keys):
             return None
-        if "update" not in {write.action for write in part}:
+        for n, key in zip(positions, keys, strict=True):
+            writes[n].id = key
+        if "update" not in self._column("action", positions):
             return await self._commit(index, positions)
         # An update must see what came before it, so each wave has at most one write for an id.
         waves: defaultdict[int, list[int]] = defaultdict(list)
@@ -203,19 +216,26 @@ class _Batch:
                 pending = await self._commit_with_updates(index, pending)
         return None
 
-    async def _upsert(self, index: Index, positions: Sequence[int], writes: list[Write]) -> bool:
+    def _are_unconditional(self, positions: Sequence[int]) -> bool:
+        return (
+            set(self._column("action", positions)) == {"index"}
+            and not any(self._column("condition", positions))
+            and not any(self._column("amends", positions))
+        )
+
+    async def _upsert(self, index: Index, positions: Sequence[int], keys: list[str]) -> bool:
         """Store writes that have no conditions, in columns. Says whether that could be done."""
-        keys = list(map(attrgetter("id"), writes))
-        columns = json_writes(keys, list(map(attrgetter("body"), writes)), origins.PLAIN)
+        columns = json_writes(keys, self._column("body", positions), origins.PLAIN)
         stored = await self._database.upsert(index.collection, columns, MAX_ELASTIC_KEY_BYTES)
         if stored is None:
             return False
-        name, results = index.name, self._results
-        for n, key, seq, version, existed in zip(
-            positions, keys, stored.seqs, stored.revisions, stored.existed, strict=True
-        ):
-            result, status = ("updated", 200) if existed else ("created", 201)
-            results[n] = Written(name, key, version, result, status, ONE_SHARD, seq - 1, PRIMARY_TERM)
+        outcomes = ["updated" if existed else "created" for existed in stored.existed]
+        statuses = [200 if existed else 201 for existed in stored.existed]
+        places = repeat(ONE_SHARD), [seq - 1 for seq in stored.seqs], repeat(PRIMARY_TERM)
+        written = map(Written, repeat(index.name), keys, stored.revisions, outcomes, statuses, *places)
+        results = self._results
+        for n, result in zip(positions, written, strict=True):
+            results[n] = result
         return True
 
     async def _commit(self, index: Index, positions: Sequence[int]) -> None:
@@ -283,6 +303,10 @@ _RESULTS = {  # by whether the write deletes, and whether the document existed
 def _written(index: Index, document: Document, result: str, status: int, shards: msgspec.Raw) -> Written:
     version, seq_no = versions.version_of(document), versions.seq_no_of(document)
     return Written(index.name, document.key, version, result, status, shards, seq_no, PRIMARY_TERM)
+
+
+def _filled(keys: list[str | None], ids: Iterator[str]) -> list[str]:
+    return [next(ids) if key is None else key for key in keys]
 
 
 def _creates_index(write: Write) -> bool:
