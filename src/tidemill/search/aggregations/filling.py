@@ -6,6 +6,7 @@ from typing import TypeAlias
 
 from tidemill.painless.errors import ElasticError
 from tidemill.query.syntax import tree as s
+from tidemill.search.aggregations.histograms import DateHistogram, Histogram
 from tidemill.search.aggregations.metrics import Cardinality, Distribution, Metric, Statistic
 from tidemill.search.aggregations.model import (
     MAX_BUCKETS,
@@ -48,6 +49,7 @@ class Aggregations:
         self._root, self._typed_keys = parse(written, targets), typed_keys
         self._targets, self._statements = targets, [Statements(target, target.query) for target in targets]
         self._bucket_count = self._hit_bytes = 0
+        self._counted_early: dict[Bucketing, Found] = {}
         everything = list(_walk(self._root))
         for statements in self._statements:
             statements.declare(field for each in everything for field in each.fields(statements.target))
@@ -121,7 +123,7 @@ class Aggregations:
         passes = [
             _Pass(path, statements, outer) for statements, outer in zip(self._statements, within, strict=True)
         ]
-        statistics = [child for child in own.children if isinstance(child, Statistic)]
+        statistics = _statistics(own)
         is_outermost = len(path) <= 2
         others = None
         if isinstance(own, Terms):
@@ -129,7 +131,15 @@ class Aggregations:
                 own.everywhere = self._all_terms(own)
             if is_outermost and len(passes) == 1:
                 others = passes[0].leading_terms(own, found, statistics)
-        if others is None:
+        inner = next((child for child in own.children if isinstance(child, Bucketing)), None)
+        if (early := self._counted_early.pop(own, None)) is not None:
+            found.update((address, early[address]) for address in found.keys() & early.keys())
+        elif inner and is_outermost and isinstance(own, Histogram | DateHistogram) and not statistics:
+            # A histogram shows nearly all its buckets, so nothing is saved by choosing them first.
+            inner_found = self._counted_early[inner] = {}
+            for each, statements, outer in zip(passes, self._statements, within, strict=True):
+                each.count_with(_Pass([*path, inner], statements, outer), found, inner_found)
+        elif others is None:
             for each in passes:
                 each.count(found, statistics)
         if is_outermost and self.total is None:
@@ -150,6 +160,10 @@ class Aggregations:
         for target in self._targets:
             _Pass([terms], Statements(target, target.translate(target.index.filter)), []).count(found, [])
         return set(found[()])
+
+
+def _statistics(aggregation: Aggregation) -> list[Statistic]:
+    return [child for child in aggregation.children if isinstance(child, Statistic)]
 
 
 def _walk(aggregation: Aggregation) -> Iterator[Aggregation]:
@@ -221,6 +235,15 @@ class _Pass:
 
     def count(self, found: Found, statistics: Sequence[Statistic]) -> None:
         self._take(found, statistics, self._rows([each.columns(self._target) for each in statistics]))
+
+    def count_with(self, inner: "_Pass", found: Found, inner_found: Found) -> None:
+        """Counts this aggregation's buckets from the statement of one within it, and that one's too."""
+        statistics = _statistics(inner._own)
+        for size, keys, values in inner._rows([each.columns(self._target) for each in statistics]):
+            self._take(found, [], [(size, keys[:-1], [])])
+            for address in product(*keys[:-1]):
+                inner_found.setdefault(address, {})
+            inner._take(inner_found, statistics, [(size, keys, values)])
 
     def _take(
         self,
