@@ -205,3 +205,20 @@ def test_damage_is_repaired_while_it_runs_and_when_it_opens(own_server, connect)
     own_server.start()
     with connect(own_server) as es:
         assert (keys(es, "logs", q="word"), rebuilds()) == (expected, 3)
+
+
+def test_odd_values_are_found_with_and_without_the_index(es, name):
+    long = "x" * 70_000
+    es.indices.create(
+        index=name, mappings={"properties": {"k": {"type": "wildcard"}, "f": {"type": "double"}}}
+    )
+    helpers.bulk(es, [{"_id": "a", "k": long, "f": -0.0}, {"_id": "b", "k": long + "y", "f": 0}], index=name)
+    expectations = [
+        ({"term": {"k": long}}, ["a"]),
+        ({"terms": {"k": [long + "y"]}}, ["b"]),
+        ({"term": {"f": 0}}, ["a", "b"]),
+        ({"range": {"f": {"lt": 0}}}, []),
+    ]
+    for _ in range(2):
+        assert [keys(es, name, query) for query, _ in expectations] == [each for _, each in expectations]
+        assert keys(es, name, {"prefix": {"k": "xx"}}) == ["a", "b"]  # which starts the index

@@ -115,7 +115,7 @@ class Compiler:
             case t.Term(_, value):
                 return self._term(column, value, self._frequency(column, value))
             case t.AnyOf(_, values):
-                terms = [start + value for value in values] if start else values
+                terms = [names.keyword_term(start, value) for value in values] if start else values
                 return _constant(Query.term_set_query(self._schema, field, terms))
             case t.Range(_, low, high, includes_low, includes_high) if (low, high) != (None, None):
                 if column.type in NUMBER_TYPES:
@@ -138,7 +138,8 @@ class Compiler:
         if not (matches := self._part.frequency(column, value)):
             return Query.empty_query()
         field, start = self._part.locate(column)
-        query = Query.term_query(self._schema, field, start + value if start else value, "freq")
+        term = names.keyword_term(start, value) if start else value
+        query = Query.term_query(self._schema, field, term, "freq")
         if not self._is_scored:
             return query
         rarity = boost * self._scoring.rarity(column, frequency)

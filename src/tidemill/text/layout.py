@@ -5,6 +5,7 @@ need no lengths or positions, so they share one field, each term after the name 
 """
 
 from collections.abc import Iterable
+from hashlib import blake2b
 from typing import TYPE_CHECKING
 
 import msgspec
@@ -14,9 +15,10 @@ from tidemill.text.tree import Column
 if TYPE_CHECKING:
     import tantivy
 
-FORMAT = 2  # raise it whenever the same documents would give other files
+FORMAT = 3  # raise it whenever the same documents would give other files
 MAX_UNMAPPED_PATHS = 1000
 MAX_NESTED_DEPTH = 20
+SPELLED_CHARACTERS = 16_000  # Tantivy silently drops a term of 64 KiB
 
 KEY = "key"
 STORED = "stored"  # the whole `Document`, or one made of a nested object
@@ -29,6 +31,7 @@ ALWAYS = "*"
 NO_SLOT = ""
 TOKENIZER = "spaced"
 
+_PRIVATE_USE = 0xF0000
 # An unused text slot costs a byte for each document, and the others nothing.
 _SPARE_SLOTS = {"text": 6, "integer": 48, "float": 24, "unsigned": 4}
 
@@ -36,6 +39,14 @@ _SPARE_SLOTS = {"text": 6, "integer": 48, "float": 24, "unsigned": 4}
 def owner_field(depth: int) -> str:
     """On a nested object and all that enclose it: the number of the one at this depth. Documents have 0."""
     return f"owner{depth}"
+
+
+def keyword_term(start: str, value: str) -> str:
+    """A very long value ends in its hash, spelled in characters that no pattern looks for."""
+    if len(value) <= SPELLED_CHARACTERS:
+        return start + value
+    digest = blake2b(value.encode(), digest_size=16).digest()
+    return start + value[:SPELLED_CHARACTERS] + "".join(chr(_PRIVATE_USE + byte) for byte in digest)
 
 
 def position_of(seq: int, partition: int, partitions: int) -> int:

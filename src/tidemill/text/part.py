@@ -45,7 +45,7 @@ class Part:
         if not self.has(column):
             return 0
         field, start = self.locate(column)
-        return self.searcher.doc_freq(field, start + value if start else value)
+        return self.searcher.doc_freq(field, names.keyword_term(start, value) if start else value)
 
     def terms(self, column: t.Column, prefix: str) -> list[str]:
         if not self.has(column):

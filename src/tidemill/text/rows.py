@@ -169,7 +169,7 @@ class RowMaker:
                 repeats[slot] = repeats.get(slot, 0) + len(set(found)) - 1
             if column.type == "keyword":
                 for value in found:
-                    keywords.append(f"{slot} {value}")
+                    keywords.append(names.keyword_term(f"{slot} ", value))
             elif column.analyzer:
                 row[slot] = column.analyzer.joined(found)
             elif column.type != "presence":

@@ -85,6 +85,8 @@ class Field(Column):
         read, analysis = field_types.reader(self.definition), self.analysis
         if self.kind == "boolean":
             return lambda value: int(read(value))
+        if self.type == "float":  # The text index would put -0.0 below 0, where the columns have it equal.
+            return lambda value: 0.0 if (number := read(value)) == 0 else number
         if self.kind == "ip":
             return lambda value: address_digits(read(value))
         if self.type == "keyword" and analysis is not WHOLE:
