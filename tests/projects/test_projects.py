@@ -374,6 +374,11 @@ def test_definitions_that_no_order_would_let_in_one_by_one(tidemill, tmp_path):
         ('query_functions.f = { parameters = ["a", "a"], body = "1" }', "different names"),
         ('query_functions.f.body = "LOWER()"', "LOWER"),
         ('query_functions."no.such.f".body = "1"', "a collection in no.such"),
+        ('materialized_views."v.s.a".select = "SELECT x FROM v.s.a"', "made from itself"),
+        (
+            'collections = { "v.s.a" = {}, v = {} }\nmaterialized_views."v.s.a".select = "SELECT x FROM v"',
+            "A collection has that name",
+        ),
         ('index_templates.Web.index_patterns = "web-*"', "must be lowercase"),
         ('policies.Big.match = { indices = "a*", match_field = "a", enrich_fields = ["b"] }', "lowercase"),
         ('functions.f = { file = "f.js", source = "no.*.*" }', "a collection in no"),

@@ -30,6 +30,9 @@ _PACKAGE_FOLDER = re.compile(
     r'(?:\.\./)++[^"\n]*?npm/[^"\n]*?/((?:@[\w.-]+/)?[\w.-]+)/(\d+\.\d+\.\d+[\w.+-]*)/'
 )
 
+# Each handler's last bundle and what it was made of, since `tidemill dev` and tests ask again and again.
+_latest: dict[Path, tuple[object, str]] = {}
+
 
 @dataclass
 class Sources:
@@ -97,6 +100,19 @@ def _imported_files(path: Path, tree: SyntaxTree, seen: set[Path] | None) -> lis
 def bundle(sources: Sources, *, locked: bool = False) -> str:
     """The versions of packages are those in the lock file, which gains any new ones unless it is `locked`."""
     root = project_folder(sources.entry.parent) or sources.entry.parent
+    inputs, code = _latest.get(sources.entry, (None, ""))
+    if inputs != _inputs(sources, root):
+        code = _bundle(sources, root, locked)
+        _latest[sources.entry] = _inputs(sources, root), code  # with the lock as it has become
+    return code
+
+
+def _inputs(sources: Sources, root: Path) -> object:
+    lock = read_text(root / LOCK_FILE) if (root / LOCK_FILE).is_file() else None
+    return root, lock, {path: rewritten.original for path, rewritten in sources.files.items()}
+
+
+def _bundle(sources: Sources, root: Path, locked: bool) -> str:
     with tempfile.TemporaryDirectory(prefix="tidemill-") as scratch:
         copies, output = Path(scratch).resolve() / "files", Path(scratch).resolve() / "bundle.js"
         for path, rewritten in sources.files.items():

@@ -5,6 +5,7 @@ Every step keeps each line where it is, so errors and the debugger show the user
 
 import asyncio
 import re
+from collections import deque
 
 import msgspec
 
@@ -56,7 +57,14 @@ def postamble(definition: Definition) -> str:
     return "\n".join(definition.settings.handler_footers or ())
 
 
+# Compiling takes a process. A project's functions are checked and then deployed, and by tests over and over.
+_recent = deque[tuple[Definition, Script]](maxlen=16)
+
+
 async def compile_script(definition: Definition) -> Script:
+    for known, script in _recent.copy():
+        if known == definition:
+            return script
     area = "handlerCode"
     try:
         script = await _compile(definition)
@@ -74,6 +82,7 @@ async def compile_script(definition: Definition) -> Script:
             "area": area,
         }
         raise FunctionError(Refusal.ERR_HANDLER_COMPILATION, str(error), details) from None
+    _recent.append((definition, script))
     return script
 
 

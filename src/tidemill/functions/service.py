@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-from collections import deque
 from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import asynccontextmanager
 from typing import Self, TypeVar
@@ -36,7 +35,6 @@ log = logging.getLogger(__name__)
 STOP_GRACE_SECONDS = 3
 # A deploy call waits this long for the function to start, so that a quick start needs no polling.
 START_WAIT_SECONDS = 3
-REMEMBERED_SCRIPTS = 16
 
 Stored = dict[str, Function]
 T = TypeVar("T")
@@ -50,7 +48,6 @@ class Functions:
         self.running: dict[int, Deployment] = {}  # by function uid
         self.network = Network(lambda: self.config.enable_curl)
         self._config = config
-        self._compiled = deque[tuple[Definition, Script]](maxlen=REMEMBERED_SCRIPTS)
         self._followed_catalog = -1
         self._outdated, self._reconciling = asyncio.Event(), asyncio.Lock()
         stored.on_change(self._outdated.set)
@@ -90,12 +87,7 @@ class Functions:
         if (size := len(without_source_map(definition.code).encode())) > self.config.function_size:
             message = f"A function's code may have {self.config.function_size:,} bytes, and this has {size:,}"
             raise FunctionError(Refusal.ERR_APPCODE_SIZE, message)
-        # A project's functions are checked first and deployed next, and compiling takes a process.
-        script = next((it for known, it in self._compiled if known == definition), None)
-        if script is None:
-            script = await compile_script(definition)
-            self._compiled.append((definition, script))
-        return script
+        return await compile_script(definition)
 
     async def save(
         self,

@@ -152,6 +152,9 @@ class Plan:
                 details = self._differences(reference) if reference in self._stored else []
                 if (owner := self._owner(reference)) and (details or not kind.holds_documents):
                     raise ClientError(f"It belongs to the project {owner}")
+                for other in kind.provides(name):
+                    if other in self._wanted or (other in self._stored and reference not in self._stored):
+                        raise ClientError(f"A {self._kinds[other[0]].noun} has that name")
                 if reference not in self._stored:
                     yield Change("create", kind, name, wanted, None)
                     continue

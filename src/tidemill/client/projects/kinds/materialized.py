@@ -1,6 +1,7 @@
 """Materialized views. A definition is the text of its statement from AS or FROM on."""
 
 from collections.abc import Iterable
+from graphlib import CycleError, TopologicalSorter
 from typing import cast
 
 import msgspec
@@ -69,6 +70,14 @@ class MaterializedViews(Kind):
 
     def provides(self, name: str) -> Iterable[Reference]:
         return [("collections", name)]
+
+    def faults(self, changed: dict[str, Json], removed: list[str]) -> Iterable[tuple[str, str]]:
+        after = {name: it for name, it in self.stored().items() if name not in removed} | changed
+        try:
+            TopologicalSorter({name: map(str, _sources(name, it)) for name, it in after.items()}).prepare()
+        except CycleError as error:
+            cycle = error.args[1]
+            yield cycle[0], f"It would be made from itself: {' -> '.join(cycle)}"
 
     def put(self, name: str, wanted: Json, current: Json | None) -> None:
         self.client.ensure(Keyspace.parse(name).bucket)
