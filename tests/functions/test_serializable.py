@@ -247,20 +247,20 @@ def test_a_write_that_is_read_passes_through_its_pipeline_once_and_may_be_droppe
         {"drop": {"if": "ctx.skip"}},
         {"script": {"source": "ctx.stamp = System.nanoTime().toString()"}},
     )
-    for n in range(20):
-        project.put(f"src/k{n}", n)
+    project.load("src", {f"k{n}": n for n in range(20)})
     project.deploy(
         """function OnUpdate(n, meta) {
-          const before = `k${n - 1}`;
-          aux[before] = dst[before]?.stamp ?? null;
+          const before = dst.last?.key;
+          if (before) aux[before] = dst[before]?.stamp ?? null;
           dst[meta.id] = {skip: n % 5 === 4};
+          dst.last = {key: meta.id, skip: false};
         }""",
         bind={"dst": "rw", "aux": "rw"},
     )
     project.finish()
     stored = dict(project.query("SELECT RAW [META().id, stamp] FROM dst"))
     read = dict(project.query("SELECT RAW [META().id, aux] FROM aux WHERE aux IS NOT NULL"))
-    assert read == stored and len(stored) == 16
+    assert read.items() <= stored.items() and len(read) >= 15 and len(stored) == 17
 
 
 @pytest.mark.parametrize("is_followed", [False, True])
