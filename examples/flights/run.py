@@ -31,6 +31,9 @@ def main() -> None:
         search = f"/{FLIGHTS_VIEW}/_search?filter_path=hits.total.value,hits.hits._source"
         elastic(client, "POST", search, "search.json")
         correct_an_airport(client)
+        shown = "hits.hits._score,hits.hits._source,hits.hits.highlight"
+        elastic(client, "POST", f"/{FLIGHTS_VIEW}/_search?filter_path={shown}", "ranked.json")
+        show_worst_days(client)
 
 
 def correct_an_airport(client: Client) -> None:
@@ -44,6 +47,17 @@ def correct_an_airport(client: Client) -> None:
     show()
     [written] = client.query(f"SELECT RAW COUNT(*) FROM {FLIGHTS_VIEW} WHERE META().cas > $1", newest)
     print(f"\nOnly the {written:,} flights to or from that airport were written again.")
+
+
+def show_worst_days(client: Client) -> None:
+    demo.step(f"POST /{FLIGHTS_VIEW}/_search < delays.json")
+    request = json.loads((HERE / "delays.json").read_bytes())
+    reply = client.call("POST", f"/_p/elastic/{FLIGHTS_VIEW}/_search", json=request)
+    for airport in reply["aggregations"]["airports"]["buckets"]:
+        print(f"{airport['key']}: {airport['doc_count']} flights")
+        for day in airport["days"]["buckets"][:3]:
+            date, count, delay = day["key_as_string"], day["doc_count"], day["delay"]["value"]
+            print(f"  {date}  {count:3} flights, {delay:.0f} minutes late on average")
 
 
 def elastic(client: Client, method: str, path: str, file: str | None = None) -> None:
