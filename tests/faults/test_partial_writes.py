@@ -1,6 +1,7 @@
 """A request that is stored in part must not end in an error after which clients send all of it again."""
 
 import json
+import random
 import sys
 
 import httpx
@@ -11,6 +12,8 @@ from kv.wire import Wire, increment, packet, upsert
 from servers import PASSWORD, USER
 
 from tidemill.api.kv.codes import Op, Status
+
+INCOMPRESSIBLE = random.Random(0).randbytes(1 << 19).hex()
 
 pytestmark = pytest.mark.skipif(
     sys.platform != "linux" or postgres.EVERYWHERE, reason="It limits the files of a running server"
@@ -38,7 +41,7 @@ def bulk(http, index, sources):
 
 
 def test_a_bulk_request_tells_which_items_were_stored(http):
-    large = [{"text": "x" * (1 << 20)}] * 8
+    large = [{"text": INCOMPRESSIBLE}] * 8
     reply = bulk(http, "logs", [{"n": 1}] * 5000 + large)
     assert http.get("/logs/_count").json()["count"] == 5000
     assert reply.status_code == 200
@@ -49,7 +52,7 @@ def test_a_bulk_request_tells_which_items_were_stored(http):
 def test_an_update_by_query_that_has_begun_is_not_to_be_repeated(http):
     bulk(http, "counts", [{"n": 0, "large": False}] * 1000 + [{"n": 0, "large": True}] * 8)
     source = "ctx._source.n++; if (ctx._source.large) { ctx._source.text = params.text }"
-    script = {"source": source, "params": {"text": "x" * (1 << 20)}}
+    script = {"source": source, "params": {"text": INCOMPRESSIBLE}}
     reply = http.post("/counts/_update_by_query", json={"script": script})
     assert http.post("/counts/_count", json={"query": {"term": {"n": 1}}}).json()["count"] == 1000
     assert reply.status_code == 500
