@@ -8,6 +8,7 @@ import argparse
 import json
 import random
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import harness
 import msgspec
@@ -17,6 +18,9 @@ BATCH = 1000
 SELECT = """
     SELECT c.country, COUNT(*) AS orders, SUM(o.cents) AS cents
     FROM shop.sales.orders o JOIN shop.sales.customers c ON META(c).id = o.customer GROUP BY c.country"""
+BY_STATUS = """
+    SELECT s.label, COUNT(*) AS orders
+    FROM shop.sales.orders o JOIN shop.sales.statuses s ON META(s).id = o.status GROUP BY s.label"""
 PEER_SELECT = """
     SELECT c.body->>'country' AS country, count(*) AS orders, sum((o.body->'cents')::bigint) AS cents
     FROM orders o JOIN customers c ON c.key = o.body->>'customer' GROUP BY 1"""
@@ -129,6 +133,29 @@ def changes(server, data):
     return figures
 
 
+def change_what_all_orders_depend_on(server, link):
+    """Meanwhile another client writes elsewhere."""
+    client, seconds = server.client, []
+    for collection in ("statuses", "notes"):
+        client.ensure(f"shop.sales.{collection}")
+    link.put("statuses", "paid", {"label": "Paid"})
+    client.query(f"CREATE MATERIALIZED VIEW shop.report.by_status AS {BY_STATUS}")
+    wait_until_idle(server)
+    with harness.PeakMemory(server) as memory, ThreadPoolExecutor() as threads:
+        link.put("statuses", "paid", {"label": "Settled"})
+        waiting = threads.submit(
+            harness.timed, lambda: server.run("materialized", "wait", "shop.report.by_status")
+        )
+        while not waiting.done():
+            seconds.append(harness.timed(lambda: link.put("notes", "note", {})))
+            time.sleep(0.01)
+    assert client.query("SELECT RAW label FROM shop.report.by_status") == ["Settled"]
+    return {
+        "One row that all orders depend on": f"{waiting.result():.1f} s, {memory.megabytes} MB",
+        "Other writes meanwhile": harness.latencies(seconds),
+    }
+
+
 def wait_until_idle(server):
     """Columns and indexes are made in the background. Gives how long that went on."""
     started, busy = time.perf_counter(), 1
@@ -164,7 +191,7 @@ def on_tidemill(options):
             (it["country"], it["orders"], it["cents"]) for it in server.client.query(SELECT)
         )
         figures["Peak memory: building, changing"] = f"{building.megabytes} MB, {changing.megabytes} MB"
-        return figures, totals
+        return figures | change_what_all_orders_depend_on(server, link), totals
 
 
 def on_postgresql(options):

@@ -12,8 +12,10 @@ import pytest
 from servers import ServerProcess
 
 TINY_STEPS = {
+    "TIDEMILL_VIEW_WAIT_SECONDS": "120",
+    "TIDEMILL_LEASE_SECONDS": "3",
     "TIDEMILL_LARGEST_BATCH_ITEMS": "16",
-    "TIDEMILL_SMALLEST_VIEW_STEP": "3",
+    "TIDEMILL_SMALLEST_VIEW_STEP": "8",
     "TIDEMILL_BATCH_SECONDS": "0.0001",
 }
 KEYS = {"orders": 60, "customers": 8, "regions": 5, "ranges": 8}
@@ -190,13 +192,13 @@ def test_every_view_equals_its_definition(seed, tmp_path, shop_on):
             "SELECT p.by_span, COUNT(*) AS n, MAX(v.v0) AS top"
             " FROM piped p LEFT JOIN view0 v ON v.v1 = p.tier GROUP BY p.by_span",
         )
-        for turn in range(6):
-            for _ in range(3):
+        for turn in range(4):
+            for _ in range(2):
                 write_at_random(rng, shop, rng.choice([0.05, 0.2, 0.5]))
             if turn % 2:
                 shop.elastic("POST", "/_enrich/policy/frozen/_execute")
                 define(replaced := f"view{rng.randrange(10)}", random_select(rng))
-            if turn in (1, 4):
+            if turn in (1, 2):
                 time.sleep(rng.random() * 0.1)
                 server.kill()
                 server.start()

@@ -267,3 +267,18 @@ def test_the_commands_and_metrics(server, shop):
         in server.client.http.get("/metrics").text
     )
     assert server.run("materialized", "drop", name).returncode == 0
+
+
+def test_a_large_view_is_built_from_columns_and_replaced_in_several_steps(shop):
+    shop(
+        "INSERT INTO orders (KEY k, VALUE v) SELECT 'n' || TO_STRING(n) k,"
+        " {'customer': 'bob', 'cents': n, 'price': n % 7 / 10} v FROM ARRAY_RANGE(0, 22000) n"
+    )
+    totals = f"SELECT c.country, SUM(o.price) p, AVG(o.cents) a, MAX(o.price) m {JOINED} GROUP BY c.country"
+    shop(f"CREATE MATERIALIZED VIEW totals AS {totals}")
+    shop("CREATE MATERIALIZED VIEW flat AS SELECT RAW cents FROM orders WHERE cents != 5")
+    shop("CREATE OR REPLACE MATERIALIZED VIEW flat AS SELECT RAW cents FROM orders WHERE cents != 9999")
+    assert shop("SELECT RAW META().id FROM flat USE KEYS ['n5', 'n9999']") == ["n5"]
+    assert shop("SELECT RAW COUNT(*) FROM flat") == [22002]
+    shop("DELETE FROM orders WHERE price > 0.55")
+    shop.assert_equals_query("totals", totals)

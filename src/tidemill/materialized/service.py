@@ -18,6 +18,7 @@ from tidemill.materialized.records import REGISTRY, Build, Definition, View
 from tidemill.materialized.runner import Runner
 from tidemill.query.engine import Engine
 from tidemill.query.environment import StatementNames
+from tidemill.query.errors import QueryError
 from tidemill.query.request import May
 from tidemill.search.service import Ingest
 from tidemill.store import CollectionGone, Reader, Registry, StoreError, Transaction
@@ -162,7 +163,7 @@ class MaterializedViews:
                         await self._start_and_stop({(b.id, b is v.current): b for v, b in self._runnable()})
                         if len(self._views) > 0 and await self._store.read(self._needs_tending):
                             await self._views.update(self._tend)
-                    except (StoreError, DocumentError) as error:
+                    except (StoreError, DocumentError, QueryError) as error:
                         log.error("Materialized views are retrying after: %s", error)
                         await asyncio.sleep(RETRY_SECONDS)
                     else:

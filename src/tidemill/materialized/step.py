@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 import msgspec
 
-from tidemill.feed import Checkpoints, Conflict, FeedId
+from tidemill.feed import Checkpoints, FeedId
 from tidemill.materialized.entries import Entries
 from tidemill.materialized.records import FAILURE, Build, Failure
-from tidemill.store import HistoryGone, Page, Reader
+from tidemill.store import CollectionGone, HistoryGone, Page, Reader
 
 TAKEN_BYTES = 16 << 20
 LONGEST_REASON = 1000
@@ -40,7 +40,7 @@ class Step:
     def __init__(self, build: Build, reader: Reader, limit: int) -> None:
         """`limit` is about how many documents each part of the work may take."""
         if (state := build.state(reader)) is None:
-            raise Conflict(retry_after=1)
+            raise CollectionGone("The view was dropped or replaced")
         self.build, self.reader, self.limit, self.state = build, reader, limit, state
         self.state_before = msgspec.structs.replace(state)
         self.entries = Entries(reader, build.space)

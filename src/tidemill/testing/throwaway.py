@@ -170,6 +170,7 @@ class ThrowawayServer:
                 while True:
                     next_timer = await monitor.wait_until_idle(server.functions)
                     next_expiry = await server.sweeper.expire() or math.inf
+                    await server.database.catch_up(*catalog.by_id.values())
                     heads = await store.read(lambda reader: list(map(reader.heads, catalog.by_id)))
                     if heads == previous:
                         return min(next_timer, next_expiry)

@@ -5,10 +5,14 @@ and sums of doubles, since a rounded sum could not be taken from again without d
 """
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import cast
 
 from msgspec.structs import replace
 
+from tidemill import tuning
+from tidemill.columns.lens import NO_LENS
+from tidemill.columns.schema import Unsupported
 from tidemill.materialized.select.filings import ByRange
 from tidemill.materialized.select.groups import Groups
 from tidemill.materialized.select.planning import Plan
@@ -35,6 +39,7 @@ def add_first_totals(
     # The engine would scan for each range look-up, and cannot group by a finished row.
     if t.RESULT in grouping.keys or any(isinstance(each.filing, ByRange) for each in plan.references):
         return False
+    _make_columns(plan, engine, snapshot, check)
     frame = Frame(Run(cast(Host, engine), snapshot, {}, Context(), check, lambda _: None), {})
     summed = {n for call, n in grouping.aggregates if call.name not in ("count", "countn")}
     by_value = [n for n, argument in enumerate(grouping.arguments) if argument.keeps_values]
@@ -58,6 +63,14 @@ def add_first_totals(
             # Values with the same counts and sum stand in for the real ones.
             difference.values += [(n, [total or 0], 1), (n, [0], numbers - 1), (n, [""], valued - numbers)]
     return True
+
+
+def _make_columns(plan: Plan, engine: Engine, snapshot: Snapshot, check: Callable[[], None]) -> None:
+    """The first scan would have them made afterwards, and takes longer than making them does."""
+    for collection in {plan.base, *(reference.collection for reference in plan.references)}:
+        if snapshot.size_estimate(collection) >= tuning.COLUMNS_FROM_DOCUMENTS:
+            with suppress(OSError, Unsupported):
+                engine.columns.follow(collection, NO_LENS).catch_up(snapshot.reader, check)
 
 
 def _totals_of(argument: t.Expr, *, is_summed: bool) -> list[t.Expr]:

@@ -132,8 +132,8 @@ class _Work:
         done = total = 0
         for reference in plan.references:
             taken = step.take(reference.name, reference.collection, COPIED_DOCUMENTS)
-            for _, page, _ in taken.pages:
-                reference.refile(step, page, None)
+            for _, page, is_backfill in taken.pages:
+                reference.refile(step, page, None, is_backfill=is_backfill)
             step.advance(reference.name, reference.collection, taken.reached)
             done, total = done + sum(taken.reached), total + sum(taken.heads)
         heads = step.reader.heads(plan.base)

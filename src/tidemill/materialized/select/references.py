@@ -18,6 +18,7 @@ from tidemill.materialized.select.stages import NO_PROBE, Chain, Pass, probes_of
 from tidemill.materialized.select.values import pack, unpack
 from tidemill.materialized.step import Step
 from tidemill.query.compiler.layout import Batch
+from tidemill.query.compiler.support import probe_key
 from tidemill.query.operators.decoding import Decoder
 from tidemill.store import Page
 from tidemill.values import sortable
@@ -75,26 +76,31 @@ class Reference:
     parent: "Reference | None" = None  # whose documents those are, unless they are the base's
     children: list["Reference"] = field(default_factory=list)
 
+    def __post_init__(self) -> None:
+        self._documents = prefix_of(self.number, DOCUMENT)
+
     @property
     def name(self) -> str:
         return str(self.number)
 
-    def refile(self, step: Step, page: Page, refiled: Refiled | None) -> None:
+    def refile(self, step: Step, page: Page, refiled: Refiled | None, *, is_backfill: bool = False) -> None:
+        """A backfill has only documents that are not here yet."""
         entries, on = step.entries, Pass(step.entries)
         last = {key: number for number, key in enumerate(page.keys)}
+        known = [] if is_backfill else list(last)
         new = self._matching(self.chain.read(page, on, sorted(last.values())))
-        step.list_failures(self.name, self.chain.keyspace, list(last), {f.key: f.reason for f in on.failures})
-        stored = entries.get([self._key(key) for key in last]).values()
+        step.list_failures(self.name, self.chain.keyspace, known, {f.key: f.reason for f in on.failures})
+        stored = entries.get([self._key(key) for key in known]).values()
         old = self._matching(self.chain.run([tuple(unpack(row)) for row in stored], on))
         before, after = self._entries_of(old), self._entries_of(new)
-        changed = {key for key, _ in before.items() ^ after.items()}
-        entries.update({key: after.get(key) for key in changed})
+        changes = dict.fromkeys(before.keys() - after.keys()) | {
+            key: value for key, value in after.items() if before.get(key) != value
+        }
+        entries.update(changes)
         if refiled is not None:
-            refiled.undo = {key: before.get(key) for key in changed} | refiled.undo
-            column = self.chain.key_column
-            refiled.spans |= {
-                self.filing.span(row[-1]) for row in old + new if self._key(row[column]) in changed
-            }
+            refiled.undo = {key: before.get(key) for key in changes} | refiled.undo
+            changed = [row for row in old + new if self._key(row[self.chain.key_column]) in changes]
+            refiled.spans |= {self.filing.span(row[-1]) for row in changed}
 
     def reach(
         self, spans: Iterable[Span], entries: Entries, changed: Collection[bytes] = ()
@@ -111,14 +117,14 @@ class Reference:
         return self.parent.reach(set(found), entries) if len(found) < MOST_TRACED_ROWS else None
 
     def _key(self, key: str) -> bytes:
-        return prefix_of(self.number, DOCUMENT) + sortable.encode(key)
+        return self._documents + sortable.encode(key)
 
     def _trace_prefix(self, child: "Reference") -> bytes:
         return prefix_of(self.number, _TRACE) + child.number.to_bytes(2)
 
     @staticmethod
     def _matching(batches: Iterator[Batch]) -> Batch:
-        return [row for rows in batches for row in rows if NO_PROBE not in probes_of(row[-1])]
+        return [row for rows in batches for row in rows if None not in map(probe_key, row[-1])]
 
     def _entries_of(self, rows: Batch) -> dict[bytes, bytes]:
         column = self.chain.key_column
