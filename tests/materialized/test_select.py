@@ -143,6 +143,48 @@ def test_a_function_follows_and_reads_a_view_but_cannot_write_it(shop, client):
     assert "materialized view" in client.get(shop.name("seen"), "FR")[1]
 
 
+def test_a_loop_through_views_and_a_function_is_refused_or_ends_at_max_depth(shop, client):
+    shop("CREATE MATERIALIZED VIEW flat AS SELECT turn FROM orders")
+    shop("CREATE MATERIALIZED VIEW latest AS SELECT MAX(turn) AS turn FROM flat")
+    path = f"/_p/event/api/v1/functions/{shop.bucket}"
+    binding = {"bucket_name": shop.bucket, "scope_name": "s", "collection_name": "orders", "access": "rw"}
+    function = {
+        "appname": shop.bucket,
+        "appcode": "function OnUpdate(row) { orders.loop = {turn: row.turn + 1}; }",
+        "depcfg": {
+            "source_bucket": shop.bucket,
+            "source_scope": "s",
+            "source_collection": "latest",
+            "buckets": [binding | {"alias": "orders"}],
+        },
+        "settings": {"deployment_status": True, "processing_status": True},
+    }
+    with pytest.raises(ClientError, match=r"close a cycle: .*orders → .*flat → .*latest"):
+        client.call("POST", path, json=function)
+    function["settings"] |= {"allow_recursion": True, "max_depth": 4}
+    client.call("POST", path, json=function)
+    eventually(lambda: client.call("GET", f"{path}/dead-letters")["total"], 1)
+    assert shop.rows("latest") == {"[]": {"turn": 4}}
+
+
+def test_arrays_that_hold_null_fall_in_ranges_but_equal_nothing(shop):
+    shop.put("orders", o1={"version": [1, None]}, o2={"version": [2, 0]})
+    shop.put("customers", ann={"low": [1], "high": [2, None]})
+    selects = {
+        "spanned": "SELECT o.version, c.low FROM orders o JOIN customers c"
+        " ON o.version BETWEEN c.low AND c.high",
+        "nearest": "SELECT o.version, (SELECT RAW c.low FROM customers c WHERE c.low <= o.version"
+        " ORDER BY c.low DESC LIMIT 1) AS low FROM orders o",
+        "same": "SELECT o.version FROM orders o JOIN customers c ON o.version = c.low",
+    }
+    for name, select in selects.items():
+        shop(f"CREATE MATERIALIZED VIEW {name} AS {select}")
+    assert list(shop.rows("spanned").values()) == [{"version": [1, None], "low": [1]}]
+    shop.put("customers", bob={"low": [1, None], "high": [3]})
+    for name, select in selects.items():
+        shop.assert_equals_query(name, select)
+
+
 def test_every_api_reads_what_a_change_with_many_dependants_came_to(shop, client):
     shop(
         "INSERT INTO orders (KEY k, VALUE v)"
@@ -160,6 +202,7 @@ def test_every_api_reads_what_a_change_with_many_dependants_came_to(shop, client
         lambda new: shop("SELECT RAW COUNT(*) FROM flat WHERE country = $1", args=[new]) == [3001],
         lambda new: shop.elastic("GET", f"/{flat}/_doc/n2999")["_source"] == {"country": new},
         lambda new: shop.elastic("GET", f"/{flat}/_count?q=country:{new}")["count"] == 3001,
+        lambda new: client.http.get(f"{path}/changes?since=start&follow=false").text.count(new) == 3001,
         lambda new: client.http.get(f"{path}/export").text.count(new) == 3001,
     ]
     for number, read in enumerate(reads):

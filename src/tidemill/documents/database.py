@@ -8,7 +8,7 @@ from typing import Self
 import msgspec
 
 from tidemill.documents import locks
-from tidemill.documents.catalog import Catalog, Collection
+from tidemill.documents.catalog import Catalog, Collection, Keyspace
 from tidemill.documents.commit import Upserted
 from tidemill.documents.errors import (
     CasMismatch,
@@ -52,6 +52,7 @@ class Database:
         self.catalog = catalog
         self.pipelines: Pipelines | None = None
         self.wait_for_view: Callable[[Collection], Awaitable[None]] | None = None
+        self.view_sources: Callable[[], dict[Keyspace, list[Keyspace]]] = dict  # by materialized view
         self._writes = WriteQueue(store)
 
     @classmethod

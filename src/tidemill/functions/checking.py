@@ -30,7 +30,7 @@ async def faults_of(
             if name not in stopping:
                 await _load(functions, function)
                 if not functions.config.allow_interbucket_recursion:
-                    check_recursion(function, running.values())
+                    check_recursion(function, running.values(), views={})
                 running[name] = function
         except (FunctionError, LoadError, WorkerDied) as error:
             faults[name] = str(error)

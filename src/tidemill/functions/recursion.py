@@ -1,6 +1,6 @@
 """Refusing a deployment that would let functions trigger each other for ever."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from tidemill.documents.catalog import Keyspace
 from tidemill.functions.definition import ANY, covers, overlap
@@ -10,8 +10,10 @@ from tidemill.functions.lifecycle import Function
 _WAY_OUT = ". If the cycle ends by itself, turn on the setting allow_recursion"
 
 
-def check_recursion(function: Function, others: Iterable[Function]) -> None:
-    """`others` are the functions that are deployed or paused.
+def check_recursion(
+    function: Function, others: Iterable[Function], views: Mapping[Keyspace, list[Keyspace]]
+) -> None:
+    """`others` are the functions that are deployed or paused. `views` has each materialized view's sources.
 
     A cycle through a function that allows recursion is let be. `max_depth` ends it if it runs away.
     """
@@ -25,11 +27,15 @@ def check_recursion(function: Function, others: Iterable[Function]) -> None:
                 message = f"{name} and {other.definition.identity} would both write to their source, {source}"
                 raise FunctionError(Refusal.ERR_INTER_FUNCTION_RECURSION, message + _WAY_OUT)
     paths = [(target, [str(name)]) for target in _targets(function)]
+    unvisited = dict(views)
     while paths:
         target, path = paths.pop()
         if covers(source, target):
             message = f"Deploying would close a cycle: {' → '.join(path)} → {target}, the source of {name}"
             raise FunctionError(Refusal.ERR_INTER_BUCKET_RECURSION, message + _WAY_OUT)
+        for view in [view for view, sources in unvisited.items() if target in sources]:
+            del unvisited[view]
+            paths.append((view, [*path, str(target)]))
         for other in [other for other in others if covers(other.definition.wiring.source, target)]:
             others.remove(other)
             paths += [

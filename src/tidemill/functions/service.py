@@ -179,9 +179,8 @@ class Functions:
             self._check_keyspaces(function.definition, bindings=True)
             function.definition.wiring.check_secrets()
             if not self.config.allow_interbucket_recursion:
-                check_recursion(
-                    function, (f for f in functions.values() if f.state != "undeployed" and f is not function)
-                )
+                others = (f for f in functions.values() if f.state != "undeployed" and f is not function)
+                check_recursion(function, others, self.database.view_sources())
             function.run, function.error = clock.reserve_cas(), ""
             if function.state == "undeployed":
                 function.instance, function.start = function.run, Start("Deploy", 0)

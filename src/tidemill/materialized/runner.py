@@ -96,7 +96,8 @@ class Runner:
         elif step.rows:
             if (collection := self._database.catalog.by_id.get(build.basis.target)) is None:
                 raise CollectionGone("The view's collection was dropped or flushed")
-            writes = json_writes(list(step.rows), [body or b"" for body in step.rows.values()])
+            bodies = [body or b"" for body in step.rows.values()]
+            writes = json_writes(list(step.rows), bodies, step.origin)
             writes.kinds = [DELETED if body is None else JSON for body in step.rows.values()]
             documents.stage(collection, writes)
 

@@ -51,6 +51,7 @@ class MaterializedViews:
     async def running(cls, engine: Engine, ingest: Ingest) -> AsyncIterator[Self]:
         service = cls(engine, ingest, await Registry.open(ingest.store, REGISTRY, View))
         ingest.database.wait_for_view = service._freshness.wait
+        ingest.database.view_sources = lambda: {it.keyspace: service.sources(it) for it in service.all()}
         engine.keep_views_with(service)
         task = asyncio.create_task(service._run())
         try:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import msgspec
 
+from tidemill.documents import origins
 from tidemill.feed import Checkpoints, FeedId
 from tidemill.materialized.entries import Entries
 from tidemill.materialized.records import FAILURE, Build, Failure
@@ -51,11 +52,20 @@ class Step:
         self.restarted: dict[
             Checkpoints, Sequence[int]
         ] = {}  # to follow these collections from the commit on
+        self._origins: set[int] = set()  # of the changes that it took
         self._followed = {(follower, feed): seq for follower, feed, seq in build.followed(reader)}
 
     @property
     def is_empty(self) -> bool:
         return not (self.moved or self.restarted or self.entries.changes) and self.state == self.state_before
+
+    @property
+    def origin(self) -> int:
+        """Its rows go on with the chain of invocations behind the changes, so `max_depth` ends a loop.
+
+        Of several chains the shortest counts, or under steady writes they would add up.
+        """
+        return origins.pack(origins.NOBODY, min(map(origins.depth_of, self._origins), default=0))
 
     def go_on_in(self, reader: Reader) -> None:
         self.reader, self.entries = reader, Entries(reader, self.build.space, self.entries.changes)
@@ -88,6 +98,7 @@ class Step:
                 if page:
                     pages.append((partition, page, is_backfill))
                     count, size = count + len(page), size + len(page.body_column)
+                    self._origins.update([origins.PLAIN] if is_backfill else page.origins)
         self.note_work(count, is_unfinished=reached != heads)
         is_backfilled = all(seq >= start.seq for seq, start in zip(reached, starts, strict=True))
         return Taken(collection, pages, reached, heads, is_backfilled)

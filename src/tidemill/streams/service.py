@@ -61,6 +61,7 @@ class Streams:
         self, collection: Collection, since: str, condition: str | None, wake: asyncio.Event
     ) -> Stream:
         admits = compiled_filter(condition)
+        await self.database.catch_up(collection)
         if since in ("start", "now"):
             await self._holds.keep(collection.id)  # First, so that no change can come in between.
         cursor = await self._store.read(partial(self.subscriptions.cursor_for, since, collection.id))
@@ -71,6 +72,7 @@ class Streams:
         self, collection: Collection, subscription: Subscription, since: str, wake: asyncio.Event
     ) -> Stream:
         """From the subscription's place, which a cursor in `since` moves first."""
+        await self.database.catch_up(collection)
         if since in ("start", "now"):
             cursor = await self._store.read(partial(self.subscriptions.place, collection, subscription))
         else:

@@ -14,11 +14,13 @@ from tidemill.indexes.runs import EVERYTHING, disjoint
 from tidemill.materialized.entries import Entries, under
 from tidemill.materialized.select.values import pack, unpack
 from tidemill.query.compiler.layout import Row
+from tidemill.query.compiler.support import probe_key
 from tidemill.query.functions.arithmetic import double
 from tidemill.query.functions.table import NUMBERS
 from tidemill.store import after_prefix
 from tidemill.store.interface import Entry
 from tidemill.values import sortable
+from tidemill.values.collation import MISSING
 from tidemill.values.json import Json
 
 Span = tuple[bytes, bytes | None]
@@ -37,6 +39,9 @@ class Filing(ABC):
 
     @abstractmethod
     def find(self, probes: dict[bytes, Json], entries: Entries) -> Iterator[tuple[bytes, Row]]: ...
+
+    def can_match(self, value: Json) -> bool:
+        return probe_key(value) is not None
 
     def span(self, bounds: list[Json]) -> Span:
         return sortable.encode(bounds[0]), None
@@ -87,6 +92,10 @@ class ByRange(Filing):
     excludes_near: bool
     excludes_far: bool
     nearest_only: bool
+
+    def can_match(self, value: Json) -> bool:
+        """An array or object that holds a null equals nothing, but has its place in the order."""
+        return value is not None and value is not MISSING
 
     def span(self, bounds: list[Json]) -> Span:
         return self._key(bounds[0]), self._key(bounds[1]) if len(bounds) > 1 else None

@@ -184,7 +184,7 @@ class _Planner:
         for each in derivations:
             self._add_derivation(chain, each)
         chain.add(Let(self._values(chain.layout, value)))
-        tracer = Tracer(chain)
+        tracer = Tracer(chain, reference.filing)
         if parent is None:
             reference.tracer = tracer
         elif not (parent.is_outer and tracer.of_rows([blank_row(chain.first_layout)])):  # as IFMISSING can

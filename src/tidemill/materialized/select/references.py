@@ -18,7 +18,6 @@ from tidemill.materialized.select.stages import NO_PROBE, Chain, Pass, probes_of
 from tidemill.materialized.select.values import pack, unpack
 from tidemill.materialized.step import Step
 from tidemill.query.compiler.layout import Batch
-from tidemill.query.compiler.support import probe_key
 from tidemill.query.operators.decoding import Decoder
 from tidemill.store import Page
 from tidemill.values import sortable
@@ -37,9 +36,9 @@ class Tracer:
 
     revision = 0
 
-    def __init__(self, chain: Chain) -> None:
+    def __init__(self, chain: Chain, filing: Filing) -> None:
         """The chain's last column is the value."""
-        self._chain = chain
+        self._chain, self._filing = chain, filing
         self.parts = Decoder(chain.first_layout).parts
 
     def of_rows(self, rows: Batch) -> list[tuple[str, bytes]]:
@@ -52,7 +51,8 @@ class Tracer:
 
     def _probes(self, batches: Iterable[Batch]) -> list[tuple[str, bytes]]:
         rows, column = [row for batch in batches for row in batch], self._chain.key_column
-        pairs = zip([row[column] for row in rows], probes_of([row[-1] for row in rows]), strict=True)
+        probes = probes_of([row[-1] for row in rows], self._filing)
+        pairs = zip([row[column] for row in rows], probes, strict=True)
         return [pair for pair in dict.fromkeys(pairs) if pair[1] != NO_PROBE]
 
 
@@ -122,9 +122,8 @@ class Reference:
     def _trace_prefix(self, child: "Reference") -> bytes:
         return prefix_of(self.number, _TRACE) + child.number.to_bytes(2)
 
-    @staticmethod
-    def _matching(batches: Iterator[Batch]) -> Batch:
-        return [row for rows in batches for row in rows if None not in map(probe_key, row[-1])]
+    def _matching(self, batches: Iterator[Batch]) -> Batch:
+        return [row for rows in batches for row in rows if all(map(self.filing.can_match, row[-1]))]
 
     def _entries_of(self, rows: Batch) -> dict[bytes, bytes]:
         column = self.chain.key_column

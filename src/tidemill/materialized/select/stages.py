@@ -17,7 +17,6 @@ from tidemill.materialized.entries import Entries
 from tidemill.materialized.records import Failure
 from tidemill.query.compiler.kernels import Bound
 from tidemill.query.compiler.layout import Batch, Layout, Row
-from tidemill.query.compiler.support import probe_key
 from tidemill.query.errors import QueryError
 from tidemill.query.failures import as_query_error
 from tidemill.query.functions import FunctionError
@@ -46,6 +45,8 @@ _FAULTS = (
 
 
 class Finder(Protocol):
+    def can_match(self, value: Json) -> bool: ...
+
     def find(self, probes: dict[bytes, Json], entries: Entries) -> Iterator[tuple[bytes, Row]]:
         """The rows that match values, which are given by their sortable keys."""
 
@@ -189,7 +190,7 @@ class LookUp(Join):
 
     def _candidates(self, values: list[Json], on: Pass) -> Iterator[tuple[int, Row]]:
         asking: defaultdict[bytes, list[int]] = defaultdict(list)
-        for number, key in enumerate(probes_of(values)):
+        for number, key in enumerate(probes_of(values, self.finder)):
             asking[key].append(number)
         asking.pop(NO_PROBE, None)
         probes = {key: values[numbers[0]] for key, numbers in asking.items()}
@@ -201,7 +202,7 @@ class LookUp(Join):
 NO_PROBE = b""
 
 
-def probes_of(values: list[Json]) -> list[bytes]:
-    """Sortable keys. What is or holds null or MISSING matches nothing, and has none."""
-    encode = sortable.encode
-    return [encode(v) if type(v) is str or probe_key(v) is not None else NO_PROBE for v in values]
+def probes_of(values: list[Json], finder: Finder) -> list[bytes]:
+    """Sortable keys. A value that can match nothing has none."""
+    encode, can_match = sortable.encode, finder.can_match
+    return [encode(v) if type(v) is str or can_match(v) else NO_PROBE for v in values]
