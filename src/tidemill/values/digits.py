@@ -6,8 +6,9 @@ is at the end, moved or copied, it is written as it was; a number that was compu
 object. A document without such numbers is written in the usual way.
 """
 
+import json
 import math
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import msgspec
 
@@ -17,15 +18,15 @@ Spellings: TypeAlias = dict[int, tuple[float, bytes]]
 """By `id`. The number is held too, so that no other can take its identity."""
 
 
-_with_fractions_as_text = msgspec.json.Decoder(float_hook=str.encode).decode
+_with_numbers_as_text = json.JSONDecoder(parse_float=str.encode, parse_int=str.encode).decode
 
 
 class DigitReader:
     """One thread may use it for many documents."""
 
-    def __init__(self) -> None:
+    def __init__(self, kind: Any = Any) -> None:
         self._spellings: Spellings = {}
-        self._decode = msgspec.json.Decoder(float_hook=self._read_number).decode
+        self._decode = msgspec.json.Decoder(kind, float_hook=self._read_number).decode
 
     def loads(self, text: bytes, spellings: Spellings) -> Json:
         """Adds to `spellings`."""
@@ -42,20 +43,22 @@ class DigitReader:
 
 
 def spellings_in(value: Json, text: bytes) -> Spellings:
-    """Those of all fractions in a value that was read from the text in the usual way."""
+    """Those of all fractions in a value that was read from the text in the usual way.
+
+    All integer zeros are one object, so each `-0` within the value is replaced with a double of its own.
+    """
     spellings: Spellings = {}
 
     def note(member: Json, written: Json) -> None:
         if type(member) is float:
             spellings[id(member)] = member, written
-        elif type(member) is dict:
-            for name, inner in member.items():
-                note(inner, written[name])
-        elif type(member) is list:
-            for inner, its_text in zip(member, written, strict=True):
-                note(inner, its_text)
+        elif type(member) in (dict, list):
+            for place in member if type(member) is dict else range(len(member)):
+                if written[place] == b"-0":
+                    member[place] = float("-0")
+                note(member[place], written[place])
 
-    note(value, _with_fractions_as_text(text))
+    note(value, _with_numbers_as_text(text.decode()))
     return spellings
 
 

@@ -28,7 +28,7 @@ from tidemill.query.run import Frame
 from tidemill.query.syntax.tree import Stored
 from tidemill.store import BINARY, JSON, Document, Page
 from tidemill.values.collation import MISSING, Binary, type_name
-from tidemill.values.digits import as_read, spellings_in
+from tidemill.values.digits import Spellings, as_read, spellings_in
 from tidemill.values.json import Json, dumps, loads
 
 MAX_ERRORS = 15
@@ -81,14 +81,14 @@ class Update(Action):
     def mutations(self, rows: Batch, frame: Frame) -> list[Mutation]:
         versions, values = self.version.bind(frame)(rows), self.value.bind(frame)(rows)
         xattrs = list(map(_user_xattrs, versions))
+        spellings = list(map(self._spellings, versions, values, xattrs))
         drafts = list(map(Draft, values, xattrs))
         edit(drafts, rows, self.assignments, frame)
         puts: list[Mutation] = []
-        for version, value, its_xattrs, draft in zip(versions, values, xattrs, drafts, strict=True):
-            if not self.keeps_body and version.kind == JSON and encode(value) != version.body:
-                draft.value = as_read(draft.value, spellings_in(value, version.body))
-            if its_xattrs:
-                draft.xattrs = as_read(draft.xattrs, spellings_in(its_xattrs, version.xattrs))
+        for version, its_spellings, draft in zip(versions, spellings, drafts, strict=True):
+            if its_spellings:
+                draft.value = as_read(draft.value, its_spellings)
+                draft.xattrs = as_read(draft.xattrs, its_spellings)
             put = _put(version.key, draft.value, draft.expiration, draft.xattrs, frame)
             if self.keeps_body:
                 put.body, put.keeps_body = version.body, True
@@ -96,6 +96,12 @@ class Update(Action):
             put.flags = version.flags if put.kind == version.kind else put.flags
             puts.append(put)
         return puts
+
+    def _spellings(self, version: Document, value: Json, xattrs: dict[str, Json]) -> Spellings:
+        spellings = spellings_in(xattrs, version.xattrs) if xattrs else {}
+        if not self.keeps_body and version.kind == JSON and encode(value) != version.body:
+            spellings |= spellings_in(value, version.body)
+        return spellings
 
 
 @dataclass(eq=False)
