@@ -1,4 +1,5 @@
 import json
+import tracemalloc
 
 import pytest
 from hypothesis import given
@@ -132,3 +133,14 @@ def test_paths_agree_with_python_indexing(body, new, random, indent):
     assert after(Change("replace", path, json.dumps(new).encode())) == body
     del parent[step]
     assert after(Change("remove", path)) == body
+
+
+def test_a_lookup_stops_as_soon_as_its_results_are_too_large():
+    large = document(b'{"a":"%s"}' % (b"x" * (8 << 20)))
+    tracemalloc.start()
+    try:
+        with pytest.raises(TooLarge, match="one lookup"):
+            look_up(large, [Lookup("get", "a")] * 16)
+        assert tracemalloc.get_traced_memory()[1] < 64 << 20
+    finally:
+        tracemalloc.stop()

@@ -10,7 +10,7 @@ from handlers import API, Project
 from kv.wire import Wire, packet, upsert
 from servers import ServerProcess
 
-from tidemill.api.kv.codes import Op
+from tidemill.api.kv.codes import Op, Status
 
 MB = 1 << 20
 COUNT = 300
@@ -124,3 +124,18 @@ def test_a_long_log_comes_whole_and_in_order(client, bucket):
         assert project.call("GET", f"/log?size={size + 7}") == {"lines": last, "cursor": whole["cursor"]}
         text = client.http.get(f"{API.removesuffix('/api/v1')}/getAppLog?name={bucket}&size={size}").text
         assert text.splitlines() == last[::-1]
+
+
+def test_open_sampling_scans_hold_a_page_each_and_miss_nothing(site):
+    create = packet(Op.SCAN_CREATE, value=b'{"sampling":{"samples":20}}')
+    with Wire(site.ports.kv) as wire, flat_memory(site):
+        scans = wire.log_in("big").exchange(*[create] * 12)
+        resume, size, status = (
+            packet(Op.SCAN_CONTINUE, extras=scans[0].value + bytes(12)),
+            0,
+            Status.SCAN_MORE,
+        )
+        while status == Status.SCAN_MORE:
+            [reply] = wire.exchange(resume)
+            size, status = size + len(reply.value), reply.status
+    assert size // MB == 20

@@ -32,6 +32,7 @@ from tidemill.values.json import dumps, loads
 
 MAX_SPECS = 16
 MAX_XATTR_BYTES = 1 << 20
+MAX_LOOKUP_BYTES = 30 << 20
 COUNTER_RANGE = range(-(2**63), 2**63)
 
 LookupOperation = Literal["get", "exists", "count", "get_document"]
@@ -123,6 +124,8 @@ def look_up(
         except PathError as error:
             error.index = index
             results.append(error.with_traceback(None))
+        if sum(len(it) for it in results if isinstance(it, bytes)) > MAX_LOOKUP_BYTES:
+            raise TooLarge(f"The results of one lookup may have {MAX_LOOKUP_BYTES:,} bytes")
     return results
 
 

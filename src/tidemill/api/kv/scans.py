@@ -21,7 +21,7 @@ from tidemill.documents.catalog import Collection
 from tidemill.documents.database import Database
 from tidemill.documents.errors import Invalid
 from tidemill.documents.metadata import HISTORY_UUID
-from tidemill.store import JSON, Document, Parts, after_prefix
+from tidemill.store import JSON, Document, Parts, Reader, after_prefix
 from tidemill.values.json import fault_in
 
 MAX_OPEN_SCANS = 128  # on one connection
@@ -30,7 +30,6 @@ MAX_BOUND_BYTES = 512
 MAX_CREATE_BYTES = 1 << 14
 RESPONSE_BYTES = 1 << 20
 PAGE_DOCUMENTS = 1000
-SAMPLE_FETCH = 16
 
 _CONTINUE = struct.Struct(">16sIII")  # scan id; limits on items, time and bytes
 _ITEM = struct.Struct(">IIQQB")
@@ -130,10 +129,18 @@ class _Sample(_Scan):
                         self._chosen.append(document.key)
                         self._wanted -= 1
                     self._left -= 1
-            keys, self._chosen = self._chosen[:SAMPLE_FETCH], self._chosen[SAMPLE_FETCH:]
-            found = await self._database.get_many(self._collection, keys)
-            if found or not keys:
-                return [found[key] for key in keys if key in found]
+            if not self._chosen:
+                return []
+            found = await self._database.store.read(self._some_chosen)
+            keys, now = {document.key for document in found}, self._database.clock.now()
+            self._chosen = [key for key in self._chosen if key not in keys] if found else []
+            if live := [document for document in found if document.is_live(now)]:
+                return live
+
+    def _some_chosen(self, reader: Reader) -> list[Document]:
+        """One page of them, which bounds the bytes that an open scan holds."""
+        page = next(filter(None, reader.fetch(self._collection.id, self._chosen)), None)
+        return page.documents if page else []
 
 
 class Scans:

@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Literal, TypeVar
 
 from tidemill.api.kv.codes import Refusal, Status, status_of
-from tidemill.api.kv.packets import MAX_PACKET_BYTES, Request, preserves_expiry, response
+from tidemill.api.kv.packets import Request, preserves_expiry, response
 from tidemill.api.kv.session import KvSession
 from tidemill.documents import subdoc
-from tidemill.documents.errors import Invalid, TooLarge
+from tidemill.documents.errors import Invalid
 from tidemill.documents.mutations import Edit, Mutation
 from tidemill.documents.rules import absolute_expiry
 from tidemill.store import DELETED, Document
@@ -82,8 +82,6 @@ def lookup_in(session: KvSession, request: Request, document: Document) -> bytes
         else:
             status = Status.SPEC_FAILED
             parts.append(_LOOKUP_RESULT.pack(status_of(result), 0))
-    if sum(map(len, parts)) > MAX_PACKET_BYTES:
-        raise TooLarge(f"The results of one lookup may have {MAX_PACKET_BYTES:,} bytes")
     return response(request, b"".join(parts), cas=document.cas, status=status)
 
 
