@@ -183,3 +183,69 @@ def test_the_command_line_gives_and_takes_any_role(server, shop, new_user):
     assert given.stdout.strip() == f"{name} has data_reader[{shop}:s], query_delete[{shop}:t:mine]"
     taken = server.run("user", "revoke", name, "--read", f"{shop}:s")
     assert taken.stdout.strip() == f"{name} has query_delete[{shop}:t:mine]"
+
+
+def test_a_narrowed_key_cannot_move_the_subscriptions_of_its_user_or_another_key(shop, http, new_user):
+    login, grant = new_user(f"data_writer[{shop}]"), {"indices": [{"names": [shop], "privileges": ["read"]}]}
+    key, other = (key_of(http, login, role_descriptors={"r": grant}) for _ in range(2))
+    users, keys = (f"{collection_path(shop)}/subscriptions/{name}" for name in ("users", "keys"))
+    assert http.put(users, auth=login).is_success
+    assert http.put(keys, headers=key).is_success
+    assert [http.delete(users, headers=key).status_code, http.delete(keys, headers=other).status_code] == [
+        403
+    ] * 2
+    assert http.get(keys, headers=key).is_success
+    assert http.delete(keys, auth=login).is_success
+
+
+def test_nothing_that_a_user_holds_passes_to_a_namesake_or_a_narrowed_key(shop, client, http, new_user):
+    role, index = f"data_reader[{shop}:s]", f"{shop}.s.mine"
+    login, subscription = new_user(role), collection_path(index) + "/subscriptions/held"
+    point = http.post(f"{ES}/{index}/_pit?keep_alive=1m", auth=login).json()["id"]
+    scroll = http.post(f"{ES}/{index}/_search?scroll=1m", auth=login).json()["_scroll_id"]
+    txid = http.post(QUERY, json={"statement": "BEGIN WORK"}, auth=login).json()["results"][0]["txid"]
+    http.put(subscription, auth=login)
+
+    def usable(**caller):
+        replies = [
+            http.post(f"{ES}/_search", json={"pit": {"id": point}}, **caller),
+            http.post(f"{ES}/_search/scroll", json={"scroll_id": scroll, "scroll": "1m"}, **caller),
+            http.post(QUERY, json={"statement": f"SELECT * FROM {index}", "txid": txid}, **caller),
+            http.get(subscription, **caller),
+        ]
+        return [reply.is_success and "errors" not in reply.json() for reply in replies]
+
+    def give(roles):
+        client.call("PUT", account, data={"password": login[1], "roles": roles})
+
+    account = f"/settings/rbac/users/local/{login[0]}"
+    grant = {"indices": [{"names": [index], "privileges": ["read"]}]}
+    assert usable(headers=key_of(http, login, role_descriptors={"r": grant})) == [False] * 4
+    assert usable(auth=login) == [True] * 4
+    give(f"data_reader[{shop}:s:other]")
+    assert usable(auth=login) == [False] * 4
+    client.call("DELETE", account)
+    give(role)
+    assert usable(auth=login) == [False] * 4
+
+
+def test_aliases_patterns_views_and_streams_reach_no_further_than_the_role(shop, http, run, new_user):
+    mine, other, view = (f"{shop}.s.{name}" for name in ("mine", "other", "copy"))
+    login = new_user(f"data_writer[{mine.replace('.', ':')}]")
+    admin = new_user("admin")
+    actions = [{"add": {"index": index, "alias": f"{shop}-both"}} for index in (mine, other)]
+    assert http.post(f"{ES}/_aliases", json={"actions": actions}, auth=admin).is_success
+    assert http.get(f"{ES}/{shop}-both/_search", auth=login).status_code == 403
+    hits = http.get(f"{ES}/{shop}-b*/_search", auth=login).json()["hits"]["hits"]
+    assert [hit["_source"]["place"] for hit in hits] == ["s.mine"]
+    everywhere = f"SELECT RAW d.place FROM {shop}.`*`.`*` d"
+    assert sorted(run(everywhere, admin)) == PLACES
+    assert run(everywhere, login) == ["s.mine"]
+    assert run(f"SELECT 1 FROM {other} d WHERE SEARCH(d, 'other')", login) == 13014
+    assert run(f"CREATE MATERIALIZED VIEW {view} AS SELECT d.place FROM {other} d", admin) == []
+    viewer = new_user(f"data_reader[{view.replace('.', ':')}]")
+    for keyspace, reader in ((mine, login), (other, None), (view, viewer)):
+        for caller in (login, viewer):
+            for path in (f"{collection_path(keyspace)}/changes?follow=false", f"{ES}/{keyspace}/_search"):
+                assert http.get(path, auth=caller).status_code == (200 if caller == reader else 403)
+    assert http.get(f"/tidemill/materialized-views/{shop}/s/copy?failures=1", auth=viewer).status_code == 403

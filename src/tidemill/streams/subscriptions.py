@@ -9,6 +9,7 @@ from typing import Self
 
 import msgspec
 
+from tidemill.auth.access import Principal
 from tidemill.documents import origins
 from tidemill.documents.catalog import Collection
 from tidemill.documents.database import Database
@@ -33,6 +34,7 @@ class Subscription(msgspec.Struct, frozen=True):
     instance: int  # tells it from an earlier one of the same name
     owner: str
     owner_uid: str
+    owner_key: str | None = None  # the id of the API key that created it
     filter: str | None = None
     handler: bool = False  # its changes are taken in batches, and it is listed among the functions
     paused: bool = False
@@ -92,7 +94,7 @@ class Subscriptions:
         return found
 
     async def save(
-        self, collection: Collection, name: str, settings: Settings, owner: str, owner_uid: str
+        self, collection: Collection, name: str, settings: Settings, owner: Principal
     ) -> Subscription:
         """Create it, or change its settings and leave it where it is."""
         if not _NAME.fullmatch(name):
@@ -111,7 +113,12 @@ class Subscriptions:
                 if sum(it.collection_uid == collection.uid for it in all_.values()) >= MAX_SUBSCRIPTIONS:
                     raise Invalid(f"A collection may have {MAX_SUBSCRIPTIONS} subscriptions")
                 all_[key] = Subscription(
-                    name, collection.uid, self._store.clock.reserve_cas(), owner, owner_uid
+                    name,
+                    collection.uid,
+                    self._store.clock.reserve_cas(),
+                    owner.name,
+                    owner.uid,
+                    owner.api_key,
                 )
                 self.cursor_for(since, collection.id, transaction).hold(transaction, all_[key].follower)
             all_[key] = msgspec.structs.replace(all_[key], revision=all_[key].revision + 1, **given)

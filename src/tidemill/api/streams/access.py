@@ -63,8 +63,12 @@ class Access:
 
 
 def may_use(caller: Principal, collection: Collection, subscription: Subscription) -> bool:
-    """A reader could make another miss changes, so it takes the creator or a writer."""
-    is_owner = (caller.name, caller.uid) == (subscription.owner, subscription.owner_uid)
+    """A reader could make another miss changes, so it takes the creator or a writer.
+
+    A user owns what their API keys create, but a key owns only its own.
+    """
+    is_same_user = (caller.name, caller.uid) == (subscription.owner, subscription.owner_uid)
+    is_owner = is_same_user and caller.api_key in (None, subscription.owner_key)
     return caller.may("read" if is_owner else "write", *collection.keyspace)
 
 

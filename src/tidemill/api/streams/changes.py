@@ -91,9 +91,7 @@ class ChangeApi:
         if name is None:
             return _Opened(await self._streams.stream(collection, since, condition, wake), collection, None)
         if self._subscriptions.find(collection, name) is None:
-            await self._subscriptions.save(
-                collection, name, Settings(since, condition), caller.name, caller.uid
-            )
+            await self._subscriptions.save(collection, name, Settings(since, condition), caller)
         _, subscription = self._access.subscription(request, name)
         _refuse_handler(subscription)
         if condition not in (None, subscription.filter):
@@ -136,7 +134,7 @@ class ChangeApi:
         settings = await body_of(request, Settings)
         if self._subscriptions.find(collection, name):
             self._access.subscription(request, name)
-        await self._subscriptions.save(collection, name, settings, caller.name, caller.uid)
+        await self._subscriptions.save(collection, name, settings, caller)
         return await self.get_subscription(request)
 
     async def delete_subscription(self, request: web.Request) -> web.Response:
