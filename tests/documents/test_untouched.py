@@ -18,6 +18,8 @@ from servers import PASSWORD, USER
 from tidemill.api.kv.codes import Op
 from tidemill.api.kv.packets import leb128
 from tidemill.client import document_path
+from tidemill.client.handlers.consumer import Consumer
+from tidemill.client.handlers.definition import Handler
 
 DOCUMENTS = 6
 EXPIRY, FLAGS = 2**31 - 9, 0x02000007
@@ -68,6 +70,18 @@ class Writers:
         self.project.settle()
         assert not self.project.letters()
 
+    def python_handler(self, reread):
+        source, client = self.project.keyspace("src"), self.project.client
+
+        def set_x(change, tx):
+            document = tx.get(source, change.id) if reread else change.document
+            tx.put(source, change.id, document | {"x": 1})
+
+        consumer = Consumer(client, Handler(set_x, source, batch=0, name="set_x"))
+        consumer.subscribe()
+        while batch := consumer.take():
+            consumer.handle(batch)
+
     def query(self, statement, **fields):
         request = {"statement": statement, "query_context": f"{self.project.bucket}.s", "$keys": self.keys}
         reply = self.project.client.call(
@@ -110,6 +124,8 @@ WAYS = {
         "handler",
         'couchbase.mutateIn(src, { id: meta.id }, [couchbase.MutateInSpec.upsert("x", 1)]);',
     ),
+    "Python handler": ("python_handler", False),
+    "Python handler that reads": ("python_handler", True),
     "UPDATE": ("query", "UPDATE src SET x = 1"),
     "UPDATE by moving": ("query", "UPDATE src AS d SET d = OBJECT_PUT(d, 'x', 1)"),
     "MERGE": (
@@ -170,3 +186,14 @@ def test_setting_one_field_changes_nothing_else(server, client, bucket, cluster,
         assert meta["expiration"] == EXPIRY
         assert meta["flags"] == FLAGS or way == "SDK transaction"  # whose transcoder names the flags
         assert dict(stored["xattrs"]) == dict.fromkeys(("user", "_system"), as_written(xattr))
+
+
+@pytest.mark.parametrize("change", ["x = 1", "d = OBJECT_PUT(d, 'x', 1)"])
+def test_an_update_keeps_the_sign_of_an_integer_zero(client, bucket, change):
+    client.ensure(bucket)
+    path, body = document_path(bucket, "k"), '{"a":-0,"b":[0,-0,{"c":-0}],"s":":-0,"'
+    client.call("POST", path, data={"value": body + "}"})
+    client.rows({"statement": f"UPDATE {bucket} AS d SET {change}"})
+    assert client.call("GET", path)["json"] == body + ',"x":1}'
+    client.rows({"statement": f"UPDATE {bucket} SET a = 0, x = a + 2"})
+    assert client.call("GET", path)["json"] == body.replace("-0", "0", 1) + ',"x":2}'

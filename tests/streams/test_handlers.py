@@ -6,7 +6,7 @@ from datetime import timedelta
 import numpy
 import pytest
 
-from tidemill.client import ClientError
+from tidemill.client import ClientError, document_path
 from tidemill.client.http import subscription_path
 from tidemill.client.subscriptions import Subscription
 from tidemill.testing.throwaway import ThrowawayServer
@@ -285,3 +285,18 @@ def test_over_http_only_the_first_commit_of_a_batch_counts(client, bucket, user_
     assert client.get(bucket, "out") == "first"
     with pytest.raises(ClientError, match="only its commits"):
         client.changes(bucket, subscription="h")
+
+
+@pytest.mark.parametrize(("given", "kept"), [(None, 2**31 - 9), (0, 0), (2**31 - 5, 2**31 - 5)])
+def test_only_a_write_back_keeps_an_expiry_that_it_does_not_name(site, given, kept):
+    @handler(site)
+    def enrich(change, tx):
+        tx.put("src", change.id, 1, expiry=given)
+        tx.put("src", change.id, 2)
+        tx.put("dst", change.id, 2)
+
+    paths = [document_path(keyspace, "k") for keyspace in ("dst", "src")]
+    for path in paths:
+        site.client.call("POST", path, data={"value": "0", "expiry": 2**31 - 9})
+    assert site.get("src", "k") == 2
+    assert [site.client.call("GET", path)["meta"]["expiration"] for path in paths] == [0, kept]

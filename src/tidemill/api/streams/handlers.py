@@ -115,7 +115,7 @@ class HandlerApi:
         batches, commit, caller = self._batches(request), await body_of(request, _Commit), principal(request)
 
         async def prepare(documents: DocumentTransaction) -> None:
-            for collection, writes in writes_of(self._database, caller, commit.writes):
+            async for collection, writes in writes_of(self._database, caller, documents, commit.writes):
                 await documents.write(collection, writes)
             await carry_cursor(self._store, batches, commit, documents)
 
@@ -147,7 +147,7 @@ class HandlerApi:
             documents = transaction.documents
             transaction.begin_statement()
             try:
-                for collection, writes in writes_of(self._database, caller, step.writes):
+                async for collection, writes in writes_of(self._database, caller, documents, step.writes):
                     staged = await documents.write(collection, writes)
                     transaction.counted(collection, list(documents_of(staged.writes)))
                 found = (

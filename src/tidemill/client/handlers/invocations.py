@@ -41,12 +41,13 @@ class Invocations:
     def _invoke(self, indexes: Sequence[int]) -> None:
         """Several that cannot commit as one are halved, until the change at fault is alone."""
         handler, transaction = self._handler, self._transaction
-        changes = [decode_change(self._changes[index]) for index in indexes]
+        changes = [transaction.decode(self._changes[index]) for index in indexes]
         if self._failed_keys or self._first_dropped:
             indexes, changes = self._adjusted(indexes, changes)
             if not changes:
                 return
         failure = None
+        transaction.begin_invocation(handler.keyspace, changes)
         try:
             handler.function(changes.copy() if handler.batch else changes[0], transaction)
         except Exception as error:
@@ -76,7 +77,7 @@ class Invocations:
         seen = set()
         for change in kept.values():
             if change.id in self._first_dropped and change.id not in seen:
-                dropped = decode_change(self._changes[self._first_dropped[change.id]])
+                dropped = self._transaction.decode(self._changes[self._first_dropped[change.id]])
                 change.previous = dropped.previous
                 if change.operation in ("create", "update"):
                     change.operation = "create" if dropped.previous is None else "update"

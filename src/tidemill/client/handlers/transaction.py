@@ -19,6 +19,7 @@ from tidemill.client.errors import ClientError
 from tidemill.client.transactions import statement_request
 from tidemill.documents.errors import Invalid
 from tidemill.documents.keyspace import Keyspace
+from tidemill.values.digits import DigitReader, Spellings, as_read
 
 if TYPE_CHECKING:
     from tidemill.client.http import Client
@@ -27,7 +28,6 @@ READ_KEYS_AT_ONCE = 10_000
 # The query service's codes for a transaction that is gone or finds no room, and for one too slow or large.
 _LOST_CODES, _SPENT_CODES = {17004, 17013}, {17010, 17016}
 
-_decode = msgspec.json.Decoder().decode
 
 Body = Raw | bytes | None  # JSON, binary, or no document
 
@@ -39,7 +39,8 @@ class _Found(msgspec.Struct):
 
 class _Version(NamedTuple):
     body: Body
-    expiry: int = 0
+    expiry: int | None = None
+    is_write_back: bool = False
 
 
 Versions = dict[tuple[str, str], _Version]  # by keyspace and key
@@ -67,14 +68,26 @@ class HandlerTransaction:
         self._sent: set[tuple[str, str]] = set()
         self._read: set[tuple[str, str]] = set()
         self._has_savepoint = False
+        self._changed: set[tuple[str, str]] = set()  # the documents that this invocation is about
+        self._spellings: Spellings = {}
+        self._value_reader, self._change_reader = DigitReader(), DigitReader(Change)
 
-    def put(self, keyspace: str, key: str, value: Any, *, expiry: int = 0) -> None:
+    def put(self, keyspace: str, key: str, value: Any, *, expiry: int | None = None) -> None:
         """Store bytes as they are, and any other value as JSON.
 
-        `expiry` is in seconds from now up to 30 days, and Unix time above that.
+        `expiry` is in seconds from now up to 30 days, and Unix time above that. A write to the document
+        that changed keeps its flags and xattrs, and its expiry unless one is given.
         """
-        body = value if isinstance(value, bytes) else Raw(encode(value))
-        self._own[full_name(keyspace), _text(key)] = _Version(body, expiry)
+        name = full_name(keyspace), _text(key)
+        if isinstance(value, bytes):
+            body: Body = value
+        else:
+            body = Raw(encode(as_read(value, self._spellings) if self._spellings else value))
+        is_write_back = name in self._changed
+        if is_write_back and (unsent := self._own.get(name) or self._earlier.get(name)):
+            is_write_back = unsent.is_write_back
+            expiry = unsent.expiry if expiry is None else expiry
+        self._own[name] = _Version(body, expiry, is_write_back)
 
     def delete(self, keyspace: str, key: str) -> None:
         """Does nothing if there is no such document."""
@@ -94,7 +107,9 @@ class HandlerTransaction:
         self._read.update(it for it in wanted if it not in self._own)
         bodies = {it[1]: next(layer[it] for layer in layers if it in layer).body for it in wanted}
         return {
-            key: _decode(it) if isinstance(it, Raw) else it for key, it in bodies.items() if it is not None
+            key: self._value_reader.loads(bytes(it), self._spellings) if isinstance(it, Raw) else it
+            for key, it in bodies.items()
+            if it is not None
         }
 
     def query(self, statement: str, /, *positional: Any, **named: Any) -> list[Any]:
@@ -165,6 +180,14 @@ class HandlerTransaction:
 class BatchTransaction(HandlerTransaction):
     """The same, with what only the one who calls the handler does."""
 
+    def decode(self, change: Raw) -> Change:
+        """Notes the digits of its numbers, for those that the handler writes unchanged."""
+        decoded: Change = self._change_reader.loads(bytes(change), self._spellings)
+        return decoded
+
+    def begin_invocation(self, keyspace: str, changes: Iterable[Change]) -> None:
+        self._changed = {(keyspace, change.id) for change in changes}
+
     def would_overwrite(self, keyspace: str, changes: Iterable[Change]) -> bool:
         """Whether this invocation wrote, without reading it, a document that is newer than its change."""
         for change in changes:
@@ -210,7 +233,7 @@ def _text(key: str) -> str:
 
 def _write_sets(versions: Versions) -> list[dict[str, Any]]:
     sets: dict[str, dict[str, Any]] = {}
-    for (keyspace, key), (body, expiry) in versions.items():
+    for (keyspace, key), (body, expiry, is_write_back) in versions.items():
         if keyspace not in sets:
             sets[keyspace] = {"keyspace": keyspace, "put": {}, "put_base64": {}, "delete": [], "expiry": {}}
         writes = sets[keyspace]
@@ -218,6 +241,8 @@ def _write_sets(versions: Versions) -> list[dict[str, Any]]:
             writes["delete"].append(key)
         else:
             writes["put" if isinstance(body, Raw) else "put_base64"][key] = body
-        if expiry:
+        if expiry is not None:
             writes["expiry"][key] = expiry
+        if is_write_back:
+            writes.setdefault("write_backs", []).append(key)
     return list(sets.values())
