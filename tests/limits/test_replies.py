@@ -139,3 +139,12 @@ def test_open_sampling_scans_hold_a_page_each_and_miss_nothing(site):
             [reply] = wire.exchange(resume)
             size, status = size + len(reply.value), reply.status
     assert size // MB == 20
+
+
+def test_a_handler_s_read_is_refused_before_it_is_all_in_memory(site):
+    [begun] = site.client.rows({"statement": "BEGIN WORK"})
+    keys = [f"absent{number}" for number in range(340)] + [f"k{number:03}" for number in range(COUNT)]
+    path = f"/tidemill/transactions/{begun['txid']}/documents"
+    with flat_memory(site):
+        reply = site.client.http.post(path, json={"read": {"keyspace": "big", "ids": keys}})
+    assert (reply.status_code, "64 MiB" in reply.text) == (413, True)

@@ -18,7 +18,7 @@ from tidemill.documents import locks, origins
 from tidemill.documents.catalog import Collection
 from tidemill.documents.changeset import Changeset, changesets
 from tidemill.documents.commit import Commit
-from tidemill.documents.errors import CollectionDropped
+from tidemill.documents.errors import CollectionDropped, TooLarge
 from tidemill.documents.mutations import Mutation, Outcome
 from tidemill.documents.pipelines import Pipelines, pass_through
 from tidemill.documents.reads import Keys, ReadSet, TransactionConflict
@@ -84,10 +84,13 @@ class DocumentTransaction:
         self._extra_checks: list[Callable[[Reader], object]] = []
         self._names: list[str] = []
 
-    async def get(self, collection: Collection, keys: Sequence[str]) -> dict[str, Document]:
+    async def get(
+        self, collection: Collection, keys: Sequence[str], *, max_bytes: float = math.inf
+    ) -> dict[str, Document]:
         """The live documents among those keys, under the transaction's own writes."""
         now = self._store.clock.now()
-        return {key: it for key, it in (await self._versions(collection, keys)).items() if it.is_live(now)}
+        versions = await self._versions(collection, keys, max_bytes)
+        return {key: it for key, it in versions.items() if it.is_live(now)}
 
     async def mutate(
         self,
@@ -314,7 +317,9 @@ class DocumentTransaction:
         self._overlaid = len(self._log)
         return self._overlay
 
-    async def _versions(self, collection: Collection, keys: Sequence[str]) -> dict[str, Document]:
+    async def _versions(
+        self, collection: Collection, keys: Sequence[str], max_bytes: float = math.inf
+    ) -> dict[str, Document]:
         own = self._own_versions().get(collection.id, {})
         if all(key in own for key in keys):
             return {key: own[key] for key in keys}
@@ -322,7 +327,8 @@ class DocumentTransaction:
             await self._catch_up_view(collection)
         with _collections_present():
             return await self._store.read(
-                lambda reader: self._versions_by(reader.get, collection, keys), on_loop=len(keys) == 1
+                lambda reader: self._versions_by(partial(_read_at_most, max_bytes, reader), collection, keys),
+                on_loop=len(keys) == 1,
             )
 
     def _versions_by(
@@ -375,3 +381,14 @@ def _collections_present() -> Iterator[None]:
         yield
     except CollectionGone:
         raise CollectionDropped from None
+
+
+def _read_at_most(max_bytes: float, reader: Reader, collection: int, keys: list[str]) -> dict[str, Document]:
+    found: dict[str, Document] = {}
+    size = 0
+    for page in reader.fetch(collection, keys):
+        documents = page.documents
+        if (size := size + sum(len(document.body) for document in documents)) > max_bytes:
+            raise TooLarge(f"One request may read {max_bytes / 2**20:g} MiB of documents")
+        found.update(zip(page.keys, documents, strict=True))
+    return found

@@ -10,12 +10,10 @@ from msgspec import Raw
 from tidemill.auth.access import Principal
 from tidemill.documents.catalog import Collection, Keyspace
 from tidemill.documents.database import Database
-from tidemill.documents.errors import TooLarge
 from tidemill.documents.rules import BINARY_FLAGS, absolute_expiry, json_writes
 from tidemill.documents.transaction import DocumentTransaction
 from tidemill.store import BINARY, DELETED, JSON, Document, Parts, Reader, Writes
 
-FIRST_READ_KEYS = 16
 MAX_READ_BYTES = 64 << 20
 
 
@@ -85,15 +83,7 @@ async def read_documents(
     keyspace = Keyspace.parse(wanted.keyspace)
     caller.require("read", *keyspace)
     collection, keys = database.catalog.collection(keyspace), list(dict.fromkeys(wanted.ids))
-    found: list[Document] = []
-    # In growing steps, so that large documents are refused before many are in memory.
-    step, size = FIRST_READ_KEYS, 0
-    while keys:
-        more = (await documents.get(collection, keys[:step])).values()
-        found += more
-        if (size := size + sum(len(it.body) for it in more)) > MAX_READ_BYTES:
-            raise TooLarge(f"One request may read {MAX_READ_BYTES >> 20} MiB of documents")
-        keys, step = keys[step:], 4 * step
+    found = (await documents.get(collection, keys, max_bytes=MAX_READ_BYTES)).values()
     return {
         "documents": {it.key: Raw(it.body) for it in found if it.kind == JSON},
         "documents_base64": {it.key: it.body for it in found if it.kind == BINARY},
