@@ -384,6 +384,8 @@ def _collections_present() -> Iterator[None]:
 
 
 def _read_at_most(max_bytes: float, reader: Reader, collection: int, keys: list[str]) -> dict[str, Document]:
+    if math.isinf(max_bytes):
+        return reader.get(collection, keys)
     found: dict[str, Document] = {}
     size = 0
     for page in reader.fetch(collection, keys):
