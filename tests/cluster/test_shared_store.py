@@ -108,7 +108,7 @@ async def test_the_feed_skips_nothing_with_concurrent_writers_and_slow_commits(j
 
     written = []
     await asyncio.gather(*map(writes, range(9)))
-    await ChangeFeed(stores[0], "f", [C]).catch_up()
+    await until(lambda: stores[0].read(ChangeFeed(stores[0], "f", [C]).is_current))
     for follower in followers:
         await follower.stop(5)
     assert Counter(key for _, key in seen) == Counter(written)

@@ -3,8 +3,10 @@
 import asyncio
 import random
 from collections import Counter
+from contextlib import aclosing
 
 import pytest
+from servers import until
 
 from tidemill.feed import ChangeFeed, Checkpoints, Conflict, Follower, OneByOne, Output, follower, pacing
 from tidemill.store import JSON, Claims, Document, LeaseLost, StoreUnavailable, Writes, fault_points
@@ -52,8 +54,14 @@ class Simulation:
 
         return Output(apply, Claims(names=["done"]), handled=handled)
 
+    async def batches(self, size):
+        async with aclosing(ChangeFeed(self.store, "f", [C]).batches(size)) as batches:
+            async for batch in batches:
+                self.chance("conflict in reading", Conflict())
+                yield batch
+
     def start(self):
-        started = Follower(self.store, "f", ChangeFeed(self.store, "f", [C]), self.compute, ahead=3)
+        started = Follower(self.store, "f", self, self.compute, ahead=3)
         started.start()
         return started
 
@@ -73,13 +81,13 @@ class Simulation:
                 store.leases.change({})
                 await asyncio.sleep(0)
                 store.leases.change(held)
-        await ChangeFeed(store, "f", [C]).catch_up()
+        await until(lambda: store.read(ChangeFeed(store, "f", [C]).is_current))
         for rival in rivals:
             await rival.stop()
 
 
 @pytest.mark.parametrize("seed", range(2))
-async def test_each_item_commits_once_and_in_order(store, monkeypatch, seed):
+async def test_each_item_commits_once_and_in_order(store, monkeypatch, caplog, seed):
     def begin(transaction):
         transaction.create_collection(C)
         Checkpoints("f").begin(transaction, [C])
@@ -95,6 +103,7 @@ async def test_each_item_commits_once_and_in_order(store, monkeypatch, seed):
     for partition in range(store.partitions):
         in_feed = [item for item in done if store.partition_of(f"k{item}") == partition]
         assert in_feed == sorted(in_feed)
+    assert not any(record.exc_info for record in caplog.records)
     assert simulation.faults.keys() > {"bad item", "lost lease", "conflict in committing", *STEPS}
 
 

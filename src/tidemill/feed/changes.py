@@ -116,18 +116,3 @@ class ChangeFeed:
     def is_current(self, reader: Reader) -> bool:
         """Whether the follower's output, as this reader sees it, reflects every change that it sees."""
         return self.checkpoints.backlog(reader, self.collections) == 0
-
-    async def catch_up(self) -> None:
-        """Wait until every change acknowledged before this call has been followed."""
-
-        def behind(goal: dict[FeedId, int] | None, reader: Reader) -> dict[FeedId, int]:
-            heads = checkpoints.heads(reader, self.collections)  # raises if one is gone
-            done = self.checkpoints.load(reader)
-            return {feed_id: seq for feed_id, seq in (goal or heads).items() if seq > done.get(feed_id, 0)}
-
-        goal: dict[FeedId, int] | None = None
-        moved = asyncio.Event()
-        with self._store.watch([checkpoints.SPACE], moved):
-            while goal := await self._store.read(partial(behind, goal)):
-                await self._store.clock.wait(moved, self._store.clock.now() + 1)
-                moved.clear()

@@ -161,7 +161,8 @@ class Follower(Generic[B]):
         except OneByOne:
             self._pacer.note_bad_item(self._in_flight[0][0].size)
         except Conflict:
-            self._pacer.note_conflict(self._in_flight[0][0].size)
+            if self._in_flight:  # or it was the source's, in reading
+                self._pacer.note_conflict(self._in_flight[0][0].size)
             raise
         finally:
             tasks = [reading, *(task for _, task in self._in_flight)]
