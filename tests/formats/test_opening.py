@@ -9,12 +9,25 @@ from pathlib import Path
 import postgres
 import psycopg
 import pytest
+from faults.receiver import Receiver
 from faults.rigged import RiggedServer
-from formats.make_fixture import DESIGN, ES, ODD_JSON, ORDERS, READER, YEAR_2100
+from formats.make_fixture import (
+    CLERK,
+    DESIGN,
+    ES,
+    FEED,
+    LONG,
+    ODD_JSON,
+    ORDERS,
+    READER,
+    SCORER,
+    YEAR_2100,
+    deploy_sender,
+)
 from handlers import API, Project
-from servers import ServerProcess
+from servers import ServerProcess, eventually
 
-from tidemill.client import document_path
+from tidemill.client import collection_path, document_path
 from tidemill.store import StoreError
 from tidemill.store.interface import FORMAT_VERSION
 from tidemill.store.opening import open_store
@@ -132,6 +145,89 @@ def test_templates_pipelines_scripts_and_enrich_tables(old):
             old.client.http.put(f"{ES}/{index}/_doc/bad", json={"from": "PDX", "km": "far"}).status_code
             == 400
         )
+
+
+@pytest.fixture(scope="module", params=range(2, FORMAT_VERSION + 1))
+def newer(request, tmp_path_factory):
+    """A server on each store that also holds what format 2 added."""
+    with unpacked(tmp_path_factory.mktemp("newer"), request.param) as server:
+        yield server
+    assert "Traceback" not in server.log.read_text(), server.log.read_text()
+
+
+@pytest.fixture
+def more(newer):
+    return Project(newer.client, "more")
+
+
+def test_a_compressed_body_a_scoped_role_and_an_api_key(more):
+    def read(collection, key, **login):
+        return more.client.http.get(document_path(more.keyspace(collection), key), **login)
+
+    assert json.loads(read("aux", "long", auth=CLERK).json()["json"]) == LONG
+    assert read("src", "a", auth=CLERK).status_code == 403
+    key = {"Authorization": f"ApiKey {more.get('aux/api key')}"}
+    assert read("src", "a", auth=None, headers=key).status_code == 200
+
+
+def test_a_paused_function_gets_the_history_that_it_held(more):
+    assert more.get("dst/trail a") == [[None, 1]]
+    more.client.call("POST", f"{API}/functions/trail/resume")
+    more.expect("dst/trail a", [[None, 1], [1, 2], [2, 3]])
+
+
+def test_a_retry_runs_before_the_changes_that_waited_for_it(more):
+    more.expect("dst/retried", [1, 2, 3])
+
+
+def test_waiting_sends_leave_in_order_and_one_that_was_given_up_is_replayed(more):
+    def received():
+        return receiver.messages().get("a")
+
+    receiver = Receiver(0)
+    more.client.call("POST", f"{API}/config", json={"enable_curl": True})
+    deploy_sender(more, receiver)
+    eventually(received, [2, 3])
+    more.client.call("POST", f"{API}/functions/sender/dead-letters/replay")
+    eventually(received, [2, 3, 1])
+    more.client.call("POST", f"{API}/functions/sender/pause")
+
+
+def test_subscriptions_keep_their_place_filter_and_letters(more):
+    def numbers(changes):
+        return [change["document"]["n"] for change in changes if change.get("id") == "a"]
+
+    assert more.client.call("GET", FEED)["filter"] == "document.n != 2"
+    stream = more.client.http.get(f"{collection_path('more.s.src')}/changes?subscription=feed&follow=false")
+    assert numbers(map(json.loads, stream.text.splitlines())) == [1, 3]
+    assert numbers(more.client.call("POST", f"{SCORER}/batch", json={})["changes"]) == [2, 3]
+    [letter] = more.client.call("GET", f"{SCORER}/dead-letters")["dead_letters"]
+    assert letter["error"] == "no model"
+
+
+def test_materialized_views_and_a_module_take_new_writes(more):
+    assert more.get("by_city/Portland") == {"name": "Portland", "total": 3, "most": 3}
+    more.put("src/b", {"n": 2, "city": "pdx"})
+    more.put("aux/pdx", {"code": "pdx", "name": "Stumptown"})
+    assert more.query("SELECT RAW v FROM by_city v") == [{"name": "Stumptown", "total": 5, "most": 3}]
+    assert more.query("SELECT RAW place.name FROM located") == ["Stumptown"] * 2
+    more.expect("dst/twice b", 4)
+
+
+def test_an_alias_and_a_data_stream(more):
+    call = more.client.call
+    assert call("PUT", f"{ES}/journal/_doc/1", json={})["_index"] == "journal-1"
+    assert more.client.http.post(f"{ES}/app-web/_doc", json={"undated": True}).status_code == 400
+    call("POST", f"{ES}/app-web/_doc", json={"@timestamp": "2024-03-02T12:00:00Z"})
+    assert call("GET", f"{ES}/app-web/_count")["count"] == 2
+
+
+def test_a_project_still_knows_what_is_its_own(newer, tmp_path):
+    (tmp_path / "tidemill.toml").write_text('name = "more"')
+    plan = newer.run("plan", tmp_path, "--json", "--drop-collections")
+    assert plan.returncode == 0, plan.stderr
+    removed = {change["name"] for change in json.loads(plan.stdout) if change["action"] == "remove"}
+    assert removed == {"doubler", "more.s.by_city", "more.s.located"}
 
 
 def refusal(server, *arguments):
