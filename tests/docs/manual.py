@@ -1,7 +1,14 @@
 """The manual's pages, and the examples in them."""
 
+import os
 import re
+import subprocess
+import sys
 from pathlib import Path
+
+from servers import PASSWORD, USER
+
+from tidemill.api.ports import Ports
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -26,3 +33,22 @@ def prose(text):
 def code(text):
     """All that is set as code, in blocks or within a line."""
     return "\n".join(_BLOCK.findall(text) + re.findall(r"`([^`\n]+)`", prose(text)))
+
+
+def aimed_at(server, text):
+    """The example with this server's ports in place of the usual ones."""
+    usual = Ports.with_offset(0)
+    for name in ("management", "query", "elastic"):
+        address = rf"(localhost|127\.0\.0\.1):{getattr(usual, name)}"
+        text = re.sub(address, f"127.0.0.1:{getattr(server.ports, name)}", text)
+    return text
+
+
+def shell(server, script):
+    """Runs commands until one fails, and returns what they printed."""
+    script = aimed_at(server, script).replace("uv run ", "").replace(f"-u {USER} ", f"-u {USER}:{PASSWORD} ")
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    environment = server.env | {"PATH": path, "no_proxy": "127.0.0.1"}
+    done = subprocess.run(["bash", "-ec", script], env=environment, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return done.stdout

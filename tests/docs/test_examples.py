@@ -4,20 +4,15 @@ Those of sdks.md, enrich.md, sqlpp.md and sqlpp-functions.md run with the tests 
 """
 
 import json
-import os
 import re
 import shutil
-import subprocess
-import sys
 from pathlib import Path
 
 import postgres
 import pytest
-from docs.manual import ROOT, example, page
+from docs.manual import ROOT, aimed_at, example, page, shell
 from elasticsearch import AuthenticationException, AuthorizationException
-from servers import PASSWORD, USER, ServerProcess
-
-from tidemill.api.ports import Ports
+from servers import ServerProcess
 
 needs_curl = pytest.mark.skipif(not shutil.which("curl"), reason="curl is not installed")
 
@@ -32,25 +27,6 @@ def server(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def in_an_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-
-
-def aimed_at(server, text):
-    """The example with this server's ports in place of the usual ones."""
-    usual = Ports.with_offset(0)
-    for name in ("management", "query", "elastic"):
-        address = rf"(localhost|127\.0\.0\.1):{getattr(usual, name)}"
-        text = re.sub(address, f"127.0.0.1:{getattr(server.ports, name)}", text)
-    return text
-
-
-def shell(server, script):
-    """Runs commands until one fails, and returns what they printed."""
-    script = aimed_at(server, script).replace("uv run ", "").replace(f"-u {USER} ", f"-u {USER}:{PASSWORD} ")
-    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-    environment = server.env | {"PATH": path, "no_proxy": "127.0.0.1"}
-    done = subprocess.run(["bash", "-ec", script], env=environment, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-    return done.stdout
 
 
 def save(name, text):
