@@ -78,6 +78,18 @@ def test_days_when_the_clocks_change(es, name):
     assert pairs(hours)[3:6] == [("27 02:00+02:00", 1), ("27 02:00+01:00", 1), ("27 03:00+01:00", 0)]
 
 
+@pytest.mark.parametrize(("value", "total"), [(1e308, "Infinity"), (-1e308, "-Infinity")])
+def test_a_sum_that_overflows(es, client, bucket, value, total):
+    for key in "abc":
+        client.put(bucket, key, {"x": value, "kind": "big"})
+    client.put(bucket, "d", {"x": 1, "kind": "small"})
+    assert result(es, bucket, {"sum": {"field": "x"}}) == {"value": total}
+    assert result(es, bucket, {"extended_stats": {"field": "x"}})["sum"] == total
+    by_sum = {"terms": {"field": "kind", "order": {"s": "desc"}}, "aggs": {"s": {"sum": {"field": "x"}}}}
+    sums = [each["s"]["value"] for each in result(es, bucket, by_sum)["buckets"]]
+    assert sums == ([total, 1] if value > 0 else [1, total])
+
+
 def test_what_other_apis_wrote(es, client, bucket):
     orders = [("Oslo", 10, "2024-01-05T10:00:00Z"), ("Oslo", 2.5, 1709251200000), ("Rome", "7", "2024-03-09")]
     for number, (city, total, at) in enumerate(orders):
@@ -91,6 +103,8 @@ def test_what_other_apis_wrote(es, client, bucket):
     ]
     months = {"date_histogram": {"field": "at", "calendar_interval": "month", "format": "MMM"}}
     assert pairs(result(es, bucket, months)) == [("Jan", 1), ("Feb", 0), ("Mar", 2)]
+    span = result(es, bucket, {"stats": {"field": "at"}})
+    assert (span["count"], span["min"], span["max"]) == (3, 1704448800000, 1709942400000)
     assert pairs(result(es, bucket, {"range": {"field": "total", "ranges": [{"to": 7.5}]}})) == [("*-7.5", 2)]
     assert pairs(result(es, bucket, {"terms": {"field": "_index"}})) == [(bucket, 4)]
     assert result(es, f"{bucket}-none*", {"terms": {"field": "city"}})["buckets"] == []

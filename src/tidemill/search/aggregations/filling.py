@@ -96,7 +96,7 @@ class Aggregations:
         shown: dict[str, Json] = {"doc_count": bucket.count}
         for child in own.children:
             if isinstance(child, Metric):
-                result = child.result(bucket.states.get(child.name) or child.start())
+                result = child.shown(bucket.states.get(child.name) or child.start())
             else:
                 result = bucket.results[child.name]
             name = f"{child.type_name}#{child.name}" if self._typed_keys else child.name

@@ -17,7 +17,7 @@ from tidemill.query.syntax import tree as s
 from tidemill.search.aggregations.model import Aggregation, Row, Values
 from tidemill.search.indices.numbers import read_number
 from tidemill.search.queries import lens
-from tidemill.search.queries.fields import NUMBER, SCALAR, Field
+from tidemill.search.queries.fields import QUANTITY, SCALAR, Field
 from tidemill.search.queries.target import Target
 from tidemill.search.refusals import flag
 from tidemill.values.json import Json
@@ -36,12 +36,23 @@ _FIGURES = {
 }
 
 
+def _spelled(figures: dict[str, Json]) -> dict[str, Json]:
+    """JSON has no number for an overflow, so it is the text `Infinity` or `NaN`, as in Elasticsearch."""
+    spelled = dict(figures)
+    for name, figure in figures.items():
+        if isinstance(figure, dict):
+            spelled[name] = _spelled(figure)
+        elif isinstance(figure, float) and not math.isfinite(figure):
+            spelled[name] = to_text(figure)
+    return spelled
+
+
 class Metric(Aggregation, ABC):
     OPTIONS: ClassVar[tuple[str, ...]] = ("field", "missing", "format")
 
     def __init__(self, name: str, kind: str, options: dict[str, Json], targets: Sequence[Target]) -> None:
         super().__init__(name, kind, options, targets)
-        self.values = Values(self, options, SCALAR if kind in ("value_count", "cardinality") else NUMBER)
+        self.values = Values(self, options, SCALAR if kind in ("value_count", "cardinality") else QUANTITY)
 
     def fields(self, target: Target) -> Iterable[Field]:
         return [self.values.field(target)]
@@ -51,6 +62,9 @@ class Metric(Aggregation, ABC):
 
     @abstractmethod
     def result(self, state: Any) -> dict[str, Json]: ...
+
+    def shown(self, state: Any) -> dict[str, Json]:
+        return _spelled(self.result(state))
 
     def figure(self, state: Any, name: str) -> Json:
         """One number of the result, to order buckets by."""

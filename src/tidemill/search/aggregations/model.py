@@ -12,7 +12,7 @@ from tidemill.search.indices.field_types import DATE_UNIT_NANOS, DEFAULT_DATE_FO
 from tidemill.search.indices.numbers import read_number
 from tidemill.search.queries.clauses import Clauses
 from tidemill.search.queries.dates import date_bound, date_text
-from tidemill.search.queries.fields import NUMBER, NUMBERS, SCALAR, Field
+from tidemill.search.queries.fields import NUMBERS, SCALAR, Field
 from tidemill.search.queries.statements import Statements
 from tidemill.search.queries.target import Target
 from tidemill.search.refusals import malformed, unsupported
@@ -123,7 +123,7 @@ class Values:
         field.require_comparable(f"the aggregation [{owner.kind}]")
         if field.scope:
             raise unsupported(f"an aggregation on the nested field [{self.name}]")
-        if otherwise in (NUMBER, "date") and field.type == "keyword" and field.paths and field.is_mapped:
+        if otherwise != SCALAR and field.type == "keyword" and field.paths and field.is_mapped:
             raise IllegalArgumentError(
                 f"Field [{self.name}] of type [{field.kind}] is not supported for aggregation [{owner.kind}]"
             )

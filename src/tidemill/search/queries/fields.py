@@ -15,6 +15,7 @@ from tidemill.search.indices.field_types import (
     Definition,
     type_of,
 )
+from tidemill.search.indices.mapping_check import DATE_FORMATS
 from tidemill.search.indices.numbers import read_number
 from tidemill.search.queries import analyzers
 from tidemill.search.refusals import unsupported
@@ -25,15 +26,16 @@ from tidemill.values.json import Json, dumps
 # A field that no mapping has is read as one of these kinds, or as text, a keyword, a date or a boolean.
 WHOLE_NUMBER, FRACTION = "whole_number", "fraction"  # every number is in just one of these two
 NUMBER, SCALAR = "number", "scalar"  # for sorts and aggregations, which need all values in one column
+QUANTITY = "quantity"  # for metrics: a number, or a date in milliseconds
 PRESENCE = "presence"
 
 LONGS = INTEGERS["long"]
-NUMBERS = FRACTIONS.union(INTEGERS, [WHOLE_NUMBER, FRACTION, NUMBER])
+NUMBERS = FRACTIONS.union(INTEGERS, [WHOLE_NUMBER, FRACTION, NUMBER, QUANTITY])
 
 _COLUMN_TYPES: dict[str, ColumnType] = {
     **dict.fromkeys((*KEYWORDS, *TEXTS, "ip", SCALAR), "keyword"),
     **dict.fromkeys((*INTEGERS, *DATE_UNIT_NANOS, "boolean", WHOLE_NUMBER), "integer"),
-    **dict.fromkeys((*FRACTIONS, FRACTION, NUMBER), "float"),
+    **dict.fromkeys((*FRACTIONS, FRACTION, NUMBER, QUANTITY), "float"),
     "unsigned_long": "unsigned",
 }
 _VALUE_PARAMETERS = ("type", "format", "coerce", "null_value", "value")
@@ -161,10 +163,20 @@ def _read_fraction(value: Json) -> float | None:
     return float(read_number(value)) if _read_whole_number(value) is None else None
 
 
+def _read_quantity(value: Json) -> Json:
+    try:
+        return read_number(value)
+    except ValueError:
+        return _read_date(value)
+
+
+_read_date = field_types.reader({"type": "date", "format": "||".join(DATE_FORMATS)})
+
 _UNMAPPED_READERS: dict[str, Callable[[Json], Json]] = {
     WHOLE_NUMBER: _read_whole_number,
     FRACTION: _read_fraction,
     NUMBER: read_number,
+    QUANTITY: _read_quantity,
     SCALAR: lambda value: value,
 }
 
