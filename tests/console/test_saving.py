@@ -127,6 +127,16 @@ def test_an_expiry_and_typed_text_outlive_conflicts_and_leaving(console, client,
         console.submit("Save")
         assert client.call("GET", document_path(bucket, "k"))["meta"]["expiration"] > 0
 
+    console.click("k")
+    console.fill({"Content": '{"n": 1}'}, console.dialog)
+    client.delete(bucket, "k")
+    with console.refusal(404):
+        console.click("Save", console.dialog)
+        expect(console.dialog).to_contain_text("Someone else deleted the document")
+    console.click("Keep Mine", console.dialog)
+    console.submit("Save")
+    assert client.get(bucket, "k") == {"n": 1}
+
     console.click("Add Document")
     console.fill({"ID": "new", "Content": '{"kept": true}'}, console.dialog)
     with console.page.expect_event("dialog") as asked:

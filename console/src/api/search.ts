@@ -1,6 +1,6 @@
 /** Searching any collection, through the Elasticsearch API. */
 
-import { type Fields, isObject, toNumber } from "../lib/json.ts";
+import { type Fields, isObject } from "../lib/json.ts";
 import { listDocuments } from "./documents.ts";
 import { get, path, request } from "./http.ts";
 import { ELASTIC } from "./ingest.ts";
@@ -36,10 +36,11 @@ export const MARK_START = "\uE000", MARK_END = "\uE001";
 
 const SAMPLED_DOCUMENTS = 100, MOST_FIELDS = 300, DEEPEST_FIELD = 8;
 const ISO_DATE = /^\d{4}-\d\d-\d\d(?:T\d\d:\d\d.*)?$/;
+/** `NAME.keyword` leaves out longer values, which are found as a phrase. */
+const LONGEST_KEYWORD = 256;
 const MOST_BARS = 80;
 const EARLIEST = Date.parse("1700-01-01");
-/** A `date_nanos` field sorts as nanoseconds. As milliseconds, this is far past the year 9999. */
-const LEAST_NANOSECONDS = 1e15;
+const ISO_FORMAT = "strict_date_optional_time";
 const SECOND = 1000, MINUTE = 60 * SECOND, HOUR = 60 * MINUTE, DAY = 24 * HOUR;
 const INTERVALS = [SECOND, MINUTE].flatMap((unit) => [1, 5, 15, 30].map((times) => times * unit))
   .concat([1, 3, 6, 12].map((times) => times * HOUR), [1, 7, 30, 91, 365].map((times) => times * DAY));
@@ -57,11 +58,12 @@ export async function listFields(keyspace: Keyspace, signal: AbortSignal): Promi
     listDocuments(keyspace, { limit: SAMPLED_DOCUMENTS }, signal),
   ]);
   const found = new Map<string, Field>();
-  for (const [name, value] of sample.flatMap(({ json }) => leavesOf(JSON.parse(json ?? "null")))) {
-    const isText = typeof value === "string", isDate = isText && ISO_DATE.test(value);
-    if (!found.has(name)) {
-      found.set(name, { name, isDate, counted: name, exact: isText ? `${name}.keyword` : name });
-    }
+  const leaves = sample.flatMap(({ json }) => leavesOf(JSON.parse(json ?? "null")));
+  for (const [name, seen] of Map.groupBy(leaves, ([name]) => name)) {
+    const texts = seen.map(([, value]) => value).filter((value) => typeof value === "string");
+    const areMost = ({ length }: string[]) => 2 * length >= seen.length;
+    const isDate = areMost(texts.filter((text) => ISO_DATE.test(text)));
+    found.set(name, { name, isDate, counted: name, exact: areMost(texts) ? `${name}.keyword` : name });
   }
   const mapped = new Map(Object.entries(fields).map(([name, kinds]) => [name, Object.values(kinds)[0]]));
   for (const [name, { type, aggregatable, metadata_field }] of mapped) {
@@ -82,9 +84,7 @@ function leavesOf(value: unknown, names: string[] = []): [string, unknown][] {
 function search<T>({ keyspace, text, time, from, until }: Search, body: Fields, signal: AbortSignal) {
   const must = text.trim() ? [{ query_string: { query: text, default_operator: "AND" } }] : [];
   const [gte, lt] = [from, until].map((end) => end === undefined ? undefined : new Date(end).toISOString());
-  const filter = time && (gte || lt)
-    ? [{ range: { [time]: { gte, lt, format: "strict_date_optional_time" } } }]
-    : [];
+  const filter = time && (gte || lt) ? [{ range: { [time]: { gte, lt, format: ISO_FORMAT } } }] : [];
   const json = { query: { bool: { must, filter } }, ...body };
   return request<T>("POST", `${indexPath(keyspace)}/_search`, { json, exact: true, signal });
 }
@@ -94,6 +94,10 @@ async function aggregate<T>(wanted: Search, aggregation: Fields, signal: AbortSi
   return (await search<{ aggregations: { it: T } }>(wanted, body, signal)).aggregations.it;
 }
 
+/** With a format, a field that has no mapping sorts as dates rather than as text. */
+const byTime = ({ time }: Search, order: "asc" | "desc") =>
+  time ? [{ [time]: { order, format: ISO_FORMAT } }] : undefined;
+
 /** The newest first if there is a time field, and otherwise the best. */
 export async function findHits(wanted: Search, from: number, size: number, signal: AbortSignal) {
   const highlight = {
@@ -102,20 +106,17 @@ export async function findHits(wanted: Search, from: number, size: number, signa
     post_tags: [MARK_END],
     number_of_fragments: 2,
   };
-  const sort = wanted.time ? [{ [wanted.time]: "desc" }] : undefined;
-  const body = { from, size, sort, highlight, track_total_hits: true };
+  const body = { from, size, sort: byTime(wanted, "desc"), highlight, track_total_hits: true };
   const { hits } = await search<{ hits: { total: { value: number }; hits: Hit[] } }>(wanted, body, signal);
   return { total: hits.total.value, hits: hits.hits };
 }
 
 /** The first or last time, in milliseconds. It is found by sorting, which needs no mapping. */
 async function endOfTime(wanted: Search, order: "asc" | "desc", signal: AbortSignal) {
-  const body = { size: 1, _source: false, track_total_hits: false, sort: [{ [wanted.time!]: order }] };
+  const body = { size: 1, _source: false, track_total_hits: false, sort: byTime(wanted, order) };
   const dated = { ...wanted, from: wanted.from ?? EARLIEST };
-  const time = (await search<{ hits: { hits: { sort: unknown[] }[] } }>(dated, body, signal)).hits.hits.at(0)
-    ?.sort[0];
-  if (typeof time === "string") return Date.parse(time);
-  return toNumber(time) / (toNumber(time) > LEAST_NANOSECONDS ? 1e6 : 1);
+  const { hits } = await search<{ hits: { hits: { sort: string[] }[] } }>(dated, body, signal);
+  return Date.parse(hits.hits.at(0)?.sort[0] ?? "");
 }
 
 /** How many match in each of some equal periods, whose starts and length are in seconds. */
@@ -157,5 +158,7 @@ export async function topValues(wanted: Search, { counted }: Field, size: number
 }
 
 /** The words for the search box that find one value of a field. */
-export const clauseFor = ({ exact }: Field, value: string) =>
-  `${exact.replace(/[^\p{L}\p{N}_.@]/gu, "\\$&")}:"${value.replace(/["\\]/g, "\\$&")}"`;
+export function clauseFor({ name, exact }: Field, value: string): string {
+  const field = value.length > LONGEST_KEYWORD ? name : exact;
+  return `${field.replace(/[^\p{L}\p{N}_.@]/gu, "\\$&")}:"${value.replace(/["\\]/g, "\\$&")}"`;
+}

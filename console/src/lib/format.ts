@@ -1,12 +1,16 @@
 /** Numbers, times and long texts as people read them. */
 
 const SHORT = new Intl.NumberFormat(undefined, { notation: "compact", maximumFractionDigits: 1 });
+const TICK = new Intl.NumberFormat(undefined, { notation: "compact", maximumSignificantDigits: 3 });
 const RELATIVE = new Intl.RelativeTimeFormat("en");
 const UNITS = [["day", 86400], ["hour", 3600], ["minute", 60]] as const;
 
 export const count = (number?: number) => number?.toLocaleString() ?? "–";
 
 export const short = (number: number) => SHORT.format(number);
+
+/** A mark on an axis, whose steps may be far below 1. */
+export const tick = (number: number) => TICK.format(number || 0);
 
 export const rate = (perSecond = 0) => `${short(perSecond < 10 ? perSecond : Math.round(perSecond))}/s`;
 

@@ -2,7 +2,7 @@
 
 import { useEffect, useRef } from "preact/hooks";
 import uPlot from "uplot";
-import { clip, short } from "../lib/format.ts";
+import { clip, tick } from "../lib/format.ts";
 import { useLatest } from "../lib/hooks.ts";
 
 const LEAST_SECONDS = 20;
@@ -13,7 +13,7 @@ const TEXT = "#7d8893", GRID = "#7d889326";
 export const MOST_SERIES = COLOURS.length;
 
 const AXIS = { stroke: TEXT, font: "11px system-ui", grid: { stroke: GRID, width: 1 }, ticks: { size: 0 } };
-const AMOUNTS: uPlot.Axis = { ...AXIS, size: 48, values: (_, ticks) => ticks.map(short) };
+const AMOUNTS: uPlot.Axis = { ...AXIS, size: 56, values: (_, ticks) => ticks.map(tick) };
 const FROM_ZERO: uPlot.Scale = {
   range: (_, lowest, highest) => [Math.min(0, lowest * 1.1), Math.max(0, highest * 1.1) || 1],
 };
@@ -116,6 +116,9 @@ export function Histogram({ label, times, seconds, counts, onSelect }: Histogram
   );
 }
 
+const exactly = (_: uPlot, value: number | null) =>
+  value?.toLocaleString(undefined, { maximumSignificantDigits: 15 }) ?? "–";
+
 export interface Series {
   name: string;
   values: (number | null)[];
@@ -151,7 +154,7 @@ export function LabelledChart({ kind, axis, labels, series }: LabelledProps) {
         }, AMOUNTS],
         series: [
           { label: axis, value: (_, index) => labels[index] ?? "–" },
-          ...series.map(({ name }, place) => ({ label: name, ...drawn(place) })),
+          ...series.map(({ name }, place) => ({ label: name, value: exactly, ...drawn(place) })),
         ],
       }}
     />

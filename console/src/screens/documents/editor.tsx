@@ -65,7 +65,9 @@ const Metadata = ({ stored: { meta, xattrs } }: { stored: StoredDocument }) => (
 );
 
 export function DocumentDialog({ keyspace, stored, onClose }: Props & { stored?: StoredDocument }) {
-  const [base, setBase] = useState(stored), [newer, setNewer] = useState<StoredDocument>();
+  const [base, setBase] = useState(stored);
+  // It has no newer version if the document was deleted, or expired.
+  const [conflict, setConflict] = useState<{ newer?: StoredDocument }>(), newer = conflict?.newer;
   const [pristine, setPristine] = useState(() => stored ? indent(stored.json!) : STARTER);
   const [id, setId] = useState(stored?.meta.id ?? ""), [text, setText] = useState(pristine);
   // Until the user chooses an expiry, it is that of whichever version the save is based on.
@@ -82,8 +84,10 @@ export function DocumentDialog({ keyspace, stored, onClose }: Props & { stored?:
       const reply = await putDocument(keyspace, id, compact(text), { ...version, ...lifeOf(expiry, amount) });
       toast(reply.dropped ? "The collection's pipeline dropped the document" : "Saved the document");
     } catch (error) {
-      if (!(base && error instanceof ApiError && error.status === 409)) throw error;
-      setNewer(await getDocument(keyspace, id));
+      const status = error instanceof ApiError && error.status;
+      if (stored && status === 409) setConflict({ newer: await getDocument(keyspace, id) });
+      else if (base && status === 404) setConflict({});
+      else throw error;
       return false;
     }
   }
@@ -94,7 +98,8 @@ export function DocumentDialog({ keyspace, stored, onClose }: Props & { stored?:
       setText(indent(newer!.json!));
     }
     setBase(newer);
-    setNewer(undefined);
+    setConflict(undefined);
+    setTab("content");
   }
 
   return (
@@ -102,7 +107,7 @@ export function DocumentDialog({ keyspace, stored, onClose }: Props & { stored?:
       title={stored ? "Edit Document" : "Add Document"}
       wide
       submit="Save"
-      disabled={!!newer}
+      disabled={!!conflict}
       onSubmit={save}
       unsaved={text !== pristine}
       input={text}
@@ -124,14 +129,14 @@ export function DocumentDialog({ keyspace, stored, onClose }: Props & { stored?:
           <NumberField label={`Number of ${expiry}`} required min={1} value={amount} onChange={setAmount} />
         )}
       </div>
-      {newer && (
+      {conflict && (
         <ConflictNotice
           what="document"
-          theirs={[
-            ...changes(contentOf(base!), contentOf(newer)),
-            ...changes(expiryOf(base!), expiryOf(newer)),
+          theirs={newer && [
+            ...changes(base && contentOf(base), contentOf(newer)),
+            ...changes(base && expiryOf(base), expiryOf(newer)),
           ]}
-          unloadable={!newer.json}
+          unloadable={!newer?.json}
           onChoose={resolve}
         />
       )}

@@ -44,7 +44,7 @@ export function TopValues({ search, fields, chosen, onChoose, onNarrow }: Props)
                 title="Search for this value"
                 onClick={() => onNarrow(field, text)}
               >
-                <span>{clip(text)}</span>
+                <span>{text.trim() ? clip(text) : JSON.stringify(text)}</span>
                 <small>{count(documents)}</small>
                 <span class="share" style={{ width: `${94 * documents / values[0].count}%` }} />
               </button>

@@ -22,7 +22,8 @@ const FAILURES_SHOWN = 100;
 
 export function MaterializedViewScreen({ params, session }: ScreenProps) {
   const keyspace = keyspaceIn(params), name = nameOf(keyspace);
-  const loaded = useLoad(() => api.getMaterializedView(keyspace), [name], LIVE_MS), view = loaded.data;
+  const loaded = useLoad(() => api.getMaterializedView(keyspace), [name], LIVE_MS);
+  const view = loaded.error ? undefined : loaded.data;
   const drop = () =>
     confirmThen({
       verb: "Drop Materialized View",

@@ -84,7 +84,7 @@ function Box(
     >
       <small>
         <Icon size={13} aria-hidden />
-        {within ?? title} {alarm && <span class="alarm">· {alarm}</span>}
+        <span class="place">{within ?? title}</span> {alarm && <span class="alarm">· {alarm}</span>}
       </small>
       <strong>{name}</strong>
       <small>{figures}</small>

@@ -63,7 +63,8 @@ function Tail({ buckets, keyspace, params: { filter } }: Chosen) {
         </ol>
         {!seen && (
           <Empty icon={Radio} title="No changes yet">
-            Every write to {nameOf(keyspace)} from now on appears here, with what it changed.
+            Every {filter && "matching"} write to {nameOf(keyspace)}{" "}
+            from now on appears here, with what it changed.
           </Empty>
         )}
       </Card>

@@ -25,7 +25,8 @@ export function SubscriptionScreen({ params, session }: ScreenProps) {
     if (!found) throw new Error(`${nameOf(keyspace)} has no subscription named ${name}`);
     return found;
   }
-  const loaded = useLoad(load, [name, nameOf(keyspace)], LIVE_MS), found = loaded.data;
+  const loaded = useLoad(load, [name, nameOf(keyspace)], LIVE_MS);
+  const found = loaded.error ? undefined : loaded.data;
   const controls = !!found && (found.owner === session.user || may(session, "write", keyspace));
   const paused = found?.state === "paused";
   const toggle = () => action.run(() => api.pauseHandler(found!, !paused).then(loaded.reload));

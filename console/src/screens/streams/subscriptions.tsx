@@ -2,12 +2,14 @@
 
 import { Rss, SquareCode } from "lucide-preact";
 import { nameOf } from "../../api/keyspaces.ts";
+import type { Session } from "../../api/session.ts";
 import { listSubscriptions, type Subscription } from "../../api/streams.ts";
 import { bytes, count } from "../../lib/format.ts";
 import { LIVE_MS, useLoad } from "../../lib/hooks.ts";
 import { href } from "../../lib/router.ts";
 import { Await, Badge, Card, Empty, Failures, Page } from "../../ui/layout.tsx";
 import { type Column, Table } from "../../ui/table.tsx";
+import type { ScreenProps } from "../props.ts";
 
 const TONES = { running: "good", stopped: "bad", paused: "warning" } as const;
 
@@ -27,7 +29,9 @@ const SHARED: Column<Subscription>[] = [
   ["Backlog", ({ backlog }) => count(backlog), "number"],
 ];
 
-export const SubscriptionsScreen = () => (
+const none = (what: string, { manages }: Session) => `No ${what} ${manages ? "yet" : "that you may see"}`;
+
+export const SubscriptionsScreen = ({ session }: ScreenProps) => (
   <Page title="Subscriptions">
     <Await loaded={useLoad(listSubscriptions, [], LIVE_MS)}>
       {(all) => (
@@ -36,7 +40,7 @@ export const SubscriptionsScreen = () => (
             <Table
               rows={all.filter(({ handler }) => handler)}
               empty={
-                <Empty icon={SquareCode} title="No Python handlers yet">
+                <Empty icon={SquareCode} title={none("Python handlers", session)}>
                   A handler runs in your own process, with your own packages, and its writes take effect
                   exactly once. Start one with <code>tidemill run</code>.
                 </Empty>
@@ -53,7 +57,7 @@ export const SubscriptionsScreen = () => (
             <Table
               rows={all.filter(({ handler }) => !handler)}
               empty={
-                <Empty icon={Rss} title="No subscriptions yet">
+                <Empty icon={Rss} title={none("subscriptions", session)}>
                   A reader of the change stream that names itself keeps its place here, as with{" "}
                   <code>tidemill watch --subscription</code>.
                 </Empty>
