@@ -124,7 +124,7 @@ def test_the_handler_that_reminds(client, bucket):
     effects = tried(id="o1", doc={"customer": "c1", "total": 40})
     assert [write["doc"] for write in effects["writes"]] == [{"total": 40, "country": "NO"}]
     [timer] = effects["timers"]
-    [request] = tried(event="timer", callback=timer["callback"], context=timer["context"])["requests"]
+    [request] = tried(event="timer", callback=timer["callback"], context=timer["context"])["sends"]
     assert (request["url"], request["body"]) == ("https://mail.example/reminders", '{"order":"o1"}')
 
 
@@ -216,7 +216,7 @@ def test_managing_users(server, client):
     # Each command that asks for a password gets its own standard input.
     script = re.sub("(?m)^", "echo password | ", example("security", "user add").strip())
     printed = shell(server, script)
-    assert "ann has data_writer[shop], external_stats_reader\n" in printed
+    assert "ann has data_writer[shop], external_stats_reader, query_manage_index[shop]\n" in printed
     assert printed.endswith("Removed ann\n")
 
 

@@ -30,12 +30,12 @@ async def start_node(tmp_path, postgres_url, monkeypatch):
             passes, compiling = hooks[store]
             compiling()
             super().__init__(store, table, sources)
-            self._tests = dict.fromkeys(self._tests, passes)
+            self._tests = dict.fromkeys(self._tests, lambda live: {d.key for d in live if passes(d.key)})
 
     monkeypatch.setattr(policies, "Filler", WatchedFiller)
     async with AsyncExitStack() as running:
 
-        async def start(passes=lambda key, source: True, compiling=lambda: None):
+        async def start(passes=lambda key: True, compiling=lambda: None):
             store = await open_store(tmp_path, postgres_url)
             hooks[store] = passes, compiling
             running.push_async_callback(store.close)
@@ -48,8 +48,8 @@ async def start_node(tmp_path, postgres_url, monkeypatch):
 async def test_a_build_that_passes_over_most_documents_is_left_alone(start_node, monkeypatch):
     monkeypatch.setattr(filling, "COMMIT_DOCUMENTS", 1)
     seen_by_bystander = []
-    builder = await start_node(lambda key, source: time.sleep(0.1))
-    await start_node(lambda key, source: seen_by_bystander.append(key))
+    builder = await start_node(lambda key: time.sleep(0.1))
+    await start_node(seen_by_bystander.append)
     names = await builder.directory.create("names")
     await builder.database.mutate(names.collection, [Put(str(n), b'{"k": 1}') for n in range(60)])
     await builder.policies.put("p", POLICY)

@@ -210,7 +210,7 @@ def test_a_forged_request_goes_to_no_other_address(world):
     )
     project.put("src/k", {})
     eventually(lambda: list(project.letters()), ["k"])
-    assert "Unable to perform the request" in project.letters()["k"]["error"]
+    assert "has no URL binding other" in project.letters()["k"]["error"]
 
 
 @pytest.mark.parametrize(

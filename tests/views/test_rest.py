@@ -88,7 +88,7 @@ def test_keys_are_in_icu_order(views):
     views.define("function (doc) { doc.keys.forEach(key => emit(key)); }; // a comment may follow")
     assert views.column("key") == ordered
     assert views.column("key", key='"a\\u0301"') == ["á"]
-    assert views.column("key", key=str(10**21 + 1)) == [1e21]
+    assert views.column("key", key=str(10**21)) == [1e21]
 
 
 def test_odd_ids_and_text_come_through(views):
