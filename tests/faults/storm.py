@@ -15,14 +15,16 @@ from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
+import postgres
 import psutil
 from faults.rigged import RiggedServer
 from faults.workload import Workload
 
 SERVER, WORKER = "the server, at any moment", "a worker, at any moment"
+# Only the embedded store has a key index to merge.
+MERGE_POINTS = [] if postgres.EVERYWHERE else ["keys merged, not committed", "keys merged"]
 POINTS = [
-    "keys merged, not committed",
-    "keys merged",
+    *MERGE_POINTS,
     "documents written, not committed",
     "documents stored, not acknowledged",
     "handler's documents written, timers not",

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import psutil
 import pytest
 from faults.rigged import RiggedServer
-from faults.storm import SERVER, WORKER, storm
+from faults.storm import MERGE_POINTS, SERVER, WORKER, storm
 from faults.workload import Workload
 from handlers import Project
 from servers import eventually
@@ -21,7 +21,7 @@ def test_kills_lose_no_write_and_repeat_no_effect(tmp_path):
         "documents stored, not acknowledged",
         "handler's documents written, timers not",
         WORKER,
-        "keys merged, not committed",
+        *MERGE_POINTS[:1],
         "timers/* committed",
         "sends/* checkpointed",
         "view/* checkpointed",
