@@ -8,20 +8,16 @@
 const { parse, rawJSON, stringify } = JSON;
 const { is } = Object;
 
-// V8 skips through text only in search of a fixed run of characters, so this one is spelt out.
-const SIXTEEN_DIGITS = new RegExp("[0-9.]".repeat(16));
-// Where a value can start: many digits, an exponent, an idle zero, a tiny fraction, or minus zero. Looking only
-// there keeps the digits of ids and hashes from slowing the search.
-const ODD_START = /[:,[]\s*[-\d](?:[\d.]{15}|[\d.]*[eE]|\d*\.(?:\d*0(?!\d)|0{6})|(?<=-)0[^\d.])/;
-
 // Which numbers to keep: a quick test for text that may have one, and a pattern that finds all that may be one.
-// A match inside a string does no harm.
+// Both look only where a value can start, so the digits of ids and hashes do not slow them. A match inside a
+// string does no harm.
 const ANY_NUMBER = {
-  mayBeIn: (json) => ODD_START.test(json),
+  // Many digits, an exponent, an idle zero, a tiny fraction, or minus zero.
+  start: /[:,[]\s*[-\d](?:[\d.]{15}|[\d.]*[eE]|\d*\.(?:\d*0(?!\d)|0{6})|(?<=-)0[^\d.])/,
   pattern: /[:,[]\s*(-?[\d.]{16,}|-?\d+\.\d*0|-?\d[\d.]*[eE][-+]?\d+|-?0\.0{6}\d+|-0)(?=\s*[,}\]])/g,
 };
 export const LONG_INTEGER = {
-  mayBeIn: (json) => SIXTEEN_DIGITS.test(json),
+  start: /[:,[]\s*[-\d]\d{15}/,
   pattern: /[:,[]\s*(-?\d{16,})(?=\s*[,}\]])/g,
 };
 const LONG_NUMBER_IN_KEY = /\d(?:\.\d+)?e\+\d+|\d{16,}/g;
@@ -77,7 +73,7 @@ const isOdd = (text) => `${+text}` !== text || (isInteger(text) && !Number.isSaf
 /** As JSON.parse. */
 export function read(json, kept = ANY_NUMBER) {
   const searched = json.charCodeAt(0) > 0x39 ? json : `[${json}]`; // it may be a bare number
-  if (kept.mayBeIn(searched) && makePlaces(searched, kept.pattern)) {
+  if (kept.start.test(searched) && makePlaces(searched, kept.pattern)) {
     while (plainCount > 0) notePlain(plainValues[--plainCount]);
     return parse(json, function (name, value, { source }) {
       if (places.has(value)) note(this, name, source);
