@@ -13,6 +13,7 @@ from harness import (
     PeakMemory,
     another,
     copy,
+    cpu_seconds,
     latencies,
     load,
     postgresql,
@@ -78,14 +79,14 @@ BATCH = 1000
 STEADY_WRITERS = 8
 
 
-def ranges(count, options):
-    return real_ranges() if options.real else made_up_ranges(count, options)
+def ranges(options):
+    return list(real_ranges() if options.real else made_up_ranges(options))
 
 
-def made_up_ranges(count, options):
+def made_up_ranges(options):
     rng = random.Random(7)
-    for number in range(count):
-        network = ".".join(str(rng.randrange(256)) for _ in range(3))
+    for number in range(options.documents):
+        network = "{}.{}.{}".format(*rng.randbytes(3))
         document = {"country": f"C{number % 200}", "from": f"{network}.1", "to": f"{network}.254"}
         if options.large:
             document["notes"] = [{"line": line, "text": rng.randbytes(50).hex()} for line in range(40)]
@@ -117,15 +118,25 @@ def rate(count, seconds, peer=None):
     return [ours, f"{count / peer:,.0f}/s", f"{peer / seconds:.2f}"] if peer else [ours, "", ""]
 
 
-def backfills(options):
-    count = options.documents
+def on_peer(options, measure):
+    if options.no_peer:
+        return None
     with postgresql() as peer:
-        copy(peer, "src", ranges(count, options))
+        return measure(peer)
+
+
+def backfills(options):
+    count, documents = options.documents, ranges(options)
+
+    def in_postgresql(peer):
+        copy(peer, "src", documents)
         peer.execute(ENRICH_SQL)
-        peer_seconds = timed(lambda: peer.execute(BACKFILL_SQL))
+        return timed(lambda: peer.execute(BACKFILL_SQL))
+
+    peer_seconds = on_peer(options, in_postgresql)
     with tidemill() as server:
         project = Project(server.client, "b")
-        imported = load(server, project.keyspace("src"), ranges(count, options))
+        imported = load(server, project.keyspace("src"), documents)
         yield "Import with the command line", *rate(count, imported), ""
         with PeakMemory(server) as memory:
             seconds = backfill(project, ENRICH, count)
@@ -194,13 +205,17 @@ def index_each(server, bulks):
 
 def overwrites(options):
     """Every document is replaced once, and a function, or a trigger, notes what it was and is."""
-    documents = list(ranges(options.documents, options))
+    documents = ranges(options)
     objects, bulks = as_objects_and_bulks((key, body | {"country": "moved"}) for key, body in documents)
-    with postgresql() as peer:
+
+    def in_postgresql(peer):
         copy(peer, "src", documents)
         peer.execute(AUDIT_SQL)
-        peer_seconds = timed(lambda: in_parallel(partial(execute_each, peer, OVERWRITE_SQL), objects))
+        seconds = timed(lambda: in_parallel(partial(execute_each, peer, OVERWRITE_SQL), objects))
         assert peer.execute("SELECT count(*) FROM dst").fetchone()[0] == len(documents)
+        return seconds
+
+    peer_seconds = on_peer(options, in_postgresql)
     with tidemill() as server:
         project = Project(server.client, "b")
         load(server, project.keyspace("src"), documents)
@@ -220,8 +235,8 @@ def overwrites(options):
 
 def held_changes(options):
     """Ten changes of each document pile up for a paused function, which then works them off."""
-    count, rounds = options.documents, 10
-    _, bulks = as_objects_and_bulks(ranges(count, options))
+    documents, rounds = ranges(options)[: options.documents // 4], 10
+    count, (_, bulks) = len(documents), as_objects_and_bulks(documents)
     with tidemill() as server:
         project = Project(server.client, "b")
         project.deploy(AUDIT)
@@ -239,19 +254,29 @@ def held_changes(options):
 
 def live_writes(options):
     """Batches from three clients, until the last effect has committed."""
-    documents = list(ranges(options.documents, options))
+    documents = ranges(options)
     objects, bulks = as_objects_and_bulks(documents)
-    with postgresql() as peer:
+
+    def in_postgresql(peer):
         peer.execute(f"CREATE TABLE src (key text PRIMARY KEY, body jsonb); {ENRICH_SQL}")
         peer.execute("CREATE TRIGGER t AFTER INSERT ON src FOR EACH ROW EXECUTE FUNCTION on_update()")
         insert = partial(execute_each, peer, "INSERT INTO src SELECT * FROM jsonb_each(%s::jsonb)")
-        peer_seconds = timed(lambda: in_parallel(insert, objects))
-    with tidemill() as server, PeakMemory(server) as memory:
+        return timed(lambda: in_parallel(insert, objects))
+
+    peer_seconds = on_peer(options, in_postgresql)
+    with tidemill() as server:
         project = Project(server.client, "b")
         project.deploy(ENRICH)
-        index = partial(index_each, server)
-        seconds = timed(lambda: (in_parallel(index, bulks), wait_for(project, "dcp_backlog")))
+        index, cpu = partial(index_each, server), cpu_seconds(server.process.pid)
+        with PeakMemory(server) as memory:
+            seconds = timed(lambda: (in_parallel(index, bulks), wait_for(project, "dcp_backlog")))
+        cpu = cpu_seconds(server.process.pid) - cpu
         assert project.count("dst") == len(documents)
+        count = len(documents)
+        yield "Live bulk writes, function keeping up", *rate(count, seconds, peer_seconds), memory.megabytes
+        yield "CPU for each, workers included", f"{cpu / count * 1e6:.1f} µs", "", "", ""
+        if options.only == "live":
+            return
 
         project.call("POST", "/undeploy")
         project.put("aux/k", {})
@@ -262,11 +287,6 @@ def live_writes(options):
         reads = {name: reads_during(server, work) for name, work in beside.items()}
     for name, samples in reads.items():
         yield f"REST read during {name}", latencies(samples), "", "", ""
-    yield (
-        "Live bulk writes, function keeping up",
-        *rate(len(documents), seconds, peer_seconds),
-        memory.megabytes,
-    )
 
 
 def write_to_effect(options):
@@ -321,7 +341,7 @@ def timers(options):
     with tidemill() as server:
         project = Project(server.client, "b")
         project.deploy(code, bind={"aux": "rw"})
-        due = time.time() + 8 + count / 50_000
+        due = time.time() + 6 + count / 100_000
         with PeakMemory(server) as memory:
             project.load("src", {f"k{n:06}-": {"at": due * 1000} for n in range(count // 1000)})
             seconds = timed(lambda: wait_for(project, "dcp_backlog"))
@@ -360,6 +380,7 @@ def main():
     parser.add_argument("--random-keys", action="store_true")
     parser.add_argument("--real", action="store_true", help="all public IP ranges, not generated ones")
     parser.add_argument("--only", choices=["backfill", *parts])
+    parser.add_argument("--no-peer", action="store_true", help="leave PostgreSQL out")
     options = parser.parse_args()
     if options.real:
         options.documents = sum(1 for _ in real_ranges())
