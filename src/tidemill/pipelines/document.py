@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
+import msgspec
+
 from tidemill.painless.errors import IllegalArgumentError
 from tidemill.painless.java.date_printer import iso_text
 from tidemill.painless.java.values import parse_integer, settle, to_text, type_name
@@ -14,25 +16,22 @@ _NUMBER_METADATA = ("_version", "_if_seq_no", "_if_primary_term")
 METADATA_FIELDS = frozenset({*_TEXT_METADATA, *_NUMBER_METADATA, "_dynamic_templates"})
 
 
-class Document:
+class Document(msgspec.Struct, eq=False):
     """`source` and `meta` belong to the pipeline while it runs. Read them back afterwards."""
 
-    # Defaults sit on the class, which makes a document cheap to create.
-    rerouted = False
+    source: dict[str, Json]
+    meta: dict[str, Json]
+    rerouted: bool = False
     """Set by `reroute`: the default pipeline of the new index runs next."""
     pipeline: str | None = None
     callers: tuple[str | None, ...] = ()
     """The pipelines that are waiting for the current one."""
-    typed = False
+    typed: bool = False
     """Whether anything ahead can tell a `long` from an `int`, so that values must keep their Java types."""
-    counted = True
+    counted: bool = True
     trace: list[dict[str, Json]] | None = None
     """Collects a result for each processor in a verbose simulation."""
     _scratch: dict[str, Any] | None = None
-
-    def __init__(self, source: dict[str, Json], meta: dict[str, Json]) -> None:
-        self.source = source
-        self.meta = meta
 
     @property
     def ingest(self) -> dict[str, Any]:

@@ -1,17 +1,22 @@
-"""The body of a bulk request: lines that each name an action, most of them followed by a document."""
+"""The body of a bulk request: lines that each name an action, most of them followed by a document.
 
-from collections.abc import Iterator
+Only the action lines are read here, since they decide who may write where. Workers parse the documents.
+"""
+
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from operator import attrgetter
-from typing import Annotated
+from typing import Annotated, get_args
 
 import msgspec
 from msgspec import Meta
+from msgspec.structs import replace
 
 from tidemill.documents.rules import MAX_ELASTIC_KEY_BYTES
 from tidemill.painless.errors import IllegalArgumentError
 from tidemill.search.refusals import invalid_request
 from tidemill.search.wildcards import SourceFilter, source_filter
+from tidemill.search.writes.batch import Batch
 from tidemill.search.writes.model import Action, Condition, Requirement, Write
 from tidemill.search.writes.update_request import UpdateRequest
 from tidemill.values.json import Json
@@ -60,69 +65,76 @@ _UNIFORM: dict[Action, msgspec.json.Decoder[_Index] | msgspec.json.Decoder[_Crea
 }
 _decode_action = msgspec.json.Decoder(dict[Action, _Target], strict=False).decode
 _condition_of = attrgetter(*Condition.__struct_fields__)
+_route_of = attrgetter("index", "pipeline")
 _NO_CONDITION = _condition_of(_Target())
 
+# An item of the reply is an object whose one member is named for the action.
+ITEM_OF: dict[Action, Callable[[Json], object]] = {
+    action: msgspec.defstruct("Item", [action], gc=False) for action in get_args(Action)
+}
 
-def parse_bulk(body: bytes, defaults: Write) -> tuple[list[Write], dict[int, SourceFilter]]:
+
+def parse_bulk(body: bytes, defaults: Write) -> tuple[Batch, dict[int, SourceFilter]]:
     """The writes, and by position the updates that want their result sent back. Any fault refuses all."""
     if not body.endswith(b"\n"):
         raise IllegalArgumentError("The bulk request must be terminated by a newline [\\n]")
-    lines = body.split(b"\n")[:-1]
-    if writes := _uniform(lines, defaults):
-        return writes, {}
+    lines = body.split(b"\n")
+    lines.pop()
+    if batch := _uniform(lines, defaults):
+        return batch, {}
     return _one_by_one(iter(lines), defaults)
 
 
-def _uniform(lines: list[bytes], defaults: Write) -> list[Write]:
-    """Most requests repeat one action with plain addresses, which are read as a column. Others give []."""
-    index, pipeline = defaults.index, defaults.pipeline
-    routing, requires = defaults.routing, defaults.requires
+def _uniform(lines: list[bytes], defaults: Write) -> Batch | None:
+    """Most requests repeat one action with plain addresses, which are read as a column."""
+    actions, bodies = lines[::2], lines[1::2]
+    if len(actions) != len(bodies):
+        return None
+    repeats = 1
+    if actions[-1] == actions[0] and actions.count(actions[0]) == len(actions):  # as when ids are generated
+        actions, repeats = actions[:1], len(actions)
     for action, decoder in _UNIFORM.items():
         with suppress(ValueError, msgspec.DecodeError):
-            addresses = map(attrgetter("address"), map(decoder.decode, lines[::2]))
-            writes = [
-                Write(
-                    action,
-                    to.index or index,
-                    to.id,
-                    body,
-                    to.pipeline or pipeline,
-                    routing,
-                    None,
-                    False,
-                    requires,
+            addresses = list(map(attrgetter("address"), map(decoder.decode, actions)))
+            routes = list(map(_route_of, addresses))
+            headers = {
+                (index, pipeline): replace(
+                    defaults,
+                    action=action,
+                    index=index or defaults.index,
+                    pipeline=pipeline or defaults.pipeline,
                 )
-                for to, body in zip(addresses, lines[1::2], strict=True)
-            ]
-            if index or all(map(attrgetter("index"), writes)):
-                return writes
-    return []
+                for index, pipeline in set(routes)
+            }
+            if all(header.index for header in headers.values()):
+                ids = list(map(attrgetter("id"), addresses))
+                return Batch(list(map(headers.__getitem__, routes)) * repeats, ids * repeats, bodies)
+    return None
 
 
-def _one_by_one(lines: Iterator[bytes], defaults: Write) -> tuple[list[Write], dict[int, SourceFilter]]:
-    writes: list[Write] = []
+def _one_by_one(lines: Iterator[bytes], defaults: Write) -> tuple[Batch, dict[int, SourceFilter]]:
+    batch = Batch([], [], [])
     echoes: dict[int, SourceFilter] = {}
-    previous, write, target = None, defaults, _Target()
+    previous, header, key, target = None, defaults, None, _Target()
     for line in lines:
-        if line == previous:  # as it is whenever ids are generated
-            write = msgspec.structs.replace(write, body=b"")
-        elif not line.strip():
-            continue
-        else:
-            write, target = _parse_action(line, defaults, len(writes) + 1)
-            previous = line
-        if write.action != "delete":
-            if (document := next(lines, None)) is None:
-                raise invalid_request(f"the last action, number [{len(writes) + 1}], has no document")
-            write.body = document
-            if write.action == "update":
-                option = UpdateRequest.parse(document).source_option
-                if echo := source_filter(option if target.source is None else target.source):
-                    echoes[len(writes)] = echo
-        writes.append(write)
-    if not writes:
+        if line != previous:
+            if not line.strip():
+                continue
+            header, target = _parse_action(line, defaults, len(batch) + 1)
+            previous, key, header.id = line, header.id, None
+        document = b"" if header.action == "delete" else next(lines, None)
+        if document is None:
+            raise invalid_request(f"the last action, number [{len(batch) + 1}], has no document")
+        if header.action == "update":
+            option = UpdateRequest.parse(document).source_option
+            if echo := source_filter(option if target.source is None else target.source):
+                echoes[len(batch)] = echo
+        batch.headers.append(header)
+        batch.ids.append(key)
+        batch.bodies.append(document)
+    if not batch:
         raise invalid_request("no requests added")
-    return writes, echoes
+    return batch, echoes
 
 
 def _parse_action(line: bytes, defaults: Write, number: int) -> tuple[Write, _Target]:

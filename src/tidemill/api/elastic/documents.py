@@ -5,14 +5,14 @@ import time
 from collections.abc import AsyncIterator
 from contextlib import closing
 from copy import copy
-from itertools import groupby
+from itertools import groupby, islice
 from tempfile import SpooledTemporaryFile
 from typing import NamedTuple
 
 import msgspec
 from aiohttp import web
 
-from tidemill.api.elastic.bulk import parse_bulk, requirement
+from tidemill.api.elastic.bulk import ITEM_OF, parse_bulk, requirement
 from tidemill.api.elastic.protocol import (
     ID,
     INDEX,
@@ -31,6 +31,7 @@ from tidemill.search.indices.field_types import read_text
 from tidemill.search.reading import first_documents
 from tidemill.search.service import Ingest
 from tidemill.search.wildcards import SourceFilter, source_filter
+from tidemill.search.writes.batch import runs
 from tidemill.search.writes.model import PRIMARY_TERM, Action, Condition, Requirement, Result, Write, Written
 from tidemill.search.writes.update_request import UpdateRequest
 from tidemill.search.writes.versions import seq_no_of, version_of
@@ -150,16 +151,16 @@ class DocumentRoutes:
         defaults.requires = _requirement(call)
         body = await call.body()
         large = len(body) > LARGE_BODY_BYTES
-        writes, echoes = (
+        batch, echoes = (
             await asyncio.to_thread(parse_bulk, body, defaults) if large else parse_bulk(body, defaults)
         )
-        actions = [write.action for write in writes]
+        asked = batch.headers.copy()
         sources = _Echoes(echoes)
-        results = await self._ingest.writer.write(writes, call.principal, "bulk", sources.keep)
+        results = await self._ingest.writer.write_batch(batch, call.principal, "bulk", sources.keep)
 
         def item(n: int, result: Result) -> Json:
             if isinstance(result, ElasticError):
-                where = {"_index": writes[n].index, "_id": writes[n].id}
+                where = {"_index": batch.headers[n].index, "_id": batch.ids[n]}
                 return where | {"status": result.status, "error": result.as_cause()}
             result.forced_refresh = refreshed
             if n in echoes and (source := sources.take(n)):
@@ -170,8 +171,12 @@ class DocumentRoutes:
             step, are_plain = 1 if echoes else _LISTED_TOGETHER, not (failed or refreshed or echoes)
             with closing(sources):
                 for start in range(0, len(results), step):
-                    part = range(start, min(start + step, len(results)))
-                    yield [{actions[n]: results[n] if are_plain else item(n, results[n])} for n in part]
+                    part = results[start : start + step]
+                    outcomes = iter(part) if are_plain else map(item, range(start, len(results)), part)
+                    listed: list[Json] = []
+                    for header, length in runs(asked[start : start + step]):
+                        listed += map(ITEM_OF[header.action], islice(outcomes, length))
+                    yield listed
 
         failed = set(map(type, results)) != {Written}
         # Fluent Bit cuts a long reply short, and sends all again unless it finds `"errors":false,"items":[`.

@@ -4,8 +4,9 @@ A pipeline is ordinary blocking code. So each document runs in a greenlet, which
 lets the next document start. When none can go on, all that they want is fetched in one question.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import TypeVar
 
 from greenlet import getcurrent, greenlet
 
@@ -19,6 +20,8 @@ from tidemill.search.ingest.protocol import CacheFigures
 from tidemill.values.json import Json
 
 MAX_WAITING_DOCUMENTS = 256
+
+T = TypeVar("T")
 
 
 @dataclass(slots=True)
@@ -82,16 +85,19 @@ class ReferenceCache:
 
     def interleave(self, count: int, work: Callable[[int], None]) -> None:
         """Call `work` for each number below `count`."""
-        numbers = iter(range(count))
 
-        def take_turns() -> None:
+        def take_turns(numbers: Iterator[int]) -> None:
             for number in numbers:
                 work(number)
 
+        self.share_out(iter(range(count)), take_turns)
+
+    def share_out(self, items: Iterator[T], take_turns: Callable[[Iterator[T]], None]) -> None:
+        """`take_turns` works through the items. Whenever it must wait, another call goes on with them."""
         runners: list[greenlet] = []
         while True:
             while len(runners) < MAX_WAITING_DOCUMENTS:
-                (runner := greenlet(take_turns)).switch()
+                (runner := greenlet(take_turns)).switch(items)
                 if runner.dead:
                     break
                 runners.append(runner)

@@ -44,6 +44,7 @@ class MappingCheck:
         self._added: list[tuple[_Object, str, int]] = []
         self._named_templates: dict[str, str] | None = None
         self._root = _Object(self, self.mapping, "", "true")
+        self.is_enabled = mapping.get("enabled") not in _FALSE
 
     @property
     def extended(self) -> bool:
@@ -132,12 +133,13 @@ class _Object:
         if self._disabled:
             return
         if type(value) is dict:
-            fitting, checks = self._fitting, self._checks
+            fitting = self._fitting
             for name, member in value.items():
-                if name not in checks:
-                    self._meet(name, member)
-                elif type(member) is not fitting[name]:
-                    checks[name](member)
+                if type(member) is not fitting.get(name):
+                    if name in fitting:
+                        self._checks[name](member)
+                    else:
+                        self._meet(name, member)
         elif type(value) is list:
             for item in value:
                 self.check(item)

@@ -17,7 +17,7 @@ class Link:
         connection.setblocking(True)
         self._connection = connection
         self._incoming = connection.makefile("rb")
-        self._heartbeat_due = 0.0
+        self.heartbeat_due = 0.0
 
     def send(self, kind: MessageKind, *values: object) -> None:
         try:
@@ -30,7 +30,7 @@ class Link:
             [payload] = read_frame_blocking(self._incoming)
         except (ConnectionError, EOFError):
             raise SystemExit from None
-        self._heartbeat_due = time.monotonic() + HEARTBEAT_SECONDS
+        self.heartbeat_due = time.monotonic() + HEARTBEAT_SECONDS
         return pickle.loads(payload)
 
     def ask(self, subject: str, *arguments: object) -> Any:
@@ -43,6 +43,6 @@ class Link:
 
     def heartbeat(self) -> None:
         """Call between documents."""
-        if time.monotonic() > self._heartbeat_due:
-            self._heartbeat_due = time.monotonic() + HEARTBEAT_SECONDS
+        if time.monotonic() > self.heartbeat_due:
+            self.heartbeat_due = time.monotonic() + HEARTBEAT_SECONDS
             self.send("alive")

@@ -28,6 +28,7 @@ from tidemill.search.ingest.protocol import (
 )
 from tidemill.search.ingest.simulation import simulate_ingest
 from tidemill.search.ingest.updates import compile_call, run_on_text
+from tidemill.search.writes.batch import Batch
 from tidemill.values.json import Json, dumps
 
 GC_THRESHOLD = 50_000
@@ -36,8 +37,8 @@ OUTCOME_BYTES_TOGETHER = 4 << 20
 
 def perform(job: Job[Any], environment: WorkerEnvironment) -> object:
     match job:
-        case Prepare():
-            return Preparation(job, environment).run()
+        case Prepare(batch, mode, stored):
+            return Preparation(Batch.decode(batch), mode, stored, environment).run()
         case CheckPipeline(name, definition):
             pipeline = compile_pipeline(definition, environment, name)
             return sorted(pipeline.enrich_policies), pipeline.take_stats()

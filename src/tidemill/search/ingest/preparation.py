@@ -1,8 +1,10 @@
 """Takes a batch of documents through the pipelines that are due to them, and checks their mappings."""
 
-import time
+from collections.abc import Iterator
+from time import monotonic, perf_counter_ns
 
 import msgspec
+from msgspec.structs import replace
 
 from tidemill.documents.errors import DocumentError
 from tidemill.documents.rules import PLAIN_BODY_BYTES, check_body
@@ -11,101 +13,120 @@ from tidemill.pipelines import Document, Pipeline
 from tidemill.search.indices.dated_names import resolve_index_name
 from tidemill.search.indices.settings import NO_PIPELINE
 from tidemill.search.ingest.environment import Target, WorkerEnvironment
-from tidemill.search.ingest.protocol import Prepare, Prepared
+from tidemill.search.ingest.protocol import Mode, Prepared, Stored
 from tidemill.search.ingest.updates import resolve_update
 from tidemill.search.refusals import bad_document
+from tidemill.search.writes.batch import Batch
 from tidemill.search.writes.model import Condition, Write
 from tidemill.store import JSON
 from tidemill.values.digits import Spellings, dumps_as_read
-from tidemill.values.json import Json, JsonError, loads
+from tidemill.values.json import Json, JsonError, dumps, loads
 
-_decode_writes = msgspec.msgpack.Decoder(list[Write]).decode
 _CONDITION_FIELDS = [f"_{name}" for name in Condition.__struct_fields__]
 
 
+class _Route:
+    """The way of the documents that have one header, worked out once for all of them."""
+
+    __slots__ = ("first", "header", "is_piped", "meta", "pipeline", "target")
+
+    def __init__(self, header: Write, target: Target) -> None:
+        self.header, self.target = header, target
+        first = header.pipeline or target.default_pipeline
+        self.first = None if first == NO_PIPELINE else first
+        self.pipeline: Pipeline | None = None  # the first, once a document has needed it
+        self.is_piped = bool(self.first or target.final_pipeline)
+        self.meta: dict[str, Json] = {"_index": header.index, "_id": None}
+        if header.routing is not None or header.condition is not None:
+            self.meta |= _further_metadata(header)
+
+
 class Preparation:
-    def __init__(self, job: Prepare, environment: WorkerEnvironment) -> None:
-        self._writes = _decode_writes(job.writes)
-        self._stored, self._mode, self._environment = job.stored, job.mode, environment
+    def __init__(
+        self, batch: Batch, mode: Mode, stored: list[Stored | None] | None, environment: WorkerEnvironment
+    ) -> None:
+        self._batch, self._stored, self._mode, self._environment = batch, stored, mode, environment
+        self._loads = environment.loads
         self._changed: dict[int, Write] = {}
-        self._result = Prepared([], version=environment.versions.indices)
+        self._result = Prepared(version=environment.versions.indices)
         self._total = self._result.total
 
     def run(self) -> Prepared:
-        result, started = self._result, time.perf_counter_ns()
-        given = [write.body for write in self._writes]
+        result, started, batch = self._result, perf_counter_ns(), self._batch
         try:
-            self._environment.reference.interleave(len(self._writes), self._prepare)
+            self._environment.reference.share_out(enumerate(batch.headers), self._prepare)
         finally:
             result.mappings = self._environment.take_extended_mappings()
-        result.bodies = [
-            None if w.body is body else w.body for w, body in zip(self._writes, given, strict=True)
-        ]
+        if result.total.count or self._stored is not None:
+            result.bodies = msgspec.msgpack.encode(batch.bodies)
         result.changed = msgspec.msgpack.encode(self._changed)
         result.stats = self._environment.take_stats()
-        result.total.nanoseconds = time.perf_counter_ns() - started if result.total.count else 0
+        result.total.nanoseconds = perf_counter_ns() - started if result.total.count else 0
         return result
 
-    def _prepare(self, position: int) -> None:
-        write = self._writes[position]
-        self._environment.link.heartbeat()
-        try:
-            if self._stored is None:
-                kept = self._ingest(position, write, {})
-            else:
-                kept = self._update(position, write)
-            if not kept:
-                self._result.stopped[position] = None
-            elif len(write.body) > PLAIN_BODY_BYTES:
-                check_body(write.body, JSON)
-        except ElasticError as error:
-            self._result.stopped[position] = error
-        except (JsonError, UnicodeError, DocumentError) as error:
-            self._result.stopped[position] = bad_document(f"failed to parse the document: {error}")
-        except RecursionError:
-            self._result.stopped[position] = bad_document("the document nests too deeply")
+    def _prepare(self, headers: Iterator[tuple[int, Write]]) -> None:
+        bodies, stopped, link = self._batch.bodies, self._result.stopped, self._environment.link
+        route = None
+        for position, header in headers:
+            if monotonic() > link.heartbeat_due:
+                link.heartbeat()
+            try:
+                if self._stored is not None:
+                    kept = self._update(position, self._stored[position])
+                else:
+                    if route is None or header is not route.header:
+                        route = self._route(header)
+                    kept = self._ingest(position, route, {})
+                if not kept:
+                    stopped[position] = None
+                elif len(bodies[position]) > PLAIN_BODY_BYTES:
+                    check_body(bodies[position], JSON)
+            except ElasticError as error:
+                stopped[position] = error
+            except (JsonError, UnicodeError, DocumentError) as error:
+                stopped[position] = bad_document(f"failed to parse the document: {error}")
+            except RecursionError:
+                stopped[position] = bad_document("the document nests too deeply")
 
-    def _update(self, position: int, write: Write) -> bool:
-        stored = self._stored[position] if self._stored else None
+    def _route(self, header: Write) -> _Route:
+        return _Route(header, self._environment.target(header.index))
+
+    def _update(self, position: int, stored: Stored | None) -> bool:
+        write, bodies = self._batch[position], self._batch.bodies
         spellings: Spellings = {}
         operation, source = resolve_update(write, stored, spellings, self._environment)
         if operation == "noop":
             return False
-        self._changed[position] = write
+        self._changed[position] = write = replace(write, body=b"")
         if operation == "delete":
-            write.action, write.body = "delete", b""
+            write.action, bodies[position] = "delete", b""
             return True
         write.action, write.amends = "index" if stored else "create", True
-        write.body = dumps_as_read(source, spellings)
+        bodies[position] = dumps_as_read(source, spellings)
         if stored and self._mode == "bulk":
             write.pipeline = NO_PIPELINE  # which leaves the final one
-        return self._ingest(position, write, spellings, source)
+        return self._ingest(position, self._route(write), spellings, source)
 
-    def _ingest(self, position: int, write: Write, spellings: Spellings, source: Json = None) -> bool:
-        """Whether the document is kept. Without a `source`, the write's body is read."""
-        foreign = self._mode == "foreign"
-        target = self._environment.target(write.index)
-        first = write.pipeline or target.default_pipeline
-        if first == NO_PIPELINE:
-            first = None
-        is_piped, templates = first or target.final_pipeline, write.dynamic_templates
+    def _ingest(self, position: int, route: _Route, spellings: Spellings, source: Json = None) -> bool:
+        """Whether the document is kept. Without a `source`, its body is read."""
+        batch, header, target = self._batch, route.header, route.target
+        key, templates = batch.ids[position], header.dynamic_templates
         if source is None:
-            source = self._environment.loads(write.body, spellings) if is_piped else loads(write.body)
+            body = batch.bodies[position]
+            source = self._loads(body, spellings) if route.is_piped else loads(body)
         if type(source) is not dict:
-            if foreign:
+            if self._mode == "foreign":
                 return True
             raise bad_document("failed to parse the document: it must be a JSON object")
-        if is_piped:
-            meta: dict[str, Json] = {"_index": write.index, "_id": write.id}
-            if write.routing is not None or write.condition is not None:
-                meta |= _further_metadata(write)
-            before, document = meta.copy(), Document(source, meta)
+        if route.is_piped:
+            before = route.meta if key is None else {**route.meta, "_id": key}
+            document = Document(source, meta := before.copy())
             self._total.count += 1
             try:
-                if first and not self._pipeline(first).run(document):
+                if route.first and not (route.pipeline or self._first_of(route)).run(document):
                     return False
-                if meta["_index"] != write.index or document.rerouted:
-                    if not (moved := self._follow(write.index, document)):
+                if meta["_index"] != header.index or document.rerouted:
+                    if not (moved := self._follow(header.index, document)):
                         return False
                     target = moved
                 if target.final_pipeline and not self._finish(target.final_pipeline, document):
@@ -114,17 +135,22 @@ class Preparation:
                 self._total.failed += 1
                 raise
             source = document.source
-            write.body = dumps_as_read(source, spellings)
+            batch.bodies[position] = dumps_as_read(source, spellings) if spellings else dumps(source)
             if meta != before:
-                self._steer(write, meta)
-                self._changed[position] = write
+                self._changed[position] = header = self._steered(replace(header, id=key), meta)
+                key = header.id
                 if isinstance(named := meta.get("_dynamic_templates"), dict):
                     templates = (templates or {}) | named
-        if not foreign:
-            if target.is_stream or write.requires:
-                target.admit(write, source, appends=self._mode == "single" and write.id is None)
-            target.mapping.check(source, templates)
+        if self._mode != "foreign":
+            if target.is_stream or header.requires:
+                target.admit(header, source, appends=self._mode == "single" and key is None)
+            if target.mapping.is_enabled:
+                target.mapping.check(source, templates)
         return True
+
+    def _first_of(self, route: _Route) -> Pipeline:
+        route.pipeline = self._pipeline(route.first or "")
+        return route.pipeline
 
     def _pipeline(self, name: str) -> Pipeline:
         pipeline = self._environment.pipeline(name)
@@ -154,15 +180,16 @@ class Preparation:
             raise _illegal_state(f"final pipeline [{name}] can't change the target index from [{index}]")
         return kept
 
-    def _steer(self, write: Write, meta: dict[str, Json]) -> None:
+    def _steered(self, write: Write, meta: dict[str, Json]) -> Write:
         if self._stored is not None:
             if (meta["_index"], meta.get("_id")) != (write.index, write.id):
                 raise IllegalArgumentError("a pipeline cannot change the [_index] or [_id] of an update")
-            return
+            return write
         condition = Condition(*map(meta.get, _CONDITION_FIELDS))
         write.index, write.id = meta["_index"], meta.get("_id")
         write.condition = None if condition == Condition() else condition
         write.validate()
+        return write
 
 
 def _further_metadata(write: Write) -> dict[str, Json]:

@@ -47,8 +47,8 @@ class Stored(NamedTuple):
 
 @dataclass
 class Prepared:
-    bodies: list[bytes | None]  # None for one that is as it was
-    changed: bytes = b"\x80"  # MessagePack: by position, the writes of which more than the body changed
+    bodies: bytes = b""  # MessagePack, or nothing if all are as they were
+    changed: bytes = b"\x80"  # MessagePack: by position, without bodies, the writes of which more changed
     stopped: dict[int, ElasticError | None] = field(default_factory=dict)
     mappings: dict[str, Mapping] = field(default_factory=dict)  # of the indices that gained fields
     version: int = 0  # of the indices, as the job knew them
@@ -58,12 +58,12 @@ class Prepared:
 
     @classmethod
     def failure(cls, count: int, error: ElasticError) -> Self:
-        return cls([None] * count, stopped=dict.fromkeys(range(count), error), lost=True)
+        return cls(stopped=dict.fromkeys(range(count), error), lost=True)
 
 
 @dataclass
 class Prepare(Job[Prepared]):
-    writes: bytes  # MessagePack, which is several times quicker than a pickle here
+    batch: bytes  # encoded, which is several times quicker than a pickle here
     mode: Mode
     stored: list[Stored | None] | None
 

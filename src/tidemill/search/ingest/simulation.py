@@ -8,8 +8,9 @@ from tidemill.search.indices import mappings, templates
 from tidemill.search.indices.templates import Kind, Shape
 from tidemill.search.ingest.environment import Target, WorkerEnvironment
 from tidemill.search.ingest.preparation import Preparation
-from tidemill.search.ingest.protocol import Prepare, SimulateIngest
+from tidemill.search.ingest.protocol import SimulateIngest
 from tidemill.search.refusals import invalid_request, members
+from tidemill.search.writes.batch import Batch
 from tidemill.search.writes.model import DROPPED_VERSION, Write
 from tidemill.values.json import Json, dumps, loads
 
@@ -42,19 +43,20 @@ class _Substituted(WorkerEnvironment):
 
 
 class _Simulation(Preparation):
-    def __init__(self, environment: WorkerEnvironment) -> None:
-        super().__init__(Prepare(b"\x90", "single", None), environment)
+    def __init__(self, batch: Batch, environment: WorkerEnvironment) -> None:
+        super().__init__(batch, "single", None, environment)
         self._executed: list[str] = []
 
-    def outcome(self, write: Write) -> Json:
+    def outcome(self, position: int) -> Json:
         self._executed, failure = [], {}
         try:
-            if not self._ingest(0, write, {}):
+            if not self._ingest(position, self._route(self._batch.headers[position]), {}):
                 return None
         except ElasticError as error:
             failure = {"error": error.as_cause()}
+        write, body = self._changed.get(position, self._batch[position]), self._batch.bodies[position]
         where = {"_id": write.id, "_index": write.index, "_version": DROPPED_VERSION}
-        return {"doc": where | {"_source": loads(write.body), "executed_pipelines": self._executed} | failure}
+        return {"doc": where | {"_source": loads(body), "executed_pipelines": self._executed} | failure}
 
     def _pipeline(self, name: str) -> Pipeline:
         self._executed.append(name)
@@ -75,5 +77,5 @@ def simulate_ingest(job: SimulateIngest, environment: WorkerEnvironment) -> Iter
         writes.append(
             Write("create", index, str(sample.get("_id", "_id")), dumps(sample["_source"]), job.pipeline)
         )
-    simulation = _Simulation(_Substituted(environment, job.request))
-    return map(simulation.outcome, writes)
+    simulation = _Simulation(Batch.of(writes), _Substituted(environment, job.request))
+    return map(simulation.outcome, range(len(writes)))

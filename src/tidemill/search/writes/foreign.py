@@ -10,6 +10,7 @@ from tidemill.documents.errors import DocumentError, Invalid, Rejected
 from tidemill.search.indices import settings
 from tidemill.search.indices.directory import Directory
 from tidemill.search.indices.names import index_name
+from tidemill.search.writes.batch import Batch
 from tidemill.search.writes.choice import PipelineChoice
 from tidemill.search.writes.model import Write
 from tidemill.search.writes.preparer import Preparer
@@ -52,11 +53,12 @@ class ForeignWrites:
         self, pipeline: str | None, keyspace: Keyspace, keys: Sequence[str], bodies: Sequence[bytes]
     ) -> list[Piped]:
         index = index_name(keyspace)
-        writes = [Write("index", index, key, body, pipeline) for key, body in zip(keys, bodies, strict=True)]
-        stopped = await self._preparer.prepare(writes, "foreign")
+        header = Write("index", index, None, pipeline=pipeline)
+        batch = Batch([header] * len(keys), list(keys), list(bodies))
+        stopped = await self._preparer.prepare(batch, range(len(batch)), "foreign")
         results: list[Piped] = [
-            (write.id or key, write.body) if write.index == index else _refusal(key, "it changed the index")
-            for key, write in zip(keys, writes, strict=True)
+            (new_key or key, body) if to.index == index else _refusal(key, "it changed the index")
+            for key, to, new_key, body in zip(keys, batch.headers, batch.ids, batch.bodies, strict=True)
         ]
         for n, error in stopped.items():
             results[n] = _refusal(keys[n], error.reason) if error else None

@@ -41,10 +41,6 @@ class Write(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
     requires: Requirement | None = None
     dynamic_templates: dict[str, str] | None = None  # by field
 
-    def assume(self, other: "Write") -> None:
-        self.action, self.index, self.id, self.body = other.action, other.index, other.id, other.body
-        self.condition, self.amends = other.condition, other.amends
-
     def validate(self) -> None:
         if self.id is None:
             if self.action in ("update", "delete"):

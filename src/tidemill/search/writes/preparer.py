@@ -1,8 +1,7 @@
 """Hands batches to the workers, in pieces so that every core helps, and takes in what they found."""
 
 import asyncio
-from collections.abc import Iterator
-from operator import attrgetter
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import msgspec
@@ -14,6 +13,7 @@ from tidemill.search.indices.directory import Directory
 from tidemill.search.ingest.pool import CORES, Pool, WorkerLost
 from tidemill.search.ingest.protocol import Mode, Prepare, Prepared, Stored
 from tidemill.search.refusals import translated
+from tidemill.search.writes.batch import Batch, gather, scatter
 from tidemill.search.writes.model import Write
 from tidemill.search.writes.tally import Tally
 from tidemill.workers import Suspects
@@ -26,12 +26,13 @@ MAPPING_ATTEMPTS = 5
 # The writes that go no further, by position: with why, or with None if they are dropped or change nothing.
 Stopped = dict[int, ElasticError | None]
 
-_encode = msgspec.msgpack.Encoder().encode
-_decode = msgspec.msgpack.Decoder(dict[int, Write]).decode
+_decode_bodies = msgspec.msgpack.Decoder(list[bytes]).decode
+_decode_changed = msgspec.msgpack.Decoder(dict[int, Write]).decode
 
 
 class _Work(NamedTuple):
-    writes: list[Write]
+    batch: Batch
+    positions: Sequence[int]
     mode: Mode
     principal: Principal | None
     stored: list[Stored | None] | None
@@ -44,14 +45,15 @@ class Preparer:
 
     async def prepare(
         self,
-        writes: list[Write],
+        batch: Batch,
+        positions: Sequence[int],
         mode: Mode,
         principal: Principal | None = None,
         stored: list[Stored | None] | None = None,
     ) -> Stopped:
-        """Change each write to what is to be stored. With `stored`, the writes are updates of those."""
-        work = _Work(writes, mode, principal, stored, {})
-        pieces = list(_pieces(writes))
+        """Change these writes to what is to be stored. With `stored`, they are updates of those."""
+        work = _Work(batch, positions, mode, principal, stored, {})
+        pieces = list(_pieces(gather(batch.bodies, positions)))
         for start in range(0, len(pieces), CORES):
             group = pieces[start : start + CORES]
             results = await asyncio.gather(*(self._run(work, piece) for piece in group))
@@ -61,11 +63,12 @@ class Preparer:
         return work.stopped
 
     async def _run(self, work: _Work, piece: slice) -> Prepared:
-        job = Prepare(_encode(work.writes[piece]), work.mode, work.stored and work.stored[piece])
+        positions = work.positions[piece]
+        job = Prepare(work.batch.only(positions).encode(), work.mode, work.stored and work.stored[piece])
         try:
             return await self._pool.run(job)
         except WorkerLost as error:
-            return Prepared.failure(len(work.writes[piece]), detached(error))
+            return Prepared.failure(len(positions), detached(error))
 
     async def _find_lethal_document(self, work: _Work, piece: slice) -> None:
         suspects, start = Suspects(), piece.start
@@ -82,24 +85,22 @@ class Preparer:
 
     async def _accept(self, work: _Work, piece: slice, prepared: Prepared) -> None:
         for attempt in range(1, MAPPING_ATTEMPTS + 1):
-            if prepared.lost and len(prepared.bodies) > 1:
+            if prepared.lost and piece.stop - piece.start > 1:
                 await self._find_lethal_document(work, piece)
                 return
             refused = await self._extend_mappings(prepared, work.principal)
             if not refused or prepared.version == self._directory.version or attempt == MAPPING_ATTEMPTS:
                 break
             prepared = await self._run(work, piece)
-        writes = work.writes[piece]
-        if prepared.bodies.count(None) < len(writes):
-            for write, body in zip(writes, prepared.bodies, strict=True):
-                if body is not None:
-                    write.body = body
-        for n, changed in _decode(prepared.changed).items():
-            writes[n].assume(changed)
-        for n, write in enumerate(writes if refused else ()):
-            if write.index in refused:
-                work.stopped[piece.start + n] = refused[write.index]
-        work.stopped.update({piece.start + n: error for n, error in prepared.stopped.items()})
+        batch, positions = work.batch, work.positions[piece]
+        for n, changed in _decode_changed(prepared.changed).items():
+            batch[positions[n]] = changed
+        if prepared.bodies:
+            scatter(batch.bodies, positions, _decode_bodies(prepared.bodies))
+        for position in positions if refused else ():
+            if error := refused.get(batch.headers[position].index):
+                work.stopped[position] = error
+        work.stopped.update({positions[n]: error for n, error in prepared.stopped.items()})
         self._tally.add(prepared.total, prepared.stats)
 
     async def _extend_mappings(
@@ -122,16 +123,12 @@ class Preparer:
         return refused
 
 
-def _body_bytes(writes: list[Write]) -> int:
-    return sum(map(len, map(attrgetter("body"), writes)))
-
-
-def _pieces(writes: list[Write]) -> Iterator[slice]:
-    size = min(max(SMALLEST_PIECE, -(-len(writes) // CORES)), LARGEST_PIECE)
+def _pieces(bodies: list[bytes]) -> Iterator[slice]:
+    size = min(max(SMALLEST_PIECE, -(-len(bodies) // CORES)), LARGEST_PIECE)
     start = 0
-    while start < len(writes):
-        stop = min(start + size, len(writes))
-        while stop - start > 1 and _body_bytes(writes[start:stop]) > PIECE_BYTES:
+    while start < len(bodies):
+        stop = min(start + size, len(bodies))
+        while stop - start > 1 and sum(map(len, bodies[start:stop])) > PIECE_BYTES:
             stop = (start + stop) // 2
         yield slice(start, stop)
         start = stop

@@ -4,10 +4,11 @@ import asyncio
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import repeat
-from operator import attrgetter
-from typing import Any, TypeAlias
+from operator import sub
+from typing import TypeAlias, cast
 
 import msgspec
+from msgspec.structs import replace
 
 from tidemill.auth.access import Forbidden, Principal
 from tidemill.documents import origins
@@ -22,6 +23,7 @@ from tidemill.search.indices.names import check_new_name
 from tidemill.search.ingest.protocol import Mode, Stored
 from tidemill.search.reading import first_documents
 from tidemill.search.writes import versions
+from tidemill.search.writes.batch import Batch, gather, runs, scatter
 from tidemill.search.writes.choice import PipelineChoice
 from tidemill.search.writes.ids import generate_ids
 from tidemill.search.writes.model import (
@@ -58,35 +60,44 @@ class Writer:
         mode: Mode = "bulk",
         updated: Updated | None = None,
     ) -> list[Result]:
+        """As `write_batch`. Each write is left with the index and id that it went to."""
+        results = await self.write_batch(batch := Batch.of(writes), principal, mode, updated)
+        for write, header, key in zip(writes, batch.headers, batch.ids, strict=True):
+            write.index, write.id = header.index, key
+        return results
+
+    async def write_batch(
+        self, batch: Batch, principal: Principal, mode: Mode, updated: Updated | None = None
+    ) -> list[Result]:
         """Each write succeeds or fails alone, and those of one id apply in order.
 
-        Returns once all are on disk, with the index and id that each went to. Missing indices are created.
+        Returns once all are on disk, and leaves the batch as it was stored. Missing indices are created.
         """
-        return await _Batch(self, list(writes), principal, mode, updated).run()
+        return await _Writing(self, batch, principal, mode, updated).run()
 
 
-class _Batch:
+class _Writing:
     """Writes are known by their positions."""
 
     def __init__(
-        self, writer: Writer, writes: list[Write], principal: Principal, mode: Mode, updated: Updated | None
+        self, writer: Writer, batch: Batch, principal: Principal, mode: Mode, updated: Updated | None
     ) -> None:
         self._updated = updated
         self._database, self._directory, self._preparer = writer.database, writer.directory, writer.preparer
-        self._writes, self._principal, self._mode, self._choice = writes, principal, mode, writer.choice
-        self._results: list[Result | None] = [None] * len(writes)
+        self._batch, self._principal, self._mode, self._choice = batch, principal, mode, writer.choice
+        self._results: list[Result | None] = [None] * len(batch)
         self._outages: list[StoreUnavailable] = []
 
     async def run(self) -> list[Result]:
-        writes = self._writes
-        for name, positions in self._by_index(range(len(writes))).items():
+        batch = self._batch
+        for name, positions in self._by_index(range(len(batch))).items():
             try:
                 await self._admit(name, positions)
             except (ElasticError, DocumentError, Forbidden) as error:
                 self._fail(positions, error)
         with_sources = self._open()
-        if not set(self._column("action", with_sources)).issubset(_WITH_SOURCE):
-            with_sources = [n for n in with_sources if writes[n].action in _WITH_SOURCE]
+        if any(header.action not in _WITH_SOURCE for header in batch.headers_at(with_sources)):
+            with_sources = [n for n in with_sources if batch.headers[n].action in _WITH_SOURCE]
         await self._prepare(with_sources)
         groups = self._by_index(self._open())
         if moved := [name for name in groups if self._directory.is_alias(name)]:  # by a pipeline
@@ -107,32 +118,24 @@ class _Batch:
             return range(len(self._results))
         return [n for n, result in enumerate(self._results) if result is None]
 
-    def _at(self, positions: Sequence[int]) -> list[Write]:
-        """Positions ascend, so as many as there are writes are all of them."""
-        writes = self._writes
-        return writes if len(positions) == len(writes) else [writes[n] for n in positions]
-
-    def _column(self, field: str, positions: Sequence[int]) -> list[Any]:
-        return list(map(attrgetter(field), self._at(positions)))
-
     def _by_index(self, positions: Sequence[int]) -> dict[str, Sequence[int]]:
-        writes = self._writes
-        if len(names := set(self._column("index", positions))) == 1:
+        if len(names := {header.index for header in self._batch.headers_at(positions)}) == 1:
             return {names.pop(): positions}
-        groups = defaultdict(list)
+        groups, headers = defaultdict(list), self._batch.headers
         for n in positions:
-            groups[writes[n].index].append(n)
+            groups[headers[n].index].append(n)
         return dict(groups)
 
     async def _admit(self, name: str, positions: Sequence[int]) -> None:
         resolved = self._resolve(name, positions)
         self._directory.require(self._principal, "write", resolved)
-        for pipeline in filter(None, set(self._column("pipeline", positions))):
+        headers = self._batch.headers_at(positions)
+        for pipeline in {header.pipeline for header in headers if header.pipeline}:
             self._choice.require(self._principal, pipeline, resolved)
         if self._directory.find(resolved) is None:
             check_new_name(resolved)
             if self._directory.templates.is_stock_stream(resolved) and all(
-                self._writes[n].action == "create" and self._writes[n].requires != "alias" for n in positions
+                header.action == "create" and header.requires != "alias" for header in headers
             ):
                 await self._directory.create_stream(resolved, exist_ok=True)
 
@@ -140,29 +143,31 @@ class _Batch:
         """Point the writes at the index that date math or an alias stands for."""
         dated = resolve_index_name(name)
         if (resolved := self._directory.write_name(dated)) != name:
-            for write in [self._writes[n] for n in positions]:
-                write.index = resolved
-                if write.requires == "alias" and resolved != dated:
-                    write.requires = None
+            headers: list[Write] = []
+            for header, length in runs(gather(self._batch.headers, positions)):
+                is_met = header.requires == "alias" and resolved != dated
+                headers += [
+                    replace(header, index=resolved, requires=None if is_met else header.requires)
+                ] * length
+            scatter(self._batch.headers, positions, headers)
         return resolved
 
     def _fail(self, positions: Iterable[int], error: ElasticError | DocumentError | Forbidden) -> None:
         for n in positions:
-            write = self._writes[n]
+            write = self._batch[n]
             if isinstance(error, VersionConflict):
                 self._results[n] = refusals.conflict(write.id or "", str(error))
             else:
                 self._results[n] = refusals.translated(error, write.index)
 
     async def _prepare(self, positions: Sequence[int], stored: list[Stored | None] | None = None) -> None:
-        writes = self._at(positions)
-        stopped = await self._preparer.prepare(writes, self._mode, self._principal, stored)
-        for place, error in stopped.items():
-            write = writes[place]
+        stopped = await self._preparer.prepare(self._batch, positions, self._mode, self._principal, stored)
+        for n, error in stopped.items():
+            write = self._batch[n]
             dropped = Written(
                 write.index, write.id or "auto-generated", DROPPED_VERSION, "noop", 200, NO_SHARD
             )
-            self._results[positions[place]] = error or dropped
+            self._results[n] = error or dropped
 
     async def _try_to_write(self, name: str, positions: Sequence[int]) -> None:
         try:
@@ -174,11 +179,10 @@ class _Batch:
             self._fail([n for n in positions if self._results[n] is None], error)
 
     async def _write_to(self, name: str, positions: Sequence[int]) -> None:
-        writes = self._writes
         try:
             self._directory.require(self._principal, "write", name)  # a pipeline may have chosen it
             index = self._directory.find(name)
-            if index is None and any(_creates_index(writes[n]) for n in positions):
+            if index is None and any(map(_creates_index, self._batch.headers_at(positions))):
                 index = await self._directory.create(name, exist_ok=True)
             if index is None:
                 raise refusals.no_index(name)
@@ -193,54 +197,44 @@ class _Batch:
         return None
 
     async def _write_part(self, index: Index, positions: Sequence[int]) -> None:
-        writes = self._writes
-        keys = self._column("id", positions)
-        if unnamed := keys.count(None):
+        batch = self._batch
+        headers, keys = batch.headers_at(positions), gather(batch.ids, positions)
+        if unnamed := 0 if all(keys) else keys.count(None):
             ids = generate_ids(self._database.clock, unnamed)
-            keys = ids if unnamed == len(keys) else _filled(keys, iter(ids))
-        is_blind = unnamed == len(keys) or self._are_unconditional(positions)
-        if is_blind and await self._upsert(index, positions, keys):
+            scatter(batch.ids, positions, ids if unnamed == len(keys) else _filled(keys, iter(ids)))
+        is_blind = unnamed == len(keys) or all(map(_is_unconditional, headers))
+        if is_blind and await self._upsert(index, positions):
             return None
-        for n, key in zip(positions, keys, strict=True):
-            writes[n].id = key
-        if "update" not in self._column("action", positions):
+        if not any(header.action == "update" for header in headers):
             return await self._commit(index, positions)
         # An update must see what came before it, so each wave has at most one write for an id.
         waves: defaultdict[int, list[int]] = defaultdict(list)
         seen: dict[str | None, int] = {}
         for n in positions:
-            seen[writes[n].id] = wave = seen.get(writes[n].id, -1) + 1
+            seen[batch.ids[n]] = wave = seen.get(batch.ids[n], -1) + 1
             waves[wave].append(n)
         for pending in waves.values():
             while pending:
                 pending = await self._commit_with_updates(index, pending)
         return None
 
-    def _are_unconditional(self, positions: Sequence[int]) -> bool:
-        return (
-            set(self._column("action", positions)) == {"index"}
-            and not any(self._column("condition", positions))
-            and not any(self._column("amends", positions))
-        )
-
-    async def _upsert(self, index: Index, positions: Sequence[int], keys: list[str]) -> bool:
+    async def _upsert(self, index: Index, positions: Sequence[int]) -> bool:
         """Store writes that have no conditions, in columns. Says whether that could be done."""
-        columns = json_writes(keys, self._column("body", positions), origins.PLAIN)
+        keys = cast(list[str], gather(self._batch.ids, positions))
+        columns = json_writes(keys, gather(self._batch.bodies, positions), origins.PLAIN)
         stored = await self._database.upsert(index.collection, columns, MAX_ELASTIC_KEY_BYTES)
         if stored is None:
             return False
         outcomes = ["updated" if existed else "created" for existed in stored.existed]
         statuses = [200 if existed else 201 for existed in stored.existed]
-        places = repeat(ONE_SHARD), [seq - 1 for seq in stored.seqs], repeat(PRIMARY_TERM)
+        places = repeat(ONE_SHARD), map(sub, stored.seqs, repeat(1)), repeat(PRIMARY_TERM)
         written = map(Written, repeat(index.name), keys, stored.revisions, outcomes, statuses, *places)
-        results = self._results
-        for n, result in zip(positions, written, strict=True):
-            results[n] = result
+        scatter(self._results, positions, list(written))
         return True
 
     async def _commit(self, index: Index, positions: Sequence[int]) -> None:
-        writes, now = self._writes, self._database.clock.now()
-        mutations = [VersionedWrite(writes[n].id or "", writes[n], now) for n in positions]
+        now, writes = self._database.clock.now(), map(self._batch.__getitem__, positions)
+        mutations = [VersionedWrite(write.id or "", write, now) for write in writes]
         outcomes = await self._database.mutate(
             index.collection, mutations, key_limit=MAX_ELASTIC_KEY_BYTES, pipelines=False
         )
@@ -253,14 +247,14 @@ class _Batch:
 
     async def _commit_with_updates(self, index: Index, positions: list[int]) -> list[int]:
         """Returns the updates that are left: overtaken by another writer, or too much to read at once."""
-        writes, results = self._writes, self._results
-        updates = [n for n in positions if writes[n].action == "update"]
+        batch, results = self._batch, self._results
+        updates = [n for n in positions if batch.headers[n].action == "update"]
         count, found = await first_documents(
-            self._database, index.collection, [writes[n].id or "" for n in updates]
+            self._database, index.collection, [batch.ids[n] or "" for n in updates]
         )
         later = updates[count:]
         positions = sorted(set(positions).difference(later))
-        requests = {n: msgspec.structs.replace(writes[n]) for n in positions if writes[n].action == "update"}
+        requests = {n: batch[n] for n in updates[:count]}
         current = {n: found.get(write.id or "") for n, write in requests.items()}
         for n, request in requests.items():
             try:
@@ -273,9 +267,10 @@ class _Batch:
         await self._prepare(list(current), stored)
         for n, document in current.items():
             if results[n] is None:
-                writes[n].condition = versions.unchanged_since(document) if document else None
+                condition = versions.unchanged_since(document) if document else None
+                batch.headers[n] = replace(batch.headers[n], condition=condition)
             elif document and isinstance(results[n], Written):
-                writes[n].body = document.body
+                batch.bodies[n] = document.body
                 results[n] = _written(index, document, "noop", 200, NO_SHARD)
         if ready := [n for n in positions if results[n] is None]:
             await self._commit(index, ready)
@@ -283,13 +278,12 @@ class _Batch:
             n for n in ready if n in requests and not requests[n].condition and _lost_race(results[n])
         ]
         for n in requests.keys() - overtaken:
-            if self._updated and isinstance(results[n], Written) and writes[n].body:
-                self._updated(n, writes[n].body)
-            writes[n].body = b""
+            if self._updated and isinstance(results[n], Written) and batch.bodies[n]:
+                self._updated(n, batch.bodies[n])
+            batch.bodies[n] = b""
         for n in overtaken:
-            writes[n].assume(requests[n])
-            results[n] = None
-        return overtaken + later
+            batch[n], results[n] = requests[n], None
+        return sorted(overtaken + later)
 
 
 _RESULTS = {  # by whether the write deletes, and whether the document existed
@@ -307,6 +301,10 @@ def _written(index: Index, document: Document, result: str, status: int, shards:
 
 def _filled(keys: list[str | None], ids: Iterator[str]) -> list[str]:
     return [next(ids) if key is None else key for key in keys]
+
+
+def _is_unconditional(write: Write) -> bool:
+    return write.action == "index" and write.condition is None and not write.amends
 
 
 def _creates_index(write: Write) -> bool:
