@@ -25,6 +25,8 @@ IDLE_WORKERS = 6
 VIEW_WAIT_SECONDS = 30.0
 # The fewest documents in a step of a materialized view. Lower it if each one joins very many others.
 SMALLEST_VIEW_STEP = 64
+# What a materialized view keeps in memory of each collection that it joins by key. Lower it for many views.
+VIEW_CACHE_BYTES = 16 << 20
 
 # Documents
 

@@ -33,6 +33,11 @@ CLAUSES = [
     ("{kind} JOIN orders parent ON META(parent).id = o.parent", "", ["parent.cents"]),
     ("{kind} UNNEST o.items i", "", ["i.n", "UNNEST_POSITION(i)"]),
     ("{kind} JOIN regions place ON place.code = i.region", "o.items i", ["place.size"]),
+    ("{kind} JOIN customers one ON KEYS o.customer", "", ["one.tier"]),
+    ("{kind} JOIN customers seen ON KEYS o.seen_by", "", ["seen.credit"]),
+    ("{kind} JOIN regions home ON KEYS seen.homes", "customers seen", ["home.size"]),
+    ("{kind} JOIN customers told ON META(told).id IN o.seen_by", "", ["told.credit"]),
+    ("{kind} JOIN regions small ON small.size = 1", "", ["small.code"]),
     ("{kind} JOIN ranges span ON o.cents BETWEEN span.low AND span.high", "", ["span.label"]),
 ]
 LOOK_UPS = [
@@ -42,6 +47,7 @@ LOOK_UPS = [
     f"({NEAREST} o.cents BETWEEN x.low AND x.high ORDER BY x.high LIMIT 1)[0]",
     "(SELECT RAW n.label FROM (SELECT label, high FROM ranges WHERE low <= o.cents ORDER BY low DESC"
     " LIMIT 1) n WHERE n.high >= o.cents)",
+    "label_of(o.cents)",
     "(SELECT RAW SUM(part.n) FROM o.items part)[0]",
 ]
 AGGREGATES = ["COUNT(*)", "COUNT({})", "SUM({})", "AVG({})", "MIN({})", "MAX({})", "ARRAY_AGG({})"]
@@ -65,7 +71,7 @@ WRITTEN_BACKWARDS = [
 def random_select(rng):
     text, values = "FROM orders o", ["o.cents", "o.tier", "o.price", "o.region"]
     for clause, needed, brought in CLAUSES:
-        if needed in text and rng.random() < (0.7 if "customers c " in clause else 0.22):
+        if needed in text and rng.random() < (0.7 if "customers c " in clause else 0.16):
             text += " " + clause.format(kind=rng.choice(["INNER", "LEFT", "LEFT"]))
             values += brought * 2
     if rng.random() < 0.4:
@@ -99,12 +105,13 @@ def random_document(rng, collection, number):
         "orders": {
             "customer": f"customers{rng.randrange(9)}",
             "parent": f"orders{rng.randrange(20)}",
+            "seen_by": [f"customers{rng.randrange(9)}" for _ in range(rng.randrange(3))],
             "cents": rng.randrange(100),
             "price": rng.choice([0.1, 2.5, 1e18, -1e18, 3.0, 7, 1e-3]),
             "items": [{"n": rng.randrange(4), "region": region()} for _ in range(rng.randrange(3))],
             "at": [rng.randrange(100) + 0.5, 2],
         },
-        "customers": {"credit": rng.randrange(100)},
+        "customers": {"credit": rng.randrange(100), "homes": [f"regions{rng.randrange(6)}", "regions0"]},
         "regions": {"code": region(), "size": rng.randrange(5)},
     }[collection] | {"tier": rng.randrange(3), "region": region()}
     if rng.random() < 0.2:
@@ -181,6 +188,7 @@ def test_every_view_equals_its_definition(seed, tmp_path, shop_on):
             shop(f"CREATE OR REPLACE MATERIALIZED VIEW {name} WITH {{'wait': false}} AS {select}")
 
         write_at_random(rng, shop, 0.8)
+        shop(f"CREATE FUNCTION label_of(n) {{ ({NEAREST} x.low <= n ORDER BY x.low DESC LIMIT 1)[0] }}")
         define_policies(shop)
         put_random_pipeline(rng, shop)
         for number, select in enumerate(

@@ -34,6 +34,21 @@ def test_totals_follow_both_sides_and_unchanged_rows_are_not_written(shop):
             ['["ann","o1"]', '["bob",missing]'],
         ),
         ("SELECT n FROM customers c UNNEST [7, 7] n WHERE c.country = 'NO'", ['["ann",0]', '["ann",1]']),
+        ("SELECT c.country FROM orders o JOIN customers c ON KEYS o.customer", ["o1", "o2", "o3"]),
+        (
+            "SELECT c.country FROM orders o LEFT JOIN customers c"
+            " ON KEYS CASE WHEN o.cents = 3 THEN ['bob', 'nobody', 'bob'] ELSE [] END",
+            ['["o3",0]', '["o3",2]', "o1", "o2"],
+        ),
+        (
+            "SELECT o.cents FROM customers c JOIN orders o ON KEY o.customer FOR c",
+            ["o1", "o2", "o3"],
+        ),
+        ("SELECT c.country FROM orders o JOIN customers c ON META(c).id = 'bob'", ["o1", "o2", "o3"]),
+        (
+            "SELECT o.cents FROM orders o JOIN customers c ON c.country = 'FR' WHERE o.cents = 3",
+            ['["o3","bob"]'],
+        ),
         ("SELECT COUNT(*) AS n FROM orders WHERE false", ["[]"]),
         (
             "SELECT COUNT(*) AS n FROM orders GROUP BY customer, cents > 50",
@@ -89,6 +104,12 @@ def test_a_row_that_fails_is_listed_until_it_is_mended(shop):
         ("SELECT MEDIAN(cents) FROM orders", "MEDIAN"),
         ("SELECT 1 FROM orders UNION SELECT 2 FROM customers", "UNION"),
         ("SELECT 1 FROM orders o, customers c", "needs an equality"),
+        (
+            "SELECT 1 FROM orders o JOIN customers c ON c.a = o.a OR c.b = 1",
+            "c.field = value.*outside any OR",
+        ),
+        ("SELECT 1 FROM orders USE KEYS 'o1'", r"write WHERE META\(\).id IN"),
+        ("SELECT unheard_of(cents) FROM orders", "there is none by that name"),
         ("SELECT 1 FROM orders o WHERE o.customer IN (SELECT RAW META().id FROM customers)", "this subquery"),
         ("SELECT 1 FROM system:indexes", "does not start with a collection"),
         ("SELECT 1 FROM nowhere", "Keyspace not found"),
@@ -98,6 +119,42 @@ def test_what_cannot_be_kept_is_refused_with_the_reason(shop, client, select, re
     with pytest.raises(ClientError, match=reason):
         shop(f"CREATE MATERIALIZED VIEW result AS {select}")
     assert "result" not in client.scopes(shop.bucket)["s"]
+
+
+def test_user_functions_give_what_they_give_in_a_query_and_cannot_change_under_a_view(shop):
+    for function in [
+        "band(n) { CASE WHEN n > 50 THEN 'large' ELSE 'small' END }",
+        "scaled(ns, factor) { ARRAY v * factor FOR v IN ns END }",
+        "total(...) { (SELECT RAW SUM(n) FROM args n)[0] }",
+        "about(doc) { [band(doc.cents), META(doc).id, ARRAY scaled([1, 2], v) FOR v IN [doc.cents, 7] END] }",
+        "stamped(n) { [n, NOW_STR()] }",
+        "endless(n) { endless(n + 1) }",
+    ]:
+        shop(f"CREATE FUNCTION {function}")
+    selects = {
+        "flat": "SELECT about(o) AS about, total(o.cents, 1) AS total FROM orders o",
+        "grouped": "SELECT total(cents % 2) AS odd, band(SUM(cents)) AS band"
+        " FROM orders GROUP BY total(cents % 2)",
+    }
+    for name, select in selects.items():
+        shop(f"CREATE MATERIALIZED VIEW {name} AS {select}")
+    shop.put("orders", o3={"cents": 77})
+    for name, select in selects.items():
+        shop.assert_equals_query(name, select)
+    for statement, reason in [
+        ("DROP FUNCTION scaled", rf"view {shop.name('flat')} uses the function .*scaled"),
+        ("CREATE OR REPLACE FUNCTION band(n) { 1 }", "uses the function .*band"),
+        (
+            "CREATE MATERIALIZED VIEW no AS SELECT stamped(1) FROM orders",
+            r"NOW_STR\(\), as the function stamped",
+        ),
+        ("CREATE MATERIALIZED VIEW no AS SELECT endless(1) FROM orders", "calls itself"),
+        ("CREATE MATERIALIZED VIEW no AS SELECT band(1, 2) FROM orders", "takes 1 arguments, not 2"),
+    ]:
+        with pytest.raises(ClientError, match=reason):
+            shop(statement)
+    shop("DROP MATERIALIZED VIEW flat")
+    shop("DROP FUNCTION scaled")
 
 
 def test_only_the_view_writes_it(shop, client):
@@ -161,6 +218,12 @@ def test_a_loop_through_views_and_a_function_is_refused_or_ends_at_max_depth(sho
     }
     with pytest.raises(ClientError, match=r"close a cycle: .*orders → .*flat → .*latest"):
         client.call("POST", path, json=function)
+    shop("CREATE OR REPLACE MATERIALIZED VIEW flat AS SELECT turn FROM customers WHERE false")
+    client.call("POST", path, json=function | {"appcode": "function OnUpdate() {}"})
+    with pytest.raises(ClientError, match=r"view would close a cycle: .*orders → .*flat → .*latest"):
+        shop("CREATE OR REPLACE MATERIALIZED VIEW flat AS SELECT turn FROM orders")
+    client.call("POST", f"{path}/undeploy")
+    shop("CREATE OR REPLACE MATERIALIZED VIEW flat AS SELECT turn FROM orders")
     function["settings"] |= {"allow_recursion": True, "max_depth": 4}
     client.call("POST", path, json=function)
     eventually(lambda: client.call("GET", f"{path}/dead-letters")["total"], 1)

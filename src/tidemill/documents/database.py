@@ -53,6 +53,8 @@ class Database:
         self.pipelines: Pipelines | None = None
         self.wait_for_view: Callable[[Collection], Awaitable[None]] | None = None
         self.view_sources: Callable[[], dict[Keyspace, list[Keyspace]]] = dict  # by materialized view
+        # Describes a cycle through deployed functions that these sources would close, if there is one.
+        self.new_cycle: Callable[[dict[Keyspace, list[Keyspace]], Reader], str | None] = lambda *_: None
         self._writes = WriteQueue(store)
 
     @classmethod

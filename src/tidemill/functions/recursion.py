@@ -1,4 +1,4 @@
-"""Refusing a deployment that would let functions trigger each other for ever."""
+"""Refusing a deployment or a view that would let functions trigger each other for ever."""
 
 from collections.abc import Iterable, Mapping
 
@@ -7,13 +7,14 @@ from tidemill.functions.definition import ANY, covers, overlap
 from tidemill.functions.errors import FunctionError, Refusal
 from tidemill.functions.lifecycle import Function
 
+Views = Mapping[Keyspace, list[Keyspace]]
+"""The sources of each materialized view."""
+
 _WAY_OUT = ". If the cycle ends by itself, turn on the setting allow_recursion"
 
 
-def check_recursion(
-    function: Function, others: Iterable[Function], views: Mapping[Keyspace, list[Keyspace]]
-) -> None:
-    """`others` are the functions that are deployed or paused. `views` has each materialized view's sources.
+def check_recursion(function: Function, others: Iterable[Function], views: Views) -> None:
+    """`others` are the functions that are deployed or paused.
 
     A cycle through a function that allows recursion is let be. `max_depth` ends it if it runs away.
     """
@@ -26,13 +27,29 @@ def check_recursion(
             if _writes_back(other) and overlap(source, other.definition.wiring.source):
                 message = f"{name} and {other.definition.identity} would both write to their source, {source}"
                 raise FunctionError(Refusal.ERR_INTER_FUNCTION_RECURSION, message + _WAY_OUT)
+    if cycle := _cycle_from(function, others, views):
+        message = f"Deploying would close a cycle: {cycle}"
+        raise FunctionError(Refusal.ERR_INTER_BUCKET_RECURSION, message + _WAY_OUT)
+
+
+def cycle_of_new_views(functions: Iterable[Function], before: Views, after: Views) -> str | None:
+    """Why the materialized views cannot have those sources, given the deployed and paused functions."""
+    strict = [function for function in functions if not function.definition.settings.allow_recursion]
+    for function in strict:
+        others = [other for other in strict if other is not function]
+        if (cycle := _cycle_from(function, others, after)) and not _cycle_from(function, others, before):
+            return f"A materialized view would close a cycle: {cycle}{_WAY_OUT} of that function"
+    return None
+
+
+def _cycle_from(function: Function, others: list[Function], views: Views) -> str | None:
+    name, source = function.definition.identity, function.definition.wiring.source
     paths = [(target, [str(name)]) for target in _targets(function)]
-    unvisited = dict(views)
+    others, unvisited = list(others), dict(views)
     while paths:
         target, path = paths.pop()
         if covers(source, target):
-            message = f"Deploying would close a cycle: {' → '.join(path)} → {target}, the source of {name}"
-            raise FunctionError(Refusal.ERR_INTER_BUCKET_RECURSION, message + _WAY_OUT)
+            return f"{' → '.join(path)} → {target}, the source of {name}"
         for view in [view for view, sources in unvisited.items() if target in sources]:
             del unvisited[view]
             paths.append((view, [*path, str(target)]))
@@ -41,6 +58,7 @@ def check_recursion(
             paths += [
                 (next_target, [*path, str(other.definition.identity)]) for next_target in _targets(other)
             ]
+    return None
 
 
 def _writes_back(function: Function) -> bool:

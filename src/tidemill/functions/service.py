@@ -21,12 +21,12 @@ from tidemill.functions.ledger import Ledger
 from tidemill.functions.lifecycle import Function, Start, State, Step, check_edit, state_after
 from tidemill.functions.outbox import Outbox
 from tidemill.functions.records import Records
-from tidemill.functions.recursion import check_recursion
+from tidemill.functions.recursion import Views, check_recursion, cycle_of_new_views
 from tidemill.functions.script import Script, compile_script
 from tidemill.functions.settings import Config, merged
 from tidemill.functions.source_map import without_source_map
 from tidemill.query.engine import Engine
-from tidemill.store import Registry, StoreError, Transaction
+from tidemill.store import Reader, Registry, StoreError, Transaction
 from tidemill.store.revisions import UNCONDITIONAL, Precondition
 
 log = logging.getLogger(__name__)
@@ -53,6 +53,7 @@ class Functions:
         stored.on_change(self._outdated.set)
         database.catalog.on_change(self._outdated.set)
         database.catalog.on_new_collection(self._follow_new)
+        database.new_cycle = self._new_cycle
 
     @classmethod
     @asynccontextmanager
@@ -198,6 +199,12 @@ class Functions:
         else:
             self._forget(function, transaction)
         function.state, function.previous = state, None
+
+    def _new_cycle(self, views: Views, reader: Reader) -> str | None:
+        if not views or self.config.allow_interbucket_recursion:
+            return None
+        running = [each for each in self.stored.stored(reader).values() if each.state != "undeployed"]
+        return cycle_of_new_views(running, self.database.view_sources(), views)
 
     def _forget(self, function: Function, transaction: Transaction) -> None:
         """Drop the feed position and timers. Events and sends that wait are kept as dead letters."""

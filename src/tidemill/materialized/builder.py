@@ -11,12 +11,12 @@ from tidemill.materialized.dependencies import Dependencies
 from tidemill.materialized.pipeline import PipelineForm
 from tidemill.materialized.records import Basis, Build, Definition, State
 from tidemill.materialized.runner import Form
-from tidemill.materialized.select.analysis import resolve
 from tidemill.materialized.select.form import SelectForm, indexes_for
 from tidemill.materialized.select.join_order import choose_base
 from tidemill.materialized.select.planning import Plan, plan
+from tidemill.materialized.select.resolving import Names, resolve
 from tidemill.query.engine import Engine
-from tidemill.query.environment import StatementNames, locate
+from tidemill.query.environment import StatementNames, UserFunction
 from tidemill.query.index_keys import FUNCTIONS_REVISION
 from tidemill.query.syntax import statements as s
 from tidemill.query.syntax import tree as t
@@ -34,21 +34,28 @@ class Builder:
     def define(self, create: s.CreateView, names: StatementNames) -> Definition:
         """Blocks. Raises if the view could not be kept, or the caller may not read its sources."""
         sources: list[Keyspace] = []
+        functions: dict[UserFunction, None] = {}
 
         def find(keyspace: t.Keyspace) -> t.Stored:
             stored = names.keyspace(keyspace)
             sources.append(Keyspace(stored.bucket, stored.scope, stored.collection))
             return stored
 
+        def find_function(path: tuple[str, ...]) -> UserFunction | None:
+            if function := names.function(("", *path)):
+                functions[function] = None
+            return function
+
         if create.source:
             find(create.source)
             self.dependencies.pin(create.pipeline)
             return Definition(create.text, names.context, sources, pipeline=create.pipeline)
-        block = resolve(create.select, find)
+        block = resolve(create.select, Names(names.context, find, find_function))
         with self.ingest.store.snapshot() as reader:
             base = choose_base(block, lambda stored: sum(reader.heads(stored.collection_id)))
         plan(block, base)
-        return Definition(create.text, names.context, list(dict.fromkeys(sources)), create.select, base)
+        sources = list(dict.fromkeys(sources))
+        return Definition(create.text, names.context, sources, create.select, base, functions=list(functions))
 
     def basis(self, keyspace: Keyspace, definition: Definition) -> Basis:
         target, *sources = (self.catalog.collection(each).id for each in (keyspace, *definition.sources))
@@ -83,7 +90,9 @@ class Builder:
 
     def _plan(self, definition: Definition) -> Plan:
         def find(keyspace: t.Keyspace) -> t.Stored:
-            name = locate(keyspace, definition.context)
+            name = Keyspace(*keyspace.path)
             return t.Stored(self.catalog.collection(name).id, *name)
 
-        return plan(resolve(definition.select, find), definition.base)
+        functions = {function.path: function for function in definition.functions}
+        names = Names(definition.context, find, functions.get)
+        return plan(resolve(definition.select, names), definition.base)

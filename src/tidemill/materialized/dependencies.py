@@ -7,6 +7,7 @@ from tidemill.documents.catalog import Bucket, Keyspace
 from tidemill.documents.errors import Invalid
 from tidemill.materialized.records import Definition, View
 from tidemill.painless.errors import IllegalArgumentError
+from tidemill.query.environment import Environment, UserFunction, function_key
 from tidemill.search.enrich.policy import Record
 from tidemill.search.ingest.definitions import StoredPipeline
 from tidemill.search.ingest.protocol import Pinned
@@ -17,9 +18,11 @@ from tidemill.values.json import Json
 
 
 class Dependencies:
-    def __init__(self, views: Registry[View], ingest: Ingest) -> None:
+    def __init__(self, views: Registry[View], ingest: Ingest, environment: Environment) -> None:
         self._views, self._ingest, self._catalog = views, ingest, ingest.database.catalog
         self._pipelines, self._policies = ingest.definitions.pipelines, ingest.policies.records
+        self._environment = environment
+        environment.functions.guard(self._guard_functions)
         self._catalog.buckets.guard(self._guard_collections)
         self._pipelines.guard(self._guard_pipelines)
         self._policies.guard(self._guard_policies)
@@ -58,6 +61,7 @@ class Dependencies:
     def cycle(
         self,
         views: Iterable[View],
+        transaction: Transaction,
         pipelines: Mapping[str, StoredPipeline] | None = None,
         policies: Mapping[str, Record] | None = None,
     ) -> str | None:
@@ -72,7 +76,14 @@ class Dependencies:
             TopologicalSorter(graph).prepare()
         except CycleError as error:
             return f"Materialized views cannot depend on themselves: {' -> '.join(map(str, error.args[1]))}"
-        return None
+        return self._ingest.database.new_cycle(graph, transaction)
+
+    def check_functions(self, definition: Definition, transaction: Transaction) -> None:
+        """They were read before this transaction."""
+        stored = self._environment.functions.stored(transaction)
+        for function in definition.functions:
+            if stored.get(function_key(function.path)) != function:
+                raise Invalid(f"The function {function.path[-1]} has just been changed. Try again")
 
     def _standing(self, transaction: Transaction) -> list[View]:
         return [view for view in self._views.stored(transaction).values() if view.uid in self._catalog.by_uid]
@@ -102,11 +113,26 @@ class Dependencies:
                 raise IllegalArgumentError(
                     f"pipeline [{name}] cannot be deleted: the materialized view [{view.keyspace}] needs it"
                 )
-        if cycle := self.cycle(views, pipelines=pipelines):
+        if cycle := self.cycle(views, transaction, pipelines=pipelines):
             raise IllegalArgumentError(cycle)
 
+    def _guard_functions(self, functions: Mapping[str, UserFunction], transaction: Transaction) -> None:
+        """A view has its own copy of them, and would no longer equal its query."""
+        for view in self._standing(transaction):
+            definition = view.latest.definition
+            for used in definition.functions:
+                # One in the view's scope would hide a global one of the same name.
+                hiding = function_key((*(definition.context or ()), *used.path))
+                is_hidden = hiding in functions and hiding not in self._environment.functions
+                is_changed = functions.get(function_key(used.path)) != used
+                if (is_hidden or is_changed) and self._environment.function(used.path) == used:
+                    raise Invalid(
+                        f"The materialized view {view.keyspace} uses the function {'.'.join(used.path)}. "
+                        "Give the new one another name and replace the view, or drop the view first"
+                    )
+
     def _guard_policies(self, policies: Mapping[str, Record], transaction: Transaction) -> None:
-        if cycle := self.cycle(self._standing(transaction), policies=policies):
+        if cycle := self.cycle(self._standing(transaction), transaction, policies=policies):
             raise IllegalArgumentError(cycle)
 
 

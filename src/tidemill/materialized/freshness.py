@@ -84,6 +84,7 @@ class Freshness:
                 if time.monotonic() > deadline:
                     cause = self.error_of(view) or "it is catching up. Try again, or ask for stale results"
                     raise ViewBehind(f"The materialized view {view.keyspace} is out of date: {cause}")
+                store.announce([build.awaited])
                 with suppress(TimeoutError):
                     async with asyncio.timeout(RECHECK_SECONDS):
                         await stepped.wait()

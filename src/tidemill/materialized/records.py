@@ -16,6 +16,7 @@ import msgspec
 from tidemill.documents.catalog import Keyspace
 from tidemill.feed import Checkpoints, FeedId, checkpoints
 from tidemill.indexes.index import IndexRecord
+from tidemill.query.environment import UserFunction
 from tidemill.query.request import QueryContext
 from tidemill.search.ingest.protocol import Pinned
 from tidemill.store import Reader, Transaction, after_prefix
@@ -31,6 +32,7 @@ class Definition(msgspec.Struct, frozen=True):
     select: str = ""
     base: str = ""  # the alias of the FROM term that rows start from
     pipeline: str = ""
+    functions: list[UserFunction] = []  # all that the query leads to
 
 
 class Basis(msgspec.Struct, frozen=True):
@@ -72,6 +74,11 @@ class Build(msgspec.Struct):
     @property
     def rows_space(self) -> str:
         return f"{self.space}/rows"
+
+    @property
+    def awaited(self) -> str:
+        """A topic on which this node's readers say that they wait for it."""
+        return f"{self.space}/awaited"
 
     def checkpoints(self, name: str) -> Checkpoints:
         """It has a set for each use of a source, since a query can name one collection twice."""

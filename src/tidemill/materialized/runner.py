@@ -1,8 +1,10 @@
 """Runs a build's steps on the follower loop, one after the other, and commits each."""
 
 import asyncio
+import logging
 import time
 from collections.abc import AsyncGenerator, Callable
+from contextlib import suppress
 from functools import partial
 from typing import Protocol
 
@@ -14,8 +16,10 @@ from tidemill.materialized.entries import Entries
 from tidemill.materialized.records import Build
 from tidemill.materialized.step import TAKEN_BYTES, Step
 from tidemill.store import DELETED, JSON, Claims, CollectionGone, Reader, Transaction
-from tidemill.store.interface import PAGE_ROWS, Topic
-from tidemill.tuning import SMALLEST_VIEW_STEP
+from tidemill.store.interface import BULK_KEYS, PAGE_ROWS, Topic
+from tidemill.tuning import BULK_GATHER_SECONDS, SMALLEST_VIEW_STEP
+
+log = logging.getLogger(__name__)
 
 MERGED_ROWS = 20_000
 
@@ -64,7 +68,10 @@ class Runner:
         """Until it is cancelled."""
         self.follower.start()
         try:
-            await self._form.run()
+            try:
+                await self._form.run()
+            except Exception:  # Steps are slower without it, but reads depend on them.
+                log.exception("%s goes on without its indexes", self._build.space)
             await asyncio.Future()
         finally:
             await self.follower.stop()
@@ -74,7 +81,7 @@ class Runner:
         is_merging = self._is_current and state is not None and state.is_beside
         while True:
             topics = self._form.topics()
-            with self._store.watch(topics) as written:
+            with self._store.watch(topics) as written, self._store.watch([self._build.awaited]) as awaited:
                 started = time.monotonic()
                 if is_merging:
                     step = await self._store.read(partial(_merging_step, self._build))
@@ -84,6 +91,11 @@ class Runner:
                 if not step.is_empty:
                     yield _Computed(step, time.monotonic() - started)
                 if not step.is_unfinished and topics == self._form.topics():
+                    if step.size >= BULK_KEYS:
+                        # Or it would take a step for each request of a bulk load. A reader ends the rest.
+                        with suppress(TimeoutError):
+                            async with asyncio.timeout(BULK_GATHER_SECONDS):
+                                await awaited.wait()
                     await written.wait()
 
     async def _output(self, computed: _Computed) -> Output:

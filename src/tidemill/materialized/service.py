@@ -38,7 +38,7 @@ class MaterializedViews:
     def __init__(self, engine: Engine, ingest: Ingest, views: Registry[View]) -> None:
         self._engine, self._ingest, self._views = engine, ingest, views
         self._database, self._store, self._catalog = ingest.database, ingest.store, ingest.database.catalog
-        self._dependencies = Dependencies(views, ingest)
+        self._dependencies = Dependencies(views, ingest, engine.environment)
         self._freshness = Freshness(ingest, self._dependencies, self.of, self._can_go_on, self.error)
         # By a build's id, and whether it is its view's current one.
         self._running: dict[tuple[str, bool], tuple[Runner, asyncio.Task[None]]] = {}
@@ -115,6 +115,7 @@ class MaterializedViews:
         views: dict[str, View],
         transaction: Transaction,
     ) -> None:
+        self._dependencies.check_functions(definition, transaction)
         uid = self._catalog.collection(keyspace).uid
         if (view := views.get(str(uid))) is None:
             basis = self._builder.basis(keyspace, definition)
@@ -124,7 +125,7 @@ class MaterializedViews:
             self._aim_at(view, definition, transaction)
         else:
             raise KeyspaceExists("Collection", keyspace.collection)
-        if cycle := self._dependencies.cycle(views.values()):
+        if cycle := self._dependencies.cycle(views.values(), transaction):
             raise Invalid(cycle)
 
     async def wait_until_built(self, keyspace: Keyspace) -> None:

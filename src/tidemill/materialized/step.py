@@ -1,6 +1,7 @@
 """One step of a build: what it has read, and all that it will commit."""
 
 import hashlib
+import random
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
@@ -89,8 +90,8 @@ class Step:
             raise HistoryGone("The changes of a source are no longer kept")
         starts = [holds[FeedId(collection, partition)].start for partition in range(len(heads))]
         limit, pages, count, size = limit or self.limit, [], 0, 0
-        for turn in range(len(heads)):
-            partition = (self.state.steps + turn) % len(heads)
+        # At random, so that none is always last when there is more than one step can take.
+        for partition in random.sample(range(len(heads)), len(heads)):
             while reached[partition] < heads[partition] and count < limit and size < TAKEN_BYTES:
                 page, reached[partition], _, is_backfill = self.reader.every_change(
                     collection, partition, reached[partition], limit - count, starts[partition]

@@ -159,7 +159,7 @@ class Engine:
         self.prepared = environment.prepared
         self.columns = environment.columns
         self._following = asyncio.create_task(self.columns.followers.run())
-        self._environment = environment
+        self.environment = environment
         self._loop = asyncio.get_running_loop()
         threads = ThreadPoolExecutor(QUERY_THREADS, "tidemill-query")
         self._workers = _Workers(threads, environment.database.store.shortcut, WeakSet())
@@ -186,10 +186,10 @@ class Engine:
         await asyncio.to_thread(self.columns.instances.close)
 
     def search_text_with(self, searcher: "Searcher") -> None:
-        self._environment.searcher = searcher
+        self.environment.searcher = searcher
 
     def keep_views_with(self, views: MaterializedViews) -> None:
-        self._environment.views = views
+        self.environment.views = views
 
     def start(self, request: Request) -> Cursor:
         """Nothing happens until the first rows are asked for."""
@@ -211,7 +211,7 @@ class Engine:
         from tidemill.query.execution import Execution
         from tidemill.query.plans import Plans
 
-        return partial(Execution, self._environment, Plans(self._environment), self._loop)
+        return partial(Execution, self.environment, Plans(self.environment), self._loop)
 
 
 def _entry_keys(definition: Json) -> "EntryKeys | None":

@@ -1,4 +1,4 @@
-"""Whether a query can be kept current, and how its conditions find the rows of a joined keyspace."""
+"""How a query's conditions find the rows of a joined keyspace."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
@@ -6,16 +6,10 @@ from typing import NoReturn
 
 from msgspec.structs import replace
 
-from tidemill.materialized.select.groups import MAINTAINED
 from tidemill.query.compiler.layout import key_of
 from tidemill.query.errors import Code, QueryError
-from tidemill.query.functions import lookup
 from tidemill.query.planner.terms import equalities
-from tidemill.query.resolver.expressions import LANGUAGE_FUNCTIONS
-from tidemill.query.resolver.queries import QueryResolver
-from tidemill.query.resolver.scope import Scope
 from tidemill.query.syntax import tree as t
-from tidemill.query.syntax.parser import parse
 
 NEAREST_FORM = "(SELECT ... FROM ranges r WHERE r.low <= value ORDER BY r.low DESC LIMIT 1)"
 
@@ -29,72 +23,6 @@ def _refusal(what: str, why: str) -> QueryError:
 
 
 @dataclass
-class _Names:
-    find: Callable[[t.Keyspace], t.Stored]
-
-    def keyspace(self, keyspace: t.Keyspace, actions: object = ()) -> t.Stored:
-        return self.find(keyspace)
-
-    def matching(self, pattern: t.Keyspace) -> NoReturn:
-        refuse("a keyspace with * in its name", "its sources must be known when it is created")
-
-    def called(self, path: tuple[str, ...]) -> NoReturn:
-        refuse(f"the function {path[-1]}, which is not built in", "it could be redefined under the view")
-
-    def parameter(self, name: str) -> NoReturn:
-        refuse("a parameter", "it outlasts the request")
-
-    def sort_word(self, parameter: t.Expr, default: str) -> NoReturn:
-        self.parameter("")
-
-
-def resolve(text: str, find: Callable[[t.Keyspace], t.Stored]) -> t.Block:
-    """The query with its names resolved. Raises `QueryError` for what a view cannot use."""
-    written, names = parse(text), _Names(find)
-    assert isinstance(written, t.Select)
-    for node in t.walk(written, subqueries=True):
-        if isinstance(node, t.Parameter):
-            names.parameter(node.name)
-        if isinstance(node, t.Call) and not _is_deterministic(node.name.lower()):
-            refuse(f"{node.name.upper()}()", "its value can change while the documents stay the same")
-    select = QueryResolver(names).select(written, Scope())
-    while isinstance(select.body, t.Select) and select == t.Select(select.body):
-        select = select.body
-    if select.order or select.limit or select.offset:
-        refuse("ORDER BY, LIMIT or OFFSET", "it is a collection, so put them in the query that reads it")
-    if select.withs:
-        refuse("WITH", "use LET, or make that query a view of its own")
-    if not isinstance(block := select.body, t.Block):
-        refuse("UNION, INTERSECT or EXCEPT", "make each side a view of its own")
-    _check_block(block)
-    return block
-
-
-def _is_deterministic(name: str) -> bool:
-    if name in LANGUAGE_FUNCTIONS:
-        return name in ("meta", "unnest_position")
-    function = lookup(name)
-    return function is None or function.deterministic
-
-
-def _check_block(block: t.Block) -> None:
-    if block.source is None or not isinstance(block.source.expression, t.Stored):
-        refuse("a FROM clause that does not start with a collection", "make a subquery a view of its own")
-    if any(join.kind == "NEST" for join in block.joins):
-        refuse("NEST", "use JOIN with GROUP BY and ARRAY_AGG")
-    for node in t.walk(block, subqueries=True):
-        if isinstance(node, t.Keyspace):
-            refuse("a system keyspace", "it has no feed of changes")
-        if isinstance(node, t.Source) and node.keys:
-            refuse("USE KEYS or ON KEYS", "write JOIN ... ON META(alias).id = ...")
-    for node in t.walk(block):
-        if isinstance(node, t.Aggregate) and node.over:
-            refuse("a window function", "one change could alter every row")
-        if isinstance(node, t.Aggregate) and node.name not in MAINTAINED:
-            refuse(node.name.upper(), "it keeps COUNT, COUNTN, SUM, AVG, MIN, MAX and ARRAY_AGG")
-
-
-@dataclass
 class Match:
     """How a value from the rows so far finds a keyspace's documents."""
 
@@ -105,6 +33,11 @@ class Match:
     is_mirrored: bool = False
     excludes: list[bool] = field(default_factory=list)  # whether each bound is strict
     used: list[t.Expr] = field(default_factory=list)  # the conditions that this vouches for
+    is_list: bool = False  # the value may be an array of keys
+
+    @property
+    def is_constant(self) -> bool:
+        return not t.variables(self.value)
 
 
 def conditions_of(condition: t.Expr | None) -> list[t.Expr]:
@@ -136,7 +69,29 @@ def match_for_join(
     for low in _bounds(conditions, variable, earlier):
         if not low.is_mirrored and (both := _with_far_bound(low, conditions, variable, earlier)):
             return both
+    return _match_in_list(conditions, variable, earlier) or _match_of_constant(conditions, variable)
+
+
+def _match_in_list(conditions: list[t.Expr], variable: t.Var, earlier: set[t.Var]) -> Match | None:
+    for condition in conditions:
+        match condition:
+            case t.Operation("IN", (own, keys)) if own == key_of(variable):
+                if (used := t.variables(keys)) & earlier and variable not in used:
+                    value = t.Call("array_distinct", (keys,))
+                    return Match(value, [own], is_by_key=True, used=[condition], is_list=True)
     return None
+
+
+def _match_of_constant(conditions: list[t.Expr], variable: t.Var) -> Match | None:
+    """As a row of settings is joined: every row so far finds the same documents."""
+    found = [
+        Match(value, [own], is_by_key=own == key_of(variable), used=[condition])
+        for condition in conditions
+        if isinstance(condition, t.Operation) and condition.operator == "="
+        for own, value in (condition.operands, condition.operands[::-1])
+        if t.variables(own) == {variable} and not t.variables(value)
+    ]
+    return max(found, key=lambda match: match.is_by_key, default=None)
 
 
 def match_for_nearest(subquery: t.Subquery, earlier: set[t.Var]) -> tuple[t.Block, Match]:

@@ -5,6 +5,7 @@ The entry "w" holds the sweep under way and "c" its cause, which the first build
 
 import asyncio
 import math
+import random
 import secrets
 import time
 from bisect import bisect_right
@@ -14,12 +15,12 @@ import msgspec
 
 from tidemill.indexes.index import IndexRecord, SecondaryIndex
 from tidemill.materialized.records import Build
-from tidemill.materialized.select.filings import ByValue
+from tidemill.materialized.select.filings import ByKey, ByValue
 from tidemill.materialized.select.first_totals import add_first_totals
 from tidemill.materialized.select.planning import Plan
 from tidemill.materialized.select.references import Reference, Refiled
 from tidemill.materialized.select.results import Collector
-from tidemill.materialized.select.stages import Pass
+from tidemill.materialized.select.stages import Finder, Pass, RowCache
 from tidemill.materialized.select.sweeps import Cause, Piece, Sweep
 from tidemill.materialized.step import Step, Taken
 from tidemill.query.engine import Engine
@@ -48,6 +49,7 @@ class SelectForm:
         self.store, self.engine, self.build, self.plan = store, engine, build, plan
         self.indexes: dict[str, SecondaryIndex] = {}  # by reference, once they run
         self.positions: tuple[str, Sequence[int] | None] = "", None  # a sweep's id, and where it has to go
+        self.caches: dict[str, tuple[list[int], RowCache]] = {}  # by reference, with its checkpoint
         self._is_built = False
 
     def begin(self, transaction: Transaction) -> None:
@@ -118,10 +120,11 @@ class _Work:
             if self._sweep:
                 self._go_on(self._sweep, base)
             references = self._plan.references
-            for turn in range(len(references)):
+            # In turn by the count of steps, one whose sweeps took as many could keep the others waiting.
+            for reference in random.sample(references, len(references)):
                 if self._sweep:
                     break
-                self._follow(references[(step.state.steps + turn) % len(references)], base)
+                self._follow(reference, base)
         self._collector.finish()
         self._keep_sweep()
         return step
@@ -242,10 +245,23 @@ class _Work:
         return passes
 
     def _pass(self, sign: int) -> Pass:
-        return Pass(self._step.entries, sign, self._collector.failures)
+        return Pass(self._step.entries, sign, self._collector.failures, caches=self._caches())
 
     def _undoing(self, cause: Cause) -> Pass:
-        return Pass(self._step.entries.but_with(cause.undo), -1, self._collector.failures)
+        entries = self._step.entries.but_with(cause.undo)
+        return Pass(entries, -1, self._collector.failures, caches=self._caches())
+
+    def _caches(self) -> dict[Finder, RowCache]:
+        """A reference's rows follow from its checkpoint, except while a sweep for it is under way."""
+        kept, found = self._form.caches, dict[Finder, RowCache]()
+        for each in self._plan.references:
+            if isinstance(each.filing, ByKey) and not (self._cause and self._cause.reference == each.number):
+                checkpoint = self._step.position(each.name, each.collection, self._form.store.partitions)
+                cached = kept.get(each.name)
+                if cached is None or cached[0] != checkpoint:
+                    cached = kept[each.name] = checkpoint, RowCache()
+                found[each.filing] = cached[1]
+        return found
 
     def _count(self, pieces: list[Piece], on: Pass) -> None:
         for page, wanted in pieces:

@@ -9,13 +9,14 @@ The entries start with "g" and the grouping's number, and then:
 from collections import defaultdict
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from tidemill.materialized.entries import Entries
 from tidemill.materialized.select.stages import Chain, Compute, Evaluate
 from tidemill.materialized.select.totals import TOTALLED, Total
 from tidemill.materialized.select.values import pack, row_key, unpack
 from tidemill.query.compiler.layout import Batch, Row
+from tidemill.query.operators.base import append_each
 from tidemill.query.syntax import tree as t
 from tidemill.store import after_prefix
 from tidemill.values import sortable
@@ -65,6 +66,10 @@ class _Group:
         return row_key(self.keys), *self.keys, *(self.results or ())
 
 
+def _hashable(values: list[Json]) -> list[Hashable]:
+    return values if set(map(type, values)) <= {str, int} else list(map(group_key, values))
+
+
 class Groups:
     """One grouping during one step."""
 
@@ -72,14 +77,13 @@ class Groups:
         self.grouping, self._entries = grouping, entries
         self.waiting = 0
         self._prefix = b"g%c" % grouping.number
-        self._gathered: defaultdict[tuple[int, Hashable], list[list[Json]]] = defaultdict(list)
+        self._gathered: defaultdict[Any, list[list[Json]]] = defaultdict(list)  # by sign and keys
         self._differences: dict[bytes, Difference] = {}
 
     def add(self, rows: Batch, sign: int, evaluate: Evaluate) -> None:
-        width, gathered = len(self.grouping.keys), self._gathered
-        for inputs in evaluate(self.grouping.inputs, rows)[1]:
-            key = group_key(inputs[0]) if width == 1 else tuple(map(group_key, inputs[:width]))
-            gathered[sign, key].append(inputs)
+        _, inputs = evaluate(self.grouping.inputs, rows)
+        keys = [_hashable([row[number] for row in inputs]) for number in range(len(self.grouping.keys))]
+        append_each(self._gathered, zip([sign] * len(inputs), *keys, strict=True), inputs)
         self.waiting += len(rows)
 
     def difference(self, keys: list[Json]) -> Difference:
@@ -114,7 +118,7 @@ class Groups:
     def condense(self) -> None:
         """Keep just the arguments of the rows that were gathered."""
         width = len(self.grouping.keys)
-        for (sign, _), rows in self._gathered.items():
+        for (sign, *_), rows in self._gathered.items():
             difference = self.difference(rows[0][:width])
             difference.rows += sign * len(rows)
             columns = list(zip(*rows, strict=True))[width:]

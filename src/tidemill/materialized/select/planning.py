@@ -13,7 +13,7 @@ from tidemill.materialized.select.filings import ByKey, ByRange, ByValue, Filing
 from tidemill.materialized.select.join_order import inner_conditions, order_from, terms_of
 from tidemill.materialized.select.references import Reference, Tracer
 from tidemill.materialized.select.results import Results, plan_results, projection_of
-from tidemill.materialized.select.stages import Chain, Compute, Filter, Let, LookUp, Unnest
+from tidemill.materialized.select.stages import Chain, Compute, Filter, KeyLookUp, Let, LookUp, Unnest
 from tidemill.query.compiler.layout import Layout, blank_row, document_layout, key_of
 from tidemill.query.planner.queries import QueryPlanner
 from tidemill.query.syntax import tree as t
@@ -21,6 +21,7 @@ from tidemill.query.syntax import tree as t
 T = TypeVar("T")
 
 _LOOK_UP_SERIAL = -7
+_LISTED_KEY = t.Var("key", _LOOK_UP_SERIAL)
 
 
 @dataclass
@@ -57,6 +58,7 @@ class _Planner:
         self._origins = {self._base.variable: {self._base.variable}}  # the documents that each is made of
         self._derivations: list[_Derivation] = []
         self._references: dict[t.Var, tuple[t.Source, Reference]] = {}
+        self._found_by_key: set[t.Var] = set()  # one document at most, for each row
         self._looked_up: dict[t.Subquery, t.Var] = {}
 
     def plan(self) -> Plan:
@@ -78,16 +80,27 @@ class _Planner:
         found = [reference for _, reference in self._references.values()]
         return Plan(block, _stored(self._base).collection_id, self._rows, found, results)
 
-    def _row_key(self) -> list[t.Expr]:
-        """The base's key if it gives at most one row, and else what tells each term's rows apart."""
-        parts, is_one_to_one = [], True
+    def _row_key(self) -> t.Expr:
+        """An array: the base's key if it gives at most one row, else what tells each term's rows apart."""
+        parts, in_lists, is_one_to_one = [], [], True
         for term in terms_of(self._block):
             variable = term.source.variable
             is_stored = isinstance(term.source.expression, t.Stored)
             parts.append(key_of(variable) if is_stored else _position_of(variable))
-            if term.source != self._base:
-                is_one_to_one &= is_stored and isinstance(self._references[variable][1].filing, ByKey)
-        return [key_of(self._base.variable)] if is_one_to_one else parts
+            if term.source.keys:  # An array may give a key twice, so its positions tell the rows apart.
+                in_lists.append(_position_of(variable))
+                parts[-1] = t.Call("ifmissing", (_position_of(variable), key_of(variable)))
+            elif term.source != self._base:
+                is_one_to_one &= variable in self._found_by_key
+        own = key_of(self._base.variable)
+        if not is_one_to_one:
+            return t.ArrayOf(tuple(parts))
+        if not in_lists:
+            return t.ArrayOf((own,))
+        # Only a document tells whether ON KEYS gives it one row. Its key must not look like a made one.
+        looks_made = t.operation("LIKE", own, t.Literal("[%"))
+        needs_parts = t.Operation("OR", (looks_made, *(t.operation("IS VALUED", each) for each in in_lists)))
+        return t.Case(((needs_parts, t.ArrayOf(tuple(parts))),), t.ArrayOf((own,)))
 
     def _chain_from(self, source: t.Source) -> Chain:
         stored, key = _stored(source), key_of(source.variable)
@@ -145,9 +158,19 @@ class _Planner:
         variable = join.source.variable
         self._unbound.discard(variable)
         conditions = conditions_of(join.on) if join.outer else self._take_conditions(looking_up=False)
-        match = analysis.match_for_join(conditions, variable, set(self._origins), self._origin)
+        if keys := join.source.keys:
+            match: Match | None = Match(keys, [key_of(variable)], is_by_key=True, is_list=True)
+        else:
+            match = analysis.match_for_join(conditions, variable, set(self._origins), self._origin)
         if match is None:
-            refuse(f"the join of {variable.name}", "it needs an equality, or BETWEEN two of its fields")
+            refuse(
+                f"the join of {variable.name}",
+                f"each row would have to be tried with every document. It needs an equality like "
+                f"{variable.name}.field = value, or value BETWEEN two of its fields, outside any OR, "
+                "where the value comes from the terms before it",
+            )
+        if match.is_by_key and not match.is_list:
+            self._found_by_key.add(variable)
         self._look_up(join.source, match, conditions, is_outer=join.outer, nearest_only=False)
 
     def _look_up(
@@ -163,15 +186,22 @@ class _Planner:
         chain.add(Let(self._values(columns, t.ArrayOf(tuple(match.bounds)))))
         filing = _filing(number, match, nearest_only)
         reference = Reference(number, _stored(source).collection_id, chain, filing, is_outer, bool(remaining))
-        self._trace(reference, match.value)
-        layout = self._rows.layout
+        if not match.is_constant:
+            self._trace(reference, match)
+        if match.is_list:
+            columns += (_position_of(source.variable),)
+        layout, blank = self._rows.layout, blank_row(columns) if is_outer else None
         value, condition = self._values(layout, match.value), self._test(layout + columns, remaining)
-        self._rows.add(LookUp(value, condition, blank_row(columns) if is_outer else None, filing), columns)
+        if isinstance(filing, ByKey):
+            self._rows.add(KeyLookUp(value, condition, blank, filing, match.is_list), columns)
+        else:
+            self._rows.add(LookUp(value, condition, blank, filing), columns)
         self._references[source.variable] = source, reference
         self._origins[source.variable] = {source.variable}
 
-    def _trace(self, reference: Reference, value: t.Expr) -> None:
+    def _trace(self, reference: Reference, match: Match) -> None:
         """Find the way back from the value to the document that it comes from, if it comes from one."""
+        value = match.value
         document, *more = self._origin(value) or {self._base.variable}
         if more:
             return
@@ -183,6 +213,10 @@ class _Planner:
                 derivations.insert(0, each)
         for each in derivations:
             self._add_derivation(chain, each)
+        if match.is_list:
+            each_key = t.Join("JOIN", t.Source(value, _LISTED_KEY))
+            self._add_derivation(chain, _Derivation(_LISTED_KEY, value, each_key))
+            value = _LISTED_KEY
         chain.add(Let(self._values(chain.layout, value)))
         tracer = Tracer(chain, reference.filing)
         if parent is None:
@@ -234,7 +268,7 @@ def _uses(block: t.Block) -> Iterator[object]:
         elif isinstance(node, t.Source | t.SortTerm):
             yield node.expression
         elif isinstance(node, t.Join):
-            yield node.on
+            yield node.on, node.source.keys
 
 
 def _reads_keyspace(node: t.Node) -> bool:

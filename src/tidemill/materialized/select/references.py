@@ -14,7 +14,7 @@ from itertools import islice
 from tidemill.indexes import Range
 from tidemill.materialized.entries import Entries
 from tidemill.materialized.select.filings import Filing, Span
-from tidemill.materialized.select.stages import NO_PROBE, Chain, Pass, probes_of
+from tidemill.materialized.select.stages import NO_PROBE, Chain, Let, Pass, probes_of
 from tidemill.materialized.select.values import pack, unpack
 from tidemill.materialized.step import Step
 from tidemill.query.compiler.layout import Batch
@@ -39,14 +39,20 @@ class Tracer:
     def __init__(self, chain: Chain, filing: Filing) -> None:
         """The chain's last column is the value."""
         self._chain, self._filing = chain, filing
+        self._is_one_to_one = all(isinstance(stage, Let) for stage in chain.stages)
         self.parts = Decoder(chain.first_layout).parts
 
     def of_rows(self, rows: Batch) -> list[tuple[str, bytes]]:
         return self._probes(self._chain.run(rows, Pass(Entries(None, ""))))
 
-    def __call__(self, page: Page) -> tuple[list[int], list[bytes]]:
+    def __call__(self, page: Page) -> tuple[Iterable[int], list[bytes]]:
+        rows = [row for batch in self._chain.read(page, Pass(Entries(None, ""))) for row in batch]
+        if self._is_one_to_one and len(rows) == len(page):
+            probes = probes_of([row[-1] for row in rows], self._filing)
+            if NO_PROBE not in probes:
+                return range(len(page)), probes
         numbers = {key: number for number, key in enumerate(page.keys)}
-        found = self._probes(self._chain.read(page, Pass(Entries(None, ""))))
+        found = self._probes([rows])
         return [numbers[key] for key, _ in found], [probe for _, probe in found]
 
     def _probes(self, batches: Iterable[Batch]) -> list[tuple[str, bytes]]:

@@ -40,7 +40,7 @@ def projection_of(planner: QueryPlanner, layout: Layout, projection: t.Projectio
     return lambda frame: lambda rows: [each for part in projector.apply([list(rows)], frame) for each in part]
 
 
-def plan_results(planner: QueryPlanner, rows: Chain, block: t.Block, key: list[t.Expr]) -> Results:
+def plan_results(planner: QueryPlanner, rows: Chain, block: t.Block, key: t.Expr) -> Results:
     groupings: list[Grouping] = []
     projection, chain = block.projection, rows
     if any(isinstance(node, t.Stored) for node in t.walk(block, subqueries=True)):
@@ -63,8 +63,7 @@ def plan_results(planner: QueryPlanner, rows: Chain, block: t.Block, key: list[t
             chain.add(Let(projection_of(planner, chain.layout, projection)), (t.RESULT,))
             projection = t.Projection((t.ResultTerm(t.RESULT),), raw=True)
         chain = group_by([term.expression for term in projection.terms if term.expression], [])
-    key = [_GROUP] if groupings else key
-    keys_of = planner.compiler.values(chain.layout, t.ArrayOf(tuple(key))).bind
+    keys_of = planner.compiler.values(chain.layout, t.ArrayOf((_GROUP,)) if groupings else key).bind
     return Results(groupings, partial(_documents, keys_of, projection_of(planner, chain.layout, projection)))
 
 

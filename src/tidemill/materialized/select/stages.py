@@ -12,6 +12,7 @@ from typing import Any, Protocol, TypeVar
 
 import msgspec
 
+from tidemill import tuning
 from tidemill.documents.errors import DocumentError
 from tidemill.materialized.entries import Entries
 from tidemill.materialized.records import Failure
@@ -20,12 +21,13 @@ from tidemill.query.compiler.layout import Batch, Layout, Row
 from tidemill.query.errors import QueryError
 from tidemill.query.failures import as_query_error
 from tidemill.query.functions import FunctionError
-from tidemill.query.operators.base import batched
+from tidemill.query.operators.base import TABLE_ENTRY_BYTES, batched
 from tidemill.query.operators.decoding import Decoder
 from tidemill.query.operators.rows import elements_of
-from tidemill.query.run import Frame
+from tidemill.query.run import Frame, typical_size
 from tidemill.store import DELETED, Page
 from tidemill.values import sortable
+from tidemill.values.collation import MISSING
 from tidemill.values.json import Json
 
 T = TypeVar("T")
@@ -51,6 +53,26 @@ class Finder(Protocol):
         """The rows that match values, which are given by their sortable keys."""
 
 
+class RowCache:
+    """The rows that keys have found in one state of a reference, or None for those that found none."""
+
+    def __init__(self) -> None:
+        self._rows: dict[str | None, Row | None] = {}
+        self._bytes = 0
+
+    def rows_of(self, keys: list[str | None], finder: Finder, entries: Entries) -> Iterator[Row | None]:
+        if self._bytes > tuning.VIEW_CACHE_BYTES:
+            self._rows, self._bytes = {}, 0
+        known = self._rows
+        if wanted := [key for key in set(keys).difference(known) if key is not None]:
+            probes = dict(zip(sortable.encode_all(wanted), wanted, strict=True))
+            found: dict[str | None, Row | None] = dict.fromkeys(wanted)
+            found.update({probes[probe]: row for probe, row in finder.find(probes, entries)})
+            known.update(found)
+            self._bytes += (typical_size(list(found.items())) + TABLE_ENTRY_BYTES) * len(found)
+        return map(known.get, keys)
+
+
 @dataclass
 class Pass:
     """Rows on their way, to be added or taken away."""
@@ -60,6 +82,7 @@ class Pass:
     failures: Counter[Failure] = field(default_factory=Counter)
     frame: Frame = field(default_factory=Frame.detached)
     narrowed: dict[Finder, Entries] = field(default_factory=dict)  # what some joins see instead
+    caches: dict[Finder, RowCache] = field(default_factory=dict)
 
     def attempt(
         self, compute: Callable[[list[T]], list[Any]], items: list[T], blame: Callable[[T, str], Failure]
@@ -102,10 +125,9 @@ class Chain:
 
     def read(self, page: Page, on: Pass, wanted: Sequence[int] | None = None) -> Iterator[Batch]:
         """What a page's documents come to, or those at some positions. Tombstones come to nothing."""
-        decoder, kinds = Decoder(self.first_layout), page.kinds
-        live = [
-            number for number in (range(len(page)) if wanted is None else wanted) if kinds[number] < DELETED
-        ]
+        decoder = Decoder(self.first_layout)
+        meant = range(len(page)) if wanted is None else wanted
+        live = list(meant) if page.all_json else [number for number in meant if page.kinds[number] < DELETED]
         _, rows = on.attempt(
             lambda numbers: decoder.rows(page, None if len(numbers) == len(page) else numbers),
             live,
@@ -199,10 +221,40 @@ class LookUp(Join):
                 yield number, row
 
 
+@dataclass
+class KeyLookUp(Join):
+    """The candidate is the reference's row whose key is the value.
+
+    If it `takes_lists`, an array gives one for each element, and a candidate ends with its position there.
+    """
+
+    finder: Finder
+    takes_lists: bool
+
+    def _candidates(self, values: list[Json], on: Pass) -> Iterator[tuple[int, Row]]:
+        if not self.takes_lists:
+            return ((number, row) for number, row in enumerate(self._rows(values, on)) if row)
+        listed = [
+            (number, position if type(value) is list else MISSING, key)
+            for number, value in enumerate(values)
+            for position, key in enumerate(elements_of(value))
+        ]
+        found = zip(listed, self._rows([key for _, _, key in listed], on), strict=True)
+        return ((number, (*row, position)) for (number, position, _), row in found if row)
+
+    def _rows(self, values: list[Json], on: Pass) -> Iterator[Row | None]:
+        cache = on.caches.get(self.finder) or RowCache()
+        return cache.rows_of(
+            [value if type(value) is str else None for value in values], self.finder, on.entries
+        )
+
+
 NO_PROBE = b""
 
 
 def probes_of(values: list[Json], finder: Finder) -> list[bytes]:
     """Sortable keys. A value that can match nothing has none."""
+    if set(map(type, values)) == {str}:
+        return sortable.encode_all(values)
     encode, can_match = sortable.encode, finder.can_match
     return [encode(v) if type(v) is str or can_match(v) else NO_PROBE for v in values]
