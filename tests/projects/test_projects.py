@@ -70,7 +70,7 @@ tax = { parameters = ["x"], body = "x / 5" }
 "shop.s.first" = { body = "args[0]" }
 
 [materialized_views]
-"shop.report.total" = { select = "SELECT SUM(twice) AS twice FROM shop.report.stamped" }
+"shop.report.total" = { select = "SELECT SUM(twice + tax(0)) AS twice FROM shop.report.stamped" }
 "shop.report.stamped" = { source = "shop.s.orders", pipeline = "stamp" }
 
 [indexes."shop.report.stamped"]
@@ -375,6 +375,10 @@ def test_definitions_that_no_order_would_let_in_one_by_one(tidemill, tmp_path):
         ('query_functions.f.body = "LOWER()"', "LOWER"),
         ('query_functions."no.such.f".body = "1"', "a collection in no.such"),
         ('materialized_views."v.s.a".select = "SELECT x FROM v.s.a"', "made from itself"),
+        (
+            'query_functions.f.body = "NOW_STR()"\nmaterialized_views."v.s.a".select = "SELECT f() FROM v"',
+            "as the function f does",
+        ),
         (
             'collections = { "v.s.a" = {}, v = {} }\nmaterialized_views."v.s.a".select = "SELECT x FROM v"',
             "A collection has that name",

@@ -116,9 +116,9 @@ class _Mentions:
     def called(self, path: tuple[str, ...]) -> tuple[tuple[str, ...], bool]:
         """A name alone is looked for in the caller's scope, and then among global functions."""
         in_scope = (*(self._context or ()), *path)
-        is_in_scope = len(path) == 1 and (QueryFunctions.section, _function_name(in_scope)) in self._known
+        is_in_scope = len(path) == 1 and (QueryFunctions.section, function_name(in_scope)) in self._known
         full = in_scope if is_in_scope else tuple(filter(None, path))
-        self.found.append((QueryFunctions.section, _function_name(full)))
+        self.found.append((QueryFunctions.section, function_name(full)))
         return full, False
 
     def parameter(self, name: str) -> Json:
@@ -134,26 +134,31 @@ class QueryFunctions(Kind):
     section, noun = "query_functions", "SQL++ function"
 
     def named(self, key: str) -> str:
-        return _function_name(parse_keyspace(key).path)
+        return function_name(parse_keyspace(key).path)
 
     def declared(self, project: Project, name: str, entry: Json) -> Json:
-        function, path = parsed(entry, _Function), parse_keyspace(name).path
+        path = parse_keyspace(name).path
         if len(path) not in (1, 3):
             raise ClientError("Name it as NAME or BUCKET.SCOPE.NAME")
         check_function_name(path[-1])
+        definition = self.written(project, entry)
+        _Mentions(name, definition, self.known)
+        return definition
+
+    def written(self, project: Project, entry: Json) -> Json:
+        """The same, with no check of what its body names."""
+        function = parsed(entry, _Function)
         body = parsed(project.inlined(function.body), str).strip()
         if function.parameters and len(set(function.parameters)) < len(function.parameters):
             raise ClientError("Its parameters must have different names")
-        definition = {"parameters": function.parameters, "body": body}
-        _Mentions(name, definition, self.known)
-        return definition
+        return {"parameters": function.parameters, "body": body}
 
     def stored(self) -> dict[str, Json]:
         found = {}
         for row in self.client.query("SELECT RAW f FROM system:functions f"):
             path = [row["identity"][part] for part in ("bucket", "scope", "name") if part in row["identity"]]
             parameters, body = row["definition"].get("parameters"), row["definition"]["text"]
-            found[_function_name(path)] = {"parameters": parameters, "body": body.strip()}
+            found[function_name(path)] = {"parameters": parameters, "body": body.strip()}
         return found
 
     def comparable(self, wanted: Json, current: Json) -> tuple[Json, Json]:
@@ -192,7 +197,7 @@ class QueryFunctions(Kind):
         return {field: value for field, value in definition.items() if value is not None}
 
 
-def _function_name(path: Iterable[str]) -> str:
+def function_name(path: Iterable[str]) -> str:
     return ".".join(
         part if part.isidentifier() and part.upper() not in RESERVED else quote(part) for part in path
     )
