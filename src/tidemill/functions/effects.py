@@ -6,10 +6,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 from itertools import compress
-from typing import Annotated, Literal, NamedTuple
+from typing import Annotated, Literal, NamedTuple, Self
 
 import msgspec
 from msgspec import Meta
+from propcache.api import cached_property
 
 from tidemill.documents import origins
 from tidemill.documents.catalog import Collection
@@ -34,6 +35,7 @@ Incident = Literal[
 ]
 
 _Index = Annotated[int, Meta(ge=0)]
+_WriteNumber = Annotated[int, Meta(ge=0, lt=CAS_RANGE)]
 _Flags = Annotated[int, Meta(ge=-1, lt=2**32)]
 _Time = Annotated[int, Meta(ge=-(10**16), le=10**16)]
 _USUAL_FLAGS = {JSON: JSON_FLAGS, BINARY: BINARY_FLAGS, DELETED: 0}
@@ -60,18 +62,37 @@ class Failure(msgspec.Struct):
     transient: bool = False  # so that it is retried by default
 
 
-class WrittenTable(msgspec.Struct):
-    id: int
+class _Columns(msgspec.Struct):
     keys: list[str]
+    numbers: list[_WriteNumber] | _WriteNumber  # within the batch; only the first if they are consecutive
     collapsed: list[tuple[_Index, Annotated[int, Meta(gt=0, lt=CAS_RANGE)]]]  # position, writes left out
-    cas: list[Annotated[int, Meta(ge=0, lt=CAS_RANGE)]]
     # For each write that is not plain JSON: its position, kind, expiry, flags, xattrs, self_recursion, and
     # whether it keeps the stored body.
     unusual: list[tuple[_Index, Literal[0, 1, 2, 3], _Time, _Flags, str | None, bool, bool]]
 
+
+_decode_columns = msgspec.json.Decoder(_Columns).decode
+
+
+@dataclass
+class WrittenTable:
+    """The writes to one collection as they arrive, so that a thread can do all the decoding."""
+
+    id: int
+    column_text: bytes
+    joined_bodies: bytes
+
+    @classmethod
+    def each(cls, ids: Sequence[int], parts: Sequence[bytes]) -> list[Self]:
+        return [cls(*fields) for fields in zip(ids, parts[::2], parts[1::2], strict=True)]
+
+    @cached_property
+    def columns(self) -> _Columns:
+        return _decode_columns(self.column_text)
+
     @property
     def kept_bodies(self) -> set[int]:
-        return {position for position, *_, keeps_body in self.unusual if keeps_body}
+        return {position for position, *_, keeps_body in self.columns.unusual if keeps_body}
 
 
 class Reply(msgspec.Struct):
@@ -80,7 +101,7 @@ class Reply(msgspec.Struct):
     counters: dict[Literal["on_update", "on_delete", "timer_callback"], tuple[_Index, _Index]]
     incidents: dict[Incident, _Index]
     failures: list[Failure]
-    tables: list[WrittenTable]
+    tables: list[int]
     sends: list[tuple[_Index, str, str]]  # each one's invocation, and what `build_request` takes
 
 
@@ -118,20 +139,26 @@ class Authorship(NamedTuple):
         int
     ] = ()  # if there are several depths: the number of each invocation's first write
 
-    def origins_of(self, numbers: list[int]) -> list[int]:
+    def cas_of(self, numbers: Sequence[int]) -> Sequence[int]:
+        if isinstance(numbers, range):
+            return range(self.first_cas + numbers.start, self.first_cas + numbers.stop)
+        return list(map(self.first_cas.__add__, numbers))
+
+    def origins_of(self, numbers: Sequence[int]) -> list[int]:
         each = [origins.pack(self.writer, depth + 1) for depth in self.depths]
         if len(each) == 1:
             return each * len(numbers)
         return [each[bisect_right(self.first_writes, number) - 1] for number in numbers]
 
 
-def writes_of(table: WrittenTable, joined: bytes, by: Authorship) -> Writes:
+def writes_of(written: WrittenTable, by: Authorship) -> Writes:
     """Raises Invalid, or ValueError or LookupError if the runtime was tampered with."""
-    count, bodies = len(table.keys), joined.split(SEPARATOR)
-    if not count == len(table.cas) == len(bodies):
+    table, bodies = written.columns, written.joined_bodies.split(SEPARATOR)
+    count, numbers = len(table.keys), _numbers_of(table)
+    if not count == len(numbers) == len(bodies):
         raise ValueError("the columns differ in length")
     kinds, expiries, flags = [JSON] * count, [0] * count, [JSON_FLAGS] * count
-    its_origins = by.origins_of(table.cas)
+    its_origins = by.origins_of(numbers)
     xattrs: list[bytes | None] = [None] * count
     for position, kind, expiry, its_flags, its_xattrs, recursive, _ in table.unusual:
         usual_flags = _USUAL_FLAGS[kind]
@@ -147,7 +174,7 @@ def writes_of(table: WrittenTable, joined: bytes, by: Authorship) -> Writes:
                 raise ValueError("xattrs are not a JSON object")
         if kind == BINARY:
             bodies[position] = bytes.fromhex(bodies[position].decode())
-    cas = list(map(by.first_cas.__add__, table.cas))
+    cas = by.cas_of(numbers)
     revisions = [0] * count
     for position, skipped in table.collapsed:
         revisions[position] = -skipped
@@ -157,9 +184,15 @@ def writes_of(table: WrittenTable, joined: bytes, by: Authorship) -> Writes:
     return writes
 
 
-def timers_of(table: WrittenTable, joined: bytes) -> tuple[list[Item], Counter[str]]:
+def _numbers_of(table: _Columns) -> Sequence[int]:
+    if isinstance(table.numbers, list):
+        return table.numbers
+    return range(table.numbers, min(table.numbers + len(table.keys), CAS_RANGE))
+
+
+def timers_of(written: WrittenTable) -> tuple[list[Item], Counter[str]]:
     """Those set and cancelled, and how many of each. Cancelling one that is not pending is not counted."""
-    contexts = joined.split(SEPARATOR)
+    table, contexts = written.columns, written.joined_bodies.split(SEPARATOR)
     dues: list[int | None] = [0] * len(contexts)
     for position, kind, due, *_ in table.unusual:
         dues[position] = None if kind >= DELETED else due

@@ -5,7 +5,7 @@ import hashlib
 import re
 import time
 from collections import deque
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from functools import partial
 from itertools import groupby
 from operator import itemgetter
@@ -42,6 +42,7 @@ from tidemill.functions.outbox import Send
 from tidemill.functions.queries import QuerySession
 from tidemill.functions.requests import CurlError, build_request
 from tidemill.functions.session import BatchSession, Caller, Forged, bound
+from tidemill.functions.subscripts import Accessors, DirectSource, with_direct_access
 from tidemill.query.engine import Engine
 from tidemill.store import CollectionGone
 from tidemill.workers import Message, Worker, WorkerDied, WorkerPool
@@ -50,8 +51,8 @@ from tidemill.workers.worker import TIMED_OUT
 PROGRAM = Path(__file__).with_name("runtime")
 # A batch's time limit is this much longer than an invocation's; see BATCH_MILLISECONDS in runtime/program.js.
 SLACK_SECONDS = 0.3
-# The writes of a larger batch are validated on a thread, while the event loop sends the worker its next.
-VALIDATED_ON_LOOP = 256
+# More bytes of writes than this are validated on a thread, while the event loop sends the worker its next.
+VALIDATED_ON_LOOP_BYTES = 32 << 10
 
 _COUNTERS = {"OnUpdate": "on_update", "OnDelete": "on_delete", "OnDeploy": "on_deploy"}
 
@@ -59,7 +60,7 @@ _COUNTERS = {"OnUpdate": "on_update", "OnDelete": "on_delete", "OnDeploy": "on_d
 class _Written(NamedTuple):
     """A batch's writes as the worker sent them."""
 
-    tables: list[tuple[WrittenTable, bytes]]
+    tables: list[WrittenTable]
     by: Authorship
     by_query: Collection[int]
 
@@ -72,6 +73,7 @@ class Invoker:
         self._database, self._queries, self._caller = database, queries, caller
         self._suspects = deque[str](maxlen=256)  # events whose worker died while it ran them alone
         self._loader = Loader(function)
+        self._direct_source: DirectSource | None = None
         self._pool = WorkerPool(function.definition.settings.worker_count, self._start_worker)
         self.timers.before_due = self._pool.warm_up
 
@@ -81,13 +83,19 @@ class Invoker:
     async def _start_worker(self) -> Worker:
         worker = await Worker.start(PROGRAM)
         try:
-            await self.load(worker, self.function.script.source)
+            if self._direct_source is None:
+                aliases = [binding.alias for binding in self.function.definition.wiring.buckets]
+                source = self.function.script.source
+                self._direct_source = await asyncio.to_thread(with_direct_access, source, aliases)
+            await self.load(worker, *self._direct_source)
         except BaseException:
             await worker.close()
             raise
         return worker
 
-    async def load(self, worker: Worker, source: str) -> None:
+    async def load(
+        self, worker: Worker, source: str, accessors: Mapping[str, Accessors] | None = None
+    ) -> None:
         definition = self.function.definition
         settings = definition.settings
         hidden = []
@@ -99,6 +107,7 @@ class Invoker:
             "buckets": {
                 b.alias: b.keyspace._asdict() | {"writable": b.writable} for b in definition.wiring.buckets
             },
+            "accessors": accessors or {},
             "urls": [binding.alias for binding in definition.wiring.curl],
             "missing_keys_throw": settings.language_compatibility == "6.0.0",
             "deliver_binary": settings.language_compatibility not in ("6.0.0", "6.5.0"),
@@ -177,7 +186,7 @@ class Invoker:
             )
         effects, reply = session.effects, msgspec.convert(answer.header, Reply)
         effects.seconds = time.monotonic() - started
-        effects.log, *bodies = answer.parts
+        effects.log, *written = answer.parts
         effects.outcomes, effects.failures = reply.outcomes, reply.failures
         failed = [found.start() for found in re.finditer(EventOutcome.FAILED, reply.outcomes)]
         if effects.handled > len(events) or failed != [failure.index for failure in reply.failures]:
@@ -187,9 +196,9 @@ class Invoker:
         for name, (successes, failures) in reply.counters.items():
             effects.counts.update({f"{name}_success": successes, f"{name}_failure": failures})
         effects.sends = self._sends(events, reply)
-        session.announce([table.id for table in reply.tables])
+        session.announce(reply.tables)
         by = Authorship(first_cas, self.function.writer, depths, reply.first_writes)
-        return _Written(list(zip(reply.tables, bodies, strict=True)), by, queries.written)
+        return _Written(WrittenTable.each(reply.tables, written), by, queries.written)
 
     def _sends(self, events: Events, reply: Reply) -> list[Send]:
         """Nothing in their idempotency keys depends on how events are batched, or how often they are run."""
@@ -209,14 +218,15 @@ class Invoker:
 
     async def _validate(self, written: _Written, session: BatchSession) -> Effects:
         effects = session.effects
-        for table, joined in written.tables:
+        for table in written.tables:
             if table.id == TIMERS:
-                effects.timers, counts = timers_of(table, joined)
+                effects.timers, counts = timers_of(table)
                 effects.counts.update(counts)
                 continue
             collection = self._writable(table.id, table.id in written.by_query)
-            read = partial(writes_of, table, joined, written.by)
-            writes = await asyncio.to_thread(read) if len(table.keys) > VALIDATED_ON_LOOP else read()
+            read = partial(writes_of, table, written.by)
+            is_large = len(table.column_text) + len(table.joined_bodies) > VALIDATED_ON_LOOP_BYTES
+            writes = await asyncio.to_thread(read) if is_large else read()
             effects.writes[collection] = await pass_through(
                 session.pipelines, collection, writes, table.kept_bodies
             )

@@ -25,7 +25,7 @@ from tidemill.workers import Message
 
 class _Query(Position):
     withdrawn: list[tuple[int, str]]
-    tables: list[WrittenTable]
+    tables: list[int]
 
 
 class _More(Position):
@@ -63,11 +63,11 @@ class QuerySession:
 
     async def _query(self, message: Message) -> Message:
         query = msgspec.convert(message.header, _Query)
-        statement, parameters, *bodies = message.parts
+        statement, parameters, *parts = message.parts
         if query.invocation != self._invocation:
             self._invocation = query.invocation
             self.__exit__()
-        self._take_in(query, bodies)
+        self._take_in(query, parts)
         # What the statement will read is not known yet, and any earlier batch may be about to change it.
         await self._session.wait_for(self._session.earlier)
         try:
@@ -115,14 +115,14 @@ class QuerySession:
                 del self._cursors[number]
         return Message({"cursor": None if cursor.done else number}, [rows])
 
-    def _take_in(self, query: _Query, bodies: list[bytes]) -> None:
+    def _take_in(self, query: _Query, parts: list[bytes]) -> None:
         if self._cursors and (query.withdrawn or query.tables):
             # An open cursor goes on seeing what it saw at its start.
             self._pending = {table: versions.copy() for table, versions in self._pending.items()}
         for table_id, key in query.withdrawn:
             self._pending.get(table_id, {}).pop(key, None)
-        for table, joined in zip(query.tables, bodies, strict=True):
-            writes = writes_of(table, joined, Authorship(self._first_cas))
+        for table in WrittenTable.each(query.tables, parts):
+            writes = writes_of(table, Authorship(self._first_cas))
             self._pending.setdefault(table.id, {}).update(zip(writes.keys, documents_of(writes), strict=True))
 
     def _may(self, action: Action, bucket: str = "*", *_: str) -> bool:

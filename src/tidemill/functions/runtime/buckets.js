@@ -99,7 +99,7 @@ function replacement(id, key, value, expiry) {
   return version;
 }
 
-/** The object that a bucket alias names. */
+/** The object that a bucket alias names, and the functions that stand in for subscripts (see subscripts.py). */
 export function bucketMap(alias, description, missingKeysThrow) {
   const binding = new Binding(alias, description);
   function present(id, key) {
@@ -107,14 +107,18 @@ export function bucketMap(alias, description, missingKeysThrow) {
     if (version || !missingKeysThrow) return version;
     throw new KVError(failure("key_not_found").error);
   }
+  function get(key) {
+    return typeof key === "symbol" ? undefined : present(binding.resolveAsMap(), `${key}`)?.value;
+  }
+  function set(key, value) {
+    const id = binding.resolveAsMap(WRITING);
+    write(id, key, replacement(id, key, value));
+    return true;
+  }
   const map = new Proxy({}, {
-    get: (_, key) => typeof key === "symbol" ? undefined : present(binding.resolveAsMap(), key)?.value,
+    get: (_, key) => get(key),
     has: (_, key) => typeof key !== "symbol" && readLive(binding.resolveAsMap(), key) !== undefined,
-    set(_, key, value) {
-      const id = binding.resolveAsMap(WRITING);
-      write(id, `${key}`, replacement(id, `${key}`, value));
-      return true;
-    },
+    set: (_, key, value) => set(`${key}`, value),
     deleteProperty(_, key) {
       const id = binding.resolveAsMap(DELETING);
       if (missingKeysThrow) present(id, key);
@@ -123,7 +127,18 @@ export function bucketMap(alias, description, missingKeysThrow) {
     },
   });
   bindings.set(map, binding);
-  return map;
+  return { map, reader: get, writer: (key) => new Assignable(set, key) };
+}
+
+class Assignable {
+  constructor(set, key) {
+    this.set = set;
+    this.key = key;
+  }
+
+  set $(value) {
+    this.set(`${this.key}`, value);
+  }
 }
 
 /** The document that an advanced accessor's first two arguments name. */

@@ -81,7 +81,7 @@ export class Changes {
     const key = this.page.keys[index], behind = this.#behindOf(index);
     const treatment = request.treatments[index] ?? RUN;
     this.counter = "";
-    this.#written = this.own.get(key);
+    this.#written = this.own.size === 0 ? undefined : this.own.get(key);
     if (treatment === WAITS) return this.#skip(EventOutcome.WAITS);
     // The function's own write stands in for a change that it made the function drop.
     if (treatment === OWN && !behind?.episode) return this.#skip(EventOutcome.OWN);

@@ -62,7 +62,13 @@ export function bind(request) {
   globalThis.tidemill = { exact, send };
   const define = (alias, value) => Object.defineProperty(globalThis, alias, { value, writable: false });
   for (const [alias, description] of Object.entries(request.buckets)) {
-    define(alias, bucketMap(alias, description, request.missing_keys_throw));
+    const { map, reader, writer } = bucketMap(alias, description, request.missing_keys_throw);
+    define(alias, map);
+    if (Object.hasOwn(request.accessors, alias)) {
+      const [readerName, writerName] = request.accessors[alias];
+      define(readerName, reader);
+      define(writerName, writer);
+    }
   }
   if (request.uses_promises) watchRejections();
   for (const alias of request.urls) define(alias, urlBinding(alias));
@@ -208,14 +214,14 @@ class Batch {
   }
 
   reply() {
-    const [tables, ...bodies] = this.transaction.writes();
+    const [tables, ...parts] = this.transaction.writes();
     const { outcomes, firstWrites: first_writes, counters, failures } = this;
     const { incidents, sends } = this.transaction;
     batch = undefined;
     return [
       { outcomes, first_writes, counters, incidents, failures, tables, sends },
       takeLog(),
-      ...bodies,
+      ...parts,
     ];
   }
 }

@@ -29,10 +29,10 @@ export function N1QL(statement, parameters) {
     if (typeof text === "string") refuseRounded(text, running.triggerKey);
   }
   const position = running.position();
-  const [withdrawn, tables, ...bodies] = running.news();
+  const [withdrawn, tables, ...writes] = running.news();
   const request = { ...position, withdrawn, tables };
   const [{ cursor, written, kept_bodies, piped }, firstRows, ...columns] = checked(
-    running.ask("query", request, statement, wellFormed(write(parameters)), ...bodies),
+    running.ask("query", request, statement, wellFormed(write(parameters)), ...writes),
   );
   for (const id of piped) running.piped.add(id);
   written.forEach((id, number) => {

@@ -27,6 +27,7 @@ const BATCH_CHARACTERS = 16 << 20;
 const BATCH_SENDS = 2000;
 
 const MAX_GUESSES = 16;
+const SAMPLED_WRITES = 256;
 
 const JOURNAL_STEP = 4;
 const LEFT_OUT = -1;
@@ -61,6 +62,7 @@ export class Transaction {
   trigger = undefined;
   incidents = {};
   sends = []; // each one's invocation, request and body
+  #firstCas;
   #sendsAtMark = 0;
   #tables = new Map();
   #journal = []; // for each write: its table's id, its key, what it replaced, and the new version
@@ -78,14 +80,25 @@ export class Transaction {
 
   constructor(request) {
     this.request = request;
+    this.#firstCas = BigInt(request.first_cas);
     this.piped = new Set(request.piped); // the collections that have pipelines
     this.maxTtls = new Map(request.max_ttls); // in seconds, for the collections that have one
     current = this;
   }
 
+  /** What the batch has read and written of a collection, by key. It is made when first needed. */
   table(id) {
-    let table = this.#tables.get(id);
-    if (table === undefined) this.#tables.set(id, table = new Map());
+    return this.#tables.get(id) ?? this.#tableFromJournal(id);
+  }
+
+  #tableFromJournal(id) {
+    const journal = this.#journal, table = new Map();
+    for (let at = 0; at < journal.length; at += JOURNAL_STEP) {
+      if (journal[at] !== id) continue;
+      journal[at + 2] = table.get(journal[at + 1]);
+      table.set(journal[at + 1], journal[at + 3]);
+    }
+    this.#tables.set(id, table);
     return table;
   }
 
@@ -113,8 +126,9 @@ export class Transaction {
     const journal = this.#journal;
     for (let at = journal.length - JOURNAL_STEP; at >= this.#mark; at -= JOURNAL_STEP) {
       const id = journal[at], key = journal[at + 1], replaced = journal[at + 2];
-      if (replaced === undefined) this.table(id).delete(key);
-      else this.table(id).set(key, replaced);
+      const table = this.#tables.get(id);
+      if (replaced === undefined) table?.delete(key);
+      else table.set(key, replaced);
       if (at < this.#shared) this.#undone.push(id, key, undefined, undefined);
     }
     if (this.rehearsing) {
@@ -182,15 +196,16 @@ export class Transaction {
 
   write(id, key, version) {
     this.#makeRoom(version.text.length);
-    const table = this.table(id);
-    const replaced = table.get(key);
+    // Plain writes take nothing over from each other, so a collection that gets only those needs no table.
+    const table = version.isPlain ? this.#tables.get(id) : this.table(id);
+    const replaced = table?.get(key);
     if (this.piped.has(id)) this.#firstPiped = Math.min(this.#firstPiped, this.#journal.length);
     if (id !== TIMERS && version.kind < DELETED) this.#complete(id, version, replaced);
     this.#journal.push(id, key, replaced, version);
     // Where only a key's last write is delivered, it must trigger the function if any of them would.
     if (replaced?.recursive && !this.request.keeps_previous) version.recursive = true;
     version.cas = this.#writes++;
-    table.set(key, version);
+    table?.set(key, version);
     return version;
   }
 
@@ -221,7 +236,7 @@ export class Transaction {
   }
 
   casOf(version) {
-    return version.isOurs ? `${BigInt(this.request.first_cas) + BigInt(version.cas)}` : version.cas;
+    return version.isOurs ? `${this.#firstCas + BigInt(version.cas)}` : version.cas;
   }
 
   /** Ask the server. A rehearsal must have no effects and cause no waiting, so it ends here instead. */
@@ -252,7 +267,7 @@ export class Transaction {
     }
   }
 
-  /** The writes of the batch in order, as `[tables, ...bodies]`. Of a timer's, only the last counts. */
+  /** The writes of the batch in order, as `Columns` packs them. Of a timer's, only the last counts. */
   writes() {
     const journal = this.#journal, columns = new Columns();
     this.#collapse();
@@ -268,6 +283,7 @@ export class Transaction {
   #collapse() {
     const journal = this.#journal;
     const collapsible = new Set(this.request.collapsible).difference(this.piped);
+    for (const id of this.#rewritten().intersection(collapsible)) this.table(id);
     for (let at = 0; at < journal.length; at += JOURNAL_STEP) {
       const replaced = journal[at + 2], version = journal[at + 3];
       if (!replaced?.isOurs || !collapsible.has(journal[at])) continue;
@@ -276,6 +292,17 @@ export class Transaction {
       version.skipped = replaced.skipped + 1;
       replaced.skipped = LEFT_OUT;
     }
+  }
+
+  /** The collections in which the first writes of the batch repeat a key. */
+  #rewritten() {
+    const journal = this.#journal, seen = new Map(), rewritten = new Set();
+    for (let at = 0; at < Math.min(journal.length, SAMPLED_WRITES * JOURNAL_STEP); at += JOURNAL_STEP) {
+      const id = journal[at], key = journal[at + 1];
+      if (seen.get(key) === id) rewritten.add(id);
+      seen.set(key, id);
+    }
+    return rewritten;
   }
 
   /** For a query: the writes that the server has not been shown, after the keys that no longer have one. */
@@ -305,23 +332,27 @@ class Columns {
   add(id, key, version) {
     let table = this.#tables.get(id);
     if (table === undefined) {
-      this.#tables.set(id, table = { id, keys: [], cas: [], unusual: [], collapsed: [], bodies: [] });
+      this.#tables.set(id, table = { keys: [], numbers: [], unusual: [], collapsed: [], bodies: [] });
     }
     if (version.skipped) table.collapsed.push([table.keys.length, version.skipped]);
-    const { kind, expiry, flags, xattrs, recursive, keepsBody } = version;
-    if (kind !== JSON_KIND || expiry !== 0 || flags !== -1 || xattrs !== null || recursive || keepsBody) {
+    if (!version.isPlain) {
+      const { kind, expiry, flags, xattrs, recursive, keepsBody } = version;
       table.unusual.push([table.keys.length, kind, expiry, flags, xattrs, recursive, keepsBody]);
     }
     table.keys.push(key);
-    table.cas.push(version.cas);
+    table.numbers.push(version.cas);
     table.bodies.push(version.text);
   }
 
+  /** The tables' ids, and then two parts for each: see WrittenTable in effects.py. */
   packed() {
-    const tables = [...this.#tables.values()];
-    return [
-      tables.map(({ bodies: _, ...header }) => header),
-      ...tables.map(({ bodies }) => wellFormed(bodies.join(SEPARATOR))),
-    ];
+    const parts = [...this.#tables.values()].flatMap(({ keys, numbers, unusual, collapsed, bodies }) => {
+      const areConsecutive = numbers.every((number, index) => number === numbers[0] + index);
+      return [
+        stringify({ keys, numbers: areConsecutive ? numbers[0] : numbers, unusual, collapsed }),
+        wellFormed(bodies.join(SEPARATOR)),
+      ];
+    });
+    return [[...this.#tables.keys()], ...parts];
   }
 }

@@ -1,6 +1,6 @@
 // Documents as they cross the border: text, with binary bodies in hex, joined into columns.
 
-import { read, write } from "./digits.js";
+import { mayHaveOddNumber, read, write } from "./digits.js";
 import { EventingError, KVError } from "./errors.js";
 
 export const [JSON_KIND, BINARY, DELETED, EXPIRED] = [0, 1, 2, 3];
@@ -68,6 +68,12 @@ export class Version {
     return typeof this.cas === "number";
   }
 
+  /** Whether it is a new JSON body and nothing more. */
+  get isPlain() {
+    return this.kind === JSON_KIND && this.expiry === 0 && this.flags === -1 && this.xattrs === null &&
+      !this.recursive && !this.keepsBody;
+  }
+
   /** A fresh copy of the body. */
   get value() {
     return this.kind === JSON_KIND ? read(this.text) : Uint8Array.fromHex(this.text).buffer;
@@ -95,6 +101,7 @@ export class Version {
 
 /** For an edit that leaves all other members as they are, whatever their numbers. */
 export function parseVerbatim(text) {
+  if (!mayHaveOddNumber(text)) return parse(text);
   return parse(
     text,
     (_, value, { source }) => typeof value === "number" && `${value}` !== source ? rawJSON(source) : value,

@@ -70,9 +70,14 @@ export const hasDigits = () => places.size > 0;
 const isInteger = (text) => /^-?\d+$/.test(text);
 const isOdd = (text) => `${+text}` !== text || (isInteger(text) && !Number.isSafeInteger(+text));
 
+const searchable = (json) => json.charCodeAt(0) > 0x39 ? json : `[${json}]`; // it may be a bare number
+
+/** If not, JSON.parse and JSON.stringify leave each of its numbers as it is. */
+export const mayHaveOddNumber = (json) => ANY_NUMBER.start.test(searchable(json));
+
 /** As JSON.parse. */
 export function read(json, kept = ANY_NUMBER) {
-  const searched = json.charCodeAt(0) > 0x39 ? json : `[${json}]`; // it may be a bare number
+  const searched = searchable(json);
   if (kept.start.test(searched) && makePlaces(searched, kept.pattern)) {
     while (plainCount > 0) notePlain(plainValues[--plainCount]);
     return parse(json, function (name, value, { source }) {

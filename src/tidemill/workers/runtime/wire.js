@@ -4,8 +4,12 @@ const { stdin, stdout, exit } = Deno;
 const decoder = new TextDecoder("utf-8", { ignoreBOM: true });
 const encoder = new TextEncoder();
 
-function readExactly(size) {
-  const bytes = new Uint8Array(size);
+// Most messages pass through this, as the system would clear new memory for each. Unused pages cost nothing.
+const shared = new Uint8Array(16 << 20);
+const room = (size) => size <= shared.length ? shared.subarray(0, size) : new Uint8Array(size);
+
+function readInto(bytes) {
+  const size = bytes.length;
   for (let done = 0; done < size;) {
     const count = stdin.readSync(bytes.subarray(done));
     if (count === null) exit(0);
@@ -16,17 +20,17 @@ function readExactly(size) {
 
 /** The next message's parts, as strings. The process ends when the server closes its end. */
 export function receive() {
-  const count = new Uint32Array(readExactly(4).buffer)[0];
-  const sizes = new Uint32Array(readExactly(4 * count).buffer);
-  const bytes = readExactly(sizes.reduce((sum, size) => sum + size, 0));
+  const count = new Uint32Array(readInto(new Uint8Array(4)).buffer)[0];
+  const sizes = new Uint32Array(readInto(new Uint8Array(4 * count)).buffer);
+  const bytes = readInto(room(sizes.reduce((sum, size) => sum + size, 0)));
   let start = 0;
   return Array.from(sizes, (size) => decoder.decode(bytes.subarray(start, start += size)));
 }
 
 export function send(parts) {
   const head = new Uint32Array(1 + parts.length);
-  // No UTF-16 code unit takes more than three bytes, and the pages that stay unused cost nothing.
-  const bytes = new Uint8Array(parts.reduce((sum, part) => sum + 3 * part.length, head.byteLength));
+  // No UTF-16 code unit takes more than three bytes.
+  const bytes = room(parts.reduce((sum, part) => sum + 3 * part.length, head.byteLength));
   let end = head.byteLength;
   head[0] = parts.length;
   parts.forEach((part, index) => {
