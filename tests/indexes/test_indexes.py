@@ -10,7 +10,8 @@ from servers import until
 
 from tidemill.documents.catalog import Keyspace
 from tidemill.documents.mutations import Put, Remove
-from tidemill.indexes import Indexes, IndexExists, IndexNotFound, manifest, merger, runs
+from tidemill.feed import changes
+from tidemill.indexes import Indexes, IndexExists, IndexNotFound, manifest, merger, reading, runs
 from tidemill.indexes import index as index_module
 from tidemill.store import BINARY, JSON, WHOLE, Parts
 from tidemill.values import sortable
@@ -66,6 +67,8 @@ def tiny_runs(monkeypatch):
     monkeypatch.setattr(index_module, "LARGEST_FRESH_BYTES", 60)
     monkeypatch.setattr(runs, "MOST_ENTRIES_PER_SORT", 40)
     monkeypatch.setattr(merger, "PAUSE_SECONDS", 0.001)
+    monkeypatch.setattr(reading, "FEWEST_RADIX_KEYS", 2)
+    monkeypatch.setattr(changes, "BULK_GATHER_SECONDS", 0.002)
 
 
 async def put_numbers(database, collection, numbers):

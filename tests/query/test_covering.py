@@ -10,9 +10,10 @@ from servers import until
 from tidemill.documents.mutations import Put, Remove
 from tidemill.indexes import visibility
 from tidemill.query.run import Run
-from tidemill.values import sortable
+from tidemill.values import scalars, sortable
 from tidemill.values.collation import MISSING
 from tidemill.values.json import dumps
+from tidemill.values.scalars import decode_scalars
 
 SCALARS = st.one_of(
     st.sampled_from([MISSING, None, True, False, "\0\x17", "\x01"]),
@@ -28,10 +29,14 @@ COVERED = [
 ]
 
 
-@given(st.lists(st.tuples(SCALARS, SCALARS), min_size=1), st.tuples(st.booleans(), st.booleans()))
-def test_scalars_are_told_from_their_keys(rows, descending):
-    keys = [sortable.composite(row, descending) + b"\0\x17rest" for row in rows]
-    assert list(zip(*sortable.decode_scalars(keys, descending), strict=True)) == rows
+KINDS = st.sampled_from([SCALARS, st.text("a\0\1\x17é😀"), st.integers(0, 2**53 - 1), st.floats(0, 1e14)])
+ROWS = st.tuples(KINDS, KINDS).flatmap(lambda kinds: st.lists(st.tuples(*kinds), min_size=1))
+
+
+@given(ROWS, st.tuples(st.booleans(), st.booleans()), st.sampled_from([1, scalars.FEWEST_KEYS_FOR_NUMPY]))
+def test_scalars_are_told_from_their_keys(rows, descending, copies):
+    keys = [sortable.composite(row, descending) + b"\0\x17rest" for row in rows] * copies
+    assert list(zip(*decode_scalars(keys, descending), strict=True)) == rows * copies
 
 
 @given(
@@ -45,8 +50,9 @@ def test_a_column_gets_the_keys_of_its_values(values):
 
 
 @pytest.mark.parametrize("value", [[], {}, 2**53, -(2**53) - 1, 1e300])
-def test_other_values_are_not_guessed(value):
-    assert sortable.decode_scalars([sortable.encode(1), sortable.encode(value)], (False,)) is None
+@pytest.mark.parametrize("count", [1, scalars.FEWEST_KEYS_FOR_NUMPY])
+def test_other_values_are_not_guessed(value, count):
+    assert decode_scalars([sortable.encode(1)] * count + [sortable.encode(value)], (False,)) is None
 
 
 @pytest.mark.parametrize("odd", [[], [[1], {"b": 1, "a": 2}, 2**53 + 1]])

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tidemill.query.functions.encoding import encode as encode_result
-from tidemill.values import sortable
+from tidemill.values import packed, sortable
 from tidemill.values.collation import MISSING, Binary, compare, equal, group_key, truth
 
 NEAR_THE_LAST_EXACT_DOUBLE = st.builds(
@@ -103,3 +103,9 @@ def test_a_double_is_written_exactly_and_plainly(number):
 def test_values_that_json_lacks():
     text = encode_result([math.nan, math.inf, -math.inf, MISSING, Binary(b"ab"), "1.0, null"])
     assert json.loads(text) == ["NaN", "+Infinity", "-Infinity", None, "<binary (2 b)>", "1.0, null"]
+
+
+@given(st.lists(st.tuples(st.binary(min_size=3, max_size=3), st.integers(0, 2**63)), min_size=1))
+def test_keys_of_one_length_sort_as_bytes_do(pairs):
+    expected = sorted(key + number.to_bytes(8) for key, number in pairs)
+    assert packed.sorted_with_words(*zip(*pairs, strict=True)) == expected

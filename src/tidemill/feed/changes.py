@@ -42,7 +42,8 @@ class ChangeFeed:
     """Feeds take turns. A feed is followed once `checkpoints.begin` has been committed for its collection.
 
     One node follows all the feeds, unless the feed is `shared`: then each follows those of its partitions.
-    It gives the latest versions, or `every_change` to a follower that began with that.
+    It gives the latest versions, or `every_change` to a follower that began with that. For a follower that
+    nobody waits for, it `gathers` even small writes for a while.
     """
 
     def __init__(
@@ -54,13 +55,14 @@ class ChangeFeed:
         shared: bool = False,
         parts: Parts = WHOLE,
         every_change: bool = False,
+        gathers: bool = False,
     ) -> None:
         self.checkpoints = Checkpoints(follower)
         self.collections = collections
         self.shared = shared
         self._store = store
         self._parts = parts
-        self._every_change = every_change
+        self._every_change, self._gathers = every_change, gathers
         self._holds: dict[FeedId, Hold] = {}
         self._turn = 0
 
@@ -83,7 +85,7 @@ class ChangeFeed:
                     taken += batch.size
                     yield batch
                 if not more:
-                    if BULK_KEYS <= taken < size():
+                    if BULK_KEYS <= taken < size() or (taken and self._gathers):
                         # Or it would commit as often as a bulk load does, in smaller, dearer batches.
                         await asyncio.sleep(BULK_GATHER_SECONDS)
                     taken = 0

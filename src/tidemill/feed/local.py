@@ -37,7 +37,9 @@ def pages_between(
 ) -> Iterator[tuple[int, Page]]:
     """The changes after a seq in each partition, up to the reader's heads, with their partitions."""
     for partition, (seq, head) in enumerate(zip(seqs, heads, strict=True)):
-        while seq < head and (page := reader.changes(collection, partition, seq, PAGE_ROWS, parts)):
+        while seq < head:
+            if not (page := reader.changes(collection, partition, seq, min(head - seq, PAGE_ROWS), parts)):
+                break
             yield partition, page
             seq = page.last_seq
 

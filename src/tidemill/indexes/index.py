@@ -3,6 +3,8 @@
 import asyncio
 from collections.abc import Callable
 from functools import partial
+from operator import le
+from typing import NamedTuple
 
 import msgspec
 
@@ -18,6 +20,7 @@ from tidemill.values.json import Json
 
 # A read works out the entries of unfollowed changes in memory. Beyond this many it should scan instead.
 LONGEST_TAIL = 100_000
+MOST_KEPT_TAIL_ENTRIES = 2000
 LARGEST_FRESH_WEIGHT = 1024
 LARGEST_FRESH_BYTES = 4000
 
@@ -50,6 +53,12 @@ class IndexRecord(msgspec.Struct):
         transaction.drop_space(self.space)
 
 
+class _Tail(NamedTuple):
+    followed: list[int]
+    heads: list[int]
+    entries: list[bytes]
+
+
 class SecondaryIndex:
     def __init__(self, store: Store, record: IndexRecord, entry_keys: EntryKeys | None) -> None:
         self.record = record
@@ -61,7 +70,9 @@ class SecondaryIndex:
         self._merger = Merger(store, self._space, self._collection)
         self._visibility = Visibility(store, self._collection)
         self._fences: dict[int, list[bytes]] = {}  # by run; a run never changes
-        feed = ChangeFeed(store, self._space, [self._collection], parts=self._parts)
+        self._tail = _Tail([], [], [])
+        # Reads add what it has not followed, so small writes can gather and share a commit.
+        feed = ChangeFeed(store, self._space, [self._collection], parts=self._parts, gathers=True)
         self.follower = Follower(store, self._space, feed, self._compute, ahead=2)
 
     async def run(self) -> None:
@@ -98,11 +109,7 @@ class SecondaryIndex:
             return None
         recent = manifest.fresh
         if heads != manifest.followed:
-            for partition, page in pages_between(
-                reader, self._collection, manifest.followed, heads, self._parts
-            ):
-                recent += entries_of(admit(page), partition, self._entry_keys)
-            recent.sort()
+            recent = sorted(recent + self._unfollowed(reader, manifest.followed, heads, admit))
         fences = self._fences_of([run.number for run in manifest.runs], reader)
         return IndexReader(
             reader,
@@ -115,6 +122,23 @@ class SecondaryIndex:
             partial(self._visibility.doubtful, reader, admit=admit),
             self._store.partition_of,
         )
+
+    def _unfollowed(
+        self, reader: Reader, followed: list[int], heads: list[int], admit: Callable[[Page], Page]
+    ) -> list[bytes]:
+        """The entries of the changes that the follower has yet to see. A read goes on from the last one's."""
+        assert self._entry_keys is not None
+        known = self._tail
+        if known.followed != followed or not all(map(le, known.heads, heads)):
+            known = _Tail(followed, followed, [])
+        entries = known.entries.copy()
+        for partition, page in pages_between(reader, self._collection, known.heads, heads, self._parts):
+            entries += entries_of(admit(page), partition, self._entry_keys)
+        entries.sort()
+        # What a transaction sees may be rolled back.
+        if len(entries) <= MOST_KEPT_TAIL_ENTRIES and not isinstance(reader, Transaction):
+            self._tail = _Tail(followed, heads, entries)
+        return entries
 
     def _fences_of(self, runs: list[int], reader: Reader) -> dict[int, list[bytes]]:
         known = self._fences

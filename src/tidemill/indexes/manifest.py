@@ -9,6 +9,7 @@ Runs and blocks are numbered in 6 and 4 bytes, big-endian. An entry is its key, 
 
 import struct
 from collections.abc import Sequence
+from operator import itemgetter
 
 import msgspec
 
@@ -18,6 +19,7 @@ from tidemill.store import Reader, Transaction
 BLOCK_BYTES = 900
 
 POSITION = struct.Struct(">Q")
+_position_bytes = itemgetter(slice(-POSITION.size, None))
 
 pack = msgspec.msgpack.Encoder().encode
 unpack = msgspec.msgpack.Decoder(list[bytes]).decode
@@ -84,7 +86,7 @@ def block_key(run: int, block: int) -> bytes:
 
 
 def positions_of(entries: Sequence[bytes]) -> Sequence[int]:
-    return struct.unpack(f">{len(entries)}Q", b"".join([entry[-POSITION.size :] for entry in entries]))
+    return struct.unpack(f">{len(entries)}Q", b"".join(map(_position_bytes, entries)))
 
 
 def delete_run(transaction: Transaction, space: str, run: int) -> None:

@@ -37,6 +37,7 @@ LEASE_SECONDS = 30
 PAUSE_SECONDS = 0.05
 # Every so many entries, one is looked up to see whether its neighbours are worth looking up.
 SAMPLE_STRIDE = 32
+DEAD_SHARE = 0.25  # of the sample, from which they are
 
 
 class _Abandoned(Exception):
@@ -140,11 +141,11 @@ class Merger:
         yield from in_order(fetch, dict(zip(runs, fences, strict=True)), [], [EVERYTHING])
 
     def _living(self, entries: Chunk, thorough: bool) -> Chunk:
-        """Leave out dead entries, unless a sample shows none. One that stays costs time, not correctness."""
+        """Leave out dead entries, unless a sample shows few. One that stays costs time, not correctness."""
         with self._store.snapshot() as reader:
             look_up = partial(living, reader, self._collection, 0, partition_of=self._store.partition_of)
             sample = set(positions_of(entries[::SAMPLE_STRIDE]))
-            if not thorough and len(look_up(list(sample))) == len(sample):
+            if not thorough and len(look_up(list(sample))) > len(sample) * (1 - DEAD_SHARE):
                 return entries
             alive = look_up(positions := positions_of(entries))
         return [entry for entry, position in zip(entries, positions, strict=True) if position in alive]

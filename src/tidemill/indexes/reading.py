@@ -15,6 +15,9 @@ from tidemill.store import DELETED, SEQ_BITS, Page, Parts, Reader
 
 FIRST_PAGE_ROWS = 4
 LARGEST_PAGE_ROWS = 4096
+# Many short keys of one length, as numbers, dates and ids have, are sorted quicker by their bytes.
+FEWEST_RADIX_KEYS = 2000
+LONGEST_RADIX_KEY = 40
 
 
 class EntryKeys(Protocol):
@@ -34,14 +37,20 @@ def entries_of(page: Page, partition: int, entry_keys: EntryKeys) -> list[bytes]
     """The sorted entries for a page of one partition's feed."""
     if not page:
         return []
-    rows, keys = entry_keys(page)
+    rows, found = entry_keys(page)
     positions = [partition << SEQ_BITS | seq for seq in page.seqs] if partition else page.seqs
-    if rows != range(len(page)):
-        positions = list(map(positions.__getitem__, rows := list(rows)))
-    entries = map(add, keys, map(POSITION.pack, positions))
-    return sorted(
-        entries if page.all_json else compress(entries, [page.kinds[row] < DELETED for row in rows])
-    )
+    keys = list(found)
+    if rows != range(len(page)) or not page.all_json:
+        rows = list(rows)
+        if not page.all_json:
+            is_live = [page.kinds[row] < DELETED for row in rows]
+            rows, keys = list(compress(rows, is_live)), list(compress(keys, is_live))
+        positions = list(map(positions.__getitem__, rows))
+    if len(keys) >= FEWEST_RADIX_KEYS and len(keys[0]) <= LONGEST_RADIX_KEY and len(set(map(len, keys))) == 1:
+        from tidemill.values.packed import sorted_with_words
+
+        return sorted_with_words(keys, positions)
+    return sorted(map(add, keys, map(POSITION.pack, positions)))
 
 
 class IndexReader(msgspec.Struct):
@@ -55,7 +64,8 @@ class IndexReader(msgspec.Struct):
     recent: list[bytes]
     """Sorted entries that are in no run."""
     on_dead_entries: Callable[[int], None]
-    doubtful: Callable[[Sequence[int]], Sequence[int]]
+    doubtful: Callable[[list[bytes]], Sequence[int]]
+    """From entries to the indexes of those that only the store can vouch for."""
     partition_of: Callable[[str], int]
 
     @property
@@ -86,7 +96,7 @@ class IndexReader(msgspec.Struct):
         Reads start small, unless the caller is `eager` for them all.
         """
         seen: set[int] = set()
-        for taken in self._entries(ranges, reverse, eager):
+        for taken in self.entries(ranges, reverse, eager):
             positions = _first_sightings(positions_of(taken), seen) if distinct else positions_of(taken)
             dead = len(positions)
             for page in self.reader.versions(self.collection, now, positions, parts):
@@ -101,16 +111,18 @@ class IndexReader(msgspec.Struct):
         self, ranges: list[Range], now: float, *, with_keys: bool, reverse: bool, eager: bool
     ) -> Iterator[tuple[list[bytes], list[str]]]:
         """The entries of live documents in order, perhaps with the documents' keys. No body is read."""
-        for entries in self._entries(ranges, reverse, eager):
-            positions = positions_of(entries)
-            asked = positions if with_keys else self.doubtful(positions)
-            keys = living(self.reader, self.collection, now, asked, self.partition_of)
-            if dead := set(asked) - keys.keys():
+        for entries in self.entries(ranges, reverse, eager):
+            asked = range(len(entries)) if with_keys else self.doubtful(entries)
+            positions = positions_of([entries[index] for index in asked])
+            keys = living(self.reader, self.collection, now, positions, self.partition_of)
+            if dead := [index for index, each in zip(asked, positions, strict=True) if each not in keys]:
                 self.on_dead_entries(len(dead))
-                entries = [entry for entry, each in zip(entries, positions, strict=True) if each not in dead]
+                for index in reversed(dead):
+                    del entries[index]
             yield entries, list(keys.values())
 
-    def _entries(self, ranges: list[Range], reverse: bool, eager: bool) -> Iterator[list[bytes]]:
+    def entries(self, ranges: list[Range], reverse: bool, eager: bool) -> Iterator[list[bytes]]:
+        """The entries in order, dead ones included."""
         fetch = partial(self.reader.get_entries, self.space)
         entries = chain.from_iterable(in_order(fetch, self.fences, self.recent, ranges, reverse, eager))
         count = LARGEST_PAGE_ROWS if eager else FIRST_PAGE_ROWS

@@ -5,8 +5,9 @@ Entries travel in *chunks*, sorted lists, so that the work for each entry is don
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import reduce
 from itertools import chain, islice
-from operator import itemgetter
+from operator import iadd, itemgetter
 
 from tidemill.indexes.manifest import block_key, unpack
 from tidemill.store import StoreUnavailable
@@ -80,14 +81,15 @@ def in_order(
         # So narrow a search has nothing to gain from streaming.
         found = within(recent, ranges)
         keys = [block_key(run, number) for run, own in spans.items() for span in own for number in span]
-        for block in read_values(fetch, keys):
-            found += within(block, ranges)
+        blocks = iter(read_values(fetch, keys))
+        for own in spans.values():
+            found += within(_joined(islice(blocks, sum(map(len, own)))), ranges)
         found.sort(reverse=reverse)
         return [found]
 
     def stream(first: list[list[bytes]], later: Iterator[list[bytes]]) -> Iterator[Chunk]:
         for blocks in chain([first], (read_values(fetch, keys) for keys in later)):
-            yield within(blocks[0] if len(blocks) == 1 else list(chain.from_iterable(blocks)), ranges)
+            yield within(_joined(blocks), ranges)
 
     reads = [_reads(run, own, reverse) for run, own in spans.items()]
     # The first reads of all the runs go together, and under a small LIMIT there are no others.
@@ -98,6 +100,10 @@ def in_order(
     ]
     chunks = _merged([*streams, [within(recent, ranges)]], reverse)
     return (chunk[::-1] for chunk in chunks) if reverse else chunks
+
+
+def _joined(blocks: Iterable[Chunk]) -> Chunk:
+    return reduce(iadd, blocks, [])
 
 
 def _reads(run: int, spans: list[range], reverse: bool) -> Iterator[list[bytes]]:

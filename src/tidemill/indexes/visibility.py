@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 from operator import le
 
 from tidemill.feed.local import TRUSTED_SECONDS, pages_between
+from tidemill.indexes.manifest import POSITION
 from tidemill.store import SEQ_BITS, CollectionGone, Page, Parts, Reader, Store, StoreUnavailable
 from tidemill.values.json import loads
 
@@ -37,10 +38,12 @@ class _Map:
         self.size = sum(self._made_at)
         self._is_sure = numpy.zeros(self.size + 1, bool)
         hashes, start = numpy.zeros(self.size + 1, "uint32"), [0] * len(self._seen)
-        for partition, page in pages_between(reader, collection, start, self._seen, Parts(bodies=False)):
-            slots = numpy.array(page.seqs) + self._first_slots[partition]
-            self._is_sure[slots] = numpy.array(loads(b"[%b]" % page.expiry_column)) == 0
-            hashes[slots] = numpy.array(list(map(hash, page.keys))).astype("uint32")
+        parts = Parts(bodies=False) if reader.expiring(collection, 1) else KEYS_AND_SEQS
+        for partition, page in pages_between(reader, collection, start, self._seen, parts):
+            slots = numpy.fromiter(page.seqs, "int64") + self._first_slots[partition]
+            expiries = loads(b"[%b]" % page.expiry_column) if parts.metadata else 0
+            self._is_sure[slots] = numpy.array(expiries) == 0
+            hashes[slots] = numpy.fromiter(map(hash, page.keys), "int64").astype("uint32")
         sure = self._is_sure.nonzero()[0].astype("uint32")
         self._by_hash = sure[hashes[sure].argsort()]
         self._hashes = hashes[self._by_hash]
@@ -60,14 +63,15 @@ class _Map:
         self._seen = list(map(max, seen, heads))
         return True
 
-    def doubtful(self, positions: Sequence[int]) -> list[int]:
-        import numpy
+    def doubtful(self, entries: list[bytes]) -> list[int]:
+        from tidemill.values.packed import packed, words_at
 
-        asked = numpy.array(positions, "int64")
+        data, offsets = packed(entries)
+        asked = words_at(data, offsets[1:] - POSITION.size).view("int64")
         partitions, seqs = asked >> SEQ_BITS, asked & ((1 << SEQ_BITS) - 1)
         slots = self._first_slots[partitions] + seqs
         slots[slots > self._first_slots[partitions + 1]] = 0  # for later versions; it is never sure
-        doubtful: list[int] = asked[~self._is_sure[slots]].tolist()
+        doubtful: list[int] = (~self._is_sure[slots]).nonzero()[0].tolist()
         return doubtful
 
 
@@ -79,21 +83,20 @@ class Visibility:
         self._trusted_until = 0.0  # After that, a tombstone may have been purged unseen.
         self._look_ups, self._is_used = 0, False
 
-    def doubtful(
-        self, reader: Reader, positions: Sequence[int], admit: Callable[[Page], Page]
-    ) -> Sequence[int]:
-        """The positions that only the store can vouch for. Any thread may ask."""
-        if len(positions) < FEWEST_POSITIONS:
-            return positions
+    def doubtful(self, reader: Reader, entries: list[bytes], admit: Callable[[Page], Page]) -> Sequence[int]:
+        """The indexes of the entries that only the store can vouch for. Any thread may ask."""
+        indexes: Sequence[int] = range(len(entries))
+        if len(entries) < FEWEST_POSITIONS:
+            return indexes
         known = self._map if self._store.clock.now() < self._trusted_until else None
         if known and known.catch_up(reader, admit, LONGEST_TAIL):
-            positions, self._is_used = known.doubtful(positions), True
-        self._look_ups += len(positions)
+            indexes, self._is_used = known.doubtful(entries), True
+        self._look_ups += len(indexes)
         if self._look_ups > FEWEST_LOOK_UPS and not self._is_wanted.is_set():
             versions = sum(reader.heads(self._collection))
             if versions < MOST_VERSIONS and self._look_ups > versions / VERSIONS_PER_LOOK_UP:
                 self._loop.call_soon_threadsafe(self._is_wanted.set)
-        return positions
+        return indexes
 
     async def run(self) -> None:
         """Make a map when one is wanted, and keep it current while it is used."""

@@ -15,13 +15,10 @@ reverses its order. Equal numbers have equal keys, be they integers or doubles. 
 """
 
 import math
-import re
 import struct
 import sys
-from collections.abc import Callable, Iterable, Sequence
-from functools import cache
+from collections.abc import Callable, Iterable
 from itertools import repeat
-from operator import itemgetter
 
 from tidemill.values.json import Json
 from tidemill.values.missing import MISSING
@@ -32,8 +29,7 @@ _MISSING, _NULL, _FALSE, _TRUE, _NAN, _NEGATIVE, _POSITIVE, _STRING, _ARRAY, _OB
 _POSITIVE_TAG = _POSITIVE[0]
 _END = b"\x00"
 _INVERTED = bytes(range(255, -1, -1))
-_EXACT_DOUBLES = 2**53
-_ESCAPE = re.compile("\x01(.)")
+EXACT_DOUBLES = 2**53
 _tagged_double = struct.Struct(">Bd").pack
 
 
@@ -47,7 +43,7 @@ def encoder(
         if kind is str:
             return b"%b%b\x00" % (_STRING, _escaped(string_key(value)))
         if kind is int or kind is float:
-            if 0 < value < _EXACT_DOUBLES:
+            if 0 < value < EXACT_DOUBLES:
                 return _tagged_double(_POSITIVE_TAG, value)
             return _number(value)
         if value is None:
@@ -85,7 +81,7 @@ def arrays(columns: Iterable[list[bytes]]) -> list[bytes]:
 def encode_all(values: list[Json]) -> list[bytes]:
     """The key of each. Ordinary numbers, and strings that need no escape, take no Python step for each."""
     types = set(map(type, values))
-    if types == {int} and min(values) >= 0 and max(values) < _EXACT_DOUBLES:
+    if types == {int} and min(values) >= 0 and max(values) < EXACT_DOUBLES:
         return list(map(_tagged_double, repeat(_POSITIVE_TAG), values))
     if types == {str} and "\0" not in (text := "".join(values)) and "\1" not in text:
         between = (_END + b"\1" + _STRING).decode()
@@ -118,59 +114,6 @@ def after_prefix(prefix: bytes) -> bytes:
     return stem[:-1] + bytes([stem[-1] + 1]) if stem else b"\xff"
 
 
-def decode_scalars(keys: list[bytes], descending: tuple[bool, ...]) -> list[Sequence[Json]] | None:
-    """The leading values of composite keys, by column. None if one is no scalar, or a very large number."""
-    matches = list(filter(None, map(_scalars_pattern(descending).match, keys)))
-    if len(matches) < len(keys):
-        return None
-    columns = zip(*map(re.Match.groups, matches), strict=True)
-    return [
-        _decoded(list(map(invert, column)) if down else column)
-        for column, down in zip(columns, descending, strict=True)
-    ]
-
-
-@cache
-def _scalars_pattern(descending: tuple[bool, ...]) -> re.Pattern[bytes]:
-    def scalar(down: bool) -> bytes:
-        def one_of(*options: bytes) -> bytes:
-            allowed = b"".join(options)
-            return b"[%b]" % re.escape(invert(allowed) if down else allowed)
-
-        below_exact = bytes(range(_tagged_double(0, _EXACT_DOUBLES)[1]))  # as the first byte of a double
-        options = [
-            one_of(_POSITIVE) + one_of(below_exact) + b".{7}",
-            one_of(_STRING) + b"[^%b]*+." % one_of(_END)[1:-1],
-            one_of(_NEGATIVE) + one_of(invert(below_exact)) + b".{7}",
-            one_of(_MISSING, _NULL, _FALSE, _TRUE),
-        ]
-        return b"(%b)" % b"|".join(options)
-
-    return re.compile(b"".join(map(scalar, descending)), re.DOTALL)
-
-
-def _decoded(keys: Sequence[bytes]) -> Sequence[Json]:
-    tags = list(map(itemgetter(0), keys))
-    if len(distinct := set(tags)) > 1:
-        by_tag = {tag: iter(_decoded([key for key in keys if key[0] == tag])) for tag in distinct}
-        return [next(by_tag[tag]) for tag in tags]
-    tag, joined = keys[0][:1], b"".join(keys)
-    if tag == _STRING:
-        texts = joined[1:-1].decode().split((_END + _STRING).decode())
-        return (
-            [_ESCAPE.sub(lambda found: chr(ord(found[1]) - 1), text) for text in texts]
-            if 1 in joined
-            else texts
-        )
-    if tag in (_POSITIVE, _NEGATIVE):
-        sizes = struct.unpack(">" + "xd" * len(keys), joined if tag == _POSITIVE else invert(joined))
-        numbers: Sequence[float] = list(map(math.trunc, sizes))
-        if not all(map(float.is_integer, sizes)):
-            numbers = [whole if whole == size else size for whole, size in zip(numbers, sizes, strict=True)]
-        return numbers if tag == _POSITIVE else [-number for number in numbers]
-    return [{_MISSING: MISSING, _NULL: None, _FALSE: False, _TRUE: True}[tag]] * len(keys)
-
-
 def _escaped(raw: bytes) -> bytes:
     if 0 in raw or 1 in raw:
         return raw.replace(b"\x01", b"\x01\x02").replace(b"\x00", b"\x01\x01")
@@ -182,7 +125,7 @@ def _number(number: float) -> bytes:
         return _NAN
     if number < 0:
         return _NEGATIVE + invert(_number(-number)[1:])
-    if number < _EXACT_DOUBLES or number == math.inf:
+    if number < EXACT_DOUBLES or number == math.inf:
         return _tagged_double(_POSITIVE_TAG, abs(number))
     nearest = float(min(number, sys.float_info.max))
     return _tagged_double(_POSITIVE_TAG, nearest) + _remainder(int(number) - int(nearest))

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from tidemill.query.compiler.layout import Batch, Layout
 from tidemill.query.syntax import tree as t
-from tidemill.values import sortable
 from tidemill.values.json import Json
+from tidemill.values.scalars import decode_scalars
 
 
 @dataclass(frozen=True)
@@ -22,7 +22,7 @@ class Covering:
 
     def rows(self, entries: list[bytes], keys: list[str]) -> Batch | None:
         """None if some value cannot be told from its entry."""
-        if (decoded := sortable.decode_scalars(entries, self.descending)) is None:
+        if (decoded := decode_scalars(entries, self.descending)) is None:
             return None
         known: dict[t.Expr, Sequence[Json]] = {
             field: [value] * len(entries) for field, value in self.constants.items()

@@ -1,0 +1,54 @@
+"""Byte strings laid end to end, so that numpy reads or sorts them all with no Python step for each.
+
+It loads numpy, so import it where it is used.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy
+from numpy.typing import NDArray
+
+Offsets = NDArray[Any]
+
+
+def packed(strings: Sequence[bytes]) -> tuple[bytes, Offsets]:
+    """The strings joined, and where each starts. One more offset gives the end."""
+    offsets = numpy.zeros(len(strings) + 1, "int64")
+    numpy.fromiter(map(len, strings), "int64", len(strings)).cumsum(out=offsets[1:])
+    return b"".join(strings), offsets
+
+
+def words_at(data: bytes, offsets: Offsets) -> NDArray[numpy.uint64]:
+    """The big-endian numbers of 8 bytes that start there."""
+    at_every_byte: NDArray[numpy.uint64] = numpy.ndarray(len(data) - 7, ">u8", data, 0, 1)
+    return at_every_byte[offsets].astype("uint64")
+
+
+def next_zeros(data: bytes, offsets: Offsets) -> Offsets:
+    """Where the first zero byte is from each offset on."""
+    [zeros] = (numpy.frombuffer(data, "uint8") == 0).nonzero()
+    return zeros[zeros.searchsorted(offsets)]
+
+
+def slices(data: bytes, starts: Offsets, stops: Offsets) -> bytes:
+    """Those parts of the data, joined. They ascend and do not overlap."""
+    edges = numpy.zeros(2 * len(starts) + 1, "int64")
+    edges[1::2], edges[2::2] = starts, stops
+    is_inside = numpy.zeros(2 * len(starts), bool)
+    is_inside[1::2] = True
+    return numpy.frombuffer(data, "uint8", stops[-1])[is_inside.repeat(edges[1:] - edges[:-1])].tobytes()
+
+
+def sorted_with_words(keys: Sequence[bytes], words: Sequence[int]) -> list[bytes]:
+    """Each key followed by its number in 8 bytes, in order. The keys have one length."""
+    count, width = len(keys), len(keys[0]) + 8
+    table = numpy.empty((count, width), "uint8")
+    table[:, :-8] = numpy.frombuffer(b"".join(keys), "uint8").reshape(count, -1)
+    table[:, -8:] = numpy.fromiter(words, ">u8", count).view("uint8").reshape(count, -1)
+    # A radix sort, by those bytes that are not the same throughout.
+    digits = table.T.copy()
+    differing = digits[(digits != digits[:, :1]).any(axis=1)]
+    rows = table.view(f"V{width}").ravel()
+    in_order: list[bytes] = (rows[numpy.lexsort(differing[::-1])] if len(differing) else rows).tolist()
+    return in_order
