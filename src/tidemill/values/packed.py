@@ -28,7 +28,8 @@ def words_at(data: bytes, offsets: Offsets) -> NDArray[numpy.uint64]:
 def next_zeros(data: bytes, offsets: Offsets) -> Offsets:
     """Where the first zero byte is from each offset on."""
     [zeros] = (numpy.frombuffer(data, "uint8") == 0).nonzero()
-    return zeros[zeros.searchsorted(offsets)]
+    found: Offsets = zeros[zeros.searchsorted(offsets)]
+    return found
 
 
 def slices(data: bytes, starts: Offsets, stops: Offsets) -> bytes:
