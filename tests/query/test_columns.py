@@ -10,6 +10,7 @@ from servers import ServerProcess, eventually
 from tidemill import tuning
 from tidemill.columns import duck, files, tables
 from tidemill.columns.duck import Failed, Parameters
+from tidemill.columns.lens import NO_LENS
 from tidemill.documents.mutations import Remove
 from tidemill.feed import local
 from tidemill.query.functions.encoding import encode
@@ -339,3 +340,19 @@ def test_a_killed_server_goes_on_with_its_columns_and_reports_them(tmp_path):
         eventually(lambda: metrics()["tidemill_column_bytes"] > 0)
         assert metrics()['tidemill_column_statements_total{outcome="answered"}'] == 1
         assert metrics()[backlog.replace("backlog", "rebuilds_total")] == 0
+
+
+async def test_a_build_in_many_steps_drops_the_versions_that_were_replaced_meanwhile(sql, monkeypatch):
+    monkeypatch.setattr(local, "PAGE_ROWS", 50)
+    monkeypatch.setattr(local, "COMMIT_CHANGES", 150)
+    monkeypatch.setattr(files, "PAGE_ROWS", 50)
+    monkeypatch.setattr(files, "STAGED_BYTES", 5000)
+    monkeypatch.setattr(tuning, "COLUMNS_FROM_DOCUMENTS", 0)
+    keys = [f'{n}"\\é\n' for n in range(600)]
+    collection = await sql.load("t", {key: order(1) for key in keys})
+    follower = sql.engine.columns.follow(collection.id, NO_LENS)
+    await asyncio.to_thread(follower.step, lambda: None)
+    await sql.load("t", {key: order(3) for key in keys[::2]})
+    await sql.columns_catch_up()
+    assert await sql(TOTALS) == [["b", 1200]]
+    assert (follower.rebuilds, follower.copy.count()) == (0, 600)

@@ -54,6 +54,14 @@ def quotient(dividend: Value, divisor: Value, least_divisor: float) -> Value:
     return propagated(result, dividend, divisor, takes=NUMBERS)
 
 
+def whole_quotient(dividend: Value, divisor: Value) -> Value:
+    """For a divisor that is a positive integer."""
+    if dividend.parts.keys() & {"float", "huge"}:
+        raise Unsupported("integer division of other numbers")
+    sql = f"({dividend.sql('integer')} // {divisor.sql('integer')})"
+    return propagated(number({"integer": sql}, dividend.largest), dividend, takes=NUMBERS)
+
+
 def remainder(dividend: Value, divisor: Value) -> Value:
     """For a divisor that is a positive integer."""
     if "huge" in dividend.parts:

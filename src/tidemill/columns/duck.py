@@ -36,9 +36,10 @@ class Parameters:
         self._values[name := f"p{len(self._values)}"] = value
         return f"${name}"
 
-    def rows(self, values: list[Json], sql_type: str) -> str:
-        """One row for each value. DuckDB reads their JSON far faster than it does a list."""
-        return f"unnest(from_json({self.bind(dumps(values).decode())}, '[\"{sql_type}\"]'))"
+    def rows(self, values: list[Json] | bytes, sql_type: str) -> str:
+        """One row for each element of a list, or of its JSON, which DuckDB reads far faster."""
+        text = values if isinstance(values, bytes) else dumps(values)
+        return f"unnest(from_json({self.bind(text.decode())}, '[\"{sql_type}\"]'))"
 
     def files(self, paths: list[Path]) -> str:
         listed = ", ".join(self.bind(str(path)) for path in paths)
@@ -71,7 +72,7 @@ class Instances:
     def __init__(self, folder: Callable[[], Path]) -> None:
         self._folder = folder
         self._idle: list[tuple[DuckDBPyConnection, str]] = []
-        self._threads = ThreadPoolExecutor(STATEMENT_THREADS, "tidemill-duckdb")
+        self.threads = ThreadPoolExecutor(STATEMENT_THREADS, "tidemill-duckdb")
         self._spills: Path | None = None
 
     @contextmanager
@@ -93,7 +94,7 @@ class Instances:
             try:
                 if limits != last_limits:
                     connection.execute(limits)
-                yield Instance(connection, self._threads, check)
+                yield Instance(connection, self.threads, check)
             except (duckdb.Error, GeneratorExit):
                 is_reusable = False  # It may be broken, or hold an unread result.
                 raise
@@ -128,7 +129,7 @@ class Instances:
         return connection
 
     def close(self) -> None:
-        self._threads.shutdown()
+        self.threads.shutdown()
         while self._idle:
             self._idle.pop()[0].close()
 

@@ -12,26 +12,27 @@ import secrets
 import zlib
 from collections import deque
 from collections.abc import Iterator
+from concurrent.futures import Future, wait
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from functools import partial
 from operator import le
 from pathlib import Path
-from typing import Any
 from weakref import WeakSet
 
 import msgspec
 
 from tidemill import tuning
 from tidemill.columns.duck import Instance, Instances, Parameters
-from tidemill.columns.keys import BLOCK_KEYS, positions_of, write_keys
-from tidemill.columns.schema import EXPIRY, Summary
+from tidemill.columns.keys import positions_of, write_keys
+from tidemill.columns.schema import Summary
 from tidemill.columns.shredding import Documents
 from tidemill.feed.local import PAGE_ROWS, LocalCheckpoint
 from tidemill.store import Page
 from tidemill.store.interface import PAGE_BYTES
 from tidemill.values.json import dumps
 
+FORMAT = 2
+"""Files of another are built again."""
 DEAD_SHARE = 0.1
 """A segment is rewritten once this share of it has been replaced."""
 # New rows are merged with the segments before them that are not this many times larger, up to a size.
@@ -39,12 +40,12 @@ MERGE_FACTOR = 8
 MERGED_BYTES = 32 << 20
 ALWAYS_MERGED_BYTES = 512 << 10
 KEPT_VERSIONS = 4  # for statements whose snapshot is a little older than the last commit
+STAGED_BYTES = 256 << 20
 WRITER_MEMORY_BYTES = 1 << 30
+WRITER_THREADS = 2
 ROW_GROUP_ROWS = 122_880
 ROW_GROUP_BYTES = 24 << 20
 ROW_GROUP_VALUES = 8_000_000
-
-_encode_lines = msgspec.json.Encoder().encode_lines
 
 
 class Damaged(Exception):
@@ -65,6 +66,8 @@ class Segment(msgspec.Struct):
 
 class Manifest(msgspec.Struct):
     checkpoint: LocalCheckpoint | None = None
+    first_seen: list[int] = []
+    """The heads at the first commit. No version up to those replaces a row, as it was the latest then."""
     summary: Summary = msgspec.field(default_factory=Summary)
     columns: dict[str, str] = {}
     """The SQL type of each column that some segment has."""
@@ -80,13 +83,13 @@ class Version:
 
     folder: Path
     manifest: Manifest
-    stamps: dict[str, tuple[int, int]]
+    stamps: dict[Path, tuple[int, int]]
 
     def verify(self) -> None:
         """Checksums are read once. From then on it is enough that no file has been touched."""
-        for name, stamp in self.stamps.items():
-            if not (self.folder / name).exists() or _stamp(self.folder / name) != stamp:
-                raise Damaged(f"{name} was changed or deleted")
+        for path, stamp in self.stamps.items():
+            if _stamp(path) != stamp:
+                raise Damaged(f"{path.name} was changed")
 
     def rows(self, parameters: Parameters) -> str:
         return _files(self.folder, self.manifest.segments, parameters)
@@ -117,6 +120,7 @@ class ColumnFiles:
         self._in_use = WeakSet(self._versions)
         self._staging = folder / "staging.json"
         self._waiting, self._changed = Documents(), list[str]()
+        self._staging_job: Future[None] | None = None
         self._staged_rows = self._longest_line = 0
 
     def version_for(self, heads: list[int]) -> Version | None:
@@ -142,42 +146,56 @@ class ColumnFiles:
         return sum(segment.rows - segment.dead for segment in self._next.segments)
 
     def close(self) -> None:
+        if self._staging_job is not None:
+            wait([self._staging_job])
         self._staging.unlink(missing_ok=True)
 
     def add(self, partition: int, page: Page) -> None:
+        if self._next.first_seen and page.last_seq > self._next.first_seen[partition]:
+            self._changed += page.keys
         self._waiting.add(partition, page)
-        if len(self._waiting.changed) >= PAGE_ROWS // 2 or self._waiting.size >= PAGE_BYTES // 2:
-            self._stage()
+        if self._waiting.count >= PAGE_ROWS // 2 or self._waiting.size >= PAGE_BYTES // 2:
+            self._await_staging()
+            documents, self._waiting = self._waiting, Documents()
+            self._staging_job = self._instances.threads.submit(self._stage, documents)
 
-    def _stage(self) -> None:
-        """Append the waiting documents to the staging file: JSON Lines, with members named by number."""
-        documents, self._waiting = self._waiting, Documents()
-        self._changed += documents.changed
-        if documents.values:
+    def _await_staging(self) -> None:
+        """One batch is shredded on another thread while the store reads the next."""
+        job, self._staging_job = self._staging_job, None
+        if job is not None:
+            job.result()
+            if self._staging.stat().st_size > STAGED_BYTES:
+                with self._writer() as duck:
+                    self._write_staged(duck)
+
+    def _stage(self, documents: Documents) -> None:
+        """Append a line of JSON to the staging file, with an array for each column."""
+        if documents.count:
             columns = documents.columns(self._next.summary)
             self._next.columns.update(columns.keys())
-            self._next.has_expiries |= any(columns[EXPIRY])
-            members = {name: f"c{number}" for number, name in enumerate(self._next.columns)}
-            fields = [(members[column.name], Any, None) for column in columns]
-            row = msgspec.defstruct("Row", fields, omit_defaults=True, gc=False)
+            self._next.has_expiries |= documents.has_expiries
+            line = dumps({column.name: msgspec.Raw(array) for column, array in columns.items()})
             with self._staging.open("ab") as staging:
-                size = staging.write(_encode_lines(map(row, *columns.values())))
-            self._staged_rows += len(documents.values)
-            self._longest_line = max(self._longest_line, size)
+                staging.writelines([line, b"\n"])
+            self._staged_rows += documents.count
+            self._longest_line = max(self._longest_line, len(line) + 1)
 
     def commit(self, checkpoint: bytes) -> None:
-        self._stage()
+        self._await_staging()
+        self._stage(self._waiting)
+        self._waiting = Documents()
         manifest, last = self._next, self._versions[-1]
         last.verify()
-        if self._changed:
+        replaced, self._changed = last.rows_with(self._changed), []
+        if replaced or self._staged_rows:
             with self._writer() as duck:
-                if replaced := last.rows_with(self._changed):
+                if replaced:
                     self._note_dead_rows(duck, last, replaced)
                 if self._staged_rows:
                     self._write_staged(duck)
                 self._compact(duck)
-        self._changed, self._staged_rows, self._longest_line = [], 0, 0
         manifest.checkpoint = LocalCheckpoint.decode(checkpoint)
+        manifest.first_seen = manifest.first_seen or manifest.checkpoint.seen
         names = [f"{segment.name}.{suffix}" for segment in manifest.segments for suffix in ("rows", "keys")]
         manifest.checksums = {
             name: manifest.checksums.get(name) or _checksum(self._folder / name)
@@ -196,16 +214,17 @@ class ColumnFiles:
     def _publish(self) -> None:
         manifest = msgspec.json.decode(dumps(self._next), type=Manifest)
         known = self._versions[-1].stamps
-        stamps = {name: known.get(name) or _stamp(self._folder / name) for name in manifest.checksums}
+        paths = (self._folder / name for name in manifest.checksums)
+        stamps = {path: known.get(path) or _stamp(path) for path in paths}
         self._versions.append(Version(self._folder, manifest, stamps))
         self._in_use.add(self._versions[-1])
-        needed = {"manifest"}.union(*(version.stamps for version in self._in_use))
+        needed = {self._folder / "manifest"}.union(*(version.stamps for version in self._in_use))
         for file in self._folder.iterdir():
-            if file.name not in needed:
+            if file not in needed:
                 file.unlink()
 
     def _writer(self) -> AbstractContextManager[Instance]:
-        return self._instances.one(WRITER_MEMORY_BYTES, WRITER_MEMORY_BYTES, lambda: None, threads=1)
+        return self._instances.one(WRITER_MEMORY_BYTES, WRITER_MEMORY_BYTES, lambda: None, WRITER_THREADS)
 
     def _note_dead_rows(self, duck: Instance, last: Version, replaced: list[tuple[str, int]]) -> None:
         manifest, parameters = self._next, Parameters()
@@ -224,8 +243,8 @@ class ColumnFiles:
 
     def _write_staged(self, duck: Instance) -> None:
         parameters, columns = Parameters(), self._next.columns
-        types = ", ".join(f"c{number}: '{sql_type}'" for number, sql_type in enumerate(columns.values()))
-        named = ", ".join(f"c{number} AS {name}" for number, name in enumerate(columns))
+        types = ", ".join(f"{name}: '{sql_type}[]'" for name, sql_type in columns.items())
+        named = ", ".join(f"unnest({name}) AS {name}" for name in columns)
         query = (
             f"SELECT {named} FROM read_json({parameters.bind(str(self._staging))}, columns = {{{types}}}, "
             f"format = 'newline_delimited', maximum_object_size = {self._longest_line:d}, "
@@ -233,6 +252,8 @@ class ColumnFiles:
         )
         size = self._staging.stat().st_size
         self._next.segments.append(self._write_segment(duck, query, parameters, self._staged_rows, size))
+        self._staging.unlink()
+        self._staged_rows = self._longest_line = 0
 
     def _compact(self, duck: Instance) -> None:
         manifest = self._next
@@ -256,9 +277,7 @@ class ColumnFiles:
             ROW_GROUP_BYTES * rows // (size + 1) + 1,
         )
         self._write(duck, query, parameters, f"{name}.rows", group_rows)
-        written = parameters.files([self._folder / f"{name}.rows"])
-        in_order = duck.run(f"SELECT key, position FROM {written} ORDER BY key", parameters)
-        write_keys(self._folder / f"{name}.keys", iter(partial(in_order.fetchmany, BLOCK_KEYS), []))
+        write_keys(self._folder / f"{name}.keys", duck, self._folder / f"{name}.rows")
         return Segment(name, rows, size)
 
     def _write(self, duck: Instance, query: str, parameters: Parameters, name: str, group_rows: int) -> None:
@@ -287,7 +306,10 @@ def _files(folder: Path, segments: list[Segment], parameters: Parameters) -> str
 
 
 def _stamp(path: Path) -> tuple[int, int]:
-    status = path.stat()
+    try:
+        status = path.stat()
+    except OSError as error:
+        raise Damaged(str(error)) from error
     return status.st_size, status.st_ctime_ns
 
 

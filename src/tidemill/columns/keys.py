@@ -1,31 +1,39 @@
 """A segment's keys, to find the rows that changes replace without scanning for them.
 
-The file is MessagePack: blocks of sorted keys with their positions, then the last key and the end of each
-block, then 8 bytes that say where that list starts.
+The file has blocks of neighbouring keys, each a JSON array of the keys and their positions. Then come the
+last key and the end of each block in the same form, and 8 bytes that say where those start.
 """
 
 import os
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from functools import lru_cache
+from itertools import compress
 from pathlib import Path
 
 import msgspec
 
+from tidemill.columns.duck import Instance, Parameters
+
 BLOCK_KEYS = 256
 _OFFSET_BYTES = 8
 
-_decode_block = msgspec.msgpack.Decoder(tuple[list[str], list[int]]).decode
+_decode_block = msgspec.json.Decoder(tuple[list[str], list[int]]).decode
 
 
-def write_keys(path: Path, blocks: Iterable[list[tuple[str, int]]]) -> None:
-    fences, ends = [], []
+def write_keys(path: Path, duck: Instance, rows: Path) -> None:
+    parameters, fences, ends = Parameters(), [], []
+    numbered = (
+        f"SELECT key, position, (row_number() OVER (ORDER BY key) - 1) // {BLOCK_KEYS} AS block "
+        f"FROM {parameters.files([rows])}"
+    )
+    blocks = f"SELECT max(key), json_array(list(key), list(position)) FROM ({numbered}) GROUP BY block"
     with path.open("wb") as file:
-        for block in blocks:
-            file.write(msgspec.msgpack.encode(list(zip(*block, strict=True))))
-            fences.append(block[-1][0])
+        for last_key, block in duck.run(f"{blocks} ORDER BY block", parameters).fetchall():
+            file.write(block.encode())
+            fences.append(last_key)
             ends.append(file.tell())
-        file.write(msgspec.msgpack.encode([fences, ends]) + file.tell().to_bytes(_OFFSET_BYTES))
+        file.write(msgspec.json.encode([fences, ends]) + file.tell().to_bytes(_OFFSET_BYTES))
 
 
 def positions_of(path: Path, wanted: list[str]) -> Iterator[int]:
@@ -37,7 +45,7 @@ def positions_of(path: Path, wanted: list[str]) -> Iterator[int]:
             start = ends[number - 1] if number else 0
             keys, positions = _decode_block(os.pread(file.fileno(), ends[number] - start, start))
             near = wanted[done : (done := bisect_right(wanted, fences[number], done))]
-            yield from (positions[bisect_left(keys, key)] for key in set(near).intersection(keys))
+            yield from compress(positions, map(set(near).__contains__, keys))
 
 
 @lru_cache(256)

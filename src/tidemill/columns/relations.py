@@ -119,6 +119,7 @@ class Relation:
     def __init__(self, statement: Statement, source: Source) -> None:
         self._statement, self._rows = statement, source.name
         self._order = self._arrival = source.order
+        self._group_keys: list[Value] = []
         self.is_filtered = False
         self.has_rounded_sums = False
         """If so, its values may differ from one run to the next, as threads add in another order."""
@@ -142,7 +143,7 @@ class Relation:
 
     def named(self, value: Value) -> Value:
         """The value as columns, so that using it again does not repeat its SQL."""
-        if isinstance(value, Stored) or not value.parts:
+        if isinstance(value, Stored) or all(map(str.isalnum, value.parts.values())):
             return value
         return value.with_parts(dict(zip(value.parts, self._added(list(value.parts.values())), strict=True)))
 
@@ -202,6 +203,7 @@ class Relation:
         listed = ", ".join(f"{sql} AS {name}" for sql, name in names.items()) or "count(*)"
         clause = f"GROUP BY {', '.join(by)}" if by else "HAVING count(*) > 0" if keys else ""
         self._rows = f"(SELECT {listed} FROM {self._rows} {clause})"
+        self._group_keys = results[: len(keys)]
         return results
 
     def window(self, partition: Sequence[Value], terms: list[str], by_row: bool) -> str:
@@ -213,8 +215,10 @@ class Relation:
         self._order = [*first_rows, *keys, *terms, *self._order]
         return over
 
-    def sort(self, terms: list[str]) -> None:
-        self._order = terms + self._order
+    def sort(self, terms: list[str], by: Sequence[Value]) -> None:
+        # Sorting by all their keys leaves groups no ties, and then no position needs to be read.
+        has_ties = not self._group_keys or any(key not in by for key in self._group_keys)
+        self._order = terms + self._order if has_ties else terms
 
     def limit(self, start: int, stop: int | None) -> None:
         size = "" if stop is None else f"LIMIT {min(stop - start, 2**61):d}"

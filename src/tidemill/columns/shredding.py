@@ -2,10 +2,13 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from itertools import accumulate, chain, compress, pairwise, repeat
+from itertools import accumulate, chain, pairwise, repeat
 from types import NoneType
 
+from msgspec.structs import astuple, replace
+
 from tidemill.columns.schema import EXPIRY, KEY, POSITION, Column, FieldPath, Summary, column_of, refusal_slot
+from tidemill.columns.shapes import parse_in_shape, sole_type
 from tidemill.store import DELETED, JSON, SEQ_BITS, Page
 from tidemill.store.records import SEPARATOR
 from tidemill.values import sortable
@@ -35,73 +38,96 @@ _KINDS: dict[type, str] = {
     dict: "object",
 }
 
-Columns = dict[Column, list[Json]]
+Columns = dict[Column, bytes]
+"""Each is a JSON array."""
 _Found = Iterator[tuple[FieldPath, str, list[Json]]]
 
 
 class Documents:
-    """Live documents from some pages, waiting to be shredded, and the keys of all that those changed."""
+    """The live documents of some pages, waiting to be shredded."""
 
     def __init__(self) -> None:
-        self.size = 0
-        self.changed: list[str] = []
-        self.values: list[Json] = []
-        self.metadata: Columns = {POSITION: [], KEY: [], EXPIRY: []}
+        self.count = self.size = 0
+        self.has_expiries = False
+        self._pieces: list[tuple[bytes, bytes, bytes, bytes]] = []  # of four JSON arrays
 
     def add(self, partition: int, page: Page) -> None:
-        self.size += len(page.body_column)
-        self.changed += page.keys
-        positions = [partition << SEQ_BITS | seq for seq in page.seqs]
-        metadata: list[list[Json]] = [positions, page.keys, loads(b"[%b]" % page.expiry_column)]
-        is_live = [kind < DELETED for kind in page.kinds]
-        for column, more in zip(self.metadata.values(), metadata, strict=True):
-            column += compress(more, is_live)
-        if page.all_json:
-            self.values += loads(b"[%b]" % page.body_column.replace(SEPARATOR, b","))
-        else:
-            live = compress(zip(page.kinds, page.bodies, strict=True), is_live)
-            self.values += [loads(body) if kind == JSON else None for kind, body in live]
+        if not page.all_json:
+            page = Page.of(
+                [
+                    each if each.kind == JSON else replace(each, kind=JSON, body=b"null")
+                    for each in page.documents
+                    if each.kind < DELETED
+                ]
+            )
+        if page:
+            self.count, self.size = self.count + len(page), self.size + len(page.body_column)
+            self.has_expiries |= bool(page.expiry_column.translate(None, b"0,"))
+            positions = page.seq_column
+            if partition:
+                positions = dumps([partition << SEQ_BITS | seq for seq in page.seqs])[1:-1]
+            bodies = page.body_column.replace(SEPARATOR, b",")
+            self._pieces.append((positions, page.key_column[1:-1], page.expiry_column, bodies))
+
+    def metadata(self) -> Columns:
+        return {column: self._array(number) for number, column in enumerate((POSITION, KEY, EXPIRY))}
+
+    def bodies(self) -> bytes:
+        return self._array(-1)
+
+    def _array(self, number: int) -> bytes:
+        return b"[%b]" % b",".join(pieces[number] for pieces in self._pieces)
 
     def columns(self, summary: Summary) -> Columns:
         """The summary learns of what they hold."""
-        found = _Shredder(summary).fields(self.values, (), summary)
-        return self.metadata | {column_of(path, kind): values for path, kind, values in found}
+        shredder, bodies = _Shredder(summary), self.bodies()
+        if structs := parse_in_shape(bodies, summary):
+            return self.metadata() | _columns(shredder.members(structs, (), summary))
+        return self.metadata() | _columns(shredder.fields(loads(bodies), (), summary))
 
-    def columns_of(self, name: str, summary: Summary) -> Columns:
-        """The same for one field, with that field's summary."""
-        values = [each.get(name, MISSING) if type(each) is dict else MISSING for each in self.values]
-        found = _Shredder(summary).shred(values, (name,), summary)
-        return {column_of(path, kind): values for path, kind, values in found}
+
+def columns_of_field(documents: list[Json], name: str, summary: Summary) -> Columns:
+    """The summary is that field's."""
+    values = [each.get(name, MISSING) if type(each) is dict else MISSING for each in documents]
+    return _columns(_Shredder(summary).shred(values, (name,), summary, in_shape=False))
+
+
+def _columns(found: _Found) -> Columns:
+    return {column_of(path, kind): dumps(values) for path, kind, values in found}
 
 
 def by_kind(values: list[Json], summary: Summary) -> Iterator[tuple[str, list[Json]]]:
     """A column for each kind among the values."""
     types = set(map(type, values))
+    own: list[Json]
     for each in types - {Missing}:
-        own = present = values
-        if len(types) > 1:
-            own = [value if type(value) is each else None for value in values]
-            present = [value for value in own if value is not None]
         if each is NoneType:
             own = [value is None or None for value in values]
-        elif each is str:
-            summary.is_ascii = summary.is_ascii and all(map(str.isascii, present))
-        elif each is list or each is dict:
-            own = _texts(own, len(present), summary)
-        elif each is int or each is float:
-            least, most = min(present), max(present)
-            summary.largest = max(summary.largest, float(min(max(-least, most), LARGEST_MAGNITUDE)))
-            if each is int and not (least in INT64 and most in INT64):
-                summary.kinds.add("huge")
-                yield "huge", [None if n is None or n in INT64 else str(n) for n in own]
-                own = [n if n is not None and n in INT64 else None for n in own]
-        summary.kinds.add(_KINDS[each])
-        yield _KINDS[each], own
+        else:
+            own = values if len(types) == 1 else [value if type(value) is each else None for value in values]
+        yield from _of_type(each, own, summary)
 
 
-def _texts(composites: list[Json], count: int, summary: Summary) -> list[str | None]:
-    if count > max(FEW_COMPOSITES, ODD_SHARE * len(composites)):
-        summary.is_opaque = True
+def _of_type(each: type, values: list[Json], summary: Summary) -> Iterator[tuple[str, list[Json]]]:
+    """Each value is of that type, or None."""
+    if each is str:
+        summary.is_ascii = summary.is_ascii and "".join(filter(None, values)).isascii()
+    elif each is list or each is dict:
+        values = _texts(values, summary)
+    elif each is int or each is float:
+        largest = max(map(abs, filter(None, values)), default=0)
+        summary.largest = max(summary.largest, float(min(largest, LARGEST_MAGNITUDE)))
+        if each is int and largest not in INT64 and any(n not in INT64 for n in filter(None, values)):
+            summary.kinds.add("huge")
+            yield "huge", [None if n is None or n in INT64 else str(n) for n in values]
+            values = [n if n is not None and n in INT64 else None for n in values]
+    summary.kinds.add(_KINDS[each])
+    yield _KINDS[each], values
+
+
+def _texts(composites: list[Json], summary: Summary) -> list[str | None]:
+    few = max(FEW_COMPOSITES, ODD_SHARE * len(composites))
+    summary.is_opaque = summary.is_opaque or len(composites) - composites.count(None) > few
 
     def text(value: Json) -> str:
         if len(written := dumps(value)) > COMPOSITE_BYTES:
@@ -118,15 +144,26 @@ class _Shredder:
     def __init__(self, root: Summary) -> None:
         self._room = MOST_PATHS - root.size()
 
-    def shred(self, values: list[Json], path: FieldPath, summary: Summary) -> _Found:
-        columns = dict(by_kind(values, summary))
+    def shred(self, values: list[Json], path: FieldPath, summary: Summary, in_shape: bool) -> _Found:
+        """`in_shape` tells whether `parse_in_shape` made what holds the values."""
+        sole = sole_type(summary) if in_shape else None
+        if sole and not any(values) and values.count(None) == len(values):
+            return
+        columns = dict(_of_type(sole, values, summary) if sole else by_kind(values, summary))
         yield from ((path, kind, column) for kind, column in columns.items())
         if "object" in columns:
-            yield from self.fields(values, path, summary)
+            yield from self.members(values, path, summary) if sole else self.fields(values, path, summary)
         if "array" in columns:
-            yield from self._elements(
-                [value if type(value) is list else None for value in values], path, summary
-            )
+            arrays = values if sole else [value if type(value) is list else None for value in values]
+            yield from self._elements(arrays, path, summary, in_shape=bool(sole))
+
+    def members(self, structs: list[Json], path: FieldPath, summary: Summary) -> _Found:
+        if not all(structs):
+            blank = type(next(filter(None, structs)))()
+            structs = [each or blank for each in structs]
+        columns = map(list, zip(*map(astuple, structs), strict=True))
+        for (name, below), column in zip(summary.fields.items(), columns, strict=True):
+            yield from self.shred(column, (*path, name), below, in_shape=True)
 
     def fields(self, values: list[Json], path: FieldPath, summary: Summary) -> _Found:
         nothing: dict[str, Json] = {}
@@ -138,7 +175,7 @@ class _Shredder:
             self._admit(new, objects, path, summary)
         for name in names & summary.fields.keys():
             column = list(map(dict.get, objects, repeat(name), repeat(MISSING)))
-            yield from self.shred(column, (*path, name), summary.fields[name])
+            yield from self.shred(column, (*path, name), summary.fields[name], in_shape=False)
 
     def _admit(self, new: set[str], objects: Sequence[Json], path: FieldPath, summary: Summary) -> None:
         fewest = 1 if len(new) <= MOST_NEW_NAMES else 2
@@ -150,13 +187,13 @@ class _Shredder:
                 summary.fields[name] = Summary()
                 self._room -= 1
 
-    def _elements(self, arrays: list[list[Json] | None], path: FieldPath, summary: Summary) -> _Found:
+    def _elements(self, arrays: list[Json], path: FieldPath, summary: Summary, in_shape: bool) -> _Found:
         yield path, "length", [None if array is None else len(array) for array in arrays]
         if None in path:
             return  # An array in an array has no columns for its elements.
         summary.elements = summary.elements or Summary()
         flat = list(chain.from_iterable(filter(None, arrays)))
-        for inner, kind, column in self.shred(flat, (*path, None), summary.elements):
+        for inner, kind, column in self.shred(flat, (*path, None), summary.elements, in_shape):
             if column is flat:
                 yield inner, kind, arrays
             else:

@@ -15,14 +15,14 @@ from cachetools import LRUCache
 
 from tidemill import tuning
 from tidemill.columns.duck import Instances, Parameters
-from tidemill.columns.files import ColumnFiles, Damaged, Manifest, Version
+from tidemill.columns.files import FORMAT, ColumnFiles, Damaged, Manifest, Version
 from tidemill.columns.lens import Lens
 from tidemill.columns.schema import EXPIRY, POSITION, Column, FieldPath, Summary, Unsupported
-from tidemill.columns.shredding import Documents
+from tidemill.columns.shredding import Documents, columns_of_field
 from tidemill.feed.local import Check, LocalFollower, pages_between
 from tidemill.feed.local_followers import LocalFollowers
 from tidemill.store import WHOLE, CollectionGone, Page, Reader, Store, StoreUnavailable
-from tidemill.values.json import JsonError
+from tidemill.values.json import JsonError, loads
 
 log = logging.getLogger(__name__)
 
@@ -47,18 +47,19 @@ class _FilesThroughLens(ColumnFiles):
 class Tail:
     """Its fields are shredded as statements come to need them."""
 
-    def __init__(self, documents: Documents, files: Version) -> None:
+    def __init__(self, documents: Documents, changed: list[str], files: Version) -> None:
         self.size = _EMPTY_TAIL_BYTES + _BYTES_PER_JSON_BYTE * documents.size
-        self.columns = dict(documents.metadata)
-        self.replaced = [position for _, position in files.rows_with(documents.changed)]
+        self.count, self.columns = documents.count, documents.metadata()
+        self.has_expiries = documents.has_expiries
+        self.replaced = [position for _, position in files.rows_with(changed)]
         """The positions of the rows in the files that it replaces."""
-        self._documents, self._known = documents, files.manifest.summary.fields
+        self._documents, self._known = loads(documents.bodies()), files.manifest.summary.fields
         self._summaries: dict[str, Summary] = {}
 
     def summary(self, name: str) -> Summary:
         if name not in self._summaries:
             summary = self._known.get(name, Summary()).outline()
-            self.columns.update(self._documents.columns_of(name, summary))
+            self.columns.update(columns_of_field(self._documents, name, summary))
             self._summaries[name] = summary
         return self._summaries[name]
 
@@ -74,7 +75,8 @@ class Table:
     def select(self, columns: list[Column], now: float, parameters: Parameters) -> str:
         """A query for these columns of the live documents."""
         manifest, tail = self.files.manifest, self.tail
-        columns = list(dict.fromkeys([POSITION, EXPIRY, *columns]))
+        expires = manifest.has_expiries or tail.has_expiries
+        columns = list(dict.fromkeys([POSITION, *columns, *([EXPIRY] if expires else [])]))
         live = f"WHERE expiry = 0 OR expiry > {parameters.bind(now)}"
         queries = []
         if manifest.segments:
@@ -86,11 +88,11 @@ class Table:
             if dead:
                 query += f" ANTI JOIN ({' UNION ALL '.join(dead)}) USING (position)"
             queries.append(f"{query} {live}" if manifest.has_expiries else query)
-        if tail.columns[POSITION] or not queries:
+        if tail.count or not queries:
             listed = ", ".join(
                 f"{parameters.rows(tail.columns.get(c, []), c.type)} AS {c.name}" for c in columns
             )
-            queries.append(f"SELECT * FROM (SELECT {listed}) {live}")
+            queries.append(f"SELECT * FROM (SELECT {listed}) {live}" if expires else f"SELECT {listed}")
         return " UNION ALL ".join(queries)
 
 
@@ -109,7 +111,7 @@ class Columns:
 
     def follow(self, collection: int, lens: Lens) -> LocalFollower[ColumnFiles]:
         make = partial(_FilesThroughLens, self.instances, lens)
-        return self.followers.of(collection, make, lens.name, lens.version)
+        return self.followers.of(collection, make, lens.name, f"{FORMAT} {lens.version}")
 
     def table(self, reader: Reader, collection: int, lens: Lens, beside: int, check: Check) -> Table:
         """Raises `Unsupported` unless it has columns that are nearly current, or worth waiting for.
@@ -159,13 +161,14 @@ class Columns:
         with self._lock:
             if tail := self._tails.get(key):
                 return tail
-        documents = Documents()
+        documents, changed = Documents(), []
         for partition, page in pages_between(reader, collection, followed, heads, WHOLE):
             check()
+            changed += page.keys
             documents.add(partition, lens.apply(page))
             if documents.size > TAIL_BYTES:
                 return None
-        tail = Tail(documents, files)
+        tail = Tail(documents, changed, files)
         with self._lock, suppress(ValueError):  # One that is too large is not kept.
             self._tails[key] = tail
         return tail

@@ -78,8 +78,7 @@ class Execution:
             raise as_query_error(error) from None
 
     def _statement(self, source: str | t.Statement, context: QueryContext | None) -> Batches:
-        key = (source, context) if isinstance(source, str) and len(source) <= MAX_CACHED_CHARACTERS else None
-        if plan := self._plans.find(key, self._request):
+        if plan := self._plans.find((source, context), self._request):
             yield from self._results(plan)
             return
         if not isinstance(source, s.Execute):
@@ -87,6 +86,7 @@ class Execution:
         names = StatementNames(self._environment, self._request, context)
         match statement := parse(source) if isinstance(source, str) else source:
             case t.Select() | s.Write():
+                key = (source, context) if len(str(source)) <= MAX_CACHED_CHARACTERS else None
                 yield from self._results(self._plans.make(key, names, partial(plan_statement, statement)))
             case s.Explain(t.Select() | s.Write() as explained, text):
                 yield self._one_row(self._explain(plan_statement(explained, names)) | {"text": text})

@@ -144,6 +144,8 @@ class Translator:
                 [(least,)] = self._fetch(self.relation.least(f"abs({divisor.double})"))
                 if least != 0:  # A division by zero warns.
                     return arithmetic.quotient(dividend, divisor, least or 1)
+            case "idiv", [Value() as dividend, divisor] if type(divisor) is int and 0 < divisor < 2**63:
+                return arithmetic.whole_quotient(dividend, self._literal(divisor))
             case "%", [Value() as dividend, divisor] if _are_counts(divisor) and divisor:
                 return arithmetic.remainder(dividend, self._literal(divisor))
         return None

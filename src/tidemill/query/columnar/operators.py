@@ -63,7 +63,7 @@ class PlanTranslator:
             case DistinctRows(_, keys, Sort(terms=terms, child=child)):
                 relation = self.relation(child)
                 self._group(relation, _expressions(keys), [], [])
-                relation.sort(self._order(relation, terms))
+                relation.sort(*self._order(relation, terms))
                 return relation
             case Filter() | Let() | Limit() | Sort() | Group() | DistinctRows() | Window():
                 self._apply(rows, relation := self.relation(rows.child))
@@ -100,7 +100,7 @@ class PlanTranslator:
             case Limit(_, wanted):
                 relation.limit(*wanted.bounds(self._frame))
             case Sort(_, terms):
-                relation.sort(self._order(relation, terms))
+                relation.sort(*self._order(relation, terms))
             case DistinctRows(_, keys):
                 self._group(relation, _expressions(keys), [], [])
             case Group(_, by, arguments, aggregators):
@@ -110,13 +110,14 @@ class PlanTranslator:
             case Window(call=call):
                 translator.known[call] = relation.named(self._window(rows, relation))
 
-    def _order(self, relation: Relation, terms: Sequence[t.SortTerm]) -> list[str]:
+    def _order(self, relation: Relation, terms: Sequence[t.SortTerm]) -> tuple[list[str], list[Value]]:
+        """The terms in SQL, and the values that they sort."""
         named = [relation.named(self._translator.value(term.expression)) for term in terms]
         return [
             sql
             for value, term in zip(named, terms, strict=True)
             for sql in values.order_terms(value, term.descending, term.nulls_first)
-        ]
+        ], named
 
     def _group(
         self, relation: Relation, keys: Sequence[t.Expr], calls: Sequence[t.Expr], aggregates: Sequence[Value]
@@ -131,7 +132,7 @@ class PlanTranslator:
         if call.over is None or call.over.frame or call.distinct:
             raise Unsupported("a window's frame")
         arguments = [relation.named(value(*_expressions(each))) for each in window.arguments]
-        partition, terms = list(map(value, call.over.partition)), self._order(relation, call.over.order)
+        partition, (terms, _) = list(map(value, call.over.partition)), self._order(relation, call.over.order)
         over = relation.window(partition, terms, by_row=call.name == "row_number")
         if call.name in ("row_number", "rank", "dense_rank"):
             return Value({"integer": f"{call.name}(){over}"}, MOST_ROWS)
@@ -173,6 +174,8 @@ class PlanTranslator:
 
 
 def _aggregate(relation: Relation, call: t.Aggregate, argument: Value, over: str = "") -> Value:
+    if not call.arguments and not call.filter:
+        argument = Value({"integer": "*"})
     if call.name in ("sum", "avg", "mean") and "float" in argument.parts:
         relation.has_rounded_sums = True
     return aggregate(call.name, argument, call.distinct, over)

@@ -1,0 +1,67 @@
+"""Parsing documents into the shape that their collection has had so far.
+
+The parser then vouches for names and types, which would otherwise be looked at value by value. It refuses
+a batch with anything new in it, and that is parsed with no assumptions.
+"""
+
+import re
+from functools import lru_cache
+from typing import Any
+
+import msgspec
+
+from tidemill.columns.schema import Summary
+from tidemill.values.json import Json
+from tidemill.values.missing import MISSING
+
+# Not `float`, for which the parser would convert integers.
+_SCALARS: dict[str, type] = {"boolean": bool, "integer": int, "string": str}
+_NEEDS_ESCAPE = re.compile(r'["\\\x00-\x1f]')  # msgspec takes no such name for a field
+
+
+def sole_type(summary: Summary) -> type | None:
+    """What all values at the path are expected to be. Where a shape has one, None stands for MISSING."""
+    if len(summary.kinds) != 1:
+        return None
+    [kind] = summary.kinds
+    if kind == "array" and summary.is_opaque:
+        return list
+    if kind == "object" and summary.is_opaque and not summary.refused:
+        return None if any(map(_NEEDS_ESCAPE.search, summary.fields)) else dict
+    return _SCALARS.get(kind)
+
+
+def parse_in_shape(array: bytes, root: Summary) -> list[Json] | None:
+    """Objects come as structs, with their summary's fields in order."""
+    if any(map(_NEEDS_ESCAPE.search, root.fields)):
+        return None
+    try:
+        return msgspec.json.decode(array, type=_list_of(_object(root)))  # type: ignore[no-any-return]
+    except msgspec.ValidationError:
+        return None
+
+
+def _annotation(summary: Summary) -> Any:
+    sole = sole_type(summary)
+    if sole is dict:
+        return _object(summary)
+    if sole is list:
+        return _list_of(_annotation(summary.elements or Summary()))
+    return sole or Any
+
+
+def _list_of(element: Any) -> Any:
+    return list[element]
+
+
+def _object(summary: Summary) -> type:
+    return _struct(tuple((name, _annotation(below)) for name, below in summary.fields.items()))
+
+
+@lru_cache(256)
+def _struct(members: tuple[tuple[str, Any], ...]) -> type:
+    fields = [
+        (f"f{number}", annotation, msgspec.field(name=name, default=MISSING if annotation is Any else None))
+        for number, (name, annotation) in enumerate(members)
+    ]
+    return msgspec.defstruct("Shape", fields, forbid_unknown_fields=True, gc=False)
