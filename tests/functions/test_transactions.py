@@ -130,6 +130,25 @@ def test_chained_reads_give_what_running_one_by_one_would(project):
     assert len(project.call("GET", "/log", params={"size": 10**6})["lines"]) == 900
 
 
+def test_reading_the_key_of_each_event_finds_stored_missing_and_just_written_ones(project):
+    project.load("dst", {f"k{n:06}": "stored" for n in range(0, 300, 3)})
+    project.load("src", numbered(300))
+    project.deploy(
+        """function OnUpdate(doc, meta) {
+             dst[meta.id] = [dst[meta.id] ?? "missing"];
+             if (doc.n % 5 === 0) dst["k" + String(doc.n + 4).padStart(6, "0")] = "written";
+           }"""
+    )
+    project.settle()
+    found = dict(project.query("SELECT RAW [META().id, dst] FROM dst"))
+    assert found.keys() == numbered(300).keys()
+    for n in range(300):
+        unwritten = "missing" if n % 3 else "stored"
+        # With several partitions, the event that writes a key may come after that key's own.
+        allowed = [["written"], "written"] if n % 5 == 4 else [[unwritten]]
+        assert found[f"k{n:06}"] in allowed
+
+
 @pytest.mark.parametrize(("delivery", "seen"), [("every", {}), ("latest", {"poked": True})])
 def test_writing_over_a_change_that_is_still_to_come_does_not_hide_it(project, delivery, seen):
     project.load("src", {"a": {"poke": "y"}, "b": {"poke": "c"}})

@@ -20,6 +20,7 @@ from tidemill.workers.framing import frame
 RUNTIME = Path(__file__).with_name("runtime")
 HEAP_MEGABYTES = 512
 YOUNG_HEAP_MEGABYTES = 16  # V8 would take several times as much, and be no quicker
+UNCOLLECTED_MEGABYTES = 48  # with less, the texts of every few batches set off a full collection
 SOCKET_BUFFER_BYTES = 4 << 20
 
 _PR_SET_PDEATHSIG = 1
@@ -27,7 +28,7 @@ _FLAGS = (
     *("--no-prompt", "--no-config", "--no-lock", "--no-remote", "--no-npm"),
     # The second flag applies outside the users' context only: there, no string can become code.
     f"--v8-flags=--max-old-space-size={HEAP_MEGABYTES},--disallow-code-generation-from-strings"
-    f",--max-semi-space-size={YOUNG_HEAP_MEGABYTES}",
+    f",--max-semi-space-size={YOUNG_HEAP_MEGABYTES},--initial-old-space-size={UNCOLLECTED_MEGABYTES}",
 )
 
 

@@ -1,6 +1,9 @@
 """Checking that source text compiles, without running any of it."""
 
+from io import BytesIO
+
 from tidemill.values.json import dumps, loads
+from tidemill.workers.framing import frame, read_frame_blocking
 from tidemill.workers.process import spawn
 
 
@@ -19,12 +22,12 @@ async def check_syntax(source: str, *, prefix: str = "", typescript: bool = Fals
     """
     process = await spawn("syntax.js", flags=("--allow-sys=inspector",))
     output, stderr = await process.communicate(
-        dumps({"source": source, "prefix": prefix, "typescript": typescript})
+        frame([dumps({"source": source, "prefix": prefix, "typescript": typescript})])
     )
     if not output:
         reason = stderr.decode(errors="replace").strip().partition("\n")[0]
         raise ScriptError(f"The compiler gave up on this code: {reason}", 1, 1)
-    answer = loads(output)
+    answer = loads(read_frame_blocking(BytesIO(output))[0])
     if "error" in answer:
         raise ScriptError(*answer["error"])
     return str(answer["source"])

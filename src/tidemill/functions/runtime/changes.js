@@ -58,7 +58,8 @@ export class Changes {
     const { request } = transaction;
     this.transaction = transaction;
     this.page = new Page(parts);
-    this.length = this.page.keys.length;
+    this.keys = this.page.keys;
+    this.length = this.keys.length;
     this.own = transaction.table(request.collection);
     this.options = options;
     this.#superseded = new Set(request.superseded);
@@ -78,7 +79,7 @@ export class Changes {
 
   call(index) {
     const { request } = this.transaction;
-    const key = this.page.keys[index], behind = this.#behindOf(index);
+    const key = this.keys[index], behind = this.#behindOf(index);
     const treatment = request.treatments[index] ?? RUN;
     this.counter = "";
     this.#written = this.own.size === 0 ? undefined : this.own.get(key);
@@ -116,11 +117,11 @@ export class Changes {
       } else {
         next.episode ||= this.page.cas[index];
       }
-      this.#behind.set(this.page.keys[index], next);
+      this.#behind.set(this.keys[index], next);
     } else if (behind && outcome === EventOutcome.IGNORED && behind.failed) {
       behind.episode = undefined;
     } else if (behind && outcome !== EventOutcome.OWN && outcome !== EventOutcome.WAITS) {
-      this.#behind.delete(this.page.keys[index]);
+      this.#behind.delete(this.keys[index]);
     }
     return outcome;
   }
@@ -144,7 +145,7 @@ export class Changes {
   }
 
   #behindOf(index) {
-    return this.#behind.size === 0 ? undefined : this.#behind.get(this.page.keys[index]);
+    return this.#behind.size === 0 ? undefined : this.#behind.get(this.keys[index]);
   }
 
   #skip(outcome) {
@@ -161,7 +162,7 @@ export class Changes {
 
   #outcomeOfSuccess(index) {
     if (this.own.size === 0) return EventOutcome.SUCCEEDED;
-    const written = this.own.get(this.page.keys[index]);
+    const written = this.own.get(this.keys[index]);
     if (written === this.#written || !written?.isOurs) return EventOutcome.SUCCEEDED;
     if (this.transaction.request.latest_only) return EventOutcome.WROTE_BACK;
     const version = this.page.version(index);

@@ -1,4 +1,4 @@
-// The kinds of batch; changes.js has the third. Each has a `length`, and for the event at an index:
+// The kinds of batch; changes.js has the third. Each has `keys` and a `length`, and for the event at an index:
 //
 //   mustWait(index)          whether the batch has to end before it
 //   call(index)              runs its entry point, having named in `counter` the statistic that it counts toward
@@ -67,6 +67,7 @@ export class Timers extends Independent {
 }
 
 export class Deploy extends Independent {
+  keys = ["OnDeploy"];
   length = 1;
 
   constructor(transaction) {

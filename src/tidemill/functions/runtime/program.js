@@ -108,6 +108,9 @@ class Batch {
     if (transaction.open) this.close();
     transaction.prefetch();
     while (this.next < events.length) {
+      if (this.next === MISSES_BEFORE_REHEARSAL && events.length > 2 * this.next) {
+        transaction.prefetchTriggerKeys(events.keys, this.next);
+      }
       this.started = now();
       if (this.next > 0 && this.isOver()) break;
       if (this.shouldRehearse()) {

@@ -77,6 +77,7 @@ export class Transaction {
   #characters = 0;
   #charactersAtMark = 0;
   #wanted = new Map(); // the keys that a rehearsal could not read, by table
+  #triggerMisses = new Map(); // by table: how many invocations had to fetch their own document's key from it
 
   constructor(request) {
     this.request = request;
@@ -153,6 +154,7 @@ export class Transaction {
         return ABSENT;
       }
       this.misses++;
+      if (key === this.triggerKey) this.#triggerMisses.set(id, (this.#triggerMisses.get(id) ?? 0) + 1);
       this.#fetch(id, [key]);
       this.#charactersAtMark += table.get(key).text.length;
     }
@@ -254,6 +256,17 @@ export class Transaction {
   prefetch() {
     for (const [id, keys] of this.#wanted) this.#fetch(id, [...keys]);
     this.#wanted.clear();
+  }
+
+  /** If all events so far have looked their own key up in a table, the others will: fetch theirs now. */
+  prefetchTriggerKeys(keys, next) {
+    for (const [id, count] of this.#triggerMisses) {
+      if (count < next) continue;
+      const table = this.table(id);
+      this.#fetch(id, keys.slice(next).filter((key) => !table.has(key)));
+      this.misses -= count;
+    }
+    this.#triggerMisses.clear();
   }
 
   #fetch(id, keys) {

@@ -1,9 +1,10 @@
 // Compiles scripts without running them. Only V8's inspector tells where a syntax error is.
 
 import { Session } from "node:inspector/promises";
-import { stripTypeScriptTypes } from "node:module";
+import { receive, send } from "./wire.js";
 
-function withoutTypes(source) {
+async function withoutTypes(source) {
+  const { stripTypeScriptTypes } = await import("node:module");
   try {
     return { source: stripTypeScriptTypes(source) };
   } catch (stripping) {
@@ -23,7 +24,7 @@ session.connect();
 await session.post("Runtime.enable");
 
 async function check(text, prefix, typescript) {
-  const { source, error } = typescript ? withoutTypes(prefix + text) : { source: prefix + text };
+  const { source, error } = typescript ? await withoutTypes(prefix + text) : { source: prefix + text };
   const columnOf = (line, column) => line === 1 ? column - prefix.length : column;
   if (error) return { error: [error[0], error[1], columnOf(error[1], error[2])] };
   const request = { expression: source, sourceURL: "", persistScript: false };
@@ -35,7 +36,6 @@ async function check(text, prefix, typescript) {
   };
 }
 
-const { source, prefix, typescript } = await new Response(Deno.stdin.readable).json();
-const answer = new Blob([JSON.stringify(await check(source, prefix, typescript))]);
-await answer.stream().pipeTo(Deno.stdout.writable);
+const { source, prefix, typescript } = JSON.parse(receive()[0]);
+send([JSON.stringify(await check(source, prefix, typescript))]);
 Deno.exit(0);
