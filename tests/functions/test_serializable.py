@@ -167,12 +167,14 @@ def test_a_handler_that_scans_a_busy_collection_makes_progress(project, busy_wit
 
 
 def test_applications_write_a_key_while_a_handler_that_read_it_waits_for_an_endpoint(project, endpoint):
-    written = threading.Semaphore(0)
+    written, answers = threading.Semaphore(0), []
 
     def answer_after_ten_writes(_):
         while written.acquire(blocking=False):
             pass
-        return 200, {}, all(written.acquire(timeout=10) for _ in range(10))
+        if len(answers) < 5:
+            answers.append(all(written.acquire(timeout=10) for _ in range(10)))
+        return 200, {}, {}
 
     slow = endpoint(answer_after_ten_writes)
     project.put("aux/hot", 0)
@@ -182,9 +184,29 @@ def test_applications_write_a_key_while_a_handler_that_read_it_waits_for_an_endp
         curl=[{"value": "slow", "hostname": slow.url}],
     )
     with meanwhile(lambda number: (project.put("aux/hot", number), written.release(), time.sleep(0.005))):
-        project.load("src", {"a": 1, "b": 1})
-        project.finish()
-    assert (project.get("dst/a"), project.get("dst/b")) == (True, True)
+        project.put("src/k", {})
+        eventually(lambda: len(answers), 5)
+    project.finish()
+    assert all(answers)
+
+
+def test_a_slow_invocation_never_commits_on_a_key_that_a_plain_write_has_changed(project, endpoint):
+    def overtake(_):
+        if len(slow.received) <= 6:
+            project.put("aux/hot", len(slow.received))
+            time.sleep(0.06)
+        return 200, {}, {}
+
+    slow = endpoint(overtake)
+    project.put("aux/hot", 0)
+    project.deploy(
+        "function OnUpdate() { const hot = aux.hot; curl('POST', slow, {body: [hot]}); dst.saw = hot; }",
+        bind={"aux": "r", "dst": "rw"},
+        curl=[{"value": "slow", "hostname": slow.url}],
+    )
+    project.put("src/k", {})
+    project.finish()
+    assert project.get("dst/saw") == 6
 
 
 def test_an_invocation_that_can_never_win_gives_way_and_is_retried(project, endpoint):
@@ -209,8 +231,7 @@ def test_an_invocation_that_can_never_win_gives_way_and_is_retried(project, endp
     assert (project.get("dst/hot"), project.letters()) == ("ours", {})
 
 
-@pytest.mark.parametrize("read", ["aux.flag", "[...N1QL('SELECT RAW aux FROM BUCKET.s.aux')][0]"])
-def test_a_plain_write_does_not_hide_a_transaction_from_a_slow_invocation(project, endpoint, read):
+def test_a_plain_write_does_not_hide_a_transaction_from_a_slow_invocation(project, endpoint):
     """Each side acts only if the other has not. The transaction comes when plain writes are excused."""
 
     def act_unless_done(transaction):
@@ -228,7 +249,7 @@ def test_a_plain_write_does_not_hide_a_transaction_from_a_slow_invocation(projec
     project.put("aux/flag", {"n": 0})
     project.deploy(
         f"""function OnUpdate() {{
-            const flag = {read.replace("BUCKET", project.bucket)};
+            const flag = [...N1QL("SELECT RAW aux FROM {project.bucket}.s.aux")][0];
             curl("POST", slow, {{body: flag}});
             dst[flag.taken ? "declined" : "acted"] = true;
         }}""",

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from tidemill.documents import origins
 from tidemill.documents.watch import Watch
 from tidemill.feed import Conflict
-from tidemill.store import DELETED, WITHOUT_BODIES, Document, Page, Parts, Reader
+from tidemill.store import DELETED, Document, Page, Parts, Reader
 from tidemill.store.interface import PAGE_ROWS
 
 # Past these, any change of the collection counts as a conflict, which bounds a transaction's memory.
@@ -36,7 +36,7 @@ class TransactionConflict(Conflict):
         super().__init__(retry_after)
         self.keys = keys  # the documents at fault
         self.scanned = scanned  # the collections among them in which a scan is stale
-        self.by_plain_writes = by_plain_writes
+        self.by_plain_writes = by_plain_writes  # only to what it scanned
 
 
 @dataclass(eq=False)
@@ -72,8 +72,8 @@ class ReadSet:
         return bool(self.keys or self.scans)
 
     @property
-    def collections(self) -> set[int]:
-        return self.keys.keys() | {scan.collection for scan in self.scans}
+    def scanned(self) -> set[int]:
+        return {scan.collection for scan in self.scans}
 
     def note_keys(self, collection: int, seqs: Mapping[str, int], heads: list[int] | None = None) -> None:
         """With the snapshot's `heads`, a collection that has not changed is checked at no cost."""
@@ -104,12 +104,12 @@ class ReadSet:
     def check(self, reader: Reader, excused_unless: Mapping[int, Container[str]] | None = None) -> None:
         """Raise TransactionConflict unless every read would give the same again.
 
-        With `excused_unless`, plain writes are ordered after the transaction, except to the keys given.
-        That takes a `watch` on all that was read, to show that only plain writes have touched it.
+        With `excused_unless`, plain writes that upset only a scan are ordered after the transaction, except
+        to the keys given. That takes a `watch` on all that was scanned, to show that they were plain.
         """
         for collection, seen in self.keys.items():
             if reader.heads(collection) != self._heads[collection]:
-                self._check_keys(reader, collection, seen, excused_unless)
+                _check_keys(reader, collection, seen)
         self.check_scans(reader, excused_unless, MOST_TRIALS_IN_COMMIT)
         if self.has_excused:
             self._check_none_is_later(reader)
@@ -124,35 +124,20 @@ class ReadSet:
             for partition, page in _changes_since(reader, collection, scans, heads):
                 changes = self._unexcused(reader, collection, page.documents, excused_unless)
                 if (trials := trials + len(changes) * len(scans)) > most_trials:
-                    raise _conflict(collection, changes, is_scan=True)
+                    raise _stale_scan(collection, changes)
                 if stale := _upsetting(changes, scans, partition):
-                    raise _conflict(collection, stale, is_scan=True)
+                    raise _stale_scan(collection, stale)
             for scan in scans:
                 scan.heads = heads
 
-    def _check_keys(
-        self,
-        reader: Reader,
-        collection: int,
-        seen: dict[str, int],
-        excused_unless: Mapping[int, Container[str]] | None,
-    ) -> None:
-        current = seqs_of(reader, collection, list(seen))
-        if changed := [key for key, seq in seen.items() if current.get(key, 0) != seq]:
-            versions = list(reader.get(collection, changed, WITHOUT_BODIES).values())
-            if purged := {key for key in changed if key not in current}:
-                raise TransactionConflict({collection: purged})
-            if stale := self._unexcused(reader, collection, versions, excused_unless):
-                raise _conflict(collection, stale, is_scan=False)
-
     def _check_none_is_later(self, reader: Reader) -> None:
         """What a transaction wrote meanwhile may follow from a plain write that is ordered after this one."""
-        for collection in self.collections:
+        for collection in self.scanned:
             written = self.watch.written_by_transactions(reader, collection)
             if written is None:
                 raise TransactionConflict({}, by_plain_writes=True)
             found = (scan.found for scan in self.scans if scan.collection == collection)
-            if seen := set(written) & set(self.keys.get(collection, ())).union(*found):
+            if seen := set(written) & set[str]().union(*found):
                 raise TransactionConflict({collection: seen})
 
     def _unexcused(
@@ -186,6 +171,12 @@ def seqs_of(reader: Reader, collection: int, keys: list[str]) -> dict[str, int]:
     return found
 
 
+def _check_keys(reader: Reader, collection: int, seen: dict[str, int]) -> None:
+    current = seqs_of(reader, collection, list(seen))
+    if changed := {key for key, seq in seen.items() if current.get(key, 0) != seq}:
+        raise TransactionConflict({collection: changed})
+
+
 def _changes_since(
     reader: Reader, collection: int, scans: list[Scan], heads: list[int]
 ) -> Iterator[tuple[int, Page]]:
@@ -208,9 +199,9 @@ def _upsetting(changes: list[Document], scans: list[Scan], partition: int) -> li
     return []
 
 
-def _conflict(collection: int, changes: list[Document], *, is_scan: bool) -> TransactionConflict:
+def _stale_scan(collection: int, changes: list[Document]) -> TransactionConflict:
     return TransactionConflict(
         {collection: {change.key for change in changes}},
-        [collection] if is_scan else [],
+        [collection],
         by_plain_writes=all(change.origin == origins.PLAIN for change in changes),
     )

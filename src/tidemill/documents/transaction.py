@@ -72,7 +72,7 @@ class DocumentTransaction:
     ) -> None:
         self._catch_up_view = catch_up_view
         self.reads = ReadSet()
-        # Whether a plain write that only changed what was read is ordered after this, and is no conflict.
+        # Whether a plain write that changed only what was scanned is ordered after this, and is no conflict.
         self.precedes_plain_writes = False
         self.origin = origins.TRANSACTION  # of what `mutate` writes
         self._store, self._pipelines, self._commit_in_group = store, pipelines, commit_in_group

@@ -4,9 +4,9 @@ A batch whose reads turn out stale is run again. If that keeps happening:
 
 1. The documents at fault are held for the length of each batch, so that the two sides take turns. For a scan,
    the next step is to hold its whole collection.
-2. An invocation that is too slow for a hold is ordered before the plain writes that get in its way. Only
-   those to a key that it writes are then conflicts. Others can tell, as they see those writes first. The
-   history of what it reads is held meanwhile, so that no transaction's write can hide under a plain one.
+2. An invocation that is too slow for a hold is ordered before the plain writes that upset only its scans.
+   Others can tell, as they see those writes first. The history of what it scans is held meanwhile, so that
+   no transaction's write can hide under a plain one.
 3. One that loses even so fails, and is retried later, so that other keys go on.
 """
 
@@ -51,7 +51,7 @@ class Contention:
         self._conflicts = self._lone_slow_conflicts = 0
         self._batch_seconds = 0.0
         self._holding_until = self._preceding_until = 0.0
-        self._watched: set[int] = set()  # the collections that were read in the last run of conflicts
+        self._watched: set[int] = set()  # the collections that were scanned in the last run of conflicts
         self._history_from: dict[FeedId, int] = {}
 
     @property
@@ -74,7 +74,7 @@ class Contention:
             self._contested = {}
             conflict.retry_after *= random.uniform(0.5, 1.5)
             return
-        self._watched = reads.collections | self._watched if self._conflicts else reads.collections
+        self._watched = reads.scanned | self._watched if self._conflicts else reads.scanned
         self._conflicts += 1
         self._batch_seconds = seconds
         if invocations == 1 and seconds > SLOW_SECONDS:
