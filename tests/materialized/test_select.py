@@ -1,5 +1,7 @@
 """The SELECT form, and what all views share."""
 
+import re
+
 import pytest
 from servers import eventually
 
@@ -375,16 +377,27 @@ def test_the_commands_and_metrics(server, shop):
     assert server.run("materialized", "drop", name).returncode == 0
 
 
-def test_a_large_view_is_built_from_columns_and_replaced_in_several_steps(shop):
+def test_a_large_view_is_built_from_one_scan_or_columns_and_replaced_in_several_steps(shop, client):
     shop(
         "INSERT INTO orders (KEY k, VALUE v) SELECT 'n' || TO_STRING(n) k,"
         " {'customer': 'bob', 'cents': n, 'price': n % 7 / 10} v FROM ARRAY_RANGE(0, 22000) n"
     )
     totals = f"SELECT c.country, SUM(o.price) p, AVG(o.cents) a, MAX(o.price) m {JOINED} GROUP BY c.country"
+    shop("DELETE FROM orders USE KEYS ['n1', 'n7000']")
+    shop.put("orders", n2=[], n3={"customer": "ann", "cents": None}, n4={"customer": "ann", "cents": "4"})
+
+    def answered_by_duckdb():
+        metrics = client.http.get("/metrics").text
+        return float(re.search(r'column_statements_total{outcome="answered"} (.*)', metrics)[1])
+
+    before = answered_by_duckdb()
     shop(f"CREATE MATERIALIZED VIEW totals AS {totals}")
+    assert answered_by_duckdb() > before
     shop("CREATE MATERIALIZED VIEW flat AS SELECT RAW cents FROM orders WHERE cents != 5")
     shop("CREATE OR REPLACE MATERIALIZED VIEW flat AS SELECT RAW cents FROM orders WHERE cents != 9999")
     assert shop("SELECT RAW META().id FROM flat USE KEYS ['n5', 'n9999']") == ["n5"]
-    assert shop("SELECT RAW COUNT(*) FROM flat") == [22002]
+    assert shop("SELECT RAW COUNT(*) FROM flat") == [21998]
     shop("DELETE FROM orders WHERE price > 0.55")
     shop.assert_equals_query("totals", totals)
+    shop(f"CREATE MATERIALIZED VIEW again AS {totals}")  # The queries have had columns made.
+    assert shop.rows("again") == shop.rows("totals")

@@ -106,19 +106,23 @@ class Instances:
         except (duckdb.Error, OSError) as error:
             raise Failed(str(error)) from error
 
+    def spill_folder(self) -> Path:
+        """For files that last no longer than a statement."""
+        if self._spills is None:
+            self._spills = self._folder() / "spill"
+            shutil.rmtree(self._spills, ignore_errors=True)  # left by a server that was killed
+        self._spills.mkdir(parents=True, exist_ok=True)
+        return self._spills
+
     def _connect(self) -> "DuckDBPyConnection":
         import duckdb
 
         folder = self._folder()
-        if self._spills is None:
-            self._spills = folder / "spill"
-            shutil.rmtree(self._spills, ignore_errors=True)  # left by a server that was killed
-        self._spills.mkdir(parents=True, exist_ok=True)
         settings: dict[str, Any] = {
             "autoinstall_known_extensions": False,
             "autoload_known_extensions": False,
             "python_enable_replacements": False,
-            "temp_directory": str(self._spills / secrets.token_hex(8)),
+            "temp_directory": str(self.spill_folder() / secrets.token_hex(8)),
         }
         connection = duckdb.connect(config=settings)
         connection.execute("SET allowed_directories = [?]", [str(folder)])

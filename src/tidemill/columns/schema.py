@@ -5,6 +5,7 @@ another kind. So MISSING is NULL in them all. Inside an array, a column holds a 
 """
 
 import zlib
+from collections.abc import Iterable
 from functools import lru_cache
 from hashlib import blake2b
 from typing import NamedTuple
@@ -60,6 +61,15 @@ class Summary(msgspec.Struct, omit_defaults=True):
     refused: set[int] = set()
     """Hashes of the names that were left without columns. They stay so, or their columns would have gaps."""
     elements: "Summary | None" = None
+
+    @staticmethod
+    def of_only(names: Iterable[str]) -> "Summary":
+        """For documents of which no other field is to have columns."""
+        return Summary(fields={name: Summary() for name in names}, refused=set(range(_REFUSAL_SLOTS)))
+
+    @property
+    def refuses_all_others(self) -> bool:
+        return len(self.refused) == _REFUSAL_SLOTS
 
     def find(self, path: FieldPath) -> "Summary":
         summary = self

@@ -55,13 +55,14 @@ def _list_of(element: Any) -> Any:
 
 
 def _object(summary: Summary) -> type:
-    return _struct(tuple((name, _annotation(below)) for name, below in summary.fields.items()))
+    members = tuple((name, _annotation(below)) for name, below in summary.fields.items())
+    return _struct(members, skips_others=summary.refuses_all_others)
 
 
 @lru_cache(256)
-def _struct(members: tuple[tuple[str, Any], ...]) -> type:
+def _struct(members: tuple[tuple[str, Any], ...], *, skips_others: bool) -> type:
     fields = [
         (f"f{number}", annotation, msgspec.field(name=name, default=MISSING if annotation is Any else None))
         for number, (name, annotation) in enumerate(members)
     ]
-    return msgspec.defstruct("Shape", fields, forbid_unknown_fields=True, gc=False)
+    return msgspec.defstruct("Shape", fields, forbid_unknown_fields=not skips_others, gc=False)

@@ -2,10 +2,10 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from itertools import accumulate, chain, pairwise, repeat
+from itertools import accumulate, chain, compress, pairwise, repeat
 from types import NoneType
 
-from msgspec.structs import astuple, replace
+from msgspec.structs import astuple
 
 from tidemill.columns.schema import EXPIRY, KEY, POSITION, Column, FieldPath, Summary, column_of, refusal_slot
 from tidemill.columns.shapes import parse_in_shape, sole_type
@@ -53,13 +53,7 @@ class Documents:
 
     def add(self, partition: int, page: Page) -> None:
         if not page.all_json:
-            page = Page.of(
-                [
-                    each if each.kind == JSON else replace(each, kind=JSON, body=b"null")
-                    for each in page.documents
-                    if each.kind < DELETED
-                ]
-            )
+            page = _as_json(page)
         if page:
             self.count, self.size = self.count + len(page), self.size + len(page.body_column)
             self.has_expiries |= bool(page.expiry_column.translate(None, b"0,"))
@@ -84,6 +78,19 @@ class Documents:
         if structs := parse_in_shape(bodies, summary):
             return self.metadata() | _columns(shredder.members(structs, (), summary))
         return self.metadata() | _columns(shredder.fields(loads(bodies), (), summary))
+
+
+def _as_json(page: Page) -> Page:
+    """Without its tombstones, and with null for each binary body. It may lack keys and metadata."""
+    is_live = [kind < DELETED for kind in page.kinds]
+    bodies = [body if kind == JSON else b"null" for kind, body in zip(page.kinds, page.bodies, strict=True)]
+    return Page(
+        sum(is_live),
+        key_column=page.key_column and dumps(list(compress(page.keys, is_live))),
+        seq_column=b",".join(compress(page.seq_column.split(b","), is_live)),
+        expiry_column=b",".join(compress(page.expiry_column.split(b","), is_live)),
+        body_column=SEPARATOR.join(compress(bodies, is_live)),
+    )
 
 
 def columns_of_field(documents: list[Json], name: str, summary: Summary) -> Columns:

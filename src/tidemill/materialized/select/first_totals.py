@@ -4,18 +4,18 @@ It groups by the view's keys, and also by each argument whose single values matt
 and sums of doubles, since a rounded sum could not be taken from again without drift.
 """
 
+from collections import defaultdict
 from collections.abc import Callable
-from contextlib import suppress
+from types import SimpleNamespace
 from typing import cast
 
 from msgspec.structs import replace
 
-from tidemill import tuning
-from tidemill.columns.lens import NO_LENS
-from tidemill.columns.schema import Unsupported
+from tidemill.columns.scanned import ScannedColumns, Wanted
 from tidemill.materialized.select.filings import ByRange
 from tidemill.materialized.select.groups import Groups
 from tidemill.materialized.select.planning import Plan
+from tidemill.query.compiler.layout import field_names
 from tidemill.query.engine import Engine
 from tidemill.query.errors import Code, QueryError
 from tidemill.query.failures import as_query_error
@@ -39,8 +39,13 @@ def add_first_totals(
     # The engine would scan for each range look-up, and cannot group by a finished row.
     if t.RESULT in grouping.keys or any(isinstance(each.filing, ByRange) for each in plan.references):
         return False
-    _make_columns(plan, engine, snapshot, check)
-    frame = Frame(Run(cast(Host, engine), snapshot, {}, Context(), check, lambda _: None), {})
+    with ScannedColumns(engine.columns, _wanted(plan)) as columns:
+        host = cast(Host, SimpleNamespace(columns=columns))  # A view's query asks nothing else of it.
+        return _add(plan, groups, Frame(Run(host, snapshot, {}, Context(), check, lambda _: None), {}))
+
+
+def _add(plan: Plan, groups: Groups, frame: Frame) -> bool:
+    grouping = groups.grouping
     summed = {n for call, n in grouping.aggregates if call.name not in ("count", "countn")}
     by_value = [n for n, argument in enumerate(grouping.arguments) if argument.keeps_values]
     while True:
@@ -65,12 +70,17 @@ def add_first_totals(
     return True
 
 
-def _make_columns(plan: Plan, engine: Engine, snapshot: Snapshot, check: Callable[[], None]) -> None:
-    """The first scan would have them made afterwards, and takes longer than making them does."""
-    for collection in {plan.base, *(reference.collection for reference in plan.references)}:
-        if snapshot.size_estimate(collection) >= tuning.COLUMNS_FROM_DOCUMENTS:
-            with suppress(OSError, Unsupported):
-                engine.columns.follow(collection, NO_LENS).catch_up(snapshot.reader, check)
+def _wanted(plan: Plan) -> dict[int, Wanted]:
+    """What the query uses of each collection."""
+    fields = defaultdict[int, set[str]](set)
+    joined = [(each.collection, each.chain) for each in plan.references]
+    for collection, chain in [(plan.base, plan.rows), *joined]:
+        fields[collection].update(field_names(chain.first_layout))
+    base_key = plan.rows.first_layout[plan.rows.key_column]
+    keyed = {collection for collection, _ in joined}
+    if base_key in t.walk(plan.block, subqueries=True):
+        keyed.add(plan.base)
+    return {collection: Wanted(sorted(names), collection in keyed) for collection, names in fields.items()}
 
 
 def _totals_of(argument: t.Expr, *, is_summed: bool) -> list[t.Expr]:

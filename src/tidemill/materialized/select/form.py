@@ -50,6 +50,7 @@ class SelectForm:
         self.indexes: dict[str, SecondaryIndex] = {}  # by reference, once they run
         self.positions: tuple[str, Sequence[int] | None] = "", None  # a sweep's id, and where it has to go
         self.caches: dict[str, tuple[list[int], RowCache]] = {}  # by reference, with its checkpoint
+        self.may_read_at_length = True
         self._is_built = False
 
     def begin(self, transaction: Transaction) -> None:
@@ -97,6 +98,9 @@ class SelectForm:
             return await self.store.read(compute)
         try:
             step = await asyncio.to_thread(compute_at_length)
+        except StoreUnavailable:
+            self.may_read_at_length = False  # Heavy writes can end a long read, and would again.
+            raise
         finally:
             stop.requested = True
         self._is_built = step.state_before.is_built
@@ -147,7 +151,7 @@ class _Work:
         groups = self._collector.groups
         if groups and not groups[0].grouping.keys:
             groups[0].difference([])  # It has a row even when it has no members.
-        if groups and self._have_no_expired(self._form.build.basis.sources):
+        if groups and self._form.may_read_at_length and self._have_no_expired(self._form.build.basis.sources):
             snapshot = Snapshot(step.reader, self._now, None)
             step.state.is_built = add_first_totals(plan, groups[0], self._form.engine, snapshot, self._check)
         if not step.state.is_built:
@@ -155,7 +159,7 @@ class _Work:
         return True
 
     def _have_no_expired(self, collections: Iterable[int]) -> bool:
-        """A view counts a document until its expiry is in the feed, but queries and indexes do not."""
+        """A view counts a document until its expiry is in the feed, but queries do not."""
         soonest = (expiry for each in collections for expiry, _ in self._step.reader.expiring(each, 1))
         return all(expiry > self._now for expiry in soonest)
 
@@ -194,7 +198,7 @@ class _Work:
         if positions is None:
             pieces = sweep.scan(step.reader, base.collection, base.reached, room)
         else:
-            pieces = sweep.skip(step.reader, base.collection, positions, room)
+            pieces = sweep.skip(step.reader, base.collection, positions, room, self._plan.rows.parts)
         passes = self._passes_of(cause) if cause else [self._pass(1)]
         for piece in pieces:
             self._room -= len(piece[0])
@@ -222,9 +226,9 @@ class _Work:
         if reached is not None:
             running = form.indexes.get(reached[0].name)
             index = running.view(step.reader) if running else None
-            if index is None or not self._have_no_expired([self._plan.base]):
+            if index is None:
                 return None  # Ask again at the next step.
-            positions = sweep.positions_in(index, reached[1], self._now)
+            positions = sweep.positions_in(index, reached[1])
         form.positions = sweep.id, positions
         return positions
 

@@ -18,7 +18,6 @@ from tidemill.materialized.select.stages import NO_PROBE, Chain, Let, Pass, prob
 from tidemill.materialized.select.values import pack, unpack
 from tidemill.materialized.step import Step
 from tidemill.query.compiler.layout import Batch
-from tidemill.query.operators.decoding import Decoder
 from tidemill.store import Page
 from tidemill.values import sortable
 
@@ -40,7 +39,7 @@ class Tracer:
         """The chain's last column is the value."""
         self._chain, self._filing = chain, filing
         self._is_one_to_one = all(isinstance(stage, Let) for stage in chain.stages)
-        self.parts = Decoder(chain.first_layout).parts
+        self.parts = chain.parts
 
     def of_rows(self, rows: Batch) -> list[tuple[str, bytes]]:
         return self._probes(self._chain.run(rows, Pass(Entries(None, ""))))

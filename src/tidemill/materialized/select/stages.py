@@ -117,7 +117,8 @@ class Chain:
     stages: list[Stage] = field(default_factory=list)
 
     def __post_init__(self) -> None:
-        self.first_layout = self.layout
+        self.first_layout, self._decoder = self.layout, Decoder(self.layout)
+        self.parts = self._decoder.parts
 
     def add(self, stage: Stage, columns: Layout = ()) -> None:
         self.stages.append(stage)
@@ -125,11 +126,10 @@ class Chain:
 
     def read(self, page: Page, on: Pass, wanted: Sequence[int] | None = None) -> Iterator[Batch]:
         """What a page's documents come to, or those at some positions. Tombstones come to nothing."""
-        decoder = Decoder(self.first_layout)
         meant = range(len(page)) if wanted is None else wanted
         live = list(meant) if page.all_json else [number for number in meant if page.kinds[number] < DELETED]
         _, rows = on.attempt(
-            lambda numbers: decoder.rows(page, None if len(numbers) == len(page) else numbers),
+            lambda numbers: self._decoder.rows(page, None if len(numbers) == len(page) else numbers),
             live,
             lambda number, reason: Failure(self.keyspace, page.keys[number], reason),
         )

@@ -8,14 +8,13 @@ not reached it, and else the new ones. An index only lets the cursor skip, so a 
 from array import array
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
-from itertools import islice
 
 import msgspec
 
 from tidemill.indexes import IndexReader, Range
 from tidemill.indexes.manifest import positions_of
 from tidemill.materialized.select.filings import Span
-from tidemill.store import SEQ_BITS, Page, Reader, Start
+from tidemill.store import SEQ_BITS, Page, Parts, Reader, Start
 
 # The positions that a sweep keeps in memory. One that reaches more reads the whole base.
 MOST_POSITIONS = 2_000_000
@@ -64,21 +63,30 @@ class Sweep(msgspec.Struct):
             else:
                 self.is_done = True
 
-    def skip(self, reader: Reader, collection: int, positions: Sequence[int], limit: int) -> Iterator[Piece]:
+    def skip(
+        self, reader: Reader, collection: int, positions: Sequence[int], limit: int, parts: Parts
+    ) -> Iterator[Piece]:
         """The next versions at these positions. The checkpoint must be at the reader's heads."""
         first = bisect_right(positions, self.cursor)
         wanted = list(positions[first : first + limit])
         self.is_done = first + limit >= len(positions)
         if wanted:
             self.cursor = wanted[-1]
-            yield from ((page, None) for page in reader.versions(collection, 0, wanted))
+            yield from ((page, None) for page in reader.versions(collection, 0, wanted, parts))
 
-    def positions_in(self, index: IndexReader, ranges: list[Range], now: float) -> Sequence[int] | None:
-        """Those that the ranges hold and the sweep has yet to reach, in order. None if they are too many."""
+    def positions_in(self, index: IndexReader, ranges: list[Range]) -> Sequence[int] | None:
+        """Those that the ranges hold and the sweep has yet to reach, in order. None if they are too many.
+
+        Some may be of replaced versions, which `skip` will not find.
+        """
+        import numpy
+
         if index.estimate(ranges) > MOST_POSITIONS:
             return None
-        pages = index.live_entries(ranges, now, with_keys=False, reverse=False, eager=True)
-        found = (position for entries, _ in pages for position in positions_of(entries))
-        wanted = (each for each in found if self.has_yet_to_reach(each >> SEQ_BITS, each & _LAST_SEQ))
-        positions = list(islice(wanted, MOST_POSITIONS))
-        return array("Q", sorted(set(positions))) if len(positions) < MOST_POSITIONS else None
+        listed = array("q")
+        for entries in index.entries(ranges, reverse=False, eager=True):
+            listed.extend(positions_of(entries))
+        found = numpy.sort(numpy.asarray(listed))
+        is_new = found > numpy.maximum(numpy.concatenate(([0], found))[:-1], self.cursor)
+        was_there = (found & _LAST_SEQ) <= numpy.array(self.until)[found >> SEQ_BITS]
+        return array("q", found[is_new & was_there].tobytes())
