@@ -1,21 +1,24 @@
 """Loading log lines until they can be searched, then searching and aggregating them, beside OpenSearch.
 
 Both servers index every field as they do by default, and answer a bulk request only once it is on disk. No
-two requests are the same, and OpenSearch's cache of whole replies is switched off. Start OpenSearch
-yourself, and pass its address.
+two requests are the same, and OpenSearch's cache of whole replies is switched off. Tidemill has none.
+The rows "after a write" time storing one line, making it visible and searching. Both servers must give the
+same totals and buckets. Start OpenSearch yourself, and pass its address.
 """
 
 import argparse
 import json
+import os
 import random
 import statistics
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
 from functools import partial
-from itertools import accumulate
+from operator import eq
 from urllib.parse import urlsplit
 
+import numpy as np
 from harness import Link, PeakMemory, cpu_seconds, show, tidemill, timed
 
 INDEX = "/benchmark-search"
@@ -23,13 +26,16 @@ BATCH_LINES = 5000
 START = datetime(2024, 3, 1, tzinfo=UTC).timestamp()
 SPAN_SECONDS = 30 * 86_400
 WARM_UP_REQUESTS = 30
+SECONDS_FOR_A_KIND = 3  # after so long, a server that is warm gets only the fewest requests
+FEWEST_REQUESTS = 10
+AFTER_A_WRITE = ("two words, ranked", "terms with an average", "a date histogram")
 
 VOCABULARY = random.Random(1)
 WORDS = [
     "".join(VOCABULARY.choices("abcdefghijklmnopqrstuvwxyz", k=VOCABULARY.randint(3, 9)))
     for _ in range(20_000)
 ]
-WEIGHTS = list(accumulate(1 / rank for rank in range(1, len(WORDS) + 1)))  # as in natural language
+WEIGHTS = 1 / np.arange(1, len(WORDS) + 1)  # as in natural language
 LEVELS = ["info"] * 7 + ["warn", "warn", "error"]
 
 
@@ -38,20 +44,28 @@ def moment(share):
 
 
 def write_batches(file, count):
-    """One bulk request on each line, as a JSON string."""
-    chance = random.Random(2)
+    """Gives where each bulk request is in the file: its length and its start."""
+    chance, places = np.random.default_rng(2), []
+    words = np.array(WORDS, object)[chance.choice(len(WORDS), 1 << 22, p=WEIGHTS / WEIGHTS.sum())]
     for start in range(0, count, BATCH_LINES):
-        documents = (
-            {
-                "@timestamp": moment(number / count),
-                "level": chance.choice(LEVELS),
-                "host": f"web{chance.randrange(200)}",
-                "bytes": chance.randrange(100_000),
-                "message": " ".join(chance.choices(WORDS, cum_weights=WEIGHTS, k=20)),
-            }
-            for number in range(start, min(start + BATCH_LINES, count))
+        numbers = np.arange(start, min(start + BATCH_LINES, count))
+        millis = (1000 * (START + numbers / count * SPAN_SECONDS)).astype("datetime64[ms]")
+        columns = (
+            np.datetime_as_string(millis),
+            chance.choice(LEVELS, len(numbers)),
+            chance.integers(200, size=len(numbers)),
+            chance.integers(100_000, size=len(numbers)),
+            words[chance.integers(len(words), size=(len(numbers), 20))],
         )
-        print(json.dumps("".join(f'{{"index":{{}}}}\n{json.dumps(each)}\n' for each in documents)), file=file)
+        text = "".join(
+            f'{{"index":{{}}}}\n{{"@timestamp": "{at}+00:00", "level": "{level}", "host": "web{host}", '
+            f'"bytes": {size}, "message": "{" ".join(message)}"}}\n'
+            for at, level, host, size, message in zip(*(each.tolist() for each in columns), strict=True)
+        )
+        places.append((len(text), file.tell()))
+        file.write(text.encode())
+    file.flush()
+    return places
 
 
 def searches(chance):
@@ -85,15 +99,16 @@ def searches(chance):
     }
 
 
-def load(connect, file, count, settings):
+def load(connect, file, places, count, settings):
     """Seconds until every line is stored, and until every line is found by its words."""
     link = connect()
     link.send(INDEX, json.dumps({"settings": settings}), method="PUT")
-    file.seek(0)
+    waiting = iter(places)
 
     def send_batches(own):
-        while line := file.readline():
-            assert b'"errors":false' in own.send(f"{INDEX}/_bulk?filter_path=errors", json.loads(line))
+        for place in waiting:
+            body = os.pread(file.fileno(), *place)
+            assert b'"errors":false' in own.send(f"{INDEX}/_bulk?filter_path=errors", body)
 
     def store():
         with ThreadPoolExecutor(2) as threads:
@@ -109,51 +124,71 @@ def load(connect, file, count, settings):
 
 
 def measure(link, requests):
-    """By search: the first one's time, the median time once it is warm, and the totals of hits."""
+    """By search: the first one's time, the median time once it is warm, and the answers."""
     chance = random.Random(3)
     rounds = [searches(chance) for _ in range(WARM_UP_REQUESTS + requests)]
-    results = {}
-    for name in rounds[0]:
-        replies = []
-
-        def send(body, replies=replies):
-            replies.append(link.send(f"{INDEX}/_search?request_cache=false", body))
-
-        times = [timed(partial(send, json.dumps(each[name]))) for each in rounds]
-        totals = [json.loads(reply)["hits"]["total"]["value"] for reply in replies]
-        results[name] = times[0], statistics.median(times[WARM_UP_REQUESTS:]), totals
+    results = {name: series(link, [each[name] for each in rounds]) for name in rounds[0]}
+    for name in AFTER_A_WRITE:
+        bodies = [searches(chance)[name] for _ in range(WARM_UP_REQUESTS + FEWEST_REQUESTS)]
+        results[f"{name}, after a write"] = series(link, bodies, writes=True)
     return results
+
+
+def series(link, bodies, writes=False):
+    line = {"@timestamp": moment(1), "level": "info", "host": "web0", "bytes": 1, "message": "one more"}
+    times, replies = [], []
+
+    def send(body):
+        if writes:
+            link.send(f"{INDEX}/_doc?refresh=true", json.dumps(line))
+        replies.append(link.send(f"{INDEX}/_search?request_cache=false", body))
+
+    for body in bodies:
+        times.append(timed(partial(send, json.dumps(body))))
+        if len(times) >= WARM_UP_REQUESTS + FEWEST_REQUESTS and sum(times[1:]) > SECONDS_FOR_A_KIND:
+            break
+    return times[0], statistics.median(times[WARM_UP_REQUESTS:]), list(map(answer, replies))
+
+
+def answer(text):
+    reply = json.loads(text)
+    buckets = reply["aggregations"]["a"]["buckets"] if "aggregations" in reply else []
+    return reply["hits"]["total"]["value"], [(bucket["key"], bucket["doc_count"]) for bucket in buckets]
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--size", type=int, default=300_000, help="the number of log lines")
-    parser.add_argument("--requests", type=int, default=100, help="of each kind")
+    parser.add_argument("--requests", type=int, default=100, help="of each kind, at most")
     parser.add_argument("--opensearch", metavar="URL", help="on this machine")
+    parser.add_argument("--only-eager", action="store_true", help="skip the load with nobody searching")
     options = parser.parse_args()
-    with tempfile.TemporaryFile("w+b") as file:
-        with open(file.fileno(), "w", closefd=False) as text:
-            write_batches(text, options.size)
-        with tidemill() as server:
-            connect = partial(Link, server, server.ports.elastic)
-            unsearched, lazily = load(connect, file, options.size, {})
+    loads, their_load, theirs = {}, None, None
+    with tempfile.TemporaryFile() as file:
+        lines = (file, write_batches(file, options.size), options.size)
+        if not options.only_eager:
+            with tidemill() as server:
+                stored, found = load(partial(Link, server, server.ports.elastic), *lines, {})
+            loads = {
+                "stored, with nobody searching": stored,
+                "searchable, indexed at the first search": found,
+            }
         with tidemill() as server, PeakMemory(server) as memory:
             connect = partial(Link, server, server.ports.elastic)
-            _, eagerly = load(connect, file, options.size, {"index.search.eager": True})
+            _, loads["searchable, indexed eagerly"] = load(connect, *lines, {"index.search.eager": True})
             busy = cpu_seconds(server.process.pid)
             ours = measure(connect(), options.requests)
-        their_load = theirs = None
         if options.opensearch:
             connect = partial(Link, server, urlsplit(options.opensearch).port)
             connect().send(INDEX, method="DELETE", also_accepting=404)
-            their_load = load(connect, file, options.size, {"number_of_replicas": 0})[1]
-            theirs = measure(connect(), options.requests)
-            connect().send(INDEX, method="DELETE")
-    loads = {"stored, with nobody searching": unsearched, "searchable, indexed at the first search": lazily}
-    loads["searchable, indexed eagerly"] = eagerly
+            try:
+                _, their_load = load(connect, *lines, {"number_of_replicas": 0})
+                theirs = measure(connect(), options.requests)
+            finally:
+                connect().send(INDEX, method="DELETE", also_accepting=404)
     rows = [[name, "", *beside(seconds, their_load, 1, "s")] for name, seconds in loads.items()]
-    for name, (first, usual, totals) in ours.items():
-        assert not theirs or totals == theirs[name][2], f"{name}: the servers found different numbers of hits"
+    for name, (first, usual, answers) in ours.items():
+        assert not theirs or all(map(eq, answers, theirs[name][2])), f"{name}: the servers' answers differ"
         rows.append([name, f"{first * 1000:.0f} ms", *beside(usual, theirs and theirs[name][1], 1000, "ms")])
     title = f"{options.size:,} log lines; {busy:.1f} s of CPU to load; {memory.megabytes} MB at most"
     show(title, ["", "The first", "Tidemill", "OpenSearch", "Times as fast"], rows)

@@ -1,5 +1,6 @@
 """What the recorded searches cannot show: large inputs, unmapped fields, and exact percentiles."""
 
+import random
 import statistics
 from collections import Counter
 from datetime import datetime, timedelta
@@ -9,6 +10,7 @@ import pytest
 from elasticsearch import helpers
 
 from tidemill.search.aggregations import metrics
+from tidemill.text import snapshot
 
 
 def result(es, index, aggregation, **options):
@@ -131,3 +133,50 @@ def test_local_days_around_a_change_of_the_clocks(es, name, zone, change):
     for bucket in es.search(index=name, size=0, aggs=aggs)["aggregations"]["days"]["buckets"]:
         found[bucket["key_as_string"]] += bucket["doc_count"]
     assert found == Counter(str(moment.astimezone(ZoneInfo(zone)).date()) for moment in moments)
+
+
+def test_unmapped_dates_are_milliseconds_in_numeric_buckets(es, client, bucket):
+    day = 86_400_000
+    for key, at in {"a": "1970-01-02", "b": day + 0.5, "c": "1970-01-04T00:00:00Z", "d": "1999"}.items():
+        client.put(bucket, key, {"at": at})
+    top = {"top": {"top_hits": {"sort": "_id"}}}
+    for aggregation, expected in [
+        ({"histogram": {"field": "at", "interval": day}}, ["d", "ab", "", "c"]),
+        ({"range": {"field": "at", "ranges": [{"to": day + 0.25}, {"from": day + 0.25}]}}, ["ad", "bc"]),
+    ]:
+        buckets = result(es, bucket, aggregation | {"aggs": top})["buckets"]
+        assert [each["doc_count"] for each in buckets] == list(map(len, expected))
+        assert ["".join(hit["_id"] for hit in each["top"]["hits"]["hits"]) for each in buckets] == expected
+
+
+def test_date_histograms_from_the_text_index_follow_every_write(es, name, monkeypatch):
+    monkeypatch.setattr(snapshot, "POINTS_FROM_ROWS", 0)
+    monkeypatch.setattr(snapshot, "WINDOW_MATCHES", 7)
+    es.indices.create(index=name, mappings={"properties": {"at": {"type": "date", "format": "epoch_millis"}}})
+    chance, stored = random.Random(4), {}
+    histogram = {"date_histogram": {"field": "at", "fixed_interval": "10ms", "min_doc_count": 1}}
+    for turn in range(12):
+        written = {
+            str(chance.randrange(60)): [chance.randrange(-50, 50) for _ in range(chance.choice([0, 1, 1, 1]))]
+            for _ in range(15)
+        } | ({"several": [1, 2, 30]} if turn == 10 else {})
+        helpers.bulk(es, [{"_id": key, "at": at, "t": "word"} for key, at in written.items()], index=name)
+        stored |= written
+        es.delete(index=name, id=(key := chance.choice(sorted(stored.keys() - {"several"}))))
+        del stored[key]
+        low, high = chance.randrange(-60, 0), chance.randrange(60)
+        within = [at for at in stored.values() if any(low <= each < high for each in at)]
+        for query, matching in [
+            ({"match": {"t": "word"}}, stored.values()),
+            (None, stored.values()),
+            (
+                {"bool": {"filter": [{"range": {"at": {"gte": low}}}, {"range": {"at": {"lt": high}}}]}},
+                within,
+            ),
+        ]:
+            reply = es.search(index=name, size=0, query=query, aggs={"a": histogram})
+            counts = Counter(start for at in matching for start in {each - each % 10 for each in at})
+            assert {
+                each["key"]: each["doc_count"] for each in reply["aggregations"]["a"]["buckets"]
+            } == counts
+            assert reply["hits"]["total"]["value"] == len(matching)

@@ -170,3 +170,13 @@ def test_scrolls_hold_a_limited_number_of_bytes(es, name, refusal, monkeypatch):
     assert [len(es.scroll(scroll_id=first)["hits"]["hits"]) for _ in range(2)] == [4, 0]
     es.clear_scroll(scroll_id=es.search(**scroll)["_scroll_id"])
     assert len(list(helpers.scan(es, index=name))) == 10
+
+
+def test_calls_by_query_share_the_limit_of_scrolls(es, name, refusal, monkeypatch):
+    monkeypatch.setattr(tuning, "SCROLL_DISK_BYTES", 100_000)
+    helpers.bulk(es, [{"t": "x" * 10_000}] * 10, index=name)
+    copying = {"source": {"index": name}, "dest": {"index": f"{name}-copy"}}
+    assert refusal(es.reindex, **copying) == (429, "circuit_breaking_exception")
+    assert refusal(es.update_by_query, index=name) == (429, "circuit_breaking_exception")
+    assert [es.reindex(**copying, max_docs=4)["total"] for _ in range(2)] == [4, 4]
+    assert es.delete_by_query(index=name, query={"match_all": {}})["deleted"] == 10

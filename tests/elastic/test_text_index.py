@@ -6,8 +6,10 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from elasticsearch import BadRequestError, helpers
+from elasticsearch import BadRequestError, NotFoundError, helpers
 from servers import eventually
+
+from tidemill.text import analysis
 
 
 def keys(es, index, query=None, **options):
@@ -222,3 +224,68 @@ def test_odd_values_are_found_with_and_without_the_index(es, name):
     for _ in range(2):
         assert [keys(es, name, query) for query, _ in expectations] == [each for _, each in expectations]
         assert keys(es, name, {"prefix": {"k": "xx"}}) == ["a", "b"]  # which starts the index
+
+
+def test_a_file_that_is_cut_short_under_a_running_server(own_server, connect):
+    with connect(own_server) as es:
+        helpers.bulk(es, [{"_id": str(n), "t": f"word {n}"} for n in range(900)], index="logs")
+        for suffix in ("term", "idx", "store", "fast"):
+            moment = {"id": es.open_point_in_time(index="logs", keep_alive="1m")["id"]}
+            for file in (own_server.data / "text").glob(f"*/*/*.{suffix}"):
+                file.write_bytes(b"")
+            assert len(keys(es, "logs", q="word")) == 900
+            with pytest.raises(NotFoundError, match="damaged"):
+                keys(es, None, q="word", pit=moment)
+
+
+LONG = "a message that is too long to be indexed as a keyword until somebody asks"
+
+
+@pytest.mark.parametrize(
+    "query",
+    [
+        {"term": {"t.keyword": LONG}},
+        {"terms": {"t.keyword": ["x", LONG]}},
+        {"wildcard": {"t.keyword": "*too long*"}},
+        {"range": {"t.keyword": {"lt": "b"}}},
+        {"fuzzy": {"t.keyword": LONG[1:]}},
+    ],
+)
+def test_long_keywords_are_indexed_once_a_query_needs_them(es, client, name, query):
+    def rebuilds():
+        metric = f'tidemill_text_index_rebuilds_total{{keyspace="{name}'
+        [line] = [line for line in client.http.get("/metrics").text.splitlines() if line.startswith(metric)]
+        return float(line.split()[-1])
+
+    helpers.bulk(es, [{"_id": "long", "t": LONG}, {"_id": "short", "t": "short"}], index=name)
+    assert keys(es, name, q="short") == keys(es, name, {"term": {"t.keyword": "short"}}) == ["short"]
+    assert (keys(es, name, {"exists": {"field": "t.keyword"}}), rebuilds()) == (["long", "short"], 0)
+    assert keys(es, name, query) == ["long"]
+    es.index(index=name, id="later", document={"t": LONG})
+    assert (keys(es, name, query), rebuilds()) == (["later", "long"], 1)
+
+
+def test_unmapped_integers_of_any_size_are_told_apart(es, client, bucket):
+    numbers = [
+        sign * (size + n) for sign in (1, -1) for size in (5, 2**63 - 1, 2**64, 10**30) for n in range(3)
+    ]
+    for number in numbers:
+        client.put(bucket, str(number), {"n": number, "t": "word"})
+    for _ in range(2):
+        for number in numbers[::2]:
+            assert keys(es, bucket, {"term": {"n": number}}) == [str(number)]
+            above = sorted(str(each) for each in numbers if each > number)
+            assert keys(es, bucket, {"range": {"n": {"gt": number, "lt": 1e300}}}) == above
+        assert len(keys(es, bucket, q="t:word")) == len(numbers)  # which starts the index
+    reply = es.search(index=bucket, size=30, sort="n", aggs={"a": {"terms": {"field": "n", "size": 30}}})
+    assert [hit["_source"]["n"] for hit in reply["hits"]["hits"]] == sorted(numbers)
+    assert [each["key"] for each in reply["aggregations"]["a"]["buckets"]] == sorted(numbers)
+
+
+def test_texts_are_analysed_together_as_they_are_alone():
+    chance = random.Random(6)
+    texts = ["".join(chance.choices("aB1_.,'- \n\x1céİ東", k=chance.randrange(6))) for _ in range(2000)]
+    for tokenizer in (analysis.standard_words, analysis.letter_runs, analysis.between_whitespace):
+        analyzer = analysis.Analyzer(tokenizer, [analysis.lowercase])
+        alone = [analyzer.spaced(text).split() for text in texts]
+        assert [each.split() for each in analyzer.all_spaced(texts)] == alone

@@ -8,13 +8,14 @@ import re
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache, lru_cache
+from itertools import accumulate, pairwise
 from typing import TYPE_CHECKING, TypeAlias
 
 if TYPE_CHECKING:
     import tantivy
 
 Tokenizer: TypeAlias = Callable[[str], str]
-"""Gives the words, unchanged, with spaces between them."""
+"""Gives the words, unchanged, with spaces between them. ASCII text keeps its length."""
 Filter: TypeAlias = Callable[[str], str]
 """Gives an empty string for a word that it drops."""
 
@@ -28,7 +29,7 @@ LANGUAGES = frozenset(
 LANGUAGES_WITH_STOP_WORDS = LANGUAGES - {"arabic", "greek", "romanian", "tamil", "turkish"}
 
 # So many positions lie between the values of an array, lest a phrase run from one into the next.
-_BETWEEN_VALUES = f" {GAP}" * 100 + " "
+BETWEEN_VALUES = f" {GAP}" * 100 + " "
 _JOINERS = ".:'’·,;"
 _LETTER = rf"[^ \d_{_JOINERS}]"
 _LONE_JOINER = re.compile(rf"[{_JOINERS}](?!(?<={_LETTER}[.:'’·]){_LETTER}|(?<=\d[.,;'’])\d)")
@@ -59,12 +60,13 @@ def _in_words(character: str) -> str:
 
 _WORD_PARTS = _Translation(_in_words)
 _LETTERS = _Translation(lambda character: character if character.isalpha() else " ")
+_NOT_WHITESPACE = _Translation(lambda character: " " if character.isspace() else character)
 
 
 def standard_words(text: str) -> str:
     """By Unicode's word boundaries, so that "don't", "3.14" and "a_b" are one word each."""
     words = _LONE_JOINER.sub(" ", text.translate(_WORD_PARTS))
-    return _LONE_UNDERSCORES.sub(" ", words) if "_" in words else words
+    return _LONE_UNDERSCORES.sub(lambda run: " " * len(run[0]), words) if "_" in words else words
 
 
 def letter_runs(text: str) -> str:
@@ -72,7 +74,7 @@ def letter_runs(text: str) -> str:
 
 
 def between_whitespace(text: str) -> str:
-    return " ".join(text.split())
+    return text.translate(_NOT_WHITESPACE)
 
 
 def lowercase(text: str) -> str:
@@ -143,8 +145,17 @@ class Analyzer:
             return " ".join(map(self._term, words.split()))
         return lowercase(words) if self._lowers_first else words
 
+    def all_spaced(self, texts: list[str]) -> list[str]:
+        """Those in ASCII are analysed as one text, which is several times quicker, and then cut apart."""
+        plain = list(filter(str.isascii, texts))
+        if self._works_by_word or not plain:
+            return list(map(self.spaced, texts))
+        whole, ends = self.spaced(" ".join(plain)), accumulate((len(text) + 1 for text in plain), initial=0)
+        pieces = iter([whole[start:end] for start, end in pairwise(ends)])
+        return [next(pieces) if text.isascii() else self.spaced(text) for text in texts]
+
     def joined(self, values: Iterable[str]) -> str:
-        return _BETWEEN_VALUES.join(map(self.spaced, values))
+        return BETWEEN_VALUES.join(map(self.spaced, values))
 
     def terms(self, text: str) -> list[tuple[int, str]]:
         """Each with its position."""

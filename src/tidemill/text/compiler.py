@@ -60,6 +60,8 @@ class Compiler:
         match query:
             case t.Term(column, value) if not (part.layout.has_expiry or part.layout.owners):
                 return part.frequency(column, value) - (part.size - part.searcher.num_docs)
+            case t.Everything() if not (part.layout.has_expiry or part.layout.owners):
+                return part.searcher.num_docs
             case t.Boost() | t.Constant() | t.Best() | t.Bool((), (), _, (), 1) | t.Bool((_,), (), (), ()):
                 return max(map(self.fewest_matches, t.children(query)), default=0)
         return 0

@@ -21,7 +21,7 @@ from tidemill.text.analysis import GAP
 from tidemill.text.integrity import Damaged, Verifier
 from tidemill.text.layout import Layout, position_of
 from tidemill.text.rows import Mapping, Row, RowMaker
-from tidemill.text.snapshot import TextSnapshot
+from tidemill.text.snapshot import MAX_INHERITED_CHANGES, TextSnapshot
 from tidemill.text.tree import EVERYTHING
 
 SMALLEST_WRITER_BYTES = 15_000_000
@@ -48,10 +48,9 @@ def _write(writer: tantivy.IndexWriter, schema: tantivy.Schema, rows: Iterable[R
 
 def in_memory(documents: Sequence[Document], mapping: Mapping) -> TextSnapshot:
     """An index of just these documents, which must be live."""
-    layout = Layout()
-    maker = RowMaker(layout, mapping)
-    rows = [row for position, document in enumerate(documents) for row in maker.rows(document, position)]
-    layout.fix_capacity(None)
+    layout = Layout(keeps_long_keywords=True)
+    rows = RowMaker(layout, mapping).rows(documents, range(len(documents)))
+    layout.fix_capacity(Layout())
     index = _open(layout, None)
     writer = index.writer(SMALLEST_WRITER_BYTES, 1)
     _write(writer, index.schema, rows)
@@ -65,11 +64,11 @@ class TextIndex:
     """A local follower's copy. `snapshot` is what it last committed, and any thread may search that."""
 
     def __init__(
-        self, folder: Path, partitions: int, mapping: Callable[[], Mapping], earlier: Layout | None
+        self, folder: Path, partitions: int, mapping: Callable[[], Mapping], earlier: Layout
     ) -> None:
         self.snapshot: TextSnapshot | None = None
         self._folder, self._partitions, self._mapping, self._earlier = folder, partitions, mapping, earlier
-        self._state = _State(Layout(), None)
+        self._state = _State(Layout(keeps_long_keywords=earlier.keeps_long_keywords), None)
         self._saved_columns: tuple[object, ...] = ()
         self._maker: RowMaker | None = None
         self._index: tantivy.Index | None = None
@@ -77,6 +76,7 @@ class TextIndex:
         self._committed_at: float | None = None  # None while there is more to commit
         self._lock = threading.Lock()
         self._verifier = Verifier(folder)
+        self._changed_keys: list[str] = []  # since the last commit, unless they are too many to be of use
 
     def load(self) -> bytes | None:
         if not any(self._folder.iterdir()):
@@ -97,14 +97,16 @@ class TextIndex:
         mapping = self._mapping()
         if self._maker is None or self._maker.mapping is not mapping:
             self._maker = RowMaker(self._state.layout, mapping)
-        rows = []
-        for document in page.documents:
-            if document.kind < DELETED:
-                rows += self._maker.rows(document, position_of(document.seq, partition, self._partitions))
+        live = [document for document in page.documents if document.kind < DELETED]
+        rows = self._maker.rows(live, [position_of(each.seq, partition, self._partitions) for each in live])
         with self._lock:
             self._committed_at = None
             index, writer = self._opened()
-            writer.delete_documents_by_query(tantivy.Query.term_set_query(index.schema, names.KEY, page.keys))
+            if self.snapshot:  # before the first commit there is nothing to replace
+                keys = tantivy.Query.term_set_query(index.schema, names.KEY, page.keys)
+                writer.delete_documents_by_query(keys)
+                if len(self._changed_keys) <= MAX_INHERITED_CHANGES:
+                    self._changed_keys += page.keys
             _write(writer, index.schema, rows)
 
     def commit(self, checkpoint: bytes) -> None:
@@ -124,7 +126,10 @@ class TextIndex:
             self._committed_at = time.monotonic()
 
     def count(self) -> int:
-        return self.snapshot.search(EVERYTHING, 0, lambda: None).count() if self.snapshot else 0
+        if self.snapshot is None:
+            return 0
+        self.snapshot.check_files()
+        return self.snapshot.search(EVERYTHING, 0, lambda: None).count()
 
     def verify(self, *, thoroughly: bool) -> None:
         """Raises Damaged."""
@@ -165,4 +170,7 @@ class TextIndex:
     def _publish(self, index: tantivy.Index) -> None:
         index.reload()
         frozen = msgspec.convert(msgspec.to_builtins(self._state.layout), Layout)
-        self.snapshot = TextSnapshot(index, frozen, self._state.checkpoint)
+        snapshot = TextSnapshot(index, frozen, self._state.checkpoint, self._verifier.guard())
+        if self.snapshot:
+            snapshot.inherit_points(self.snapshot, self._changed_keys)
+        self.snapshot, self._changed_keys = snapshot, []

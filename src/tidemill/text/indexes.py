@@ -16,9 +16,8 @@ from tidemill.feed.local import Check, LocalFollower
 from tidemill.feed.local_followers import LocalFollowers
 from tidemill.store import Reader, Store
 from tidemill.text.integrity import Damaged
-from tidemill.text.layout import MAX_UNMAPPED_PATHS, Layout
+from tidemill.text.layout import MAX_UNMAPPED_PATHS, Layout, Needs
 from tidemill.text.rows import Mapping
-from tidemill.text.tree import Column
 
 if TYPE_CHECKING:
     from tidemill.text.index import TextIndex
@@ -37,7 +36,7 @@ class TextIndexes:
         self.followers: LocalFollowers[TextIndex] = LocalFollowers(store, folder, tuning.TEXT_DISK_BYTES)
         self.waited_seconds = 0.0  # by searches, for an index to catch up
         self._store, self._mapping_of = store, mapping_of
-        self._outgrown: dict[int, Layout] = {}
+        self._earlier: dict[int, Layout] = {}  # what a new build has to hold at least
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
@@ -60,31 +59,49 @@ class TextIndexes:
         def make(folder: Path) -> "TextIndex":
             from tidemill.text.index import TextIndex
 
-            earlier = self._outgrown.get(collection)
+            earlier = self._earlier.get(collection) or Layout()
             return TextIndex(folder, self._store.partitions, lambda: self._mapping_of(collection), earlier)
 
         return self.followers.of(collection, make)
 
     def current(
-        self, collection: int, columns: Collection[Column], check: Check, reader: Reader | None = None
+        self, collection: int, needs: Needs, check: Check, reader: Reader | None = None
     ) -> "TextSnapshot":
-        """With all of these columns, and every write acknowledged so far. Raises ValueError.
+        """With all that is needed, and every write acknowledged so far. Raises ValueError.
 
         A caller that holds a snapshot gives its reader. Otherwise callers could take all that the store has,
         and each wait for a second.
         """
         with nullcontext(reader) if reader else self._store.snapshot() as present:
             heads = present.heads(collection)
+        if needs.unabridged:
+            self._earlier.setdefault(collection, Layout()).keeps_long_keywords = True
         follower = self.start(collection)
-        reach = partial(self._reaching, follower, heads, check, reader)
-        if not all(map((snapshot := reach()).layout.has_all_of, columns)):
+        reach = partial(self._intact, follower, heads, check, reader)
+        if not (snapshot := reach()).layout.meets(needs):
             with follower.paused(check):
                 snapshot = reach()  # another search may have rebuilt it
-                if not all(map(snapshot.layout.has_all_of, columns)):
-                    self._outgrown[collection] = snapshot.layout
+                if not snapshot.layout.meets(needs):
+                    self._remember(collection, snapshot.layout)
                     follower.discard()
             snapshot = reach()
-        require_columns(snapshot.layout, columns)
+        require(snapshot.layout, needs)
+        return snapshot
+
+    def _remember(self, collection: int, outgrown: Layout) -> None:
+        earlier = self._earlier.setdefault(collection, Layout())
+        earlier.used = outgrown.used
+        earlier.keeps_long_keywords |= outgrown.keeps_long_keywords
+
+    def _intact(
+        self, follower: LocalFollower["TextIndex"], heads: list[int], check: Check, reader: Reader | None
+    ) -> "TextSnapshot":
+        try:
+            snapshot = self._reaching(follower, heads, check, reader)
+            snapshot.check_files()
+        except Damaged:
+            _discard_if_damaged(follower, thoroughly=False)
+            return self._reaching(follower, heads, check, reader)
         return snapshot
 
     def _reaching(
@@ -116,7 +133,7 @@ def _tend(followers: list[LocalFollower["TextIndex"]], thoroughly: bool) -> None
         if index := follower.copy:
             try:
                 index.rest()
-            except ValueError as error:  # Tantivy's, from a merge that failed
+            except (ValueError, Damaged) as error:  # the first is Tantivy's, from a merge that failed
                 _discard(follower, index, error)
 
 
@@ -137,9 +154,9 @@ def _discard(follower: LocalFollower["TextIndex"], index: "TextIndex", error: Ex
             follower.discard()
 
 
-def require_columns(layout: Layout, columns: Collection[Column]) -> None:
-    for column in columns:
-        if not layout.has_all_of(column):
+def require(layout: Layout, needs: Needs) -> None:
+    for column in needs.columns:
+        if not layout.has_all_of(column) or (column.id in layout.abridged and column in needs.unabridged):
             raise ValueError(f"the mapping of [{column.name}] has changed since the search began")
         if layout.has_skipped(column):
             raise ValueError(

@@ -2,11 +2,16 @@
 
 A segment's file ends with a footer in JSON that has the CRC-32 of all before it, the footer's length, and a
 magic number.
+
+Tantivy maps its files into memory, where reading past the end of one that was cut short kills the process.
+So a search first makes sure that no file of its snapshot has been touched.
 """
 
 import os
 import zlib
+from collections.abc import Callable
 from pathlib import Path
+from typing import TypeAlias
 
 import msgspec
 
@@ -14,6 +19,9 @@ _SUFFIXES = ("idx", "pos", "term", "store", "fast", "fieldnorm")
 _ENDING_BYTES = 8
 _LONGEST_FOOTER = 1000
 _BLOCK_BYTES = 1 << 20
+
+
+_Stamp: TypeAlias = tuple[int, int]
 
 
 class Damaged(Exception):
@@ -42,21 +50,46 @@ class Verifier:
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        self._stamps: dict[str, tuple[int, int]] = {}
+        self._stamps: dict[str, _Stamp] = {}  # by path, of the index's present files
+        self._damage: str | None = None  # snapshots still map a damaged file after it is deleted
 
     def verify(self, *, thoroughly: bool = False) -> None:
         """Raises Damaged. `thoroughly` reads every file, for faults of the disk that leave no other trace."""
+        if self._damage:
+            raise Damaged(self._damage)
         known, stamps = {} if thoroughly else self._stamps, {}
         for name in self._names():
+            path = str(self._folder / name)
             try:
-                status = (self._folder / name).stat()
-                stamps[name] = status.st_size, status.st_ctime_ns
-                if stamps[name] != known.get(name) and not _is_intact(self._folder / name):
-                    raise Damaged(f"{name} fails its checksum")
+                stamps[path] = self._checked(path, known.get(path))
             except FileNotFoundError:
                 if name in self._names():  # otherwise it has just been merged away
                     raise Damaged(f"{name} is missing") from None
         self._stamps = stamps
+
+    def guard(self) -> Callable[[], None]:
+        """Verifies the present files, and gives a quick check of just those. Both raise Damaged."""
+        self.verify()
+        stamps = dict(self._stamps)
+
+        def check() -> None:
+            if self._damage:
+                raise Damaged(self._damage)
+            for path, known in stamps.items():
+                try:
+                    stamps[path] = self._checked(path, known)
+                except FileNotFoundError:
+                    continue  # deleting a file leaves its mapping whole
+
+        return check
+
+    def _checked(self, path: str, known: _Stamp | None) -> _Stamp:
+        status = os.stat(path)  # noqa: PTH116 (a Path would double the cost of each search's check)
+        stamp = status.st_size, status.st_ctime_ns
+        if stamp != known and not _is_intact(Path(path)):
+            self._damage = f"{Path(path).name} fails its checksum"
+            raise Damaged(self._damage)
+        return stamp
 
     def _names(self) -> list[str]:
         try:

@@ -2,22 +2,27 @@
 
 The schema has spare *slots* of each type, and a column takes one when its first value turns up. Keywords
 need no lengths or positions, so they share one field, each term after the name of its slot.
+
+A long keyword costs more to index than all the rest of a log line, and `message.keyword` is seldom asked for
+more than a word. So a multi-field is *abridged*, its long values left out, until a query could match one.
 """
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from hashlib import blake2b
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import msgspec
 
+from tidemill.text import tree as t
 from tidemill.text.tree import Column
 
 if TYPE_CHECKING:
     import tantivy
 
-FORMAT = 3  # raise it whenever the same documents would give other files
+FORMAT = 4  # raise it whenever the same documents would give other files
 MAX_UNMAPPED_PATHS = 1000
 MAX_NESTED_DEPTH = 20
+SHORT_KEYWORD_CHARACTERS = 40  # room for a UUID or a SHA-1
 SPELLED_CHARACTERS = 16_000  # Tantivy silently drops a term of 64 KiB
 
 KEY = "key"
@@ -54,6 +59,32 @@ def position_of(seq: int, partition: int, partitions: int) -> int:
     return seq * partitions + partition
 
 
+class Needs(NamedTuple):
+    """What an index must hold to answer a query."""
+
+    columns: Collection[Column] = ()
+    unabridged: Collection[Column] = ()
+
+    @staticmethod
+    def of(query: t.Query) -> "Needs":
+        leaves = [node for node in t.walk(query) if isinstance(node, t.Leaf)]
+        unabridged = {leaf.column for leaf in leaves if _may_match_long_keyword(leaf)}
+        return Needs({leaf.column for leaf in leaves}, unabridged)
+
+
+def _may_match_long_keyword(leaf: t.Leaf) -> bool:
+    if leaf.column.type != "keyword" or not leaf.column.is_multi_field:
+        return False
+    match leaf:
+        case t.Term(_, value):
+            return len(value) > SHORT_KEYWORD_CHARACTERS
+        case t.AnyOf(_, values):
+            return any(len(value) > SHORT_KEYWORD_CHARACTERS for value in values)
+        case t.Fuzzy(_, text, edits):
+            return len(text) + edits > SHORT_KEYWORD_CHARACTERS
+    return not isinstance(leaf, t.Exists)
+
+
 class Layout(msgspec.Struct):
     format: int = FORMAT
     capacity: dict[str, int] = {}  # by type; empty until the schema is made
@@ -68,6 +99,8 @@ class Layout(msgspec.Struct):
     owners: int = 0  # how many numbers have been given out
     depths: dict[str, int] = {}  # of the nested paths
     has_expiry: bool = False
+    keeps_long_keywords: bool = False
+    abridged: set[str] = set()  # the ids of the columns that lack some values
 
     def slot_for(self, column: Column) -> str:
         if column.id not in self.slots:
@@ -81,8 +114,12 @@ class Layout(msgspec.Struct):
         ids = [column.id for column in columns]
         self.paths[path] = [each for each in ids if each in self.paths.get(path, ids)]
 
+    def meets(self, needs: Needs) -> bool:
+        """If not, the index has to be built again first."""
+        is_abridged = any(column.id in self.abridged for column in needs.unabridged)
+        return not is_abridged and all(map(self.has_all_of, needs.columns))
+
     def has_all_of(self, column: Column) -> bool:
-        """If not, the index has to be built again before the column is searched."""
         if column.is_mapped and self._may_have_skipped(column):
             return False
         if column.type == "presence":
@@ -103,10 +140,10 @@ class Layout(msgspec.Struct):
         ids = (each for path, fed in self.paths.items() if f"{path}.".startswith(below) for each in fed)
         return [self.slots[each] for each in ids if each in self.slots]
 
-    def fix_capacity(self, earlier: "Layout | None") -> None:
+    def fix_capacity(self, earlier: "Layout") -> None:
         """Leave room to grow, beyond what the first documents need and what an earlier build did."""
         for kind, spare in _SPARE_SLOTS.items():
-            needed = max(self.used.get(kind, 0), earlier.used.get(kind, 0) if earlier else 0)
+            needed = max(self.used.get(kind, 0), earlier.used.get(kind, 0))
             self.capacity[kind] = 2 * needed + spare
 
     def schema(self) -> "tantivy.Schema":

@@ -64,6 +64,19 @@ class Part:
     def values(self, field: str, addresses: list[tantivy.DocAddress]) -> list[Any]:
         return self.searcher.fast_field_values(field, addresses)
 
+    def present_values(self, field: str, matches: list[tuple[Any, tantivy.DocAddress]]) -> list[Any]:
+        found = self.values(field, [address for _, address in matches])
+        return [value for value in found if value is not None]
+
+    def steps(self, query: Query, field: str, step: int) -> dict[int, int] | None:
+        """As `Matches.steps`."""
+        request = {"steps": {"histogram": {"field": field, "interval": step, "min_doc_count": 1}}}
+        try:
+            buckets = self.searcher.aggregate(query, request)["steps"]["buckets"]
+        except ValueError:  # past its limit on buckets or memory
+            return None
+        return {int(bucket["key"]): bucket["doc_count"] for bucket in buckets}
+
     def document(self, address: tantivy.DocAddress) -> Document:
         return Document(*_decode(self.searcher.doc(address)[names.STORED][0]))
 

@@ -1,18 +1,23 @@
-"""Takes documents apart into the rows of a Tantivy index: one for each, and one for each nested object."""
+"""Takes documents apart into the rows of a Tantivy index: one for each, and one for each nested object.
 
-from collections.abc import Callable, Collection, Sequence
+It works through a batch path by path, so that a column converts and analyses all of its values in one call.
+"""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Sequence
+from itertools import compress
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import msgspec
 
 from tidemill.store import JSON, Document
 from tidemill.text import layout as names
-from tidemill.text.layout import MAX_UNMAPPED_PATHS, Layout, owner_field
+from tidemill.text.analysis import BETWEEN_VALUES
+from tidemill.text.layout import MAX_UNMAPPED_PATHS, SHORT_KEYWORD_CHARACTERS, Layout, owner_field
 from tidemill.text.tree import Column
 from tidemill.values.json import Json, dumps, loads
 
 MAX_PATH_LENGTH = 1000
-_SCALARS = (str, int, float, bool, type(None))
 
 Row: TypeAlias = dict[str, Any]
 
@@ -35,28 +40,51 @@ class Mapping(Protocol):
         """None if nothing at or below the path will ever be searched."""
 
 
-class _Sink:
-    __slots__ = ("column", "convert", "slot")
+class _Values:
+    """Each with the number of its row. A row may have several."""
 
-    def __init__(self, column: Column, is_null: bool) -> None:
-        self.column = column
-        self.convert: Callable[[Json], Json] = column.convert
-        if is_null:
-            self.convert = lambda _: column.convert(column.null_value)
-        self.slot: str | None = None
+    __slots__ = ("rows", "values")
+
+    def __init__(self, rows: Iterable[int] = (), values: Iterable[Json] = ()) -> None:
+        self.rows, self.values = list(rows), list(values)
+
+    def where(self, kept: list[bool]) -> "_Values":
+        return _Values(compress(self.rows, kept), compress(self.values, kept))
+
+    def by_type(self) -> list[tuple[type, "_Values"]]:
+        kinds = list(dict.fromkeys(map(type, self.values)))
+        if len(kinds) == 1:
+            return [(kinds[0], self)]
+        return [(kind, self.where([type(value) is kind for value in self.values])) for kind in kinds]
+
+    def by_member(self) -> dict[str, "_Values"]:
+        """Of objects."""
+        members = defaultdict[str, _Values](_Values)
+        for row, source in zip(self.rows, self.values, strict=True):
+            for name, value in source.items():
+                member = members[name]
+                member.rows.append(row)
+                member.values.append(value)
+        return members
+
+    def elements(self) -> "_Values":
+        """Of arrays."""
+        rows = [row for row, array in zip(self.rows, self.values, strict=True) for _ in array]
+        return _Values(rows, [element for array in self.values for element in array])
+
+    def by_row(self) -> dict[int, list[Json]]:
+        grouped = defaultdict[int, list[Json]](list)
+        for row, value in zip(self.rows, self.values, strict=True):
+            grouped[row].append(value)
+        return grouped
 
 
 class _Path:
-    __slots__ = ("below", "destination", "name", "sinks")
+    __slots__ = ("below", "destination", "name")
 
     def __init__(self, name: str, destination: Destination) -> None:
         self.name, self.destination = name, destination
         self.below: dict[str, _Path] = {}
-        self.sinks: dict[type, list[_Sink]] = {}
-
-
-_IGNORED = _Path("", Destination())
-_IGNORED.sinks = {kind: [] for kind in _SCALARS}
 
 
 class RowMaker:
@@ -66,114 +94,137 @@ class RowMaker:
         self.mapping = mapping
         self._layout = layout
         self._root = _Path("", Destination())
-        self._columns: dict[str, Column] = {}  # by slot
-        self._nested: list[Row] = []
+        # Of the batch in hand:
+        self._rows: list[Row] = []
+        self._found = defaultdict[Column, _Values](_Values)
+        self._owners: dict[int, list[int]] = {}  # by row, outermost first
 
-    def rows(self, document: Document, position: int) -> list[Row]:
-        values: dict[str, list[Json]] = {}
-        owners: list[int] = []
-        source = loads(document.body) if document.kind == JSON else None
-        if type(source) is dict:
-            self._take_object(source, self._root, values, owners)
-        row = self._row(values, owners)
-        row[names.STORED], row[names.POSITION] = _encode(msgspec.structs.astuple(document)), position
-        if document.expiry:
-            row[names.EXPIRY], self._layout.has_expiry = document.expiry, True
-        rows, self._nested = [*self._nested, row], []
+    def rows(self, documents: Sequence[Document], positions: Iterable[int]) -> list[Row]:
+        """The documents must not be tombstones."""
+        stored = map(_encode, map(msgspec.structs.astuple, documents))
+        rows = self._rows = [
+            {names.KEY: document.key, names.STORED: whole, names.POSITION: position, names.KEYWORDS: []}
+            for document, whole, position in zip(documents, stored, positions, strict=True)
+        ]
+        for row, document in zip(rows, documents, strict=True):
+            if document.expiry:
+                row[names.EXPIRY], self._layout.has_expiry = document.expiry, True
+        sources = [loads(document.body) if document.kind == JSON else None for document in documents]
+        objects = _Values(range(len(rows)), sources).where([type(source) is dict for source in sources])
+        self._take_objects(objects, self._root)
+        self._fill()
         self._layout.added += len(rows)
-        for each in rows:
-            each[names.KEY] = document.key
+        self._rows, self._found, self._owners = [], defaultdict(_Values), {}
         return rows
 
-    def _take_object(
-        self, source: dict[str, Json], parent: _Path, values: dict[str, list[Json]], owners: list[int]
-    ) -> None:
-        for name, value in source.items():
-            path = parent.below.get(name)
-            if path is None and "." in name:
-                first, _, rest = name.partition(".")
-                self._take_object({first: {rest: value}}, parent, values, owners)
+    def _take_objects(self, objects: _Values, parent: _Path) -> None:
+        for written, found in objects.by_member().items():
+            name, dot, rest = written.partition(".")
+            if path := parent.below.get(name) or self._meet(parent, name):
+                self._take(_Values(found.rows, [{rest: v} for v in found.values]) if dot else found, path)
+
+    def _take(self, mixed: _Values, path: _Path) -> None:
+        for kind, found in mixed.by_type():
+            if kind is list:
+                self._take(found.elements(), path)
+            elif kind is dict:
+                self._take_objects(self._nested(found, path) if path.destination.is_nested else found, path)
             else:
-                self._take(value, path or self._meet(parent, name), values, owners)
+                for column in path.destination.columns:
+                    if kind in column.takes:
+                        self._keep(column, found.rows, column.convert_all(found.values))
+                    elif found.values[0] is None and column.null_value is not None:
+                        self._keep(column, found.rows, [column.convert(column.null_value)] * len(found.rows))
 
-    def _take(self, value: Json, path: _Path, values: dict[str, list[Json]], owners: list[int]) -> None:
-        sinks = path.sinks.get(type(value))
-        if sinks is not None:
-            for sink in sinks:
-                if (converted := sink.convert(value)) is not None:
-                    values.setdefault(sink.slot or self._assign(sink), []).append(converted)
-        elif path is _IGNORED:
-            pass
-        elif type(value) is list:
-            for item in value:
-                self._take(item, path, values, owners)
-        elif path.destination.is_nested:
-            self._take_nested(value, path, owners)
-        else:
-            self._take_object(value, path, values, owners)
+    def _keep(self, column: Column, rows: list[int], converted: list[Json]) -> None:
+        fits = [value is not None for value in converted]
+        if any(fits):
+            found = self._found[column]
+            found.rows += compress(rows, fits)
+            found.values += compress(converted, fits)
 
-    def _take_nested(self, source: dict[str, Json], path: _Path, owners: list[int]) -> None:
-        if not owners:
-            owners.append(self._new_owner())
-        values: dict[str, list[Json]] = {}
-        own, self._layout.depths[path.name] = [*owners, self._new_owner()], len(owners)
-        self._take_object(source, path, values, own)
-        stored = _encode(
-            msgspec.structs.astuple(Document("", 0, 0, 0, 0, 0, JSON, 0, b"", dumps({path.name: source})))
-        )
-        self._nested.append(
-            self._row(values, own) | {names.SCOPE: path.name, names.POSITION: -own[-1], names.STORED: stored}
-        )
+    def _nested(self, objects: _Values, path: _Path) -> _Values:
+        """The same objects, each in a new row."""
+        first = len(self._rows)
+        for number, source in zip(objects.rows, objects.values, strict=True):
+            if number not in self._owners:
+                self._owners[number] = [self._new_owner()]
+            owners, own = self._owners[number], self._new_owner()
+            self._layout.depths[path.name] = len(owners)
+            self._owners[len(self._rows)] = [*owners, own]
+            alone = Document("", 0, 0, 0, 0, 0, JSON, 0, b"", dumps({path.name: source}))
+            self._rows.append(
+                {
+                    names.KEY: self._rows[number][names.KEY],
+                    names.STORED: _encode(msgspec.structs.astuple(alone)),
+                    names.POSITION: -own,
+                    names.KEYWORDS: [],
+                    names.SCOPE: path.name,
+                }
+            )
+        return _Values(range(first, len(self._rows)), objects.values)
 
     def _new_owner(self) -> int:
         self._layout.owners += 1
         return self._layout.owners
 
-    def _meet(self, parent: _Path, name: str) -> _Path:
+    def _meet(self, parent: _Path, name: str) -> _Path | None:
         layout, full_name = self._layout, name if parent is self._root else f"{parent.name}.{name}"
         if len(full_name) > MAX_PATH_LENGTH:
-            return _IGNORED
+            return None
         is_new = full_name not in self.mapping.mapped and full_name not in layout.paths
         if is_new and layout.unmapped_paths == MAX_UNMAPPED_PATHS:
             if layout.known_when_full is None:
                 layout.known_when_full = [*layout.paths, *self.mapping.mapped]
-            return _IGNORED
+            return None
         if (destination := self.mapping.destination(full_name)) is None:
-            return _IGNORED
+            return None
         if is_new:
             layout.unmapped_paths += 1
         layout.note_path(full_name, destination.columns)
         path = parent.below[name] = _Path(full_name, destination)
-        for kind in _SCALARS:
-            is_null = kind is type(None)
-            path.sinks[kind] = [
-                _Sink(column, is_null)
-                for column in destination.columns
-                if (column.null_value is not None if is_null else kind in column.takes)
-            ]
         return path
 
-    def _assign(self, sink: _Sink) -> str:
-        sink.slot = self._layout.slot_for(sink.column)
-        self._columns[sink.slot] = sink.column
-        return sink.slot
+    def _fill(self) -> None:
+        in_all, in_some = [names.ALWAYS], defaultdict[int, str](str)
+        for column, found in self._found.items():
+            if slot := self._layout.slot_for(column):
+                having = set(found.rows)
+                self._fill_slot(slot, column, found, has_arrays=len(having) < len(found.rows))
+                if len(having) == len(self._rows):
+                    in_all.append(slot)
+                else:
+                    for number in having:
+                        in_some[number] += f" {slot}"
+        present = " ".join(in_all)
+        for number, row in enumerate(self._rows):
+            row[names.PRESENT] = present + in_some.get(number, "")
+        for number, owners in self._owners.items():
+            self._rows[number].update((owner_field(depth), owner) for depth, owner in enumerate(owners))
 
-    def _row(self, values: dict[str, list[Json]], owners: list[int]) -> Row:
-        values.pop(names.NO_SLOT, None)
-        keywords: list[str] = []
-        row: Row = {names.PRESENT: " ".join([names.ALWAYS, *values]), names.KEYWORDS: keywords}
-        for slot, found in values.items():
-            column = self._columns[slot]
-            if len(found) > 1:
-                repeats = self._layout.repeats
-                repeats[slot] = repeats.get(slot, 0) + len(set(found)) - 1
-            if column.type == "keyword":
-                for value in found:
-                    keywords.append(names.keyword_term(f"{slot} ", value))
-            elif column.analyzer:
-                row[slot] = column.analyzer.joined(found)
-            elif column.type != "presence":
-                row[slot] = found
-        for depth, owner in enumerate(owners):
-            row[owner_field(depth)] = owner
-        return row
+    def _fill_slot(self, slot: str, column: Column, found: _Values, *, has_arrays: bool) -> None:
+        if has_arrays:
+            beyond_first = sum(len(set(values)) - 1 for values in found.by_row().values())
+            self._layout.repeats[slot] = self._layout.repeats.get(slot, 0) + beyond_first
+        if column.type == "keyword":
+            self._fill_keywords(f"{slot} ", column, found)
+        elif column.type != "presence":
+            if column.analyzer:
+                found.values = column.analyzer.all_spaced(found.values)
+            if has_arrays:
+                combine = BETWEEN_VALUES.join if column.analyzer else list
+                grouped = found.by_row()
+                found = _Values(grouped, map(combine, grouped.values()))
+            rows = self._rows
+            for number, value in zip(found.rows, found.values, strict=True):
+                rows[number][slot] = value
+
+    def _fill_keywords(self, start: str, column: Column, found: _Values) -> None:
+        if column.is_multi_field and not self._layout.keeps_long_keywords:
+            is_short = [len(value) <= SHORT_KEYWORD_CHARACTERS for value in found.values]
+            if not all(is_short):
+                self._layout.abridged.add(column.id)
+                found = found.where(is_short)
+        rows, terms = self._rows, {value: names.keyword_term(start, value) for value in set(found.values)}
+        for number, value in zip(found.rows, found.values, strict=True):
+            rows[number][names.KEYWORDS].append(terms[value])

@@ -1,7 +1,10 @@
 """One unchanging state of a text index, and the matches of a query in it."""
 
+import threading
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, TypeAlias
+from contextlib import suppress
+from functools import partial
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import tantivy
 from tantivy import Occur, Order
@@ -13,7 +16,14 @@ from tidemill.text.compiler import Compiler
 from tidemill.text.layout import Layout
 from tidemill.text.part import Part
 
+if TYPE_CHECKING:
+    from tidemill.text.points import Points
+
 WINDOW_MATCHES = 100_000
+# A column of fewer rows is scanned as quickly as its points are looked up.
+POINTS_FROM_ROWS = 20_000
+MAX_INHERITED_CHANGES = 100_000
+MAX_STEPS = 65_000  # Tantivy's limit
 
 Match: TypeAlias = tuple[Any, tantivy.DocAddress]
 """A score or the value that was sorted by, and what `Matches` needs to find the document."""
@@ -22,28 +32,58 @@ Match: TypeAlias = tuple[Any, tantivy.DocAddress]
 class TextSnapshot:
     """It keeps its files for as long as it is held, whatever happens to the index."""
 
-    def __init__(self, index: tantivy.Index, layout: Layout, checkpoint: bytes | None) -> None:
+    def __init__(
+        self,
+        index: tantivy.Index,
+        layout: Layout,
+        checkpoint: bytes | None,
+        check_files: Callable[[], None] = lambda: None,
+    ) -> None:
+        self.check_files = check_files
+        """For the start of each use. Raises Damaged."""
         self.layout, self.checkpoint = layout, checkpoint
         self.part = Part(index.searcher(), index.schema, layout)
+        self._points: dict[str, Points] = {}  # by slot, of the columns that have been counted in
+        self._sorting = threading.Lock()
 
     def search(
         self, query: tree.Query, now: float, check: Callable[[], None], beside: Sequence["TextSnapshot"] = ()
     ) -> "Matches":
         """Words are as common as in this index and those `beside` it together. Raises ValueError."""
         compiler = Compiler(self.part, [each.part for each in (self, *beside)], check)
-        return Matches(self.part, compiler, query, compiler.documents(query, now), check)
+        return Matches(self, compiler, query, compiler.documents(query, now), check)
+
+    def points(self, slot: str, check: Callable[[], None]) -> "Points":
+        """Of an integer column without arrays. Raises OSError."""
+        from tidemill.text.points import Points
+
+        with self._sorting:
+            if slot not in self._points:
+                windows = self.search(tree.EVERYTHING, 0, check).windows(scored=False)
+                self._points[slot] = Points.of(map(partial(self.part.present_values, slot), windows))
+            return self._points[slot]
+
+    def inherit_points(self, earlier: "TextSnapshot", changed_keys: list[str]) -> None:
+        if earlier._points and len(changed_keys) <= MAX_INHERITED_CHANGES:
+            changed = tantivy.Query.term_set_query(self.part.schema, names.KEY, changed_keys)
+            new, old = self.part.all_matches(changed), earlier.part.all_matches(changed)
+            for slot, points in earlier._points.copy().items():
+                added, removed = self.part.present_values(slot, new), earlier.part.present_values(slot, old)
+                if later := points.changed(added, removed):
+                    self._points[slot] = later
 
 
 class Matches:
     def __init__(
         self,
-        part: Part,
+        snapshot: TextSnapshot,
         compiler: Compiler,
         source: tree.Query,
         query: tantivy.Query,
         check: Callable[[], None],
     ) -> None:
-        self._part, self._searcher, self._compiler = part, part.searcher, compiler
+        self._snapshot, self._compiler = snapshot, compiler
+        self._part, self._searcher = snapshot.part, snapshot.part.searcher
         self._source, self._query, self._check = source, query, check
         self._count: int | None = None
 
@@ -88,19 +128,49 @@ class Matches:
 
     def windows(self, *, scored: bool) -> Iterator[list[Match]]:
         """All of them in bounded lists, each in the order of positions. Unless `scored`, with positions."""
-        start = 0
-        while ordered := self.ordered(None, False, WINDOW_MATCHES, start or None):
-            end = ordered[-1][0]
-            yield self._scored(start, end, len(ordered)) if scored else ordered
-            if len(ordered) < WINDOW_MATCHES:
-                return
-            start = end + 1
+        left, start = self.count(), 0
+        # Where there are many, each search is kept to a stretch of positions, and so does not visit them all.
+        stretch = WINDOW_MATCHES if left > WINDOW_MATCHES else None
+        while left:
+            query = self._between(start, start + stretch - 1) if stretch else self._query
+            most = min(left, WINDOW_MATCHES)
+            if ordered := self._first(query, most, False, order_by_field=names.POSITION, order=Order.Asc):
+                yield self._scored(start, ordered[-1][0], len(ordered)) if scored else ordered
+            left -= len(ordered)
+            if stretch and len(ordered) < most:
+                start, stretch = start + stretch, stretch * 2
+            else:
+                start = ordered[-1][0] + 1
+
+    def _between(self, start: int, end: int) -> tantivy.Query:
+        window = tantivy.Query.const_score_query(self._part.numbers(names.POSITION, "integer", start, end), 0)
+        return tantivy.Query.boolean_query([(Occur.Must, self._query), (Occur.Must, window)])
 
     def _scored(self, start: int, end: int, count: int) -> list[Match]:
-        window = tantivy.Query.const_score_query(self._part.numbers(names.POSITION, "integer", start, end), 0)
-        query = tantivy.Query.boolean_query([(Occur.Must, self._query), (Occur.Must, window)])
-        matches = self._first(query, count, False)
+        matches = self._first(self._between(start, end), count, False)
         return [match for _, match in sorted(zip(self.positions(matches), matches, strict=True))]
+
+    def steps(self, column: tree.Column, step: int) -> dict[int, int] | None:
+        """How many have a value in each step of an integer column, by the multiple that starts the step.
+
+        None if the column has arrays, or there are too many steps.
+        """
+        part, layout = self._part, self._part.layout
+        if not part.has(column):
+            return {}
+        if (slot := layout.slots[column.id]) in layout.repeats:
+            return None
+        span = tree.span_of(self._source, column)
+        if span and not layout.has_expiry and part.size >= POINTS_FROM_ROWS:
+            with suppress(OSError):  # without a temporary file, the column is scanned
+                counts = self._snapshot.points(slot, self._check).steps(*span, step, MAX_STEPS)
+                if counts is not None and span != tree.WHOLE_SPAN:
+                    self._count = sum(counts.values())
+                return counts
+        counts = part.steps(self._query, slot, step)
+        if counts is not None and part.having(column) == part.size:
+            self._count = sum(counts.values())
+        return counts
 
     def positions(self, matches: Sequence[Match]) -> list[int]:
         return self._part.values(names.POSITION, [address for _, address in matches])

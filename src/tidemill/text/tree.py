@@ -27,6 +27,7 @@ class Column:
     type: ColumnType
     paths: tuple[str, ...]  # where in a document its values are
     is_mapped: bool = True
+    is_multi_field: bool = False  # a second reading of another field's values, such as `message.keyword`
     analyzer: Analyzer | None = None  # of a text column
     null_value: Json = None
     takes: tuple[builtins.type, ...] = (str, int, float, bool)
@@ -34,6 +35,10 @@ class Column:
     def convert(self, value: Json) -> Json:
         """One JSON scalar as a value of the column, or None if it does not fit."""
         raise NotImplementedError
+
+    def convert_all(self, values: list[Json]) -> list[Json]:
+        """Of scalars that have one type."""
+        return list(map(self.convert, values))
 
     def values(self, source: Json) -> list[Json]:
         raise NotImplementedError
@@ -157,6 +162,7 @@ class Nested(Query, frozen=True):
 
 
 EVERYTHING, NOTHING = Everything(), Nothing()
+WHOLE_SPAN = (-(2**63), 2**63 - 1)
 
 
 def either(queries: Iterable[Query], least: int = 1) -> Query:
@@ -206,6 +212,21 @@ def walk(query: Query) -> Iterator[Query]:
 
 def columns_of(query: Query) -> set[Column]:
     return {node.column for node in walk(query) if isinstance(node, Leaf)}
+
+
+def span_of(query: Query, column: Column) -> tuple[int, int] | None:
+    """If the query asks for no more than a range of an integer column that has no arrays: both its ends."""
+    match query:
+        case Everything():
+            return WHOLE_SPAN
+        case Range(own, low, high) if own == column:
+            return WHOLE_SPAN[0] if low is None else low, WHOLE_SPAN[1] if high is None else high
+        case Boost() | Constant() | Bool(should=(), must_not=(), least=0):
+            spans = [span_of(each, column) for each in children(query)]
+            if None not in spans:
+                lows, highs = zip(WHOLE_SPAN, *filter(None, spans), strict=True)
+                return max(lows), min(highs)
+    return None
 
 
 def uniform_score(query: Query) -> float | None:

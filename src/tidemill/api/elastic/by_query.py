@@ -2,10 +2,12 @@
 
 import asyncio
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 from typing import Literal
 
+import msgspec
 from aiohttp import web
 
 from tidemill.api.elastic.documents import forces_refresh, has_source, milliseconds_since
@@ -21,7 +23,7 @@ from tidemill.search.indices.dated_names import resolve_index_name
 from tidemill.search.indices.field_types import read_text
 from tidemill.search.ingest.protocol import RunScript
 from tidemill.search.queries.scrolls import Spool
-from tidemill.search.queries.selection import Hit, Selector
+from tidemill.search.queries.selection import Hit, Selection, Selector
 from tidemill.search.queries.target import Search
 from tidemill.search.refusals import invalid_request, members, texts, unsupported, whole_number
 from tidemill.search.service import Ingest
@@ -152,7 +154,10 @@ class _Run:
 
     async def all(self, selector: Selector, most: int | None) -> Reply:
         started, plan = time.monotonic(), self._plan
-        spool = await selector.run(plan.search, lambda found: Spool(found.hits().read(0, most), Hit))
+        charge = partial(selector.contexts.space.charge, self._principal.name)
+        spool = await selector.run(
+            plan.search, lambda found: Spool(self._hits(found, most), Hit, charge=charge)
+        )
         next_batch = partial(spool.take, plan.batch_size, BATCH_BYTES)
         self.counts["total"] = spool.total
         try:
@@ -169,6 +174,12 @@ class _Run:
         if status == 503:  # clients would run it again, also over the documents that it has changed
             status = 500
         return Reply(status, body | {"retries": {"bulk": 0, "search": 0}, "failures": self._failures})
+
+    def _hits(self, found: Selection, most: int | None) -> Iterator[Hit]:
+        for hit in found.hits().read(0, most):
+            if self._plan.action == "delete":
+                hit.document = msgspec.structs.replace(hit.document, body=b"")
+            yield hit
 
     async def _batch(self, hits: list[Hit]) -> None:
         pairs = []

@@ -1,6 +1,7 @@
 """Fills the buckets, from the outermost aggregation inwards."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
 from itertools import accumulate, pairwise, product
 from typing import TypeAlias
 
@@ -13,6 +14,7 @@ from tidemill.search.aggregations.model import (
     Aggregation,
     Bucket,
     Bucketing,
+    Grouping,
     Key,
     Row,
     too_many_buckets,
@@ -179,8 +181,11 @@ class _Pass:
         self.documents = self._created = 0
         self._own, self._statements, self._target = path[-1], statements, statements.target
         self._statements.declare(self._own.fields(self._target))
-        self._where = [statements.condition(query) for query in within]
-        self._groupings = [each.grouping(statements) for each in path]
+        self._path, self._within = path, within
+
+    @cached_property
+    def _groupings(self) -> list[Grouping]:
+        return [each.grouping(self._statements) for each in self._path]
 
     def _rows(
         self, columns: Sequence[tuple[Sequence[s.Expr], Sequence[s.Expr]]], **cut: Json
@@ -196,7 +201,8 @@ class _Pass:
         results = [_COUNT, *(expression for part in parts for expression in part)]
         levels = list(zip((each.keys for each in self._groupings), slices, strict=False))
         rest = slices[len(levels) :]
-        for row in self._statements.rows(results, where=self._where, grouping=keys, **cut):
+        where = [self._statements.condition(query) for query in self._within]
+        for row in self._statements.rows(results, where=where, grouping=keys, **cut):
             if row[0]:
                 yield row[0], [read(row[part]) for read, part in levels], [row[part] for part in rest]
 
@@ -234,7 +240,20 @@ class _Pass:
             metric.add(bucket.states[metric.name], self._target, size, *values[2 * number : 2 * number + 2])
 
     def count(self, found: Found, statistics: Sequence[Statistic]) -> None:
-        self._take(found, statistics, self._rows([each.columns(self._target) for each in statistics]))
+        if statistics or not self._count_ranges(found):
+            self._take(found, statistics, self._rows([each.columns(self._target) for each in statistics]))
+
+    def _count_ranges(self, found: Found) -> bool:
+        """An outermost date histogram may need no statement."""
+        is_outermost = len(self._path) == 2
+        if not (is_outermost and isinstance(self._own, DateHistogram)):
+            return False
+        if (counted := self._own.counted(self._statements)) is None:
+            return False
+        [buckets], (counts, self.documents) = found.values(), counted
+        for key, count in counts.items():
+            buckets.setdefault(key, Bucket()).count += count
+        return True
 
     def count_with(self, inner: "_Pass", found: Found, inner_found: Found) -> None:
         """Counts this aggregation's buckets from the statement of one within it, and that one's too."""

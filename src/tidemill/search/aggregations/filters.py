@@ -7,7 +7,7 @@ from tidemill.painless.java.values import to_text
 from tidemill.search.aggregations.model import Bucket, Bucketing, Grouping, Key, Values
 from tidemill.search.indices.field_types import read_text
 from tidemill.search.queries.conditions import FALSE, TRUE, indicator
-from tidemill.search.queries.fields import NUMBER
+from tidemill.search.queries.fields import QUANTITY
 from tidemill.search.queries.statements import Statements
 from tidemill.search.queries.target import Target
 from tidemill.search.refusals import flag, members
@@ -98,7 +98,7 @@ class Ranges(_Listed):
 
     def __init__(self, name: str, kind: str, options: dict[str, Json], targets: Sequence[Target]) -> None:
         super().__init__(name, kind, options, targets)
-        self._values = values = Values(self, options, "date" if kind == "date_range" else NUMBER)
+        self._values = values = Values(self, options, "date" if kind == "date_range" else QUANTITY)
         self._is_keyed = flag(options.get("keyed", False), "keyed")
         _check_count(listed := options.get("ranges", []), "ranges")
         ranges = []

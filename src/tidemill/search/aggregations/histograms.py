@@ -3,6 +3,7 @@
 import math
 import re
 from abc import abstractmethod
+from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import lru_cache
 from operator import itemgetter
@@ -13,7 +14,8 @@ from tidemill.query.syntax.tree import Literal, operation
 from tidemill.search.aggregations.model import MAX_BUCKETS, MILLISECOND, Bucket, Key, too_many_buckets
 from tidemill.search.aggregations.terms import KEY, ByValue
 from tidemill.search.indices.numbers import read_number
-from tidemill.search.queries.fields import NUMBER
+from tidemill.search.queries.fields import QUANTITY
+from tidemill.search.queries.statements import Statements
 from tidemill.search.queries.target import Target
 from tidemill.search.refusals import flag, members, whole_number
 from tidemill.text import tree as t
@@ -121,7 +123,7 @@ class Histogram(_Histogram):
     """A key counts intervals from the offset."""
 
     OPTIONS = (*_OPTIONS, "interval")
-    UNMAPPED_KIND = NUMBER
+    UNMAPPED_KIND = QUANTITY
 
     def read_interval(self) -> None:
         self._interval = float(read_number(self.options.get("interval", 0)))
@@ -175,6 +177,9 @@ class DateHistogram(_Histogram):
         offset = options.get("offset", 0)
         self._offset = offset if type(offset) is int else _duration(offset, "offset")
         self._latest = (0, 0)  # the bucket that was last looked for
+        # Where all buckets are equally long, they start at the multiples of that, less this.
+        is_even = zone.rules is None and (self._unit is None or self._unit[0] in (*_SHORT_UNITS, "DAYS"))
+        self._shift = 1000 * zone.fixed - self._offset if is_even else None
         # No bucket starts inside a step.
         self._step = math.gcd(self._length, self._offset, 1000 * _offset_step(zone))
 
@@ -201,7 +206,25 @@ class DateHistogram(_Histogram):
             cases.append((operation("AND", is_late, is_plain), start))
         return s.Case(tuple(cases), floored(self._step)), int
 
+    def counted(self, statements: Statements) -> tuple[Counter[int], int] | None:
+        """Its buckets are ranges, so the text index may have their counts. Also gives that of all matches."""
+        field = self.values.field(statements.target)
+        if field.kind != "date" or self.values.missing is not None:
+            return None
+        if (found := statements.steps(field, self._step)) is None:
+            return None
+        steps, total = found
+        if self.values.zone.rules is not None and min(steps, default=0) < 0:
+            return None  # before 1970 a bucket may start inside a step
+        counts = Counter[int]()
+        for start, count in steps.items():
+            if (key := self.key_of(start)) is not None:
+                counts[key] = counts.get(key, 0) + count
+        return counts, total
+
     def containing(self, value: Json) -> int:
+        if self._shift is not None:
+            return int(value) - (int(value) + self._shift) % self._length
         # Rows mostly come in the order of time, and rounding in a zone is slow.
         if not self._latest[0] <= value < self._latest[1]:
             key = self._rounded(value)
@@ -233,6 +256,8 @@ class DateHistogram(_Histogram):
         return key
 
     def following(self, key: int) -> int:
+        if self._shift is not None:
+            return key + self._length
         is_long = self._unit is not None and self._unit[0] in calendar.UNIT_MONTHS
         stride = 28 * self._length if is_long else self._length
         # Months differ in length, and a change of the clocks may stretch any bucket.

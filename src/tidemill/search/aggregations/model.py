@@ -12,7 +12,7 @@ from tidemill.search.indices.field_types import DATE_UNIT_NANOS, DEFAULT_DATE_FO
 from tidemill.search.indices.numbers import read_number
 from tidemill.search.queries.clauses import Clauses
 from tidemill.search.queries.dates import date_bound, date_text
-from tidemill.search.queries.fields import NUMBERS, SCALAR, Field
+from tidemill.search.queries.fields import NUMBERS, QUANTITY, SCALAR, SPELLED_DATE, Field
 from tidemill.search.queries.statements import Statements
 from tidemill.search.queries.target import Target
 from tidemill.search.refusals import malformed, unsupported
@@ -185,6 +185,9 @@ class Values:
             query = clauses.range(self.name, {"gte": low, "lt": end, "format": "epoch_millis"})
         else:
             query = clauses.range(self.name, {"gte": low, "lte" if includes_high else "lt": high})
+            if field.kind == QUANTITY:
+                dates = target.schema.find(self.name, SPELLED_DATE)
+                query = t.either([query, clauses.whole_range(dates, low, high, True, includes_high)])
         stands_in = self.missing is not None and (
             self.missing == low if includes_high else is_within(self.missing)
         )

@@ -7,13 +7,22 @@ import math
 import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from decimal import Decimal
 
 from tidemill.painless.errors import ElasticError
 from tidemill.search.indices import field_types
 from tidemill.search.indices.field_types import DATE_UNIT_NANOS, INTEGERS, KEYWORDS, TEXTS, read_text
 from tidemill.search.indices.numbers import read_number
 from tidemill.search.queries.dates import date_bound
-from tidemill.search.queries.fields import LONGS, NUMBERS, PRESENCE, Field, address_digits
+from tidemill.search.queries.fields import (
+    HUGE_NUMBER,
+    LONGS,
+    NUMBERS,
+    PRESENCE,
+    Field,
+    address_digits,
+    sortable_digits,
+)
 from tidemill.search.queries.schema import Schema
 from tidemill.text import patterns
 from tidemill.text import tree as t
@@ -178,6 +187,12 @@ class Clauses:
         includes_low, includes_high = "gte" in limits or low is None, "lte" in limits or high is None
         if field.type not in ("integer", "unsigned") and field.kind != "ip":
             return t.Range(field, low, high, includes_low, includes_high)
+        return self.whole_range(field, low, high, includes_low, includes_high)
+
+    def whole_range(
+        self, field: Field, low: Json, high: Json, includes_low: bool, includes_high: bool
+    ) -> t.Query:
+        """In a field of whole numbers, between bounds that may have fractions."""
         if low is not None:
             low = math.ceil(low) if includes_low else math.floor(low) + 1
         if high is not None:
@@ -225,6 +240,8 @@ def _comparand(field: Field) -> Callable[[Json], Json]:
     """A value in a query keeps its fraction, where a stored one would lose it."""
     if field.kind not in NUMBERS:
         return field.read
+    if field.kind == HUGE_NUMBER:  # 1e300 stands for a 1 and zeros, and not for the 301 digits of its double
+        return lambda value: sortable_digits(int(Decimal(repr(read_number(value)))))
     return (lambda value: float(read_number(value))) if field.type == "float" else read_number
 
 

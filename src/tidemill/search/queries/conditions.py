@@ -1,12 +1,13 @@
 """From the query tree to a SQL++ condition on a document that is seen through the `lens`."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from tidemill.query.syntax import tree as s
 from tidemill.query.syntax.tree import Expr, Literal, operation
 from tidemill.search.queries import lens
 from tidemill.search.queries.fields import Field
 from tidemill.text import tree as t
+from tidemill.values.json import Json
 
 # A larger query is left to the text index, which also keeps it within the engine's limit on expressions.
 MAX_NODES = 100
@@ -26,39 +27,42 @@ def is_plain(query: t.Query) -> bool:
     return True
 
 
-def condition(query: t.Query) -> Expr:
-    """True for just the documents that match. For others it may be false, null or missing."""
+def condition(query: t.Query, bound: Callable[[Json], Expr]) -> Expr:
+    """True for just the documents that match. For others it may be false, null or missing.
+
+    `bound` gives the expression that stands for a value of the query.
+    """
     match query:
         case t.Everything():
             return TRUE
         case t.Nothing():
             return FALSE
         case t.Keys(keys):
-            return operation("IN", lens.KEY, Literal(list(keys)))
+            return operation("IN", lens.KEY, bound(list(keys)))
         case t.Leaf(Field(scope="") as field):
             loop = s.Loop(s.Var(_ELEMENT), lens.several(field))
-            among_several = s.Quantified("ANY", (loop,), _test(query, s.Identifier(_ELEMENT)))
-            return operation("OR", _test(query, lens.single(field)), among_several)
+            among_several = s.Quantified("ANY", (loop,), _test(query, s.Identifier(_ELEMENT), bound))
+            return operation("OR", _test(query, lens.single(field), bound), among_several)
         case t.Leaf():  # of a nested object, which only a nested query sees
             return FALSE
         case t.Bool(must, filters, should, must_not, least):
-            parts = [condition(each) for each in must + filters]
-            parts += [operation("=", indicator(condition(each)), Literal(0)) for each in must_not]
+            parts = [condition(each, bound) for each in must + filters]
+            parts += [operation("=", indicator(condition(each, bound)), Literal(0)) for each in must_not]
             if least:
-                parts.append(_at_least(least, [condition(each) for each in should]))
+                parts.append(_at_least(least, [condition(each, bound) for each in should]))
             return all_of(parts)
-    return _at_least(1, [condition(each) for each in t.children(query)])
+    return _at_least(1, [condition(each, bound) for each in t.children(query)])
 
 
-def _test(leaf: t.Leaf, value: Expr) -> Expr:
+def _test(leaf: t.Leaf, value: Expr, bound: Callable[[Json], Expr]) -> Expr:
     match leaf:
         case t.Term(_, wanted):
-            return operation("=", value, Literal(wanted))
+            return operation("=", value, bound(wanted))
         case t.AnyOf(_, values):
-            return operation("IN", value, Literal(list(values)))
+            return operation("IN", value, bound(list(values)))
         case t.Range(_, low, high, includes_low, includes_high) if (low, high) != (None, None):
-            above = [] if low is None else [operation("<=" if includes_low else "<", Literal(low), value)]
-            below = [] if high is None else [operation("<=" if includes_high else "<", value, Literal(high))]
+            above = [] if low is None else [operation("<=" if includes_low else "<", bound(low), value)]
+            below = [] if high is None else [operation("<=" if includes_high else "<", value, bound(high))]
             return all_of(above + below)
     return operation("IS VALUED", value)
 

@@ -24,18 +24,20 @@ from tidemill.text.tree import Column, ColumnType
 from tidemill.values.json import Json, dumps
 
 # A field that no mapping has is read as one of these kinds, or as text, a keyword, a date or a boolean.
-WHOLE_NUMBER, FRACTION = "whole_number", "fraction"  # every number is in just one of these two
-NUMBER, SCALAR = "number", "scalar"  # for sorts and aggregations, which need all values in one column
-QUANTITY = "quantity"  # for metrics: a number, or a date in milliseconds
+# Every number is in just one of these three. A huge one is an integer that does not fit in 64 bits.
+WHOLE_NUMBER, HUGE_NUMBER, FRACTION = "whole_number", "huge_number", "fraction"
+SPELLED_DATE = "spelled_date"  # in milliseconds, of a text that is no number
+SCALAR = "scalar"  # for sorts and terms, which need all values in one column
+QUANTITY = "quantity"  # for metrics, histograms and ranges: any number or spelled date
 PRESENCE = "presence"
 
 LONGS = INTEGERS["long"]
-NUMBERS = FRACTIONS.union(INTEGERS, [WHOLE_NUMBER, FRACTION, NUMBER, QUANTITY])
+NUMBERS = FRACTIONS.union(INTEGERS, [WHOLE_NUMBER, HUGE_NUMBER, FRACTION, QUANTITY])
 
 _COLUMN_TYPES: dict[str, ColumnType] = {
-    **dict.fromkeys((*KEYWORDS, *TEXTS, "ip", SCALAR), "keyword"),
-    **dict.fromkeys((*INTEGERS, *DATE_UNIT_NANOS, "boolean", WHOLE_NUMBER), "integer"),
-    **dict.fromkeys((*FRACTIONS, FRACTION, NUMBER, QUANTITY), "float"),
+    **dict.fromkeys((*KEYWORDS, *TEXTS, "ip", HUGE_NUMBER, SCALAR), "keyword"),
+    **dict.fromkeys((*INTEGERS, *DATE_UNIT_NANOS, "boolean", WHOLE_NUMBER, SPELLED_DATE), "integer"),
+    **dict.fromkeys((*FRACTIONS, FRACTION, QUANTITY), "float"),
     "unsigned_long": "unsigned",
 }
 _VALUE_PARAMETERS = ("type", "format", "coerce", "null_value", "value")
@@ -63,6 +65,7 @@ class Field(Column):
         is_mapped: bool = True,
     ) -> None:
         self.name, self.paths, self.definition, self.is_mapped = name, paths, definition, is_mapped
+        self.is_multi_field = bool(paths) and name != paths[0]
         self.scope = scope  # the nested path that it is in
         self.kind = type_of(definition)
         self.type = column_type(self.kind)
@@ -70,7 +73,7 @@ class Field(Column):
         if self.analysis.tokenizer:
             self.type, self.analyzer = "text", self.analysis
         self.null_value = definition.get("null_value")
-        if not is_mapped and self.kind in KEYWORDS | TEXTS:
+        if not is_mapped and self.kind in {*KEYWORDS, *TEXTS, SPELLED_DATE}:
             self.takes = (str,)
         self._longest = definition.get("ignore_above") if self.kind in KEYWORDS else None
         parameters = [definition.get(each) for each in _VALUE_PARAMETERS]
@@ -109,6 +112,17 @@ class Field(Column):
             return None
         return None if self.type == "integer" and found is not None and found not in LONGS else found
 
+    def convert_all(self, values: list[Json]) -> list[Json]:
+        kind = type(values[0])
+        if kind is str and self._takes_text_as_it_is:
+            longest = self._longest
+            return values if longest is None else [None if len(text) > longest else text for text in values]
+        if kind is str and not self.is_mapped:
+            return [self.convert(text) if self._may_spell_a_value(text) else None for text in values]
+        if kind is int and (span := INTEGERS.get(self.kind)) and min(values) in span and max(values) in span:
+            return values
+        return super().convert_all(values)
+
     @cached_property
     def _takes_text_as_it_is(self) -> bool:
         return self.type == "text" or (self.kind in KEYWORDS and self.analysis is WHOLE)
@@ -117,7 +131,7 @@ class Field(Column):
         """Every unmapped string is tried as each kind, and most are plainly none of them."""
         if self.kind == "boolean":
             return text in ("true", "false")
-        return self.kind not in NUMBERS or text[:1] in _NUMBER_STARTS
+        return text[:1] in _NUMBER_STARTS or (self.kind not in NUMBERS and self.kind != SPELLED_DATE)
 
     @cached_property
     def constant(self) -> Json:
@@ -137,6 +151,24 @@ class Field(Column):
                     found.append(converted)
         return found
 
+    def values_of_each(self, sources: list[Json]) -> list[Json]:
+        """For each: None, its one value, or a list of several."""
+        is_plain = len(self.paths) == 1 and self.null_value is None and self.constant is None
+        if not is_plain or self.type == "presence":
+            return [_unwrapped(self.values(source)) for source in sources]
+        if "." in (path := self.paths[0]):
+            found = [_unwrapped(mappings.values_at(source, path)) for source in sources]
+        else:
+            found = [source.get(path) if type(source) is dict else [] for source in sources]
+        if len(kinds := set(map(type, found))) == 1 and kinds.pop() in self.takes:
+            return self.convert_all(found)
+        for number, value in enumerate(found):
+            if type(value) in self.takes:
+                found[number] = self.convert(value)
+            elif value is not None:
+                found[number] = _unwrapped(self.values(sources[number]))
+        return found
+
     def require_comparable(self, use: str) -> None:
         if self.type == "presence":
             raise IllegalArgumentError(f"field [{self.name}] of type [{self.kind}] does not support {use}")
@@ -150,6 +182,10 @@ class Field(Column):
         return field_types.address_text(int(value, 16)) if self.kind == "ip" and value is not None else value
 
 
+def _unwrapped(values: list[Json]) -> Json:
+    return values[0] if len(values) == 1 else values or None
+
+
 def address_digits(address: int) -> str:
     return f"{address:032x}"
 
@@ -159,8 +195,30 @@ def _read_whole_number(value: Json) -> int | None:
     return int(number) if number % 1 == 0 and int(number) in LONGS else None
 
 
+def sortable_digits(number: int) -> str:
+    """A text that sorts as the integer does: its sign and length in one figure, and then its digits."""
+    length = len(str(abs(number)))
+    if number < 0:
+        return f"{500 - length}" + f"{10**length + number:0{length}}".rstrip("0")
+    return f"{500 + length}" + str(number).rstrip("0")
+
+
+def _read_huge_number(value: Json) -> str | None:
+    number = read_number(value)
+    return sortable_digits(number) if type(number) is int and number not in LONGS else None
+
+
 def _read_fraction(value: Json) -> float | None:
-    return float(read_number(value)) if _read_whole_number(value) is None else None
+    number = read_number(value)
+    return number if type(number) is float and _read_whole_number(number) is None else None
+
+
+def _read_spelled_date(value: Json) -> Json:
+    try:
+        read_number(value)
+    except ValueError:
+        return _read_date(value)
+    return None
 
 
 def _read_quantity(value: Json) -> Json:
@@ -175,7 +233,8 @@ _read_date = field_types.reader({"type": "date", "format": "||".join(DATE_FORMAT
 _UNMAPPED_READERS: dict[str, Callable[[Json], Json]] = {
     WHOLE_NUMBER: _read_whole_number,
     FRACTION: _read_fraction,
-    NUMBER: read_number,
+    HUGE_NUMBER: _read_huge_number,
+    SPELLED_DATE: _read_spelled_date,
     QUANTITY: _read_quantity,
     SCALAR: lambda value: value,
 }

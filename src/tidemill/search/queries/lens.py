@@ -5,7 +5,7 @@ them in `several`, and again in the forms that grouping and sorting need.
 """
 
 import threading
-from collections.abc import Collection
+from collections.abc import Iterable
 from hashlib import blake2b
 
 import msgspec
@@ -46,18 +46,21 @@ def extreme(field: Column, mode: str) -> t.Expr:
     return t.Call("ifmissing", (single(field), t.Field(DOCUMENT, f"{mode}{field.id}")))
 
 
-def flattened(source: Json, position: int, fields: Collection[Field]) -> dict[str, Json]:
-    flat: dict[str, Json] = {"p": position}
+def flattened(
+    sources: list[Json], positions: Iterable[int], fields: Iterable[Field]
+) -> list[dict[str, Json]]:
+    documents: list[dict[str, Json]] = [{"p": position} for position in positions]
     for field in fields:
-        values = field.values(source)
-        if len(values) == 1:
-            flat[f"v{field.id}"] = values[0]
-        elif values:
-            # Lucene keeps a document's repeated numbers, but not its repeated keywords.
-            values = sorted(set(values) if field.type == "keyword" else values, key=sortable.encode)
-            forms = {"a": values, "t": dumps(values).decode(), "min": values[0], "max": values[-1]}
-            flat |= {form + field.id: value for form, value in forms.items()}
-    return flat
+        name = f"v{field.id}"
+        for flat, found in zip(documents, field.values_of_each(sources), strict=True):
+            if type(found) is list:
+                # Lucene keeps a document's repeated numbers, but not its repeated keywords.
+                values = sorted(set(found) if field.type == "keyword" else found, key=sortable.encode)
+                forms = {"a": values, "t": dumps(values).decode(), "min": values[0], "max": values[-1]}
+                flat |= {form + field.id: value for form, value in forms.items()}
+            elif found is not None:
+                flat[name] = found
+    return documents
 
 
 class Lenses:
@@ -83,8 +86,10 @@ class Lenses:
         if not page:
             return page
         store, bodies = self._store, page.body_column.split(SEPARATOR)
-        for number, (kind, key, seq) in enumerate(zip(page.kinds, page.keys, page.seqs, strict=True)):
-            if kind == JSON:
-                position = position_of(seq, store.partition_of(key), store.partitions)
-                bodies[number] = dumps(flattened(loads(bodies[number]), position, fields))
+        numbers = [number for number, kind in enumerate(page.kinds) if kind == JSON]
+        keys, seqs, partitions = page.keys, page.seqs, store.partitions
+        positions = [position_of(seqs[n], store.partition_of(keys[n]), partitions) for n in numbers]
+        documents = flattened([loads(bodies[number]) for number in numbers], positions, fields)
+        for number, flat in zip(numbers, documents, strict=True):
+            bodies[number] = dumps(flat)
         return msgspec.structs.replace(page, body_column=SEPARATOR.join(bodies))

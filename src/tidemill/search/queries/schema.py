@@ -21,7 +21,16 @@ from tidemill.search.indices.names import index_name
 from tidemill.search.indices.numbers import read_number
 from tidemill.search.indices.templates import Shape
 from tidemill.search.queries import analyzers
-from tidemill.search.queries.fields import FRACTION, PRESENCE, SCALAR, WHOLE_NUMBER, Field, column_type
+from tidemill.search.queries.fields import (
+    FRACTION,
+    HUGE_NUMBER,
+    PRESENCE,
+    SCALAR,
+    SPELLED_DATE,
+    WHOLE_NUMBER,
+    Field,
+    column_type,
+)
 from tidemill.search.refusals import texts, unsupported
 from tidemill.search.wildcards import matches
 from tidemill.store import CollectionGone
@@ -35,7 +44,7 @@ FEW_FIELDS = 24
 
 _FALSE = (False, "false")
 _METADATA = ("_id", "_routing", "_seq_no", "_primary_term", "_version", "_ignored", "_source")
-_NUMBER_KINDS = (WHOLE_NUMBER, FRACTION)
+_NUMBER_KINDS = (WHOLE_NUMBER, HUGE_NUMBER, FRACTION)
 _KEYWORD: Definition = {"type": "keyword"}
 
 
@@ -161,7 +170,7 @@ class Schema:
         if path in self.mapped:
             below = self.mapped[path].get("fields", ())
             return [(path, SCALAR), *((f"{path}.{name}", SCALAR) for name in below)]
-        kinds = ("text", "date", "boolean", *_NUMBER_KINDS)
+        kinds = ("text", "date", SPELLED_DATE, "boolean", *_NUMBER_KINDS)
         return [(f"{path}.keyword", SCALAR), *((path, kind) for kind in kinds)]
 
     def _opaque_above(self, path: str) -> list[Field]:

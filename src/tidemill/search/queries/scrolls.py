@@ -35,7 +35,7 @@ _LENGTH_BYTES = 8
 
 
 class ScrollSpace:
-    """How many bytes each user's scrolls hold. Any thread may use it."""
+    """How many bytes each user's scrolls, reindexes and by-query calls hold. Any thread may use it."""
 
     def __init__(self) -> None:
         self._used: Counter[str] = Counter()
@@ -47,8 +47,9 @@ class ScrollSpace:
             most = tuning.SCROLL_DISK_BYTES
             if size > 0 and (self._used[user] + size > most // 2 or self._used.total() + size > most):
                 reason = (
-                    f"The hits of this node's scrolls may take [{most}] bytes (TIDEMILL_SCROLL_DISK_BYTES), "
-                    "and one user's half of that. Clear other scrolls, or page through a point in time"
+                    f"The hits of this node's scrolls, reindexes and by-query calls may take [{most}] bytes "
+                    "(TIDEMILL_SCROLL_DISK_BYTES), and one user's half of that. Clear other scrolls, narrow "
+                    "the query, or page through a point in time"
                 )
                 raise ElasticError(reason, type="circuit_breaking_exception", status=429)
             self._used[user] += size

@@ -29,6 +29,7 @@ from tidemill.search.queries.translation import translate
 from tidemill.store import Document
 from tidemill.text import tree as t
 from tidemill.text.indexes import TextIndexes
+from tidemill.text.layout import Needs
 from tidemill.values.json import Json
 
 if TYPE_CHECKING:
@@ -138,8 +139,9 @@ class Selection:
         for target in self.targets:
             destinations = filter(None, map(target.schema.destination, target.paths()))
             columns = {column for destination in destinations for column in destination.columns}
+            needs = Needs(columns, {column for column in columns if column.is_multi_field})
             try:
-                frozen[target.index.name] = target.snapshot(columns)
+                frozen[target.index.name] = target.snapshot(needs)
             except ValueError as error:
                 raise unfit(error) from None
         return frozen

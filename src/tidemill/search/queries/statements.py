@@ -24,6 +24,7 @@ from tidemill.values.json import Json, loads
 # So few matches of a text query are quicker to read from the text index than to pick out of the columns.
 FEW_MATCHES = 1000
 DOCUMENTS_TOGETHER = 50_000
+FLATTENED_TOGETHER = 25  # few, as their sources may be large
 FETCHED_BYTES = 4 << 20
 MOST_FETCHED = 500
 
@@ -64,14 +65,19 @@ class Statements:
         return not self._reads_text_index or self.target.matches(self._query).count() <= DOCUMENTS_TOGETHER
 
     def condition(self, query: t.Query) -> Expr:
-        if is_plain(query) and not (self._reads_text_index and any(type(n) is t.Keys for n in t.walk(query))):
-            self.declare(t.columns_of(query))
-            return condition(query)
         if query not in self._conditions:
-            name = f"matches{len(self._conditions)}"
-            self._parameters[name] = self._positions(query)
-            self._conditions[query] = operation("IN", lens.POSITION, s.Parameter(name))
+            needs_keys = self._reads_text_index and any(type(node) is t.Keys for node in t.walk(query))
+            if is_plain(query) and not needs_keys:
+                self.declare(t.columns_of(query))
+                self._conditions[query] = condition(query, self._bound)
+            else:
+                self._conditions[query] = operation("IN", lens.POSITION, self._bound(self._positions(query)))
         return self._conditions[query]
+
+    def _bound(self, value: Json) -> Expr:
+        """As a parameter, so that searches which differ only in their values share a plan."""
+        self._parameters[name := f"value{len(self._parameters)}"] = value
+        return s.Parameter(name)
 
     def _positions(self, query: t.Query) -> list[int]:
         """Of the matching versions in the text index, and of those that were written since."""
@@ -96,6 +102,17 @@ class Statements:
             ):
                 found.append(position_of(document.seq, store.partition_of(document.key), store.partitions))
         return found
+
+    def steps(self, field: Field, step: int) -> tuple[dict[int, int], int] | None:
+        """If the text index can count the matches by a field's steps: those counts, and the total."""
+        target = self.target
+        if is_plain(self._query) and not target.has_text_index:
+            return None
+        matches = target.matches(self._query)
+        if not target.snapshot().layout.has_all_of(field) or target.snapshot().layout.has_skipped(field):
+            return None
+        counts = matches.steps(field, step)
+        return None if counts is None else (counts, matches.count())
 
     def rows(
         self,
@@ -134,15 +151,17 @@ class Statements:
     def _parts(self) -> Iterator[list[Json]]:
         matches = self.target.matches(self._query)
 
-        def flat(match: Json) -> Json:
+        found = (match for window in matches.windows(scored=False) for match in window)
+        part: list[Json] = []
+        while batch := list(islice(found, FLATTENED_TOGETHER)):
             self._reading.check()
-            document = matches.document(match)
-            return lens.flattened(
-                loads(document.body) if document.kind == JSON else None, match[0], self._fields
-            )
-
-        documents = (flat(match) for window in matches.windows(scored=False) for match in window)
-        while part := list(islice(documents, DOCUMENTS_TOGETHER)):
+            documents = map(matches.document, batch)
+            sources = [loads(each.body) if each.kind == JSON else None for each in documents]
+            part += lens.flattened(sources, (position for position, _ in batch), self._fields)
+            if len(part) >= DOCUMENTS_TOGETHER:
+                yield part
+                part = []
+        if part:
             yield part
 
     def _batches(self, select: s.Select, parameters: dict[str, Json]) -> Iterator[list[Json]]:

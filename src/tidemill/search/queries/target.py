@@ -20,7 +20,9 @@ from tidemill.search.queries.sorting import BY_SCORE, BoundKey, SortKey
 from tidemill.search.queries.translation import translate
 from tidemill.store import Reader, Store
 from tidemill.text import tree as t
-from tidemill.text.indexes import TextIndexes, require_columns
+from tidemill.text.indexes import TextIndexes, require
+from tidemill.text.integrity import Damaged
+from tidemill.text.layout import Needs
 from tidemill.values.json import Json
 
 if TYPE_CHECKING:
@@ -109,6 +111,14 @@ def unfit(error: ValueError) -> ElasticError:
     return ElasticError(f"failed to create the query: {error}", type="query_shard_exception", status=400)
 
 
+def _require_intact(frozen: "TextSnapshot") -> None:
+    try:
+        frozen.check_files()
+    except Damaged as error:
+        reason = f"The text index that this point in time holds is damaged ({error}): open another"
+        raise ElasticError(reason, type="search_context_missing_exception", status=404) from None
+
+
 class Target:
     def __init__(self, search: Search, number: int, reading: Reading) -> None:
         self.search, self.number, self.reading = search, number, reading
@@ -117,6 +127,8 @@ class Target:
         self.schema: Schema = reading.sources.schemas.of(index)
         self.is_frozen = index.name in search.frozen
         self._snapshot = search.frozen.get(index.name)
+        if self._snapshot:
+            _require_intact(self._snapshot)
         self._last_matches: tuple[object, Matches] | None = None
         self.written = self.translate(search.query)
         """The query as the user gave it, without the filter of an alias."""
@@ -140,16 +152,13 @@ class Target:
     def has_text_index(self) -> bool:
         return self._snapshot is not None or self.reading.sources.texts.has(self.collection)
 
-    def snapshot(self, columns: set[t.Column] | None = None) -> "TextSnapshot":
+    def snapshot(self, needs: Needs = Needs()) -> "TextSnapshot":  # noqa: B008
         """Raises ValueError."""
-        wanted = columns or set()
-        if self._snapshot is None or not (
-            self.is_frozen or all(map(self._snapshot.layout.has_all_of, wanted))
-        ):
+        if self._snapshot is None or not (self.is_frozen or self._snapshot.layout.meets(needs)):
             reading = self.reading
             reader = reading.statement.snapshot.reader if reading.statement else None
-            self._snapshot = reading.sources.texts.current(self.collection, wanted, reading.check, reader)
-        require_columns(self._snapshot.layout, wanted)
+            self._snapshot = reading.sources.texts.current(self.collection, needs, reading.check, reader)
+        require(self._snapshot.layout, needs)
         return self._snapshot
 
     def followed(self) -> list[int]:
@@ -161,7 +170,7 @@ class Target:
 
     def matches(self, query: t.Query, *, scored: bool = False) -> "Matches":
         try:
-            snapshot, reading = self.snapshot(t.columns_of(query)), self.reading
+            snapshot, reading = self.snapshot(Needs.of(query)), self.reading
             if self._last_matches is None or self._last_matches[0] != (snapshot, query, scored):
                 parts = self.search.frozen.values() if self.search.is_one_corpus else ()
                 beside = [part for part in parts if part is not snapshot]
