@@ -167,6 +167,23 @@ def test_writing_over_a_change_that_is_still_to_come_does_not_hide_it(project, d
     assert len(project.get("dst/c")) == 1
 
 
+@pytest.mark.parametrize("recursing", [-1, 700])
+def test_what_follows_or_lies_among_many_write_backs_is_delivered(project, recursing):
+    project.load("src", numbered(1400))
+    project.deploy(
+        f"""function OnUpdate(doc, meta) {{
+          if (doc.again) dst[meta.id] = meta.previous;
+          else couchbase.upsert(src, meta, {{again: true}}, {{self_recursion: doc.n === {recursing}}});
+        }}""",
+        bind={"src": "rw", "dst": "rw"},
+    )
+    project.settle()
+    project.put("src/k000001", {"again": "by an application"})
+    project.settle()
+    expected = {"k000001": {"again": True}} | ({"k000700": {"n": 700}} if recursing > 0 else {})
+    assert dict(project.query("SELECT RAW [META().id, dst] FROM dst")) == expected
+
+
 def test_deleting_what_is_not_there_is_no_change(project):
     project.deploy(
         "function OnDelete(meta) { aux[meta.id] = 1; }",

@@ -23,6 +23,7 @@ from tidemill.functions.ledger import Ledger
 from tidemill.functions.letters import Letter
 from tidemill.functions.lifecycle import Function
 from tidemill.functions.outbox import Outbox
+from tidemill.functions.own_writes import OwnWrites
 from tidemill.functions.records import Records
 from tidemill.functions.settlement import Settlement, first_unfinished, overtake_timers
 from tidemill.store import DELETED, WITHOUT_BODIES, Claims, Document, Reader, Store, Transaction, Writes
@@ -40,6 +41,7 @@ class Destination:
     ledger: Ledger
     outbox: Outbox
     collapsing: Collapsing
+    own_writes: OwnWrites
     # Told, after a commit, which events' requests need no longer be remembered.
     forget_requests: Callable[[set[str]], None]
 
@@ -65,6 +67,7 @@ class BatchCommit:
             self._documents.stage(collection, writes)
         self._predecessors: dict[int, Document] = {}
         self._open_episodes: set[str] = set()
+        self._feed_id, self._own_run = FeedId(events.table, events.partition), range(0)
 
     async def output(self) -> Output:
         events, effects = self._events, self._effects
@@ -111,13 +114,27 @@ class BatchCommit:
         log = effects.log + b"".join(map(failure_line, settlement.failed))
         room = settings.app_log_max_size // self._store.partitions
         self._records.add(transaction, self._events.partition, +counts, (clock.reserve_cas(), log), room)
-        return outdates
+        return self._pass_over_own_writes(transaction) or outdates
+
+    def _pass_over_own_writes(self, transaction: Transaction) -> bool:
+        to, events = self._to, self._events
+        if not isinstance(events, ChangeEvents) or events.queued or not events.keeps_previous:
+            return False
+        for staged in self._documents.staged:
+            if staged.collection.id == events.table:
+                self._own_run = to.own_writes.run_with(self._feed_id, staged)
+        # For a key with a record, even the function's own write has something to settle.
+        if not self._own_run or to.ledger.has_records(transaction, events.table):
+            return False
+        return to.own_writes.pass_over(transaction, self._feed_id, self._own_run)
 
     def _committed(self) -> None:
         events, effects = self._events, self._effects
         self._contention.note_commit(
             effects.seconds, self._held, preceded_plain_writes=effects.reads.has_excused
         )
+        if self._own_run:
+            self._to.own_writes.note_committed(self._feed_id, self._own_run)
         finished = {event_id for index, event_id in effects.requests if index < effects.handled}
         if isinstance(events, ChangeEvents):
             finished |= events.take_inherited(effects.outcomes)
@@ -174,8 +191,7 @@ class BatchCommit:
 
     def _holds_history(self, reader: Reader) -> bool:
         """It may have let go since the batch was read, if its delivery was changed."""
-        feed_id = FeedId(self._events.table, self._events.partition)
-        return feed_id in Checkpoints(self._to.function.follower).holds(reader)
+        return self._feed_id in Checkpoints(self._to.function.follower).holds(reader)
 
     def _unhide_changes(self, reader: Reader, written_back: Set[str]) -> bool:
         """Among latest versions, the function's write to its source must not hide a change that is to come.

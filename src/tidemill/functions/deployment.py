@@ -26,6 +26,7 @@ from tidemill.functions.ledger import LETTERS_AT_ONCE, Ledger
 from tidemill.functions.lifecycle import Function, Start
 from tidemill.functions.loading import LoadError
 from tidemill.functions.outbox import Outbox
+from tidemill.functions.own_writes import OwnWrites
 from tidemill.functions.retries import next_attempt
 from tidemill.query.engine import Engine
 from tidemill.store import CollectionGone, Page, StoreError
@@ -70,8 +71,17 @@ class Deployment:
         timers, retries = self._invoker.timers, self._ledger.retries
         outbox, collapsing = Outbox(store, function), self._invoker.collapsing
         collapsing.exempt.update(sources)
+        own_writes = OwnWrites(store, function)
         self._to = Destination(
-            database, function, sources, timers, self._ledger, outbox, collapsing, self._curl.forget
+            database,
+            function,
+            sources,
+            timers,
+            self._ledger,
+            outbox,
+            collapsing,
+            own_writes,
+            self._curl.forget,
         )
         self._carried: defaultdict[int, dict[str, str]] = defaultdict(dict)  # see ChangeEvents
         self._reads_previous = False  # whether the last batch's handlers did

@@ -83,10 +83,14 @@ class Ledger:
     def claims(self, keys: Iterable[str]) -> list[str]:
         return self.retries.claims(keys)
 
-    def records(self, reader: Reader, table: int, keys: Iterable[str]) -> dict[str, KeyRecord]:
+    def has_records(self, reader: Reader, table: int) -> bool:
         prefix = table.to_bytes(8)
-        if not reader.entry_page(self._record_space, prefix, after_prefix(prefix), 1):
+        return bool(reader.entry_page(self._record_space, prefix, after_prefix(prefix), 1))
+
+    def records(self, reader: Reader, table: int, keys: Iterable[str]) -> dict[str, KeyRecord]:
+        if not self.has_records(reader, table):
             return {}
+        prefix = table.to_bytes(8)
         stored = reader.get_entries(self._record_space, [prefix + key.encode() for key in set(keys)])
         return {key[len(prefix) :].decode(): _decode_record(value) for key, value in stored.items()}
 
