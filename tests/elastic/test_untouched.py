@@ -9,7 +9,7 @@ from servers import PASSWORD, USER
 
 from tidemill.values.digits import DigitReader, dumps_as_read
 
-ODD = '"id":9007199254740993,"dec":1234567890.123456789012345678,"in":[{"price":1.50},1E3,-0.0]'
+ODD = '"id":9007199254740993,"dec":1234567890.123456789012345678,"z":-0,"in":[{"p":1.50,"z":-0},1E3,-0.0,-0]'
 JSON = {"Content-Type": "application/json"}
 SCRIPT = '{"script":"ctx._source.x = 1"}'
 
@@ -46,6 +46,12 @@ def test_a_number_keeps_its_digits_when_moved_and_not_when_computed(es, http, na
         == "updated"
     )
     assert '"c":0.10000000000000000555' in http.get(f"/{name}/_source/k").text
+
+
+def test_a_negative_zero_is_the_integer_zero_and_stays_until_it_is_changed(es, http, name):
+    es.ingest.put_pipeline(id=name, processors=[{"script": {"source": "ctx.b += 1; ctx.c = '' + ctx.a"}}])
+    http.put(f"/{name}/_doc/k?pipeline={name}", content='{"a": -0, "b": -0, "s": "[-0]"}')
+    assert http.get(f"/{name}/_source/k").text == '{"a":-0,"b":1,"s":"[-0]","c":"0"}'
 
 
 def test_any_number_comes_back_as_it_was_written():

@@ -5,8 +5,8 @@ from fnmatch import fnmatchcase
 from functools import lru_cache
 
 from tidemill.search.refusals import members, texts
-from tidemill.values.digits import DigitReader, Spellings, dumps_as_read
-from tidemill.values.json import Json
+from tidemill.values.digits import DigitReader, Spellings, as_read
+from tidemill.values.json import Json, dumps
 from tidemill.values.missing import MISSING
 
 REMEMBERED_PATHS = 4096
@@ -56,7 +56,8 @@ class SourceFilter:
         if self.keeps_all:
             return body
         spellings: Spellings = {}
-        return dumps_as_read(self.apply(DigitReader().loads(body, spellings)), spellings)
+        source = DigitReader().loads(body, spellings)
+        return dumps(self.apply(as_read(source, spellings) if spellings else source))
 
     def _cut(self, value: Json, path: str, included: bool) -> Json:
         if isinstance(value, dict):

@@ -4,19 +4,28 @@ A fraction is read as a double, which forgets `1.50`'s zero and all digits past 
 notes the text of each that would print differently, by the identity of its `float`. Wherever that same object
 is at the end, moved or copied, it is written as it was; a number that was computed or assigned is another
 object. A document without such numbers is written in the usual way.
+
+The integer `-0` is read as 0, and all zeros are one object. So it is noted by its place in its container.
 """
 
 import json
 import math
+import re
+from contextlib import suppress
 from typing import Any, TypeAlias
 
 import msgspec
 
 from tidemill.values.json import Json, dumps
 
-Spellings: TypeAlias = dict[int, tuple[float, bytes]]
-"""By `id`. The number is held too, so that no other can take its identity."""
+Spellings: TypeAlias = dict[int, tuple[Any, Any]]
+"""By `id`: a number with its text, or a container with the places where it had `-0`.
 
+The object is held too, so that no other can take its identity.
+"""
+
+_MINUS = ord("-")
+_has_negative_zero = re.compile(rb"-0(?<=[\s:,\[]-0)[\s,\]}]").search  # or a string that looks like one
 
 _with_numbers_as_text = json.JSONDecoder(parse_float=str.encode, parse_int=str.encode).decode
 
@@ -31,7 +40,10 @@ class DigitReader:
     def loads(self, text: bytes, spellings: Spellings) -> Json:
         """Adds to `spellings`."""
         self._spellings = spellings
-        return self._decode(text)
+        value = self._decode(text)
+        if _MINUS in text and _has_negative_zero(text):
+            _note_negative_zeros(value, _with_numbers_as_text(text.decode()), spellings)
+        return value
 
     def _read_number(self, text: str) -> float:
         number, written = float(text), text.encode()
@@ -40,6 +52,18 @@ class DigitReader:
                 raise ValueError("Number out of range")
             self._spellings[id(number)] = number, written
         return number
+
+
+def _note_negative_zeros(value: Any, written: Json, spellings: Spellings) -> None:
+    if isinstance(value, msgspec.Struct) and type(written) is dict:
+        for name, key in zip(value.__struct_fields__, value.__struct_encode_fields__, strict=True):
+            _note_negative_zeros(getattr(value, name), written.get(key), spellings)
+    elif type(value) in (dict, list) and type(value) is type(written):
+        places = list(value) if type(value) is dict else range(len(value))
+        if zeros := [place for place in places if written[place] == b"-0"]:
+            spellings[id(value)] = value, zeros
+        for place in places:
+            _note_negative_zeros(value[place], written[place], spellings)
 
 
 def spellings_in(value: Json, text: bytes) -> Spellings:
@@ -68,8 +92,16 @@ def dumps_as_read(value: Json, spellings: Spellings) -> bytes:
 
 def as_read(value: Json, spellings: Spellings) -> Json:
     """A copy that is fit only for `dumps`."""
+    copy: Any
     if isinstance(value, dict):
-        return {name: v if type(v) is str else as_read(v, spellings) for name, v in value.items()}
-    if isinstance(value, list):
-        return [as_read(item, spellings) for item in value]
-    return msgspec.Raw(spellings[id(value)][1]) if id(value) in spellings else value
+        copy = {name: v if type(v) is str else as_read(v, spellings) for name, v in value.items()}
+    elif isinstance(value, list):
+        copy = [as_read(item, spellings) for item in value]
+    else:
+        return msgspec.Raw(spellings[id(value)][1]) if id(value) in spellings else value
+    if id(value) in spellings:
+        for place in spellings[id(value)][1]:
+            with suppress(LookupError):
+                if type(copy[place]) is int and copy[place] == 0:
+                    copy[place] = msgspec.Raw(b"-0")
+    return copy
