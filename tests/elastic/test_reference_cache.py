@@ -41,5 +41,10 @@ async def test_misses_are_batched_and_the_cache_stays_small(store, monkeypatch):
     assert [found[n] for n in range(len(wanted))] == [sources[key : key + 1] for key in wanted]
     figures = reference.take_figures()
     assert figures.evictions > 0
-    assert figures.size < 2 * LIMIT
+    assert figures.size <= LIMIT
     assert len(reads) < len(wanted) / 100
+
+    for key in range(600):  # twice what the cache holds, around one key that is in constant use
+        look_up("1")
+        look_up(str(20_000 + key))
+    assert reference.take_figures().misses <= 601

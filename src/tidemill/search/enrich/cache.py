@@ -6,6 +6,7 @@ lets the next document start. When none can go on, all that they want is fetched
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import TypeVar
 
 from greenlet import getcurrent, greenlet
@@ -37,7 +38,7 @@ class ReferenceCache:
         self._open: dict[str, _Open] = {}
         self._current: dict[str, _Open] = {}  # those that this job may use without asking
         self._failures: dict[str, ElasticError] = {}  # of this job
-        self._lookups = self._evictions = 0
+        self._lookups = 0
 
     def begin_job(self, *, policies_changed: bool) -> None:
         """A job asks about a live table when it first needs it, and so sees every write before that."""
@@ -116,22 +117,22 @@ class ReferenceCache:
                 self._fetch()
 
     def _fetch(self) -> None:
-        views = sorted((held.view for held in self._open.values()), key=lambda view: -view.size)
-        for view in views:
-            if sum(view.size for view in views) > CACHE_BYTES:
-                self._evictions += len(view.values)
-                view.clear()
+        views = [held.view for held in self._open.values()]
         for view in views:
             if view.wanted:
-                view.fetch(room=CACHE_BYTES * 7 // 8 - sum(view.size for view in views))
+                view.fetch(room=CACHE_BYTES * 7 // 8 - sum(view.reserved for view in views))
+        while sum(view.size for view in views) > CACHE_BYTES and any(view.evictable_bytes for view in views):
+            max(views, key=attrgetter("evictable_bytes")).evict()
 
     def take_figures(self) -> CacheFigures:
-        figures = CacheFigures(evictions=self._evictions)
+        figures = CacheFigures()
         for held in self._open.values():
-            figures.misses += held.view.misses
-            figures.count += len(held.view.values)
-            figures.size += held.view.size
-            held.view.misses = 0
+            view = held.view
+            figures.misses += view.misses
+            figures.evictions += view.evictions
+            figures.count += view.count
+            figures.size += view.size
+            view.misses = view.evictions = 0
         figures.hits = max(self._lookups - figures.misses, 0)
-        self._lookups = self._evictions = 0
+        self._lookups = 0
         return figures

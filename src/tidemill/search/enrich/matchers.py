@@ -77,7 +77,7 @@ class ExactMatcher(Matcher):
 
     def find(self, view: TableView, value: Json, limit: int, relation: str) -> list[dict[str, Json]]:
         if limit == 1 and type(value) is str and len(self.fields) == 1:  # by far the commonest look-up
-            block = view.values.get(_PLAIN_BLOCK + value.encode())
+            block = view.resident.get(key := _PLAIN_BLOCK + value.encode()) or view.recall(key)
             if block and (source := decode_block(block)[0].source):
                 return [loads(source)]
         parts = value if type(value) is tuple else (value,)

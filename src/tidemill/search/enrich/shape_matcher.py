@@ -74,12 +74,14 @@ class ShapeMatcher(Matcher):
         west, south, east, north = _BOX.unpack(row.bounds)
         if west > box[2] or east < box[0] or south > box[3] or north < box[1]:
             return relation == "disjoint"
-        reference = view.derived.get(row.order)
+        reference = view.recall(("shape", row.order))
         if reference is None:
             reference = _shape_at(view.sources([row]), self.fields[0])
             shapely.prepare(reference)
             view.remember(
-                row.order, reference, int(shapely.get_num_coordinates(reference)) * BYTES_PER_COORDINATE
+                ("shape", row.order),
+                reference,
+                int(shapely.get_num_coordinates(reference)) * BYTES_PER_COORDINATE,
             )
         return not reference.is_empty and bool(_RELATIONS[relation](reference, given))
 
