@@ -5,6 +5,6 @@ No text of the script becomes a Python name: its strings are constants, and it c
 """
 
 from tidemill.painless.script import Script, compile_script
-from tidemill.painless.sharing import Parameters, read_only
+from tidemill.painless.sharing import MightWrite, Parameters, read_only
 
-__all__ = ["Parameters", "Script", "compile_script", "read_only"]
+__all__ = ["MightWrite", "Parameters", "Script", "compile_script", "read_only"]

@@ -37,8 +37,8 @@ def _too_many_iterations() -> None:
 
 
 class Compiler(ExpressionCompiler):
-    def __init__(self) -> None:
-        super().__init__()
+    def __init__(self, guarded: bool) -> None:
+        super().__init__(guarded)
         self._frame = _Frame("def")
 
     def script(self, functions: list[tree.Function], body: tree.Block) -> Callable[[Any, Any], Any]:

@@ -10,14 +10,16 @@ from tidemill.painless.emit import Namespace, bind, compare, invoke, is_null, lo
 from tidemill.painless.exceptions import Thrown
 from tidemill.painless.java.values import INT_MAX, INT_MIN, Char, Long, equals
 from tidemill.painless.library import casts
-from tidemill.painless.library.collections import new_array
+from tidemill.painless.library.collections import new_array, remove_values_if
 from tidemill.painless.library.fields import Metadata, WriteField, field_or
+from tidemill.painless.sharing import GuardedMethod
 from tidemill.painless.tree import CompileError, Node
 
 _TESTS = ("&&", "||", "==", "!=", *operators.COMPARISONS)
 # The commonest cases are compiled in line, with the general rule beside them for all other values.
 _PLAIN_TYPES = {"String": str, "double": float, "long": Long}
 _ON_INTEGERS = {"==": ast.Eq, "<": ast.Lt, "<=": ast.LtE, ">": ast.Gt, ">=": ast.GtE}
+_BY_INTEGER = {"+": ast.Add, "-": ast.Sub, "*": ast.Mult}
 _WIDTH_BLIND_METHODS = frozenset(
     {"contains", "containsKey", "equals", "equalsIgnoreCase", "startsWith", "endsWith", "indexOf", "get"}
     | {"isEmpty", "length", "size", "toLowerCase", "toUpperCase", "toString", "trim", "substring"}
@@ -60,7 +62,7 @@ def _equal(left: Any, right: Any) -> bool:
     return equals(left, right)
 
 
-def _gives_boolean(node: Node) -> bool:
+def gives_boolean(node: Node) -> bool:
     match node:
         case tree.Binary(operator=operator):
             return operator in _TESTS
@@ -70,7 +72,8 @@ def _gives_boolean(node: Node) -> bool:
 
 
 class ExpressionCompiler(ABC):
-    def __init__(self) -> None:
+    def __init__(self, guarded: bool) -> None:
+        self._guarded = guarded
         self.names = Namespace()
         self.scope: dict[str, Local] = {}
         self.functions: dict[tuple[str, int], str] = {}
@@ -84,7 +87,7 @@ class ExpressionCompiler(ABC):
 
     def test(self, node: Node) -> ast.expr:
         value = self.expression(node)
-        if _gives_boolean(node):
+        if gives_boolean(node):
             return value
         held = self.names.new_name()
         checked = self.names.call(operators.truth, load(held))
@@ -101,6 +104,8 @@ class ExpressionCompiler(ABC):
 
     def converted(self, node: Node, kind: str, *, explicit: bool = False) -> ast.expr:
         """The value of `node` as a `kind`. A literal is converted now, so a mismatch does not compile."""
+        if kind == "boolean" and gives_boolean(node):
+            return self.expression(node)
         if not isinstance(node, tree.Literal) or kind == "def":
             return located(self.convert(self.expression(node), kind, explicit=explicit), node.at)
         try:
@@ -222,17 +227,29 @@ class ExpressionCompiler(ABC):
             # A sublist is a copy here, and this is Java's way to remove a range.
             case tree.MethodCall(target=tree.MethodCall(name="subList") as part, name="clear", arguments=[]):
                 node = replace(part, name="removeRange")
+            # Most stock pipelines end by pruning empty values this way, which needs no view of the map.
+            case tree.MethodCall(
+                target=tree.MethodCall(target=holder, name="values", arguments=[], null_safe=False),
+                name="removeIf",
+                arguments=[test],
+            ):
+                self.may_write = self.sees_number_types = True
+                return self.names.call(remove_values_if, self.expression(holder), self.expression(test))
             case tree.MethodCall(target=tree.ListLiteral(_, items), name="contains", arguments=[wanted]) if (
                 all(isinstance(item, tree.Literal) and type(item.value) is str for item in items)
             ):
                 return compare(self.expression(wanted), ast.In(), ast.Tuple(self._all(items), ast.Load()))
-        by_type = library.dispatch(node.name, len(node.arguments))
+        by_type: dict[type, Any] = library.dispatch(node.name, len(node.arguments))
         if self._has_static_type(node.target) and not library.is_method(node.name, len(node.arguments)):
             raise CompileError(
                 node.at, f"unknown method [{node.name}] with [{len(node.arguments)}] arguments"
             )
         if node.name not in _WIDTH_BLIND_METHODS:
-            self.may_write = self.sees_number_types = True
+            self.sees_number_types = True
+            if self._guarded and node.name != "getChars":  # which writes to its argument
+                by_type = GuardedMethod(by_type)
+            else:
+                self.may_write = True
         held = self.names.new_name()
         target = bind(held, self.expression(node.target))
         kind = self.names.call(type, load(held) if node.null_safe else target)
@@ -297,7 +314,17 @@ class ExpressionCompiler(ABC):
         if operator in operators.COMPARISONS:
             return self._compared(operator, operators.COMPARISONS[operator], left, right)
         self.sees_number_types = True
-        return self.names.call(operators.ARITHMETIC[operator], left, right)
+        return self._computed(operator, operators.ARITHMETIC[operator], left, right)
+
+    def _computed(
+        self, operator: str, general: operators.Operator, left: ast.expr, right: ast.expr
+    ) -> ast.expr:
+        if operator not in _BY_INTEGER or not (isinstance(right, ast.Constant) and type(right.value) is int):
+            return self.names.call(general, left, right)
+        held, result = self.names.new_name(), self.names.new_name()
+        direct = ast.BinOp(load(held), _BY_INTEGER[operator](), right)
+        fits = ast.BoolOp(ast.And(), [self._is_int(left, held), self._is_int(direct, result)])
+        return ast.IfExp(fits, load(result), self.names.call(general, load(held), right))
 
     def _compared(
         self, operator: str, general: operators.Operator, left: ast.expr, right: ast.expr
@@ -316,7 +343,8 @@ class ExpressionCompiler(ABC):
 
         def combined(current: ast.expr) -> ast.expr:
             self.sees_number_types = True
-            return call(operators.compound(node.operator), bind(old, current), self.expression(node.value))
+            general = operators.compound(node.operator)
+            return self._computed(node.operator, general, bind(old, current), self.expression(node.value))
 
         if isinstance(target, tree.Variable):
             local = self._local(target.at, target.name)

@@ -22,6 +22,8 @@ INT, LONG, FLOAT, DOUBLE = range(4)
 """Ranks: an operation is carried out in the higher of its operands' ranks."""
 
 _RANKS = {Char: INT, Long: LONG, Float: FLOAT, float: DOUBLE}
+_COMPARE_DIRECTLY = frozenset({int, Long, Float, float})
+_GIVE_DOUBLES = {pair for kind in (int, Long, float) for pair in ((kind, float), (float, kind))}
 Operator = Callable[[Any, Any], Any]
 
 
@@ -33,7 +35,9 @@ def rank(value: Any) -> int | None:
 
 
 def number(value: Any) -> Any:
-    if rank(value) is None:
+    if type(value) is int:
+        return value
+    if type(value) not in _RANKS:
         raise cannot("use {} as a number", value)
     return ord(value) if type(value) is Char else value
 
@@ -45,7 +49,7 @@ def wrap(value: int, bits: int) -> int:
 
 def to_whole(value: Any, bits: int) -> int:
     """Integers lose their high bits; fractions are cut off and then clamped."""
-    if type(value) is int and bits >= 32 and INT_MIN <= value <= INT_MAX:
+    if type(value) is int and -(half := 1 << bits - 1) <= value < half:
         return value
     value = number(value)
     if isinstance(value, float):
@@ -74,6 +78,8 @@ def _arithmetic(symbol: str, on_whole: Operator, on_real: Operator | None) -> Op
         if type(left) is type(right) is int and INT_MIN <= left <= INT_MAX and INT_MIN <= right <= INT_MAX:
             result = on_whole(left, right)
             return result if INT_MIN <= result <= INT_MAX else wrap(result, 32)
+        if on_real and (type(left), type(right)) in _GIVE_DOUBLES:
+            return on_real(float(left), float(right))
         left_rank, right_rank = rank(left), rank(right)
         if left_rank is not None and right_rank is not None:
             common = max(left_rank, right_rank)
@@ -116,7 +122,7 @@ def _shift(symbol: str, move: Callable[[int, int, int], int]) -> Operator:
 
 def _comparison(symbol: str, test: Operator) -> Operator:
     def apply(left: Any, right: Any) -> Any:
-        if type(left) is type(right) is int:
+        if type(left) in _COMPARE_DIRECTLY and type(right) in _COMPARE_DIRECTLY:
             return test(left, right)
         if rank(left) is None or rank(right) is None:
             raise cannot(f"apply [{symbol}] to {{}} and {{}}", left, right)

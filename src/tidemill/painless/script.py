@@ -8,10 +8,11 @@ from typing import Any
 from tidemill.painless.compiler import FILE_NAME, Compiler
 from tidemill.painless.errors import IllegalArgumentError, LimitError, ScriptError
 from tidemill.painless.exceptions import Thrown, as_thrown
-from tidemill.painless.java.values import deep_copy, settle
+from tidemill.painless.expressions import gives_boolean
+from tidemill.painless.java.values import deep_copy, settle_members
 from tidemill.painless.library.fields import UpdateContext
 from tidemill.painless.parser import parse
-from tidemill.painless.tree import CompileError
+from tidemill.painless.tree import CompileError, Evaluate
 from tidemill.painless.watchdog import Abort, watchdog
 from tidemill.values.json import Json
 
@@ -20,19 +21,26 @@ _EXCERPT_RADIUS = 25
 
 
 class Script:
-    def __init__(self, source: str) -> None:
+    def __init__(self, source: str, guarded: bool = False) -> None:
+        """A `guarded` one raises MightWrite in place of a method call that could change a container."""
         if len(source) > MAX_SOURCE_LENGTH:
             raise IllegalArgumentError(f"a script may have at most [{MAX_SOURCE_LENGTH}] characters")
         self.source = source
-        compiler = Compiler()
+        compiler = Compiler(guarded)
         try:
-            self.main = compiler.script(*parse(source))
+            functions, body = parse(source)
+            self.main = compiler.script(functions, body)
         except CompileError as error:
             raise self._error("compile", error.at, Thrown("IllegalArgumentException", str(error))) from None
         except (RecursionError, SyntaxError):  # Python's own compiler limits the nesting of blocks
             raise self._error(
                 "compile", 0, Thrown("IllegalArgumentException", "it nests too deeply")
             ) from None
+        match body.statements:
+            case [Evaluate(_, expression)]:
+                self.gives_boolean = gives_boolean(expression)
+            case _:
+                self.gives_boolean = False
         self.may_write = compiler.may_write
         self.sees_number_types = compiler.sees_number_types
         """Whether it could act differently on a `long` than on an `int` of the same value."""
@@ -57,10 +65,10 @@ class Script:
         try:
             with watchdog.watching(ctx):
                 self.run(ctx, deep_copy(params))
-                result: dict[str, Json] = settle(ctx)
+                settle_members(ctx)
         except Abort as abort:
             raise abort.error from None
-        return result
+        return dict(ctx)
 
     def _error(self, phase: str, at: int, cause: Thrown) -> ScriptError:
         line, column = self.source.count("\n", 0, at) + 1, at - self.source.rfind("\n", 0, at)
@@ -85,6 +93,6 @@ def _cause(error: Exception) -> Thrown:
 
 
 @lru_cache(maxsize=2048)
-def compile_script(source: str) -> Script:
+def compile_script(source: str, guarded: bool = False) -> Script:
     """Raises ScriptError, which points at the mistake."""
-    return Script(source)
+    return Script(source, guarded)

@@ -1,11 +1,16 @@
 """Containers that notice a write, for values that a script is lent rather than given."""
 
 from collections.abc import Callable
+from functools import partial
+from types import NoneType
 from typing import Any
 
 from tidemill.painless.exceptions import Thrown
+from tidemill.painless.java.regex import Regex
 from tidemill.painless.java.values import deep_copy
-from tidemill.values.json import Json
+from tidemill.values.json import Json, dumps, loads
+
+COPIED_BYTES = 1500
 
 
 class _WatchedMap(dict[Any, Any]):
@@ -55,6 +60,23 @@ def read_only(value: Any) -> Any:
     return _watched(value, _refuse)
 
 
+class MightWrite(BaseException):
+    """A guarded script is about to call a method that could change its receiver."""
+
+
+class GuardedMethod(dict[type, Callable[..., Any]]):
+    """A method by the type of its receiver, for only the types whose methods change no document."""
+
+    def __init__(self, by_type: dict[type, Callable[..., Any]]) -> None:
+        self._by_type = by_type
+
+    def __missing__(self, kind: type) -> Callable[..., Any]:
+        if not issubclass(kind, str | int | float | Regex | NoneType):
+            raise MightWrite
+        self[kind] = method = self._by_type[kind]
+        return method
+
+
 def _detach(container: dict[Any, Any] | list[Any]) -> None:
     """Replace what is lent inside `container` by copies."""
     for slot, item in container.items() if isinstance(container, dict) else enumerate(container):
@@ -67,17 +89,24 @@ def _detach(container: dict[Any, Any] | list[Any]) -> None:
 
 
 class Parameters:
-    """A script's `params`. Documents share one copy of nested ones, however large, until it is written to."""
+    """A script's `params`. Each document gets a copy, unless they are large and nested.
+
+    Those are shared until they are written to, which costs a walk through each document.
+    """
 
     def __init__(self, values: dict[str, Json]) -> None:
         self.values = values
-        self._is_flat = not any(isinstance(value, dict | list) for value in values.values())
         self._shared: dict[str, Json] | None = None
+        self._copy: Callable[[], dict[str, Json]] | None = None
+        if not any(isinstance(value, dict | list) for value in values.values()):
+            self._copy = values.copy
+        elif len(text := dumps(values)) <= COPIED_BYTES:
+            self._copy = partial(loads, text)
 
     def lend(self, run: Callable[[dict[str, Any], dict[str, Any]], object], ctx: dict[str, Any]) -> None:
         """Run a script, and leave `ctx` holding nothing that another document can reach."""
-        if self._is_flat:
-            run(ctx, self.values.copy())
+        if self._copy:
+            run(ctx, self._copy())
             return
         if self._shared is None:
             self._shared = _watched(self.values, self._discard)

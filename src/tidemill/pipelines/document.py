@@ -1,6 +1,8 @@
 """A document on its way through a pipeline: its source, its metadata and the `_ingest` scratch space."""
 
 from collections.abc import Callable
+from functools import lru_cache
+from time import time_ns
 from typing import Any, TypeAlias
 
 import msgspec
@@ -9,7 +11,7 @@ from tidemill.painless.errors import IllegalArgumentError
 from tidemill.painless.java.date_printer import iso_text
 from tidemill.painless.java.values import parse_integer, settle, to_text, type_name
 from tidemill.values.json import Json
-from tidemill.values.time import now
+from tidemill.values.time import NANOS, UTC
 
 _TEXT_METADATA = ("_index", "_id", "_routing", "_version_type")
 _NUMBER_METADATA = ("_version", "_if_seq_no", "_if_primary_term")
@@ -36,7 +38,7 @@ class Document(msgspec.Struct, eq=False):
     @property
     def ingest(self) -> dict[str, Any]:
         if self._scratch is None:
-            self._scratch = {"timestamp": iso_text(*now())}
+            self._scratch = {"timestamp": _timestamp()}
         if self.pipeline is None:
             self._scratch.pop("pipeline", None)
         else:
@@ -62,6 +64,16 @@ class Document(msgspec.Struct, eq=False):
         """A copy of the document as a simulation shows it."""
         meta = {name: to_text(value) for name, value in self.meta.items() if isinstance(value, str | int)}
         return {**meta, "_source": settle(self.source), "_ingest": settle(self.ingest)}
+
+
+def _timestamp() -> str:
+    seconds, nanos = divmod(time_ns(), NANOS)
+    return f"{_second(seconds)}.{nanos:09}Z" if nanos % 1000 else iso_text(seconds, nanos, UTC)
+
+
+@lru_cache(maxsize=1)
+def _second(seconds: int) -> str:
+    return iso_text(seconds, 0, UTC).removesuffix("Z")
 
 
 Step: TypeAlias = Callable[[Document], object]

@@ -10,13 +10,16 @@ from dataclasses import dataclass
 from time import perf_counter_ns
 
 from tidemill.painless.errors import ElasticError, IllegalArgumentError
-from tidemill.painless.java.values import settle
+from tidemill.painless.java.values import settle_members
 from tidemill.painless.watchdog import Abort, watchdog
 from tidemill.pipelines.document import Document, Step
+from tidemill.pipelines.inlining import flattened, inline
 from tidemill.pipelines.stats import PipelineStats, Stats
 from tidemill.values.json import Json
 
-TIMED_EVERY = 64
+TIMED_EVERY = 128
+# Flattening takes as long as it then saves on some thousands of documents.
+FLATTENED_AFTER = 8 * TIMED_EVERY
 MAX_PIPELINE_NESTING = 100
 UNSTORED_PIPELINE = "_simulate_pipeline"
 
@@ -58,34 +61,33 @@ class Processor:
     exits: int = 0
     nanoseconds: int = 0
 
-    @property
-    def step(self) -> Step:
-        """The quickest way to run it untraced."""
+    def __post_init__(self) -> None:
         condition, action = self.condition, self.action
-        if self.ignore_failure or self.on_failure:
-            return self.run
-        if condition is None:
-            return action
+        recovers = self.ignore_failure or bool(self.on_failure)
 
-        def conditional(document: Document) -> None:
-            if condition(document):
-                action(document)
+        @inline
+        def step(document: Document) -> None:
+            if condition:
+                holds = condition(document)
+                if not holds:
+                    self.skipped += document.counted
+                    return
+            if recovers:
+                try:
+                    action(document)
+                except Exception as error:
+                    self._recover(document, error)
             else:
-                self.skipped += 1
+                action(document)
 
-        return conditional
+        self.step: Step = step if condition or recovers else action
+        """Runs it without a trace."""
 
     def run(self, document: Document) -> None:
-        condition = self.condition
-        if document.trace is not None:
-            self._run_traced(document, document.trace)
-        elif condition is None or condition(document):
-            try:
-                self.action(document)
-            except Exception as error:
-                self._recover(document, error)
+        if document.trace is None:
+            self.step(document)
         else:
-            self.skipped += document.counted
+            self._run_traced(document, document.trace)
 
     def _recover(self, document: Document, error: Exception) -> None:
         if not (self.ignore_failure or self.on_failure):
@@ -192,9 +194,9 @@ class Pipeline:
         self._processors = processors
         self._on_failure = on_failure
         self._typed = typed
-        self._quick_steps = [(processor, processor.step) for processor in processors]
-        self._timed_steps = [(processor, processor.run_timed) for processor in processors]
-        self._traced_steps = [(processor, processor.run) for processor in processors]
+        self._run_quickly = self._in_turn([processor.step for processor in processors])
+        self._run_timed = self._in_turn([processor.run_timed for processor in processors])
+        self._run_traced = self._in_turn([processor.run for processor in processors])
         self._count = self._reported_count = self._failed = 0
 
     def run(self, document: Document) -> bool:
@@ -209,7 +211,7 @@ class Pipeline:
             except Reroute:
                 document.rerouted = True
             if self._typed:
-                document.source = settle(document.source)
+                settle_members(document.source)
                 document.typed = False
         except Drop:
             return False
@@ -233,25 +235,44 @@ class Pipeline:
             document.callers, document.pipeline = callers, caller
 
     def _run_processors(self, document: Document) -> None:
-        if document.counted:
-            self._count += 1
-            steps = self._quick_steps if self._count % TIMED_EVERY else self._timed_steps
-        else:
-            steps = self._traced_steps
-        try:
-            for processor, step in steps:  # noqa: B007 (the handlers below use it)
-                step(document)
-        except Exit as leaving:
-            processor.exits += document.counted
-            if not isinstance(leaving, Terminate):
+        if not document.counted:
+            self._run_traced(document)
+            return
+        self._count = count = self._count + 1
+        if count % TIMED_EVERY:
+            self._run_quickly(document)
+            return
+        if count == FLATTENED_AFTER:
+            self.flatten()
+        self._run_timed(document)
+
+    def flatten(self) -> None:
+        """Spend some time now to run each further document more quickly."""
+        with watchdog.watching(None):
+            self._run_quickly = flattened(self._run_quickly)
+
+    def _in_turn(self, steps: list[Step]) -> Step:
+        turns = list(zip(self._processors, steps, strict=True))
+
+        @inline
+        def run_all(document: Document) -> None:
+            try:
+                for processor, step in turns:
+                    current = processor
+                    step(document)
+            except Exit as leaving:
+                current.exits += document.counted
+                if not isinstance(leaving, Terminate):
+                    raise
+            except Abort:
+                self._count_failure(document, current)
+                self._failed += document.counted
                 raise
-        except Abort:
-            self._count_failure(document, processor)
-            self._failed += document.counted
-            raise
-        except Exception as error:
-            self._count_failure(document, processor)
-            self._recover(document, processor.blame(document, error))
+            except Exception as error:
+                self._count_failure(document, current)
+                self._recover(document, current.blame(document, error))
+
+        return run_all
 
     def _count_failure(self, document: Document, processor: Processor) -> None:
         processor.exits += document.counted

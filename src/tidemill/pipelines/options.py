@@ -9,6 +9,7 @@ from tidemill.painless.java.regex import Regex
 from tidemill.painless.java.values import parse_integer, to_text, type_name
 from tidemill.pipelines.document import Document, Step
 from tidemill.pipelines.environment import Environment
+from tidemill.pipelines.inlining import inline
 from tidemill.pipelines.paths import Field, Path, TemplatedField
 from tidemill.pipelines.templates import compile_template, is_template
 from tidemill.values.json import Json
@@ -144,6 +145,7 @@ class Options:
         """A step that hands `use` the value of `source`, which must be a `kind`. Honours `ignore_missing`."""
         get, ignore_missing = source.get, self.flag("ignore_missing", ignore_missing)
 
+        @inline
         def step(document: Document) -> None:
             value = get(document)
             if isinstance(value, kind):

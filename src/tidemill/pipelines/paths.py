@@ -9,6 +9,7 @@ from tidemill.documents.rules import MAX_NESTING
 from tidemill.painless.errors import IllegalArgumentError
 from tidemill.painless.java.values import type_name
 from tidemill.pipelines.document import METADATA_FIELDS, Document
+from tidemill.pipelines.inlining import inline
 from tidemill.values.missing import MISSING
 
 
@@ -22,6 +23,7 @@ class Field:
     def path(self, document: Document) -> "Path":
         raise NotImplementedError
 
+    @inline
     def require(self, document: Document) -> Any:
         value = self.get(document)
         if value is MISSING:
@@ -62,34 +64,45 @@ class Path(Field):
         return self
 
     def _specialise_top(self, key: str) -> None:
+        @inline
+        def get_top(document: Document) -> Any:
+            return document.source.get(key, MISSING)
+
+        @inline
         def set_top(document: Document, value: Any) -> None:
             document.source[key] = value
 
-        self.get = lambda document: document.source.get(key, MISSING)
-        self.set = set_top
-        self.pop = lambda document: document.source.pop(key, MISSING)
+        @inline
+        def pop_top(document: Document) -> Any:
+            return document.source.pop(key, MISSING)
+
+        self.get, self.set, self.pop = get_top, set_top, pop_top
 
     def _specialise_nested(self, parents: list[str], leaf: str) -> None:
         """Walk plain objects directly, and leave anything else to the general rules."""
-
         first, *further = parents
 
         def reading(
             take: Callable[..., Any], general: Callable[[Document], Any]
         ) -> Callable[[Document], Any]:
+            @inline
             def read(document: Document) -> Any:
                 node: Any = document.source.get(first)
                 if further:
                     for key in further:
-                        if type(node) is not dict:
-                            break
-                        node = node.get(key)
-                if type(node) is dict:
-                    return take(node, leaf, MISSING)
-                return MISSING if node is None else general(document)
+                        if type(node) is dict:
+                            node = node.get(key)
+                return (
+                    take(node, leaf, MISSING)
+                    if type(node) is dict
+                    else MISSING
+                    if node is None
+                    else general(document)
+                )
 
             return read
 
+        @inline
         def set_nested(document: Document, value: Any) -> None:
             node = document.source
             for key in parents:
@@ -120,7 +133,9 @@ class Path(Field):
             is_index = key.isascii() and key.isdigit() and len(key) < 10 and int(key) < len(node)
             return int(key) if is_index else MISSING, 1
         if isinstance(node, dict):
-            for width in range(1, len(self.keys) - used + 1 if self._flexible else 2):
+            if key in node:
+                return key, 1
+            for width in range(2, len(self.keys) - used + 1) if self._flexible else ():
                 if (joined := ".".join(self.keys[used : used + width])) in node:
                     return joined, width
         return MISSING, 1

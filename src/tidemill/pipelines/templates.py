@@ -6,9 +6,16 @@ from typing import Any, Protocol, TypeAlias
 from urllib.parse import quote_plus
 
 from tidemill.painless.errors import ScriptError
-from tidemill.painless.java.values import check_text_length, deep_copy, join_text, settle, to_text
+from tidemill.painless.java.values import (
+    MAX_TEXT_LENGTH,
+    check_text_length,
+    join_text,
+    settle,
+    to_text,
+)
 from tidemill.pipelines.document import METADATA_FIELDS, Document
-from tidemill.values.json import Json, dumps
+from tidemill.pipelines.inlining import inline
+from tidemill.values.json import Json, dumps, loads
 
 MAX_SECTION_NESTING = 30
 
@@ -35,14 +42,22 @@ def compile_template(text: str, *, escape: bool = True) -> Callable[[Document], 
     return _sequence(_parse(_tokens(text, escape), None, 0))
 
 
+def constant(value: Json) -> Callable[[Document], Any]:
+    @inline
+    def give(document: Document) -> Any:
+        return value
+
+    return give
+
+
 def compile_value(value: Json, *, escape: bool = True) -> Callable[[Document], Any]:
     """A function that gives a fresh copy of `value`, with the templates in its strings and keys filled in."""
     if isinstance(value, str) and is_template(value):
         return compile_template(value, escape=escape)
     if not isinstance(value, dict | list):
-        return lambda _: value
-    if b"{{" not in dumps(value):
-        return lambda _: deep_copy(value)
+        return constant(value)
+    if b"{{" not in (text := dumps(value)):
+        return lambda _: loads(text)
     if isinstance(value, list):
         items = [compile_value(item, escape=escape) for item in value]
         return lambda document: [item(document) for item in items]
@@ -89,14 +104,27 @@ def _parse(tokens: Iterator[tuple[str, str]], section: str | None, depth: int) -
 
 
 def _sequence(parts: list[_Part]) -> _Render:
-    if len(parts) == 1 and not isinstance(parts[0], str):
-        return parts[0]
+    renders = [_literal(part) if isinstance(part, str) else part for part in parts or [""]]
+    first, *rest = renders
+    if not rest:
+        return first
 
+    @inline
     def render(document: Document, scopes: _Scopes = ()) -> str:
-        text = ""
-        for part in parts:
-            text += part if isinstance(part, str) else part(document, scopes)
-        check_text_length(len(text))
+        text = first(document, scopes)
+        for part in rest:
+            more = part(document, scopes)
+            text += more
+        if len(text) > MAX_TEXT_LENGTH:
+            check_text_length(len(text))
+        return text
+
+    return render
+
+
+def _literal(text: str) -> _Render:
+    @inline
+    def render(document: Document, scopes: _Scopes = ()) -> str:
         return text
 
     return render
@@ -117,41 +145,48 @@ def _lookup(name: str) -> Callable[[Document, _Scopes], Any]:
     if name == ".":
         return lambda document, scopes: scopes[0] if scopes else document.source
     first, *rest = name.split(".")
-    is_special = first in METADATA_FIELDS or first in ("_ingest", "_source")
+    is_metadata, is_scratch, is_source = first in METADATA_FIELDS, first == "_ingest", first == "_source"
 
+    @inline
     def find(document: Document, scopes: _Scopes) -> Any:
-        for scope in scopes:
-            if isinstance(scope, dict) and first in scope:
-                node = scope[first]
-                break
+        if scopes and (holder := _innermost_with(first, scopes)):
+            node = holder[first]
+        elif is_metadata:
+            node = document.meta.get(first)
+        elif is_scratch:
+            node = document.ingest
         else:
-            if not is_special:
-                node = document.source.get(first)
-            elif first in METADATA_FIELDS:
-                node = document.meta.get(first)
-            else:
-                node = document.ingest if first == "_ingest" else document.source
+            node = document.source if is_source else document.source.get(first)
         for key in rest:
             node = node.get(key) if type(node) is dict else _child(node, key)
-        return document.source.get(name) if node is None and rest else node
+        return document.source.get(name) if rest and node is None else node
 
     return find
+
+
+def _innermost_with(name: str, scopes: _Scopes) -> dict[str, Any] | None:
+    for scope in scopes:
+        if isinstance(scope, dict) and name in scope:
+            return scope
+    return None
 
 
 def _variable(name: str, *, escape: bool) -> _Part:
     find = _lookup(name)
 
+    @inline
     def render(document: Document, scopes: _Scopes = ()) -> str:
         value = find(document, scopes)
-        if value is None:
-            return ""
-        if type(value) is int:
-            return str(value)
-        if type(value) is not str:
-            value = to_text(dict(enumerate(value)) if isinstance(value, list) else value)
-        return dumps(value).decode()[1:-1] if escape and _NEEDS_ESCAPE(value) else value
+        text = value if type(value) is str else _shown(value)
+        return dumps(text).decode()[1:-1] if escape and _NEEDS_ESCAPE(text) else text
 
     return render
+
+
+def _shown(value: Any) -> str:
+    if type(value) is int:
+        return str(value)
+    return "" if value is None else to_text(dict(enumerate(value)) if isinstance(value, list) else value)
 
 
 def _section(name: str, body: list[_Part], *, inverted: bool) -> _Part:

@@ -77,7 +77,10 @@ class Zone:
         return datetime.fromtimestamp(_within_rules(seconds), self.rules)
 
     def offset_at(self, seconds: int) -> int:
-        return self.fixed if self.rules is None else _whole_seconds(self._at(seconds).utcoffset())
+        if self.rules is None:
+            return self.fixed
+        offset = _steady_offset(self.rules, seconds // DAY)
+        return _whole_seconds(self._at(seconds).utcoffset()) if offset is None else offset
 
     def abbreviation_at(self, seconds: int) -> str:
         return self.id if self.rules is None else self._at(seconds).tzname() or self.id
@@ -86,6 +89,8 @@ class Zone:
         """A time that the clocks skipped moves forward; of one they showed twice, the earlier wins."""
         if self.rules is None:
             return local - self.fixed
+        if (offset := _steady_offset(self.rules, local // DAY)) is not None:
+            return local - offset
         wall = _EPOCH + timedelta(0, _within_rules(local))
         return local - _whole_seconds(self.rules.utcoffset(wall))
 
@@ -94,6 +99,14 @@ Moment: TypeAlias = tuple[int, int, Zone]
 """Epoch seconds, nanoseconds within that second, and the zone that the time was given in."""
 
 UTC = Zone("Z")
+
+
+@lru_cache(maxsize=16_384)
+def _steady_offset(rules: ZoneInfo, day: int) -> int | None:
+    """The offset on an epoch day and those beside it, or None if it changes. It never does twice in a day."""
+    midnights = (datetime.fromtimestamp(_within_rules(n * DAY), rules) for n in range(day - 1, day + 3))
+    first, *others = (midnight.utcoffset() for midnight in midnights)
+    return _whole_seconds(first) if others == [first] * 3 else None
 
 
 def _within_rules(seconds: int) -> int:

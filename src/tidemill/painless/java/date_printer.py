@@ -23,6 +23,19 @@ DatePrinter: TypeAlias = Callable[[int, int, Zone], str]
 
 _ISO_PATTERNS = {n: f"uuuu-MM-dd'T'HH:mm:ss{'.' if n else ''}{'S' * n}XXX" for n in (0, 3, 6, 9)}
 _FINE_LETTERS = ("m", "s", "S", "n")
+_NUMBERS: dict[str, Callable[[Civil, int], int]] = {
+    **dict.fromkeys("ML", lambda day, hour: day.month),
+    **dict.fromkeys("Eec", lambda day, hour: day.weekday),
+    "d": lambda day, hour: day.day,
+    "D": lambda day, hour: day.day_of_year,
+    "w": lambda day, hour: day.week,
+    "G": lambda day, hour: 2 if day.year > 0 else 1,
+    "a": lambda day, hour: 1 + hour // 12,
+    "H": lambda day, hour: hour,
+    "k": lambda day, hour: hour or 24,
+    "K": lambda day, hour: hour % 12,
+    "h": lambda day, hour: hour % 12 or 12,
+}
 
 
 @lru_cache(maxsize=512)
@@ -92,19 +105,7 @@ def _piece(token: Token, day: Civil, hour: int, offset: int, locale: str) -> str
         year = day.week_year if letter == "Y" else day.year
         sign = "-" if year < 0 else "+" if width >= 4 and year >= 10**width else ""
         return f"{year % 100:02}" if width == 2 else f"{sign}{abs(year):0{width}}"
-    number = {
-        **dict.fromkeys("ML", day.month),
-        **dict.fromkeys("Eec", day.weekday),
-        "d": day.day,
-        "D": day.day_of_year,
-        "w": day.week,
-        "G": 2 if day.year > 0 else 1,
-        "a": 1 + hour // 12,
-        "H": hour,
-        "k": hour or 24,
-        "K": hour % 12,
-        "h": hour % 12 or 12,
-    }[letter]
+    number = _NUMBERS[letter](day, hour)
     return words(token, locale)[number - 1] if is_worded(token) else f"{number:0{width}}"
 
 

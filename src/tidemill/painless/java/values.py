@@ -191,7 +191,7 @@ def merge_into(source: dict[str, Json], changes: dict[str, Json]) -> None:
 def settle(value: Any, depth: int = 0) -> Json:
     """A copy made of plain JSON values only."""
     if depth > MAX_NESTING:
-        raise IllegalArgumentError(f"the document contains itself, or nests deeper than [{MAX_NESTING}]")
+        raise _too_deep()
     if isinstance(value, dict):
         copy = {}
         for k, v in value.items():
@@ -210,3 +210,37 @@ def settle(value: Any, depth: int = 0) -> Json:
     if isinstance(value, Long):
         return int(value)
     return settle(value.to_json(), depth + 1) if isinstance(value, JavaObject) else to_text(value)
+
+
+def settle_members(members: dict[Any, Any], depth: int = 0) -> None:
+    """Settle an object in place. What is plain already stays the same object, which is far quicker."""
+    if depth > MAX_NESTING:
+        raise _too_deep()
+    has_text_keys = True
+    for key, value in members.items():
+        if (kind := type(value)) is dict:
+            settle_members(value, depth + 1)
+        elif kind not in _PLAIN_SCALARS:
+            members[key] = int(value) if kind is Long else _settled(value, depth + 1)
+        if type(key) is not str:
+            has_text_keys = False
+    if not has_text_keys:
+        renamed = {to_text(key): value for key, value in members.items()}
+        members.clear()
+        members.update(renamed)
+
+
+def _settled(value: Any, depth: int) -> Json:
+    if type(value) is dict:
+        settle_members(value, depth)
+    elif type(value) is list and depth <= MAX_NESTING:
+        for index, item in enumerate(value):
+            if type(item) not in _PLAIN_SCALARS:
+                value[index] = _settled(item, depth + 1)
+    else:
+        return settle(value, depth)
+    return value
+
+
+def _too_deep() -> IllegalArgumentError:
+    return IllegalArgumentError(f"the document contains itself, or nests deeper than [{MAX_NESTING}]")

@@ -208,13 +208,22 @@ def _remove_if(collection: Any, test: Function) -> bool:
             raise Thrown("ConcurrentModificationException", "the list changed size during removeIf")
         collection[:] = kept
         return len(kept) < size
+    return remove_values_if(collection.members, test, collection.pairs())
+
+
+def remove_values_if(members: Any, test: Function, pairs: Iterable[tuple[Any, Any]] | None = None) -> bool:
+    """`members.values().removeIf(test)`. With `pairs`, each key goes by that item and not by its value."""
+    if pairs is None and type(members) is not dict:
+        return _remove_if(dispatch("values", 0)[type(members)](members), test)
     doomed = []
-    for key, item in collection.pairs():
+    for key, item in members.items() if pairs is None else pairs:
         if (verdict := test(item)) is not False and truth(verdict):
             doomed.append(key)
+    if not doomed:
+        return False
     for key in doomed:
-        del collection.members[key]
-    return bool(doomed)
+        del members[key]
+    return True
 
 
 def _remove_value(collection: Collection, value: Any) -> bool:

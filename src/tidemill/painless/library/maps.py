@@ -1,5 +1,6 @@
 """Maps, their entries and their views. A map keeps its keys in the order they were put."""
 
+from operator import not_
 from typing import Any
 
 from tidemill.painless.exceptions import cannot
@@ -98,7 +99,7 @@ define_type(
 define_methods(
     dict,
     size=len,
-    isEmpty=lambda m: not m,
+    isEmpty=not_,
     get=lambda m, key: None if isinstance(key, list | dict) else m.get(key),
     getOrDefault=lambda m, key, fallback: m.get(key, fallback),
     containsKey=lambda m, key: not isinstance(key, list | dict) and key in m,

@@ -192,7 +192,10 @@ def _power(base: Any, exponent: Any) -> float:
 def _round(value: Any) -> Long:
     value = _as_double(value)
     if math.isfinite(value):
-        value = float(math.ceil(value) if value - math.floor(value) >= 0.5 else math.floor(value))
+        below = math.floor(value)
+        nearest = below + 1 if value - below >= 0.5 else below
+        if LONG_MIN <= nearest <= LONG_MAX:
+            return Long(nearest)
     return Long(to_whole(value, 64))
 
 

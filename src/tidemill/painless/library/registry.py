@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from functools import lru_cache
 from inspect import CO_VARARGS
+from operator import not_
 from typing import Any, TypeAlias
 
 from tidemill.painless.exceptions import Thrown
@@ -43,7 +44,7 @@ def define_methods(*kinds: type, **methods: Function) -> None:
 
 
 def _takes(function: Function, count: int) -> bool:
-    if function is len:  # which saves the commonest methods a call in Python
+    if function in (len, not_):  # which saves the commonest methods a call in Python
         return count == 1
     code = function.__code__
     fewest = code.co_argcount - len(function.__defaults__ or ())

@@ -21,11 +21,14 @@ from tidemill.painless.java.values import (
     trim,
 )
 from tidemill.pipelines.document import Document, Step
+from tidemill.pipelines.inlining import inline
 from tidemill.pipelines.options import Options
 from tidemill.pipelines.processors.strings import map_strings
 from tidemill.values.missing import MISSING
 
 _SIZE = re.compile(r"([+-]?[0-9]{1,30}(?:\.[0-9]*)?|\.[0-9]+)\s*(b|[kmgtp]b?)|0", re.ASCII)
+_OCTET = "(?:25[0-5]|2[0-4][0-9]|1[0-9][0-9]|[1-9]?[0-9])"
+_IPV4 = re.compile(r"\.".join([_OCTET] * 4))
 _ALWAYS_FITS_DIGITS = 9
 
 Converter = Callable[[Any, bool], Any]
@@ -33,6 +36,9 @@ Converter = Callable[[Any, bool], Any]
 
 
 def _whole_number(bits: int) -> Converter:
+    is_long = bits == 64
+
+    @inline
     def convert(value: Any, typed: bool) -> int:
         text = value if type(value) is str else to_text(value)
         if text.isdecimal() and len(text) <= _ALWAYS_FITS_DIGITS:
@@ -41,7 +47,7 @@ def _whole_number(bits: int) -> Converter:
             number = parse_integer(text.replace("0x", "", 1), bits, 16)
         else:
             number = parse_integer(text, bits)
-        return Long(number) if typed and bits == 64 else number
+        return Long(number) if is_long and typed else number
 
     return convert
 
@@ -74,7 +80,8 @@ def parse_ip(value: Any) -> ipaddress.IPv4Address | ipaddress.IPv6Address:
 
 
 def _ip(value: Any, typed: bool) -> Any:
-    parse_ip(value)
+    if not (type(value) is str and _IPV4.fullmatch(value)):  # the library is ten times slower
+        parse_ip(value)
     return value
 
 
@@ -108,15 +115,19 @@ def build_convert(options: Options) -> Step:
         options.flag("ignore_missing"),
     )
 
+    @inline
     def step(document: Document) -> None:
         value = get(document)
         try:
-            if isinstance(value, list):
-                put(document, list(map(convert, value, repeat(document.typed))))
-            elif value is not MISSING and value is not None:
-                put(document, convert(value, document.typed))
-            elif not ignore_missing:
-                raise source.reject(document, value, kind)
+            if value is MISSING or value is None:
+                if not ignore_missing:
+                    raise source.reject(document, value, kind)
+                return
+            if type(value) is str or not isinstance(value, list):
+                converted = convert(value, document.typed)
+            else:
+                converted = list(map(convert, value, repeat(document.typed)))
+            put(document, converted)
         except ValueError:
             raise IllegalArgumentError(f"unable to convert [{to_text(value)}] to {kind}") from None
 

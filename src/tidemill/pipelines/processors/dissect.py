@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from tidemill.painless.errors import ElasticError
 from tidemill.pipelines.document import Document, Step
+from tidemill.pipelines.inlining import inline
 from tidemill.pipelines.options import Options
 from tidemill.pipelines.paths import path_of
 
@@ -92,6 +93,7 @@ def build_dissect(options: Options) -> Step:
     joined = [(options.field_at(name).set, places(name, "", "+")) for name in appended]
     named = [(index, places(key.name, "&")[0]) for index, key in enumerate(keys) if key.modifier == "*"]
 
+    @inline
     def dissect(document: Document, text: str) -> None:
         values = _cut(text, prefix, delimiters, ending)
         if values is None:

@@ -4,6 +4,7 @@ from typing import Any
 
 from tidemill.painless.java.values import settle
 from tidemill.pipelines.document import Document, Step
+from tidemill.pipelines.inlining import inline
 from tidemill.pipelines.options import Options
 from tidemill.values.missing import MISSING
 
@@ -29,11 +30,13 @@ def build_enrich(options: Options) -> Step:
 
     get, put = fields[0].get if len(fields) == 1 else get_all, target.set
 
+    @inline
     def step(document: Document) -> None:
         key = get(document)
         if key is MISSING:
-            for field in () if ignore_missing else fields:
-                field.require(document)
+            if not ignore_missing:
+                for field in fields:
+                    field.require(document)
         elif key is not None and (override or target.get(document) is MISSING):
             matches = look_up(settle(key) if document.typed and type(key) is not tuple else key)
             if matches:

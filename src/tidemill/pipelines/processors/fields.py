@@ -6,6 +6,7 @@ from typing import Any
 from tidemill.painless.errors import IllegalArgumentError
 from tidemill.painless.java.values import contains, deep_copy
 from tidemill.pipelines.document import Document, Step
+from tidemill.pipelines.inlining import inline
 from tidemill.pipelines.options import Options
 from tidemill.pipelines.paths import Field, Path, path_of
 from tidemill.pipelines.templates import compile_value, is_template
@@ -25,7 +26,13 @@ def _new_value(options: Options, literal: Any, *, may_be_absent: bool) -> Callab
         raise options.error("copy_from", "cannot set both `copy_from` and `value` in the same processor")
     origin = options.field("copy_from")
     read = origin.get if may_be_absent else origin.require
-    return lambda document: value if type(value := read(document)) is str else deep_copy(value)
+
+    @inline
+    def copy(document: Document) -> Any:
+        value = read(document)
+        return value if type(value) is str else deep_copy(value)
+
+    return copy
 
 
 def _is_empty(value: Any) -> bool:
@@ -39,21 +46,22 @@ def build_set(options: Options) -> Step:
     make, get, put = _new_value(options, literal, may_be_absent=ignore_empty), field.get, field.set
     is_constant = isinstance(literal, int | float) or (isinstance(literal, str) and not is_template(literal))
     ignore_empty = ignore_empty and not is_constant
-    if override and is_constant:
-        return lambda document: put(document, literal)
-    if override and not ignore_empty:
-        return lambda document: put(document, make(document))
 
+    @inline
     def step(document: Document) -> None:
-        if override or (old := get(document)) is MISSING or old is None:
-            value = make(document)
-            if not (ignore_empty and _is_empty(value)):
-                put(document, value)
+        if not override:
+            old = get(document)
+            if old is not MISSING and old is not None:
+                return
+        value = make(document)
+        if not (ignore_empty and _is_empty(value)):
+            put(document, value)
 
     return step
 
 
-def append_to(field: Field, document: Document, values: list[Any], *, allow_duplicates: bool = True) -> None:
+@inline
+def append_to(field: Field, document: Document, values: list[Any], allow_duplicates: bool = True) -> None:
     old = field.get(document)
     items = [] if old is MISSING else old if isinstance(old, list) else [old]
     count = len(items)
@@ -69,12 +77,12 @@ def build_append(options: Options) -> Step:
     duplicates, ignore_empty = options.flag("allow_duplicates", True), options.flag("ignore_empty_values")
     make = _new_value(options, options.value("value", None), may_be_absent=ignore_empty)
 
+    @inline
     def step(document: Document) -> None:
         value = make(document)
         values = value if isinstance(value, list) else [value]
-        if ignore_empty and not (values := [item for item in values if not _is_empty(item)]):
-            return
-        append_to(field, document, values, allow_duplicates=duplicates)
+        if not ignore_empty or (values := [item for item in values if not _is_empty(item)]):
+            append_to(field, document, values, duplicates)
 
     return step
 
@@ -93,12 +101,13 @@ def build_remove(options: Options) -> Step:
             _keep_only(document.source, [path.keys for path in paths if path.area == "source"])
 
         return keep
-    removals = [(field.pop, field) for field in fields]
 
+    @inline
     def step(document: Document) -> None:
-        for pop, field in removals:
-            if pop(document) is MISSING and not ignore_missing:
-                field.require(document)
+        for field in fields:
+            removed = field.pop(document)
+            if not ignore_missing and removed is MISSING:
+                raise field.path(document).absence(document)
 
     return step
 
@@ -116,24 +125,34 @@ def _keep_only(node: dict[str, Any], paths: list[list[str]]) -> None:
 def build_rename(options: Options) -> Step:
     source, target = options.field(templated=True), options.field("target_field", templated=True)
     ignore_missing, override = options.flag("ignore_missing"), options.flag("override")
+    fixed_source, fixed_target = (field if isinstance(field, Path) else None for field in (source, target))
 
-    def move(document: Document) -> None:
-        if source.get(document) is MISSING:
-            if ignore_missing:
-                return
+    @inline
+    def step(document: Document) -> None:
+        value = source.get(document)
+        if value is not MISSING:
+            if fixed_source and fixed_target:
+                _move(document, fixed_source, fixed_target, override)
+            else:
+                _move(document, source.path(document), target.path(document), override)
+        elif not ignore_missing:
             raise IllegalArgumentError(f"field [{source.path(document).text}] doesn't exist")
-        origin = source if isinstance(source, Path) else source.path(document)
-        destination = target if isinstance(target, Path) else target.path(document)
-        if not override and destination.get(document) is not MISSING:
-            raise IllegalArgumentError(f"field [{destination.text}] already exists")
-        value = origin.pop(document)  # first, so that `a` can become `a.b`
-        try:
-            destination.set(document, value)
-        except IllegalArgumentError:
-            origin.put_back(document, value)
-            raise
 
-    return move
+    return step
+
+
+@inline
+def _move(document: Document, origin: Path, destination: Path, override: bool) -> None:
+    if not override:
+        old = destination.get(document)
+        if old is not MISSING:
+            raise IllegalArgumentError(f"field [{destination.text}] already exists")
+    value = origin.pop(document)  # first, so that `a` can become `a.b`
+    try:
+        destination.set(document, value)
+    except IllegalArgumentError:
+        origin.put_back(document, value)
+        raise
 
 
 def build_dot_expander(options: Options) -> Step:

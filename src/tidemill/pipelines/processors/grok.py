@@ -1,14 +1,12 @@
 """The grok and redact processors, which store or hide what the named parts of a pattern match."""
 
-from collections import Counter
-
 from tidemill.painless.errors import IllegalArgumentError
 from tidemill.painless.java.values import join_text
 from tidemill.painless.watchdog import runs_regex
 from tidemill.pipelines.document import Document, Step
 from tidemill.pipelines.grok import Grok
+from tidemill.pipelines.inlining import inline
 from tidemill.pipelines.options import Options
-from tidemill.pipelines.paths import Path
 from tidemill.pipelines.processors.conversions import CONVERTERS
 
 _CONVERTERS = {"int": CONVERTERS["integer"]} | {k: CONVERTERS[k] for k in ("long", "float", "double")}
@@ -27,36 +25,28 @@ def build_grok(options: Options) -> Step:
     ecs = options.choice("ecs_compatibility", ("disabled", "v1"), "disabled") == "v1"
     trace = options.flag("trace_match")
     grok = options.checked("patterns", Grok, options.texts("patterns"), definitions, ecs, trace)
-    search = grok.regex.compiled.search
+    search = grok.regex.search
 
     # Of captures that are written alike the first wins, so it is stored last. Of different ones for the same
     # field, the last wins.
     first_seen = {capture._replace(group=0): capture.group for capture in reversed(grok.captures)}
-    repeated = {
-        name for name, count in Counter(capture.name for capture in grok.captures).items() if count > 1
-    }
-    plain_stores, other_stores = [], []
-    for name, kind, group, _ in sorted(
-        grok.captures, key=lambda c: (first_seen[c._replace(group=0)], -c.group)
-    ):
-        field = options.field_at(name)
-        if isinstance(field, Path) and field.top_key and not kind and name not in repeated:
-            plain_stores.append((group - 1, field.top_key))
-        else:
-            other_stores.append((group - 1, field.set, _CONVERTERS.get(kind)))
+    captures = sorted(grok.captures, key=lambda c: (first_seen[c._replace(group=0)], -c.group))
+    stores = [
+        (group - 1, options.field_at(name).set, _CONVERTERS.get(kind)) for name, kind, group, _ in captures
+    ]
 
-    @runs_regex
+    @inline
     def extract(document: Document, text: str) -> None:
         match = search(text)
         if match is None:
             raise IllegalArgumentError(f"Provided Grok expressions do not match field value: [{text}]")
-        source, values = document.source, match.groups()
-        for index, key in plain_stores:
-            if (value := values[index]) is not None:
-                source[key] = value
-        for index, put, convert in other_stores:
-            if (value := values[index]) is not None:
-                put(document, convert(value, document.typed) if convert else value)
+        values = match.groups()
+        for index, put, convert in stores:
+            value = values[index]
+            if value is not None:
+                if convert:
+                    value = convert(value, document.typed)
+                put(document, value)
         if trace:
             document.ingest["_grok_match_index"] = str(grok.pattern_index(match))
 

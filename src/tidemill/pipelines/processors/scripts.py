@@ -4,10 +4,11 @@ from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
 
-from tidemill.painless import Parameters, Script, compile_script, read_only
+from tidemill.painless import MightWrite, Parameters, Script, compile_script, read_only
 from tidemill.painless.errors import IllegalArgumentError, ResourceNotFoundError, ScriptError
 from tidemill.painless.java.values import type_name
 from tidemill.pipelines.document import METADATA_FIELDS, Document, Step
+from tidemill.pipelines.inlining import inline
 from tidemill.pipelines.options import Compilation, Options
 from tidemill.pipelines.processors.script_library import offer_to_scripts
 from tidemill.values.json import Json, dumps
@@ -67,9 +68,11 @@ def _bind_script(script: Script, parameters: Parameters, with_metadata: bool) ->
         for name, value in changed.items():
             document.set_metadata(name, value)
 
-    return (
-        run_with_metadata if with_metadata else lambda document: parameters.lend(script.run, document.source)
-    )
+    @inline
+    def run(document: Document) -> None:
+        parameters.lend(script.run, document.source)
+
+    return run_with_metadata if with_metadata else run
 
 
 def build_script(options: Options) -> Step:
@@ -78,17 +81,28 @@ def build_script(options: Options) -> Step:
 
 
 def _bind_condition(script: Script, parameters: Parameters, with_metadata: bool) -> _Runner:
+    """A condition must not change the document. One that might try gets a read-only copy."""
     main, may_write, params = script.main, script.may_write, read_only(parameters.values)
+    guarded = compile_script(script.source, guarded=True) if may_write else None
+    try_first = guarded.main if guarded and not guarded.may_write else None
+    always_boolean = script.gives_boolean
 
-    def test(document: Document) -> bool:
+    @inline
+    def test(document: Document) -> Any:
         ctx = document.source | document.meta if with_metadata else document.source
         try:
-            result = main(read_only(ctx) if may_write else ctx, params)
+            if try_first:
+                try:
+                    result = try_first(ctx, params)
+                except MightWrite:
+                    result = main(read_only(ctx), params)
+            else:
+                result = main(read_only(ctx) if may_write else ctx, params)
         except Exception as error:
             raise script.failure(error) from None
-        if result is True or result is False:
-            return result
-        raise ScriptError(f"a condition must give a boolean, not [{type_name(result)}]")
+        if not always_boolean and type(result) is not bool:
+            raise ScriptError(f"a condition must give a boolean, not [{type_name(result)}]")
+        return result
 
     return test
 

@@ -9,6 +9,7 @@ from urllib.parse import unquote_plus
 from tidemill.painless.errors import IllegalArgumentError
 from tidemill.painless.java.values import code_units, join_text, to_text, trim, type_name
 from tidemill.pipelines.document import Document, Step
+from tidemill.pipelines.inlining import inline
 from tidemill.pipelines.options import Options
 from tidemill.values.missing import MISSING
 
@@ -34,6 +35,7 @@ def map_strings(options: Options, change: Callable[[str], Any]) -> Step:
     source, target = options.source_and_target()
     get, put, ignore_missing = source.get, target.set, options.flag("ignore_missing")
 
+    @inline
     def step(document: Document) -> None:
         value = get(document)
         if isinstance(value, str):
@@ -68,7 +70,7 @@ def build_gsub(options: Options) -> Step:
 
 def build_urldecode(options: Options) -> Step:
     def decode(text: str) -> str:
-        if BAD_ESCAPE.search(text):
+        if "%" in text and BAD_ESCAPE.search(text):
             raise IllegalArgumentError(f"[{text}] holds a % that two hexadecimal digits do not follow")
         return unquote_plus(text)
 
@@ -93,7 +95,12 @@ def build_html_strip(options: Options) -> Step:
 def build_split(options: Options) -> Step:
     source, target = options.source_and_target()
     split, limit = options.regex("separator").split, -1 if options.flag("preserve_trailing") else 0
-    return options.reading(str, lambda document, text: target.set(document, split(text, limit)), source)
+
+    @inline
+    def store(document: Document, text: str) -> None:
+        target.set(document, split(text, limit))
+
+    return options.reading(str, store, source)
 
 
 def _map_array(options: Options, change: Callable[[list[Any]], Any]) -> Step:

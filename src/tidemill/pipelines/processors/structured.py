@@ -9,6 +9,7 @@ from tidemill.painless.errors import IllegalArgumentError
 from tidemill.painless.java.regex import Regex
 from tidemill.painless.java.values import deep_copy, merge_into, to_text, type_name
 from tidemill.pipelines.document import METADATA_FIELDS, Document, Step
+from tidemill.pipelines.inlining import inline
 from tidemill.pipelines.options import Options
 from tidemill.pipelines.paths import path_of
 from tidemill.pipelines.processors.fields import append_to
@@ -88,6 +89,7 @@ def build_kv(options: Options) -> Step:
     )
     strip_brackets, flexible = options.flag("strip_brackets"), options.compilation.flexible_paths
 
+    @inline
     def split(document: Document, text: str) -> None:
         parent = target(document)
         key_prefix = f"{parent}.{prefix}" if parent else prefix
@@ -96,10 +98,15 @@ def build_kv(options: Options) -> Step:
             if len(halves) != 2:
                 name = source.path(document).text
                 raise IllegalArgumentError(f"field [{name}] does not contain value_split in [{pair}]")
-            key, value = trim_key(halves[0]), halves[1]
-            if key in excluded or (included is not None and key not in included):
+            key, value = halves
+            if trim_key:
+                key = trim_key(key)
+            if (excluded and key in excluded) or (included is not None and key not in included):
                 continue
-            value = trim_value(_without_brackets(value) if strip_brackets else value)
+            if strip_brackets:
+                value = _without_brackets(value)
+            if trim_value:
+                value = trim_value(value)
             field = path_of(key_prefix + key, flexible)
             if field.get(document) is MISSING:
                 field.set(document, value)
@@ -109,11 +116,11 @@ def build_kv(options: Options) -> Step:
     return options.reading(str, split, source)
 
 
-def _trimmer(options: Options, name: str) -> Callable[[str], str]:
+def _trimmer(options: Options, name: str) -> Callable[[str], str] | None:
     """The option is the inside of a character class, so `\\s` and `a-c` mean what they do there."""
     members = options.text(name, "")
     if not members:
-        return str
+        return None
     regex = options.checked(name, Regex, f"^[{members}]+|(?<![{members}])[{members}]+$")
     by_regex = regex.replacer("")
     in_ascii = "".join(Regex(f"[{members}]").compiled.findall("".join(map(chr, range(128)))))

@@ -7,10 +7,11 @@ from typing import Any
 from urllib.parse import unquote
 
 from tidemill.painless.errors import IllegalArgumentError
-from tidemill.painless.java.values import deep_copy
 from tidemill.pipelines.document import Document, Step
+from tidemill.pipelines.inlining import inline
 from tidemill.pipelines.options import Options
 from tidemill.pipelines.processors.strings import BAD_ESCAPE
+from tidemill.values.json import dumps, loads
 
 REMEMBERED_AGENTS = 4096
 MAX_AGENT_LENGTH = 2048
@@ -108,9 +109,10 @@ def build_registered_domain(options: Options) -> Step:
 
 @cache
 def _agent_parser() -> Any:
-    import ua_parser
+    import ua_parser.re2
 
-    return ua_parser.Parser(ua_parser.BasicResolver(ua_parser.load_builtins()))
+    # RE2 picks the few rules that could fit, which is twenty times quicker than trying each.
+    return ua_parser.Parser(ua_parser.re2.Resolver(ua_parser.load_builtins()))
 
 
 def _version(*numbers: str | None) -> str:
@@ -118,7 +120,8 @@ def _version(*numbers: str | None) -> str:
 
 
 @lru_cache(maxsize=REMEMBERED_AGENTS)
-def _describe_agent(text: str, with_device_type: bool) -> dict[str, Any]:
+def _describe_agent(text: str, with_device_type: bool, properties: tuple[str, ...]) -> bytes:
+    """As JSON, which is the quickest to copy from."""
     result = _agent_parser().parse(text)
     agent, system, device = result.user_agent, result.os, result.device
     facts: dict[str, Any] = {"name": agent.family if agent else "Other"}
@@ -133,18 +136,22 @@ def _describe_agent(text: str, with_device_type: bool) -> dict[str, Any]:
         facts["device"]["type"] = next(
             (kind for kind, sign in _DEVICE_TYPES.items() if sign.search(text)), "Other"
         )
-    return facts
+    facts["original"] = None  # which keeps its place
+    return dumps({name: facts[name] for name in properties if name in facts})
 
 
 def build_user_agent(options: Options) -> Step:
     source, target = options.source_and_target("user_agent")
-    properties = options.choices("properties", _AGENT_PROPERTIES) or _AGENT_PROPERTIES
+    properties = tuple(options.choices("properties", _AGENT_PROPERTIES)) or _AGENT_PROPERTIES
     with_device_type = options.flag("extract_device_type")
     options.flag("ecs")  # older pipelines ask for what is now the only layout
     _agent_parser()
 
+    @inline
     def describe(document: Document, text: str) -> None:
-        facts = _describe_agent(text[:MAX_AGENT_LENGTH], with_device_type) | {"original": text}
-        target.set(document, {name: deep_copy(facts[name]) for name in properties if name in facts})
+        facts = loads(_describe_agent(text[:MAX_AGENT_LENGTH], with_device_type, properties))
+        if "original" in facts:
+            facts["original"] = text
+        target.set(document, facts)
 
     return options.reading(str, describe, source)
