@@ -13,7 +13,8 @@ BATCH_SECONDS = 0.08
 LARGEST_BATCH_ITEMS = 16_384
 # The same while applications make small writes. Lower it if those wait too long behind background commits.
 LARGEST_CONTENDED_BATCH_ITEMS = 1024
-# The rest that a follower takes on catching up with a bulk load. Lower it for fresher output during loads.
+# The rest that a follower takes on catching up with a bulk load, and an index with any write. Lower it for
+# fresher output during loads.
 BULK_GATHER_SECONDS = 0.05
 # The longest pause between attempts of a follower that keeps failing. Lower it to recover sooner.
 LONGEST_BACKOFF_SECONDS = 5.0

@@ -161,6 +161,19 @@ async def test_reading_dead_entries_gets_them_removed(database, collection, inde
         await until(partial(database.store.read, is_clean))
 
 
+async def test_an_older_snapshot_does_not_take_the_tail_of_a_newer_one(database, collection, indexes):
+    await indexes.create(collection.uid, "i", "v")
+    [index] = indexes.all()  # It does not run, so all is tail.
+    await put_numbers(database, collection, [1, 2])
+    with database.store.snapshot() as older:
+        older.heads(collection.id)
+        await database.mutate(collection, [Put("k1", dumps({"v": [3]}))])
+        with database.store.snapshot() as newer:
+            for _ in range(2):
+                assert keys_in(index, newer) == ["k2", "k1"]
+                assert keys_in(index, older) == ["k1", "k2"]
+
+
 async def test_an_estimate_is_near_the_truth(database, collection, indexes):
     await put_numbers(database, collection, range(10_000))
     await indexes.create(collection.uid, "by_v", "v")

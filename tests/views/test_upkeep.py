@@ -232,7 +232,8 @@ async def test_a_current_query_waits_for_expiry(database, write):
         assert await asked == []
 
 
-async def test_runaway_code_is_stopped_and_the_rest_carries_on(database, write):
+async def test_runaway_code_is_stopped_and_the_rest_carries_on(database, write, monkeypatch):
+    monkeypatch.setattr(changes, "PAGE_ROWS", 4)  # so that it is a long pass, which reads no metadata
     await write({"a": {}, "greedy": {"grows": True}, "m": {}, "stuck": {"loops": True}, "z": {}})
     async with Views.running(database, seconds=0.5) as views:
         await define(
@@ -249,6 +250,33 @@ async def test_runaway_code_is_stopped_and_the_rest_carries_on(database, write):
         found = await status(views)
         assert [failure["id"] for failure in found["failures"]["sample"]] == ["greedy", "stuck"]
         assert "time limit" in found["failures"]["sample"][1]["error"] and "time limit" in found["one_pass"]
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "function (doc, meta) { emit(meta.id, meta.expiration); }",
+        "function (doc) { emit(arguments[1].id, arguments[1].expiration); }",
+        "(doc, { id, expiration }) => emit(id, expiration)",
+        "(function (f) { return (doc, m) => emit(m.id, f(m)); })((m) => m['expiration'])",
+    ],
+)
+async def test_a_long_pass_has_metadata_however_the_map_reaches_it(database, write, tiny, source):
+    expiry = int(database.store.clock.now()) + 10**8
+    await write({f"{n:02}": {} for n in range(40)}, expiry)
+    async with Views.running(database) as views:
+        await define(views, source)
+        assert [row["value"] for row in await query(views)] == [expiry] * 40
+
+
+@pytest.mark.parametrize("number", [2**53 + 1, -(10**21) - 1, 10**400], ids=["long", "longer", "infinite"])
+async def test_the_first_long_integer_keeps_its_digits_and_logs_once(database, write, number):
+    await write({"a": {"v": [1]}, "b": {"v": [number]}})
+    async with Views.running(database) as views:
+        source = json.dumps({"map": "function (doc, meta) { log(meta.id); emit(meta.id, doc.v); }"})
+        found = await views.preview(SHOP, [], source.encode())
+        assert [row["value"] for row in json.loads(bytes(found["result"]))["rows"]] == [[1], [number]]
+        assert found["log"] == ["a", "b"]
 
 
 async def test_a_changed_view_builds_beside_the_old(database, write, monkeypatch):

@@ -2,11 +2,12 @@
 
 import tempfile
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 
 import msgspec
 
 from tidemill.feed import FeedId, checkpoints
-from tidemill.store import Page, Reader, Store
+from tidemill.store import WHOLE, Page, Parts, Reader, Store
 from tidemill.store.interface import PAGE_ROWS
 
 # Asking for about as many rows as fill this spares the store from cutting a page down to size.
@@ -28,6 +29,12 @@ class Backlog:
         self._store, self._collection, self._goal = store, collection, goal
         self._total = self._remaining()
         self._page_rows = PAGE_ROWS
+        self.is_long = self._total > PAGE_ROWS
+
+    @property
+    def may_repeat(self) -> bool:
+        """Once it is read: whether there were writes meanwhile, so that a document may have come twice."""
+        return self.cursors != self._goal
 
     def fraction(self, documents: int) -> float:
         """About how much of the backlog so many of the documents read make up."""
@@ -36,20 +43,27 @@ class Backlog:
     def _remaining(self) -> int:
         return sum(max(head - self.cursors[feed_id], 0) for feed_id, head in self._goal.items())
 
-    def pages(self) -> Iterator[tuple[int, Page]]:
+    def pages(self, parts: Parts = WHOLE) -> Iterator[tuple[int, Page]]:
         """Each with its partition."""
+        if self.is_long:
+            yield from _read_ahead(self._first_pages(parts))
+        yield from self._last_pages(parts)
+
+    def _first_pages(self, parts: Parts) -> Iterator[tuple[int, Page]]:
         for feed_id, head in self._goal.items():
             while head - self.cursors[feed_id] > PAGE_ROWS // len(self._goal):
                 with self._store.snapshot() as reader:
-                    page = self._next(reader, feed_id)
+                    page = self._next(reader, feed_id, parts)
                 if not page:
                     break
                 yield feed_id.partition, page
+
+    def _last_pages(self, parts: Parts) -> Iterator[tuple[int, Page]]:
         with tempfile.SpooledTemporaryFile(SPOOL_BYTES, prefix="tidemill-view-") as spool:
             sizes: list[tuple[int, int]] = []
             with self._store.snapshot() as reader:
                 for feed_id, head in checkpoints.heads(reader, [self._collection]).items():
-                    while self.cursors[feed_id] < head and (page := self._next(reader, feed_id)):
+                    while self.cursors[feed_id] < head and (page := self._next(reader, feed_id, parts)):
                         sizes.append(
                             (
                                 feed_id.partition,
@@ -61,10 +75,19 @@ class Backlog:
             for partition, size in sizes:
                 yield partition, Page(*msgspec.msgpack.decode(spool.read(size)))
 
-    def _next(self, reader: Reader, feed_id: FeedId) -> Page:
-        if page := reader.changes(*feed_id, self.cursors[feed_id], self._page_rows):
+    def _next(self, reader: Reader, feed_id: FeedId, parts: Parts) -> Page:
+        if page := reader.changes(*feed_id, self.cursors[feed_id], self._page_rows, parts):
             self.cursors[feed_id] = page.last_seq
             self.pages_read += 1
             self._documents_read += len(page)
             self._page_rows = min(len(page) * PAGE_BYTES // (len(page.body_column) + 1) + 1, PAGE_ROWS)
         return page
+
+
+def _read_ahead(pages: Iterator[tuple[int, Page]]) -> Iterator[tuple[int, Page]]:
+    """The store reads without the GIL, so the next page can come while this one is worked on."""
+    with ThreadPoolExecutor(1, "tidemill-view-read") as thread:
+        coming = thread.submit(next, pages, None)
+        while found := coming.result():
+            coming = thread.submit(next, pages, None)
+            yield found

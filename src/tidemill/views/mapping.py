@@ -1,9 +1,9 @@
 """Turning pages of documents into rows, with the workers busy while Python is."""
 
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from operator import add
 
 import msgspec
@@ -13,7 +13,7 @@ from tidemill.store.bridge import Bridge
 from tidemill.values.json import dumps
 from tidemill.views import keys, rows
 from tidemill.views.scripts import Script
-from tidemill.workers import Message, WorkerDied
+from tidemill.workers import Message, Suspects, WorkerDied
 
 PAGES_AHEAD = 3
 
@@ -37,47 +37,67 @@ class _Reply(msgspec.Struct):
 
 
 @dataclass
-class _Task:
+class _Batch:
     page: Page
     partition: int
     version: str
-    reply: Future[Message]
-    last_try: bool
+
+    def part(self, start: int, stop: int | None = None) -> "_Batch":
+        page = self.page
+        if not page.cas_column:  # It was read without metadata.
+            zeros, nothing = [0] * len(page), [b""] * len(page)
+            page = Page.of_columns(
+                page.keys, page.seqs, *[zeros] * 4, page.kinds, zeros, nothing, page.bodies
+            )
+        return replace(self, page=Page.of(page.documents[start:stop]))
 
 
 def map_pages(
     bridge: Bridge, script: Script, pages: Iterable[tuple[int, Page]], first_batch: int
 ) -> Iterator[Mapped]:
     """Each page comes with its partition, and is the next batch. Results come in no set order."""
-    tasks: deque[_Task] = deque()
+    under_way: deque[tuple[_Batch, Future[Message]]] = deque()
 
-    def begin(page: Page, partition: int, version: str, last_try: bool = False) -> None:
-        reply = bridge.start(script.call({"partition": partition, "version": version}, page.columns()))
-        tasks.append(_Task(page, partition, version, reply, last_try))
+    def begin(batch: _Batch) -> Future[Message]:
+        request: dict[str, object] = {"partition": batch.partition, "version": batch.version}
+        return bridge.start(script.call(request, batch.page.columns()))
 
-    def finish(task: _Task) -> Iterator[Mapped]:
-        page = task.page
+    def finish(batch: _Batch, reply: Future[Message]) -> Iterator[Mapped]:
         try:
-            mapped = _parse(task.reply.result())
-        except WorkerDied as death:
-            # Halve the page until the culprit is alone. It gets one more try, in case it was not to blame.
-            if task.last_try:
-                yield _killed(page.keys[0], task.version, str(death))
-                return
-            for half in (page.documents[: len(page) // 2], page.documents[len(page) // 2 :]):
-                if half:
-                    begin(Page.of(half), task.partition, task.version, last_try=len(page) == 1)
+            mapped = _parse(reply.result())
+        except WorkerDied:
+            yield from _around_lethal_documents(batch, begin)
             return
-        if mapped.documents < len(page):
-            begin(Page.of(page.documents[mapped.documents :]), task.partition, task.version)
+        if mapped.documents < len(batch.page):
+            rest = batch.part(mapped.documents)
+            under_way.append((rest, begin(rest)))
         yield mapped
 
-    for batch, (partition, page) in enumerate(pages, first_batch):
-        begin(page, partition, rows.version(batch))
-        while len(tasks) > PAGES_AHEAD:
-            yield from finish(tasks.popleft())
-    while tasks:
-        yield from finish(tasks.popleft())
+    for number, (partition, page) in enumerate(pages, first_batch):
+        batch = _Batch(page, partition, rows.version(number))
+        under_way.append((batch, begin(batch)))
+        while len(under_way) > PAGES_AHEAD:
+            yield from finish(*under_way.popleft())
+    while under_way:
+        yield from finish(*under_way.popleft())
+
+
+def _around_lethal_documents(batch: _Batch, begin: Callable[[_Batch], Future[Message]]) -> Iterator[Mapped]:
+    """Map a batch that killed its worker. A document fails once it has done so twice by itself."""
+    batch, suspects, start, killer = batch.part(0), Suspects(), 0, None
+    suspects.failed(len(batch.page))
+    while size := suspects.batch_size:
+        try:
+            mapped = _parse(begin(batch.part(start, start + size)).result())
+        except WorkerDied as death:
+            if size > 1 or killer != start:
+                suspects.failed(size)
+                killer = start if size == 1 else None
+                continue
+            mapped = _killed(batch.page.keys[start], batch.version, str(death))
+        yield mapped
+        suspects.passed(mapped.documents)
+        start += mapped.documents
 
 
 def _parse(message: Message) -> Mapped:

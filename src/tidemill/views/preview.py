@@ -53,7 +53,7 @@ class _Nodes(list[bytes]):
 
 def _tree(rows: list[bytes], reducer: Reducer | None = None) -> Tree:
     nodes = _Nodes()
-    writer = TreeWriter(None, nodes, lambda merged: merged, reducer)
+    writer = TreeWriter(None, nodes, reducer)
     writer.merge(sorted(rows))
     return Tree(writer.root, nodes.__getitem__)
 

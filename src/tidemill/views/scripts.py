@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 from typing import Literal
 
+from tidemill.store import Parts
 from tidemill.views.errors import InvalidDesign
 from tidemill.workers import Message, ScriptError, Worker, WorkerDied, WorkerPool, check_syntax
 
@@ -67,6 +68,7 @@ class Script:
     def __init__(self, role: Role, source: str, seconds: float) -> None:
         self._role, self._source, self._seconds = role, source, seconds
         self._pool = WorkerPool(WORKERS[role], self._start)
+        self._parts: Parts | None = None
 
     async def _start(self) -> Worker:
         worker = await Worker.start(PROGRAM)
@@ -77,6 +79,13 @@ class Script:
             await worker.close()
             raise
         return worker
+
+    async def parts(self) -> Parts:
+        """What a map function needs of a page."""
+        if self._parts is None:
+            reply = await self._pool.run(lambda worker: worker.call("inspect", Message(None), self._seconds))
+            self._parts = Parts(metadata=bool(reply.header))
+        return self._parts
 
     async def call(self, request: dict[str, object], parts: list[bytes]) -> Message:
         message = Message({"slice": SLICE_SECONDS * 1000, "seconds": self._seconds, **request}, parts)

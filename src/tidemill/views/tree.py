@@ -33,6 +33,7 @@ class Link(msgspec.Struct, array_like=True, gc=False):
 
 
 Content = list[Any]  # rows or links, as the height says
+Settle = Callable[[list[bytes]], list[bytes]]
 
 _decode_leaf = msgspec.msgpack.Decoder(list[bytes]).decode
 _decode_branch = msgspec.msgpack.Decoder(list[Link]).decode
@@ -118,25 +119,16 @@ class Nodes(Protocol):
 
 
 class TreeWriter:
-    """Merges rows into a tree.
+    """Merges rows into a tree."""
 
-    `settle` gets a leaf's old and new rows in order, and says which stay.
-    """
-
-    def __init__(
-        self,
-        root: Link | None,
-        nodes: Nodes,
-        settle: Callable[[list[bytes]], list[bytes]],
-        reducer: Reducer | None = None,
-    ) -> None:
+    def __init__(self, root: Link | None, nodes: Nodes, reducer: Reducer | None = None) -> None:
         self.root = root
-        self._nodes, self._settle, self._reducer = nodes, settle, reducer
+        self._nodes, self._reducer = nodes, reducer
 
-    def merge(self, rows: list[bytes]) -> None:
-        """The rows are sorted."""
+    def merge(self, rows: list[bytes], settle: Settle | None = None) -> None:
+        """The rows are sorted. `settle` gets a leaf's old and new rows in order, and says which stay."""
         height = self.root.height if self.root else 0
-        content = self._merged(self._take([self.root])[0] if self.root else [], height, rows)
+        content = self._merged(self._take([self.root])[0] if self.root else [], height, rows, settle)
         while height and len(content) == 1:
             [content], height = self._take(content), height - 1
         [links] = self._store([content], height)
@@ -148,10 +140,11 @@ class TreeWriter:
     def _take(self, links: list[Link]) -> list[Content]:
         return list(map(_decode, links, self._nodes.take([link.node for link in links])))
 
-    def _merged(self, content: Content, height: int, rows: list[bytes]) -> Content:
+    def _merged(self, content: Content, height: int, rows: list[bytes], settle: Settle | None) -> Content:
         """What a node holds with the rows merged in, which may be more than fits in one."""
         if not height:
-            return self._settle(sorted(content + rows) if content else rows)
+            together = sorted(content + rows) if content else rows
+            return settle(together) if settle else together
         shares: dict[int, list[bytes]] = {}
         start, last = 0, len(content) - 1
         while start < len(rows):
@@ -160,7 +153,7 @@ class TreeWriter:
             shares[index], start = rows[start:stop], stop
         children = self._take([content[index] for index in shares])
         merged = [
-            self._merged(child, height - 1, share)
+            self._merged(child, height - 1, share, settle)
             for child, share in zip(children, shares.values(), strict=True)
         ]
         replacements = dict(zip(shares, self._store(merged, height - 1), strict=True))

@@ -8,6 +8,7 @@ import logging
 import time
 from collections.abc import Iterator
 
+from tidemill.store import WHOLE
 from tidemill.store.bridge import Bridge
 from tidemill.values.sorter import Sorter
 from tidemill.views import rows
@@ -34,20 +35,21 @@ class Update:
     def __init__(self, bridge: Bridge, code: Code, draft: Draft) -> None:
         self._bridge, self._code, self._draft, self._state = bridge, code, draft, draft.state
         self._emitted, self._back_references, self._failures = (Sorter(rows.head) for _ in range(3))
-        self._references = TreeWriter(self._state.back_references, draft, self._settle_back_references)
+        self._references = TreeWriter(self._state.back_references, draft)
         self._has_removals = False
         self._reported = time.monotonic()
 
     def run(self, backlog: Backlog) -> None:
         with self._emitted, self._back_references, self._failures:
             self._map(backlog)
-            self._merge_back_references()
+            self._merge_back_references(backlog)
             self._merge_failures()
             self._merge_emitted()
 
     def _map(self, backlog: Backlog) -> None:
         documents = 0
-        for mapped in map_pages(self._bridge, self._code.map, backlog.pages(), self._state.next_batch):
+        parts = self._bridge.wait(self._code.map.parts()) if backlog.is_long else WHOLE
+        for mapped in map_pages(self._bridge, self._code.map, backlog.pages(parts), self._state.next_batch):
             self._emitted.add(mapped.emitted)
             self._add_back_references(mapped.back_references)
             self._failures.add(mapped.failures)
@@ -62,7 +64,7 @@ class Update:
         root = self._references.root
         if len(added) >= rows.BLOCK_ROWS and (root is None or min(added) > root.bound):
             # A removal waits, as it must meet any older row of its document that is yet to come.
-            if live := sorted([row for row in added if row[-1]]):
+            if live := sorted(_without_removals(added)):
                 self._references.merge(live)
             added = [row for row in added if not row[-1]]
         self._back_references.add(added)
@@ -77,23 +79,23 @@ class Update:
                 self._has_removals = True
         return kept
 
-    def _merge_back_references(self) -> None:
+    def _merge_back_references(self, backlog: Backlog) -> None:
+        may_replace = self._state.back_references is not None or backlog.may_repeat
         for batch in self._batches(1, self._back_references):
-            self._references.merge(batch)
+            self._references.merge(batch, self._settle_back_references if may_replace else _without_removals)
         self._state.back_references = self._references.root
 
     def _merge_failures(self) -> None:
-        writer = TreeWriter(self._state.failures, self._draft, _survivors)
+        writer = TreeWriter(self._state.failures, self._draft)
         for batch in self._failures.batches():
-            writer.merge(batch)
+            writer.merge(batch, _survivors)
         self._state.failures = writer.root
 
     def _merge_emitted(self) -> None:
         reducer = self._code.reducer(self._bridge, self._state.one_pass)
-        settle = _survivors if self._has_removals else lambda merged: merged
-        writer = TreeWriter(self._state.emitted, self._draft, settle, reducer)
+        writer = TreeWriter(self._state.emitted, self._draft, reducer)
         for batch in self._batches(2, self._emitted):
-            writer.merge(batch)
+            writer.merge(batch, _survivors if self._has_removals else None)
         self._state.emitted = writer.root
         if isinstance(reducer, Custom):
             if self._emitted.count and writer.root and writer.root.height and not reducer.one_pass:
@@ -117,6 +119,10 @@ class Update:
 
 def _survivors(merged: list[bytes]) -> list[bytes]:
     return rows.settle(merged)[0]
+
+
+def _without_removals(merged: list[bytes]) -> list[bytes]:
+    return [row for row in merged if row[-1]]
 
 
 def _sample(tree: Tree) -> list[bytes]:

@@ -1,6 +1,5 @@
 // The globals that view code can use, other than `emit`, and helpers for what such code returns and throws.
 
-import { exact } from "./digits.js";
 import { wellFormed } from "./host.js";
 
 const MAX_LOG_LINES = 100;
@@ -9,8 +8,6 @@ const MAX_TEXT_LENGTH = 1000;
 const { stringify } = JSON;
 const { isFinite } = Number;
 let logged = [];
-
-globalThis.tidemill = { exact };
 
 globalThis.sum = (values) => {
   let total = 0;
@@ -35,6 +32,9 @@ globalThis.decodeBase64 = (text) => {
 globalThis.log = (value) => {
   if (logged.length < MAX_LOG_LINES) logged.push(clipped(typeof value === "string" ? value : toJson(value)));
 };
+
+export const logLength = () => logged.length;
+export const cutLog = (length) => logged.splice(length);
 
 export function takeLog() {
   const lines = logged;

@@ -1,8 +1,8 @@
 // Mapping a page of documents to the rows that views/rows.py describes. Python adds the sort keys.
 
-import { forgetDigits, hasDigits, LONG_INTEGER, read, refuseRounded, write } from "./digits.js";
+import { exact, forgetDigits, hasDigits, LONG_INTEGER, read, refuseRounded, write } from "./digits.js";
 import { wellFormed } from "./host.js";
-import { describe, longerThan, takeLog, toJson } from "./library.js";
+import { cutLog, describe, logLength, longerThan, takeLog, toJson } from "./library.js";
 
 const MAX_KEY_BYTES = 4095;
 const MAX_KEY_DEPTH = 64;
@@ -16,10 +16,27 @@ const { parse } = JSON;
 
 // What the current document has emitted. `rowStart` is undefined between documents.
 let rowStart, count, keys, rows;
+// Searching a body for long integers takes as long as parsing it, so that waits until one may matter.
+let digitsMatter = false;
+
+/** Whether what was emitted may hold a rounded integer. The longest are infinite, and so written as null. */
+function mayBeRounded(value, text) {
+  if (typeof value === "number") return !(Math.abs(value) < 1e15);
+  if (text.length >= 16 && /\d{16}/.test(text)) return true;
+  return text.includes("e+") || (typeof value === "object" && value !== null && text.includes("null"));
+}
+
+globalThis.tidemill = {
+  exact(holder, name) {
+    digitsMatter = true;
+    return exact(holder, name);
+  },
+};
 
 globalThis.emit = (key, value) => {
   if (rowStart === undefined) throw new Error("emit can be called only while a document is mapped");
   const keyText = toJson(key), valueText = hasDigits() ? wellFormed(write(value) ?? "null") : toJson(value);
+  digitsMatter ||= mayBeRounded(key, keyText) || mayBeRounded(value, valueText);
   refuseRounded(keyText, rowStart);
   if (longerThan(keyText, MAX_KEY_BYTES)) {
     throw new RangeError(`A key may take at most ${MAX_KEY_BYTES} bytes`);
@@ -49,14 +66,43 @@ const CONTROL = /[\0-\x1f]/g;
 const escaped = (id) =>
   id.replace(CONTROL, (control) => `\x01${String.fromCharCode(control.charCodeAt(0) + 0x20)}`);
 
+const PARAMETERS = /^(?:function\s*[\w$]*\s*)?\(\s*[\w$]+\s*(?:,\s*(\w+)\s*)?\)/;
+const { toString } = Function.prototype;
+
+/** False only if the source shows that the function reads nothing of `meta` but its `id` and `type`. */
+export function needsMetadata(map) {
+  const source = toString.call(map), [start, meta] = PARAMETERS.exec(source) ?? [];
+  if (start === undefined || /arguments|eval|\\u/.test(source)) return true;
+  return meta !== undefined &&
+    new RegExp(`\\b${meta}\\b(?!\\.(?:id|type)\\b)`).test(source.slice(start.length));
+}
+
+/** A function that gives the `meta` of a document. */
+function metadata(columns, ids, kinds, partition) {
+  const [seqs, cas] = columns.slice(1, 3).map((column) => column.split(","));
+  const [revisions, expiries, flags] = columns.slice(3, 6).map((column) => parse(`[${column}]`));
+  const xattrs = columns.at(-2).split("\x1e"), vb = `${partition}`;
+  return (at, decode) => ({
+    id: ids[at],
+    rev: `${revisions[at]}-${cas[at]}`,
+    seq: seqs[at],
+    vb,
+    type: typeOf(kinds[at]),
+    expiration: expiries[at],
+    flags: flags[at],
+    xattrs: xattrs[at] ? decode(xattrs[at]) : {},
+  });
+}
+
+const typeOf = (kind) => kind === BINARY ? "base64" : "json";
+const withDigits = (json) => read(json, LONG_INTEGER);
+
 export function startMapping(map, { partition, version }, columns) {
-  const [idColumn, seqColumn, casColumn, revisionColumn, expiryColumn, flagsColumn, kindColumn] = columns;
-  const ids = parse(idColumn), hasEscapes = idColumn.includes("\\");
-  const [seqs, cas] = [seqColumn, casColumn].map((column) => column.split(","));
-  const [revisions, expiries, flags, kinds] = [revisionColumn, expiryColumn, flagsColumn, kindColumn]
-    .map((column) => parse(`[${column}]`));
-  const [xattrs, bodies] = columns.slice(-2).map((column) => column.split("\x1e"));
-  const vb = `${partition}`;
+  const ids = parse(columns[0]), hasEscapes = columns[0].includes("\\");
+  const kinds = parse(`[${columns[6]}]`), bodies = columns.at(-1).split("\x1e");
+  const metaOf = needsMetadata(map)
+    ? metadata(columns, ids, kinds, partition)
+    : (at) => ({ id: ids[at], type: typeOf(kinds[at]) });
   let done = 0, stopped = false, allKeys = "", allRows = "", backReferences = "", failures = "";
 
   const start = () => `${hasEscapes ? escaped(ids[done]) : ids[done]}\0${version}`;
@@ -67,27 +113,35 @@ export function startMapping(map, { partition, version }, columns) {
     done++;
   }
 
-  function mapDocument() {
+  function callMap(decode) {
     forgetDigits();
-    const binary = kinds[done] === BINARY;
-    map(binary ? Uint8Array.fromHex(bodies[done]).toBase64() : read(bodies[done], LONG_INTEGER), {
-      id: ids[done],
-      rev: `${revisions[done]}-${cas[done]}`,
-      seq: seqs[done],
-      vb,
-      type: binary ? "base64" : "json",
-      expiration: expiries[done],
-      flags: flags[done],
-      xattrs: xattrs[done] ? read(xattrs[done], LONG_INTEGER) : {},
-    });
+    count = 0, rows = "";
+    if (kinds[done] >= DELETED) return;
+    const body = bodies[done];
+    map(kinds[done] === BINARY ? Uint8Array.fromHex(body).toBase64() : decode(body), metaOf(done, decode));
+  }
+
+  /** The first document whose digits turn out to matter is mapped again, and all later ones keep theirs. */
+  function mapDocument() {
+    if (!digitsMatter) {
+      const lines = logLength();
+      try {
+        callMap(parse);
+      } catch (thrown) {
+        if (!digitsMatter) throw thrown;
+      }
+      if (!digitsMatter) return;
+      cutLog(lines);
+    }
+    callMap(withDigits);
   }
 
   return {
     step() {
       const documentStart = start();
-      rowStart = `\0${documentStart}`, count = 0, rows = "";
+      rowStart = `\0${documentStart}`;
       try {
-        if (kinds[done] < DELETED) mapDocument();
+        mapDocument();
         rowStart = undefined;
         if (count) allKeys = allKeys ? `${allKeys},${keys}` : keys;
         allRows += rows;

@@ -4,7 +4,7 @@
 // they came. Each item thus has the whole time limit, and the one that overruns it is known.
 
 import "./host.js";
-import { startMapping } from "./map.js";
+import { needsMetadata, startMapping } from "./map.js";
 import { startReducing } from "./reduce.js";
 
 const { now } = Date;
@@ -34,6 +34,7 @@ function run(start, request, parts) {
   return task.reply();
 }
 
+export const inspect = () => [needsMetadata(userFunction)];
 export const map = (request, parts) => run(startMapping, request, parts);
 export const reduce = (request, parts) => run(startReducing, request, parts);
 
