@@ -33,8 +33,8 @@ def variants():
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--documents", type=int, default=1_000_000)
-    parser.add_argument("--runs", type=int, default=3)
+    parser.add_argument("--documents", type=int, default=500_000)
+    parser.add_argument("--runs", type=int, default=2)
     options = parser.parse_args()
     count, codes = options.documents, variants()
     samples, cpu = {name: [] for name in codes}, {name: [] for name in codes}
@@ -43,7 +43,7 @@ def main():
         load(
             server,
             project.keyspace("src"),
-            made_up_ranges(count, SimpleNamespace(large=False, random_keys=False)),
+            made_up_ranges(SimpleNamespace(documents=count, large=False, random_keys=False)),
         )
         for _ in range(options.runs):
             for name, code in codes.items():

@@ -56,7 +56,7 @@ def measure(server, name, hook, received, keys, each):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--sends", type=int, default=100_000)
+    parser.add_argument("--sends", type=int, default=30_000)
     count = parser.parse_args().sends
     listener, received = socket.create_server(("127.0.0.1", 0), backlog=1024), multiprocessing.RawValue("q")
     multiprocessing.Process(target=accept_everything, args=(listener, received), daemon=True).start()

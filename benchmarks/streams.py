@@ -102,9 +102,9 @@ def cpu_share(server, streams, seconds):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--documents", type=int, default=1_000_000)
+    parser.add_argument("--documents", type=int, default=500_000)
     parser.add_argument("--streams", type=int, default=500)
-    parser.add_argument("--idle-seconds", type=float, default=30)
+    parser.add_argument("--idle-seconds", type=float, default=10)
     options = parser.parse_args()
     count, (_, most_files) = options.documents, resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (options.streams + 1000, most_files))
