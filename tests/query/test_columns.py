@@ -4,6 +4,7 @@ import asyncio
 import random
 import shutil
 
+import msgspec
 import pytest
 from servers import ServerProcess, eventually
 
@@ -15,7 +16,6 @@ from tidemill.documents.mutations import Remove
 from tidemill.feed import local
 from tidemill.query.functions.encoding import encode
 from tidemill.query.operators import decoding
-from tidemill.values.json import loads
 
 TOTALS = "SELECT RAW [kind, SUM(n)] FROM t GROUP BY kind ORDER BY kind"
 ENDLESS = "SELECT RAW COUNT(*) FROM t a, t b, t c, t d WHERE a.n * b.n + c.n * d.n = 1009"
@@ -291,7 +291,10 @@ async def test_a_distinct_that_spills_keeps_its_order(sql, statement):
 async def test_whole_documents_are_parsed_a_few_at_a_time(sql, monkeypatch):
     await sql.load("t", [order(n) for n in range(5000)])
     sizes = []
-    monkeypatch.setattr(decoding, "loads", lambda text: sizes.append(len(text)) or loads(text))
+    decode = msgspec.json.decode
+    monkeypatch.setattr(
+        msgspec.json, "decode", lambda text, **how: sizes.append(len(text)) or decode(text, **how)
+    )
     assert sorted(await sql("SELECT RAW [n, META().id, t.day, OBJECT_LENGTH(t)] FROM t")) == [
         [n, f"k{n}", "2024-03-05", 5] for n in range(5000)
     ]
@@ -348,7 +351,7 @@ async def test_a_build_in_many_steps_drops_the_versions_that_were_replaced_meanw
     monkeypatch.setattr(files, "PAGE_ROWS", 50)
     monkeypatch.setattr(files, "STAGED_BYTES", 5000)
     monkeypatch.setattr(tuning, "COLUMNS_FROM_DOCUMENTS", 0)
-    keys = [f'{n}"\\é\n' for n in range(600)]
+    keys = [f"{n}{end}" for end in ["", '"\\\n\x1f', "é/\x7f\u2028😀"] for n in range(200)]
     collection = await sql.load("t", {key: order(1) for key in keys})
     follower = sql.engine.columns.follow(collection.id, NO_LENS)
     await asyncio.to_thread(follower.step, lambda: None)

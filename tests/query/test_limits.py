@@ -188,3 +188,24 @@ async def test_a_value_that_doubles_within_one_expression_is_refused(sql, doubli
         key = doubling.format(key)
     error = await sql.error(f"SELECT COUNT(*) FROM [1] v GROUP BY {key}", memory_quota=8 << 20)
     assert error.code == 5500
+
+
+@pytest.mark.parametrize(
+    ("statement", "first"),
+    [
+        ("SELECT RAW [v, d.name] FROM t d UNNEST d.items v ORDER BY v DESC", [999, "a"]),
+        ("SELECT RAW [v, OBJECT_LENGTH(d)] FROM t d UNNEST d.items v ORDER BY v DESC", [999, 2]),
+        ("SELECT RAW [MEDIAN(v) OVER (), d.items[1]] FROM t d UNNEST d.items v", [499.5, 1]),
+        ("SELECT RAW [v, d.items[1]] FROM t d UNNEST d.items v JOIN [7] w ON w = v", [7, 1]),
+        ("SELECT RAW [v, COUNT(d)] FROM t d UNNEST d.items v GROUP BY v ORDER BY v", [0, 5]),
+    ],
+)
+async def test_the_rows_of_an_unnest_are_charged_for_their_parent_once(sql, statement, first):
+    await sql.load("t", [{"name": "a", "items": list(range(1000))}] * 5)
+    assert (await sql(statement, memory_quota=8 << 20))[0] == first
+
+
+async def test_an_unnested_array_does_not_go_to_disk_with_each_element(sql):
+    await sql.load("t", [{"items": [f"item {n}" for n in range(3000)]}] * 3)
+    rows = await sql("SELECT RAW v FROM t UNNEST items v ORDER BY v", memory_quota=3 << 20)
+    assert (len(rows), rows[0]) == (9000, "item 0")

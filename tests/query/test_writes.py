@@ -2,7 +2,9 @@ import asyncio
 
 import pytest
 
+from tidemill import tuning
 from tidemill.documents.mutations import Put, tombstone
+from tidemill.query import digits
 from tidemill.query.errors import QueryError
 from tidemill.values.json import dumps, loads
 
@@ -187,3 +189,37 @@ async def test_the_parts_of_a_new_document_cannot_be_mistaken(sql):
     merge = "MERGE INTO t USING [{'id': $1}] s ON META(t).id = s.id WHEN NOT MATCHED THEN INSERT "
     for key, parts in enumerate(["s.id", "s.id, VALUE s", "KEY s.id, s, {}", "s.id, OPTIONS {}"]):
         assert await sql(f"{merge} ({parts}) RETURNING RAW t", str(key)) == [{"id": str(key)}]
+
+
+FRACTIONS = b'{"p":1.50,"q":[0.12345678901234567890123,2.0,1e2],"r":0.5}'
+
+
+@pytest.mark.parametrize("with_columns", [False, True])
+@pytest.mark.parametrize(
+    "statement",
+    [
+        "UPSERT INTO u (KEY 'k', VALUE t) SELECT t FROM t",
+        "UPSERT INTO u (KEY 'k') SELECT p, [q[0], q[1], q[2]] AS q, r FROM t WHERE r > 0 ORDER BY p LIMIT 1",
+        "UPSERT INTO u (KEY 'k') SELECT x AS p, t.q, 1 / 2 AS r FROM u JOIN t ON KEYS 'a' LET x = t.p",
+        "UPDATE u SET u = (SELECT RAW t FROM t)[0]",
+        "MERGE INTO u USING t ON TRUE WHEN MATCHED THEN UPDATE SET u.p = t.p, u.q = t.q, u.r = t.r",
+    ],
+)
+async def test_fractions_that_are_copied_keep_their_text(sql, monkeypatch, statement, with_columns):
+    monkeypatch.setattr(tuning, "COLUMNS_FROM_DOCUMENTS", 0 if with_columns else 100)
+    source, target = await sql.load("t", []), await sql.load("u", {"k": {}})
+    await sql.database.mutate(source, [Put("a", FRACTIONS)])
+    await sql(statement)
+    assert (await sql.database.get_many(target, ["k"]))["k"].body == FRACTIONS
+
+
+async def test_copied_fractions_keep_their_text_through_an_index_and_a_sort_on_disk(sql, monkeypatch):
+    monkeypatch.setattr(digits, "FEWEST_FORGOTTEN", 10)
+    source, target = await sql.load("t", []), await sql.load("u", [])
+    bodies = {f"k{n}": b'{"p":%d.5%s}' % (n // 2, b"0" * (n % 3)) for n in range(4000)}
+    await sql.database.mutate(source, [Put(key, body) for key, body in bodies.items()])
+    await sql("CREATE INDEX by_p ON t(p)")
+    statement = "INSERT INTO u (KEY id, VALUE {p}) SELECT META().id, p FROM t WHERE p > 0 ORDER BY -p"
+    await sql(statement, memory_quota=1 << 20)
+    copies = await sql.database.get_many(target, list(bodies))
+    assert {key: copy.body for key, copy in copies.items()} == bodies

@@ -11,10 +11,11 @@ Nothing is synced: files that a crash left incomplete fail their checksums, and 
 import secrets
 import zlib
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, wait
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from itertools import islice
 from operator import le
 from pathlib import Path
 from weakref import WeakSet
@@ -24,9 +25,10 @@ import msgspec
 from tidemill import tuning
 from tidemill.columns.duck import Instance, Instances, Parameters
 from tidemill.columns.keys import positions_of, write_keys
+from tidemill.columns.lens import Lens
 from tidemill.columns.schema import Summary
 from tidemill.columns.shredding import Documents
-from tidemill.feed.local import PAGE_ROWS, LocalCheckpoint
+from tidemill.feed.local import PAGE_ROWS, Check, LocalCheckpoint
 from tidemill.store import Page
 from tidemill.store.interface import PAGE_BYTES
 from tidemill.values.json import dumps
@@ -35,6 +37,7 @@ FORMAT = 2
 """Files of another are built again."""
 DEAD_SHARE = 0.1
 """A segment is rewritten once this share of it has been replaced."""
+REWRITES_PER_COMMIT = 2  # Scattered writes wear all segments at once, and statements may wait for a commit.
 # New rows are merged with the segments before them that are not this many times larger, up to a size.
 MERGE_FACTOR = 8
 MERGED_BYTES = 32 << 20
@@ -84,6 +87,7 @@ class Version:
     folder: Path
     manifest: Manifest
     stamps: dict[Path, tuple[int, int]]
+    _replaced: dict[str, list[int]] = field(default_factory=dict)
 
     def verify(self) -> None:
         """Checksums are read once. From then on it is enough that no file has been touched."""
@@ -100,21 +104,27 @@ class Version:
             return []
         return [f"SELECT segment, position FROM {parameters.files([self.folder / self.manifest.dead_file])}"]
 
-    def rows_with(self, keys: list[str]) -> list[tuple[str, int]]:
-        """The segments and positions of the rows that have these keys."""
+    def rows_with(self, keys: Iterable[str]) -> Iterator[tuple[str, str, int]]:
+        """The keys, segments and positions of the rows that have these keys."""
         keys = sorted(keys)
-        return [
-            (segment.name, position)
-            for segment in self.manifest.segments
-            for position in positions_of(self.folder / f"{segment.name}.keys", keys)
-        ]
+        for segment in self.manifest.segments if keys else ():
+            for key, position in positions_of(self.folder / f"{segment.name}.keys", keys):
+                yield key, segment.name, position
+
+    def replaced_by(self, keys: list[str]) -> list[int]:
+        """The same positions. Each statement asks for the keys of the last one and a few more."""
+        found: dict[str, list[int]] = {key: [] for key in keys if key not in self._replaced}
+        for key, _, position in self.rows_with(found):
+            found[key].append(position)
+        self._replaced.update(found)
+        return [position for key in keys for position in self._replaced[key]]
 
 
 class ColumnFiles:
     """A local follower's copy."""
 
-    def __init__(self, instances: Instances, folder: Path) -> None:
-        self._instances, self._folder = instances, folder
+    def __init__(self, instances: Instances, lens: Lens, give_way: Check, folder: Path) -> None:
+        self._instances, self._lens, self._give_way, self._folder = instances, lens, give_way, folder
         self._next = Manifest()
         self._versions = deque([Version(folder, Manifest(), {})], KEPT_VERSIONS)
         self._in_use = WeakSet(self._versions)
@@ -153,7 +163,7 @@ class ColumnFiles:
     def add(self, partition: int, page: Page) -> None:
         if self._next.first_seen and page.last_seq > self._next.first_seen[partition]:
             self._changed += page.keys
-        self._waiting.add(partition, page)
+        self._waiting.add(partition, self._lens.apply(page))
         if self._waiting.count >= PAGE_ROWS // 2 or self._waiting.size >= PAGE_BYTES // 2:
             self._await_staging()
             documents, self._waiting = self._waiting, Documents()
@@ -171,6 +181,7 @@ class ColumnFiles:
     def _stage(self, documents: Documents) -> None:
         """Append a line of JSON to the staging file, with an array for each column."""
         if documents.count:
+            self._give_way()
             columns = documents.columns(self._next.summary)
             self._next.columns.update(columns.keys())
             self._next.has_expiries |= documents.has_expiries
@@ -186,7 +197,7 @@ class ColumnFiles:
         self._waiting = Documents()
         manifest, last = self._next, self._versions[-1]
         last.verify()
-        replaced, self._changed = last.rows_with(self._changed), []
+        replaced, self._changed = list(last.rows_with(self._changed)), []
         if replaced or self._staged_rows:
             with self._writer() as duck:
                 if replaced:
@@ -226,10 +237,10 @@ class ColumnFiles:
     def _writer(self) -> AbstractContextManager[Instance]:
         return self._instances.one(WRITER_MEMORY_BYTES, WRITER_MEMORY_BYTES, lambda: None, WRITER_THREADS)
 
-    def _note_dead_rows(self, duck: Instance, last: Version, replaced: list[tuple[str, int]]) -> None:
+    def _note_dead_rows(self, duck: Instance, last: Version, replaced: list[tuple[str, str, int]]) -> None:
         manifest, parameters = self._next, Parameters()
         names = parameters.rows([segment.name for segment in manifest.segments], "VARCHAR")
-        segments, positions = map(list, zip(*replaced, strict=True))
+        _, segments, positions = map(list, zip(*replaced, strict=True))
         new = f"SELECT {parameters.rows(segments, 'VARCHAR')} AS segment, "
         new += f"{parameters.rows(positions, 'BIGINT')} AS position"
         both = " UNION ".join([new, *last.dead(parameters)])
@@ -298,7 +309,8 @@ def _due(segments: list[Segment]) -> Iterator[list[Segment]]:
     if len(segments) - start > 1:
         yield segments[start:]
         segments = segments[:start]
-    yield from ([segment] for segment in segments if segment.dead > DEAD_SHARE * segment.rows)
+    worn = ([segment] for segment in segments if segment.dead > DEAD_SHARE * segment.rows)
+    yield from islice(worn, REWRITES_PER_COMMIT)
 
 
 def _files(folder: Path, segments: list[Segment], parameters: Parameters) -> str:

@@ -36,16 +36,24 @@ def write_keys(path: Path, duck: Instance, rows: Path) -> None:
         file.write(msgspec.json.encode([fences, ends]) + file.tell().to_bytes(_OFFSET_BYTES))
 
 
-def positions_of(path: Path, wanted: list[str]) -> Iterator[int]:
-    """Of those of the sorted keys that the segment has."""
+def positions_of(path: Path, wanted: list[str]) -> Iterator[tuple[str, int]]:
+    """Those of the sorted keys that the segment has, with their positions."""
     fences, ends = _fences(path)
     with path.open("rb") as file:
         done = 0
         while done < len(wanted) and (number := bisect_left(fences, wanted[done])) < len(fences):
             start = ends[number - 1] if number else 0
-            keys, positions = _decode_block(os.pread(file.fileno(), ends[number] - start, start))
+            block = os.pread(file.fileno(), ends[number] - start, start)
             near = wanted[done : (done := bisect_right(wanted, fences[number], done))]
-            yield from compress(positions, map(set(near).__contains__, keys))
+            if any(_may_hold(block, key) for key in near):
+                keys, positions = _decode_block(block)
+                yield from compress(zip(keys, positions, strict=True), map(set(near).__contains__, keys))
+
+
+def _may_hold(block: bytes, key: str) -> bool:
+    """Random keys fall into a block of every segment, and searching one is far quicker than decoding it."""
+    text = msgspec.json.encode(key)
+    return text in block or b"\\" in text  # DuckDB may spell an escape in another way.
 
 
 @lru_cache(256)

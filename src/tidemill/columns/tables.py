@@ -21,7 +21,7 @@ from tidemill.columns.schema import EXPIRY, POSITION, Column, FieldPath, Summary
 from tidemill.columns.shredding import Documents, columns_of_field
 from tidemill.feed.local import Check, LocalFollower, pages_between
 from tidemill.feed.local_followers import LocalFollowers
-from tidemill.store import WHOLE, CollectionGone, Page, Reader, Store, StoreUnavailable
+from tidemill.store import WHOLE, CollectionGone, Reader, Store, StoreUnavailable
 from tidemill.values.json import JsonError, loads
 
 log = logging.getLogger(__name__)
@@ -35,15 +35,6 @@ AWAITED_SHARE = 1 / 3
 """A statement waits for the follower while that lacks less of what it reads. Otherwise a scan is quicker."""
 
 
-class _FilesThroughLens(ColumnFiles):
-    def __init__(self, instances: Instances, lens: Lens, folder: Path) -> None:
-        super().__init__(instances, folder)
-        self._lens = lens
-
-    def add(self, partition: int, page: Page) -> None:
-        super().add(partition, self._lens.apply(page))
-
-
 class Tail:
     """Its fields are shredded as statements come to need them."""
 
@@ -51,7 +42,7 @@ class Tail:
         self.size = _EMPTY_TAIL_BYTES + _BYTES_PER_JSON_BYTE * documents.size
         self.count, self.columns = documents.count, documents.metadata()
         self.has_expiries = documents.has_expiries
-        self.replaced = [position for _, position in files.rows_with(changed)]
+        self.replaced = files.replaced_by(changed)
         """The positions of the rows in the files that it replaces."""
         self._documents, self._known = loads(documents.bodies()), files.manifest.summary.fields
         self._summaries: dict[str, Summary] = {}
@@ -107,10 +98,10 @@ class Columns:
         self.statements = Counter[str]()
         """How many DuckDB has `answered`, and how many it `failed` and left to the other operators."""
         self._tails = LRUCache[Hashable, Tail](CACHED_TAIL_BYTES, attrgetter("size"))
-        self._lock = threading.Lock()
+        self._lock, self._give_way = threading.Lock(), give_way
 
     def follow(self, collection: int, lens: Lens) -> LocalFollower[ColumnFiles]:
-        make = partial(_FilesThroughLens, self.instances, lens)
+        make = partial(ColumnFiles, self.instances, lens, self._give_way)
         return self.followers.of(collection, make, lens.name, f"{FORMAT} {lens.version}")
 
     def table(self, reader: Reader, collection: int, lens: Lens, beside: int, check: Check) -> Table:

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from tidemill.documents.reads import ReadSet
 from tidemill.query.definitions import Definitions
+from tidemill.query.digits import Digits
 from tidemill.query.environment import Environment, StatementNames
 from tidemill.query.errors import Code, QueryError, unsupported
 from tidemill.query.failures import as_query_error
@@ -165,6 +166,7 @@ class Execution:
                 request.memory_quota,
                 request.preserve_expiry,
                 may_swell=not plan.on_loop_bytes,
+                digits=Digits() if plan.copies_values else None,
                 peers=self._environment.runs,
             )
             frame = Frame(run, {})

@@ -22,7 +22,7 @@ from tidemill.query.resolver.scope import Scope
 from tidemill.query.resolver.writes import Resolver
 from tidemill.query.syntax import tree as t
 from tidemill.query.syntax.parser import parse_expression
-from tidemill.query.syntax.statements import Write
+from tidemill.query.syntax.statements import Change, Write
 from tidemill.values.collation import type_name
 from tidemill.values.json import Json
 
@@ -37,6 +37,8 @@ class Plan:
     signature: Json
     needs: set[tuple[Action, tuple[str, ...]]]
     is_write: bool = False
+    copies_values: bool = False
+    """Whether what it writes may come from other documents."""
     parameters: tuple[t.Var, ...] = ()
     """For a user function: the variables that its arguments go in."""
     sorts_by: tuple[str, ...] = ()
@@ -73,6 +75,7 @@ def plan_statement(statement: t.Statement, names: StatementNames) -> Plan:
         signature,
         names.needs,
         is_write,
+        copies_values=is_write and (bool(subqueries) or not isinstance(statement, Change)),
         on_loop_bytes=room,
         handovers=planner.handovers,
         views=views,

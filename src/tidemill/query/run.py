@@ -3,7 +3,7 @@
 import math
 import sys
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import chain, islice, repeat
@@ -14,6 +14,7 @@ import msgspec
 from tidemill.columns.tables import Columns
 from tidemill.documents.mutations import Mutation, Outcome
 from tidemill.query import yielding
+from tidemill.query.digits import Digits
 from tidemill.query.errors import Code, QueryError
 from tidemill.query.functions import Context
 from tidemill.query.snapshot import Snapshot
@@ -34,6 +35,7 @@ SIZE_CHECK_LEVELS = 4
 """Each nested loop or call may double a value. Measuring is slow, so one level in this many does it."""
 _DOCUMENT_BYTES = 16  # so that even an empty one counts
 _SIZE_SAMPLE = 4
+_LARGE_BYTES = 2048
 _FIRST_ELEMENTS = 16
 _ELEMENTS_PER_CHECK = 128
 
@@ -106,6 +108,8 @@ class Run(msgspec.Struct, eq=False):
     preserve_expiry: bool = False
     may_swell: bool = True
     """Whether it could make a huge value out of little, as `LET b = [a, a], c = [b, b]` starts to."""
+    digits: Digits | None = None
+    """For a statement that may copy numbers from one document to another."""
     memory_used: int = 0
     mutation_count: int = 0
     call_depth: int = 0
@@ -171,11 +175,27 @@ def parameter_value(parameters: Mapping[str, Json], name: str) -> Json:
 class Holding:
     run: Run
     size: int = 0
+    _shared: Set[int] = frozenset()
+    """The identities of the values in the last large rows."""
 
-    def add(self, items: Sequence[Any], overhead: int = 0) -> None:
-        """`overhead` is what each item costs besides itself."""
-        if items:
-            self.grow((typical_size(items) + overhead) * len(items))
+    def add(self, items: Sequence[Any], overhead: int = 0, *, is_column: bool = False) -> None:
+        """The items are rows, a column of some rows, or results. `overhead` is what each costs besides."""
+        if not items:
+            return
+        size = typical_size(items) * len(items)
+        if size > _LARGE_BYTES * len(items) and (is_column or type(items[0]) is tuple):
+            size = self._size_of_rows(list(zip(items)) if is_column else items)
+        self.grow(size + overhead * len(items))
+
+    def _size_of_rows(self, rows: Sequence[tuple[Any, ...]]) -> int:
+        """Neighbouring rows share values, as those of an UNNEST share their parent. Each counts once."""
+        size, earlier, self._shared = sys.getsizeof(rows[0]) * len(rows), self._shared, set()
+        for column in zip(*rows, strict=False):
+            values = dict(zip(map(id, column), column, strict=True))
+            self._shared |= values.keys()
+            if new := [value for identity, value in values.items() if identity not in earlier]:
+                size += typical_size(new) * len(new)
+        return size
 
     def grow(self, size: int) -> None:
         self.size += size
@@ -196,7 +216,7 @@ class Holding:
 
     def release(self) -> None:
         self.run.memory_used -= self.size
-        self.size = 0
+        self.size, self._shared = 0, frozenset()
 
 
 def typical_size(items: Sequence[Any]) -> int:

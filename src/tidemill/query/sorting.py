@@ -43,5 +43,7 @@ def sorted_in_parts(items: list[T], key: Callable[[T], Any], reverse: bool = Fal
 def let_go(*lists: list[Any]) -> None:
     """Empty the lists, a part at a time."""
     for items in lists:
-        while items:
+        while len(items) > ITEMS_PER_SORT:
             del items[-ITEMS_PER_SORT:]
+            yielding.give_way()
+        items.clear()

@@ -137,6 +137,12 @@ class Answer(ExitStack):
         """Of a value whose fields alone are read, an object is made with only those."""
         if () in paths:
             value = self._translator.value(expression).legible()
+            if (
+                self._run.digits
+                and self._plan.documents
+                and value.parts.keys() & {"float", *values.COMPOSITES}
+            ):
+                raise Unsupported("the columns lack the text of fractions")
             return list(value.parts.values()), value.read
         fields = {
             name: self._reading(t.Field(expression, name), {path[1:] for path in paths if path[0] == name})
@@ -161,7 +167,7 @@ class Answer(ExitStack):
 
     def _fetch(self, documents: Documents, members: Sequence[int], positions: Sequence[int]) -> Batch:
         """An outer join's row with no match has no position."""
-        run, decoder = self._run, Decoder(documents.layout)
+        run, decoder = self._run, Decoder(documents.layout, self._run.digits)
         wanted = defaultdict[int, set[int]](set)
         for member, position in zip(members, positions, strict=True):
             if position is not None:

@@ -125,14 +125,15 @@ class Handover(Rows):
             yield from batched(rows, frame)
             return
         frame.run.take(math.inf)
+        is_highest = frame.run.memo.setdefault((Answer, self.first), self) is self
         try:
             if not (yield from self._from_columns(frame)):
                 frame.run.memo[self] = None
                 yield from self.otherwise.rows(frame)
         finally:
-            # Not sooner, so that making the columns does not slow the scan that asked for them.
+            # Not sooner, so that making the columns does not slow the operators that asked for them.
             with suppress(OSError):
-                for keyspace in keyspaces:
+                for keyspace in keyspaces if is_highest else ():
                     frame.run.host.columns.follow(keyspace.collection_id, keyspace.lens)
 
     def _from_columns(self, frame: Frame) -> Generator[Batch, None, bool]:

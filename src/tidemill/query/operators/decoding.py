@@ -1,6 +1,7 @@
 """Turns pages of stored documents into rows."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from functools import lru_cache
 from operator import add
 from typing import Any
@@ -9,6 +10,7 @@ import msgspec
 from msgspec.structs import astuple
 
 from tidemill.query.compiler.layout import Batch, Layout, Version, field_names
+from tidemill.query.digits import Digits
 from tidemill.query.syntax.tree import Expr, Field, Meta, Var
 from tidemill.store import JSON, Document, Page, Parts
 from tidemill.store.records import SEPARATOR
@@ -22,8 +24,9 @@ WHOLE_DOCUMENT_BYTES = 64 << 10
 class Decoder:
     """For the layout of one document."""
 
-    def __init__(self, layout: Layout) -> None:
+    def __init__(self, layout: Layout, digits: Digits | None = None) -> None:
         self._names = field_names(layout)
+        self._decode: Callable[..., list[Any]] = digits.decode if digits else msgspec.json.decode
         self._others = layout[len(self._names) :]
         self._has_whole_body = any(isinstance(column, Var) for column in self._others)
         whole = any(isinstance(column, Meta | Version) for column in self._others)
@@ -46,43 +49,41 @@ class Decoder:
         if not count or not (self._names or self._others):
             return [()] * count
         if not self._others:
-            return list(map(astuple, _bodies(page, self._names, positions)))
-        others = zip(*[_column(page, column, positions) for column in self._others], strict=True)
+            return list(map(astuple, self._bodies(page, self._names, positions)))
+        others = zip(*[self._column(page, column, positions) for column in self._others], strict=True)
         if not self._names:
             return list(others)
-        return list(map(add, map(astuple, _bodies(page, self._names, positions)), others))
+        return list(map(add, map(astuple, self._bodies(page, self._names, positions)), others))
 
+    def _column(self, page: Page, column: Expr, positions: Sequence[int] | None) -> list[Any]:
+        if isinstance(column, Field):
+            return _chosen(page.keys, positions)
+        if isinstance(column, Version):
+            return _chosen(page.documents, positions)
+        if isinstance(column, Meta):
+            return list(map(meta_of, _chosen(page.documents, positions)))
+        return self._bodies(page, None, positions)
 
-def _column(page: Page, column: Expr, positions: Sequence[int] | None) -> list[Any]:
-    if isinstance(column, Field):
-        return _chosen(page.keys, positions)
-    if isinstance(column, Version):
-        return _chosen(page.documents, positions)
-    if isinstance(column, Meta):
-        return list(map(meta_of, _chosen(page.documents, positions)))
-    return _bodies(page, None, positions)
-
-
-def _bodies(page: Page, names: tuple[str, ...] | None, positions: Sequence[int] | None = None) -> list[Any]:
-    """Whole documents, or with `names` structs of just those fields, which are far cheaper to read."""
-    decode_array = loads if names is None else _fields_decoder(names)
-    if page.all_json:
-        joined = (
-            page.body_column.replace(SEPARATOR, b",")
-            if positions is None
-            else b",".join(_chosen(page.bodies, positions))
-        )
-        try:
-            values: list[Any] = decode_array(b"[%b]" % joined)
-        except msgspec.ValidationError:
-            pass  # Some document is not an object, so each is decoded by itself.
-        else:
-            return values
-    bodies = zip(_chosen(page.kinds, positions), _chosen(page.bodies, positions), strict=True)
-    if names is None:
-        return [loads(body) if kind == JSON else Binary(body) for kind, body in bodies]
-    objects = [body if kind == JSON and body.lstrip().startswith(b"{") else b"{}" for kind, body in bodies]
-    return list(decode_array(b"[%b]" % b",".join(objects)))
+    def _bodies(
+        self, page: Page, names: tuple[str, ...] | None, positions: Sequence[int] | None
+    ) -> list[Any]:
+        """Whole documents, or with `names` structs of just those fields, which are far cheaper to read."""
+        array = Any if names is None else _array_of_fields(names)
+        if page.all_json:
+            joined = (
+                page.body_column.replace(SEPARATOR, b",")
+                if positions is None
+                else b",".join(_chosen(page.bodies, positions))
+            )
+            with suppress(msgspec.ValidationError):  # some document is not an object
+                return self._decode(b"[%b]" % joined, type=array)
+        bodies = zip(_chosen(page.kinds, positions), _chosen(page.bodies, positions), strict=True)
+        if names is None:
+            return [self._decode(body) if kind == JSON else Binary(body) for kind, body in bodies]
+        objects = [
+            body if kind == JSON and body.lstrip().startswith(b"{") else b"{}" for kind, body in bodies
+        ]
+        return self._decode(b"[%b]" % b",".join(objects), type=array)
 
 
 def _chosen(items: list[Any], positions: Sequence[int] | None) -> list[Any]:
@@ -90,12 +91,12 @@ def _chosen(items: list[Any], positions: Sequence[int] | None) -> list[Any]:
 
 
 @lru_cache(512)
-def _fields_decoder(names: tuple[str, ...]) -> Callable[[bytes], Any]:
+def _array_of_fields(names: tuple[str, ...]) -> Any:
     attributes = {f"f{number}": name for number, name in enumerate(names)}
     fields = msgspec.defstruct(
         "Fields", [(each, Any, MISSING) for each in attributes], rename=attributes, gc=False
     )
-    return msgspec.json.Decoder(list[fields]).decode  # type: ignore[valid-type]
+    return list[fields]  # type: ignore[valid-type]
 
 
 def meta_of(document: Document) -> dict[str, Json]:

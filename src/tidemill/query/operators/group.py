@@ -21,6 +21,7 @@ from tidemill.values.json import Json
 GATHERED_BYTES = 8 << 20
 GATHERED_BYTES_PER_GROUP = 8 << 10
 """Values wait in their groups up to the larger of these, so that an aggregate takes many in one call."""
+FINISHED_TOGETHER = 250  # about a millisecond, after which a waiting request gets its turn
 _ACCUMULATOR_BYTES = 160
 
 
@@ -80,7 +81,7 @@ class Group(Rows):
                     groups.gather(columns[-1], batch, columns[:-1])
                     if may_spill and spill is None and is_too_much(kept.size + waiting.size, run):
                         spill = files.enter_context(Spill(run))
-                for keys in batched(every_key := list(groups.rows), frame):
+                for keys in batched(every_key := list(groups.rows), frame, FINISHED_TOGETHER):
                     yield groups.finished(keys)
                 let_go(every_key)
             for rows in spill.partitions() if spill else ():
@@ -111,7 +112,7 @@ class _Groups:
             first_rows = dict(zip(reversed(keys), reversed(rows), strict=True))
             self.meet(new, list(map(first_rows.__getitem__, new)))
         for column in columns:
-            self._waiting.add(column)
+            self._waiting.add(column, is_column=True)
             self._values_waiting += len(column)
         self._charge(columns)
         room = max(GATHERED_BYTES, GATHERED_BYTES_PER_GROUP * len(self.rows))

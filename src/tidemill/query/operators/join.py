@@ -8,7 +8,7 @@ from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass, replace
-from itertools import chain, compress, groupby, repeat
+from itertools import chain, compress, count, groupby, repeat
 from operator import itemgetter
 
 from tidemill.query.compiler.kernels import Bound, Kernel
@@ -33,6 +33,7 @@ from tidemill.query.operators.spill import Spill, is_too_much
 from tidemill.query.run import Frame
 from tidemill.query.syntax.tree import Expr
 from tidemill.store import WHOLE
+from tidemill.values.collation import MISSING
 from tidemill.values.json import Json
 
 Matches = Iterator[tuple[Batch, Iterable[Batch]]]
@@ -56,21 +57,18 @@ class Derived(Matcher):
 
     expression: Kernel
     arrays_only: bool
-    numbered: bool = False
+    numbered: bool
+    spent: set[int]
+    """The left columns that nothing else reads. They are dropped, or each element would carry its array."""
 
     def match(self, left: Iterator[Batch], frame: Frame) -> Matches:
         for batch, [values] in paced([self.expression.bind(frame)], left, frame):
-            arrays = [
-                value if type(value) is list else [] if self.arrays_only else elements_of(value)
-                for value in values
-            ]
-            yield (
-                batch,
-                map(
-                    list,
-                    map(zip, arrays, map(range, map(len, arrays))) if self.numbered else map(zip, arrays),
-                ),
-            )
+            if self.spent:
+                columns = enumerate(zip(*batch, strict=True))
+                kept = ([MISSING] * len(values) if n in self.spent else column for n, column in columns)
+                batch = list(zip(*kept, strict=True))
+            arrays = (v if type(v) is list else [] if self.arrays_only else elements_of(v) for v in values)
+            yield batch, (list(zip(each, count()) if self.numbered else zip(each)) for each in arrays)
 
 
 @dataclass(eq=False)
@@ -164,7 +162,7 @@ class KeyLookup(Matcher):
     """Whether a key that a row gives twice matches twice."""
 
     def match(self, left: Iterator[Batch], frame: Frame) -> Matches:
-        keys_of, decode = self.keys.bind(frame), Decoder(self.layout).rows
+        keys_of, decode = self.keys.bind(frame), Decoder(self.layout, frame.run.digits).rows
         for batch in left:
             keys = [keys_in(value) for value in keys_of(batch)]
             wanted = dict.fromkeys(chain.from_iterable(keys))

@@ -45,7 +45,7 @@ class Read(Rows):
         if frame.run.snapshot.records_reads and not isinstance(access, KeyFetch):
             scan = record_scan(frame, access.keyspace.collection_id, self.scan_filter)
             return self.rows_of(noting_found(scan, access.pages(frame, WHOLE)), frame)
-        if self.covering and isinstance(access, IndexScan):
+        if self.covering and isinstance(access, IndexScan) and not frame.run.digits:
             return self._filtered(self._covered(self.covering, access, frame), frame)
         return self.rows_of(access.pages(frame, self.parts), frame)
 
@@ -62,13 +62,14 @@ class Read(Rows):
         return super().explain() | ({"covering": True} if self.covering else {})
 
     def rows_of(self, pages: Iterable[Page], frame: Frame) -> Iterator[Batch]:
-        decode, pages = self._decoder.rows, map(frame.run.admit, pages)
+        decoder = Decoder(self.layout, frame.run.digits) if frame.run.digits else self._decoder
+        pages = map(frame.run.admit, pages)
         if (lens := self.access.keyspace.lens).name:
             pages = map(lens.apply, pages)
         if self.screen is None or self.condition is None:
-            return self._filtered(self._decoder.batches(pages, frame.run.check), frame)
+            return self._filtered(decoder.batches(pages, frame.run.check), frame)
         passing, screened = self.condition.bind(frame), self._screener.rows
-        return filter(None, (decode(page, passing(screened(page))) for page in pages))
+        return filter(None, (decoder.rows(page, passing(screened(page))) for page in pages))
 
     def _filtered(self, batches: Iterable[Iterable[Row]], frame: Frame) -> Iterator[Batch]:
         return filter(None, map(self.condition.bind(frame) if self.condition else list, batches))

@@ -34,6 +34,8 @@ class Spill(Sorter):
 
     def keep(self, keys: Iterable[bytes], rows: Iterable[Any]) -> None:
         self._statement.check()
+        if digits := self._statement.digits:
+            rows = [(row, digits.texts_in(row)) for row in rows]
         stored = [
             key
             + next(self._serials).to_bytes(_SERIAL_BYTES)
@@ -55,14 +57,14 @@ class Spill(Sorter):
 
     def partitions(self) -> Iterator[Iterator[Any]]:
         for _, rows in groupby(chain.from_iterable(self.batches()), itemgetter(0)):
-            yield map(_unpickled, rows)
+            yield map(self._unpickled, rows)
 
     def rows(self) -> Iterator[Any]:
-        return map(_unpickled, chain.from_iterable(self.batches()))
+        return map(self._unpickled, chain.from_iterable(self.batches()))
 
-
-def _unpickled(row: bytes) -> Any:
-    return pickle.loads(row[_pickle_start(row) :])
+    def _unpickled(self, stored: bytes) -> Any:
+        row, digits = pickle.loads(stored[_pickle_start(stored) :]), self._statement.digits
+        return digits.restored(*row) if digits else row
 
 
 def _pickle_start(row: bytes) -> int:

@@ -157,6 +157,8 @@ def _options_in(options: Json) -> tuple[Json, Json]:
 def _put(key: str, value: Json, expiration: Json, xattrs: Json, frame: Frame) -> Put:
     if value is MISSING:
         raise QueryError(Code.INVALID_VALUE, f"The value for key {key!r} is MISSING.")
+    if frame.run.digits and (spellings := frame.run.digits.spellings):
+        value, xattrs = as_read(value, spellings), as_read(xattrs, spellings)
     stored = (
         (bytes(value), BINARY, BINARY_FLAGS) if type(value) is Binary else (encode(value), JSON, JSON_FLAGS)
     )

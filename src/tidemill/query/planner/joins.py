@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from tidemill.query.compiler.layout import Layout
+from tidemill.query.compiler.layout import Layout, uses_of
 from tidemill.query.operators.access import Scan
 from tidemill.query.operators.index_scan import FETCH_COST
 from tidemill.query.operators.join import Adaptive, Derived, HashTable, IndexLookup, KeyLookup, Matcher
@@ -32,6 +32,8 @@ class JoinPlanner:
     in_any_order: bool
     """Whether the matches of a left row may come apart, and out of the left side's order."""
     keeps_order: bool
+    later: tuple[object, ...]
+    """The clauses that will read the joined rows."""
 
     def __post_init__(self) -> None:
         self._source, self._compiler = self.right.source, self.right.queries.compiler
@@ -75,7 +77,9 @@ class JoinPlanner:
         variable = self._source.variable
         position = t.Field(t.Meta(variable), "position")
         numbered = position in (reference for reference, _ in t.references(*self.right.users))
-        derived = Derived(self._compiler.values(self.left, self._source.expression), is_unnest, numbered)
+        array, read_later = self._source.expression, uses_of(self.left, *t.children(self.later))
+        spent = {self.left.index(column) for column in uses_of(self.left, array) if column not in read_later}
+        derived = Derived(self._compiler.values(self.left, array), is_unnest, numbered, spent)
         return Matching(derived, (variable, position) if numbered else (variable,), self.conditions)
 
     def _key_lookup(self, keys: t.Expr, repeats: bool) -> KeyLookup:

@@ -20,7 +20,7 @@ class SourcePlanner:
     ) -> None:
         sources = [each for each in (block.source, *(join.source for join in block.joins)) if each]
         self.is_sorted = False
-        self._queries, self._changed = queries, changed
+        self._queries, self._changed, self._final_users = queries, changed, users
         self._users = (
             *users,
             block.where,
@@ -37,8 +37,8 @@ class SourcePlanner:
         """The order and the slice are only what would help. `is_sorted` tells whether the order was met."""
         block, queries = self._block, self._queries
         rows = self._first(self._term(block.source), order, wanted) if block.source else OneRow()
-        for join in block.joins:
-            rows = self._join(rows, join)
+        for number, join in enumerate(block.joins):
+            rows = self._join(rows, join, block.joins[number + 1 :])
         for binding in block.let:
             rows = queries.extended(rows, binding.variable, binding.expression)
             rows = queries.filtered(rows, self._bind(binding.variable))
@@ -103,14 +103,15 @@ class SourcePlanner:
                     facts.append(t.Quantified("ANY", (t.Loop(element, array),), condition))
         return facts
 
-    def _join(self, left: Rows, join: t.Join) -> Rows:
+    def _join(self, left: Rows, join: t.Join, following: tuple[t.Join, ...]) -> Rows:
         variable, earlier = join.source.variable, set(self._bound)
         after, conditions = self._bind(variable), t.conjuncts(join.on)
         if is_inner := not join.outer and join.kind != "NEST":
             after, conditions = [], conditions + after
         in_any_order = is_inner and not self.is_sorted
+        later = (self._final_users, self._block.let, following, *conditions, *after, *self._waiting)
         planner = JoinPlanner(
-            left.layout, earlier, self._term(join.source), conditions, in_any_order, self.is_sorted
+            left.layout, earlier, self._term(join.source), conditions, in_any_order, self.is_sorted, later
         )
         matcher, right, remaining = planner.plan(is_unnest=join.kind == "UNNEST")
         condition, pair = t.conjunction(remaining), left.layout + right
