@@ -3,22 +3,26 @@
 Each client keeps one loopback connection and sends parameters, not new text. A time runs from sending the
 request to having the parsed rows. Ten documents are changed on both sides before each scan, outside the time.
 A first call is the first to use its fields. PostgreSQL has its tables in memory throughout.
+Beyond two million orders it is left out, unless `--peer` is given.
 """
 
 import argparse
 import gc
+import json
 import random
 import statistics
+import tempfile
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from functools import partial
-from ipaddress import IPv4Address
-from itertools import chain
+from itertools import chain, permutations
+from socket import inet_aton
 from typing import NamedTuple
 
 import harness
+import numpy as np
 import psutil
 from couchbase.auth import PasswordAuthenticator
 from couchbase.cluster import Cluster
@@ -32,6 +36,7 @@ from tidemill.values.json import dumps, loads
 ORDERS_PER_CUSTOMER = 50
 LOOK_UPS = 2000
 SCANS = 7
+MOST_WITH_PEER = 2_000_000
 CLIENTS = 64
 KEYS = {"orders": ("o{:08}", 1_000_000), "ranges": ("r{:07}", 330_000)}
 STATUSES = ["new", "paid", "packed", "sent", "returned"]
@@ -49,33 +54,50 @@ class Workload(NamedTuple):
 
 
 def orders(count, note_bytes=0):
-    chance = random.Random(1)
-    for n, number in enumerate(chance.sample(range(count), count)):
-        order = {
-            "number": number,
-            "customer": f"c{chance.randrange(count // ORDERS_PER_CUSTOMER)}",
-            "status": chance.choice(STATUSES),
-            "cents": chance.randrange(100_000),
-            "placed": f"2024-{chance.randint(1, 12):02}-{chance.randint(1, 28):02}",
-            "tags": chance.sample(["gift", "bulk", "rush", "repeat"], 2),
-        }
-        order["ship"] = {"city": f"City {number % 300}"}
-        if number % 10 == 0:
-            order["coupon"] = number % 7
-        if note_bytes:
-            order["note"] = chance.randbytes(note_bytes // 2).hex()
-        yield f"o{n:08}", order
+    """Lines of JSON, as are the other tables. Each starts with its key, as the field `id`."""
+    chance = np.random.default_rng(1)
+    days = [f"2024-{month:02}-{day:02}" for month in range(1, 13) for day in range(1, 29)]
+    tags = [json.dumps(pair) for pair in permutations(["gift", "bulk", "rush", "repeat"], 2)]
+    numbers = chance.permutation(count)
+    limits = [count // ORDERS_PER_CUSTOMER, len(STATUSES), 100_000, len(days), len(tags)]
+    for start in range(0, count, 10_000):
+        some = numbers[start : start + 10_000].tolist()
+        drawn = [chance.integers(limit, size=len(some)).tolist() for limit in limits]
+        for n, (number, customer, status, cents, day, pair) in enumerate(
+            zip(some, *drawn, strict=True), start
+        ):
+            coupon = f', "coupon": {number % 7}' if number % 10 == 0 else ""
+            note = f', "note": "{chance.bytes(note_bytes // 2).hex()}"' if note_bytes else ""
+            yield (
+                f'{{"id": "o{n:08}", "number": {number}, "customer": "c{customer}", '
+                f'"status": "{STATUSES[status]}", "cents": {cents}, "placed": "{days[day]}", '
+                f'"tags": {tags[pair]}, "ship": {{"city": "City {number % 300}"}}{coupon}{note}}}\n'
+            )
 
 
 def customers(count):
     for n in range(count // ORDERS_PER_CUSTOMER):
-        yield f"c{n}", {"name": f"Customer {n}", "region": n % 40}
+        yield json.dumps({"id": f"c{n}", "name": f"Customer {n}", "region": n % 40}) + "\n"
 
 
 def ip_ranges():
     for key, real in harness.real_ranges():
-        low, high = (int(IPv4Address(real[end])) for end in ("from", "to"))
-        yield key, {"low": low, "high": high, "country": real["country"]}
+        low, high = (int.from_bytes(inet_aton(real[end])) for end in ("from", "to"))
+        yield json.dumps({"id": key, "low": low, "high": high, "country": real["country"]}) + "\n"
+
+
+def load(server, database, table, lines):
+    with tempfile.NamedTemporaryFile("w+", suffix=".jsonl") as file:
+        file.writelines(lines)
+        file.seek(0)
+        server.run("import", file.name, table, "--key", "id", check=True, timeout=None)
+        if database:
+            database.execute(f"CREATE TABLE {table} (key text PRIMARY KEY, body jsonb)")
+            with database.cursor().copy(f"COPY {table} FROM STDIN") as rows:
+                while some := file.readlines(1 << 20):
+                    rows.write("".join(line.split('"', 4)[3] + "\t" + line for line in some))
+            database.execute(f"VACUUM ANALYZE {table}")
+            database.execute("CHECKPOINT")
 
 
 def scan(name, sqlpp, sql, *arguments, changing="orders"):
@@ -240,15 +262,25 @@ def compare(server, ours, theirs, workload):
     with harness.PeakMemory(server) as memory:
         our_seconds, our_rows = measure(ours, workload.sqlpp, workload, change_ours)
     wait_until_idle(server)
+    assert any(our_rows) or workload.sqlpp.startswith("CREATE"), workload.name
+    first, median, slow = figures(our_seconds)
+    if not theirs:
+        return workload.name, *map(milliseconds, (median, slow, first)), memory.megabytes
     their_seconds, their_rows = measure(theirs, workload.sql, workload, change_theirs)
     assert our_rows == their_rows, workload.name
-    assert any(our_rows) or workload.sqlpp.startswith("CREATE"), workload.name
-    first, median, slow = zip(figures(our_seconds), figures(their_seconds), strict=True)
-    times = [
-        f"{seconds * 1000:,.3f}" if seconds < 0.01 else f"{seconds * 1000:,.0f}" for seconds in median + slow
-    ]
-    ratios = [f"{peer / mine:.2f}" for mine, peer in (median, first)]
-    return workload.name, *times, *ratios, memory.megabytes
+    their_first, their_median, their_slow = figures(their_seconds)
+    times = map(milliseconds, (median, their_median, slow, their_slow))
+    return (
+        workload.name,
+        *times,
+        f"{their_median / median:.2f}",
+        f"{their_first / first:.2f}",
+        memory.megabytes,
+    )
+
+
+def milliseconds(seconds):
+    return f"{seconds * 1000:,.3f}" if seconds < 0.01 else f"{seconds * 1000:,.0f}"
 
 
 def first_scans(ask):
@@ -289,7 +321,8 @@ def reads_beside(server, ask):
 
 def covered_range(server, ours, theirs, plain):
     ours[0]("CREATE INDEX covering ON orders(number, id, cents)")
-    theirs[0]("CREATE INDEX ON orders (((body->'number')::bigint), key, ((body->'cents')::int))")
+    if theirs:
+        theirs[0]("CREATE INDEX ON orders (((body->'number')::bigint), key, ((body->'cents')::int))")
     wait_until_idle(server)
     chance, (_, count) = random.Random(4), KEYS["orders"]
     calls = [[start, start + 999] for start in chance.choices(range(count), k=500)]
@@ -314,21 +347,21 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--documents", type=int, default=1_000_000)
     parser.add_argument("--large", action="store_true", help="orders of 5 KB, not 180 bytes")
+    parser.add_argument("--peer", action=argparse.BooleanOptionalAction, help="compare with PostgreSQL")
     options = parser.parse_args()
     count = options.documents
+    has_peer = count <= MOST_WITH_PEER if options.peer is None else options.peer
     KEYS["orders"] = KEYS["orders"][0], count
     gc.disable()  # Collecting among many answers would disturb the timings.
-    with harness.tidemill() as server, harness.postgresql() as database, ExitStack() as connections:
-        tables = {
-            "orders": partial(orders, count, 5000 * options.large),
-            "customers": partial(customers, count),
-            "ranges": ip_ranges,
-        }
-        for name, make in tables.items():
-            harness.load(server, name, make())
-            harness.copy(database, name, make())
+    with harness.tidemill() as server, ExitStack() as peer:
+        database = peer.enter_context(harness.postgresql()) if has_peer else None
+        load(server, database, "orders", orders(count, 5000 * options.large))
+        load(server, database, "customers", customers(count))
+        load(server, database, "ranges", ip_ranges())
         ours = [partial(ask_tidemill, harness.Link(server, server.ports.query)) for _ in range(CLIENTS)]
-        theirs = [partial(ask_postgresql, connections.enter_context(harness.another(database))) for _ in ours]
+        theirs = [
+            partial(ask_postgresql, peer.enter_context(harness.another(database))) for _ in ours if database
+        ]
         for ask in ours + theirs:
             ask("SELECT 1")  # logging in is slow by design
         others = list(first_scans(ours[0]))
@@ -343,22 +376,25 @@ def main():
             for table, field in [("ranges", "low"), ("orders", "number")]
         ]
         rows = [compare(server, ours, theirs, build) for build in builds]
-        database.execute("ANALYZE")
+        if database:
+            database.execute("ANALYZE")
         queries = workloads(count)
         rows += [compare(server, ours, theirs, workload) for workload in queries]
         others += [*other_interfaces(server, queries[1]), *reads_beside(server, ours[0])]
         rows.append(covered_range(server, ours, theirs, queries[3]))
-    columns = [
-        "",
-        "Tidemill p50",
-        "PostgreSQL p50",
-        "Tidemill p99",
-        "PostgreSQL p99",
-        "Speed",
-        "Of first call",
-        "Peak MB",
-    ]
-    harness.show(f"{count:,} orders; times in ms; speed is PostgreSQL's time over Tidemill's", columns, rows)
+    if has_peer:
+        columns = [
+            "Tidemill p50",
+            "PostgreSQL p50",
+            "Tidemill p99",
+            "PostgreSQL p99",
+            "Speed",
+            "Of first call",
+        ]
+        title = f"{count:,} orders; times in ms; speed is PostgreSQL's time over Tidemill's"
+    else:
+        columns, title = ["p50", "p99", "First call"], f"{count:,} orders; times in ms"
+    harness.show(title, ["", *columns, "Peak MB"], rows)
     harness.show("Tidemill alone", ["", "Time"], others)
     print(IP_RANGES.credit)
 
@@ -366,7 +402,7 @@ def main():
 def wait_until_idle(server):
     """A new index is online before its runs are merged, and that work must not slow the peer's turn."""
     process = psutil.Process(server.process.pid)
-    while process.cpu_percent(0.2) > 10:
+    while process.cpu_percent(0.1) > 10:
         pass
 
 
