@@ -75,6 +75,8 @@ WRITER_CACHE_BYTES = 48 << 20
 # Memory for keys that wait to join the key index; up to twice this is in use. Raise it for faster writes of
 # random keys to collections of many millions, at the cost of a slower start after a crash.
 KEY_BUFFER_BYTES = 16 << 20
+# Memory for telling new keys from stored ones, 1.2 bytes each. Raise it for loads beyond 20 million keys.
+KEY_FILTER_BYTES = 32 << 20
 # From this size of the write-ahead log, new long reads wait for those under way, so that it can start again.
 # Raise it if queries stall during heavy writing and the disk has room.
 LOG_DRAIN_BYTES = 96 << 20

@@ -10,10 +10,10 @@ import pytest
 from servers import until
 
 from tidemill.store import DELETED, JSON, Claims, Clock, Document, Writes, fault_points, interface
-from tidemill.store.sqlite import SqliteStore, key_index, writer, writing
+from tidemill.store.sqlite import SqliteStore, key_filters, key_index, runs, writer, writing
 
 COLLECTIONS, NOW = (8, 9), 1000
-KEYS = ["é", "😀", "\uffff", '"', "1", *(f"k{n}" for n in range(150))]
+KEYS = ["é", "😀", "\uffff", '"', "\\", "a.b[0]", "$", "\n", "1", *(f"k{n}" for n in range(150))]
 
 
 @pytest.fixture(autouse=True)
@@ -21,6 +21,12 @@ def many_small_merges(monkeypatch):
     monkeypatch.setattr(key_index, "KEY_BUFFER_BYTES", 20_000)
     monkeypatch.setattr(key_index, "MERGE_ROWS", 16)
     monkeypatch.setattr(key_index, "MERGE_STEP_SECONDS", 0)
+    monkeypatch.setattr(runs, "BLOCK_KEYS", 4)
+    monkeypatch.setattr(runs, "STEP_BLOCKS", 4)
+    monkeypatch.setattr(key_filters, "FEWEST_MISSES", 1)
+    monkeypatch.setattr(key_filters, "KEYS_READ_PER_MISS", 100)
+    monkeypatch.setattr(key_filters, "STEP_ROWS", 16)
+    monkeypatch.setattr(key_filters, "STEP_SECONDS", 0)
     monkeypatch.setattr(writing, "_SCATTERED_ROWS", 4)
     monkeypatch.setattr(writing, "_SCATTERED_SEQS", 4)
     monkeypatch.setattr(writer, "UPKEEP_RETRY_SECONDS", 0.001)
@@ -74,10 +80,16 @@ def change(rng, models, transaction):
     models[collection] = model
 
 
-@pytest.mark.parametrize(("seed", "cluster_keys"), [(0, 64), (1, 64), (2, 1), (3, 2)])
+@pytest.mark.parametrize(
+    ("seed", "cluster_keys", "has_runs"), [(0, 64, False), (1, 64, True), (2, 1, False), (3, 2, True)]
+)
 async def test_reads_agree_with_a_model_through_merges_rollbacks_and_restarts(
-    tmp_path, monkeypatch, seed, cluster_keys
+    tmp_path, monkeypatch, seed, cluster_keys, has_runs
 ):
+    if has_runs:
+        monkeypatch.setattr(key_index, "KEY_BUFFER_BYTES", 5000)
+        monkeypatch.setattr(key_index, "SMALLEST_RUN_KEYS", 1)
+        monkeypatch.setattr(key_index, "MERGED_SHARE", 0.6)
     monkeypatch.setattr(key_index, "CLUSTER_KEYS", cluster_keys)
     monkeypatch.setattr(interface, "RANGE_CHECK_KEYS", cluster_keys)
 
@@ -89,6 +101,7 @@ async def test_reads_agree_with_a_model_through_merges_rollbacks_and_restarts(
     rng, models = random.Random(seed), {collection: {} for collection in COLLECTIONS}
     store = SqliteStore(tmp_path, Clock())
     await store.transact(Claims(), lambda t: [*map(t.create_collection, COLLECTIONS), t.keep_history(9)])
+    most_runs = 0
     for _ in range(4):
         with ExitStack() as held:
             snapshots = []
@@ -101,9 +114,11 @@ async def test_reads_agree_with_a_model_through_merges_rollbacks_and_restarts(
                 for reader, then in (snapshots[-1], rng.choice(snapshots)):
                     check(reader, then, rng)
                     assert key_index.find_flaw(reader.connection) is None
+                    most_runs = max([most_runs, *map(len, reader.layers.runs.values())])
         await store.close()
         store = SqliteStore(tmp_path, Clock())
     await store.close()
+    assert (most_runs > 1) == has_runs
 
 
 async def test_a_reader_never_misses_a_key_that_is_being_overwritten(tmp_path):
@@ -136,7 +151,7 @@ async def test_keys_of_many_collections_leave_memory_when_writes_stop(tmp_path, 
 
     def buffered():
         with store.snapshot() as reader:
-            return sum(table.memory_bytes for table in reader.memtables)
+            return sum(table.memory_bytes for table in reader.layers.memtables)
 
     monkeypatch.setattr(key_index, "OLDEST_MEMTABLE_SECONDS", 0.2)
     store = SqliteStore(tmp_path, Clock())

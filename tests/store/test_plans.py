@@ -57,7 +57,7 @@ def operations(t, collection):
         "count_entries": lambda: t.count_entries(space, b"800", b"804"),
         "spaces": t.spaces,
         "put_documents": lambda: t.put_documents(collection, blind),
-        "range check": lambda: [t._are_surely_new(collection, keys) for keys in (SOME, ["x", "y"])],
+        "range check": lambda: [t._possibly_stored(collection, keys) for keys in (SOME, ["x", "y"])],
         "purge_tombstones": lambda: t.purge_tombstones(collection, 1, ROWS, ROWS, FEW),
         "purge of none": lambda: t.purge_tombstones(collection, 1, ROWS, 0, FEW),
         "trim_history": lambda: t.trim_history(collection, 1, FEW),

@@ -24,7 +24,7 @@ PAGE_ROWS = 5000
 PAGE_BYTES = 4 << 20  # a page is larger only when one row is
 SEQ_BITS = 48  # the *position* of a version is `partition << SEQ_BITS | seq`
 BULK_KEYS = 512
-RANGE_CHECK_KEYS = 128  # before so many are looked up, it pays to ask if their range has any stored key
+RANGE_CHECK_KEYS = 128  # before so many are looked up, it pays to ask which of them can be stored at all
 DEFINITIONS_PREFIX = "registry/"  # of the spaces that nodes mirror
 _SEQS = Parts(keys=False, metadata=False, bodies=False)
 
@@ -258,13 +258,11 @@ class Transaction(Reader):
     def _stored(self, collection: int, keys: Sequence[str], parts: Parts) -> Iterator[Page]:
         if len(keys) < RANGE_CHECK_KEYS:
             return self._fetch(collection, keys, parts)
-        if self._are_surely_new(collection, keys):
-            return iter(())
-        return self._fetch(collection, list(dict.fromkeys(keys)), parts)
+        return self._fetch(collection, list(dict.fromkeys(self._possibly_stored(collection, keys))), parts)
 
     @abstractmethod
-    def _are_surely_new(self, collection: int, keys: Sequence[str]) -> bool:
-        """Whether their range shows that none has a version, as it does while keys ascend."""
+    def _possibly_stored(self, collection: int, keys: Sequence[str]) -> Sequence[str]:
+        """The keys, less any that are quickly known to have no version, as ascending ones are."""
 
     @abstractmethod
     def _allot_seqs(

@@ -148,9 +148,10 @@ class PostgresTransaction(PostgresReader, Transaction):
         self._present.discard(collection)
         self._dropped = True
 
-    def _are_surely_new(self, collection: int, keys: Sequence[str]) -> bool:
+    def _possibly_stored(self, collection: int, keys: Sequence[str]) -> Sequence[str]:
         sql = "SELECT key FROM documents WHERE collection = %s AND key BETWEEN %s AND %s ORDER BY key LIMIT 1"
-        return not self._rows(sql, [self._existing(collection), min(keys).encode(), max(keys).encode()])
+        bounds = [self._existing(collection), min(keys).encode(), max(keys).encode()]
+        return keys if self._rows(sql, bounds) else ()
 
     def _allot_seqs(
         self, collection: int, keys: list[str], given: Sequence[int]

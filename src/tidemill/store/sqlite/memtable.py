@@ -3,7 +3,7 @@
 import threading
 import time
 from bisect import bisect_left
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import islice, repeat
 
 # What Python takes for an entry besides its key's text, and for a collection's empty tables.
@@ -70,8 +70,14 @@ class RecentKeys:
         with self._lock:
             return self._in_order()
 
-    def seqs(self, keys: Sequence[str]) -> list[int]:
-        return list(map(self._latest.__getitem__, keys))
+    def __len__(self) -> int:
+        return len(self._latest)
+
+    def entries(self, keys: Sequence[str]) -> dict[str, int]:
+        return dict(zip(keys, map(self._latest.__getitem__, keys), strict=True))
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._latest)
 
     def _as_of(self, seq: int, head: int) -> int:
         while seq > head:

@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Iterator, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import apsw
@@ -20,7 +20,7 @@ from tidemill.store.interface import (
 )
 from tidemill.store.records import DELETED, NO_VERSION, WHOLE, Document, Page, Parts
 from tidemill.store.sqlite.compression import unpack
-from tidemill.store.sqlite.memtable import Memtable, RecentKeys
+from tidemill.store.sqlite.layers import NO_LAYERS
 from tidemill.store.sqlite.schema import SPACE_PREFIX, VERSION_COLUMNS, is_current, space_table
 from tidemill.store.sqlite.statements import (
     ENTRY_COLUMNS,
@@ -38,7 +38,7 @@ from tidemill.store.sqlite.statements import (
 _LIVE = f"kind < {DELETED} AND (expiry = 0 OR expiry > :now)"
 _DOCUMENT = ", ".join(["full_size", *Document.__struct_fields__])
 _IN_SPAN = "seq > :after AND seq <= :until"
-# Rows for each of a list of items. To `_BY_KEY` an item is a key, or the seq that a memtable has for it.
+# Rows for each of a list of items. To `_BY_KEY` an item is a key, or the seq that a layer has for it.
 _BY_KEY = """SELECT d.* FROM json_each(:items) k CROSS JOIN documents_{0} d
     ON d.seq = iif(k.type = 'integer', k.value, (SELECT seq FROM keys_{0} WHERE key = k.value))"""
 _BY_SEQ = f"""SELECT d.* FROM json_each(:items) k CROSS JOIN documents_{{0}} d
@@ -68,7 +68,7 @@ def _current(collection: int) -> str:
 class SqliteReader(Reader):
     def __init__(self, connection: apsw.Connection) -> None:
         self.connection = connection
-        self.memtables: tuple[Memtable, ...] = ()  # newest first
+        self.layers = NO_LAYERS
         # The writer's thread may end a read that lasts too long, though not during a statement.
         self.lock = threading.Lock()
         self.is_ended = False
@@ -140,15 +140,18 @@ class SqliteReader(Reader):
         return self._pages(_look_up(collection, _BY_KEY, parts), self._resolve(collection, keys), 0, parts)
 
     def _resolve(self, collection: int, keys: Sequence[str]) -> Sequence[str | int]:
-        """The keys, with its seq in place of each that a memtable has."""
+        """The keys, with its seq in place of each that a memtable or a run has."""
         items: Sequence[str | int] = keys
-        for recent in self._recent_keys(collection):
+        for recent in self.layers.recent_keys(collection):
             if recent.has_any(items):
                 items = recent.resolve(items, *self.heads(collection))
+        if runs := self.layers.runs.get(collection):
+            others = [item for item in items if isinstance(item, str)]
+            seqs: dict[Any, int] = {}
+            for run in runs:
+                seqs |= run.find(self._run, others)
+            items = list(map(seqs.get, items, items))
         return items
-
-    def _recent_keys(self, collection: int) -> list[RecentKeys]:
-        return [table.collections[collection] for table in self.memtables if collection in table.collections]
 
     def versions(
         self, collection: int, now: float, positions: Sequence[int], parts: Parts = WHOLE
@@ -185,7 +188,7 @@ class SqliteReader(Reader):
             entries = f"SELECT key AS k, seq AS s FROM keys_{collection:d} WHERE {between(known_to)}"
             if recent:
                 entries += " UNION SELECT key, value FROM json_each(:recent)"
-            # An entry that a memtable overrules finds no current row. Without LIMIT, SQLite drops the order.
+            # An entry that a layer overrules finds no current row. Without LIMIT, SQLite drops the order.
             entries += " ORDER BY k, s LIMIT -1"
             rows = f"FROM ({entries}) CROSS JOIN {_current(collection)} AND seq = s AND {_LIVE}"
             bounds = {"start": start, "stop": known_to, "recent": as_json(recent), "now": now}
@@ -200,8 +203,11 @@ class SqliteReader(Reader):
     ) -> tuple[dict[str, int], str | None]:
         """The seqs of recent keys from `start`, and the key before which those are all of them."""
         seqs: dict[str, int] = {}
-        for recent in reversed(self._recent_keys(collection)):
-            found = recent.between(start, stop, limit + 1, *self.heads(collection))
+        ranges = [partial(run.between, self._run) for run in self.layers.runs.get(collection, ())]
+        for recent in reversed(self.layers.recent_keys(collection)):
+            ranges.append(partial(recent.between, head=self.heads(collection)[0]))
+        for first_keys in ranges:
+            found = first_keys(start, stop, limit + 1)
             if len(found) > limit:
                 stop, _ = found.popitem()
             seqs.update((key, seq) for key, seq in found.items() if seq)

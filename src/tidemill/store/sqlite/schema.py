@@ -28,6 +28,13 @@ CREATE TABLE stale (collection INTEGER, seq INTEGER, PRIMARY KEY (collection, se
 INSERT INTO heads (collection, seq) VALUES (0, 0);  -- not a collection: the highest CAS handed out
 PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {FORMAT_VERSION};
 """
+# See runs.py. A store of this format may lack them, and then has no runs.
+RUNS = """
+CREATE TABLE IF NOT EXISTS key_runs (collection INTEGER, run INTEGER, size INTEGER, first_key TEXT,
+    last_key TEXT, PRIMARY KEY (collection, run)) WITHOUT ROWID;
+CREATE TABLE IF NOT EXISTS key_blocks (collection INTEGER, run INTEGER, last_key TEXT, entries BLOB,
+    UNIQUE (collection, run, last_key));
+"""
 # `full_size` is 0 unless the body is compressed.
 VERSION_COLUMNS = "seq, key, cas, revision, expiry, flags, kind, origin, xattrs, full_size, body"
 _FIELDS = """key TEXT NOT NULL, cas INTEGER, revision INTEGER, expiry INTEGER, flags INTEGER, kind INTEGER,

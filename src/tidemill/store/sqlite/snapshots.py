@@ -13,6 +13,7 @@ import apsw
 
 from tidemill.store.interface import Reader, StoreUnavailable
 from tidemill.store.sqlite.key_index import KeyIndex
+from tidemill.store.sqlite.layers import NO_LAYERS
 from tidemill.store.sqlite.reading import SnapshotReader
 
 IDLE_READERS = 12
@@ -41,10 +42,10 @@ class Snapshots:
         except IndexError:
             reader = SnapshotReader(self._connect())
         while True:
-            # The memtables must be those of the snapshot's instant.
-            reader.memtables = self._key_index.memtables
+            # The layers must be those of the snapshot's instant.
+            reader.layers = self._key_index.layers
             reader.connection.execute(_BEGIN)
-            if reader.memtables is self._key_index.memtables:
+            if reader.layers is self._key_index.layers:
                 break
             reader.connection.execute("ROLLBACK")
         if may_be_long:
@@ -53,7 +54,7 @@ class Snapshots:
 
     def end(self, reader: SnapshotReader, *, is_broken: bool) -> None:
         was_long = self._long.pop(reader, None) is not None
-        reader.memtables = ()
+        reader.layers = NO_LAYERS
         with reader.lock:
             if is_broken or reader.is_ended or len(self._idle) >= IDLE_READERS:
                 reader.connection.close(force=True)

@@ -109,9 +109,10 @@ class SqliteStore(Store):
         if is_new:
             connection.execute(schema.FILE_SETTINGS)
         connection.execute(_WRITER_PRAGMAS).fetchall()
-        if is_new:
-            with connection:
+        with connection:
+            if is_new:
                 connection.execute(schema.STORE)
+            connection.execute(schema.RUNS)
 
     def snapshot(self) -> AbstractContextManager[Reader]:
         # A read on the event loop is short, and must never wait.

@@ -52,7 +52,7 @@ class Writer:
     ) -> None:
         self._transaction = SqliteTransaction(connection, key_index)
         self._key_index, self._vacuum = key_index, Vacuum(connection, checkpointer)
-        self._upkeep = (checkpointer, key_index, self._vacuum)
+        self._upkeep = (checkpointer, key_index, key_index.filters, self._vacuum)
         self._upkeep_from = 0.0
         self._clock = clock
         self._cas_mark = clock.last_cas = self._transaction.heads(0)[0]

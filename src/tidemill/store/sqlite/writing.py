@@ -1,8 +1,10 @@
 """The store's writes as SQLite statements."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from enum import IntEnum
 from functools import lru_cache
 from itertools import chain, compress
+from typing import Any
 
 import apsw
 import msgspec
@@ -17,7 +19,7 @@ from tidemill.store.sqlite.reading import SqliteReader
 from tidemill.store.sqlite.schema import VERSION_COLUMNS, space_table
 from tidemill.store.sqlite.statements import as_json, between, chunks, marks
 
-_SHAREABLE = range(3, 10)  # the columns from revision to full_size
+_OFTEN_CONSTANT = range(3, 10)  # the columns from revision to full_size
 _REMEMBERED_SPACES = 4096
 _BULKY_BYTES = 2000
 # Replaced rows are deleted later if there are this many, and on average this many seqs apart.
@@ -37,7 +39,7 @@ class SqliteTransaction(SqliteReader, Transaction):
 
     def begin_work(self) -> int:
         """Returns the savepoint for `undo`."""
-        self.memtables, self._fetched = self._key_index.memtables, None
+        self.layers, self._fetched = self._key_index.layers, None
         return self._key_index.savepoint()
 
     def undo(self, savepoint: int) -> None:
@@ -53,12 +55,15 @@ class SqliteTransaction(SqliteReader, Transaction):
             DROP TABLE documents_{collection:d}; DROP TABLE keys_{collection:d};
             DROP TABLE IF EXISTS history_{collection:d};
             DELETE FROM stale WHERE collection = {collection:d};
+            DELETE FROM key_runs WHERE collection = {collection:d};
+            DELETE FROM key_blocks WHERE collection = {collection:d};
             DELETE FROM heads WHERE collection = {collection:d}""")
+        self._key_index.filters.forget(collection)
         self.touched.add(collection)
 
-    def _are_surely_new(self, collection: int, keys: Sequence[str]) -> bool:
+    def _possibly_stored(self, collection: int, keys: Sequence[str]) -> Sequence[str]:
         self.heads(collection)  # raises if it is gone
-        return self._key_index.are_surely_new(collection, keys)
+        return self._key_index.possibly_stored(collection, keys)
 
     def _allot_seqs(
         self, collection: int, keys: list[str], given: Sequence[int]
@@ -76,18 +81,18 @@ class SqliteTransaction(SqliteReader, Transaction):
         self._key_index.add(collection, placement)
         self.touched.add(collection)
 
-    def _append(self, collection: int, columns: list[Sequence[object]]) -> None:
-        # Most columns have one value all through a batch, which is then bound once and not for each row.
-        is_shared = tuple(
-            [n in _SHAREABLE and column.count(column[0]) == len(column) for n, column in enumerate(columns)]
-        )
-        shared = [column[0] for column in compress(columns, is_shared)]
-        varying = [column for column, same in zip(columns, is_shared, strict=True) if not same]
+    def _append(self, collection: int, columns: list[Sequence[Any]]) -> None:
+        """Binding a value costs much of what storing a row does, so only those that vary are bound by row."""
+        forms = tuple(_forms(columns))
+        varying = [column for column, form in zip(columns, forms, strict=True) if form is _Form.VARYING]
+        others = [column for column, form in zip(columns, forms, strict=True) if form is not _Form.VARYING]
         values: list[object] = [None] * (len(varying) * len(columns[0]))
         for position, column in enumerate(varying):
             values[position :: len(varying)] = column
+        row = 0
         for count, chunk in chunks(values, len(varying)):
-            self._run(_insert_documents(collection, count, is_shared), [*shared, *chunk])
+            self._run(_insert_documents(collection, count, forms), [*(it[row] for it in others), *chunk])
+            row += count
 
     def _retire(self, collection: int, placement: Placement) -> int:
         """Take the replaced versions out of the collection, and return how many there were."""
@@ -205,12 +210,32 @@ class SqliteTransaction(SqliteReader, Transaction):
         return not self._spaces[space]
 
 
+class _Form(IntEnum):
+    """How a column's values run through a batch."""
+
+    VARYING = 0
+    CONSTANT = 1
+    CONSECUTIVE = 2
+
+
+def _forms(columns: list[Sequence[Any]]) -> Iterator[_Form]:
+    for number, column in enumerate(columns):
+        if isinstance(column, range) and column.step == 1:
+            yield _Form.CONSECUTIVE
+        elif number in _OFTEN_CONSTANT and column.count(column[0]) == len(column):
+            yield _Form.CONSTANT
+        else:
+            yield _Form.VARYING
+
+
 @lru_cache(256)
-def _insert_documents(collection: int, count: int, is_shared: tuple[bool, ...]) -> str:
-    row = marks(is_shared.count(False), "?")
-    names = (f"column{number}" for number in range(1, len(is_shared) + 1))
+def _insert_documents(collection: int, count: int, forms: tuple[_Form, ...]) -> str:
+    """Each row of VALUES has its own number, then the values that vary."""
+    bound = marks(forms.count(_Form.VARYING), "?")
+    names = (f"column{number}" for number in range(2, len(forms) + 2))
+    expressions = {_Form.CONSTANT: "?", _Form.CONSECUTIVE: "? + column1"}
     # OR FAIL spares SQLite a journal for the statement. The whole transaction is undone in any case.
     return f"""
         INSERT OR FAIL INTO documents_{collection:d} ({VERSION_COLUMNS})
-        SELECT {", ".join("?" if shared else next(names) for shared in is_shared)}
-        FROM (VALUES {marks(count, f"({row})")}) WHERE column1 IS NOT NULL"""
+        SELECT {", ".join(expressions.get(form) or next(names) for form in forms)}
+        FROM (VALUES {",".join(f"({row},{bound})" for row in range(count))}) WHERE column2 IS NOT NULL"""
