@@ -6,9 +6,9 @@ import msgspec
 
 from tidemill.documents.catalog import Collection
 from tidemill.documents.errors import DocumentError, detached
-from tidemill.documents.mutations import Mutation, Outcome, Put, check_cas
-from tidemill.documents.pipelines import Pipelines
-from tidemill.documents.rules import check_body, check_key
+from tidemill.documents.mutations import Mutation, Outcome, Put
+from tidemill.documents.pipelines import Pipelines, replace_bodies
+from tidemill.documents.rules import check_key
 from tidemill.store import JSON, Document
 
 
@@ -18,7 +18,7 @@ class Changeset:
     def __init__(self, mutations: list[Mutation], key_limit: int) -> None:
         self.outcomes: dict[str, Outcome] = dict.fromkeys(mutation.key for mutation in mutations)
         self.changed: dict[str, Document] = {}
-        self._new_bodies: list[str] = []
+        self._with_new_bodies: dict[str, Document] = {}
         self._valid: list[Mutation] = []
         for mutation in mutations:
             try:
@@ -34,28 +34,21 @@ class Changeset:
             key, before = mutation.key, stored.get(mutation.key)
             current = before if before is not None and before.is_live(now) else None
             try:
-                version = _next_version(mutation, current, before)
+                version = mutation.next_version(current, before)
             except DocumentError as error:
                 self.outcomes[key] = detached(error)
                 continue
-            self.outcomes[key] = version or current
             if version is not None:
-                self.changed[key] = version
-                keeps_body = mutation.reads_body and current is not None and current.body == version.body
-                if version.kind == JSON and not (
-                    keeps_body or (isinstance(mutation, Put) and mutation.keeps_body)
-                ):
-                    self._new_bodies.append(key)
+                self.changed[key] = version = msgspec.structs.replace(version, seq=0)
+                if _meets_pipelines(mutation, current, version):
+                    self._with_new_bodies[key] = version
+            self.outcomes[key] = version or current
 
     async def pass_through(self, pipelines: Pipelines, collection: Collection) -> None:
-        keys = self._new_bodies
-        results = await pipelines.run(collection, keys, [self.changed[key].body for key in keys])
-        for key, result in zip(keys, results, strict=True):
-            if isinstance(result, bytes):
-                self.changed[key].body = result
-            else:
-                self.outcomes[key] = result
-                del self.changed[key]
+        stopped = await replace_bodies(pipelines, collection, self._with_new_bodies)
+        self.outcomes |= stopped
+        for key in stopped:
+            del self.changed[key]
 
 
 def changesets(mutations: Sequence[Mutation], key_limit: int) -> Iterator[Changeset]:
@@ -70,11 +63,7 @@ def changesets(mutations: Sequence[Mutation], key_limit: int) -> Iterator[Change
         yield Changeset(list(run.values()), key_limit)
 
 
-def _next_version(mutation: Mutation, current: Document | None, stored: Document | None) -> Document | None:
-    if mutation.cas:
-        check_cas(mutation.key, mutation.cas, current)
-    version = mutation.apply(current, stored)
-    if version is None:
-        return None
-    check_body(version.body, version.kind)
-    return msgspec.structs.replace(version, seq=0)
+def _meets_pipelines(mutation: Mutation, current: Document | None, version: Document) -> bool:
+    if isinstance(mutation, Put):
+        return mutation.meets_pipelines
+    return version.kind == JSON and not (mutation.reads_body and current and current.body == version.body)

@@ -12,9 +12,8 @@ from typing import NamedTuple
 
 from tidemill.documents import locks
 from tidemill.documents.catalog import Collection
-from tidemill.documents.errors import DocumentError, Locked, detached
-from tidemill.documents.mutations import Edit, Mutation, Outcome, check_cas, tombstone
-from tidemill.documents.rules import PLAIN_BODY_BYTES, check_body
+from tidemill.documents.errors import DocumentError, detached
+from tidemill.documents.mutations import Edit, Mutation, Outcome, tombstone
 from tidemill.store import DELETED, EXPIRED, WITHOUT_BODIES, Document, Page, Parts, Store, Transaction, Writes
 from tidemill.store.placement import revisions_after
 
@@ -45,6 +44,7 @@ class Upserts:
 
     collection: Collection
     writes: Writes
+    only_new: bool  # none is stored if one would replace a live document
     stored: Upserted | None = None
 
 
@@ -80,8 +80,11 @@ class Commit:
         writes = self._prepared(collection, writes)
         stored = list(transaction.fetch(collection.id, writes.keys, WITHOUT_BODIES))
         revisions = revisions_after(stored, writes, has_repeats=len(set(writes.keys)) < len(writes))
-        writes, seqs = self._put(collection.id, replace(writes, revisions=revisions))
-        request.stored = Upserted(seqs, writes.cas, writes.revisions, _existing(stored, writes))
+        writes = replace(writes, revisions=revisions)
+        existed = _existing(stored, writes)
+        if not (request.only_new and any(existed)):
+            writes, seqs = self._put(collection.id, writes)
+            request.stored = Upserted(seqs, writes.cas, revisions, existed)
 
     def expire(self, collection: int, keys: Sequence[str]) -> None:
         """An expiry is a change of its own, also when a new write is about to replace the document."""
@@ -112,7 +115,7 @@ class Commit:
             held = []
             for position in request.waiting:
                 mutation = mutations[position]
-                key, expected = mutation.key, mutation.cas
+                key = mutation.key
                 previous = stored.get(key)
                 current = previous if previous is not None and previous.is_live(now) else None
                 lock = locked.get(key) if locked else None
@@ -123,14 +126,7 @@ class Commit:
                         continue
                     lock = None
                 try:
-                    if lock is not None and current is not None:
-                        if expected != lock.cas:
-                            raise Locked(key)
-                    elif expected:
-                        check_cas(key, expected, current)
-                    document = mutation.apply(current, previous)
-                    if document is not None and len(document.body) > PLAIN_BODY_BYTES:
-                        check_body(document.body, document.kind)
+                    document = mutation.next_version(current, previous, lock.cas if lock else 0)
                 except DocumentError as error:
                     outcomes[position] = detached(error)
                     continue
@@ -175,6 +171,8 @@ class Commit:
 
 def _existing(stored: list[Page], writes: Writes) -> list[bool]:
     """A key's first revision replaces nothing, and nor does the one that follows its tombstone."""
+    if writes.revisions.count(1) == len(writes):
+        return [False] * len(writes)
     existed = [revision > 1 for revision in writes.revisions]
     if deleted := {
         it.key for page in stored if not page.all_json for it in page.documents if it.kind >= DELETED

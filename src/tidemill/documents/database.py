@@ -2,10 +2,8 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Sequence
 from typing import Self
-
-import msgspec
 
 from tidemill.documents import locks
 from tidemill.documents.catalog import Catalog, Collection, Keyspace
@@ -18,19 +16,19 @@ from tidemill.documents.errors import (
     NotFound,
     NotLocked,
 )
-from tidemill.documents.mutations import Edit, Mutation, Outcome, Put
+from tidemill.documents.mutations import Mutation, Outcome
+from tidemill.documents.piped_writes import PipedWrites
 from tidemill.documents.pipelines import Pipelines
 from tidemill.documents.rules import MAX_KEY_BYTES, are_plain_keys
 from tidemill.documents.transaction import DocumentTransaction
-from tidemill.documents.write_queue import WriteQueue, partly_stored
+from tidemill.documents.views import MaterializedViews
+from tidemill.documents.write_queue import WriteQueue
 from tidemill.store import (
-    JSON,
     Claims,
     CollectionGone,
     Document,
     Reader,
     Store,
-    StoreUnavailable,
     Transaction,
     Writes,
 )
@@ -41,20 +39,13 @@ MAX_LOCK_SECONDS = 30
 FEWEST_UPSERTS = 48
 
 
-class _Overtaken(DocumentError):
-    """The document changed while its pipeline ran."""
-
-
 class Database:
     def __init__(self, store: Store, catalog: Catalog) -> None:
         self.store = store
         self.clock = store.clock
         self.catalog = catalog
         self.pipelines: Pipelines | None = None
-        self.wait_for_view: Callable[[Collection], Awaitable[None]] | None = None
-        self.view_sources: Callable[[], dict[Keyspace, list[Keyspace]]] = dict  # by materialized view
-        # Describes a cycle through deployed functions that these sources would close, if there is one.
-        self.new_cycle: Callable[[dict[Keyspace, list[Keyspace]], Reader], str | None] = lambda *_: None
+        self.views: MaterializedViews | None = None
         self._writes = WriteQueue(store)
 
     @classmethod
@@ -67,8 +58,11 @@ class Database:
     async def catch_up(self, *collections: Collection) -> None:
         """Before a read: wait until the materialized views among these reflect every acknowledged write."""
         for collection in collections:
-            if collection.is_view and self.wait_for_view:
-                await self.wait_for_view(collection)
+            if collection.is_view and self.views:
+                await self.views.wait_for(collection)
+
+    def view_sources(self) -> dict[Keyspace, list[Keyspace]]:
+        return self.views.sources_by_view() if self.views else {}
 
     async def get_many(
         self, collection: Collection, keys: Sequence[str], *, stale: bool = False
@@ -105,7 +99,10 @@ class Database:
         """Apply the mutations in order, each succeeding or failing alone. Returns once they are on disk."""
         collection.check_writable()
         if pipelines and self.pipelines is not None and self.pipelines.apply_to(collection):
-            return await self._mutate_through(self.pipelines, collection, mutations, key_limit)
+            piped = PipedWrites(
+                self.pipelines, collection, key_limit, self._writes, self.clock, self.get_many
+            )
+            return await piped.mutate(mutations)
         return await self._writes.submit(collection, mutations, key_limit)
 
     async def mutate_one(self, collection: Collection, mutation: Mutation) -> Document | None:
@@ -115,79 +112,22 @@ class Database:
         return outcome
 
     async def upsert(
-        self, collection: Collection, writes: Writes, key_limit: int = MAX_KEY_BYTES
+        self,
+        collection: Collection,
+        writes: Writes,
+        key_limit: int = MAX_KEY_BYTES,
+        *,
+        only_new: bool = False,
     ) -> Upserted | None:
         """Store many bodies that have passed any pipelines and `check_body`, with no step for each.
 
         None means that nothing was stored, as they are few or one may be refused. Then `mutate` them.
+        With `only_new`, that is also so if one would replace a live document, or two have the same key.
         """
         collection.check_writable()
         if len(writes) < FEWEST_UPSERTS or not are_plain_keys(writes.keys, key_limit):
             return None
-        return await self._writes.upsert(collection, writes)
-
-    async def _mutate_through(
-        self, pipelines: Pipelines, collection: Collection, mutations: Sequence[Mutation], key_limit: int
-    ) -> list[Outcome]:
-        if len(mutations) > 1 and any(mutation.reads_body for mutation in mutations):
-            # An edit's new body is known only once all before it are applied.
-            done: list[Outcome] = []
-            try:
-                for mutation in mutations:
-                    done += await self._mutate_through(pipelines, collection, [mutation], key_limit)
-            except StoreUnavailable as error:
-                raise (partly_stored(error) if done else error) from None
-            return done
-        if mutations and isinstance(mutations[0], Edit):
-            return [await self._edit_through(pipelines, collection, mutations[0], key_limit)]
-        puts = {
-            n: put
-            for n, put in enumerate(mutations)
-            if isinstance(put, Put) and put.kind == JSON and not put.keeps_body
-        }
-        results = await pipelines.run(
-            collection, [p.key for p in puts.values()], [p.body for p in puts.values()]
-        )
-        outcomes: list[Outcome] = [None] * len(mutations)
-        remaining = dict(enumerate(mutations))
-        for (position, put), result in zip(puts.items(), results, strict=True):
-            if isinstance(result, bytes):
-                remaining[position] = msgspec.structs.replace(put, body=result)
-            else:
-                outcomes[position] = result
-                del remaining[position]
-        applied = await self._writes.submit(collection, list(remaining.values()), key_limit)
-        for position, outcome in zip(remaining, applied, strict=True):
-            outcomes[position] = outcome
-        return outcomes
-
-    async def _edit_through(
-        self, pipelines: Pipelines, collection: Collection, edit: Edit, key_limit: int
-    ) -> Outcome:
-        """A pipeline cannot run inside a commit, so edit a copy and store it if the original still stands."""
-        while True:
-            before = (await self.get_many(collection, [edit.key])).get(edit.key)
-            try:
-                after = edit.apply(before, before)
-            except DocumentError as error:
-                return error
-            if after is not None and after.kind == JSON and (before is None or after.body != before.body):
-                [result] = await pipelines.run(collection, [edit.key], [after.body])
-                if not isinstance(result, bytes):
-                    return result
-                after.body = result
-
-            def swap(
-                current: Document | None, before: Document | None = before, after: Document | None = after
-            ) -> Document | None:
-                if (current and current.cas) != (before and before.cas):
-                    raise _Overtaken
-                return after
-
-            swapping = msgspec.structs.replace(edit, change=swap)
-            [outcome] = await self._writes.submit(collection, [swapping], key_limit)
-            if not isinstance(outcome, _Overtaken):
-                return outcome
+        return await self._writes.upsert(collection, writes, only_new)
 
     async def lock(self, collection: Collection, key: str, seconds: int) -> Document:
         """Lock a document, and return it with the CAS that writes to it or unlocks it."""

@@ -5,8 +5,8 @@ from typing import ClassVar, Literal
 
 import msgspec
 
-from tidemill.documents.errors import CasMismatch, DocumentError, Exists, NotFound
-from tidemill.documents.rules import JSON_FLAGS
+from tidemill.documents.errors import CasMismatch, DocumentError, Exists, Locked, NotFound
+from tidemill.documents.rules import JSON_FLAGS, PLAIN_BODY_BYTES, check_body
 from tidemill.store import DELETED, JSON, Document
 from tidemill.store.records import system_xattrs
 
@@ -23,6 +23,23 @@ class Mutation(_Conditional):
 
     key: str
     reads_body: ClassVar[bool] = False
+
+    def next_version(
+        self, current: Document | None, stored: Document | None, lock: int = 0
+    ) -> Document | None:
+        """`apply`, under the rules that hold for all. `lock` is the CAS of the document's lock, if any."""
+        if lock and current is not None:
+            if self.cas != lock:
+                raise Locked(self.key)
+        elif self.cas:
+            if current is None:
+                raise NotFound(self.key)
+            if self.cas != current.cas:
+                raise CasMismatch(self.key)
+        version = self.apply(current, stored)
+        if version is not None and len(version.body) > PLAIN_BODY_BYTES:
+            check_body(version.body, version.kind)
+        return version
 
     def apply(self, current: Document | None, stored: Document | None) -> Document | None:
         """The next version, or None to leave things as they are; raise a DocumentError to refuse.
@@ -44,6 +61,10 @@ class Put(Mutation):
     preserve_expiry: bool = False
     preserve_xattrs: bool = False  # otherwise only the system's stay
     keeps_body: bool = False  # it is that of the version with this `cas`, so no pipeline runs on it again
+
+    @property
+    def meets_pipelines(self) -> bool:
+        return self.kind == JSON and not self.keeps_body
 
     def apply(self, current: Document | None, stored: Document | None) -> Document:
         expiry, xattrs = self.expiry, b""
@@ -86,13 +107,6 @@ def touch(key: str, expiry: int) -> Edit:
         return None if document.expiry == expiry != 0 else msgspec.structs.replace(document, expiry=expiry)
 
     return Edit(key, change)
-
-
-def check_cas(key: str, cas: int, current: Document | None) -> None:
-    if current is None:
-        raise NotFound(key)
-    if cas != current.cas:
-        raise CasMismatch(key)
 
 
 def tombstone(key: str, kind: int = DELETED) -> Document:

@@ -1,12 +1,15 @@
 """Passing new versions through their collection's pipelines, which cannot run inside a commit."""
 
-from collections.abc import Container, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import replace
-from typing import Protocol
+from typing import Protocol, TypeVar
 
 from tidemill.documents.catalog import Collection
 from tidemill.documents.errors import DocumentError
-from tidemill.store import JSON, Writes
+from tidemill.documents.mutations import Put
+from tidemill.store import JSON, Document, Writes
+
+K = TypeVar("K")
 
 
 class Pipelines(Protocol):
@@ -18,6 +21,22 @@ class Pipelines(Protocol):
         self, collection: Collection, keys: Sequence[str], bodies: Sequence[bytes]
     ) -> Sequence[bytes | DocumentError | None]:
         """For each document: the body to store, why it is refused, or None if it is dropped."""
+
+
+async def replace_bodies(
+    pipelines: Pipelines, collection: Collection, items: Mapping[K, Put | Document]
+) -> dict[K, DocumentError | None]:
+    """Give each the body that the pipelines make. Returns why some are refused, or None for those dropped."""
+    keys, bodies = [item.key for item in items.values()], [item.body for item in items.values()]
+    stopped: dict[K, DocumentError | None] = {}
+    for (name, item), result in zip(
+        items.items(), await pipelines.run(collection, keys, bodies), strict=True
+    ):
+        if isinstance(result, bytes):
+            item.body = result
+        else:
+            stopped[name] = result
+    return stopped
 
 
 async def pass_through(

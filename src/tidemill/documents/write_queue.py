@@ -79,8 +79,10 @@ class WriteQueue:
         )
         return done
 
-    def upsert(self, collection: Collection, writes: Writes) -> asyncio.Future[Upserted | None]:
-        self._upserts.append(_Upserting(collection, writes, done=(done := self._future())))
+    def upsert(
+        self, collection: Collection, writes: Writes, only_new: bool
+    ) -> asyncio.Future[Upserted | None]:
+        self._upserts.append(_Upserting(collection, writes, only_new, done=(done := self._future())))
         return done
 
     def commit(self, transaction: DocumentTransaction) -> asyncio.Future[None]:

@@ -7,11 +7,19 @@ from typing import Literal, TypeAlias
 
 import msgspec
 
+from tidemill.documents import origins
 from tidemill.documents.catalog import Collection
 from tidemill.documents.database import Database
 from tidemill.documents.errors import DocumentError, Exists, KeyspaceNotFound, detached
 from tidemill.documents.mutations import Put
-from tidemill.documents.rules import BINARY_FLAGS, JSON_FLAGS, MAX_ELASTIC_KEY_BYTES, MAX_KEY_BYTES
+from tidemill.documents.rules import (
+    BINARY_FLAGS,
+    JSON_FLAGS,
+    MAX_ELASTIC_KEY_BYTES,
+    MAX_KEY_BYTES,
+    check_writes,
+    json_writes,
+)
 from tidemill.importing.model import Batch, Record, Rejected, quoted
 from tidemill.importing.source import Source
 from tidemill.store import BINARY, JSON, Document
@@ -79,6 +87,7 @@ class Importer:
         self._database, self._collection = database, collection
         self._existing, self._pipeline, self._stop = existing, pipeline, stop
         self._began = database.clock.reserve_cas()
+        self._expects_new_keys = True
         self.counts = Counts()
         self.key_prefix = new_key_prefix(database.clock.now())
 
@@ -103,27 +112,49 @@ class Importer:
             if self._stop.is_set():
                 raise Stopped
             records = batch.records[start : start + COMMIT_ROWS]
-            replaced: set[str] = set()
-            outcomes = await self._database.mutate(
-                self._collection,
-                [self._mutation(record, replaced) for record in records],
-                key_limit=key_limit,
-                pipelines=self._pipeline is None,
-            )
-            for record, outcome in zip(records, outcomes, strict=True):
-                if isinstance(outcome, Document):
-                    if outcome.key in replaced:
-                        self.counts.replaced += 1
-                    else:
-                        self.counts.created += 1
-                elif outcome is None:
-                    self.counts.dropped += 1
-                elif isinstance(outcome, Exists) and self._existing == "keep":
-                    self.counts.kept += 1
-                elif isinstance(outcome, KeyspaceNotFound):
-                    raise outcome
+            if self._expects_new_keys and await self._insert(records, key_limit):
+                self.counts.created += len(records)
+            else:
+                created = self.counts.created
+                await self._mutate(records, key_limit, batch.rejected)
+                self._expects_new_keys = self.counts.created == created + len(records)
+
+    async def _insert(self, records: list[Record], key_limit: int) -> bool:
+        """Store plain JSON rows in columns, if all are valid and their keys new. Says whether they were."""
+        database, collection = self._database, self._collection
+        if self._pipeline is None and database.pipelines and database.pipelines.apply_to(collection):
+            return False
+        if any(it.binary or it.expiry or it.xattrs or it.flags is not None for it in records):
+            return False
+        writes = json_writes([it.key or "" for it in records], [it.body for it in records], origins.PLAIN)
+        try:
+            check_writes(writes, key_limit)
+        except DocumentError:
+            return False
+        return await database.upsert(collection, writes, key_limit, only_new=True) is not None
+
+    async def _mutate(self, records: list[Record], key_limit: int, rejected: list[Rejected]) -> None:
+        replaced: set[str] = set()
+        outcomes = await self._database.mutate(
+            self._collection,
+            [self._mutation(record, replaced) for record in records],
+            key_limit=key_limit,
+            pipelines=self._pipeline is None,
+        )
+        for record, outcome in zip(records, outcomes, strict=True):
+            if isinstance(outcome, Document):
+                if outcome.key in replaced:
+                    self.counts.replaced += 1
                 else:
-                    batch.rejected.append(_reject(record, outcome))
+                    self.counts.created += 1
+            elif outcome is None:
+                self.counts.dropped += 1
+            elif isinstance(outcome, Exists) and self._existing == "keep":
+                self.counts.kept += 1
+            elif isinstance(outcome, KeyspaceNotFound):
+                raise outcome
+            else:
+                rejected.append(_reject(record, outcome))
 
     def _mutation(self, record: Record, replaced: set[str]) -> _Import:
         kind, flags = (BINARY, BINARY_FLAGS) if record.binary else (JSON, JSON_FLAGS)

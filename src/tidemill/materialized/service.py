@@ -50,8 +50,7 @@ class MaterializedViews:
     @asynccontextmanager
     async def running(cls, engine: Engine, ingest: Ingest) -> AsyncIterator[Self]:
         service = cls(engine, ingest, await Registry.open(ingest.store, REGISTRY, View))
-        ingest.database.wait_for_view = service._freshness.wait
-        ingest.database.view_sources = lambda: {it.keyspace: service.sources(it) for it in service.all()}
+        ingest.database.views = service
         engine.keep_views_with(service)
         task = asyncio.create_task(service._run())
         try:
@@ -59,6 +58,12 @@ class MaterializedViews:
         finally:
             task.cancel()
             await asyncio.wait([task])
+
+    async def wait_for(self, view: Collection) -> None:
+        await self._freshness.wait(view)
+
+    def sources_by_view(self) -> dict[Keyspace, list[Keyspace]]:
+        return {view.keyspace: self.sources(view) for view in self.all()}
 
     @cached_property
     def _builder(self) -> "Builder":

@@ -97,7 +97,9 @@ class KeyFilters:
     def _start(self, collection: int) -> _Filter | None:
         """An empty filter, if one pays by now and has room to grow within the budget."""
         sql = "SELECT seq, versions FROM heads WHERE collection = ?"
-        head, versions = self._connection.execute(sql, (collection,)).get or (0, math.inf)
+        if (row := self._connection.execute(sql, (collection,)).get) is None:
+            return None
+        head, versions = row
         capacity = int(min(max(GROWTH * versions, SMALLEST_CAPACITY), KEY_FILTER_BYTES / BYTES_PER_KEY))
         if versions > KEYS_READ_PER_MISS * self._misses[collection] or 1.25 * versions >= capacity:
             return None
