@@ -26,6 +26,20 @@ def test_the_head_of_a_gzip_file_can_be_previewed_but_not_imported(client, bucke
     assert count(client, bucket) == 0
 
 
+def test_a_key_that_repeats_among_thousands_of_new_ones_is_rejected(client, bucket):
+    def counts(keys):
+        options = {"options": json.dumps({"name": "n.jsonl", "key": "id"})}
+        rows = "".join(f'{{"id": "k{key}", "row": {row}}}\n' for row, key in enumerate(keys))
+        reply = client.http.post(collection_path(bucket) + "/import", params=options, content=rows)
+        found = json.loads(reply.text.splitlines()[-1])["counts"]
+        return found["created"], found["replaced"], found["rejected"]
+
+    assert counts([*range(100), 7]) == (100, 0, 1)
+    assert counts([*range(100, 2200), 107]) == (2100, 0, 1)
+    assert counts(range(2150, 2300)) == (100, 50, 0)
+    assert [client.get(bucket, key)["row"] for key in ("k7", "k107", "k2150")] == [7, 7, 0]
+
+
 def test_a_stopped_import_counts_exactly_what_it_stored(client, bucket):
     path, rows = collection_path(bucket) + "/import", 300_000
     with client.stream("POST", path, params={"id": "mine"}, content=b'{"n":1}\n' * rows) as reply:

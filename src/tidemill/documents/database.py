@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Self
 
 from tidemill.documents import locks
-from tidemill.documents.catalog import Catalog, Collection, Keyspace
+from tidemill.documents.catalog import Catalog, Collection
 from tidemill.documents.commit import Upserted
 from tidemill.documents.errors import (
     CasMismatch,
@@ -21,7 +21,7 @@ from tidemill.documents.piped_writes import PipedWrites
 from tidemill.documents.pipelines import Pipelines
 from tidemill.documents.rules import MAX_KEY_BYTES, are_plain_keys
 from tidemill.documents.transaction import DocumentTransaction
-from tidemill.documents.views import MaterializedViews
+from tidemill.documents.views import CycleCheck, MaterializedViews, ViewSources
 from tidemill.documents.write_queue import WriteQueue
 from tidemill.store import (
     Claims,
@@ -46,6 +46,7 @@ class Database:
         self.catalog = catalog
         self.pipelines: Pipelines | None = None
         self.views: MaterializedViews | None = None
+        self.new_cycle: CycleCheck = lambda *_: None
         self._writes = WriteQueue(store)
 
     @classmethod
@@ -61,7 +62,7 @@ class Database:
             if collection.is_view and self.views:
                 await self.views.wait_for(collection)
 
-    def view_sources(self) -> dict[Keyspace, list[Keyspace]]:
+    def view_sources(self) -> ViewSources:
         return self.views.sources_by_view() if self.views else {}
 
     async def get_many(
