@@ -20,6 +20,8 @@ log = logging.getLogger(__name__)
 
 THREADS = 2
 GATHER_SECONDS = 1.0
+GATHER_CHECKS = 8
+GATHERED_CHANGES = 10_000  # are worth a commit at once
 LONGEST_BACKOFF_SECONDS = 3600
 TIDY_SECONDS = 30
 UNUSED_SECONDS = 7 * 24 * 3600
@@ -125,10 +127,20 @@ class LocalFollowers(Generic[C]):
                 except Exception as error:
                     log.error("%s is retrying after: %s", follower.folder, error)
                     pause = min(pause * 4, LONGEST_BACKOFF_SECONDS)
+                    await asyncio.sleep(pause)
                 else:
                     pause = GATHER_SECONDS
                     await clock.wait(written, clock.now() + TRUSTED_SECONDS / 2)
-                await asyncio.sleep(pause)
+                    await self._gather(follower)
+
+    async def _gather(self, follower: LocalFollower[C]) -> None:
+        """Lets changes collect, so that a trickle of them makes few commits."""
+        with suppress(CollectionGone, StoreUnavailable):  # The next step meets it too.
+            for _ in range(GATHER_CHECKS):
+                heads = await self._store.read(lambda reader: reader.heads(follower.collection))
+                if sum(heads) - sum(follower.followed) >= GATHERED_CHANGES:
+                    return
+                await asyncio.sleep(GATHER_SECONDS / GATHER_CHECKS)
 
     def tidy(self) -> None:
         """Delete the copies of dropped collections, unused ones, and the least recently used over budget."""

@@ -108,7 +108,8 @@ class Compiler:
         return Query.boolean_query(clauses, query.least)
 
     def _present(self, slots: list[str]) -> Query:
-        return _constant(Query.term_set_query(self._schema, names.PRESENT, slots))
+        terms = [term for slot in slots for term in self._part.layout.presence_terms(slot)]
+        return _constant(Query.term_set_query(self._schema, names.PRESENT, terms))
 
     def _leaf(self, leaf: t.Leaf) -> Query:
         column = leaf.column

@@ -19,7 +19,7 @@ from tidemill.text.tree import Column
 if TYPE_CHECKING:
     import tantivy
 
-FORMAT = 4  # raise it whenever the same documents would give other files
+FORMAT = 5  # raise it whenever the same documents would give other files
 MAX_UNMAPPED_PATHS = 1000
 MAX_NESTED_DEPTH = 20
 SHORT_KEYWORD_CHARACTERS = 40  # room for a UUID or a SHA-1
@@ -33,6 +33,7 @@ KEYWORDS = "keywords"
 PRESENT = "present"  # the slots that have a value, and `ALWAYS`
 SCOPE = "scope"  # only on nested objects: their path
 ALWAYS = "*"
+USUAL = "+"  # stands for all of the layout's `usual_slots`, and costs one term
 NO_SLOT = ""
 TOKENIZER = "spaced"
 
@@ -99,6 +100,7 @@ class Layout(msgspec.Struct):
     owners: int = 0  # how many numbers have been given out
     depths: dict[str, int] = {}  # of the nested paths
     has_expiry: bool = False
+    usual_slots: set[str] = set()  # those that all of the first rows had
     keeps_long_keywords: bool = False
     abridged: set[str] = set()  # the ids of the columns that lack some values
 
@@ -109,6 +111,10 @@ class Layout(msgspec.Struct):
             is_full = column.type in self.capacity and number >= self.capacity[column.type]
             self.slots[column.id] = NO_SLOT if is_full else f"{column.type}{number}"
         return self.slots[column.id]
+
+    def presence_terms(self, slot: str) -> list[str]:
+        """A row with a value in the slot has just one of these in `PRESENT`."""
+        return [slot, USUAL] if slot in self.usual_slots else [slot]
 
     def note_path(self, path: str, columns: Iterable[Column]) -> None:
         ids = [column.id for column in columns]

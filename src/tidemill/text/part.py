@@ -39,7 +39,8 @@ class Part:
         return bool(self.layout.slots.get(column.id))
 
     def having(self, column: t.Column) -> int:
-        return self.searcher.doc_freq(names.PRESENT, self.layout.slots[column.id]) if self.has(column) else 0
+        terms = self.layout.presence_terms(self.layout.slots[column.id]) if self.has(column) else []
+        return sum(self.searcher.doc_freq(names.PRESENT, term) for term in terms)
 
     def frequency(self, column: t.Column, value: Json) -> int:
         if not self.has(column):

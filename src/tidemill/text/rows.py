@@ -186,17 +186,21 @@ class RowMaker:
         return path
 
     def _fill(self) -> None:
-        in_all, in_some = [names.ALWAYS], defaultdict[int, str](str)
+        in_all, in_some = set[str](), defaultdict[int, str](str)
         for column, found in self._found.items():
             if slot := self._layout.slot_for(column):
                 having = set(found.rows)
                 self._fill_slot(slot, column, found, has_arrays=len(having) < len(found.rows))
                 if len(having) == len(self._rows):
-                    in_all.append(slot)
+                    in_all.add(slot)
                 else:
                     for number in having:
                         in_some[number] += f" {slot}"
-        present = " ".join(in_all)
+        if not self._layout.added:
+            self._layout.usual_slots = in_all
+        if in_all >= self._layout.usual_slots:
+            in_all = (in_all - self._layout.usual_slots) | {names.USUAL}
+        present = " ".join([names.ALWAYS, *in_all])
         for number, row in enumerate(self._rows):
             row[names.PRESENT] = present + in_some.get(number, "")
         for number, owners in self._owners.items():

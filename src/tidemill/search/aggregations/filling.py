@@ -202,6 +202,8 @@ class _Pass:
         levels = list(zip((each.keys for each in self._groupings), slices, strict=False))
         rest = slices[len(levels) :]
         where = [self._statements.condition(query) for query in self._within]
+        # Groups otherwise come in the order of their first documents, which takes longer to find.
+        cut.setdefault("order", [s.SortTerm(key) for key in dict.fromkeys(keys)])
         for row in self._statements.rows(results, where=where, grouping=keys, **cut):
             if row[0]:
                 yield row[0], [read(row[part]) for read, part in levels], [row[part] for part in rest]

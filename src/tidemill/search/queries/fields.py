@@ -18,6 +18,7 @@ from tidemill.search.indices.field_types import (
 from tidemill.search.indices.mapping_check import DATE_FORMATS
 from tidemill.search.indices.numbers import read_number
 from tidemill.search.queries import analyzers
+from tidemill.search.queries.dates import all_iso_millis
 from tidemill.search.refusals import unsupported
 from tidemill.text.analysis import WHOLE
 from tidemill.text.tree import Column, ColumnType
@@ -117,6 +118,8 @@ class Field(Column):
         if kind is str and self._takes_text_as_it_is:
             longest = self._longest
             return values if longest is None else [None if len(text) > longest else text for text in values]
+        if kind is str and self.kind == "date" and (millis := all_iso_millis(values, self.definition)):
+            return millis
         if kind is str and not self.is_mapped:
             return [self.convert(text) if self._may_spell_a_value(text) else None for text in values]
         if kind is int and (span := INTEGERS.get(self.kind)) and min(values) in span and max(values) in span:
