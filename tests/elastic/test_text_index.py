@@ -9,6 +9,7 @@ import pytest
 from elasticsearch import BadRequestError, NotFoundError, helpers
 from servers import eventually
 
+from tidemill.search.queries.fields import Field
 from tidemill.text import analysis
 
 
@@ -289,3 +290,17 @@ def test_texts_are_analysed_together_as_they_are_alone():
         analyzer = analysis.Analyzer(tokenizer, [analysis.lowercase])
         alone = [analyzer.spaced(text).split() for text in texts]
         assert [each.split() for each in analyzer.all_spaced(texts)] == alone
+
+
+def test_a_batch_of_dates_is_read_as_each_is_alone():
+    chance, field = random.Random(8), Field("at", ("at",), {"type": "date"})
+    pieces = [
+        ["2024", "1969", "0000", "0001", "9999"],
+        ["-02-29T", "-12-31T", "-12-31 ", "-13-01T"],
+        ["00:00:00", "23:59:59", "24:00:00", "23:59:60"],
+        ["", ".5", ".9999", ".999999999", ".1234567890"],
+        ["Z", "z", "", "+05:30", "-17:59", "+19:00", "+01:60"],
+    ]
+    for _ in range(3000):
+        text = "".join(map(chance.choice, pieces))
+        assert field.convert_all([text]) == [field.convert(text)], text

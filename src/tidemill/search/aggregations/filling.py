@@ -1,8 +1,9 @@
 """Fills the buckets, from the outermost aggregation inwards."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 from itertools import accumulate, pairwise, product
+from operator import itemgetter
 from typing import TypeAlias
 
 from tidemill.painless.errors import ElasticError
@@ -38,6 +39,10 @@ Address: TypeAlias = tuple[Key, ...]
 """Of a bucket: its key, after those of the buckets around it."""
 Found: TypeAlias = dict[Address, dict[Key, Bucket]]
 """An aggregation's buckets within each of its parent's."""
+Columns: TypeAlias = Sequence[tuple[Sequence[s.Expr], Sequence[s.Expr]]]
+"""For each metric: what it groups by, and what it aggregates."""
+Group: TypeAlias = tuple[int, list[Iterable[Key]], list[Row]]
+"""Its size, its keys at each level, and the values of both parts of each of the `Columns`."""
 
 _COUNT = s.Aggregate("count")
 
@@ -187,10 +192,8 @@ class _Pass:
     def _groupings(self) -> list[Grouping]:
         return [each.grouping(self._statements) for each in self._path]
 
-    def _rows(
-        self, columns: Sequence[tuple[Sequence[s.Expr], Sequence[s.Expr]]], **cut: Json
-    ) -> Iterator[tuple[int, list[Iterable[Key]], list[Row]]]:
-        """Of each group: its size, its keys at each level, and for each pair of `columns` their values."""
+    def _statement(self, columns: Columns, **cut: Json) -> tuple[Iterator[Row], Callable[[Row], Group]]:
+        """Its rows, which start with the size of their group and its keys, and the way to read one."""
         parts = [
             *(each.expressions for each in self._groupings),
             *(part for pair in columns for part in pair),
@@ -202,11 +205,15 @@ class _Pass:
         levels = list(zip((each.keys for each in self._groupings), slices, strict=False))
         rest = slices[len(levels) :]
         where = [self._statements.condition(query) for query in self._within]
-        # Groups otherwise come in the order of their first documents, which takes longer to find.
-        cut.setdefault("order", [s.SortTerm(key) for key in dict.fromkeys(keys)])
-        for row in self._statements.rows(results, where=where, grouping=keys, **cut):
-            if row[0]:
-                yield row[0], [read(row[part]) for read, part in levels], [row[part] for part in rest]
+
+        def group(row: Row) -> Group:
+            return row[0], [read(row[part]) for read, part in levels], [row[part] for part in rest]
+
+        return filter(itemgetter(0), self._statements.rows(results, where=where, grouping=keys, **cut)), group
+
+    def _groups(self, columns: Columns) -> Iterator[Group]:
+        rows, group = self._statement(columns)
+        return map(group, rows)
 
     def _buckets(self, found: Found, keys: list[Iterable[Key]], *, creating: bool) -> Iterator[Bucket]:
         *outer, own = keys
@@ -243,7 +250,7 @@ class _Pass:
 
     def count(self, found: Found, statistics: Sequence[Statistic]) -> None:
         if statistics or not self._count_ranges(found):
-            self._take(found, statistics, self._rows([each.columns(self._target) for each in statistics]))
+            self._take(found, statistics, self._groups([each.columns(self._target) for each in statistics]))
 
     def _count_ranges(self, found: Found) -> bool:
         """An outermost date histogram may need no statement."""
@@ -260,26 +267,22 @@ class _Pass:
     def count_with(self, inner: "_Pass", found: Found, inner_found: Found) -> None:
         """Counts this aggregation's buckets from the statement of one within it, and that one's too."""
         statistics = _statistics(inner._own)
-        for size, keys, values in inner._rows([each.columns(self._target) for each in statistics]):
+        for size, keys, values in inner._groups([each.columns(self._target) for each in statistics]):
             self._take(found, [], [(size, keys[:-1], [])])
             for address in product(*keys[:-1]):
                 inner_found.setdefault(address, {})
             inner._take(inner_found, statistics, [(size, keys, values)])
 
-    def _take(
-        self,
-        found: Found,
-        statistics: Sequence[Statistic],
-        rows: Iterable[tuple[int, list[Iterable[Key]], list[Row]]],
-    ) -> None:
-        for size, keys, values in rows:
+    def _take(self, found: Found, statistics: Sequence[Statistic], groups: Iterable[Group]) -> None:
+        for size, keys, values in groups:
             self.documents += size
             for bucket in self._buckets(found, keys, creating=True):
                 bucket.count += size
-                self._add(bucket, statistics, size, values)
+                if statistics:
+                    self._add(bucket, statistics, size, values)
 
     def measure(self, found: Found, metric: Distribution) -> None:
-        for size, keys, values in self._rows([metric.columns(self._target)]):
+        for size, keys, values in self._groups([metric.columns(self._target)]):
             for bucket in self._buckets(found, keys, creating=False):
                 self._add(bucket, [metric], size, values)
 
@@ -296,15 +299,16 @@ class _Pass:
         limit = max(terms.size + 2, FEWEST_LEADING_TERMS)
         # Rows with arrays come first, so that one is seen if there are any.
         with_arrays = s.SortTerm(s.Call("ifmissing", (*arrays, s.Literal(None))), descending=True)
-        rows = list(self._rows([*columns, (arrays, [])], order=[with_arrays, *order], limit=limit))
-        if rows and any(rows[0][2][-2]):
+        selected, group = self._statement([*columns, (arrays, [])], order=[with_arrays, *order], limit=limit)
+        rows = list(selected)
+        if rows and any(rows[0][-len(arrays) :]):
             if len(rows) == limit:
                 return None
-            self._take(found, statistics, rows)
+            self._take(found, statistics, map(group, rows))
             return 0
-        with_term = [row for row in rows if row[1][-1]]
-        self._take(found, statistics, with_term[: terms.size])
-        self.documents, valued = (sum(size for size, _, _ in each) for each in (rows, with_term))
+        with_term = [row for row in rows if row[1] is not None]
+        self._take(found, statistics, map(group, with_term[: terms.size]))
+        self.documents, valued = (sum(row[0] for row in each) for each in (rows, with_term))
         if len(rows) == limit:
             [[self.documents, valued]] = self._statements.rows([_COUNT, s.Aggregate("count", (value,))])
         return valued - sum(bucket.count for buckets in found.values() for bucket in buckets.values())
@@ -319,7 +323,7 @@ class _Pass:
             [s.Aggregate("count", (lens.single(field),), distinct=True)],
         )
         counts: dict[int, tuple[Bucket, int]] = {}
-        for _, keys, ([several], [count]) in self._rows([columns]):
+        for _, keys, ([several], [count]) in self._groups([columns]):
             for bucket in self._buckets(found, keys, creating=False):
                 if several is not None or id(bucket) in counts:
                     return False

@@ -187,23 +187,23 @@ class DateHistogram(_Histogram):
         if (units := self.values.units_per_value(target)) > 1:  # too large to divide exactly
             return operation("-", value, operation("%", value, Literal(self._step * units))), int
 
-        def floored(step: int, shift: int = 0) -> s.Expr:
-            shifted = operation("+", value, Literal(shift)) if shift else value
-            return operation("*", s.Call("floor", (operation("/", shifted, Literal(step)),)), Literal(step))
+        def floored(step: int, moment: s.Expr = value) -> s.Expr:
+            return operation("*", s.Call("floor", (operation("/", moment, Literal(step)),)), Literal(step))
 
         if self.values.zone.rules is None:
             return floored(self._step), int
         # Before 1970 a zone's offset may be any number of seconds.
-        is_early = operation("<", value, Literal(0))
-        cases = [(is_early, floored(math.gcd(self._step, 1000)))]
-        # Most moments are on the same local day whichever of its offsets the zone has, and make one row.
+        cases = [(operation("<", value, Literal(0)), floored(math.gcd(self._step, 1000)))]
+        # A moment is on the same local day whichever of its offsets the zone has, unless it is within their
+        # difference of midnight. The rest of each day makes one row.
         offsets = _offsets(self.values.zone)
         least, most = (1000 * offset - self._offset for offset in (min(offsets), max(offsets)))
         if most - least + self._step < self._length:
-            start = operation("-", floored(self._length, least), Literal(least))
-            is_plain = operation("=", floored(self._length, least), floored(self._length, most))
-            is_late = operation("<=", Literal(self._length), value)  # so that its start is not early
-            cases.append((operation("AND", is_late, is_plain), start))
+            shift = most % self._length
+            local = operation("+", value, Literal(shift))
+            is_plain = operation("<=", Literal(most - least), operation("%", local, Literal(self._length)))
+            last_of_day = operation("+", floored(self._length, local), Literal(self._length - shift - 1))
+            cases.append((is_plain, last_of_day))
         return s.Case(tuple(cases), floored(self._step)), int
 
     def counted(self, statements: Statements) -> tuple[Counter[int], int] | None:
@@ -228,8 +228,6 @@ class DateHistogram(_Histogram):
         # Rows mostly come in the order of time, and rounding in a zone is slow.
         if not self._latest[0] <= value < self._latest[1]:
             key = self._rounded(value)
-            if self.values.zone.rules is None:
-                return key
             self._latest = key, self.following(key)
         return self._latest[0]
 

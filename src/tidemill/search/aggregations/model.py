@@ -133,7 +133,7 @@ class Values:
 
     def units_per_value(self, target: Target) -> int:
         """Aggregations see dates in milliseconds, however finely the field keeps them."""
-        return MILLISECOND if self.field(target).kind == "date_nanos" else 1
+        return MILLISECOND if self._fields[target.number].kind == "date_nanos" else 1
 
     def in_row(self, target: Target, single: Json, several: str | None) -> list[Json]:
         """From the two forms that the lens has."""

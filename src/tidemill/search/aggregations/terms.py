@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import ClassVar
 
 from tidemill.painless.errors import IllegalArgumentError
@@ -61,36 +61,36 @@ class ByValue(Bucketing):
         @lru_cache(REMEMBERED_VALUES, typed=True)  # with other groupings, each comes in many rows
         def keys(single: Json, several: str | None) -> set[Key]:
             values = self.values.in_row(target, None if single is None else restore(single), several)
-            return set(map(self.key_of, values)) - {None}
+            return {key for key in map(self.key_of, values) if key is not None}
 
         return Grouping([expression, lens.several_as_text(field)], lambda row: keys(*row))
 
     def in_order(self, buckets: Iterable[tuple[Key, Bucket]]) -> list[tuple[Key, Bucket]]:
-        readers = [self._reader(by) for by, _ in self.order]
+        ordered = list(buckets)
+        for by, descending in reversed(self.order):
+            ordered.sort(key=self._sort_key(by, descending), reverse=descending)
+        return ordered
 
-        def position(pair: tuple[Key, Bucket]) -> bytes:
-            figures = (read(*pair) for read in readers)
-            return b"".join(
-                b"\xff" if figure is None else sortable.composite([figure], [descending])
-                for figure, (_, descending) in zip(figures, self.order, strict=True)
-            )
-
-        return sorted(buckets, key=position)
-
-    def _reader(self, by: str) -> Callable[[Key, Bucket], Json]:
-        if by in (KEY, COUNT):
-            return lambda key, bucket: key if by == KEY else bucket.count
+    def _sort_key(self, by: str, descending: bool) -> Callable[[tuple[Key, Bucket]], Json]:
+        if by == COUNT:
+            return lambda pair: pair[1].count
+        if by == KEY:
+            return lambda pair: sortable.encode(pair[0])
         for child in self.children:
             figure = by.removeprefix(child.name)
             if isinstance(child, Metric) and by.startswith(child.name) and figure[:1] in ("", ".", "["):
-                return _figure_reader(child, figure[1:].removesuffix("]") or "value")
+                return partial(_figure_key, child, figure[1:].removesuffix("]") or "value", descending)
         raise IllegalArgumentError(
             f"[{self.name}] cannot be ordered by [{by}], which is not one of its metrics"
         )
 
 
-def _figure_reader(metric: Metric, name: str) -> Callable[[Key, Bucket], Json]:
-    return lambda _, bucket: metric.figure(bucket.states.get(metric.name) or metric.start(), name)
+def _figure_key(metric: Metric, name: str, descending: bool, pair: tuple[Key, Bucket]) -> bytes:
+    """A bucket without the figure comes last either way."""
+    figure = metric.figure(pair[1].states.get(metric.name) or metric.start(), name)
+    if figure is None:
+        return b"" if descending else b"\xff"
+    return sortable.encode(figure)
 
 
 class Terms(ByValue):

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable
 from datetime import datetime, timedelta
+from functools import lru_cache
 
 from tidemill.painless.errors import IllegalArgumentError
 from tidemill.painless.java.date_parser import date_parser
@@ -19,10 +20,14 @@ from tidemill.values.calendar import date_math
 from tidemill.values.json import Json
 from tidemill.values.time import NANOS, UTC, Moment, Zone, zone_named
 
+REMEMBERED_TEXTS = 4096
+
 _ISO_TIME = re.compile(r"T\d\d(:\d\d)?(:\d\d)?([.,]\d)?")
 
 # What Python reads just as Java does.
-_FULL_ISO = re.compile(r"\d{4}-\d\d-\d\dT(?!24)\d\d:\d\d:\d\d(?:\.\d{1,9})?(?:Z|[+-](?:0\d|1[0-7]):[0-5]\d)", re.ASCII)
+_FULL_ISO = re.compile(
+    r"\d{4}-\d\d-\d\dT(?!24)\d\d:\d\d:\d\d(?:\.\d{1,9})?(?:Z|[+-](?:0\d|1[0-7]):[0-5]\d)", re.ASCII
+)
 _EPOCH, _MILLISECOND = datetime.fromisoformat("1970-01-01T00:00Z"), timedelta(milliseconds=1)
 
 
@@ -57,6 +62,7 @@ def date_bound(definition: Definition, options: dict[str, Json], now: Moment) ->
     return bound
 
 
+@lru_cache(REMEMBERED_TEXTS)  # a chart asks for nearly the same buckets each time
 def date_text(nanos: int, format: str, zone: Zone = UTC) -> str:
     try:
         return date_printer(format)(*divmod(nanos, NANOS), zone)

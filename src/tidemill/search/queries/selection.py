@@ -6,7 +6,7 @@ import time
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, suppress
-from functools import partial
+from functools import cached_property, partial
 from itertools import chain, groupby, islice
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
@@ -94,20 +94,27 @@ class Hits:
     ) -> None:
         self._targets, self._sort = targets, sort
         self._orders = [target.order(sort, after) for target in targets]
-        chosen = zip(targets, queries, self._orders, strict=True)
-        self._finders = [_finder(target, query, order, prefers_index) for target, query, order in chosen]
+        self._queries, self._prefers_index = queries, prefers_index
+
+    @cached_property
+    def _finders(self) -> list[Ranking | Scanning]:
+        """A search for aggregations alone may need none, and then does not wait for the text index."""
+        chosen = zip(self._targets, self._queries, self._orders, strict=True)
+        return [_finder(target, query, order, self._prefers_index) for target, query, order in chosen]
 
     def count(self, most: int | None = None) -> int:
         """Exact, unless it is `most` or more."""
         return sum(finder.count(most) for finder in self._finders)
 
     def read(self, offset: int = 0, size: int | None = None, most_counted: int | None = 0) -> Iterator[Hit]:
+        if size == 0:
+            return
         stop = None if size is None else offset + size
 
         def run(number: int) -> Iterator[tuple[int, Candidate]]:
             return ((number, found) for found in self._finders[number].candidates(stop, most_counted))
 
-        runs = map(run, range(len(self._finders)) if size != 0 else ())
+        runs = map(run, range(len(self._finders)))
         if self._sort and len(self._finders) > 1:
             merged: Iterator[tuple[int, Candidate]] = iter(
                 heapq.merge(*runs, key=lambda pair: position(self._sort, pair[1].values))

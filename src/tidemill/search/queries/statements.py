@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
-from itertools import islice
+from itertools import islice, starmap
 
 from tidemill.feed.local import pages_between
 from tidemill.painless.errors import ElasticError
@@ -127,13 +127,21 @@ class Statements:
         conditions = all_of([*where] if self._reads_text_index else [self.condition(self._query), *where])
         if conditions == FALSE:
             return
+        # Each key is spelled once, as the time to plan and translate a statement grows with its size.
+        keys = {key: f"k{number}" for number, key in enumerate(dict.fromkeys(grouping))}
+
+        def named(expression: Expr) -> Expr:
+            return s.Identifier(keys[expression]) if expression in keys else expression
+
         block = s.Block(
-            s.Projection(tuple(s.ResultTerm(each, f"r{number}") for number, each in enumerate(results))),
+            s.Projection(tuple(s.ResultTerm(named(each), f"r{n}") for n, each in enumerate(results))),
             s.Source(self._source(), s.Var(lens.DOCUMENT.name)),
             where=None if conditions == TRUE else conditions,
-            grouping=s.Grouping(tuple(map(s.ResultTerm, dict.fromkeys(grouping)))) if grouping else None,
+            grouping=s.Grouping(tuple(starmap(s.ResultTerm, keys.items()))) if keys else None,
         )
-        select = s.Select(block, tuple(order), None if limit is None else Literal(limit))
+        # Groups that tie would come in the order of their first documents, which takes longer to find.
+        terms = (*order, *(s.SortTerm(named(key)) for key in keys))
+        select = s.Select(block, terms, None if limit is None else Literal(limit))
         names = [term.alias for term in block.projection.terms]
         for part in self._parts() if self._reads_text_index else [[]]:
             for batch in self._batches(select, self._parameters | {_GIVEN: part}):
