@@ -287,6 +287,19 @@ def test_over_http_only_the_first_commit_of_a_batch_counts(client, bucket, user_
         client.changes(bucket, subscription="h")
 
 
+def test_numbers_that_are_copied_keep_their_text(site):
+    @handler(site)
+    def copy(change, tx):
+        found = change.document
+        assert isinstance(found["a"], int) and tx.query("SELECT RAW $1", found["a"]) == [0]
+        tx.put("dst", "k", found | {"moved": found["b"][:], "sum": found["a"] + 0})
+
+    site.client.put("src", "k", b'{"a":-0,"b":[0,-0,1.50]}')
+    assert site.get("dst", "k")
+    stored = site.client.call("GET", document_path("dst", "k"))["json"]
+    assert stored == '{"a":-0,"b":[0,-0,1.50],"moved":[0,-0,1.50],"sum":0}'
+
+
 @pytest.mark.parametrize(("given", "kept"), [(None, 2**31 - 9), (0, 0), (2**31 - 5, 2**31 - 5)])
 def test_only_a_write_back_keeps_an_expiry_that_it_does_not_name(site, given, kept):
     @handler(site)

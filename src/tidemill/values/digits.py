@@ -5,7 +5,8 @@ notes the text of each that would print differently, by the identity of its `flo
 is at the end, moved or copied, it is written as it was; a number that was computed or assigned is another
 object. A document without such numbers is written in the usual way.
 
-The integer `-0` is read as 0, and all zeros are one object. So it is noted by its place in its container.
+The integer `-0` is read as 0, and all zeros are one object. So it is noted by its place in its container,
+or, for code that takes any kind of `int`, read as NEGATIVE_ZERO, which outlives a copy of the container.
 """
 
 import json
@@ -30,10 +31,18 @@ _has_negative_zero = re.compile(rb"-0(?<=[\s:,\[]-0)[\s,\]}]").search  # or a st
 _with_numbers_as_text = json.JSONDecoder(parse_float=str.encode, parse_int=str.encode).decode
 
 
+class _NegativeZero(int):
+    pass
+
+
+NEGATIVE_ZERO = _NegativeZero()
+
+
 class DigitReader:
     """One thread may use it for many documents."""
 
-    def __init__(self, kind: Any = Any) -> None:
+    def __init__(self, kind: Any = Any, *, marks_zeros: bool = False) -> None:
+        self._marks_zeros = marks_zeros
         self._spellings: Spellings = {}
         self._decode = msgspec.json.Decoder(kind, float_hook=self._read_number).decode
 
@@ -42,7 +51,9 @@ class DigitReader:
         self._spellings = spellings
         value = self._decode(text)
         if _MINUS in text and _has_negative_zero(text):
-            _note_negative_zeros(value, _with_numbers_as_text(text.decode()), spellings)
+            zeros: Spellings = {}
+            _note_negative_zeros(value, _with_numbers_as_text(text.decode()), zeros)
+            spellings |= _marked(zeros) if self._marks_zeros else zeros
         return value
 
     def _read_number(self, text: str) -> float:
@@ -64,6 +75,13 @@ def _note_negative_zeros(value: Any, written: Json, spellings: Spellings) -> Non
             spellings[id(value)] = value, zeros
         for place in places:
             _note_negative_zeros(value[place], written[place], spellings)
+
+
+def _marked(zeros: Spellings) -> Spellings:
+    for container, places in zeros.values():
+        for place in places:
+            container[place] = NEGATIVE_ZERO
+    return {id(NEGATIVE_ZERO): (NEGATIVE_ZERO, b"-0")}
 
 
 def spellings_in(value: Json, text: bytes) -> Spellings:

@@ -70,7 +70,8 @@ class HandlerTransaction:
         self._has_savepoint = False
         self._changed: set[tuple[str, str]] = set()  # the documents that this invocation is about
         self._spellings: Spellings = {}
-        self._value_reader, self._change_reader = DigitReader(), DigitReader(Change)
+        self._value_reader = DigitReader(marks_zeros=True)
+        self._change_reader = DigitReader(Change, marks_zeros=True)
 
     def put(self, keyspace: str, key: str, value: Any, *, expiry: int | None = None) -> None:
         """Store bytes as they are, and any other value as JSON.
