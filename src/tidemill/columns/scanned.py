@@ -1,15 +1,14 @@
 """Tables for one piece of work on collections that have no columns, and need none afterwards.
 
-One scan shreds just the fields that the work names, into a file with a line of JSON arrays for each page.
-That takes a third of the time of making all columns, and leaves nothing to keep current.
+One scan shreds just the fields that the work names, into files with a line of JSON arrays for each page.
+That is quicker than making all columns, and leaves nothing to keep current.
 """
 
-from collections.abc import Collection, Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Collection, Mapping
 from contextlib import ExitStack, suppress
 from pathlib import Path
-from tempfile import NamedTemporaryFile
-from typing import IO, NamedTuple, TypeVar
+from tempfile import TemporaryDirectory
+from typing import NamedTuple
 
 import msgspec
 
@@ -21,10 +20,10 @@ from tidemill.columns.shredding import Documents
 from tidemill.columns.tables import Columns, Table
 from tidemill.feed.local import Check, pages_between
 from tidemill.store import Page, Parts, Reader
-from tidemill.store.interface import PAGE_ROWS
 from tidemill.values.json import JsonError, dumps
 
-T = TypeVar("T")
+# Each of DuckDB's threads reads a file at a time, and takes ten times its size in memory.
+FILE_BYTES = 1 << 20
 
 
 class Wanted(NamedTuple):
@@ -35,22 +34,31 @@ class Wanted(NamedTuple):
 class ScannedTable(Table):
     """It counts expired documents too."""
 
-    def __init__(
-        self, pages: Iterator[tuple[int, Page]], wanted: Wanted, file: IO[bytes], check: Check
-    ) -> None:
+    def __init__(self, wanted: Wanted, folder: Path) -> None:
         self.files = Version(Path(), Manifest(), {})
-        self._path, self._summary = file.name, Summary.of_only(wanted.fields)
+        self._folder, self._summary = folder, Summary.of_only(wanted.fields)
         self._absent = {EXPIRY} if wanted.keys else {EXPIRY, KEY}
-        self._longest_line = 0
-        for partition, page in pages:
-            check()
-            (documents := Documents()).add(partition, page)
-            if documents.count:
-                columns = documents.columns(self._summary).items()
-                line = dumps({it.name: msgspec.Raw(array) for it, array in columns if it not in self._absent})
+        self._paths: list[Path] = []
+        self._room = self._longest_line = 0
+        self._start_file()
+
+    def add(self, partition: int, page: Page) -> None:
+        documents = Documents()
+        documents.add(partition, page)
+        if documents.count:
+            columns = documents.columns(self._summary).items()
+            line = dumps({it.name: msgspec.Raw(array) for it, array in columns if it not in self._absent})
+            if self._room <= 0:
+                self._start_file()
+            with self._paths[-1].open("ab") as file:
                 file.writelines([line, b"\n"])
-                self._longest_line = max(self._longest_line, len(line) + 1)
-        file.flush()
+            self._room -= len(line)
+            self._longest_line = max(self._longest_line, len(line) + 1)
+
+    def _start_file(self) -> None:
+        self._paths.append(self._folder / f"{len(self._paths)}.json")
+        self._paths[-1].touch()
+        self._room = FILE_BYTES
 
     def summaries(self, path: FieldPath) -> tuple[Summary, Summary]:
         return self._summary.find(path), Summary()
@@ -61,8 +69,9 @@ class ScannedTable(Table):
         columns = list(dict.fromkeys([POSITION, *columns]))
         types = ", ".join(f"{each.name}: '{each.type}[]'" for each in columns)
         listed = ", ".join(f"unnest({each.name}) AS {each.name}" for each in columns)
+        files = ", ".join(parameters.bind(str(path)) for path in self._paths)
         return (
-            f"SELECT {listed} FROM read_json({parameters.bind(self._path)}, columns = {{{types}}}, "
+            f"SELECT {listed} FROM read_json([{files}], columns = {{{types}}}, "
             f"format = 'newline_delimited', maximum_object_size = {self._longest_line + 1:d}, "
             "hive_partitioning = false)"
         )
@@ -89,18 +98,12 @@ class ScannedColumns(ExitStack):
                 return self._columns.table(reader, collection, lens, 0, check)
         wanted, heads = self._wanted[collection], reader.heads(collection)
         parts = Parts(keys=wanted.keys, metadata=False)
-        pages = pages_between(reader, collection, [0] * len(heads), heads, parts, PAGE_ROWS)
         try:
-            file = self.enter_context(NamedTemporaryFile(dir=self.instances.spill_folder()))  # noqa: SIM115
-            with ThreadPoolExecutor(1, "tidemill-scan") as thread:  # It ends before the reader does.
-                return ScannedTable(_read_ahead(pages, thread), wanted, file, check)
+            folder = self.enter_context(TemporaryDirectory(dir=self.instances.spill_folder()))
+            table = ScannedTable(wanted, Path(folder))
+            for partition, page in pages_between(reader, collection, [0] * len(heads), heads, parts):
+                check()
+                table.add(partition, page)
+            return table
         except (OSError, JsonError) as error:
             raise Unsupported(str(error)) from error
-
-
-def _read_ahead(items: Iterator[T], thread: ThreadPoolExecutor) -> Iterator[T]:
-    """The store reads without the GIL, so it can get the next page while one is parsed."""
-    coming = thread.submit(next, items, None)
-    while (item := coming.result()) is not None:
-        coming = thread.submit(next, items, None)
-        yield item
