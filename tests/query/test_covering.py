@@ -1,6 +1,7 @@
 """A query that an index covers reads no bodies, and gives what a scan gives."""
 
 import random
+from unittest import mock
 
 import pytest
 from hypothesis import given
@@ -41,12 +42,14 @@ def test_scalars_are_told_from_their_keys(rows, descending, copies):
 
 @given(
     st.lists(st.integers(0, 2**54))
+    | st.lists(st.sampled_from([0, -0.0, 1.5, 2**53 - 1, 2**53 + 1, 10**400, -1, float("nan")]), max_size=3)
     | st.lists(st.text("a\0\1\x17é😀"))
     | st.lists(st.text())
     | st.lists(SCALARS)
 )
 def test_a_column_gets_the_keys_of_its_values(values):
-    assert sortable.encode_all(values) == list(map(sortable.encode, values))
+    with mock.patch.object(sortable, "FEWEST_NUMBERS_FOR_NUMPY", 1):
+        assert sortable.encode_all(values) == list(map(sortable.encode, values))
 
 
 @pytest.mark.parametrize("value", [[], {}, 2**53, -(2**53) - 1, 1e300])

@@ -32,6 +32,7 @@ MERGE_SHARE = 0.25
 MOST_RUNS_PER_MERGE = 256
 # While it builds, or its follower is this far behind, an index merges only to bound the number of its runs.
 BUSY_BACKLOG = 20_000
+MOST_RUNS_WHILE_BUILDING = 1024  # Nothing reads it yet.
 MERGE_OVERHEAD = 2000  # what the smallest merge costs, counted in entries
 LEASE_SECONDS = 30
 PAUSE_SECONDS = 0.05
@@ -91,6 +92,8 @@ class Merger:
         free = [run for run in manifest.runs if run.number not in taken]
         backlog = sum(reader.heads(self._collection)) - sum(manifest.followed)
         is_building = any(map(lt, manifest.followed, manifest.goal))
+        if is_building and len(free) < MOST_RUNS_WHILE_BUILDING:
+            return []
         return due(free, is_building or backlog > BUSY_BACKLOG)
 
     def _is_cluttered(self, manifest: Manifest) -> bool:

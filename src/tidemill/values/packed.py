@@ -41,6 +41,20 @@ def slices(data: bytes, starts: Offsets, stops: Offsets) -> bytes:
     return numpy.frombuffer(data, "uint8", stops[-1])[is_inside.repeat(edges[1:] - edges[:-1])].tobytes()
 
 
+def tagged_doubles(tag: int, numbers: Sequence[float], limit: float) -> list[bytes] | None:
+    """Each number as that byte and a big-endian double. None unless all are from zero to below the limit."""
+    try:
+        doubles = numpy.fromiter(numbers, "float64", len(numbers))
+    except OverflowError:
+        return None
+    if not ((doubles >= 0) & (doubles < limit)).all():
+        return None
+    rows = numpy.empty(len(numbers), [("tag", "uint8"), ("double", ">f8")])
+    rows["tag"], rows["double"] = tag, abs(doubles)  # -0 is 0
+    tagged: list[bytes] = rows.view("V9").tolist()
+    return tagged
+
+
 def sorted_with_words(keys: Sequence[bytes], words: Sequence[int]) -> list[bytes]:
     """Each key followed by its number in 8 bytes, in order. The keys have one length."""
     count, width = len(keys), len(keys[0]) + 8

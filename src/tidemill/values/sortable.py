@@ -30,6 +30,7 @@ _POSITIVE_TAG = _POSITIVE[0]
 _END = b"\x00"
 _INVERTED = bytes(range(255, -1, -1))
 EXACT_DOUBLES = 2**53
+FEWEST_NUMBERS_FOR_NUMPY = 128
 _tagged_double = struct.Struct(">Bd").pack
 
 
@@ -79,10 +80,13 @@ def arrays(columns: Iterable[list[bytes]]) -> list[bytes]:
 
 
 def encode_all(values: list[Json]) -> list[bytes]:
-    """The key of each. Ordinary numbers, and strings that need no escape, take no Python step for each."""
+    """The key of each. Many ordinary numbers, and strings that need no escape, take no Python step for each."""
     types = set(map(type, values))
-    if types == {int} and min(values) >= 0 and max(values) < EXACT_DOUBLES:
-        return list(map(_tagged_double, repeat(_POSITIVE_TAG), values))
+    if types <= {int, float} and len(values) >= FEWEST_NUMBERS_FOR_NUMPY:
+        from tidemill.values.packed import tagged_doubles
+
+        if keys := tagged_doubles(_POSITIVE_TAG, values, EXACT_DOUBLES):
+            return keys
     if types == {str} and "\0" not in (text := "".join(values)) and "\1" not in text:
         between = (_END + b"\1" + _STRING).decode()
         return (_STRING + between.join(values).encode() + _END).split(b"\1")
