@@ -48,11 +48,13 @@ class Sorter(ExitStack):
     def _spill(self) -> None:
         self._run.sort()
         block_rows = len(self._run) // BLOCKS_PER_RUN + 1
+        encoded = []
         for start in range(0, len(self._run), block_rows):
-            size = self._file.write(msgspec.msgpack.encode(self._run[start : start + block_rows]))
-            self._blocks.append((key := self._key_of(self._run[start]), self.bytes_on_disk, size))
+            encoded.append(block := msgspec.msgpack.encode(self._run[start : start + block_rows]))
+            self._blocks.append((key := self._key_of(self._run[start]), self.bytes_on_disk, len(block)))
             self.key_bytes_in_memory += len(key)
-            self.bytes_on_disk += size
+            self.bytes_on_disk += len(block)
+        self._file.write(b"".join(encoded))  # in one call, since each gives up the GIL
         self._run, self._run_bytes = [], 0
         self._runs += 1
 

@@ -11,7 +11,7 @@ from tidemill.store import WHOLE, Page, Parts, Reader, Store
 from tidemill.store.interface import PAGE_ROWS
 
 # Asking for about as many rows as fill this spares the store from cutting a page down to size.
-PAGE_BYTES = 1 << 20
+PAGE_BYTES = 3 << 20
 SPOOL_BYTES = 8 << 20
 
 
