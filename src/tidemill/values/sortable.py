@@ -80,7 +80,7 @@ def arrays(columns: Iterable[list[bytes]]) -> list[bytes]:
 
 
 def encode_all(values: list[Json]) -> list[bytes]:
-    """The key of each. Many ordinary numbers, and strings that need no escape, take no Python step for each."""
+    """The key of each. Many ordinary numbers, or strings with no escape, take no Python step for each."""
     types = set(map(type, values))
     if types <= {int, float} and len(values) >= FEWEST_NUMBERS_FOR_NUMPY:
         from tidemill.values.packed import tagged_doubles
