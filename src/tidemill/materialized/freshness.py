@@ -5,15 +5,16 @@ import math
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
+from typing import NamedTuple, Self
 
 from tidemill import tuning
 from tidemill.documents.catalog import Collection
 from tidemill.feed import FeedId
 from tidemill.feed.checkpoints import heads
 from tidemill.materialized.dependencies import Dependencies
-from tidemill.materialized.records import Build, View
+from tidemill.materialized.records import Build, State, View
 from tidemill.search.service import Ingest
 from tidemill.store import CollectionGone, Reader, StoreUnavailable
 
@@ -25,6 +26,15 @@ class ViewBehind(StoreUnavailable):
     """A view has not caught up in time."""
 
 
+class _Progress(NamedTuple):
+    state: State | None
+    followed: list[tuple[str, FeedId, int]]
+
+    @classmethod
+    def of(cls, build: Build, reader: Reader) -> Self:
+        return cls(build.state(reader), build.followed(reader))
+
+
 @dataclass
 class _Goal:
     """What one read waits for in one build."""
@@ -33,20 +43,23 @@ class _Goal:
     began: float
     heads: dict[FeedId, int] | None = None
 
-    def is_met(self, reader: Reader, tables: dict[str, str]) -> bool:
-        state, followed = self.build.state(reader), self.build.followed(reader)
-        if self.heads is None:
-            sources = {feed.collection for _, feed, _ in followed}
-            # An expiry counts as a write, and reaches the view through the feed.
-            if any(expiry <= self.began for each in sources for expiry, _ in reader.expiring(each, 1)):
-                return False
+    def settle(self, reader: Reader) -> _Progress:
+        """Take the sources' heads, unless an expiry is due, which is a write that is yet to come."""
+        progress = _Progress.of(self.build, reader)
+        sources = {feed.collection for _, feed, _ in progress.followed}
+        if all(expiry > self.began for each in sources for expiry, _ in reader.expiring(each, 1)):
             self.heads = heads(reader, sources)
+        return progress
+
+    def is_met(self, progress: _Progress, tables: dict[str, str]) -> bool:
+        state = progress.state
         return (
-            state is not None
+            self.heads is not None
+            and state is not None
             and state.is_built
             and not state.is_beside
             and state.tables == tables
-            and all(seq >= self.heads.get(feed, 0) for _, feed, seq in followed)
+            and all(seq >= self.heads.get(feed, 0) for _, feed, seq in progress.followed)
         )
 
 
@@ -57,6 +70,7 @@ class Freshness:
     view_of: Callable[[Collection], View | None]
     can_go_on: Callable[[View, Build], bool]
     error_of: Callable[[View], str | None]
+    _due_looks: dict[str, asyncio.Task[_Progress]] = field(default_factory=dict)  # by build
 
     def tables(self, build: Build) -> dict[str, str]:
         """Those that its policies have now."""
@@ -79,7 +93,8 @@ class Freshness:
                         await database.catch_up(*filter(None, sources))
                         goal = _Goal(build, began)
                     with suppress(CollectionGone):
-                        if await store.read(partial(goal.is_met, tables=self.tables(build)), on_loop=True):
+                        tables = self.tables(build)
+                        if goal.is_met(await self._progress(goal), tables):
                             return
                 if time.monotonic() > deadline:
                     cause = self.error_of(view) or "it is catching up. Try again, or ask for stale results"
@@ -88,3 +103,17 @@ class Freshness:
                 with suppress(TimeoutError):
                     async with asyncio.timeout(RECHECK_SECONDS):
                         await stepped.wait()
+
+    async def _progress(self, goal: _Goal) -> _Progress:
+        """Reads that wake together look once for all. Else many of them would crowd out the view's steps."""
+        store, build = self.ingest.store, goal.build
+        if goal.heads is None:
+            return await store.read(goal.settle, on_loop=True)
+
+        async def look() -> _Progress:
+            del self._due_looks[build.id]  # Whoever comes later may know of a later commit.
+            return await store.read(partial(_Progress.of, build), on_loop=True)
+
+        if build.id not in self._due_looks:
+            self._due_looks[build.id] = asyncio.create_task(look())
+        return await asyncio.shield(self._due_looks[build.id])
