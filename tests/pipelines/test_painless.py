@@ -10,6 +10,7 @@ from pipelines.support import Server, run, same
 
 from tidemill.painless import compile_script
 from tidemill.painless.errors import ScriptError
+from tidemill.painless.sharing import COPIED_BYTES
 from tidemill.pipelines import Document
 
 
@@ -196,7 +197,11 @@ def test_a_long_stays_a_long_between_processors():
     assert run(scale, {"n": 5004}) == {"n": 709_032_704}
 
 
-def test_documents_that_wait_in_turn_for_a_look_up_share_no_params():
+copied_and_shared = pytest.mark.parametrize("more", [{}, {"large": "x" * COPIED_BYTES}])
+
+
+@copied_and_shared
+def test_documents_that_wait_in_turn_for_a_look_up_share_no_params(more):
     class Interleaving(Server):
         def enrich_lookup(self, policy, max_matches, shape_relation):
             def look_up(key):
@@ -208,7 +213,7 @@ def test_documents_that_wait_in_turn_for_a_look_up_share_no_params():
 
     pipeline = Interleaving().put(
         "p",
-        {"script": {"source": "ctx.tags = params.tags", "params": {"tags": []}}},
+        {"script": {"source": "ctx.tags = params.tags", "params": {"tags": [], **more}}},
         {"enrich": {"policy_name": "any", "field": "k", "target_field": "t"}},
         {"append": {"field": "tags", "value": "{{k}}"}},
     )
@@ -217,10 +222,11 @@ def test_documents_that_wait_in_turn_for_a_look_up_share_no_params():
     assert document.source["tags"] == ["first"]
 
 
-def test_params_never_carry_one_document_into_the_next():
+@copied_and_shared
+def test_params_never_carry_one_document_into_the_next(more):
     script = {"source": "params.seen.add(1); ctx.n = params.seen.size(); ctx.tags = params.tags"}
-    script["params"] = {"seen": [], "tags": ["a"]}
-    lends = {"source": "ctx.more = params.tags", "params": {"tags": ["a"]}}
+    script["params"] = {"seen": [], "tags": ["a"], **more}
+    lends = {"source": "ctx.more = params.tags", "params": {"tags": ["a"], **more}}
     appends = [{"append": {"field": field, "value": "b"}} for field in ("tags", "more")]
     pipeline = Server().put("p", {"script": script}, {"script": lends}, *appends)
     for _ in range(3):

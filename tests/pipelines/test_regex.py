@@ -130,6 +130,8 @@ def test_captures():
     assert grok("x y", "%{WORD:w} %{WORD:w}(?<e.mpty>z*)(?<unmatched>!)?") == {"w": "x", "e": {"mpty": ""}}
     assert grok("a\nb", "^(?<line>b)$") == {"line": "b"}
     assert grok("a\nb", "(?m)%{GREEDYDATA:all}") == {"all": "a\nb"}
+    assert grok("a\r\n\tb", r"(?<all>(.|\n|\t)*)") == {"all": "a\r\n\tb"}
+    assert grok("a\nb", r"(?<all>(.|\t)*)") == {"all": "a"}
     assert outcome("grok", "x", patterns=["%{INT}"]) == IAE
 
 

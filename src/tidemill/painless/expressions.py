@@ -19,6 +19,7 @@ _TESTS = ("&&", "||", "==", "!=", *operators.COMPARISONS)
 # The commonest cases are compiled in line, with the general rule beside them for all other values.
 _PLAIN_TYPES = {"String": str, "double": float, "long": Long}
 _ON_INTEGERS = {"==": ast.Eq, "<": ast.Lt, "<=": ast.LtE, ">": ast.Gt, ">=": ast.GtE}
+_EQUAL_AS_IN_PYTHON = frozenset({int, str, Char, Long, float, bool})
 _BY_INTEGER = {"+": ast.Add, "-": ast.Sub, "*": ast.Mult}
 _WIDTH_BLIND_METHODS = frozenset(
     {"contains", "containsKey", "equals", "equalsIgnoreCase", "startsWith", "endsWith", "indexOf", "get"}
@@ -55,8 +56,9 @@ class Local:
 
 
 def _equal(left: Any, right: Any) -> bool:
-    if type(left) is type(right) and type(left) in (int, str):
-        return bool(left == right)
+    if (kind := type(left)) is type(right) and kind in _EQUAL_AS_IN_PYTHON:
+        same: bool = left == right
+        return same
     if Char in (type(left), type(right)) and operators.rank(left) is not None is not operators.rank(right):
         return bool(operators.number(left) == operators.number(right))
     return equals(left, right)

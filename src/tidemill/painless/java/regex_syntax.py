@@ -29,6 +29,7 @@ _SHORTHANDS = {"d": "digit", "w": "word", "s": "space"}
 _LAZY_RUN = re.compile(r"\*\?(?=(\)*)(?:\\([^0-9A-Za-z])|([^\\.^$*+?{\[()|]))(?![*+?{]|\(\?#))")
 _RUN = r"\(\?:(\[[^\]]*\]|\\?.)\)([*+])\??"  # of one character or class, as it is translated
 _OUTER_RUN = re.compile(rf"\A{_RUN}(?!\+)|{_RUN}\Z")
+_ANY_CHARACTER = {"(?m:.)", "\\\n"}  # `(.|\n)`, as grok's is translated
 _LINE_END = r"\n\r\x85\u2028\u2029"
 
 
@@ -185,6 +186,8 @@ class Translation:
             raise ValueError("unclosed group")
         if opening in ("?<=", "?<!"):  # Python wants each look-behind to have one width
             return "(?:" + ("|" if opening == "?<=" else "").join(f"({opening}{b})" for b in branches) + ")"
+        if opening == "?:" and _ANY_CHARACTER <= set(branches) <= {*_ANY_CHARACTER, "\\\r", "\\\t"}:
+            return "(?s:.)"  # `re` repeats alternatives slowly, and with memory for each turn
         return f"({opening}{'|'.join(branches)})"
 
     def _absent(self) -> str:

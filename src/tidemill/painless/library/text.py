@@ -7,11 +7,20 @@ from base64 import b64decode, b64encode
 from collections.abc import Iterator
 from decimal import ROUND_HALF_UP, Context, Decimal
 from itertools import count
+from operator import not_
 from typing import Any
 
 from tidemill.painless.exceptions import Thrown, cannot
 from tidemill.painless.java.regex import Regex
-from tidemill.painless.java.values import Char, JavaObject, check_text_length, code_units, to_text, trim
+from tidemill.painless.java.values import (
+    MAX_TEXT_LENGTH,
+    Char,
+    JavaObject,
+    check_text_length,
+    code_units,
+    to_text,
+    trim,
+)
 from tidemill.painless.library.characters import character
 from tidemill.painless.library.collections import Cursor, check_size, items_of, position
 from tidemill.painless.library.registry import ABSENT, TYPES, Function, define_methods, define_type, dispatch
@@ -48,14 +57,15 @@ class StringBuilder(JavaObject):
         self.length = len(self._parts[0])
 
     def __str__(self) -> str:
-        self._parts = ["".join(self._parts)]
+        self._parts = [str("".join(self._parts))]
         return self._parts[0]
 
     def append(self, value: Any) -> "StringBuilder":
-        text = to_text(value)
-        check_text_length(self.length + len(text))
+        text = value if isinstance(value, str) else to_text(value)
+        if (length := self.length + len(text)) > MAX_TEXT_LENGTH:
+            check_text_length(length)
         self._parts.append(text)
-        self.length += len(text)
+        self.length = length
         return self
 
     def splice(self, start: Any, end: Any, value: Any = "") -> "StringBuilder":
@@ -100,6 +110,8 @@ class Matcher(JavaObject):
 
 
 def _text(value: Any) -> str:
+    if type(value) is str:
+        return value
     if not isinstance(value, str | StringBuilder):
         raise cannot("use {} as a string", value)
     return str(value)
@@ -107,11 +119,18 @@ def _text(value: Any) -> str:
 
 def _substring(text: str, start: Any, end: Any = ABSENT) -> str:
     end = len(text) if end is ABSENT else end
+    if type(start) is int and type(end) is int and 0 <= start <= end <= len(text):
+        return text[start:end]
     if rank(start) != INT or rank(end) != INT:
         raise cannot("use {} and {} as positions", start, end)
-    if not 0 <= start <= end <= len(text):
-        raise Thrown("StringIndexOutOfBoundsException", f"begin {start}, end {end}, length {len(text)}")
-    return text[start:end]
+    if Char in (type(start), type(end)):
+        return _substring(text, number(start), number(end))
+    raise Thrown("StringIndexOutOfBoundsException", f"begin {start}, end {end}, length {len(text)}")
+
+
+def _char_at(text: str, index: Any) -> Char:
+    is_within = type(index) is int and 0 <= index < len(text)
+    return Char(text[index] if is_within else _substring(text, index, add(index, 1)))
 
 
 def _replace(text: str, old: Any, new: Any) -> str:
@@ -240,9 +259,9 @@ define_type(
 define_methods(
     str,
     length=len,
-    isEmpty=lambda s: not s,
+    isEmpty=not_,
     isBlank=lambda s: not s.strip(),
-    charAt=lambda s, index: Char(_substring(s, index, add(index, 1))),
+    charAt=_char_at,
     codePointAt=lambda s, index: ord(s[position(index, len(s))]),
     substring=_substring,
     contains=lambda s, part: _text(part) in s,
@@ -255,7 +274,7 @@ define_methods(
     compareToIgnoreCase=lambda s, other: _compare(s.lower(), _text(other).lower()),
     toLowerCase=lambda s, locale=None: s.lower(),
     toUpperCase=lambda s, locale=None: s.upper(),
-    trim=lambda s: trim(s),
+    trim=trim,
     strip=lambda s: s.strip(),
     concat=lambda s, other: add(str(s), _text(other)),
     repeat=_repeat,

@@ -144,6 +144,7 @@ def build_csv(options: Options) -> Step:
     quoted = rf"{padding}{q}((?:[^{q}]++|{q}{q})*+){q}{padding}"
     match_cell = re.compile(rf"(?:{quoted}|([^{q}{s}\r\n]*+))(?:{s}|\Z)").match
 
+    @inline
     def split(document: Document, line: str) -> None:
         at = 0
         for put in setters:
