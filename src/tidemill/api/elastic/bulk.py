@@ -5,6 +5,8 @@ Only the action lines are read here, since they decide who may write where. Work
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from io import BytesIO
+from itertools import repeat
 from operator import attrgetter
 from typing import Annotated, get_args
 
@@ -78,8 +80,7 @@ def parse_bulk(body: bytes, defaults: Write) -> tuple[Batch, dict[int, SourceFil
     """The writes, and by position the updates that want their result sent back. Any fault refuses all."""
     if not body.endswith(b"\n"):
         raise IllegalArgumentError("The bulk request must be terminated by a newline [\\n]")
-    lines = body.split(b"\n")
-    lines.pop()
+    lines = list(map(bytes.removesuffix, BytesIO(body), repeat(b"\n")))  # `split` scans far more slowly
     if batch := _uniform(lines, defaults):
         return batch, {}
     return _one_by_one(iter(lines), defaults)

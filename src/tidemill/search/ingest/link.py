@@ -1,27 +1,27 @@
 """A worker's connection to the server. When that closes, the worker ends."""
 
-import pickle
 import socket
 import time
 from typing import Any
 
 from tidemill.painless.watchdog import watchdog
-from tidemill.search.ingest.protocol import MessageKind, Outdated, pickled
+from tidemill.search.ingest.pickling import Pickler
+from tidemill.search.ingest.protocol import MessageKind, Outdated
 from tidemill.workers.framing import frame, read_frame_blocking
 
 HEARTBEAT_SECONDS = 1.0
 
 
 class Link:
-    def __init__(self, connection: socket.socket) -> None:
+    def __init__(self, connection: socket.socket, pickler: Pickler) -> None:
         connection.setblocking(True)
-        self._connection = connection
+        self._connection, self._pickler = connection, pickler
         self._incoming = connection.makefile("rb")
         self.heartbeat_due = 0.0
 
     def send(self, kind: MessageKind, *values: object) -> None:
         try:
-            self._connection.sendall(frame(pickled(kind, *values)))
+            self._connection.sendall(frame([self._pickler.dumps(kind, *values)]))
         except ConnectionError:
             raise SystemExit from None
 
@@ -31,7 +31,7 @@ class Link:
         except (ConnectionError, EOFError):
             raise SystemExit from None
         self.heartbeat_due = time.monotonic() + HEARTBEAT_SECONDS
-        return pickle.loads(payload)
+        return self._pickler.loads(payload)
 
     def ask(self, subject: str, *arguments: object) -> Any:
         with watchdog.watching(None):  # an interruption half way would leave the two sides out of step

@@ -1,4 +1,4 @@
-"""A worker process. Its standard input is a socket to the server."""
+"""A worker process. Its standard input is a socket to the server, with which it also shares some memory."""
 
 import gc
 import logging
@@ -13,6 +13,7 @@ from tidemill.painless.watchdog import watchdog
 from tidemill.pipelines import compile_pipeline, simulate
 from tidemill.search.ingest.environment import WorkerEnvironment
 from tidemill.search.ingest.link import Link
+from tidemill.search.ingest.pickling import Pickler
 from tidemill.search.ingest.pinned import ask_again, run_pinned
 from tidemill.search.ingest.preparation import Preparation
 from tidemill.search.ingest.protocol import (
@@ -28,7 +29,6 @@ from tidemill.search.ingest.protocol import (
 )
 from tidemill.search.ingest.simulation import simulate_ingest
 from tidemill.search.ingest.updates import compile_call, run_on_text
-from tidemill.search.writes.batch import Batch
 from tidemill.values.json import Json, dumps
 
 GC_THRESHOLD = 50_000
@@ -38,7 +38,7 @@ OUTCOME_BYTES_TOGETHER = 4 << 20
 def perform(job: Job[Any], environment: WorkerEnvironment) -> object:
     match job:
         case Prepare(batch, mode, stored):
-            return Preparation(Batch.decode(batch), mode, stored, environment).run()
+            return Preparation(batch, mode, stored, environment).run()
         case CheckPipeline(name, definition):
             pipeline = compile_pipeline(definition, environment, name)
             return sorted(pipeline.enrich_policies), pipeline.take_stats()
@@ -72,7 +72,7 @@ def _first_few(outcomes: Iterator[Json]) -> list[bytes]:
 
 
 def main() -> None:
-    link = Link(socket.socket(fileno=0))
+    link = Link(socket.socket(fileno=0), Pickler(int(sys.argv[2])))
     environment = WorkerEnvironment(link, Path(sys.argv[1]))
     gc.freeze()
     gc.set_threshold(GC_THRESHOLD)

@@ -3,14 +3,14 @@
 import asyncio
 import logging
 import os
-import pickle
 import sys
 from functools import partial
 from pathlib import Path
 from typing import Any, Protocol, Self
 
 from tidemill.painless.errors import ElasticError
-from tidemill.search.ingest.protocol import CacheFigures, Job, Outdated, R, Versions, pickled
+from tidemill.search.ingest.pickling import Pickler, shared_file
+from tidemill.search.ingest.protocol import CacheFigures, Job, Outdated, R, Versions
 from tidemill.workers.framing import read_frame
 from tidemill.workers.pool import WorkerPool
 from tidemill.workers.process import WorkerProcess, connected
@@ -37,18 +37,33 @@ class Answers(Protocol):
 
 class _Worker(WorkerProcess):
     cache = CacheFigures()
+    _pickler: Pickler
 
     @classmethod
     async def start(cls, geoip_folder: Path) -> Self:
-        def spawn(channel: int) -> Any:
-            command = [sys.executable, "-P", "-m", "tidemill.search.ingest.main", str(geoip_folder)]
+        def spawn(shared: int, channel: int) -> Any:
+            command = [
+                sys.executable,
+                "-P",
+                "-m",
+                "tidemill.search.ingest.main",
+                str(geoip_folder),
+                str(shared),
+            ]
             # In a session of its own it misses the terminal's Ctrl-C. It ends when its socket closes.
             return asyncio.create_subprocess_exec(
-                *command, stdin=channel, stdout=asyncio.subprocess.DEVNULL, start_new_session=True
+                *command,
+                stdin=channel,
+                pass_fds=[shared],
+                stdout=asyncio.subprocess.DEVNULL,
+                start_new_session=True,
             )
 
         try:
-            worker = cls(*await connected(spawn))
+            with shared_file() as shared:
+                pickler = Pickler(shared.fileno())
+                worker = cls(*await connected(partial(spawn, shared.fileno())))
+            worker._pickler = pickler
             try:
                 await worker.receive()  # it has loaded
             except BaseException:
@@ -58,6 +73,9 @@ class _Worker(WorkerProcess):
             raise ElasticError(f"cannot start an ingest worker: {error}", status=503) from None
         return worker
 
+    def tell(self, *message: object) -> None:
+        self.send([self._pickler.dumps(*message)])
+
     async def receive(self) -> Any:
         try:
             async with asyncio.timeout(SILENCE_SECONDS):
@@ -66,7 +84,7 @@ class _Worker(WorkerProcess):
             what = "stopped answering" if isinstance(error, TimeoutError) else "died"
             log.warning("An ingest worker %s", what)
             raise WorkerLost(f"the process that ran this {what}") from None
-        return pickle.loads(payload)
+        return self._pickler.loads(payload)
 
 
 class Pool:
@@ -95,13 +113,13 @@ class Pool:
 
     async def _converse(self, job: Job[Any], worker: _Worker) -> tuple[str, Any]:
         try:
-            worker.send(pickled(job, self._answers.versions()))
+            worker.tell(job, self._answers.versions())
             while (message := await worker.receive())[0] in ("question", "alive"):
                 if message[0] == "question":
                     try:
-                        worker.send(pickled(await self._answers.answer(*message[1:])))
+                        worker.tell(await self._answers.answer(*message[1:]))
                     except Outdated as outdated:
-                        worker.send(pickled(outdated))
+                        worker.tell(outdated)
         except BaseException:
             worker.kill()
             raise

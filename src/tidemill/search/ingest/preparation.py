@@ -13,7 +13,7 @@ from tidemill.pipelines import Document, Pipeline
 from tidemill.search.indices.dated_names import resolve_index_name
 from tidemill.search.indices.settings import NO_PIPELINE
 from tidemill.search.ingest.environment import Target, WorkerEnvironment
-from tidemill.search.ingest.protocol import Mode, Prepared, Stored
+from tidemill.search.ingest.protocol import Bodies, Mode, Prepared, Stored
 from tidemill.search.ingest.updates import resolve_update
 from tidemill.search.refusals import bad_document
 from tidemill.search.writes.batch import Batch
@@ -58,7 +58,7 @@ class Preparation:
         finally:
             result.mappings = self._environment.take_extended_mappings()
         if result.total.count or self._stored is not None:
-            result.bodies = msgspec.msgpack.encode(batch.bodies)
+            result.bodies = Bodies(batch.bodies)
         result.changed = msgspec.msgpack.encode(self._changed)
         result.stats = self._environment.take_stats()
         result.total.nanoseconds = perf_counter_ns() - started if result.total.count else 0

@@ -1,14 +1,15 @@
 """The messages between the server and a worker. Each is a frame that holds one pickle."""
 
-import pickle
 from dataclasses import dataclass, field
-from typing import Generic, Literal, NamedTuple, Self, TypeAlias, TypeVar
+from pickle import PickleBuffer
+from typing import Any, Generic, Literal, NamedTuple, Self, TypeAlias, TypeVar
 
 import msgspec
 
 from tidemill.painless.errors import ElasticError
 from tidemill.pipelines.stats import PipelineStats, Stats
 from tidemill.search.indices.mappings import Mapping
+from tidemill.search.writes.batch import Batch
 from tidemill.search.writes.update_request import ScriptCall
 from tidemill.values.json import Json
 
@@ -18,10 +19,6 @@ R = TypeVar("R")
 Mode: TypeAlias = Literal["bulk", "single", "foreign"]
 # What a worker sends. A "question" is for `Answers.answer`; "alive" means that a long job still moves.
 MessageKind: TypeAlias = Literal["result", "error", "question", "alive", "outdated"]
-
-
-def pickled(*message: object) -> list[bytes]:
-    return [pickle.dumps(message, pickle.HIGHEST_PROTOCOL)]
 
 
 class Outdated(BaseException):
@@ -45,9 +42,18 @@ class Stored(NamedTuple):
     version: int
 
 
+def _decoded(encoded: memoryview) -> list[bytes]:
+    return msgspec.msgpack.decode(encoded, type=list[bytes])
+
+
+class Bodies(list[bytes]):
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _decoded, (PickleBuffer(msgspec.msgpack.encode(self)),)
+
+
 @dataclass
 class Prepared:
-    bodies: bytes = b""  # MessagePack, or nothing if all are as they were
+    bodies: list[bytes] | None = None  # None if all are as they were
     changed: bytes = b"\x80"  # MessagePack: by position, without bodies, the writes of which more changed
     stopped: dict[int, ElasticError | None] = field(default_factory=dict)
     mappings: dict[str, Mapping] = field(default_factory=dict)  # of the indices that gained fields
@@ -63,7 +69,7 @@ class Prepared:
 
 @dataclass
 class Prepare(Job[Prepared]):
-    batch: bytes  # encoded, which is several times quicker than a pickle here
+    batch: Batch
     mode: Mode
     stored: list[Stored | None] | None
 

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import chain, groupby, repeat
-from typing import Self, TypeVar
+from pickle import PickleBuffer
+from typing import Any, Self, TypeVar
 
 import msgspec
 from msgspec.structs import replace
@@ -47,13 +48,14 @@ class Batch:
         """One for each run of writes that have the same."""
         return [header for header, _ in runs(gather(self.headers, positions))]
 
-    def encode(self) -> bytes:
-        return _encode((runs(self.headers), self.ids, self.bodies))
+    def __reduce__(self) -> tuple[Any, ...]:
+        """As MessagePack, which is several times quicker than a pickle here."""
+        return _decoded, (PickleBuffer(_encode((runs(self.headers), self.ids, self.bodies))),)
 
-    @classmethod
-    def decode(cls, encoded: bytes) -> Self:
-        header_runs, ids, bodies = _decode(encoded)
-        return cls(list(chain.from_iterable(repeat(*run) for run in header_runs)), ids, bodies)
+
+def _decoded(encoded: memoryview) -> Batch:
+    header_runs, ids, bodies = _decode(encoded)
+    return Batch(list(chain.from_iterable(repeat(*run) for run in header_runs)), ids, bodies)
 
 
 def runs(values: list[T]) -> list[tuple[T, int]]:

@@ -10,6 +10,7 @@ from tidemill.auth.access import Forbidden, Principal
 from tidemill.documents.errors import DocumentError, detached
 from tidemill.painless.errors import ElasticError
 from tidemill.search.indices.directory import Directory
+from tidemill.search.ingest.pickling import SHARED_BYTES
 from tidemill.search.ingest.pool import CORES, Pool, WorkerLost
 from tidemill.search.ingest.protocol import Mode, Prepare, Prepared, Stored
 from tidemill.search.refusals import translated
@@ -20,13 +21,12 @@ from tidemill.workers import Suspects
 
 SMALLEST_PIECE = 500
 LARGEST_PIECE = 2000
-PIECE_BYTES = 8 << 20
+PIECE_BYTES = SHARED_BYTES // 2  # a pipeline may make them larger
 MAPPING_ATTEMPTS = 5
 
 # The writes that go no further, by position: with why, or with None if they are dropped or change nothing.
 Stopped = dict[int, ElasticError | None]
 
-_decode_bodies = msgspec.msgpack.Decoder(list[bytes]).decode
 _decode_changed = msgspec.msgpack.Decoder(dict[int, Write]).decode
 
 
@@ -64,7 +64,7 @@ class Preparer:
 
     async def _run(self, work: _Work, piece: slice) -> Prepared:
         positions = work.positions[piece]
-        job = Prepare(work.batch.only(positions).encode(), work.mode, work.stored and work.stored[piece])
+        job = Prepare(work.batch.only(positions), work.mode, work.stored and work.stored[piece])
         try:
             return await self._pool.run(job)
         except WorkerLost as error:
@@ -96,7 +96,7 @@ class Preparer:
         for n, changed in _decode_changed(prepared.changed).items():
             batch[positions[n]] = changed
         if prepared.bodies:
-            scatter(batch.bodies, positions, _decode_bodies(prepared.bodies))
+            scatter(batch.bodies, positions, prepared.bodies)
         for position in positions if refused else ():
             if error := refused.get(batch.headers[position].index):
                 work.stopped[position] = error
