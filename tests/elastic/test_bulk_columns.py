@@ -2,8 +2,12 @@
 
 import json
 import random
+from itertools import product
 
 import pytest
+
+from tidemill.painless.errors import ElasticError
+from tidemill.search.indices.mapping_check import WALKS_AFTER_A_MISFIT, MappingCheck
 
 
 def bulk(http, index, items):
@@ -42,3 +46,53 @@ def test_results_and_versions_are_those_of_small_requests(http, name):
 def test_an_odd_item_succeeds_or_fails_alone(http, name, odd, status):
     items = indexing(f"k{n}" for n in range(100))
     assert [it["status"] for it in bulk(http, name, [*items, odd])] == [201] * 100 + [status]
+
+
+KINDS = [
+    "keyword",
+    "byte",
+    "unsigned_long",
+    "float",
+    "boolean",
+    "date",
+    "ip",
+    "flattened",
+    "object",
+    "nested",
+]
+VALUES = [None, "a", "1", "2024-01-02", "::1", 1, -129, 2**63, 10**400, 1.5, True, [], [1, None], ["a"], {}]
+VALUES += [{"x": 1}, {"x": "a"}, [{"x": 2}], {"y": 1}]
+
+
+def passes(check, source):
+    try:
+        check.check(source)
+    except ElasticError:
+        return False
+    return True
+
+
+def test_known_fields_are_judged_as_when_they_are_first_met():
+    vouched = 0
+    for kind, name in product(KINDS, ("f", 'a"b')):
+        inner = {"properties": {"x": {"type": "long"}}} if kind in ("object", "nested") else {}
+        mapping = {"dynamic": "strict", "properties": {name: {"type": kind, **inner}}}
+        used = MappingCheck(mapping, {})
+        for source in [{name: value} for value in VALUES] * 2:
+            expected = passes(MappingCheck(mapping, {}), source)
+            for _ in range(WALKS_AFTER_A_MISFIT):
+                used.check({})
+            count = used.count_fitting([json.dumps(source).encode()])
+            assert count <= expected == passes(used, source), (kind, source)
+            vouched += count
+    assert vouched > 100
+
+
+@pytest.mark.parametrize("odd", [b'{"n":"x"}', b'{"n":1', b"[]", b'{"s":"\xff"}', b'{"n":1}{}', b""])
+def test_a_bad_document_among_many_with_known_fields_fails_alone(http, name, odd):
+    good = b'{"index":{}}\n{"n":1,"s":"a"}\n' * 30
+    for _ in range(3):
+        items = http.post(f"/{name}/_bulk", content=good + b'{"index":{}}\n' + odd + b"\n" + good).json()[
+            "items"
+        ]
+        assert [item["index"]["status"] for item in items] == [201] * 30 + [400] + [201] * 30

@@ -4,10 +4,11 @@ from collections.abc import Callable
 from contextlib import suppress
 from copy import deepcopy
 from functools import partial
+from typing import Any
 
 from tidemill.painless.errors import ElasticError
 from tidemill.painless.java.date_parser import date_parser
-from tidemill.search.indices import field_types, mappings, settings
+from tidemill.search.indices import field_types, fitting, mappings, settings
 from tidemill.search.indices.field_types import Definition, type_of
 from tidemill.search.indices.numbers import read_number
 from tidemill.search.refusals import bad_document, texts
@@ -33,6 +34,8 @@ _ALWAYS_FITS: dict[str, type] = {
     "boolean": bool,
 }
 _TRUE, _FALSE = (True, "true"), (False, "false")
+# Where documents often do not plainly fit, trying that first would only add to their cost.
+WALKS_AFTER_A_MISFIT = 32
 
 
 class MappingCheck:
@@ -43,6 +46,8 @@ class MappingCheck:
         self._size = sum(1 for _ in mappings.fields(mapping))
         self._added: list[tuple[_Object, str, int]] = []
         self._named_templates: dict[str, str] | None = None
+        self._fitting: fitting.Fitting | None = None
+        self._walks_left = WALKS_AFTER_A_MISFIT
         self._root = _Object(self, self.mapping, "", "true")
         self.is_enabled = mapping.get("enabled") not in _FALSE
 
@@ -55,6 +60,12 @@ class MappingCheck:
 
         `templates` names the dynamic template for some paths, should they be new.
         """
+        if self._walks_left:
+            self._walks_left -= 1
+        elif (self._fitting or self._current_fitting()).fits(source):
+            return
+        else:
+            self._walks_left = WALKS_AFTER_A_MISFIT
         known, self._named_templates = len(self._added), templates
         try:
             self._root.check(source)
@@ -63,6 +74,19 @@ class MappingCheck:
                 parent, name, self._size = self._added.pop()
                 parent.forget(name)
             raise
+
+    def count_fitting(self, bodies: list[bytes]) -> int:
+        """How many of the first bodies are sure to pass `check` and add nothing. Far quicker than that."""
+        return self._current_fitting().count(bodies)
+
+    def _current_fitting(self) -> fitting.Fitting:
+        if self._fitting is None:
+            self._fitting = fitting.Fitting(self._root.as_type())
+        return self._fitting
+
+    def note_change(self) -> None:
+        """A field has been met for the first time, or forgotten."""
+        self._fitting, self._walks_left = None, WALKS_AFTER_A_MISFIT
 
     def add(self, parent: "_Object", name: str, value: Json) -> Definition:
         path = parent.prefix + name
@@ -126,17 +150,18 @@ class _Object:
         self._root, self._definition = root, definition
         self._dynamic = definition.get("dynamic", dynamic)
         self._disabled = definition.get("enabled") in _FALSE
-        self._fitting: dict[str, type] = {}
+        self._plain_types: dict[str, type] = {}
         self._checks: dict[str, Check] = {}
+        self._objects: dict[str, _Object] = {}
 
     def check(self, value: Json) -> None:
         if self._disabled:
             return
         if type(value) is dict:
-            fitting = self._fitting
+            plain = self._plain_types
             for name, member in value.items():
-                if type(member) is not fitting.get(name):
-                    if name in fitting:
+                if type(member) is not plain.get(name):
+                    if name in plain:
                         self._checks[name](member)
                     else:
                         self._meet(name, member)
@@ -146,8 +171,24 @@ class _Object:
         elif value is not None:
             raise bad_document(f"field [{self.prefix[:-1]}] is mapped as an object, but has a concrete value")
 
+    def as_type(self) -> Any:
+        if self._disabled:
+            return dict[str, Any]
+        return fitting.only_fields({name: self._type_of(name) for name in self._checks})
+
+    def _type_of(self, name: str) -> Any:
+        kind = type_of(self._definition["properties"][name])
+        if kind in field_types.CONTAINERS:
+            return fitting.one_or_many(self._objects[name].as_type())
+        if kind in _ALWAYS_FITS:
+            return fitting.one_or_many(_ALWAYS_FITS[kind])
+        if kind in field_types.INTEGERS:
+            return fitting.integers(field_types.INTEGERS[kind])
+        return fitting.checked_by(self._checks[name])
+
     def forget(self, name: str) -> None:
-        del self._definition["properties"][name], self._checks[name], self._fitting[name]
+        self._root.note_change()
+        del self._definition["properties"][name], self._checks[name], self._plain_types[name]
 
     def _meet(self, name: str, value: Json) -> None:
         parent, dot, rest = name.partition(".")
@@ -164,15 +205,17 @@ class _Object:
                 return None
             definition = self._root.add(self, name, samples[0])
             self._definition.setdefault("properties", {})[name] = definition
-        self._fitting[name] = _ALWAYS_FITS.get(type_of(definition), type(None))
-        self._checks[name] = self._compile(self.prefix + name, definition)
+        self._plain_types[name] = _ALWAYS_FITS.get(type_of(definition), type(None))
+        self._checks[name] = self._compile(name, definition)
+        self._root.note_change()
         self._checks[name](value)
         return None
 
-    def _compile(self, path: str, definition: Definition) -> Check:
-        kind = type_of(definition)
+    def _compile(self, name: str, definition: Definition) -> Check:
+        path, kind = self.prefix + name, type_of(definition)
         if kind in field_types.CONTAINERS:
-            return _Object(self._root, definition, path + ".", self._dynamic).check
+            self._objects[name] = _Object(self._root, definition, path + ".", self._dynamic)
+            return self._objects[name].check
         textual = _ALWAYS_FITS.get(kind) is str
         if not textual and definition.get("ignore_malformed", self._root.lenient) in _TRUE:
             return lambda value: None

@@ -20,9 +20,11 @@ _LENGTH = struct.Struct("I")
 
 def shared_file() -> IO[bytes]:
     """It has no name, so it goes with the last process that has it open or mapped."""
-    file = (
-        os.fdopen(os.memfd_create("tidemill"), "r+b") if sys.platform == "linux" else tempfile.TemporaryFile()
-    )
+    file: IO[bytes]
+    if sys.platform == "linux":
+        file = os.fdopen(os.memfd_create("tidemill"), "r+b")
+    else:
+        file = tempfile.TemporaryFile()  # noqa: SIM115
     file.truncate(SHARED_BYTES)
     return file
 

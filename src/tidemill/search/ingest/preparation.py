@@ -1,6 +1,9 @@
 """Takes a batch of documents through the pipelines that are due to them, and checks their mappings."""
 
+from collections import deque
 from collections.abc import Iterator
+from contextlib import suppress
+from itertools import repeat
 from time import monotonic, perf_counter_ns
 
 import msgspec
@@ -16,11 +19,13 @@ from tidemill.search.ingest.environment import Target, WorkerEnvironment
 from tidemill.search.ingest.protocol import Bodies, Mode, Prepared, Stored
 from tidemill.search.ingest.updates import resolve_update
 from tidemill.search.refusals import bad_document
-from tidemill.search.writes.batch import Batch
+from tidemill.search.writes.batch import Batch, runs
 from tidemill.search.writes.model import Condition, Write
 from tidemill.store import JSON
 from tidemill.values.digits import Spellings, dumps_as_read
 from tidemill.values.json import Json, JsonError, dumps, loads
+
+FEWEST_CHECKED_TOGETHER = 16
 
 _CONDITION_FIELDS = [f"_{name}" for name in Condition.__struct_fields__]
 
@@ -54,7 +59,8 @@ class Preparation:
     def run(self) -> Prepared:
         result, started, batch = self._result, perf_counter_ns(), self._batch
         try:
-            self._environment.reference.share_out(enumerate(batch.headers), self._prepare)
+            done = self._count_fitting()
+            self._environment.reference.share_out(enumerate(batch.headers[done:], done), self._prepare)
         finally:
             result.mappings = self._environment.take_extended_mappings()
         if result.total.count or self._stored is not None:
@@ -63,6 +69,20 @@ class Preparation:
         result.stats = self._environment.take_stats()
         result.total.nanoseconds = perf_counter_ns() - started if result.total.count else 0
         return result
+
+    def _count_fitting(self) -> int:
+        """How many of the first documents need nothing but a check of their mapping, and pass it."""
+        header, length = runs(self._batch.headers)[0]
+        if length < FEWEST_CHECKED_TOGETHER or self._stored is not None or self._mode == "foreign":
+            return 0
+        with suppress(ElasticError, DocumentError):  # which the document will then meet by itself
+            route, bodies = self._route(header), self._batch.bodies[:length]
+            if not (route.is_piped or route.target.is_stream or header.requires):
+                count = route.target.mapping.count_fitting(bodies)
+                if max(map(len, bodies)) > PLAIN_BODY_BYTES:
+                    deque(map(check_body, bodies[:count], repeat(JSON)), 0)
+                return count
+        return 0
 
     def _prepare(self, headers: Iterator[tuple[int, Write]]) -> None:
         bodies, stopped, link = self._batch.bodies, self._result.stopped, self._environment.link
