@@ -3,7 +3,7 @@
 Each client keeps one loopback connection and sends parameters, not new text. A time runs from sending the
 request to having the parsed rows. Ten documents are changed on both sides before each scan, outside the time.
 A first call is the first to use its fields. PostgreSQL has its tables in memory throughout.
-Beyond two million orders it is left out, unless `--peer` is given.
+Beyond two million orders only builds, look-ups and scans are timed, and the peer only with `--peer`.
 """
 
 import argparse
@@ -36,7 +36,7 @@ from tidemill.values.json import dumps, loads
 ORDERS_PER_CUSTOMER = 50
 LOOK_UPS = 2000
 SCANS = 7
-MOST_WITH_PEER = 2_000_000
+USUAL_MOST = 2_000_000
 CLIENTS = 64
 KEYS = {"orders": ("o{:08}", 1_000_000), "ranges": ("r{:07}", 330_000)}
 STATUSES = ["new", "paid", "packed", "sent", "returned"]
@@ -350,7 +350,7 @@ def main():
     parser.add_argument("--peer", action=argparse.BooleanOptionalAction, help="compare with PostgreSQL")
     options = parser.parse_args()
     count = options.documents
-    has_peer = count <= MOST_WITH_PEER if options.peer is None else options.peer
+    has_peer = count <= USUAL_MOST if options.peer is None else options.peer
     KEYS["orders"] = KEYS["orders"][0], count
     gc.disable()  # Collecting among many answers would disturb the timings.
     with harness.tidemill() as server, ExitStack() as peer:
@@ -380,8 +380,9 @@ def main():
             database.execute("ANALYZE")
         queries = workloads(count)
         rows += [compare(server, ours, theirs, workload) for workload in queries]
-        others += [*other_interfaces(server, queries[1]), *reads_beside(server, ours[0])]
-        rows.append(covered_range(server, ours, theirs, queries[3]))
+        if count <= USUAL_MOST:
+            others += [*other_interfaces(server, queries[1]), *reads_beside(server, ours[0])]
+            rows.append(covered_range(server, ours, theirs, queries[3]))
     if has_peer:
         columns = [
             "Tidemill p50",
