@@ -120,13 +120,16 @@ class Relation:
         self._statement, self._rows = statement, source.name
         self._order = self._arrival = source.order
         self._group_keys: list[Value] = []
+        self._limited: dict[str, str] = {}
+        """The clauses of each layer with a LIMIT. If it is the last, it needs no second sort."""
         self.is_filtered = False
         self.has_rounded_sums = False
         """If so, its values may differ from one run to the next, as threads add in another order."""
 
     def select(self, columns: Sequence[str]) -> str:
         listed = ", ".join(columns) or "NULL"
-        return self._statement.whole(f"SELECT {listed} FROM {self._rows} {_order_by(self._order)}")
+        clauses = self._limited.get(self._rows) or f"{self._rows} {_order_by(self._order)}"
+        return self._statement.whole(f"SELECT {listed} FROM {clauses}")
 
     def distinct_values(self, columns: Sequence[str], most: int, sample: int | None) -> str:
         rows = self._rows if sample is None else f"(SELECT * FROM {self._rows} LIMIT {sample:d})"
@@ -217,14 +220,14 @@ class Relation:
 
     def sort(self, terms: list[str], by: Sequence[Value]) -> None:
         # Sorting by all their keys leaves groups no ties, and then no position needs to be read.
-        has_ties = not self._group_keys or any(key not in by for key in self._group_keys)
+        has_ties = not self._group_keys or any(key.parts and key not in by for key in self._group_keys)
         self._order = terms + self._order if has_ties else terms
 
     def limit(self, start: int, stop: int | None) -> None:
         size = "" if stop is None else f"LIMIT {min(stop - start, 2**61):d}"
-        self._rows = (
-            f"(SELECT * FROM {self._rows} {_order_by(self._order)} {size} OFFSET {min(start, 2**61):d})"
-        )
+        clauses = f"{self._rows} {_order_by(self._order)} {size} OFFSET {min(start, 2**61):d}"
+        self._rows = f"(SELECT * FROM {clauses})"
+        self._limited[self._rows] = clauses
 
 
 def _order_by(terms: Sequence[str]) -> str:

@@ -44,6 +44,12 @@ class Translator:
         self._compiler, self._frame, self._statement, self._fetch = compiler, frame, statement, fetch
 
     def test(self, condition: t.Expr) -> str:
+        """Null, MISSING and false are alike here, so AND and OR stay plain enough to skip row groups by."""
+        match condition:
+            case t.Operation("AND", operands) if condition not in self.known:
+                return values.all_of(map(self.test, operands))
+            case t.Operation("OR", operands) if condition not in self.known:
+                return values.any_of(sql for sql in map(self.test, operands) if sql != truth(Value()))
         return truth(self.value(condition))
 
     def value(self, expression: t.Expr) -> Value:
@@ -87,7 +93,7 @@ class Translator:
 
     def _is_constant(self, expression: t.Expr) -> bool:
         return (
-            self.variables.isdisjoint(t.variables(expression))
+            self.variables.isdisjoint(variable for _, variable in t.references(expression))
             and not t.is_volatile(expression)
             and not any(isinstance(node, t.Aggregate) for node in t.walk(expression))
         )
