@@ -194,10 +194,9 @@ class Definitions:
         plan_function(function, replace(self._names, context=function.context, defining=function))
 
         def store(functions: dict[str, UserFunction], _: Transaction) -> None:
-            for key in [
-                key for key, each in functions.items() if each.owner != self._environment.owner_of(each.path)
-            ]:
-                del functions[key]
+            for key, each in list(functions.items()):
+                if each.owner != self._environment.owner_of(each.path):
+                    del functions[key]
             if function_key(path) in functions and not create.replace:
                 raise QueryError(Code.FUNCTION_EXISTS, f"Function {path[-1]} already exists.")
             functions[function_key(path)] = function

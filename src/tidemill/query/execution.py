@@ -5,7 +5,7 @@ import dataclasses
 import math
 import time
 from collections.abc import Generator
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 
 from msgspec.structs import replace
@@ -112,16 +112,14 @@ class Execution:
             case _:
                 raise unsupported("EXPLAIN of this kind of statement")
 
+    def _reading(self) -> AbstractContextManager[Reader]:
+        return nullcontext(self._reader) if self._reader else self._environment.database.store.snapshot()
+
     def _explain(self, plan: Plan) -> Json:
-        with (
-            nullcontext(self._reader)
-            if self._reader
-            else self._environment.database.store.snapshot() as reader
-        ):
-            snapshot, stop = Snapshot(reader, self._now, self._request.pending), self.stop
-            run = Run(self._host, snapshot, self._request.parameters, self._context, stop.check, stop.take)
+        with self._reading() as reader:
+            frame = Frame(self._run_of(plan, reader), {})
             for handover in plan.handovers:
-                handover.preview(Frame(run, {}))
+                handover.preview(frame)
         return plan.explain()
 
     def _explain_function(self, path: tuple[str, ...], names: StatementNames) -> Json:
@@ -140,7 +138,7 @@ class Execution:
             raise QueryError(Code.READ_ONLY, "The request is read-only and cannot accept a write statement.")
 
     def _results(self, plan: Plan) -> Batches:
-        request, stop, store = self._request, self.stop, self._environment.database.store
+        request, stop = self._request, self.stop
         if plan.is_write:
             self._refuse_if_read_only()
             if request.transaction is None:
@@ -155,20 +153,8 @@ class Execution:
         stop.on_loop_bytes_left += plan.on_loop_bytes
         stop.take(0)  # The request has been counted, and may be too much by itself.
         self.signature, started, did_fit = plan.signature, time.thread_time(), False
-        with nullcontext(self._reader) if self._reader else store.snapshot() as reader:
-            run = self._run = Run(
-                self._host,
-                Snapshot(reader, self._now, request.pending),
-                request.parameters,
-                self._context,
-                stop.check,
-                stop.take,
-                request.memory_quota,
-                request.preserve_expiry,
-                may_swell=not plan.on_loop_bytes,
-                digits=Digits() if plan.copies_values else None,
-                peers=self._environment.runs,
-            )
+        with self._reading() as reader:
+            run = self._run = self._run_of(plan, reader)
             frame = Frame(run, {})
             run.peers.add(run)
             try:
@@ -183,6 +169,22 @@ class Execution:
                 plan.fits_on_loop = did_fit and plan.on_loop_bytes > 0 and stop.on_loop_bytes_left >= 0
                 run.peers.remove(run)
                 run.memo.clear()
+
+    def _run_of(self, plan: Plan, reader: Reader) -> Run:
+        request = self._request
+        return Run(
+            self._host,
+            Snapshot(reader, self._now, request.pending),
+            request.parameters,
+            self._context,
+            self.stop.check,
+            self.stop.take,
+            request.memory_quota,
+            request.preserve_expiry,
+            may_swell=not plan.on_loop_bytes,
+            digits=Digits() if plan.copies_values else None,
+            peers=self._environment.runs,
+        )
 
     def _all(self, select: t.Select) -> list[Json]:
         """The results of a query that is part of another statement."""

@@ -12,9 +12,9 @@ from msgspec.structs import replace
 from tidemill.columns.tables import Columns
 from tidemill.documents.mutations import Mutation, Outcome, Put
 from tidemill.query import system, text_search
-from tidemill.query.compiler.support import unknown
 from tidemill.query.environment import Environment, StatementNames
 from tidemill.query.errors import Code, QueryError
+from tidemill.query.functions.operators import unknown
 from tidemill.query.operators.base import collect
 from tidemill.query.plans import Plan, Plans, plan_function, plan_statement
 from tidemill.query.request import Request, named_parameters

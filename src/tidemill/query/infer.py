@@ -4,8 +4,9 @@ from collections import defaultdict
 from collections.abc import Callable
 
 from tidemill.query.errors import Code, QueryError
+from tidemill.query.functions.arrays import distinct
 from tidemill.query.syntax import tree as t
-from tidemill.values.collation import group_key, sort_key, type_name
+from tidemill.values.collation import sort_key, type_name
 from tidemill.values.json import Json, dumps
 
 MAX_SAMPLE = 100_000
@@ -91,13 +92,9 @@ def _schema(values: list[Json], samples: int) -> dict[str, Json]:
             name: {
                 "#docs": len(found),
                 "%docs": round(100 * len(found) / len(objects), 2),
-                "samples": _distinct(found, samples),
+                "samples": sorted(distinct(found)[:samples], key=sort_key),
             }
             | _schema(found, samples)
             for name, found in sorted(members.items())
         }
     return schema
-
-
-def _distinct(values: list[Json], count: int) -> list[Json]:
-    return sorted(list({group_key(value): value for value in values}.values())[:count], key=sort_key)

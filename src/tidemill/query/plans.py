@@ -56,29 +56,26 @@ class Plan:
         return {"plan": self.root.explain()} | ({"~subqueries": subqueries} if subqueries else {})
 
 
-def plan_statement(statement: t.Statement, names: StatementNames) -> Plan:
+def plan_statement(statement: t.Select | Write, names: StatementNames) -> Plan:
     resolver, planner = Resolver(names), Planner(names.environment.indexes_of)
+    resolved: Write | t.Select
     if isinstance(statement, Write):
-        write = resolver.write(statement)
-        root, projection = planner.write(write), write.returning
-        room, views = on_loop_bytes(write), names.environment.views_read_by(write)
+        resolved = resolver.write(statement)
+        root, projection = planner.write(resolved), resolved.returning
     else:
-        assert isinstance(statement, t.Select)
-        select = resolver.select(statement, Scope())
-        root, projection = planner.select(select), t.first_block(select).projection
-        room, views = on_loop_bytes(select), names.environment.views_read_by(select)
-    signature = projection and _signature(projection)
+        resolved = resolver.select(statement, Scope())
+        root, projection = planner.select(resolved), t.first_block(resolved).projection
     subqueries, is_write = list(planner.subqueries.values()), isinstance(statement, Write)
     return Plan(
         root,
         subqueries,
-        signature,
+        projection and _signature(projection),
         names.needs,
         is_write,
         copies_values=is_write and (bool(subqueries) or not isinstance(statement, Change)),
-        on_loop_bytes=room,
+        on_loop_bytes=on_loop_bytes(resolved),
         handovers=planner.handovers,
-        views=views,
+        views=names.environment.views_read_by(resolved),
     )
 
 

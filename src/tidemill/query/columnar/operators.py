@@ -1,7 +1,7 @@
 """Translates operators for DuckDB, from the scans upwards."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import starmap
 
 from tidemill.columns import values
@@ -35,21 +35,13 @@ class Documents:
     layout: Layout
 
 
+@dataclass
 class PlanTranslator:
-    def __init__(
-        self,
-        frame: Frame,
-        statement: Statement,
-        translator: Translator,
-        table_of: Callable[[t.Stored], Table],
-    ) -> None:
-        self.documents: list[Documents] = []
-        self._frame, self._statement, self._translator, self._table_of = (
-            frame,
-            statement,
-            translator,
-            table_of,
-        )
+    _frame: Frame
+    _statement: Statement
+    _translator: Translator
+    _table_of: Callable[[t.Stored], Table]
+    documents: list[Documents] = field(default_factory=list)
 
     def relation(self, rows: Rows) -> Relation:
         match rows:

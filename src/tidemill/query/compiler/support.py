@@ -5,14 +5,10 @@ from typing import Any
 
 from tidemill.query.functions import functions, operators
 from tidemill.query.functions.objects import present
+from tidemill.query.functions.operators import unknown
 from tidemill.query.functions.table import NUMBERS
 from tidemill.values.collation import MISSING, group_key, truth
 from tidemill.values.json import Json
-
-
-def unknown(value: Json) -> Json:
-    """The result for an operand of the wrong type."""
-    return MISSING if value is MISSING else None
 
 
 def is_false(value: Json) -> bool:

@@ -25,14 +25,13 @@ def equals(left: Valued, right: Valued) -> bool | Missing | None:
         pairs = zip(left.values(), map(right.get, left), strict=True)
     else:
         return equal(left, right)
-    return all_of(*(_unknown(a, b) if _is_unknown(a) or _is_unknown(b) else equals(a, b) for a, b in pairs))
+    return all_of(
+        *(unknown(a, b) if is_not_valued(a) or is_not_valued(b) else equals(a, b) for a, b in pairs)
+    )
 
 
-def _is_unknown(value: Json) -> bool:
-    return value is None or value is MISSING
-
-
-def _unknown(*values: Json) -> Missing | None:
+def unknown(*values: Json) -> Missing | None:
+    """The result for operands that are null, MISSING or of the wrong type."""
     return MISSING if any(value is MISSING for value in values) else None
 
 
@@ -53,10 +52,10 @@ def between(value: Valued, low: Valued, high: Valued) -> bool:
 
 @scalar("and")
 def all_of(*conditions: Anything) -> bool | Missing | None:
-    unknown = [condition for condition in conditions if not truth(condition)]
-    if not all(map(_is_unknown, unknown)):
+    untrue = [condition for condition in conditions if not truth(condition)]
+    if not all(map(is_not_valued, untrue)):
         return False
-    return _unknown(*unknown) if unknown else True
+    return unknown(*untrue) if untrue else True
 
 
 @scalar("or")
@@ -163,9 +162,9 @@ def is_not_null(value: Present) -> bool:
 
 @scalar("is_valued", "isvalued", "is_known", "isknown", "is_not_unknown", "isnotunknown")
 def is_valued(value: Anything) -> bool:
-    return not _is_unknown(value)
+    return value is not None and value is not MISSING
 
 
 @scalar("is_not_valued", "isnotvalued", "is_not_known", "isnotknown", "is_unknown", "isunknown")
 def is_not_valued(value: Anything) -> bool:
-    return _is_unknown(value)
+    return value is None or value is MISSING

@@ -11,7 +11,7 @@ from tidemill.query.compiler.layout import Batch, Layout
 from tidemill.query.errors import Code, QueryError
 from tidemill.query.functions import functions
 from tidemill.query.operators.base import TABLE_ENTRY_BYTES, Results, Rows, Step, batched, paced
-from tidemill.query.operators.rows import Slice, elements_of
+from tidemill.query.operators.rows import elements_of
 from tidemill.query.operators.spill import Spill, is_too_much
 from tidemill.query.run import Frame, Holding
 from tidemill.query.syntax.tree import Var
@@ -77,57 +77,36 @@ class _Seen:
         return list(new.values())
 
 
-def _distinct(batches: Iterable[tuple[list[Json], list[Hashable]]], frame: Frame) -> Iterator[list[Json]]:
-    """The first value with each key, in their order. Once the keys are many, further values wait on disk."""
-    run, remaining, serials = frame.run, iter(batches), count()
-    with run.holding() as holding:
-        seen = _Seen(holding)
-        for values, keys in remaining:
-            yield seen.fresh(values, keys)
-            if is_too_much(holding.size, run):
-                break
-        else:
-            return
-        with Spill(run) as by_key, Spill(run) as by_arrival:
-            for values, keys in remaining:
-                pairs = zip(keys, values, strict=True)
-                new = [(key, next(serials), value) for key, value in pairs if key not in seen.keys]
-                by_key.keep_by_hash([key for key, _, _ in new], new)
-            for partition in by_key.partitions():
-                holding.release()
-                seen = _Seen(holding)
-                for batch in batched(partition, frame):
-                    firsts = seen.fresh(batch, [key for key, _, _ in batch])
-                    by_arrival.keep([n.to_bytes(8) for _, n, _ in firsts], [value for _, _, value in firsts])
-            yield from batched(by_arrival.rows(), frame)
-
-
-@dataclass(eq=False)
-class Distinct(Results):
-    child: Results
-
-    def results(self, frame: Frame) -> Iterator[list[Json]]:
-        return _distinct(((each, list(map(group_key, each))) for each in self.child.results(frame)), frame)
-
-
 @dataclass(eq=False)
 class DistinctRows(Rows):
+    """The first row with each key, in their order. Once the keys are many, further rows wait on disk."""
+
     layout: Layout
     keys: Kernel
     child: Rows
 
     def rows(self, frame: Frame) -> Iterator[Batch]:
-        pieces = paced([self.keys.bind(frame)], self.child.rows(frame), frame)
-        return _distinct(((batch, keys) for batch, [keys] in pieces), frame)
-
-
-@dataclass(eq=False)
-class LimitResults(Results):
-    slice: Slice
-    child: Results
-
-    def results(self, frame: Frame) -> Iterator[list[Json]]:
-        return self.slice.apply(self.child.results(frame), frame)
+        run, remaining = frame.run, paced([self.keys.bind(frame)], self.child.rows(frame), frame)
+        with run.holding() as holding:
+            seen, serials = _Seen(holding), count()
+            for rows, [keys] in remaining:
+                yield seen.fresh(rows, keys)
+                if is_too_much(holding.size, run):
+                    break
+            else:
+                return
+            with Spill(run) as by_key, Spill(run) as by_arrival:
+                for rows, [keys] in remaining:
+                    pairs = zip(keys, rows, strict=True)
+                    new = [(key, next(serials), row) for key, row in pairs if key not in seen.keys]
+                    by_key.keep_by_hash([key for key, _, _ in new], new)
+                for partition in by_key.partitions():
+                    holding.release()
+                    seen = _Seen(holding)
+                    for batch in batched(partition, frame):
+                        firsts = seen.fresh(batch, [key for key, _, _ in batch])
+                        by_arrival.keep([n.to_bytes(8) for _, n, _ in firsts], [row for _, _, row in firsts])
+                yield from batched(by_arrival.rows(), frame)
 
 
 @dataclass(eq=False)

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TypeVar
 
 from tidemill.query.compiler.kernels import Kernel, Scalar
 from tidemill.query.compiler.layout import Batch, Layout
@@ -11,8 +10,6 @@ from tidemill.query.operators.base import Results, Rows, Step, batched, paced
 from tidemill.query.run import Frame
 from tidemill.values.collation import MISSING
 from tidemill.values.json import Json
-
-T = TypeVar("T")
 
 
 def elements_of(value: Json) -> list[Json]:
@@ -80,14 +77,6 @@ class Slice(Step):
         start = _count(self.offset, "OFFSET", frame) if self.offset else 0
         return start, start + _count(self.limit, "LIMIT", frame) if self.limit else None
 
-    def apply(self, batches: Iterator[list[T]], frame: Frame) -> Iterator[list[T]]:
-        start, stop = self.bounds(frame)
-        seen = 0
-        while (stop is None or max(seen, start) < stop) and (batch := next(batches, None)) is not None:
-            if wanted := batch[max(start - seen, 0) : None if stop is None else stop - seen]:
-                yield wanted
-            seen += len(batch)
-
 
 def _count(clause: Scalar, name: str, frame: Frame) -> int:
     value = clause.evaluate(frame)
@@ -103,4 +92,8 @@ class Limit(Rows):
     child: Rows
 
     def rows(self, frame: Frame) -> Iterator[Batch]:
-        return self.slice.apply(self.child.rows(frame), frame)
+        batches, (start, stop), seen = self.child.rows(frame), self.slice.bounds(frame), 0
+        while (stop is None or max(seen, start) < stop) and (batch := next(batches, None)) is not None:
+            if wanted := batch[max(start - seen, 0) : None if stop is None else stop - seen]:
+                yield wanted
+            seen += len(batch)

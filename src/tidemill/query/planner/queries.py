@@ -40,15 +40,26 @@ class QueryPlanner:
             results = (
                 self.select(select.body) if isinstance(select.body, t.Select) else self._set(select.body)
             )
-            if select.order:
-                rows = self.sorted(Alias((t.RESULT,), results), select.order, wanted)
-                results = finished.Project(
-                    finished.Projector(self.compiler.values(rows.layout, t.RESULT)), rows
-                )
-            results = finished.LimitResults(wanted, results) if wanted else results
+            if select.order or wanted:
+                results = self._refined(results, select.order, wanted)
         for term in reversed(select.withs):
             results = finished.With(term.variable, self._with(term), results)
         return results
+
+    def _refined(
+        self,
+        results: Results,
+        order: tuple[t.SortTerm, ...] = (),
+        wanted: Slice | None = None,
+        *,
+        distinct: bool = False,
+    ) -> Results:
+        """Finished values become rows again, for the operators that work on those."""
+        rows: Rows = Alias((t.RESULT,), results)
+        rows = self.sorted(rows, order, wanted) if order else rows
+        return self._finished(
+            rows, t.Projection((t.ResultTerm(t.RESULT),), raw=True, distinct=distinct), wanted
+        )
 
     def slice(self, offset: t.Expr | None, limit: t.Expr | None) -> Slice | None:
         return Slice(self._scalar(offset), self._scalar(limit)) if offset or limit else None
@@ -98,8 +109,7 @@ class QueryPlanner:
         if projection.distinct and (
             projection.exclude or t.is_volatile(terms) or any(term.star for term in terms)
         ):
-            results = finished.Distinct(self._projected(rows, projection))
-            return finished.LimitResults(wanted, results) if wanted else results
+            return self._refined(self._projected(rows, projection), wanted=wanted, distinct=True)
         if projection.distinct:
             # Comparing the terms costs far less than comparing the objects that are made of them.
             keys = [term.expression for term in terms if term.expression]
@@ -161,9 +171,9 @@ class QueryPlanner:
         left, right = self.select(operation.left), self.select(operation.right)
         if operation.operator == "UNION":
             both = finished.UnionAll([left, right])
-            return finished.Distinct(both) if operation.distinct else both
+            return self._refined(both, distinct=True) if operation.distinct else both
         combine = finished.IntersectAll if operation.operator == "INTERSECT" else finished.ExceptAll
-        return combine(finished.Distinct(left) if operation.distinct else left, right)
+        return combine(self._refined(left, distinct=True) if operation.distinct else left, right)
 
     def _with(self, term: t.With) -> Scalar:
         scalar = self.compiler.scalar

@@ -1,5 +1,7 @@
 """Plans FROM, LET and WHERE. Joins mostly run as written, and each condition as early as it can."""
 
+from typing import TYPE_CHECKING
+
 from msgspec.structs import replace
 
 from tidemill.query.operators.access import Scan
@@ -8,15 +10,18 @@ from tidemill.query.operators.join import Join, Nest
 from tidemill.query.operators.read import InOrder
 from tidemill.query.operators.rows import OneRow, Slice
 from tidemill.query.planner.joins import JoinPlanner
-from tidemill.query.planner.terms import Queries, Term
+from tidemill.query.planner.terms import Term
 from tidemill.query.syntax import tree as t
+
+if TYPE_CHECKING:
+    from tidemill.query.planner.queries import QueryPlanner
 
 
 class SourcePlanner:
     """`users` are the clauses that will read the rows. The documents in `changed` will be written."""
 
     def __init__(
-        self, queries: Queries, block: t.Block, users: tuple[object, ...], changed: t.Var | None = None
+        self, queries: "QueryPlanner", block: t.Block, users: tuple[object, ...], changed: t.Var | None = None
     ) -> None:
         sources = [each for each in (block.source, *(join.source for join in block.joins)) if each]
         self.is_sorted = False

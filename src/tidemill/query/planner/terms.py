@@ -1,47 +1,32 @@
 """Plans the reading of one FROM term."""
 
-from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Protocol
+from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
 from tidemill.documents.catalog import Keyspace
-from tidemill.indexes.index import SecondaryIndex
-from tidemill.query.compiler.kernels import Compiler
 from tidemill.query.compiler.layout import Layout, Version, document_layout, keyspace_of
 from tidemill.query.index_keys import IndexKeys, index_keys
 from tidemill.query.operators.access import Access, Scan
-from tidemill.query.operators.base import Results, Rows
+from tidemill.query.operators.base import Rows
 from tidemill.query.operators.covering import Covering
 from tidemill.query.operators.index_scan import IndexScan
 from tidemill.query.operators.read import Concatenation, Read, Remembered
 from tidemill.query.operators.recording import ScanFilter
-from tidemill.query.operators.rows import Alias, Elements, Slice
+from tidemill.query.operators.rows import Alias, Elements
 from tidemill.query.planner.access import AccessPlanner
 from tidemill.query.planner.searches import covering
 from tidemill.query.syntax import tree as t
 
-
-class Queries(Protocol):
-    """The planner of whole queries."""
-
-    compiler: Compiler
-    indexes_of: Callable[[t.Stored], Sequence[SecondaryIndex]]
-
-    def select(self, select: t.Select) -> Results: ...
-
-    def sorted(self, rows: Rows, order: tuple[t.SortTerm, ...], keeping: Slice | None) -> Rows: ...
-
-    def filtered(self, rows: Rows, conditions: list[t.Expr]) -> Rows: ...
-
-    def extended(self, rows: Rows, column: t.Expr, expression: t.Expr) -> Rows: ...
+if TYPE_CHECKING:
+    from tidemill.query.planner.queries import QueryPlanner
 
 
 @dataclass
 class Term:
-    queries: Queries
+    queries: "QueryPlanner"
     source: t.Source
     users: tuple[object, ...]
     """Every clause that may use its variable."""
@@ -97,29 +82,16 @@ class Term:
 
     def read(self, access: Access, conditions: list[t.Expr]) -> Read:
         variable, compiler = self.source.variable, self.queries.compiler
-        if (condition := t.conjunction(conditions)) is None:
-            return Read(self.layout, variable, access, None, None, None, self._covering(access))
-        scan_filter = ScanFilter(compiler, variable, conditions)
-        if isinstance(access, Scan) and (variable in self.layout or self.is_changed):
-            screen = document_layout(variable, condition)
-            if variable not in screen:
-                return Read(
-                    self.layout,
-                    variable,
-                    access,
-                    compiler.positions_where(screen, condition),
-                    screen,
-                    scan_filter,
-                )
-        return Read(
-            self.layout,
-            variable,
-            access,
-            compiler.rows_where(self.layout, condition),
-            None,
-            scan_filter,
-            self._covering(access),
-        )
+        kernel = screen = scan_filter = None
+        if condition := t.conjunction(conditions):
+            scan_filter = ScanFilter(compiler, variable, conditions)
+            needed = document_layout(variable, condition)
+            is_costly = isinstance(access, Scan) and (variable in self.layout or self.is_changed)
+            if is_costly and variable not in needed:
+                kernel, screen = compiler.positions_where(needed, condition), needed
+            else:
+                kernel = compiler.rows_where(self.layout, condition)
+        return Read(self.layout, variable, access, kernel, screen, scan_filter, self._covering(access))
 
     def _covering(self, access: Access) -> Covering | None:
         if not isinstance(access, IndexScan) or len(access.searches) > 1:

@@ -30,12 +30,7 @@ from tidemill.query.syntax.tree import (
 T = TypeVar("T")
 
 _DEFINITIONS = ("INDEX", "PRIMARY", "SCOPE", "COLLECTION", "FUNCTION", "MATERIALIZED")
-_UNSUPPORTED = {
-    "ADVISE": "ADVISE",
-    "FLUSH": "FLUSH",
-    "GRANT": "GRANT",
-    "REVOKE": "REVOKE",
-}
+_UNSUPPORTED = ("ADVISE", "FLUSH", "GRANT", "REVOKE")
 _TRANSACTION = ("WORK", "TRAN", "TRANSACTION")
 
 
@@ -83,7 +78,7 @@ class Parser(SelectParser):
             return self._prepare()
         if self.at("EXECUTE") and self.peek().key != "FUNCTION":
             self.advance()
-            return s.Execute(self._prepared_name(), self.clause("USING"))
+            return s.Execute(self._name_or_string(), self.clause("USING"))
         return self._preparable()
 
     def _preparable(self) -> Statement:
@@ -97,7 +92,7 @@ class Parser(SelectParser):
         if self.at("SELECT", "WITH", "FROM", "("):
             return self.select()
         if self.token.key in _UNSUPPORTED:
-            raise unsupported(_UNSUPPORTED[self.token.key])
+            raise unsupported(self.token.key)
         rules: dict[str, Callable[[], Statement]] = {
             "INSERT": lambda: self._insert(upsert=False),
             "UPSERT": lambda: self._insert(upsert=True),
@@ -122,20 +117,18 @@ class Parser(SelectParser):
             raise self.expected("a statement, such as SELECT")
         return rules[self.advance().key]()
 
-    def _quoted(self, rule: Callable[[], Statement]) -> tuple[Statement, str]:
+    def _quoted(self, rule: Callable[[], T]) -> tuple[T, str]:
         start = self.token.start
         return rule(), self.text[start : self.previous_end]
 
-    def _prepared_name(self) -> str:
-        return (
-            unquote(self.advance().text) if self.token.kind == "string" else self.name("a statement's name")
-        )
+    def _name_or_string(self, what: str = "a statement's name") -> str:
+        return unquote(self.advance().text) if self.token.kind == "string" else self.name(what)
 
     def _prepare(self) -> Statement:
         force = bool(self.accept("FORCE"))
         name = None
         if (self.at_name() or self.token.kind == "string") and self.peek().key in ("FROM", "AS"):
-            name = self._prepared_name()
+            name = self._name_or_string()
             self.advance()
         return s.Prepare(name, force, *self._quoted(self._preparable))
 
@@ -340,9 +333,7 @@ class Parser(SelectParser):
         source = self.keyspace()
         self.expect("USING")
         self.expect("PIPELINE")
-        pipeline = (
-            unquote(self.advance().text) if self.token.kind == "string" else self.name("a pipeline's name")
-        )
+        pipeline = self._name_or_string("a pipeline's name")
         text = self.text[start : self.previous_end]
         return s.CreateView(name, optional, replace, options, text, source=source, pipeline=pipeline)
 
@@ -407,9 +398,7 @@ class Parser(SelectParser):
             if not self.accept("INLINE"):
                 raise unsupported("A function in a language other than INLINE")
             self.expect("AS")
-        start = self.token.start
-        self.expression()
-        body = self.text[start : self.previous_end]
+        _, body = self._quoted(self.expression)
         if braced:
             self.expect("}")
         return s.CreateFunction(name, optional, replace, parameters, body)
