@@ -172,20 +172,22 @@ class BatchCommit:
             if any(current.get(key, 0) != seen[key] for key in unchecked):
                 raise Conflict
 
-    def _check_write_backs(self, reader: Reader) -> Set[str]:
+    def _check_write_backs(self, transaction: Transaction) -> Set[str]:
         """A write-back never overwrites a newer write. Run again, the invocation will know of that one."""
         events, outcomes = self._events, self._effects.outcomes
         if not isinstance(events, ChangeEvents) or EventOutcome.WROTE_BACK not in outcomes:
             return set()
         wrote_back = map(EventOutcome.WROTE_BACK.__eq__, outcomes)
         triggers = dict(compress(zip(events.keys, events.page.seqs, strict=True), wrote_back))
-        if events.keeps_previous and not events.queued and self._holds_history(reader):
-            # History tells which were replaced, with no look-up for each key.
-            replaced = set(reader.superseded(events.table, events.partition, events.page))
-            is_stale = not replaced.isdisjoint(triggers.values())
-        else:
-            is_stale = not seqs_of(reader, events.table, list(triggers)).items() <= triggers.items()
-        if is_stale:
+        if events.keeps_previous and not events.queued and self._holds_history(transaction):
+            # History tells which were replaced, with no look-up for each key, here or when they are stored.
+            replaced = set(transaction.superseded(events.table, events.partition, events.page))
+            if not replaced.isdisjoint(triggers.values()):
+                raise Conflict
+            writes = self._effects.writes.get(events.collection)
+            if writes and events.page.all_json and all(map(triggers.__contains__, writes.keys)):
+                transaction.note_stored(events.table, writes.keys, events.page)
+        elif not seqs_of(transaction, events.table, list(triggers)).items() <= triggers.items():
             raise Conflict
         return triggers.keys()
 

@@ -239,6 +239,10 @@ class Transaction(Reader):
         if parts.keys and parts.seqs and parts.metadata:
             self._fetched = collection, list(keys), found
 
+    def note_stored(self, collection: int, keys: Sequence[str], page: Page) -> None:
+        """In place of a fetch: the caller has checked that the page has the stored version of each key."""
+        self._fetched = collection, list(keys), [page]
+
     def put_documents(self, collection: int, writes: Writes, seqs: Sequence[int] = ()) -> Sequence[int]:
         """Store the versions at the end of their feeds, and return their seqs. Each is a change of its own.
 
