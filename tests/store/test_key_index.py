@@ -89,7 +89,7 @@ async def test_reads_agree_with_a_model_through_merges_rollbacks_and_restarts(
     if has_runs:
         monkeypatch.setattr(key_index, "KEY_BUFFER_BYTES", 5000)
         monkeypatch.setattr(key_index, "SMALLEST_RUN_KEYS", 1)
-        monkeypatch.setattr(key_index, "MERGED_SHARE", 0.6)
+        monkeypatch.setattr(key_index, "FLUSHED_SHARE", 0.6)
     monkeypatch.setattr(key_index, "CLUSTER_KEYS", cluster_keys)
     monkeypatch.setattr(interface, "RANGE_CHECK_KEYS", cluster_keys)
 

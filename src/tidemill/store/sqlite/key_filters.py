@@ -33,7 +33,8 @@ _decode_keys = msgspec.json.Decoder(list[str]).decode
 @dataclass
 class _Filter:
     keys: Bloom
-    room: int  # for so many more keys, before it errs too often
+    capacity: int  # with more keys it errs too often
+    size: int
     unread: int  # the keys of the rows up to this seq are still to be added
 
 
@@ -60,9 +61,10 @@ class KeyFilters:
             return
         if new or found.unread:
             found.keys.update(keys)
-        found.room -= new
-        if found.room < 0:
+        found.size += new
+        if found.size > found.capacity:
             del self._filters[collection]
+            self.note_misses(collection, found.capacity)  # it has earned a larger one
 
     def note_misses(self, collection: int, count: int) -> None:
         if collection not in self._filters:
@@ -105,6 +107,6 @@ class KeyFilters:
             return None
         del self._misses[collection]
         found = self._filters[collection] = _Filter(
-            Bloom(capacity, FALSE_POSITIVES), capacity - versions, head
+            Bloom(capacity, FALSE_POSITIVES), capacity, versions, head
         )
         return found

@@ -37,8 +37,10 @@ OLDEST_MEMTABLE_SECONDS = 10.0
 UNINDEXED_BODY_BYTES = 128 << 20
 MERGE_STEP_SECONDS = 0.008
 MERGE_ROWS = 512
-# Keys join their table once they are this share of the collection, which bounds the rewriting for each.
-MERGED_SHARE = 0.25
+# A merge rewrites the whole table, so keys wait in runs until they are a good share of the collection. A
+# memtable that is the smaller share by itself is spared the writing of a run.
+MERGED_SHARE = 0.5
+FLUSHED_SHARE = 0.25
 SMALLEST_RUN_KEYS = 1024
 # Runs make look-ups longer, so they are also merged when there are this many, or none has come for so long.
 MOST_RUNS = 32
@@ -203,7 +205,7 @@ class KeyIndex:
             if (versions := self._head(collection, "versions")) is None:
                 continue
             if self._runs(collection) or (
-                is_loading and SMALLEST_RUN_KEYS <= len(recent) < MERGED_SHARE * versions
+                is_loading and SMALLEST_RUN_KEYS <= len(recent) < FLUSHED_SHARE * versions
             ):
                 written.append(run := run_of(collection, recent))
                 yield from write_run(self._connection, run, recent)
