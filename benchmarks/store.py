@@ -69,10 +69,39 @@ async def run(order, count, folder):
     return rows
 
 
+async def load_and_settle(count, folder):
+    """The CPU seconds of the store's own threads, until its key index has taken in every key."""
+    store, chance = SqliteStore(folder, Clock()), random.Random(1)
+    await store.transact(Claims(), lambda transaction: transaction.create_collection(COLLECTION))
+    started = time.process_time() - time.thread_time()
+    for _ in range(count // BATCH):
+        await write(store, [f"{chance.getrandbits(128):032x}" for _ in range(BATCH)])
+    lag = "SELECT seq - indexed FROM heads WHERE collection = ?"
+    while await store.read(lambda it: it.connection.execute(lag, [COLLECTION]).get, on_loop=True):  # noqa: ASYNC110
+        await asyncio.sleep(0.25)
+    seconds = time.process_time() - time.thread_time() - started
+    await store.close()
+    return seconds
+
+
+def growth(count):
+    costs = {}
+    for size in (count, 10 * count):
+        with tempfile.TemporaryDirectory() as folder:
+            costs[size] = asyncio.run(load_and_settle(size, Path(folder)))
+    rows = [(f"{size:,}", f"{it / size * 1e6:.2f}", f"{it / costs[count]:.1f}") for size, it in costs.items()]
+    show("The embedded store, new random keys", ["Documents", "CPU µs each", "Times the CPU"], rows)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--documents", type=int, default=500_000, help="a multiple of 1,000")
-    count, rows = parser.parse_args().documents, []
+    parser.add_argument("--growth", action="store_true", help="load that many keys, then ten times as many")
+    options = parser.parse_args()
+    count, rows = options.documents, []
+    if options.growth:
+        growth(count)
+        return
     for order in KEYS:
         with tempfile.TemporaryDirectory() as folder:
             rows += asyncio.run(run(order, count, Path(folder)))

@@ -71,7 +71,7 @@ READER_THREADS = 8
 # The embedded store
 
 # The writer's page cache. Raise it if writes with random keys slow down on a large collection.
-WRITER_CACHE_BYTES = 48 << 20
+WRITER_CACHE_BYTES = 32 << 20
 # Memory for keys that wait to join the key index; up to twice this is in use. Raise it for faster writes of
 # random keys to collections of many millions, at the cost of a slower start after a crash.
 KEY_BUFFER_BYTES = 16 << 20

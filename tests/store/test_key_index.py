@@ -21,6 +21,7 @@ def many_small_merges(monkeypatch):
     monkeypatch.setattr(key_index, "KEY_BUFFER_BYTES", 20_000)
     monkeypatch.setattr(key_index, "MERGE_ROWS", 16)
     monkeypatch.setattr(key_index, "MERGE_STEP_SECONDS", 0)
+    monkeypatch.setattr(key_index, "BULK_STEP_SECONDS", 0)
     monkeypatch.setattr(runs, "BLOCK_KEYS", 4)
     monkeypatch.setattr(runs, "STEP_BLOCKS", 4)
     monkeypatch.setattr(key_filters, "FEWEST_MISSES", 1)

@@ -35,13 +35,16 @@ Work = Iterator[bool | None]
 OLDEST_MEMTABLE_SECONDS = 10.0
 # Bounds the reading at a start, when documents are large.
 UNINDEXED_BODY_BYTES = 128 << 20
-MERGE_STEP_SECONDS = 0.008
+# Steps keep up with bulk writes, and are otherwise short, as a small write waits for the one under way.
+BULK_STEP_SECONDS = 0.008
+MERGE_STEP_SECONDS = 0.001
+BULK_LASTS_SECONDS = 0.25
 MERGE_ROWS = 512
 # A merge rewrites the whole table, so keys wait in runs until they are a good share of the collection. A
 # memtable that is the smaller share by itself is spared the writing of a run.
 MERGED_SHARE = 0.5
 FLUSHED_SHARE = 0.25
-SMALLEST_RUN_KEYS = 1024
+SMALLEST_RUN_KEYS = KEY_BUFFER_BYTES // 16_384  # about a hundredth of a memtable
 # Runs make look-ups longer, so they are also merged when there are this many, or none has come for so long.
 MOST_RUNS = 32
 RUN_IDLE_SECONDS = 4.0
@@ -63,6 +66,7 @@ class KeyIndex:
         self.filters = KeyFilters(connection)
         self._uncommitted: list[Callable[[], None]] = []  # how to take each batch back
         self._merge_due = dict.fromkeys(self.layers.runs, 0.0)  # by collection, for its runs
+        self._bulk_until = 0.0
         self._flushing: Work | None = None
         self._merging: Work | None = None
         behind = "SELECT collection, indexed FROM heads WHERE collection > 0 AND seq > indexed"
@@ -95,7 +99,9 @@ class KeyIndex:
         recent = self._filling.make_room(collection, keys, sum(map(len, rows.writes.bodies)))
         new_keys = rows.replaces.count(0)
         self.filters.add(collection, keys, new_keys)
-        if self._are_clustered(collection, keys):
+        if is_bulk := len(keys) >= CLUSTER_KEYS:
+            self._bulk_until = time.monotonic() + BULK_LASTS_SECONDS
+        if is_bulk and self._are_clustered(collection, keys):
             new = f"SELECT key, seq FROM documents_{collection:d} WHERE seq BETWEEN ? AND ? ORDER BY seq"
             self._connection.execute(f"INSERT OR REPLACE INTO keys_{collection:d} {new}", (seqs[0], seqs[-1]))
             self._uncommitted.append(partial(recent.take_back, (), (), recent.last_seq))
@@ -103,12 +109,10 @@ class KeyIndex:
         else:
             self._uncommitted.append(partial(recent.take_back, keys, seqs, recent.last_seq))
             recent.add(keys, seqs, rows.replaces)
-            if len(keys) >= CLUSTER_KEYS:
+            if is_bulk:
                 self.filters.note_misses(collection, new_keys)
 
     def _are_clustered(self, collection: int, keys: Sequence[str]) -> bool:
-        if len(keys) < CLUSTER_KEYS:
-            return False
         sample, most = keys[:: len(keys) // _SAMPLED_KEYS + 1], NEIGHBOURS_PER_KEY * len(keys)
         return not self._has_more(collection, sample, most) and not self._are_recent(collection, keys)
 
@@ -189,7 +193,8 @@ class KeyIndex:
 
     def _advance(self, work: Work) -> Work | None:
         """Take a step in a transaction of its own, and return what is left. Failed work starts over."""
-        deadline = time.monotonic() + MERGE_STEP_SECONDS
+        now = time.monotonic()
+        deadline = now + (BULK_STEP_SECONDS if now < self._bulk_until else MERGE_STEP_SECONDS)
         with self._connection:
             is_done = all(not must_commit and time.monotonic() < deadline for must_commit in work)
             reach("keys merged, not committed")

@@ -51,6 +51,7 @@ _BY_SUCCESSOR = f"""SELECT ifnull(seq, 0) seq, ifnull(h.key, '') key, ifnull(cas
 # Without the plus, SQLite plans a statement anew for every value of the limit.
 _LIMIT = "LIMIT +:limit"
 _FEW_ROWS = 3  # joining and splitting them would cost more than a step for each
+_FEW_CHANGES = 64  # are read without measuring them first
 _SAMPLE_ROWS = 128
 _FIRST_PAGE_ROWS = 512
 _WIDEST_SCAN = 16 * PAGE_ROWS  # seqs, most of which may belong to versions that were replaced
@@ -112,7 +113,12 @@ class SqliteReader(Reader):
     def _feed_page(self, rows: str, bounds: dict[str, Any], limit: int, parts: Parts) -> Page:
         # Rows are joined twice as fast from a range of seqs as from under a LIMIT, so find the range first.
         in_order, sql = f"{rows} ORDER BY seq", f"SELECT {page_columns(parts)} {rows}"
-        if limit > _SAMPLE_ROWS and (last := self._estimate_end(in_order, row_size(parts), bounds, limit)):
+        last = None
+        if bounds["until"] - bounds["after"] <= min(limit, _FEW_CHANGES):
+            last = bounds["until"]
+        elif limit > _SAMPLE_ROWS:
+            last = self._estimate_end(in_order, row_size(parts), bounds, limit)
+        if last:
             page = self._page(sql, bounds | {"until": min(last, bounds["until"])}, limit)
             if page is not None:
                 return page

@@ -102,11 +102,16 @@ class SqliteTransaction(SqliteReader, Transaction):
             successors = list(compress(placement.seqs, placement.replaces))
             pairs = as_json(dict(zip(successors, replaced, strict=True)))
             rows = f"json_each(?) k CROSS JOIN {documents} d ON d.seq = k.value"
-            self._run(f"INSERT INTO {history} SELECT CAST(k.key AS INTEGER), d.* FROM {rows}", (pairs,))
+            self._run(
+                f"INSERT OR FAIL INTO {history} SELECT CAST(k.key AS INTEGER), d.* FROM {rows}", (pairs,)
+            )
             self._count_history(collection, "replaced_by >= ?", successors[0], +1)
         rows = f"FROM {documents} WHERE seq IN (SELECT value FROM json_each(?))"
         listed, before = (as_json(replaced),), self.connection.total_changes()
-        if _SCATTERED_ROWS <= len(replaced) <= (max(replaced) - min(replaced)) / _SCATTERED_SEQS:
+        first, last = min(replaced), max(replaced)
+        if last - first + 1 == len(replaced):  # as when documents are loaded again
+            self._run(f"DELETE FROM {documents} WHERE seq BETWEEN ? AND ?", (first, last))
+        elif _SCATTERED_ROWS <= len(replaced) <= (last - first) / _SCATTERED_SEQS:
             # Tombstones and expiring rows are counted through their indexes, so they cannot stay.
             may_stay = f"(kind < {DELETED} AND expiry = 0)"
             self._run(f"INSERT OR FAIL INTO stale SELECT {collection:d}, seq {rows} AND {may_stay}", listed)
