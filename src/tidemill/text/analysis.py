@@ -8,7 +8,6 @@ import re
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache, lru_cache
-from itertools import accumulate, pairwise
 from typing import TYPE_CHECKING, TypeAlias
 
 if TYPE_CHECKING:
@@ -146,13 +145,16 @@ class Analyzer:
         return lowercase(words) if self._lowers_first else words
 
     def all_spaced(self, texts: list[str]) -> list[str]:
-        """Those in ASCII are analysed as one text, which is several times quicker, and then cut apart."""
-        plain = list(filter(str.isascii, texts))
-        if self._works_by_word or not plain:
-            return list(map(self.spaced, texts))
-        whole, ends = self.spaced(" ".join(plain)), accumulate((len(text) + 1 for text in plain), initial=0)
-        pieces = iter([whole[start:end] for start, end in pairwise(ends)])
-        return [next(pieces) if text.isascii() else self.spaced(text) for text in texts]
+        """Each distinct one once. Those in ASCII go as one text, which is quicker, and are then cut apart."""
+        distinct = set(texts)
+        plain = [] if self._works_by_word else list(filter(str.isascii, distinct))
+        spaced = {text: self.spaced(text) for text in distinct.difference(plain)}
+        whole, end = self.spaced(" ".join(plain)), -1
+        for text in plain:
+            start = end + 1
+            end = start + len(text)
+            spaced[text] = whole[start:end]
+        return list(map(spaced.__getitem__, texts))
 
     def joined(self, values: Iterable[str]) -> str:
         return BETWEEN_VALUES.join(map(self.spaced, values))

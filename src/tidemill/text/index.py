@@ -42,9 +42,8 @@ def _open(layout: Layout, folder: Path | None) -> tantivy.Index:
 
 
 def _write(writer: tantivy.IndexWriter, schema: tantivy.Schema, rows: Iterable[Row]) -> None:
-    # In one burst, or Tantivy's thread would fall asleep and be woken for each.
-    for document in [tantivy.Document.from_dict(row, schema) for row in rows]:
-        writer.add_document(document)
+    for row in rows:
+        writer.add_document(tantivy.Document.from_dict(row, schema))
 
 
 def in_memory(documents: Sequence[Document], mapping: Mapping) -> TextSnapshot:

@@ -5,7 +5,8 @@ It works through a batch path by path, so that a column converts and analyses al
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
-from itertools import compress
+from itertools import chain, compress
+from operator import itemgetter
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import msgspec
@@ -59,6 +60,9 @@ class _Values:
 
     def by_member(self) -> dict[str, "_Values"]:
         """Of objects."""
+        every = dict.fromkeys(chain.from_iterable(self.values))
+        if sum(map(len, self.values)) == len(every) * len(self.values):  # all have the same members
+            return {name: _Values(self.rows, map(itemgetter(name), self.values)) for name in every}
         members = defaultdict[str, _Values](_Values)
         for row, source in zip(self.rows, self.values, strict=True):
             for name, value in source.items():
@@ -137,11 +141,12 @@ class RowMaker:
                         self._keep(column, found.rows, [column.convert(column.null_value)] * len(found.rows))
 
     def _keep(self, column: Column, rows: list[int], converted: list[Json]) -> None:
-        fits = [value is not None for value in converted]
-        if any(fits):
-            found = self._found[column]
-            found.rows += compress(rows, fits)
-            found.values += compress(converted, fits)
+        fitting = _Values(rows, converted)
+        if None in converted:
+            fitting = fitting.where([value is not None for value in converted])
+        if fitting.rows:
+            self._found[column].rows += fitting.rows
+            self._found[column].values += fitting.values
 
     def _nested(self, objects: _Values, path: _Path) -> _Values:
         """The same objects, each in a new row."""
@@ -224,11 +229,10 @@ class RowMaker:
                 rows[number][slot] = value
 
     def _fill_keywords(self, start: str, column: Column, found: _Values) -> None:
-        if column.is_multi_field and not self._layout.keeps_long_keywords:
-            is_short = [len(value) <= SHORT_KEYWORD_CHARACTERS for value in found.values]
-            if not all(is_short):
-                self._layout.abridged.add(column.id)
-                found = found.where(is_short)
+        may_abridge = column.is_multi_field and not self._layout.keeps_long_keywords
+        if may_abridge and max(map(len, found.values)) > SHORT_KEYWORD_CHARACTERS:
+            self._layout.abridged.add(column.id)
+            found = found.where([len(value) <= SHORT_KEYWORD_CHARACTERS for value in found.values])
         rows, terms = self._rows, {value: names.keyword_term(start, value) for value in set(found.values)}
         for number, value in zip(found.rows, found.values, strict=True):
             rows[number][names.KEYWORDS].append(terms[value])

@@ -116,8 +116,8 @@ class Field(Column):
     def convert_all(self, values: list[Json]) -> list[Json]:
         kind = type(values[0])
         if kind is str and self._takes_text_as_it_is:
-            longest = self._longest
-            return values if longest is None else [None if len(text) > longest else text for text in values]
+            all_fit = self._longest is None or max(map(len, values)) <= self._longest
+            return values if all_fit else super().convert_all(values)
         if kind is str and self.kind == "date" and (millis := all_iso_millis(values, self.definition)):
             return millis
         if kind is str and not self.is_mapped:
