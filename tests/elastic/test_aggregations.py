@@ -10,6 +10,7 @@ import pytest
 from elasticsearch import helpers
 
 from tidemill.search.aggregations import metrics
+from tidemill.search.queries import statements
 from tidemill.text import snapshot
 
 
@@ -180,3 +181,20 @@ def test_date_histograms_from_the_text_index_follow_every_write(es, name, monkey
                 each["key"]: each["doc_count"] for each in reply["aggregations"]["a"]["buckets"]
             } == counts
             assert reply["hits"]["total"]["value"] == len(matching)
+
+
+def test_the_matches_of_a_text_query_are_grouped_in_parts(es, name, monkeypatch):
+    monkeypatch.setattr(statements, "FEW_MATCHES", 0)
+    monkeypatch.setattr(statements, "POSITIONS_TOGETHER", 7)
+    helpers.bulk(
+        es, [{"t": "odd" if n % 2 else "even", "k": n % 3, "n": n % 10} for n in range(62)], index=name
+    )
+    aggs = {
+        "first": {"terms": {"field": "k", "size": 1}, "aggs": {"distinct": {"cardinality": {"field": "n"}}}}
+    }
+    reply = es.search(index=name, size=0, q="t:odd", aggs=aggs)
+    assert reply["hits"]["total"]["value"] == 31
+    assert reply["aggregations"]["first"]["sum_other_doc_count"] == 20
+    assert reply["aggregations"]["first"]["buckets"] == [
+        {"key": 1, "doc_count": 11, "distinct": {"value": 5}}
+    ]

@@ -1,8 +1,10 @@
 """SQL++ statements over the documents of one index that match a search."""
 
+from array import array
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
-from itertools import islice, starmap
+from itertools import chain, islice, starmap
+from operator import itemgetter
 
 from tidemill.feed.local import pages_between
 from tidemill.painless.errors import ElasticError
@@ -24,11 +26,12 @@ from tidemill.values.json import Json, loads
 # So few matches of a text query are quicker to read from the text index than to pick out of the columns.
 FEW_MATCHES = 1000
 DOCUMENTS_TOGETHER = 50_000
+POSITIONS_TOGETHER = 500_000  # each takes the engine about 170 bytes
 FLATTENED_TOGETHER = 25  # few, as their sources may be large
 FETCHED_BYTES = 4 << 20
 MOST_FETCHED = 500
 
-_GIVEN = "documents"
+_PART = "part"  # the parameter that has some of the matching documents, or their positions
 
 
 class Statements:
@@ -62,7 +65,13 @@ class Statements:
 
     @property
     def is_in_one_part(self) -> bool:
-        return not self._reads_text_index or self.target.matches(self._query).count() <= DOCUMENTS_TOGETHER
+        if self._reads_text_index:
+            return self.target.matches(self._query).count() <= DOCUMENTS_TOGETHER
+        return is_plain(self._query) or len(self._matching) <= POSITIONS_TOGETHER
+
+    @cached_property
+    def _matching(self) -> "array[int]":
+        return self._positions(self._query)
 
     def condition(self, query: t.Query) -> Expr:
         if query not in self._conditions:
@@ -71,7 +80,9 @@ class Statements:
                 self.declare(t.columns_of(query))
                 self._conditions[query] = condition(query, self._bound)
             else:
-                self._conditions[query] = operation("IN", lens.POSITION, self._bound(self._positions(query)))
+                self._conditions[query] = operation(
+                    "IN", lens.POSITION, self._bound(list(self._positions(query)))
+                )
         return self._conditions[query]
 
     def _bound(self, value: Json) -> Expr:
@@ -79,12 +90,13 @@ class Statements:
         self._parameters[name := f"value{len(self._parameters)}"] = value
         return s.Parameter(name)
 
-    def _positions(self, query: t.Query) -> list[int]:
+    def _positions(self, query: t.Query) -> "array[int]":
         """Of the matching versions in the text index, and of those that were written since."""
         from tidemill.text.index import in_memory
 
         target, reading, store = self.target, self._reading, self._reading.sources.store
-        found = [match[0] for window in target.matches(query).windows(scored=False) for match in window]
+        windows = target.matches(query).windows(scored=False)
+        found = array("q", map(itemgetter(0), chain.from_iterable(windows)))
         if self._reads_text_index:
             return found
         heads = reading.reader.heads(target.collection)
@@ -124,7 +136,7 @@ class Statements:
         limit: int | None = None,
     ) -> Iterator[list[Json]]:
         """What is missing in a row comes as None."""
-        conditions = all_of([*where] if self._reads_text_index else [self.condition(self._query), *where])
+        conditions = all_of([self._matched(), *where])
         if conditions == FALSE:
             return
         # Each key is spelled once, as the time to plan and translate a statement grows with its size.
@@ -143,20 +155,35 @@ class Statements:
         terms = (*order, *(s.SortTerm(named(key)) for key in keys))
         select = s.Select(block, terms, None if limit is None else Literal(limit))
         names = [term.alias for term in block.projection.terms]
-        for part in self._parts() if self._reads_text_index else [[]]:
-            for batch in self._batches(select, self._parameters | {_GIVEN: part}):
+        for part in self._parts():
+            for batch in self._batches(select, self._parameters | {_PART: part}):
                 yield from (list(map(row.get, names)) for row in batch)
+
+    def _matched(self) -> Expr:
+        if self._reads_text_index:
+            return TRUE
+        if is_plain(self._query):
+            return self.condition(self._query)
+        return operation("IN", lens.POSITION, s.Parameter(_PART))
 
     def _source(self) -> Expr:
         if self._reads_text_index:
-            return s.Parameter(_GIVEN)
+            return s.Parameter(_PART)
         target = self.target
         shown = self._reading.sources.lenses.showing(
             target.collection, self._fields, target.schema.usual_fields
         )
         return s.Keyspace(tuple(target.index.collection.keyspace), "default", lens=shown)
 
-    def _parts(self) -> Iterator[list[Json]]:
+    def _parts(self) -> Iterable[list[Json]]:
+        if self._reads_text_index:
+            return self._documents()
+        if is_plain(self._query):
+            return [[]]
+        starts = range(0, len(self._matching), POSITIONS_TOGETHER)
+        return (self._matching[start : start + POSITIONS_TOGETHER].tolist() for start in starts)
+
+    def _documents(self) -> Iterator[list[Json]]:
         matches = self.target.matches(self._query)
 
         found = (match for window in matches.windows(scored=False) for match in window)
