@@ -8,7 +8,6 @@
 Nothing is synced: files that a crash left incomplete fail their checksums, and the copy is built again.
 """
 
-import math
 import secrets
 import zlib
 from collections import deque
@@ -50,7 +49,6 @@ WRITER_THREADS = 2
 ROW_GROUP_ROWS = 122_880
 ROW_GROUP_BYTES = 24 << 20
 ROW_GROUP_VALUES = 8_000_000
-DICTIONARY_VALUES = 24_576
 
 
 class Damaged(Exception):
@@ -289,15 +287,12 @@ class ColumnFiles:
             ROW_GROUP_VALUES // len(self._next.columns),
             ROW_GROUP_BYTES * rows // (size + 1) + 1,
         )
-        if rows > group_rows:  # Groups of one size, in an even number, keep threads equally busy.
-            group_rows = rows // (2 * math.ceil(rows / group_rows / 2)) + 1
         self._write(duck, query, parameters, f"{name}.rows", group_rows)
         write_keys(self._folder / f"{name}.keys", duck, self._folder / f"{name}.rows")
         return Segment(name, rows, size)
 
     def _write(self, duck: Instance, query: str, parameters: Parameters, name: str, group_rows: int) -> None:
         options = f"FORMAT parquet, COMPRESSION lz4_raw, PARQUET_VERSION v2, ROW_GROUP_SIZE {group_rows:d}"
-        options += f", DICTIONARY_SIZE_LIMIT {DICTIONARY_VALUES:d}"
         target = parameters.bind(str(self._folder / name))
         duck.run(f"COPY ({query}) TO {target} ({options})", parameters).fetchall()
 
