@@ -15,7 +15,7 @@ from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, wait
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
-from itertools import islice
+from itertools import islice, starmap
 from operator import le
 from pathlib import Path
 from weakref import WeakSet
@@ -26,8 +26,9 @@ from tidemill import tuning
 from tidemill.columns.duck import Instance, Instances, Parameters
 from tidemill.columns.keys import positions_of, write_keys
 from tidemill.columns.lens import Lens
-from tidemill.columns.schema import Summary
+from tidemill.columns.schema import Column, Summary
 from tidemill.columns.shredding import Documents
+from tidemill.columns.staging import Staging
 from tidemill.feed.local import PAGE_ROWS, Check, LocalCheckpoint
 from tidemill.store import Page
 from tidemill.store.interface import PAGE_BYTES
@@ -128,10 +129,9 @@ class ColumnFiles:
         self._next = Manifest()
         self._versions = deque([Version(folder, Manifest(), {})], KEPT_VERSIONS)
         self._in_use = WeakSet(self._versions)
-        self._staging = folder / "staging.json"
+        self._staging = Staging(folder)
         self._waiting, self._changed = Documents(), list[str]()
         self._staging_job: Future[None] | None = None
-        self._staged_rows = self._longest_line = 0
 
     def version_for(self, heads: list[int]) -> Version | None:
         """The newest that knows nothing beyond these heads."""
@@ -158,7 +158,7 @@ class ColumnFiles:
     def close(self) -> None:
         if self._staging_job is not None:
             wait([self._staging_job])
-        self._staging.unlink(missing_ok=True)
+        self._staging.clear()
 
     def add(self, partition: int, page: Page) -> None:
         if self._next.first_seen and page.last_seq > self._next.first_seen[partition]:
@@ -174,22 +174,17 @@ class ColumnFiles:
         job, self._staging_job = self._staging_job, None
         if job is not None:
             job.result()
-            if self._staging.stat().st_size > STAGED_BYTES:
+            if self._staging.size > STAGED_BYTES:
                 with self._writer() as duck:
                     self._write_staged(duck)
 
     def _stage(self, documents: Documents) -> None:
-        """Append a line of JSON to the staging file, with an array for each column."""
         if documents.count:
             self._give_way()
             columns = documents.columns(self._next.summary)
             self._next.columns.update(columns.keys())
             self._next.has_expiries |= documents.has_expiries
-            line = dumps({column.name: msgspec.Raw(array) for column, array in columns.items()})
-            with self._staging.open("ab") as staging:
-                staging.writelines([line, b"\n"])
-            self._staged_rows += documents.count
-            self._longest_line = max(self._longest_line, len(line) + 1)
+            self._staging.add(columns, documents.count)
 
     def commit(self, checkpoint: bytes) -> None:
         self._await_staging()
@@ -198,11 +193,11 @@ class ColumnFiles:
         manifest, last = self._next, self._versions[-1]
         last.verify()
         replaced, self._changed = list(last.rows_with(self._changed)), []
-        if replaced or self._staged_rows:
+        if replaced or self._staging.rows:
             with self._writer() as duck:
                 if replaced:
                     self._note_dead_rows(duck, last, replaced)
-                if self._staged_rows:
+                if self._staging.rows:
                     self._write_staged(duck)
                 self._compact(duck)
         manifest.checkpoint = LocalCheckpoint.decode(checkpoint)
@@ -253,18 +248,10 @@ class ColumnFiles:
             segment.dead = counts.get(segment.name, 0)
 
     def _write_staged(self, duck: Instance) -> None:
-        parameters, columns = Parameters(), self._next.columns
-        types = ", ".join(f"{name}: '{sql_type}[]'" for name, sql_type in columns.items())
-        named = ", ".join(f"unnest({name}) AS {name}" for name in columns)
-        query = (
-            f"SELECT {named} FROM read_json({parameters.bind(str(self._staging))}, columns = {{{types}}}, "
-            f"format = 'newline_delimited', maximum_object_size = {self._longest_line:d}, "
-            "hive_partitioning = false)"
-        )
-        size = self._staging.stat().st_size
-        self._next.segments.append(self._write_segment(duck, query, parameters, self._staged_rows, size))
-        self._staging.unlink()
-        self._staged_rows = self._longest_line = 0
+        parameters, staging = Parameters(), self._staging
+        query = staging.select(list(starmap(Column, self._next.columns.items())), parameters)
+        self._next.segments.append(self._write_segment(duck, query, parameters, staging.rows, staging.size))
+        staging.clear()
 
     def _compact(self, duck: Instance) -> None:
         manifest = self._next

@@ -1,6 +1,6 @@
 """Tables for one piece of work on collections that have no columns, and need none afterwards.
 
-One scan shreds just the fields that the work names, into files with a line of JSON arrays for each page.
+One scan shreds just the fields that the work names, into staging files.
 That is quicker than making all columns, and leaves nothing to keep current.
 """
 
@@ -10,20 +10,16 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
-import msgspec
-
 from tidemill.columns.duck import Parameters
 from tidemill.columns.files import Manifest, Version
 from tidemill.columns.lens import Lens
 from tidemill.columns.schema import EXPIRY, KEY, POSITION, Column, FieldPath, Summary, Unsupported
 from tidemill.columns.shredding import Documents
+from tidemill.columns.staging import Staging
 from tidemill.columns.tables import Columns, Table
 from tidemill.feed.local import Check, pages_between
 from tidemill.store import Page, Parts, Reader
-from tidemill.values.json import JsonError, dumps
-
-# Each of DuckDB's threads reads a file at a time, and takes ten times its size in memory.
-FILE_BYTES = 1 << 20
+from tidemill.values.json import JsonError
 
 
 class Wanted(NamedTuple):
@@ -36,29 +32,15 @@ class ScannedTable(Table):
 
     def __init__(self, wanted: Wanted, folder: Path) -> None:
         self.files = Version(Path(), Manifest(), {})
-        self._folder, self._summary = folder, Summary.of_only(wanted.fields)
+        self._staging, self._summary = Staging(folder), Summary.of_only(wanted.fields)
         self._absent = {EXPIRY} if wanted.keys else {EXPIRY, KEY}
-        self._paths: list[Path] = []
-        self._room = self._longest_line = 0
-        self._start_file()
 
     def add(self, partition: int, page: Page) -> None:
         documents = Documents()
         documents.add(partition, page)
         if documents.count:
             columns = documents.columns(self._summary).items()
-            line = dumps({it.name: msgspec.Raw(array) for it, array in columns if it not in self._absent})
-            if self._room <= 0:
-                self._start_file()
-            with self._paths[-1].open("ab") as file:
-                file.writelines([line, b"\n"])
-            self._room -= len(line)
-            self._longest_line = max(self._longest_line, len(line) + 1)
-
-    def _start_file(self) -> None:
-        self._paths.append(self._folder / f"{len(self._paths)}.json")
-        self._paths[-1].touch()
-        self._room = FILE_BYTES
+            self._staging.add({it: array for it, array in columns if it not in self._absent}, documents.count)
 
     def summaries(self, path: FieldPath) -> tuple[Summary, Summary]:
         return self._summary.find(path), Summary()
@@ -66,15 +48,7 @@ class ScannedTable(Table):
     def select(self, columns: list[Column], now: float, parameters: Parameters) -> str:
         if not self._absent.isdisjoint(columns):
             raise Unsupported("the scan left that out")
-        columns = list(dict.fromkeys([POSITION, *columns]))
-        types = ", ".join(f"{each.name}: '{each.type}[]'" for each in columns)
-        listed = ", ".join(f"unnest({each.name}) AS {each.name}" for each in columns)
-        files = ", ".join(parameters.bind(str(path)) for path in self._paths)
-        return (
-            f"SELECT {listed} FROM read_json([{files}], columns = {{{types}}}, "
-            f"format = 'newline_delimited', maximum_object_size = {self._longest_line + 1:d}, "
-            "hive_partitioning = false)"
-        )
+        return self._staging.select(dict.fromkeys([POSITION, *columns]), parameters)
 
 
 class ScannedColumns(ExitStack):

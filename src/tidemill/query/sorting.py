@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from tidemill.query import yielding
 
-ITEMS_PER_SORT = 5000
+ITEMS_PER_SORT = 3000
 _SAMPLES_PER_PART = 8
 
 T = TypeVar("T")

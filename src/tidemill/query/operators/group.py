@@ -108,6 +108,7 @@ class _Groups:
         # With many groups, a look-up waits for memory and is most of the cost. So each row gets only one.
         arguments = zip(*columns, strict=True) if columns else repeat(())
         deque(map(list.extend, map(gathered.__getitem__, keys), arguments), maxlen=0)
+        self._kept.run.check()
         if new := list(islice(reversed(gathered), len(gathered) - known))[::-1]:
             first_rows = dict(zip(reversed(keys), reversed(rows), strict=True))
             self.meet(new, list(map(first_rows.__getitem__, new)))
