@@ -23,6 +23,7 @@ from datasets import FLIGHTS
 from servers import PASSWORD, USER
 
 INDEX = "benchmark-ingest"
+TLS = httpx.create_ssl_context()  # or each client would load the certificates again
 NDJSON = {"Content-Type": "application/x-ndjson"}
 
 EDITS = [
@@ -118,17 +119,27 @@ def requests_of(make, options, seed):
 
 
 def send_all(http, path, requests, clients):
-    """The seconds that all took, and that each took."""
+    """The seconds that all took, and that each took.
 
-    def send(body):
-        started = time.perf_counter()
-        reply = http.post(path, content=body, headers=NDJSON).raise_for_status()
-        assert b'"errors":false' in reply.content[:100], reply.text[:1000]
-        return time.perf_counter() - started
+    Each thread has its own client: with one pool for all, httpx spends more time than either server.
+    """
+    waiting = iter(requests)
 
+    def send_some(own):
+        each = []
+        with own:
+            for body in waiting:
+                started = time.perf_counter()
+                reply = own.post(path, content=body, headers=NDJSON).raise_for_status()
+                assert b'"errors":false' in reply.content[:100], reply.text[:1000]
+                each.append(time.perf_counter() - started)
+        return each
+
+    settings = {"base_url": http.base_url, "auth": http.auth, "timeout": http.timeout, "verify": TLS}
+    connections = [httpx.Client(**settings) for _ in range(clients)]
     started = time.perf_counter()
     with ThreadPoolExecutor(clients) as threads:
-        each = list(threads.map(send, requests))
+        each = [seconds for part in threads.map(send_some, connections) for seconds in part]
     return time.perf_counter() - started, each
 
 
@@ -199,16 +210,15 @@ def main():
     parser.add_argument("--only", choices=["edits", "grok", "access", "flights"], help="and with no look-ups")
     options = parser.parse_args()
 
-    rows, limits = [], httpx.Limits(max_keepalive_connections=options.clients)
+    rows = []
     with (
         tidemill() as server,
         httpx.Client(
             base_url=f"http://127.0.0.1:{server.ports.elastic}",
             auth=(USER, PASSWORD),
             timeout=600,
-            limits=limits,
         ) as ours,
-        httpx.Client(base_url=options.opensearch or "", timeout=600, limits=limits) as peer,
+        httpx.Client(base_url=options.opensearch or "", timeout=600) as peer,
     ):
         work = {
             "edits": ("Field edits", {"processors": EDITS}, event, look_ups("origin", "destination")),

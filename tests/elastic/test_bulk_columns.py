@@ -2,6 +2,7 @@
 
 import json
 import random
+from concurrent.futures import ThreadPoolExecutor
 from itertools import product
 
 import pytest
@@ -96,3 +97,24 @@ def test_a_bad_document_among_many_with_known_fields_fails_alone(http, name, odd
             "items"
         ]
         assert [item["index"]["status"] for item in items] == [201] * 30 + [400] + [201] * 30
+
+
+def test_requests_that_go_to_a_worker_together_each_get_their_own_results(es, http, name):
+    steps = [
+        {"fail": {"if": "ctx.n % 7 == 0", "message": "{{n}}"}},
+        {"drop": {"if": "ctx.n % 5 == 0"}},
+        {"script": {"source": "for (int i = 0; i < 3000; i++) {} ctx._id = 'k' + ctx.n"}},
+    ]
+    es.ingest.put_pipeline(id=name, processors=steps)
+    es.indices.create(index=name, settings={"default_pipeline": name})
+
+    def send(first):
+        items = bulk(http, name, [({"index": {}}, {"n": n}) for n in range(first, first + 3)])
+        return [it["error"]["reason"] if "error" in it else it["_id"] for it in items]
+
+    with ThreadPoolExecutor(16) as clients:
+        answers = [answer for part in clients.map(send, range(0, 150, 3)) for answer in part]
+    assert answers == [str(n) if n % 7 == 0 else f"k{n}" if n % 5 else "auto-generated" for n in range(150)]
+    kept = [n for n in range(150) if n % 7 and n % 5]
+    stored = es.mget(index=name, ids=[f"k{n}" for n in kept])["docs"]
+    assert [it["_source"]["n"] for it in stored] == kept

@@ -44,6 +44,16 @@ class Batch:
     def only(self, positions: Sequence[int]) -> Self:
         return type(self)(*(gather(column, positions) for column in (self.headers, self.ids, self.bodies)))
 
+    def extend(self, other: Self) -> None:
+        self.headers += other.headers
+        self.ids += other.ids
+        self.bodies += other.bodies
+
+    def assign(self, positions: Sequence[int], other: Self) -> None:
+        scatter(self.headers, positions, other.headers)
+        scatter(self.ids, positions, other.ids)
+        scatter(self.bodies, positions, other.bodies)
+
     def headers_at(self, positions: Sequence[int]) -> list[Write]:
         """One for each run of writes that have the same."""
         return [header for header, _ in runs(gather(self.headers, positions))]

@@ -1,7 +1,7 @@
 """Hands batches to the workers, in pieces so that every core helps, and takes in what they found."""
 
 import asyncio
-from collections.abc import Iterator, Sequence
+from collections.abc import Awaitable, Iterator, Sequence
 from typing import NamedTuple
 
 import msgspec
@@ -15,6 +15,7 @@ from tidemill.search.ingest.pool import CORES, Pool, WorkerLost
 from tidemill.search.ingest.protocol import Mode, Prepare, Prepared, Stored
 from tidemill.search.refusals import translated
 from tidemill.search.writes.batch import Batch, gather, scatter
+from tidemill.search.writes.grouping import Grouping, Stopped
 from tidemill.search.writes.model import Write
 from tidemill.search.writes.tally import Tally
 from tidemill.workers import Suspects
@@ -22,10 +23,8 @@ from tidemill.workers import Suspects
 SMALLEST_PIECE = 500
 LARGEST_PIECE = 2000
 PIECE_BYTES = SHARED_BYTES // 2  # a pipeline may make them larger
+GROUPED_BYTES = 256 << 10
 MAPPING_ATTEMPTS = 5
-
-# The writes that go no further, by position: with why, or with None if they are dropped or change nothing.
-Stopped = dict[int, ElasticError | None]
 
 _decode_changed = msgspec.msgpack.Decoder(dict[int, Write]).decode
 
@@ -42,6 +41,7 @@ class _Work(NamedTuple):
 class Preparer:
     def __init__(self, pool: Pool, directory: Directory, tally: Tally) -> None:
         self._pool, self._directory, self._tally = pool, directory, tally
+        self._grouping = Grouping()
 
     async def prepare(
         self,
@@ -52,8 +52,18 @@ class Preparer:
         stored: list[Stored | None] | None = None,
     ) -> Stopped:
         """Change these writes to what is to be stored. With `stored`, they are updates of those."""
-        work = _Work(batch, positions, mode, principal, stored, {})
-        pieces = list(_pieces(gather(batch.bodies, positions)))
+
+        def work(batch: Batch, positions: Sequence[int]) -> Awaitable[Stopped]:
+            return self._prepare(_Work(batch, positions, mode, principal, stored, {}))
+
+        if stored is None and len(positions) < SMALLEST_PIECE:
+            routes = {(header.index, header.pipeline) for header in batch.headers_at(positions)}
+            if len(routes) == 1 and sum(map(len, gather(batch.bodies, positions))) <= GROUPED_BYTES:
+                return await self._grouping.run((*routes, mode, principal), batch, positions, work)
+        return await work(batch, positions)
+
+    async def _prepare(self, work: _Work) -> Stopped:
+        pieces = list(_pieces(gather(work.batch.bodies, work.positions)))
         for start in range(0, len(pieces), CORES):
             group = pieces[start : start + CORES]
             results = await asyncio.gather(*(self._run(work, piece) for piece in group))
