@@ -54,6 +54,14 @@ def test_a_negative_zero_is_the_integer_zero_and_stays_until_it_is_changed(es, h
     assert http.get(f"/{name}/_source/k").text == '{"a":-0,"b":1,"s":"[-0]","c":"0"}'
 
 
+def test_a_pipeline_changes_only_one_of_two_fields_that_an_update_made_equal(es, name):
+    es.ingest.put_pipeline(id=name, processors=[{"remove": {"field": "copy.a", "ignore_missing": True}}])
+    es.indices.create(index=name, settings={"final_pipeline": name})
+    es.index(index=name, id="k", document={"first": {"a": 1}})
+    es.update(index=name, id="k", script={"source": "ctx._source.copy = ctx._source.first"})
+    assert es.get(index=name, id="k")["_source"] == {"first": {"a": 1}, "copy": {}}
+
+
 def test_any_number_comes_back_as_it_was_written():
     choose, reader = random.Random(1), DigitReader()
     for _ in range(500):

@@ -40,6 +40,7 @@ def processor(choose, depth=0):
                 {**reading, "target_field": other, "type": choose.choice(["long", "string", "auto"])},
             ),
             ("lowercase", reading),
+            ("csv", {**reading, "target_fields": [other, "m.a"], "separator": " "}),
             ("split", {**reading, "separator": " "}),
             ("kv", {**reading, "field_split": " ", "value_split": "=", "trim_value": "v"}),
             ("grok", {**reading, "patterns": ["%{INT:m.a:long}", "%{WORD:b} %{WORD:m.n.b}"]}),

@@ -8,6 +8,7 @@ from typing import Any
 from tidemill.painless.exceptions import Thrown
 from tidemill.painless.java.regex import Regex
 from tidemill.painless.java.values import deep_copy
+from tidemill.painless.library.text import Matcher
 from tidemill.values.json import Json, dumps, loads
 
 COPIED_BYTES = 1500
@@ -71,7 +72,7 @@ class GuardedMethod(dict[type, Callable[..., Any]]):
         self._by_type = by_type
 
     def __missing__(self, kind: type) -> Callable[..., Any]:
-        if not issubclass(kind, str | int | float | Regex | NoneType):
+        if not issubclass(kind, str | int | float | Regex | Matcher | NoneType):
             raise MightWrite
         self[kind] = method = self._by_type[kind]
         return method

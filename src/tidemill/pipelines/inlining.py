@@ -23,8 +23,9 @@ from typing import Any, NamedTuple, TypeVar
 
 from tidemill.painless.emit import assign, define, load
 
+# Past the first limit calls stay calls, and past the second nothing is flattened. Both bound its time.
 MAX_INLINED_CALLS = 4000
-"""Further calls stay calls, so that the largest pipeline is flattened in a second or two."""
+MAX_STATEMENTS = 50_000
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -34,13 +35,21 @@ def inline(function: _Function) -> _Function:
     return function
 
 
-def flattened(function: Callable[[Any], object]) -> Callable[[Any], None]:
+def flattened(function: Callable[[Any], object]) -> Callable[[Any], object]:
+    """A function that does the same. Its result means nothing."""
     program = _Program()
-    body = program.call(ast.Call(program.known(function), [load("argument")], []), None, 0)
-    module = ast.fix_missing_locations(ast.Module([define("main", ["argument"], body)], []))
-    exec(compile(module, "<pipeline>", "exec"), program.globals)
-    main: Callable[[Any], None] = program.globals["main"]
+    try:
+        body = program.call(ast.Call(program.known(function), [load("argument")], []), None, 0)
+        module = ast.fix_missing_locations(ast.Module([define("main", ["argument"], body)], []))
+        exec(compile(module, "<pipeline>", "exec"), program.globals)
+    except (_TooLarge, RecursionError):  # a pipeline may be called from deep inside others
+        return function
+    main: Callable[[Any], object] = program.globals["main"]
     return main
+
+
+class _TooLarge(Exception):
+    pass
 
 
 class _Definition(NamedTuple):
@@ -79,7 +88,7 @@ class _Known(ast.Name):
 class _Program:
     def __init__(self) -> None:
         self.globals: dict[str, Any] = {}
-        self._inlined = 0
+        self._inlined = self.statements = 0
 
     def known(self, value: Any) -> _Known:
         name = _Known(f"c{id(value)}", ast.Load())
@@ -150,6 +159,9 @@ class _Expansion:
         return self._program.call(result, self._target, self._depth)
 
     def _block(self, statements: list[ast.stmt]) -> list[ast.stmt]:
+        self._program.statements += len(statements)
+        if self._program.statements > MAX_STATEMENTS:
+            raise _TooLarge
         return [new for statement in statements for new in self._statement(statement)]
 
     def _statement(self, node: ast.stmt) -> list[ast.stmt]:

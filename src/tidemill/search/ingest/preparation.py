@@ -96,7 +96,7 @@ class Preparation:
                 else:
                     if route is None or header is not route.header:
                         route = self._route(header)
-                    kept = self._ingest(position, route, {})
+                    kept = self._ingest(position, route)
                 if not kept:
                     stopped[position] = None
                 elif len(bodies[position]) > PLAIN_BODY_BYTES:
@@ -125,15 +125,15 @@ class Preparation:
         bodies[position] = dumps_as_read(source, spellings)
         if stored and self._mode == "bulk":
             write.pipeline = NO_PIPELINE  # which leaves the final one
-        return self._ingest(position, self._route(write), spellings, source)
+        return self._ingest(position, self._route(write))
 
-    def _ingest(self, position: int, route: _Route, spellings: Spellings, source: Json = None) -> bool:
-        """Whether the document is kept. Without a `source`, its body is read."""
+    def _ingest(self, position: int, route: _Route) -> bool:
+        """Whether the document is kept."""
         batch, header, target = self._batch, route.header, route.target
         key, templates = batch.ids[position], header.dynamic_templates
-        if source is None:
-            body = batch.bodies[position]
-            source = self._loads(body, spellings) if route.is_piped else loads(body)
+        spellings: Spellings = {}
+        body = batch.bodies[position]
+        source = self._loads(body, spellings) if route.is_piped else loads(body)
         if type(source) is not dict:
             if self._mode == "foreign":
                 return True
@@ -154,7 +154,6 @@ class Preparation:
             except ElasticError:
                 self._total.failed += 1
                 raise
-            source = document.source
             batch.bodies[position] = dumps_as_read(source, spellings) if spellings else dumps(source)
             if meta != before:
                 self._changed[position] = header = self._steered(replace(header, id=key), meta)

@@ -50,7 +50,7 @@ class _Simulation(Preparation):
     def outcome(self, position: int) -> Json:
         self._executed, failure = [], {}
         try:
-            if not self._ingest(position, self._route(self._batch.headers[position]), {}):
+            if not self._ingest(position, self._route(self._batch.headers[position])):
                 return None
         except ElasticError as error:
             failure = {"error": error.as_cause()}
