@@ -180,7 +180,8 @@ def assert_equals_pipeline(shop):
 @pytest.mark.parametrize("seed", range(int(os.environ.get("TIDEMILL_TEST_SEEDS", "1"))))
 def test_every_view_equals_its_definition(seed, tmp_path, shop_on):
     rng, selects = random.Random(seed), {}
-    with ServerProcess(tmp_path, env=TINY_STEPS) as server:
+    by_duckdb = {"TIDEMILL_COLUMNS_FROM_DOCUMENTS": "1"} if seed % 2 else {}
+    with ServerProcess(tmp_path, env=TINY_STEPS | by_duckdb) as server:
         shop = shop_on(server.client, "random", *KEYS)
 
         def define(name, select):
