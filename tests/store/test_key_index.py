@@ -90,7 +90,8 @@ async def test_reads_agree_with_a_model_through_merges_rollbacks_and_restarts(
     if has_runs:
         monkeypatch.setattr(key_index, "KEY_BUFFER_BYTES", 5000)
         monkeypatch.setattr(key_index, "SMALLEST_RUN_KEYS", 1)
-        monkeypatch.setattr(key_index, "FLUSHED_SHARE", 0.6)
+        monkeypatch.setattr(key_index, "OVERWRITTEN_SHARE", 0.8)
+        monkeypatch.setattr(key_index, "MOST_RUNS", 4)
     monkeypatch.setattr(key_index, "CLUSTER_KEYS", cluster_keys)
     monkeypatch.setattr(interface, "RANGE_CHECK_KEYS", cluster_keys)
 
@@ -162,4 +163,31 @@ async def test_keys_of_many_collections_leave_memory_when_writes_stop(tmp_path, 
     await store.transact(Claims(), lambda t: t.drop_collection(99))
     await until(lambda: buffered() == 0)
     assert await store.read(lambda reader: all(reader.get(n, ["k"]) for n in range(1, 99)))
+    await store.close()
+
+
+async def test_runs_are_merged_and_deleted_after_a_restart(tmp_path, monkeypatch):
+    def load(keys, transaction):
+        for collection in COLLECTIONS:
+            versions = [Document(key, 0, 1, 1, 0, 0, JSON, 0, b"", b"1") for key in keys]
+            transaction.put_documents(collection, Writes.of(versions))
+
+    def stored_rows():
+        with store.snapshot() as reader:
+            return reader.connection.execute("SELECT count(*) FROM key_blocks").get
+
+    monkeypatch.setattr(key_index, "SMALLEST_RUN_KEYS", 1)
+    monkeypatch.setattr(key_index, "RUN_IDLE_SECONDS", 3600.0)
+    keys = [f"{random.Random(n).getrandbits(32):08x}" for n in range(600)]
+    store = SqliteStore(tmp_path, Clock())
+    await store.transact(Claims(), lambda t: [*map(t.create_collection, COLLECTIONS)])
+    for start in range(0, len(keys), 20):
+        await store.transact(Claims(), lambda t, start=start: load(keys[start : start + 20], t))
+    await store.transact(Claims(), lambda t: t.drop_collection(9))
+    assert stored_rows() > 0
+    await store.close()
+    store = SqliteStore(tmp_path, Clock())
+    assert (await store.read(lambda reader: reader.get(8, keys))).keys() == set(keys)
+    await until(lambda: stored_rows() == 0)
+    assert (await store.read(lambda reader: reader.key_range(8, NOW, "", None, 1000))).keys == sorted(keys)
     await store.close()

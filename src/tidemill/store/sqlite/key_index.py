@@ -1,7 +1,7 @@
 """Finding a document's row by its key, without rewriting a page of an index for every key written.
 
 A commit puts its keys in a memtable only. When that is full or old it is frozen, and a new one fills while it
-is flushed in sorted order, a few milliseconds at a time: into the table `keys_ID`, or, if that is far larger,
+is flushed in sorted order, a few milliseconds at a time: into the table `keys_ID`, or, during a bulk load,
 into a run (see runs.py). `heads.indexed` says how far a table is complete, and each run how far it goes on.
 A start reads the keys beyond those from the feed, so a kill loses nothing.
 
@@ -40,14 +40,12 @@ BULK_STEP_SECONDS = 0.008
 MERGE_STEP_SECONDS = 0.001
 BULK_LASTS_SECONDS = 0.25
 MERGE_ROWS = 512
-# A merge rewrites the whole table, so keys wait in runs until they are a good share of the collection. A
-# memtable that is the smaller share by itself is spared the writing of a run.
-MERGED_SHARE = 0.5
-FLUSHED_SHARE = 0.25
 SMALLEST_RUN_KEYS = KEY_BUFFER_BYTES // 16_384  # about a hundredth of a memtable
-# Runs make look-ups longer, so they are also merged when there are this many, or none has come for so long.
+# Runs make look-ups longer, so they are merged when there are this many, or none has come for so long.
 MOST_RUNS = 32
 RUN_IDLE_SECONDS = 4.0
+# Unlike new keys, overwrites are all looked up. So they join the table once they are this share of it.
+OVERWRITTEN_SHARE = 0.25
 # A batch is clustered if it has this many keys, and the table has at most so many for each in their range.
 CLUSTER_KEYS = 64
 NEIGHBOURS_PER_KEY = 2
@@ -205,27 +203,29 @@ class KeyIndex:
         is_loading = self._is_full
         if len(self.layers.memtables) == 1:
             self.layers = self.layers._replace(memtables=(Memtable(), self._filling))
-        written = []
+        written: list[tuple[Run, bool]] = []
         for collection, recent in self.layers.memtables[1].collections.items():
             if (versions := self._head(collection, "versions")) is None:
                 continue
-            if self._runs(collection) or (
-                is_loading and SMALLEST_RUN_KEYS <= len(recent) < FLUSHED_SHARE * versions
-            ):
-                written.append(run := run_of(collection, recent))
+            earlier = self._runs(collection)
+            waiting = len(recent) + sum(run.size for run in earlier)
+            is_enough = recent.are_mostly_overwrites and waiting >= OVERWRITTEN_SHARE * versions
+            if earlier or (is_loading and len(recent) >= SMALLEST_RUN_KEYS and not is_enough):
+                run = run_of(collection, recent)
                 yield from write_run(self._connection, run, recent)
+                written.append((run, is_enough))
             else:
                 yield from self._flush_to_table(collection, recent)
             yield from self._delete_stale_rows(collection)
         yield True
-        runs = dict(self.layers.runs)
-        for run in written:
-            runs[run.collection] = its_runs = [*self._runs(run.collection), run]
-            due_at = time.monotonic() + RUN_IDLE_SECONDS
-            if self._merge_due.get(run.collection) == 0 or self._are_enough(its_runs):
-                due_at = 0
-            self._merge_due[run.collection] = due_at
-        self.layers = Layers((self._filling,), runs)
+        runs = {run.collection: [*self._runs(run.collection), run] for run, _ in written}
+        self.layers = Layers((self._filling,), {**self.layers.runs, **runs})
+        for run, is_enough in written:
+            self._plan_merge(run.collection, at_once=is_enough or self._merge_due.get(run.collection) == 0)
+
+    def _plan_merge(self, collection: int, *, at_once: bool = False) -> None:
+        at_once = at_once or len(self._runs(collection)) >= MOST_RUNS
+        self._merge_due[collection] = 0 if at_once else time.monotonic() + RUN_IDLE_SECONDS
 
     def _flush_to_table(self, collection: int, recent: RecentKeys) -> Work:
         execute, keys = self._connection.execute, recent.sorted_keys()
@@ -240,10 +240,6 @@ class KeyIndex:
             "UPDATE heads SET indexed = max(indexed, ?) WHERE collection = ?", (recent.last_seq, collection)
         )
 
-    def _are_enough(self, runs: Sequence[Run]) -> bool:
-        versions = self._head(runs[0].collection, "versions") or 0
-        return len(runs) >= MOST_RUNS or sum(run.size for run in runs) >= MERGED_SHARE * versions
-
     def _merge(self) -> Work:
         collection = min(self._merge_due, key=self._merge_due.__getitem__)
         self._merge_due[collection], merged = 0, self._runs(collection)
@@ -251,14 +247,12 @@ class KeyIndex:
         yield True
         later = self._runs(collection)[len(merged) :]
         self.layers = self.layers._replace(runs={**self.layers.runs, collection: later})
-        up_to = merged[-1].last_seq if merged else self._head(collection, "indexed") or 0
+        up_to = merged[-1].last_seq if merged else self._head(collection, "indexed")
         yield from delete_runs(self._connection, collection, up_to)
         yield True
         del self._merge_due[collection]
-        if later := self._runs(collection):
-            self._merge_due[collection] = (
-                0 if self._are_enough(later) else time.monotonic() + RUN_IDLE_SECONDS
-            )
+        if self._runs(collection):
+            self._plan_merge(collection)
         else:
             self.layers = self.layers._replace(runs={it: self._runs(it) for it in self._merge_due})
 

@@ -20,6 +20,7 @@ class RecentKeys:
         self._replaced: dict[int, int] = {}  # by seq: its key's seq before, or 0
         self.last_seq = 0  # up to here, every key is either among these or in the key table
         self._sorted: list[str] = []
+        self._overwrites = 0
         self.may_have_purged = False
 
     def add(self, keys: Sequence[str], seqs: Sequence[int], replaces: Sequence[int]) -> None:
@@ -28,7 +29,8 @@ class RecentKeys:
                 # A purged tombstone is replaced by nothing, yet older snapshots still see it.
                 replaces = list(map(max, replaces, map(self._latest.get, keys, repeat(0))))
             self._latest.update(zip(keys, seqs, strict=True))
-            if any(replaces):
+            if overwrites := len(replaces) - replaces.count(0):
+                self._overwrites += overwrites
                 self._replaced.update(zip(seqs, replaces, strict=True))
             self.last_seq = seqs[-1]
 
@@ -41,6 +43,10 @@ class RecentKeys:
                 else:
                     del self._latest[key]
             self._sorted, self.last_seq = [], last_seq
+
+    @property
+    def are_mostly_overwrites(self) -> bool:
+        return 2 * self._overwrites > len(self._latest)
 
     def has_any(self, keys: Sequence[str | int]) -> bool:
         return bool(self._latest) and not self._latest.keys().isdisjoint(keys)

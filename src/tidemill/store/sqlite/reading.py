@@ -1,5 +1,6 @@
 """The store's reads as SQLite statements."""
 
+import math
 import threading
 from collections.abc import Iterator, Sequence
 from functools import lru_cache, partial
@@ -21,6 +22,7 @@ from tidemill.store.interface import (
 from tidemill.store.records import DELETED, NO_VERSION, WHOLE, Document, Page, Parts
 from tidemill.store.sqlite.compression import unpack
 from tidemill.store.sqlite.layers import NO_LAYERS
+from tidemill.store.sqlite.runs import find_in_runs
 from tidemill.store.sqlite.schema import SPACE_PREFIX, VERSION_COLUMNS, is_current, space_table
 from tidemill.store.sqlite.statements import (
     ENTRY_COLUMNS,
@@ -153,9 +155,7 @@ class SqliteReader(Reader):
                 items = recent.resolve(items, *self.heads(collection))
         if runs := self.layers.runs.get(collection):
             others = [item for item in items if isinstance(item, str)]
-            seqs: dict[Any, int] = {}
-            for run in runs:
-                seqs |= run.find(self._run, others)
+            seqs: dict[Any, int] = find_in_runs(self._run, runs, others)
             items = list(map(seqs.get, items, items))
         return items
 
@@ -188,7 +188,8 @@ class SqliteReader(Reader):
     def key_range(
         self, collection: int, now: float, start: str, stop: str | None, limit: int, parts: Parts = WHOLE
     ) -> Page:
-        reach = min(limit, PAGE_ROWS)
+        # How many keys to take from each layer. Runs share the range about evenly.
+        reach = math.ceil(min(limit, PAGE_ROWS) / (1 + len(self.layers.runs.get(collection, ())) / 2))
         while True:
             recent, known_to = self._recent_range(collection, start, stop, reach)
             entries = f"SELECT key AS k, seq AS s FROM keys_{collection:d} WHERE {between(known_to)}"

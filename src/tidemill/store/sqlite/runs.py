@@ -1,13 +1,13 @@
-"""Sorted runs of keys on disk, which wait to be merged into a large key table together.
+"""Sorted runs of keys on disk, which wait to be merged into their key table together.
 
-Scattered keys make a merge rewrite the whole table, so it pays only for a good share of the table's size.
-Until there are that many, each full memtable is appended to `key_blocks` as a *run*: JSON objects of a few
-keys and their seqs, in order. A run is named by its last seq, and counts once `key_runs` lists it.
+Scattered keys make a merge rewrite the whole table, however few they are. So during a bulk load each full
+memtable is only appended to `key_blocks`, as a *run*: JSON objects of a few keys and their seqs, in order.
+A run is named by its last seq, and counts once `key_runs` lists it.
 """
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import starmap
+from itertools import filterfalse, starmap
 from typing import Any
 
 import apsw
@@ -47,10 +47,6 @@ class Run:
 
     def find(self, query: Query, keys: Sequence[str]) -> dict[str, int]:
         """The seqs of those keys that are here."""
-        if self.filter is not None:
-            keys = list(filter(self.filter.__contains__, keys))
-        if not keys:
-            return {}
         [(seqs,)] = query(_FIND, self._name | {"keys": as_json(keys)})
         return {key: seq for key, seq in zip(keys, _decode_seqs(seqs), strict=True) if seq}
 
@@ -66,6 +62,18 @@ class Run:
     @property
     def _name(self) -> dict[str, Any]:
         return {"collection": self.collection, "run": self.last_seq}
+
+
+def find_in_runs(query: Query, runs: Sequence[Run], keys: Sequence[str]) -> dict[str, int]:
+    """The newest seq of each of the keys that a run has."""
+    seqs: dict[str, int] = {}
+    for run in reversed(runs):
+        candidates = keys if run.filter is None else [*filter(run.filter.__contains__, keys)]
+        if candidates and (found := run.find(query, candidates)):
+            seqs |= found
+            if not (keys := [*filterfalse(found.__contains__, keys)]):
+                break
+    return seqs
 
 
 def stored_runs(connection: apsw.Connection) -> dict[int, list[Run]]:
@@ -120,8 +128,10 @@ def merge_runs(connection: apsw.Connection, collection: int, runs: Sequence[Run]
     connection.execute(f"UPDATE heads SET indexed = max(indexed, ?) WHERE {its}", (last_seq,))
 
 
-def delete_runs(connection: apsw.Connection, collection: int, up_to: int) -> Iterator[None]:
-    merged = f"collection = {collection:d} AND run <= {up_to:d}"
+def delete_runs(connection: apsw.Connection, collection: int, up_to: int | None) -> Iterator[None]:
+    merged = f"collection = {collection:d}"
+    if up_to is not None:
+        merged += f" AND run <= {up_to:d}"
     connection.execute(f"DELETE FROM key_runs WHERE {merged}")
     some = f"SELECT rowid FROM key_blocks WHERE {merged} LIMIT {8 * STEP_BLOCKS}"
     while connection.execute(some).fetchall():
