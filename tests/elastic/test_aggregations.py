@@ -119,6 +119,8 @@ def test_what_other_apis_wrote(es, client, bucket):
         ("America/Sao_Paulo", "2019-02-17"),
         ("Australia/Lord_Howe", "2024-04-07"),
         ("Pacific/Apia", "2011-12-30"),
+        ("Europe/Moscow", "1970-01-01"),
+        ("America/New_York", "1970-01-01"),
     ],
 )
 def test_local_days_around_a_change_of_the_clocks(es, name, zone, change):

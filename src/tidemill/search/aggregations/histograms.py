@@ -5,7 +5,7 @@ import re
 from abc import abstractmethod
 from collections import Counter
 from collections.abc import Callable, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial, reduce
 from operator import itemgetter
 
 from tidemill.painless.java.values import to_text
@@ -22,6 +22,9 @@ from tidemill.text import tree as t
 from tidemill.values import calendar
 from tidemill.values.json import Json
 from tidemill.values.time import DAY, Zone, civil
+
+# A zone whose offsets span more steps than this is grouped by single steps.
+MAX_STARTS_OF_DAY = 6
 
 _OPTIONS = (
     "field",
@@ -187,24 +190,31 @@ class DateHistogram(_Histogram):
         if (units := self.values.units_per_value(target)) > 1:  # too large to divide exactly
             return operation("-", value, operation("%", value, Literal(self._step * units))), int
 
-        def floored(step: int, moment: s.Expr = value) -> s.Expr:
-            return operation("*", s.Call("floor", (operation("/", moment, Literal(step)),)), Literal(step))
+        def floored(step: int) -> s.Expr:
+            return s.Call("floor", (operation("/", value, Literal(step)),))
 
         if self.values.zone.rules is None:
-            return floored(self._step), int
+            return floored(self._step), lambda number: int(number) * self._step
+        # A local day can only start at a few times of day. The expression counts those since 1970.
+        offsets, length = _offsets(self.values.zone), self._length
+        shifts = range(1000 * min(offsets) - self._offset, 1000 * max(offsets) - self._offset + 1, self._step)
+        if len(shifts) > min(MAX_STARTS_OF_DAY, length // self._step):
+            shifts, length = range(1), self._step
+        starts = sorted(length - shift % length for shift in shifts)
+        passed = [
+            s.Call("idiv", (operation("+", value, Literal(length - at)), Literal(length))) for at in starts
+        ]
         # Before 1970 a zone's offset may be any number of seconds.
-        cases = [(operation("<", value, Literal(0)), floored(math.gcd(self._step, 1000)))]
-        # A moment is on the same local day whichever of its offsets the zone has, unless it is within their
-        # difference of midnight. The rest of each day makes one row.
-        offsets = _offsets(self.values.zone)
-        least, most = (1000 * offset - self._offset for offset in (min(offsets), max(offsets)))
-        if most - least + self._step < self._length:
-            shift = most % self._length
-            local = operation("+", value, Literal(shift))
-            is_plain = operation("<=", Literal(most - least), operation("%", local, Literal(self._length)))
-            last_of_day = operation("+", floored(self._length, local), Literal(self._length - shift - 1))
-            cases.append((is_plain, last_of_day))
-        return s.Case(tuple(cases), floored(self._step)), int
+        early_step = math.gcd(self._step, 1000)
+
+        def moment(number: Json) -> int:
+            if number <= 0:
+                return int(number) * early_step
+            days, place = divmod(int(number) - 1, len(starts))
+            return days * length + starts[place]
+
+        early = operation("<", value, Literal(0)), floored(early_step)
+        return s.Case((early,), reduce(partial(operation, "+"), passed)), moment
 
     def counted(self, statements: Statements) -> tuple[Counter[int], int] | None:
         """Its buckets are ranges, so the text index may have their counts. Also gives that of all matches."""
