@@ -55,7 +55,8 @@ COLUMNS_DISK_BYTES = 16 << 30
 TEXT_WRITER_BYTES = 96 << 20
 # The disk space for a node's text indexes. Past it, those least recently searched are deleted.
 TEXT_DISK_BYTES = 100 << 30
-# The temporary files of a node's scrolls, of which one user may have half. Raise it to export larger indices.
+# The temporary files of a node's scrolls, reindexes and by-query calls, of which one user may have half.
+# Raise it to export or copy larger indices.
 SCROLL_DISK_BYTES = 20 << 30
 
 # Indices and data streams
