@@ -1,6 +1,5 @@
 """One state of one Tantivy index, in the terms of columns."""
 
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -19,11 +18,10 @@ NUMBER_TYPES = {"integer": FieldType.Integer, "unsigned": FieldType.Unsigned, "f
 _decode = msgspec.msgpack.Decoder(tuple[str, int, int, int, int, int, int, int, bytes, bytes]).decode
 
 
-@dataclass
 class Part:
-    searcher: tantivy.Searcher
-    schema: tantivy.Schema
-    layout: Layout
+    def __init__(self, searcher: tantivy.Searcher, schema: tantivy.Schema, layout: Layout) -> None:
+        self.searcher, self.schema, self.layout = searcher, schema, layout
+        self._having: dict[str, int] = {}  # by slot
 
     @cached_property
     def size(self) -> int:
@@ -39,8 +37,12 @@ class Part:
         return bool(self.layout.slots.get(column.id))
 
     def having(self, column: t.Column) -> int:
-        terms = self.layout.presence_terms(self.layout.slots[column.id]) if self.has(column) else []
-        return sum(self.searcher.doc_freq(names.PRESENT, term) for term in terms)
+        if not self.has(column):
+            return 0
+        if (slot := self.layout.slots[column.id]) not in self._having:
+            terms = self.layout.presence_terms(slot)
+            self._having[slot] = sum(self.searcher.doc_freq(names.PRESENT, term) for term in terms)
+        return self._having[slot]
 
     def frequency(self, column: t.Column, value: Json) -> int:
         if not self.has(column):

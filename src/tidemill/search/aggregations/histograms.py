@@ -201,7 +201,7 @@ class DateHistogram(_Histogram):
         if len(shifts) > min(MAX_STARTS_OF_DAY, length // self._step):
             shifts, length = range(1), self._step
         starts = sorted(length - shift % length for shift in shifts)
-        passed = [
+        passed: list[s.Expr] = [
             s.Call("idiv", (operation("+", value, Literal(length - at)), Literal(length))) for at in starts
         ]
         # Before 1970 a zone's offset may be any number of seconds.
