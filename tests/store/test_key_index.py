@@ -172,6 +172,11 @@ async def test_runs_are_merged_and_deleted_after_a_restart(tmp_path, monkeypatch
             versions = [Document(key, 0, 1, 1, 0, 0, JSON, 0, b"", b"1") for key in keys]
             transaction.put_documents(collection, Writes.of(versions))
 
+    def is_flushed():
+        with store.snapshot() as reader:
+            filling, *frozen = reader.layers.memtables
+        return not frozen and filling.memory_bytes < key_index.KEY_BUFFER_BYTES
+
     def stored_rows():
         with store.snapshot() as reader:
             return reader.connection.execute("SELECT count(*) FROM key_blocks").get
@@ -184,8 +189,10 @@ async def test_runs_are_merged_and_deleted_after_a_restart(tmp_path, monkeypatch
     for start in range(0, len(keys), 20):
         await store.transact(Claims(), lambda t, start=start: load(keys[start : start + 20], t))
     await store.transact(Claims(), lambda t: t.drop_collection(9))
+    await until(is_flushed)
     assert stored_rows() > 0
     await store.close()
+    monkeypatch.setattr(key_index, "RUN_IDLE_SECONDS", 0.0)
     store = SqliteStore(tmp_path, Clock())
     assert (await store.read(lambda reader: reader.get(8, keys))).keys() == set(keys)
     await until(lambda: stored_rows() == 0)
