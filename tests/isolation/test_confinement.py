@@ -167,8 +167,8 @@ def test_a_keyspace_does_not_widen_a_binding(world):
 # The runtime shares its context with the handler, which can so rewrite each message as it is encoded.
 # Collections are numbered as they are made, so the one after `dst` is `aux`.
 TAMPER = """Object.prototype.toJSON = function () {
-  const table = this.reply?.tables[0];
-  if (this.ask) { %s } else if (table) { %s }
+  const tables = this.reply?.tables ?? [], columns = this.unusual ? this : {};
+  if (this.ask) { %s } else if (tables.length || this.unusual) { %s }
   return this;
 }; dst.k = dst.k ?? 1;"""
 
@@ -179,13 +179,14 @@ TAMPER = """Object.prototype.toJSON = function () {
         ("this.request++", "", "confined.s.aux is not bound"),
         ("this.request += 5000", "", "dropped"),
         ("this.ask = 'shutdown'", "", "unknown question"),
-        ("", "table.id++", "confined.s.aux is not bound for writing"),
-        ("", "table.id--", "confined.s.src is not bound for writing"),
-        ("", "table.keys = ['']", "A key must"),
-        ("", "table.cas = [2 ** 40]", "not valid"),
-        ("", "table.unusual = [[0, 0, 0, 0, '[', false]]", "not valid"),
-        ("", "this.reply.outcomes = 'sss'", "were not sent"),
-        ("", "return []", "makes no sense"),
+        ("", "tables[0]++", "confined.s.aux is not bound for writing"),
+        ("", "tables[0]--", "confined.s.src is not bound for writing"),
+        ("", "columns.keys = ['']", "A key must"),
+        ("", "columns.numbers = [2 ** 40]", "not valid"),
+        ("", "columns.numbers = 2 ** 40", "not valid"),
+        ("", "columns.unusual = [[0, 0, 0, 0, '[', false, false]]", "xattrs are not"),
+        ("", "if (this.reply) this.reply.outcomes = 'sss'", "were not sent"),
+        ("", "if (this.reply) return []", "makes no sense"),
     ],
 )
 def test_a_forged_message_is_refused(world, question, reply, refusal):
