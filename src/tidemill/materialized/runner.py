@@ -91,7 +91,7 @@ class Runner:
                 if not step.is_empty:
                     yield _Computed(step, time.monotonic() - started)
                 if not step.is_unfinished and topics == self._form.topics():
-                    if step.size >= BULK_KEYS:
+                    if step.changes_taken >= BULK_KEYS:
                         # Or it would take a step for each request of a bulk load. A reader ends the rest.
                         with suppress(TimeoutError):
                             async with asyncio.timeout(BULK_GATHER_SECONDS):

@@ -48,6 +48,7 @@ class Step:
         self.entries = Entries(reader, build.space)
         self.rows: dict[str, bytes | None] = {}  # None deletes
         self.size = 0  # the most documents that one part took
+        self.changes_taken = 0
         self.is_unfinished = False  # whether more work is waiting
         self.moved: dict[Checkpoints, dict[FeedId, int]] = {}
         self.restarted: dict[
@@ -100,6 +101,7 @@ class Step:
                     pages.append((partition, page, is_backfill))
                     count, size = count + len(page), size + len(page.body_column)
                     self._origins.update([origins.PLAIN] if is_backfill else page.origins)
+        self.changes_taken += count
         self.note_work(count, is_unfinished=reached != heads)
         is_backfilled = all(seq >= start.seq for seq, start in zip(reached, starts, strict=True))
         return Taken(collection, pages, reached, heads, is_backfilled)
