@@ -200,10 +200,13 @@ class _Work:
         else:
             pieces = sweep.skip(step.reader, base.collection, positions, room, self._plan.rows.parts)
         passes = self._passes_of(cause) if cause else [self._pass(1)]
-        for piece in pieces:
-            self._room -= len(piece[0])
+        # With a cause, a document that cannot be decoded has been counted as a failure, and stays one.
+        decoding, chain = Pass(step.entries) if cause else passes[0], self._plan.rows
+        for page, wanted in pieces:
+            self._room -= len(page)
+            rows = chain.decode(page, decoding, wanted)
             for on in passes:
-                self._count([piece], on)
+                self._collector.add(chain.run(rows, on), on)
         step.note_work(step.limit - self._room, is_unfinished=not sweep.is_done)
         step.state.progress = (
             (bisect_right(positions, sweep.cursor), len(positions)) if positions else sweep.progress()

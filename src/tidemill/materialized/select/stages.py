@@ -126,6 +126,9 @@ class Chain:
 
     def read(self, page: Page, on: Pass, wanted: Sequence[int] | None = None) -> Iterator[Batch]:
         """What a page's documents come to, or those at some positions. Tombstones come to nothing."""
+        return self.run(self.decode(page, on, wanted), on)
+
+    def decode(self, page: Page, on: Pass, wanted: Sequence[int] | None) -> Batch:
         meant = range(len(page)) if wanted is None else wanted
         live = list(meant) if page.all_json else [number for number in meant if page.kinds[number] < DELETED]
         _, rows = on.attempt(
@@ -133,7 +136,7 @@ class Chain:
             live,
             lambda number, reason: Failure(self.keyspace, page.keys[number], reason),
         )
-        return self.run(rows, on)
+        return rows
 
     def run(self, rows: Batch, on: Pass, first: int = 0) -> Iterator[Batch]:
         if rows and first == len(self.stages):
