@@ -70,18 +70,19 @@ async def run(order, count, folder):
 
 
 async def load_and_settle(count, folder):
-    """The CPU seconds of the store's own threads, until its key index has taken in every key."""
+    """The CPU seconds of the store's own threads: to the last commit, and until every key is merged."""
     store, chance = SqliteStore(folder, Clock()), random.Random(1)
     await store.transact(Claims(), lambda transaction: transaction.create_collection(COLLECTION))
     started = time.process_time() - time.thread_time()
     for _ in range(count // BATCH):
         await write(store, [f"{chance.getrandbits(128):032x}" for _ in range(BATCH)])
+    loading = time.process_time() - time.thread_time() - started
     lag = "SELECT seq - indexed FROM heads WHERE collection = ?"
     while await store.read(lambda it: it.connection.execute(lag, [COLLECTION]).get, on_loop=True):  # noqa: ASYNC110
         await asyncio.sleep(0.25)
     seconds = time.process_time() - time.thread_time() - started
     await store.close()
-    return seconds
+    return loading, seconds
 
 
 def growth(count):
@@ -89,8 +90,14 @@ def growth(count):
     for size in (count, 10 * count):
         with tempfile.TemporaryDirectory() as folder:
             costs[size] = asyncio.run(load_and_settle(size, Path(folder)))
-    rows = [(f"{size:,}", f"{it / size * 1e6:.2f}", f"{it / costs[count]:.1f}") for size, it in costs.items()]
-    show("The embedded store, new random keys", ["Documents", "CPU µs each", "Times the CPU"], rows)
+    rows = [
+        (name, *(f"{costs[size][n] / size * 1e6:.2f}" for size in costs), f"{large / small:.1f}")
+        for n, (name, small, large) in enumerate(
+            zip(["The last commit", "The last merge"], *costs.values(), strict=True)
+        )
+    ]
+    columns = ["Until", *(f"CPU µs each of {size:,}" for size in costs), "Times the CPU"]
+    show("The embedded store, new random keys", columns, rows)
 
 
 def main():
