@@ -21,6 +21,7 @@ from tidemill.values.json import Json
 # A read works out the entries of unfollowed changes in memory. Beyond this many it should scan instead.
 LONGEST_TAIL = 100_000
 MOST_KEPT_TAIL_ENTRIES = 2000
+BATCHES_AHEAD = 5
 LARGEST_FRESH_WEIGHT = 1024
 LARGEST_FRESH_BYTES = 4000
 
@@ -73,7 +74,8 @@ class SecondaryIndex:
         self._tail = _Tail([], [], [])
         # Reads add what it has not followed, so small writes can gather and share a commit.
         feed = ChangeFeed(store, self._space, [self._collection], parts=self._parts, gathers=True)
-        self.follower = Follower(store, self._space, feed, self._compute, ahead=2)
+        self.follower = Follower(store, self._space, feed, self._compute, ahead=BATCHES_AHEAD)
+        self._computing = asyncio.Lock()
 
     async def run(self) -> None:
         """Keep the index current until cancelled."""
@@ -151,9 +153,11 @@ class SecondaryIndex:
 
     async def _compute(self, changes: Changes) -> Output:
         assert self._entry_keys is not None
-        entries = await asyncio.to_thread(
-            entries_of, changes.page, changes.feed_id.partition, self._entry_keys
-        )
+        # Several threads would only take turns at the GIL, and keep it from those that read and commit.
+        async with self._computing:
+            entries = await asyncio.to_thread(
+                entries_of, changes.page, changes.feed_id.partition, self._entry_keys
+            )
         return Output(partial(self._append, changes, entries), Claims(names=[self._space]))
 
     def _append(self, changes: Changes, entries: list[bytes], transaction: Transaction) -> None:

@@ -19,6 +19,7 @@ from tidemill.values.json import Json, loads
 
 WHOLE_DOCUMENT_BYTES = 64 << 10
 """Parsing and freeing hold the GIL to their end, so only this much is made into objects at a time."""
+PIECE_BYTES = 32 << 10
 
 
 class Decoder:
@@ -70,13 +71,12 @@ class Decoder:
         """Whole documents, or with `names` structs of just those fields, which are far cheaper to read."""
         array = Any if names is None else _array_of_fields(names)
         if page.all_json:
-            joined = (
-                page.body_column.replace(SEPARATOR, b",")
-                if positions is None
-                else b",".join(_chosen(page.bodies, positions))
-            )
+            pieces = _pieces(page) if positions is None else [b",".join(_chosen(page.bodies, positions))]
             with suppress(msgspec.ValidationError):  # some document is not an object
-                return self._decode(b"[%b]" % joined, type=array)
+                values: list[Any] = []
+                for piece in pieces:
+                    values += self._decode(b"[%b]" % piece, type=array)
+                return values
         bodies = zip(_chosen(page.kinds, positions), _chosen(page.bodies, positions), strict=True)
         if names is None:
             return [self._decode(body) if kind == JSON else Binary(body) for kind, body in bodies]
@@ -84,6 +84,15 @@ class Decoder:
             body if kind == JSON and body.lstrip().startswith(b"{") else b"{}" for kind, body in bodies
         ]
         return self._decode(b"[%b]" % b",".join(objects), type=array)
+
+
+def _pieces(page: Page) -> Iterator[bytes]:
+    """The bodies between commas, a few at a time, so that other threads get the GIL in between."""
+    bodies, start = page.body_column, 0
+    while (stop := bodies.find(SEPARATOR, start + PIECE_BYTES)) >= 0:
+        yield bodies[start:stop].replace(SEPARATOR, b",")
+        start = stop + 1
+    yield bodies[start:].replace(SEPARATOR, b",")
 
 
 def _chosen(items: list[Any], positions: Sequence[int] | None) -> list[Any]:
