@@ -19,7 +19,7 @@ from tidemill.text.tree import Column
 if TYPE_CHECKING:
     import tantivy
 
-FORMAT = 5  # raise it whenever the same documents would give other files
+FORMAT = 6  # raise it whenever the same documents would give other files
 MAX_UNMAPPED_PATHS = 1000
 MAX_NESTED_DEPTH = 20
 SHORT_KEYWORD_CHARACTERS = 40  # room for a UUID or a SHA-1
@@ -100,6 +100,7 @@ class Layout(msgspec.Struct):
     owners: int = 0  # how many numbers have been given out
     depths: dict[str, int] = {}  # of the nested paths
     has_expiry: bool = False
+    own_paths: dict[str, str] = {}  # by a column's id
     usual_slots: set[str] = set()  # those that all of the first rows had
     keeps_long_keywords: bool = False
     abridged: set[str] = set()  # the ids of the columns that lack some values
@@ -110,6 +111,7 @@ class Layout(msgspec.Struct):
             self.used[column.type] = number + 1
             is_full = column.type in self.capacity and number >= self.capacity[column.type]
             self.slots[column.id] = NO_SLOT if is_full else f"{column.type}{number}"
+            self.own_paths[column.id] = column.paths[0]
         return self.slots[column.id]
 
     def presence_terms(self, slot: str) -> list[str]:
@@ -143,8 +145,7 @@ class Layout(msgspec.Struct):
 
     def slots_below(self, column: Column) -> list[str]:
         below = tuple(f"{path}." for path in column.paths)
-        ids = (each for path, fed in self.paths.items() if f"{path}.".startswith(below) for each in fed)
-        return [self.slots[each] for each in ids if each in self.slots]
+        return [self.slots[each] for each, path in self.own_paths.items() if f"{path}.".startswith(below)]
 
     def fix_capacity(self, earlier: "Layout") -> None:
         """Leave room to grow, beyond what the first documents need and what an earlier build did."""

@@ -102,6 +102,7 @@ class RowMaker:
         self._rows: list[Row] = []
         self._found = defaultdict[Column, _Values](_Values)
         self._owners: dict[int, list[int]] = {}  # by row, outermost first
+        self._parents: dict[int, int] = {}  # of the nested objects' rows
 
     def rows(self, documents: Sequence[Document], positions: Iterable[int]) -> list[Row]:
         """The documents must not be tombstones."""
@@ -118,7 +119,7 @@ class RowMaker:
         self._take_objects(objects, self._root)
         self._fill()
         self._layout.added += len(rows)
-        self._rows, self._found, self._owners = [], defaultdict(_Values), {}
+        self._rows, self._found, self._owners, self._parents = [], defaultdict(_Values), {}, {}
         return rows
 
     def _take_objects(self, objects: _Values, parent: _Path) -> None:
@@ -141,12 +142,20 @@ class RowMaker:
                         self._keep(column, found.rows, [column.convert(column.null_value)] * len(found.rows))
 
     def _keep(self, column: Column, rows: list[int], converted: list[Json]) -> None:
+        if self._parents:
+            rows = [self._row_in(column.scope, number) for number in rows]
         fitting = _Values(rows, converted)
         if None in converted:
             fitting = fitting.where([value is not None for value in converted])
         if fitting.rows:
             self._found[column].rows += fitting.rows
             self._found[column].values += fitting.values
+
+    def _row_in(self, scope: str, number: int) -> int:
+        """The row itself, or one around it if the value is copied out of a nested object."""
+        while number in self._parents and self._rows[number][names.SCOPE] != scope:
+            number = self._parents[number]
+        return number
 
     def _nested(self, objects: _Values, path: _Path) -> _Values:
         """The same objects, each in a new row."""
@@ -157,6 +166,7 @@ class RowMaker:
             owners, own = self._owners[number], self._new_owner()
             self._layout.depths[path.name] = len(owners)
             self._owners[len(self._rows)] = [*owners, own]
+            self._parents[len(self._rows)] = number
             alone = Document("", 0, 0, 0, 0, 0, JSON, 0, b"", dumps({path.name: source}))
             self._rows.append(
                 {

@@ -25,7 +25,8 @@ class Column:
     id: str
     name: str
     type: ColumnType
-    paths: tuple[str, ...]  # where in a document its values are
+    paths: tuple[str, ...]  # where in a document its values are: its own, and any that are copied to it
+    scope: str = ""  # the nested path that it is in
     is_mapped: bool = True
     is_multi_field: bool = False  # a second reading of another field's values, such as `message.keyword`
     analyzer: Analyzer | None = None  # of a text column

@@ -67,7 +67,7 @@ class Field(Column):
     ) -> None:
         self.name, self.paths, self.definition, self.is_mapped = name, paths, definition, is_mapped
         self.is_multi_field = bool(paths) and name != paths[0]
-        self.scope = scope  # the nested path that it is in
+        self.scope = scope
         self.kind = type_of(definition)
         self.type = column_type(self.kind)
         self.analysis = analyzers.build(recipe) if recipe else WHOLE
