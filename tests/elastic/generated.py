@@ -334,7 +334,10 @@ class Generator:
         if not depth or self.chance.random() < 0.2:
             return self.metric()
         below = {"top": {"max": {"field": "serial"}}, "inner": self.aggregation(depth - 1, False)}
-        return self.bucketing(is_outermost) | {"aggs": below}
+        outer = self.bucketing(is_outermost)
+        if "terms" not in outer:  # Which may be ordered by `top`. Bare counts are found in other ways.
+            below = self.pick([below, {"inner": below["inner"]}, {}])
+        return outer | {"aggs": below}
 
     def search(self):
         """The indices to search, and the request."""

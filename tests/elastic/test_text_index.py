@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from elasticsearch import BadRequestError, NotFoundError, helpers
-from servers import eventually
+from servers import ServerProcess, eventually
 
 from tidemill.search.queries.fields import Field
 from tidemill.text import analysis
@@ -45,6 +45,32 @@ def test_documents_that_are_being_rewritten_are_counted_once(es, client, bucket)
             reply = es.search(index=bucket, q="t:word", size=0, aggs={"all": {"sum": {"field": "n"}}})
             assert reply["aggregations"]["all"]["value"] == 1100
             assert client.query(f'SELECT RAW COUNT(*) FROM {bucket} d WHERE SEARCH(d.t, "word")') == [1100]
+
+
+def test_the_aggregations_of_a_reply_count_the_same_documents(es, name):
+    line = {"at": "2024-01-01T00:00:00Z", "n": 1, "t": "word"}
+    es.index(index=name, document=line)
+    assert es.count(index=name, q="word")["count"] == 1
+    aggs = {"days": {"date_histogram": {"field": "at", "fixed_interval": "1d"}}, "n": {"sum": {"field": "n"}}}
+    with ThreadPoolExecutor(1) as threads:
+        writing = threads.submit(lambda: [es.index(index=name, document=line) for _ in range(40)])
+        while not writing.done():
+            found = es.search(index=name, size=0, aggs=aggs)["aggregations"]
+            assert found["days"]["buckets"][0]["doc_count"] == found["n"]["value"]
+
+
+def test_a_search_needs_only_one_connection_to_postgresql(tmp_path, postgres_url, connect):
+    env = {"TIDEMILL_STORE": postgres_url, "TIDEMILL_SNAPSHOT_CONNECTIONS": "1"}
+    aggs = {
+        "n": {"sum": {"field": "n"}},
+        "days": {"date_histogram": {"field": "at", "fixed_interval": "1d"}},
+        "first": {"top_hits": {}},
+    }
+    with ServerProcess(tmp_path, env=env) as server, connect(server) as es:
+        es.index(index="logs", document={"at": "2024-01-01T00:00:00Z", "n": 1, "t": "word"})
+        assert es.count(index="logs", q="word")["count"] == 1
+        found = es.search(index="logs", size=0, aggs=aggs)["aggregations"]
+        assert found["days"]["buckets"][0]["doc_count"] == found["first"]["hits"]["total"]["value"] == 1
 
 
 def test_an_expired_document_is_not_found(es, client, bucket):
@@ -126,6 +152,25 @@ def test_nested_objects_within_nested_objects(es, name):
     assert (keys(es, name, has_worn), keys(es, name, saab)) == (["a", "b"], ["b"])
     assert keys(es, name, {"match": {"cars.make": "saab"}}) == []
     assert keys(es, name, {"bool": {"must_not": saab}}) == ["a"]
+
+
+def test_a_copied_value_belongs_to_the_field_that_it_is_copied_to(es, name):
+    copied = {"type": "text", "copy_to": "all"}
+    inner = {"properties": {"t": copied}}
+    fields = {"all": {"type": "text"}, "t": copied, "object": inner, "nested": inner | {"type": "nested"}}
+    es.indices.create(index=name, mappings={"properties": fields})
+    documents = [{"t": "word"}, {"object": {"t": "word"}}, {"nested": [{"t": "other"}, {"t": "word"}]}]
+    helpers.bulk(es, [{"_id": str(n)} | each for n, each in enumerate(documents)], index=name)
+    assert keys(es, name, {"match": {"all": "word"}}) == ["0", "1", "2"]
+    assert keys(es, name, {"exists": {"field": "object"}}) == ["1"]
+
+
+def test_an_object_still_exists_once_its_field_is_mapped(es, client, bucket):
+    client.put(bucket, "before", {"host": {"name": "web"}})
+    assert keys(es, bucket, q="web") == ["before"]
+    es.indices.put_mapping(index=bucket, properties={"host.name": {"type": "keyword"}})
+    client.put(bucket, "after", {"host": {"name": "web"}})
+    assert keys(es, bucket, {"exists": {"field": "host"}}) == ["after", "before"]
 
 
 def test_a_phrase_stays_within_one_value(es, name):

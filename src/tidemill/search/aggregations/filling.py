@@ -257,7 +257,8 @@ class _Pass:
         is_outermost = len(self._path) == 2
         if not (is_outermost and isinstance(self._own, DateHistogram)):
             return False
-        if (counted := self._own.counted(self._statements)) is None:
+        is_alone = len(self._path[0].children) == 1 and not self._own.children
+        if (counted := self._own.counted(self._statements, is_alone=is_alone)) is None:
             return False
         [buckets], (counts, self.documents) = found.values(), counted
         for key, count in counts.items():

@@ -195,7 +195,9 @@ class DateHistogram(_Histogram):
 
         if self.values.zone.rules is None:
             return floored(self._step), lambda number: int(number) * self._step
-        # A local day can only start at a few times of day. The expression counts those since 1970.
+        # Over all of the zone's offsets, a bucket can start at only a few places within each `length` of
+        # UTC: a day in Berlin at 22:00 or 23:00. The expression counts how many of those have passed since
+        # 1970, which makes far fewer groups than single steps do.
         offsets, length = _offsets(self.values.zone), self._length
         shifts = range(1000 * min(offsets) - self._offset, 1000 * max(offsets) - self._offset + 1, self._step)
         if len(shifts) > min(MAX_STARTS_OF_DAY, length // self._step):
@@ -216,12 +218,12 @@ class DateHistogram(_Histogram):
         early = operation("<", value, Literal(0)), floored(early_step)
         return s.Case((early,), reduce(partial(operation, "+"), passed)), moment
 
-    def counted(self, statements: Statements) -> tuple[Counter[int], int] | None:
+    def counted(self, statements: Statements, *, is_alone: bool) -> tuple[Counter[int], int] | None:
         """Its buckets are ranges, so the text index may have their counts. Also gives that of all matches."""
         field = self.values.field(statements.target)
         if field.kind != "date" or self.values.missing is not None:
             return None
-        if (found := statements.steps(field, self._step)) is None:
+        if (found := statements.steps(field, self._step, is_alone=is_alone)) is None:
             return None
         steps, total = found
         if self.values.zone.rules is not None and min(steps, default=0) < 0:
@@ -229,7 +231,7 @@ class DateHistogram(_Histogram):
         counts = Counter[int]()
         for start, count in steps.items():
             if (key := self.key_of(start)) is not None:
-                counts[key] = counts.get(key, 0) + count
+                counts[key] += count
         return counts, total
 
     def containing(self, value: Json) -> int:

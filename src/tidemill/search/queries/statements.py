@@ -59,9 +59,13 @@ class Statements:
     def _reads_text_index(self) -> bool:
         """Whether the documents come from there, and not from the store."""
         target = self.target
-        if target.is_frozen and self._reading.reader.heads(target.collection) != target.followed():
+        if target.is_frozen and not self._is_text_index_level():
             return True
         return not is_plain(self._query) and target.matches(self._query).count() <= FEW_MATCHES
+
+    def _is_text_index_level(self) -> bool:
+        """Whether it has the very documents of the store's snapshot."""
+        return self.target.followed() == self._reading.reader.heads(self.target.collection)
 
     @property
     def is_in_one_part(self) -> bool:
@@ -115,13 +119,19 @@ class Statements:
                 found.append(position_of(document.seq, store.partition_of(document.key), store.partitions))
         return found
 
-    def steps(self, field: Field, step: int) -> tuple[dict[int, int], int] | None:
-        """If the text index can count the matches by a field's steps: those counts, and the total."""
+    def steps(self, field: Field, step: int, *, is_alone: bool) -> tuple[dict[int, int], int] | None:
+        """If the text index can count the matches by a field's steps: those counts, and the total.
+
+        Unless they are alone in the reply, they must be of the same documents that statements see.
+        """
         target = self.target
         if is_plain(self._query) and not target.has_text_index:
             return None
         matches = target.matches(self._query)
-        if not target.snapshot().layout.has_all_of(field) or target.snapshot().layout.has_skipped(field):
+        layout = target.snapshot().layout
+        if not layout.has_all_of(field) or layout.has_skipped(field):
+            return None
+        if not (is_alone or self._reads_text_index or self._is_text_index_level()):
             return None
         counts = matches.steps(field, step)
         return None if counts is None else (counts, matches.count())
@@ -185,7 +195,6 @@ class Statements:
 
     def _documents(self) -> Iterator[list[Json]]:
         matches = self.target.matches(self._query)
-
         found = (match for window in matches.windows(scored=False) for match in window)
         part: list[Json] = []
         while batch := list(islice(found, FLATTENED_TOGETHER)):

@@ -6,7 +6,6 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
 from tidemill.feed.local import LocalCheckpoint
@@ -83,10 +82,14 @@ class Reading(ExitStack):
         self.deadline = time.monotonic() + (math.inf if timeout_seconds is None else timeout_seconds)
         self._statements: list[Stop] = []
         self._is_stopped = False
+        self.held_reader = statement.snapshot.reader if statement else None
+        """The store has few snapshots to give, so a search that has one must not wait for another."""
 
-    @cached_property
+    @property
     def reader(self) -> Reader:
-        return self.enter_context(self.sources.store.snapshot())
+        if self.held_reader is None:
+            self.held_reader = self.enter_context(self.sources.store.snapshot())
+        return self.held_reader
 
     def check(self) -> None:
         if self.statement:
@@ -155,9 +158,8 @@ class Target:
     def snapshot(self, needs: Needs = Needs()) -> "TextSnapshot":  # noqa: B008
         """Raises ValueError."""
         if self._snapshot is None or not (self.is_frozen or self._snapshot.layout.meets(needs)):
-            reading = self.reading
-            reader = reading.statement.snapshot.reader if reading.statement else None
-            self._snapshot = reading.sources.texts.current(self.collection, needs, reading.check, reader)
+            reading, texts = self.reading, self.reading.sources.texts
+            self._snapshot = texts.current(self.collection, needs, reading.check, reading.held_reader)
         require(self._snapshot.layout, needs)
         return self._snapshot
 
