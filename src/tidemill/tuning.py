@@ -24,8 +24,10 @@ WORKER_IDLE_SECONDS = 60
 IDLE_WORKERS = 6
 # How long a read waits for a materialized view that is behind. Raise it if reads fail during large changes.
 VIEW_WAIT_SECONDS = 30.0
-# The fewest documents in a step of a materialized view. Lower it if each one joins very many others.
+# The fewest documents in a step of a materialized view. Lower it if each one is very slow.
 SMALLEST_VIEW_STEP = 64
+# How many more rows a join may give than it takes, in one such step. Lower it if the rows are large.
+VIEW_STEP_EXTRA_ROWS = 10_000
 # What a materialized view keeps in memory of each collection that it joins by key. Lower it for many views.
 VIEW_CACHE_BYTES = 16 << 20
 

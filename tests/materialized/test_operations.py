@@ -12,6 +12,7 @@ from servers import PASSWORD, USER, ServerProcess
 from tidemill import tuning
 from tidemill.client import ClientError, collection_path
 from tidemill.materialized.select.form import SelectForm
+from tidemill.materialized.select.stages import Join
 from tidemill.testing.throwaway import ThrowawayServer
 
 TOTALS = (
@@ -51,6 +52,40 @@ def test_a_view_that_is_held_up_refuses_current_reads_and_serves_stale_ones(shop
         assert server.client.http.get(path).status_code == 503
         assert server.client.call("GET", path + "?stale=true")["json"] == '{"n":0}'
         assert shop("SELECT state, `lag` FROM system:materialized_views") == [{"state": "updating", "lag": 1}]
+
+
+def test_one_document_with_many_matches_takes_bounded_steps_and_only_when_they_change(shop_on, monkeypatch):
+    steps, pairs = [], Join.pairs
+
+    def counted(join, rows, found, *others):
+        steps.append(len(found := list(found)))
+        return pairs(join, rows, iter(found), *others)
+
+    monkeypatch.setattr(tuning, "VIEW_STEP_EXTRA_ROWS", 20)
+    monkeypatch.setattr(Join, "pairs", counted)
+    select = (
+        "SELECT c.country, o.cents, p.name FROM customers c LEFT JOIN orders o ON o.customer = META(c).id"
+        " LEFT JOIN products p ON META(p).id = o.product"
+    )
+    with ThrowawayServer() as server:
+        shop = shop_on(server.client, "shop", "customers", "orders", "products")
+        shop.put("customers", ann={"country": "NO"}, bob={})
+        orders = {f"o{n}": {"customer": "ann", "cents": n, "product": f"p{n}"} for n in range(200)}
+        shop.put("orders", **orders)
+        shop(f"CREATE MATERIALIZED VIEW flat AS {select}")
+
+        def rows_joined(collection, **documents):
+            steps.clear()
+            shop.put(collection, **documents)
+            shop.assert_equals_query("flat", select)
+            return sum(steps)
+
+        assert max(steps) <= 22
+        assert rows_joined("customers", ann={"country": "SE"}) == 400
+        assert max(steps) <= 22
+        assert rows_joined("customers", ann={"country": "SE", "unused": True}) == 0
+        assert rows_joined("orders", o1={"customer": "bob"}) < 10
+        assert rows_joined("products", p7={"name": "tea"}) < 10
 
 
 def test_it_goes_on_after_a_restore_a_migration_and_a_failover(tmp_path, postgres_url, shop_on):

@@ -16,6 +16,7 @@ TINY_STEPS = {
     "TIDEMILL_LEASE_SECONDS": "3",
     "TIDEMILL_LARGEST_BATCH_ITEMS": "16",
     "TIDEMILL_SMALLEST_VIEW_STEP": "8",
+    "TIDEMILL_VIEW_STEP_EXTRA_ROWS": "5",
     "TIDEMILL_BATCH_SECONDS": "0.0001",
 }
 KEYS = {"orders": 60, "customers": 8, "regions": 5, "ranges": 8}
@@ -63,6 +64,10 @@ WRITTEN_BACKWARDS = [
     "SELECT META(c).id, COUNT(o.cents) AS n"
     " FROM customers c LEFT JOIN orders o ON o.customer = META(c).id GROUP BY META(c).id",
     "SELECT c.tier, o.* FROM customers c LEFT JOIN orders o ON o.customer = META(c).id",
+    "SELECT r.size, c.credit, o.cents FROM regions r LEFT JOIN customers c ON c.region = r.code"
+    " LEFT JOIN orders o ON o.tier = c.tier AND o.cents > c.credit",
+    "SELECT c.credit, o.cents, r.size FROM customers c LEFT JOIN orders o ON o.tier = c.tier"
+    " LEFT JOIN orders p ON META(p).id = o.parent LEFT JOIN regions r ON r.code = p.region",
     "SELECT DISTINCT o.* FROM regions r, customers c, orders o"
     " WHERE r.code = c.region AND META(c).id = o.customer",
 ]
@@ -193,7 +198,7 @@ def test_every_view_equals_its_definition(seed, tmp_path, shop_on):
         define_policies(shop)
         put_random_pipeline(rng, shop)
         for number, select in enumerate(
-            [*(random_select(rng) for _ in range(10)), *rng.sample(WRITTEN_BACKWARDS, 2)]
+            [*(random_select(rng) for _ in range(9)), *rng.sample(WRITTEN_BACKWARDS, 4)]
         ):
             define(f"view{number}", select)
         define(
@@ -206,7 +211,7 @@ def test_every_view_equals_its_definition(seed, tmp_path, shop_on):
                 write_at_random(rng, shop, rng.choice([0.05, 0.2, 0.5]))
             if turn % 2:
                 shop.elastic("POST", "/_enrich/policy/frozen/_execute")
-                define(replaced := f"view{rng.randrange(10)}", random_select(rng))
+                define(replaced := f"view{rng.randrange(9)}", random_select(rng))
             if turn in (1, 2):
                 time.sleep(rng.random() * 0.1)
                 server.kill()

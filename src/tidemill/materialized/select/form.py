@@ -1,6 +1,7 @@
 """What one step of a SELECT view does: the base's next changes, and then the references'.
 
-The entry "w" holds the sweep under way and "c" its cause, which the first build has none of.
+The entry "w" holds the sweep under way and "c" its cause, which the first build has none of. "b" holds any
+backlog.
 """
 
 import asyncio
@@ -15,14 +16,16 @@ import msgspec
 
 from tidemill.indexes.index import IndexRecord, SecondaryIndex
 from tidemill.materialized.records import Build
+from tidemill.materialized.select.backlog import Backlog, Joiner
 from tidemill.materialized.select.filings import ByKey, ByValue
 from tidemill.materialized.select.first_totals import add_first_totals
 from tidemill.materialized.select.planning import Plan
 from tidemill.materialized.select.references import Reference, Refiled
 from tidemill.materialized.select.results import Collector
 from tidemill.materialized.select.stages import Finder, Pass, RowCache
-from tidemill.materialized.select.sweeps import Cause, Piece, Sweep
+from tidemill.materialized.select.sweeps import Cause, Sweep
 from tidemill.materialized.step import Step, Taken
+from tidemill.query.compiler.layout import Batch
 from tidemill.query.engine import Engine
 from tidemill.query.run import Stop
 from tidemill.query.snapshot import Snapshot
@@ -32,7 +35,7 @@ from tidemill.store.interface import Topic
 BASE = "base"
 # Nobody reads the view while its references are first copied, so that comes in large steps.
 COPIED_DOCUMENTS = 32_768
-_SWEEP, _CAUSE = b"w", b"c"
+_SWEEP, _CAUSE, _BACKLOG = b"w", b"c", b"b"
 
 
 def indexes_for(build_id: str, plan: Plan) -> list[IndexRecord]:
@@ -111,26 +114,29 @@ class _Work:
     def __init__(self, form: SelectForm, step: Step, check: Callable[[], None]) -> None:
         self._form, self._plan, self._step, self._check = form, form.plan, step, check
         self._collector = Collector(form.plan.rows, form.plan.results, step)
-        self._stored = stored = step.entries.get([_SWEEP, _CAUSE])
+        self._stored = stored = step.entries.get([_SWEEP, _CAUSE, _BACKLOG])
         self._sweep = msgspec.msgpack.decode(stored[_SWEEP], type=Sweep) if _SWEEP in stored else None
         self._cause = msgspec.msgpack.decode(stored[_CAUSE], type=Cause) if _CAUSE in stored else None
+        self._backlog = Backlog.decode(stored[_BACKLOG]) if _BACKLOG in stored else Backlog()
         self._room = step.limit  # for sweeping
         self._now = form.store.clock.now()
 
     def run(self) -> Step:
         step = self._step
-        if step.state.is_built or self._sweep or self._start():
+        if self._backlog.joins:
+            self._work_off_backlog()
+        elif step.state.is_built or self._sweep or self._start():
             base = self._follow_base()
-            if self._sweep:
+            if self._sweep and not self._backlog.joins:
                 self._go_on(self._sweep, base)
             references = self._plan.references
             # In turn by the count of steps, one whose sweeps took as many could keep the others waiting.
             for reference in random.sample(references, len(references)):
-                if self._sweep:
+                if self._sweep or self._backlog.joins:
                     break
                 self._follow(reference, base)
         self._collector.finish()
-        self._keep_sweep()
+        self._keep_unfinished()
         return step
 
     def _start(self) -> bool:
@@ -163,21 +169,50 @@ class _Work:
         soonest = (expiry for each in collections for expiry, _ in self._step.reader.expiring(each, 1))
         return all(expiry > self._now for expiry in soonest)
 
+    def _work_off_backlog(self) -> None:
+        reached = self._backlog.reached
+        joiner = self._joiner(self._passes_of_sweep() if reached is None else self._passes_of_changes())
+        joiner.go_on()
+        self._step.note_work(self._step.limit, is_unfinished=True)
+        self._conclude(joiner, reached)
+
+    def _conclude(self, joiner: Joiner, reached: list[int] | None) -> None:
+        """Once no rows wait, the base's changes up to `reached` are done with, or else the sweep's last."""
+        step, sweep, cause = self._step, self._sweep, self._cause
+        if self._backlog.joins:
+            self._backlog.reached, step.is_unfinished = reached, True
+            if sweep is None or sweep.is_done:
+                step.state.progress = joiner.progress()
+        elif reached is not None:
+            step.advance(BASE, self._plan.base, reached)
+        elif sweep and sweep.is_done:
+            if cause:
+                reference = self._plan.references[cause.reference]
+                step.advance(reference.name, reference.collection, cause.reached)
+            step.state.is_built = True
+            self._sweep = self._cause = None
+            self._form.positions = "", None
+
     def _follow_base(self) -> Taken:
-        step, sweep = self._step, self._sweep
+        step, sweep, chain = self._step, self._sweep, self._plan.rows
         taken = step.take(BASE, self._plan.base)
+        if not taken.pages:
+            step.advance(BASE, self._plan.base, taken.reached)
+            return taken
+        passes = self._passes_of_changes()
+        removed, undone = list[Batch](), list[Batch]()
         for partition, page in taken.replaced(step.reader):
             if sweep is None:
-                self._count([(page, None)], self._pass(-1))
+                removed.append(chain.decode(page, passes[0], None))
                 continue
             is_behind = [sweep.has_yet_to_reach(partition, seq) for seq in page.seqs]
-            self._count([(page, [n for n, behind in enumerate(is_behind) if not behind])], self._pass(-1))
+            removed.append(chain.decode(page, passes[0], [n for n, it in enumerate(is_behind) if not it]))
             if self._cause:
-                self._count(
-                    [(page, [n for n, behind in enumerate(is_behind) if behind])], self._undoing(self._cause)
-                )
-        self._count([(page, None) for _, page, _ in taken.pages], self._pass(1))
-        step.advance(BASE, self._plan.base, taken.reached)
+                undone.append(chain.decode(page, passes[2], [n for n, it in enumerate(is_behind) if it]))
+        added = (chain.decode(page, passes[1], None) for _, page, _ in taken.pages)
+        joiner = self._joiner(passes)
+        joiner.run([removed, added, undone] if self._cause else [removed, added])
+        self._conclude(joiner, taken.reached)
         return taken
 
     def _follow(self, reference: Reference, base: Taken) -> None:
@@ -199,25 +234,19 @@ class _Work:
             pieces = sweep.scan(step.reader, base.collection, base.reached, room)
         else:
             pieces = sweep.skip(step.reader, base.collection, positions, room, self._plan.rows.parts)
-        passes = self._passes_of(cause) if cause else [self._pass(1)]
+        passes = self._passes_of_sweep()
         # With a cause, a document that cannot be decoded has been counted as a failure, and stays one.
-        decoding, chain = Pass(step.entries) if cause else passes[0], self._plan.rows
+        decoding, batches = Pass(step.entries) if cause else passes[0], []
         for page, wanted in pieces:
             self._room -= len(page)
-            rows = chain.decode(page, decoding, wanted)
-            for on in passes:
-                self._collector.add(chain.run(rows, on), on)
+            batches.append(self._plan.rows.decode(page, decoding, wanted))
+        joiner = self._joiner(passes)
+        joiner.run([batches] * len(passes))
         step.note_work(step.limit - self._room, is_unfinished=not sweep.is_done)
         step.state.progress = (
             (bisect_right(positions, sweep.cursor), len(positions)) if positions else sweep.progress()
         )
-        if sweep.is_done:
-            if cause:
-                reference = self._plan.references[cause.reference]
-                step.advance(reference.name, reference.collection, cause.reached)
-            step.state.is_built = True
-            self._sweep = self._cause = None
-            self._form.positions = "", None
+        self._conclude(joiner, None)
 
     def _positions(self, sweep: Sweep, cause: Cause) -> Sequence[int] | None:
         """Those of the base versions that the changes may reach, if an index can tell."""
@@ -235,11 +264,21 @@ class _Work:
         form.positions = sweep.id, positions
         return positions
 
-    def _passes_of(self, cause: Cause) -> list[Pass]:
+    def _joiner(self, passes: list[Pass]) -> Joiner:
+        changed = self._cause.undo if self._cause else {}
+        return Joiner(self._plan.rows, passes, changed, self._collector, self._step, self._backlog)
+
+    def _passes_of_changes(self) -> list[Pass]:
+        """For replaced versions, for new ones, and for replaced ones that the sweep had yet to reach."""
+        return [self._pass(-1), self._pass(1), *([self._undoing(self._cause)] if self._cause else [])]
+
+    def _passes_of_sweep(self) -> list[Pass]:
         """Matches that did not change would cancel, so a join with many need not see them.
 
-        An outer join still has to know whether there are any.
+        An outer join still has to know whether there are any, unless the change is to a later join.
         """
+        if (cause := self._cause) is None:
+            return [self._pass(1)]
         passes, reference = [self._undoing(cause), self._pass(1)], self._plan.references[cause.reference]
         if isinstance(filing := reference.filing, ByValue) and not (
             reference.is_outer and reference.has_condition
@@ -249,6 +288,9 @@ class _Work:
                 keys += filing.witnesses(cause.spans, self._step.entries, cause.undo)
             for on in passes:
                 on.narrowed[filing] = on.entries.only(keys)
+        for parent, keys in reference.leading_to(cause.spans, self._step.entries):
+            for on in passes:
+                on.narrowed[parent] = on.entries.only(keys)
         return passes
 
     def _pass(self, sign: int) -> Pass:
@@ -270,15 +312,13 @@ class _Work:
                 found[each.filing] = cached[1]
         return found
 
-    def _count(self, pieces: list[Piece], on: Pass) -> None:
-        for page, wanted in pieces:
-            self._collector.add(self._plan.rows.read(page, on, wanted), on)
-
-    def _keep_sweep(self) -> None:
-        step = self._step
-        for key, value in ((_SWEEP, self._sweep), (_CAUSE, self._cause)):
-            encoded = None if value is None else msgspec.msgpack.encode(value)
-            if encoded != self._stored.get(key):
-                step.entries.update({key: encoded})
-        if self._sweep is None and step.state.is_built:
+    def _keep_unfinished(self) -> None:
+        step, encode = self._step, msgspec.msgpack.encode
+        kept = {
+            _SWEEP: encode(self._sweep) if self._sweep else None,
+            _CAUSE: encode(self._cause) if self._cause else None,
+            _BACKLOG: self._backlog.encode() if self._backlog.joins else None,
+        }
+        step.entries.update({key: value for key, value in kept.items() if value != self._stored.get(key)})
+        if step.state.is_built and not any(kept.values()):
             step.state.progress = None

@@ -11,9 +11,10 @@ from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import islice
 
+from tidemill import tuning
 from tidemill.indexes import Range
-from tidemill.materialized.entries import Entries
-from tidemill.materialized.select.filings import Filing, Span
+from tidemill.materialized.entries import Entries, under
+from tidemill.materialized.select.filings import ByRange, ByValue, Filing, Span
 from tidemill.materialized.select.stages import NO_PROBE, Chain, Let, Pass, probes_of
 from tidemill.materialized.select.values import pack, unpack
 from tidemill.materialized.step import Step
@@ -120,6 +121,25 @@ class Reference:
         traces = entries.within([(prefix + start, prefix + stop) for start, stop in ranges])
         found = [tuple(unpack(span)) for _, _, span in islice(traces, MOST_TRACED_ROWS)]
         return self.parent.reach(set(found), entries) if len(found) < MOST_TRACED_ROWS else None
+
+    def leading_to(self, spans: Iterable[Span], entries: Entries) -> Iterator[tuple[Filing, list[bytes]]]:
+        """For the earlier joins that may find many: just the entries that lead to these rows, if few do."""
+        parent, most = self.parent, tuning.VIEW_STEP_EXTRA_ROWS
+        if parent is None or isinstance(self.filing, ByRange) or not parent._follows_join_by_value():
+            return
+        prefix = parent._trace_prefix(self)
+        ranges = [under(prefix + near) for near in sorted({near for near, _ in spans})]
+        traces = [
+            (key[len(ranges[number][0]) :], tuple(unpack(span)))
+            for number, key, span in islice(entries.within(ranges), most)
+        ]
+        if len(traces) < most:
+            if isinstance(parent.filing, ByValue):
+                yield parent.filing, [parent.filing.prefix + near + key for key, (near, _) in traces]
+            yield from parent.leading_to([span for _, span in traces], entries)
+
+    def _follows_join_by_value(self) -> bool:
+        return isinstance(self.filing, ByValue) or bool(self.parent and self.parent._follows_join_by_value())
 
     def _key(self, key: str) -> bytes:
         return self._documents + sortable.encode(key)

@@ -138,12 +138,12 @@ class Chain:
         )
         return rows
 
-    def run(self, rows: Batch, on: Pass, first: int = 0) -> Iterator[Batch]:
-        if rows and first == len(self.stages):
+    def run(self, rows: Batch, on: Pass, first: int = 0, stop: int | None = None) -> Iterator[Batch]:
+        if rows and first in (stop, len(self.stages)):
             yield rows
         elif rows:
             for batch in self.stages[first].apply(rows, self.evaluator(on), on):
-                yield from self.run(batch, on, first + 1)
+                yield from self.run(batch, on, first + 1, stop)
 
     def evaluator(self, on: Pass) -> Evaluate:
         def blame(row: Row, reason: str) -> Failure:
@@ -178,8 +178,19 @@ class Join:
 
     def apply(self, rows: Batch, evaluate: Evaluate, on: Pass) -> Iterator[Batch]:
         rows, values = evaluate(self.value, rows)
-        unmatched = set(range(len(rows))) if self.blank is not None else set()
-        for candidates in batched(self._candidates(values, on), on.frame):
+        unmatched = self.unmatched(rows)
+        yield from self.pairs(rows, self._candidates(values, on), unmatched, evaluate, on)
+        yield self.with_blanks(rows, unmatched)
+
+    def unmatched(self, rows: Batch) -> set[int]:
+        """The numbers of the rows that are owed a blank unless they find a match."""
+        return set(range(len(rows))) if self.blank is not None else set()
+
+    def pairs(
+        self, rows: Batch, found: Iterator[tuple[int, Row]], unmatched: set[int], evaluate: Evaluate, on: Pass
+    ) -> Iterator[Batch]:
+        """Those that pass. Their rows are taken out of `unmatched`."""
+        for candidates in batched(found, on.frame):
             pairs = [rows[number] + other for number, other in candidates]
             passed = list(compress(*evaluate(self.condition, pairs))) if self.condition else pairs
             if unmatched:
@@ -188,7 +199,9 @@ class Join:
                     each[0] for each, pair in zip(candidates, pairs, strict=True) if id(pair) in kept
                 }
             yield passed
-        yield [rows[number] + (self.blank or ()) for number in unmatched]
+
+    def with_blanks(self, rows: Batch, unmatched: set[int]) -> Batch:
+        return [rows[number] + (self.blank or ()) for number in unmatched]
 
     def _candidates(self, values: list[Json], on: Pass) -> Iterator[tuple[int, Row]]:
         raise NotImplementedError
