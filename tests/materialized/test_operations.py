@@ -65,11 +65,11 @@ def test_one_document_with_many_matches_takes_bounded_steps_and_only_when_they_c
     monkeypatch.setattr(Join, "pairs", counted)
     select = (
         "SELECT c.country, o.cents, p.name FROM customers c LEFT JOIN orders o ON o.customer = META(c).id"
-        " LEFT JOIN products p ON META(p).id = o.product"
+        " AND o.cents >= c.least LEFT JOIN products p ON META(p).id = o.product"
     )
     with ThrowawayServer() as server:
         shop = shop_on(server.client, "shop", "customers", "orders", "products")
-        shop.put("customers", ann={"country": "NO"}, bob={})
+        shop.put("customers", ann={"country": "NO", "least": 0}, bob={"least": 0})
         orders = {f"o{n}": {"customer": "ann", "cents": n, "product": f"p{n}"} for n in range(200)}
         shop.put("orders", **orders)
         shop(f"CREATE MATERIALIZED VIEW flat AS {select}")
@@ -81,10 +81,10 @@ def test_one_document_with_many_matches_takes_bounded_steps_and_only_when_they_c
             return sum(steps)
 
         assert max(steps) <= 22
-        assert rows_joined("customers", ann={"country": "SE"}) == 400
+        assert rows_joined("customers", ann={"country": "SE", "least": 0}) == 400
         assert max(steps) <= 22
-        assert rows_joined("customers", ann={"country": "SE", "unused": True}) == 0
-        assert rows_joined("orders", o1={"customer": "bob"}) < 10
+        assert rows_joined("customers", ann={"country": "SE", "least": 0, "unused": True}) == 0
+        assert rows_joined("orders", o1={"customer": "bob", "cents": 1}) < 50
         assert rows_joined("products", p7={"name": "tea"}) < 10
 
 

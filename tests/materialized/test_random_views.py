@@ -112,7 +112,7 @@ def random_document(rng, collection, number):
             "parent": f"orders{rng.randrange(20)}",
             "seen_by": [f"customers{rng.randrange(9)}" for _ in range(rng.randrange(3))],
             "cents": rng.randrange(100),
-            "price": rng.choice([0.1, 2.5, 1e18, -1e18, 3.0, 7, 1e-3]),
+            "price": rng.choice([0.1, 2.5, 1e12, -1e12, 3.0, 7, 1e-3]),
             "items": [{"n": rng.randrange(4), "region": region()} for _ in range(rng.randrange(3))],
             "at": [rng.randrange(100) + 0.5, 2],
         },

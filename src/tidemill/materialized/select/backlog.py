@@ -6,8 +6,9 @@ While any rows wait, the view takes no further changes, and so its references st
 """
 
 from bisect import bisect_right
-from collections import Counter, defaultdict
+from collections import Counter, defaultdict, deque
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from itertools import chain
 
 import msgspec
@@ -17,13 +18,14 @@ from tidemill.indexes import Range
 from tidemill.materialized.entries import under
 from tidemill.materialized.select.filings import ByValue
 from tidemill.materialized.select.results import Collector
-from tidemill.materialized.select.stages import NO_PROBE, Chain, LookUp, Pass, probes_of
+from tidemill.materialized.select.stages import NO_PROBE, Chain, Finder, LookUp, Pass, probes_of
 from tidemill.materialized.select.values import pack, unpack
 from tidemill.materialized.step import Step
 from tidemill.query.compiler.layout import Batch, Row
 
 # Progress is in the rows to be found. Of more values than this, it is in values, which takes no counting.
 MOST_COUNTED_VALUES = 256
+FIRST_TRIED_MATCHES = 16
 
 Found = dict[bytes, list[Row]]
 """A reference's rows, by the sortable key of their value."""
@@ -66,21 +68,17 @@ class Backlog(msgspec.Struct):
         return backlog
 
 
+@dataclass
 class Joiner:
-    """Takes the rows of some passes through the chain together, and leaves the excess in the backlog."""
+    """Takes the rows of some passes through the chain together, and leaves the excess in open joins."""
 
-    def __init__(
-        self,
-        rows: Chain,
-        passes: list[Pass],
-        changed: Collection[bytes],
-        collector: Collector,
-        step: Step,
-        backlog: Backlog,
-    ) -> None:
-        """The passes see the same entries, apart from the `changed` ones."""
-        self._chain, self._passes, self._changed = rows, passes, changed
-        self._collector, self._step, self._joins = collector, step, backlog.joins
+    _chain: Chain
+    _passes: list[Pass]
+    _collector: Collector
+    _step: Step
+    _joins: list[OpenJoin]
+    _changed: Collection[bytes]  # the only entries in which the passes differ
+    _swept: Finder | None  # the join of those, if the passes are the same rows before and after they changed
 
     def run(self, batches: Sequence[Iterable[Batch]], first: int = 0) -> None:
         """There are batches for each pass."""
@@ -95,8 +93,8 @@ class Joiner:
             return
         rows = self._without_unchanged([list(chain.from_iterable(each)) for each in arriving])
         stage, waiting = self._look_up(stop)[0], []
-        for each, on in zip(rows, self._passes, strict=True):
-            kept, values = self._chain.evaluator(on)(stage.value, each)
+        for own, on in zip(rows, self._passes, strict=True):
+            kept, values = self._chain.evaluator(on)(stage.value, own)
             waiting.append(Waiting(kept, probes_of(values, stage.finder), stage.unmatched(kept)))
         if any(each.rows for each in waiting):
             self._joins.append(OpenJoin(stop, waiting))
@@ -105,14 +103,17 @@ class Joiner:
     def go_on(self) -> None:
         """Pair the rows that came last with their next stretch."""
         join = self._joins[-1]
-        changed = [self._changed_rows(join, number) for number in range(len(self._passes))]
-        found, is_last = self._next_stretch(join)
+        stage, filing = self._look_up(join.stage)
+        batches = self._pairs(join, [self._changed_rows(join, n) for n in range(len(self._passes))])
+        if filing is self._swept:
+            batches = [iter(list(each)) for each in batches]
+            is_last = self._try_unchanged(join)
+        else:
+            found, is_last = self._next_stretch(join, tuning.VIEW_STEP_EXTRA_ROWS)
+            batches = list(map(chain, batches, self._pairs(join, [found] * len(batches))))
         if is_last:
             self._joins.pop()
-        batches = [
-            self._pairs(join.stage, waiting, (own, found), on, is_last=is_last)
-            for waiting, own, on in zip(join.passes, changed, self._passes, strict=True)
-        ]
+            batches = [_then_blanks(*each, stage) for each in zip(batches, join.passes, strict=True)]
         self.run(batches, join.stage + 1)
 
     def progress(self) -> tuple[int, int]:
@@ -163,11 +164,28 @@ class Joiner:
                 found[probe].append(row)
         return found
 
-    def _next_stretch(self, join: OpenJoin) -> tuple[Found, bool]:
+    def _try_unchanged(self, join: OpenJoin) -> bool:
+        """Whether each row that gained or lost a match is now known to have another, or none.
+
+        That is all an outer join needs of the matches that did not change, since their rows would cancel.
+        """
+        before, after = join.passes
+        size = FIRST_TRIED_MATCHES
+        while True:
+            in_doubt = before.unmatched ^ after.unmatched
+            probes = [probe if place in in_doubt else NO_PROBE for place, probe in enumerate(after.probes)]
+            before.probes = after.probes = probes
+            found, is_last = self._next_stretch(join, min(size, tuning.VIEW_STEP_EXTRA_ROWS))
+            deque(chain(*self._pairs(join, [found, found])), maxlen=0)
+            if is_last or size >= tuning.VIEW_STEP_EXTRA_ROWS:
+                return is_last
+            size *= 8
+
+    def _next_stretch(self, join: OpenJoin, extra_rows: int) -> tuple[Found, bool]:
         """Its rows, and whether it is the last."""
         found, weights = defaultdict[bytes, list[Row]](list), self._weights(join)
         probes, ranges = self._remaining(join, weights)
-        room = tuning.VIEW_STEP_EXTRA_ROWS + weights.total()
+        room = extra_rows + weights.total()
         for number, key, row in self._step.entries.within(ranges):
             if room <= 0:
                 join.start = key
@@ -190,16 +208,21 @@ class Joiner:
         first = bisect_right(ranges, join.start, key=lambda each: each[1])
         return probes[first:], [(max(start, join.start), stop) for start, stop in ranges[first:]]
 
-    def _pairs(
-        self, number: int, waiting: Waiting, found: Iterable[Found], on: Pass, *, is_last: bool
-    ) -> Iterator[Batch]:
-        stage = self._look_up(number)[0]
-        candidates = (
-            (place, row)
-            for rows in filter(None, found)
-            for place, probe in enumerate(waiting.probes)
-            for row in rows.get(probe, ())
-        )
-        yield from stage.pairs(waiting.rows, candidates, waiting.unmatched, self._chain.evaluator(on), on)
-        if is_last:
-            yield stage.with_blanks(waiting.rows, waiting.unmatched)
+    def _pairs(self, join: OpenJoin, found: list[Found]) -> list[Iterator[Batch]]:
+        """For each pass. Its `unmatched` shrinks as they are read."""
+        stage, evaluator = self._look_up(join.stage)[0], self._chain.evaluator
+        return [
+            stage.pairs(each.rows, _candidates(each.probes, rows), each.unmatched, evaluator(on), on)
+            for each, rows, on in zip(join.passes, found, self._passes, strict=True)
+        ]
+
+
+def _candidates(probes: list[bytes], found: Found) -> Iterator[tuple[int, Row]]:
+    return (
+        (place, row) for place, probe in enumerate(probes if found else ()) for row in found.get(probe, ())
+    )
+
+
+def _then_blanks(pairs: Iterator[Batch], waiting: Waiting, stage: LookUp) -> Iterator[Batch]:
+    yield from pairs
+    yield stage.with_blanks(waiting.rows, waiting.unmatched)

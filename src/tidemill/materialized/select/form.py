@@ -171,7 +171,8 @@ class _Work:
 
     def _work_off_backlog(self) -> None:
         reached = self._backlog.reached
-        joiner = self._joiner(self._passes_of_sweep() if reached is None else self._passes_of_changes())
+        passes = self._passes_of_sweep() if reached is None else self._passes_of_changes()
+        joiner = self._joiner(passes, is_sweep=reached is None)
         joiner.go_on()
         self._step.note_work(self._step.limit, is_unfinished=True)
         self._conclude(joiner, reached)
@@ -210,7 +211,7 @@ class _Work:
             if self._cause:
                 undone.append(chain.decode(page, passes[2], [n for n, it in enumerate(is_behind) if it]))
         added = (chain.decode(page, passes[1], None) for _, page, _ in taken.pages)
-        joiner = self._joiner(passes)
+        joiner = self._joiner(passes, is_sweep=False)
         joiner.run([removed, added, undone] if self._cause else [removed, added])
         self._conclude(joiner, taken.reached)
         return taken
@@ -240,7 +241,7 @@ class _Work:
         for page, wanted in pieces:
             self._room -= len(page)
             batches.append(self._plan.rows.decode(page, decoding, wanted))
-        joiner = self._joiner(passes)
+        joiner = self._joiner(passes, is_sweep=True)
         joiner.run([batches] * len(passes))
         step.note_work(step.limit - self._room, is_unfinished=not sweep.is_done)
         step.state.progress = (
@@ -264,9 +265,11 @@ class _Work:
         form.positions = sweep.id, positions
         return positions
 
-    def _joiner(self, passes: list[Pass]) -> Joiner:
-        changed = self._cause.undo if self._cause else {}
-        return Joiner(self._plan.rows, passes, changed, self._collector, self._step, self._backlog)
+    def _joiner(self, passes: list[Pass], *, is_sweep: bool) -> Joiner:
+        plan, cause = self._plan, self._cause
+        changed = cause.undo if cause else {}
+        swept = plan.references[cause.reference].filing if cause and is_sweep else None
+        return Joiner(plan.rows, passes, self._collector, self._step, self._backlog.joins, changed, swept)
 
     def _passes_of_changes(self) -> list[Pass]:
         """For replaced versions, for new ones, and for replaced ones that the sweep had yet to reach."""
