@@ -20,6 +20,7 @@ def rewritten(statements):
             "const a = dst[id], {b} = dst[id]; f(dst, o.dst)",
             "const a = R  (id), {b} = dst[id]; f(dst, o.dst)",
         ),
+        (r"dst[id] = '\u00e9'", r"W  (id).$='\u00e9'"),
         ("dst[\nid\n] = 1 // dst[id] = 2", "W  (\nid\n).$=1 // dst[id] = 2"),
     ],
 )
@@ -42,6 +43,10 @@ def test_subscripts_become_calls_in_place(statements, expected):
         "try {} catch (dst) { dst[a] = 1; }",
         "with (o) dst[a] = 1;",
         "eval(code); dst[a] = 1;",
+        r"\u0065val(code); dst[a] = 1;",
+        r"function f(d\u0073t) { dst[a] = 1; }",
+        r"function f({\u{64}st}) { dst[a] = 1; }",
+        "function f() { // note\u2028 let dst = [];\n dst[a] = 1; }",
     ],
 )
 def test_what_could_mean_something_else_is_left(statements):

@@ -2,7 +2,7 @@
 
 A binding is a Proxy, and V8 interns every key that goes through one, which takes longer than parsing a small
 document. The calls lead to the Proxy's own code (runtime/buckets.js), so a subscript that is left as it is
-does the same. They are as long as the text that they replace, so stack traces and source maps stay right:
+does the same. They are as long as the text that they replace, so all other code keeps its line and column:
 
     const old = dst[id];    dst[id] = doc;
     const old = R  (id);    W  (id).$=doc;
@@ -17,6 +17,8 @@ from tree_sitter import Node
 from tidemill.functions.structure import SyntaxTree
 
 _LETTERS = [chr(code) for code in range(0x1401, 0x166D)]  # each is a name that code is unlikely to have
+_ESCAPED_NAME = r"(?<![\w$])[\w$]*+(?:\\u(?:\{\w+\})?[\w$]*+)+"
+_RARE_LINE_ENDS = "\u2028\u2029"  # they end a comment for V8, and not in the tree
 _ASSIGNING = "] = "
 # Where a value is only passed on, so that no error message of V8's quotes the expression.
 _PASSED_ON = ("arguments", "array", "pair", "return_statement")
@@ -39,8 +41,8 @@ def with_direct_access(source: str, aliases: Iterable[str]) -> DirectSource:
     if not (subscripted := [alias for alias in aliases if f"{alias}[" in source]):
         return DirectSource(source, {})
     tree = SyntaxTree(source)
-    if any(token.type != "property_identifier" for token in tree.tokens("eval|with")):
-        return DirectSource(source, {})  # either can give a name another meaning
+    if _may_hide_declarations(tree):
+        return DirectSource(source, {})
     unused = (letter for letter in _LETTERS if letter not in source)
     accessors = dict(zip(subscripted, map(Accessors, unused, unused), strict=False))
     characters = list(source)
@@ -51,6 +53,16 @@ def with_direct_access(source: str, aliases: Iterable[str]) -> DirectSource:
                 for start, text in _edits(tree, use, names):
                     characters[start : start + len(text)] = text
     return DirectSource("".join(characters), accessors)
+
+
+def _may_hide_declarations(tree: SyntaxTree) -> bool:
+    """Whether a name could get another meaning in a way that a search for its tokens does not show."""
+    return (
+        any(token.type != "property_identifier" for token in tree.tokens("eval|with"))
+        or any("identifier" in token.type for token in tree.tokens(_ESCAPED_NAME))
+        or any(statement.has_error for statement in tree.statements)  # syntax that is new to the grammar
+        or any(end in tree.source for end in _RARE_LINE_ENDS)
+    )
 
 
 def _may_declare(name: Node) -> bool:
