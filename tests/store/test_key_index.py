@@ -166,6 +166,33 @@ async def test_keys_of_many_collections_leave_memory_when_writes_stop(tmp_path, 
     await store.close()
 
 
+async def test_runs_are_deleted_though_the_last_has_only_writes_that_were_rolled_back(tmp_path, monkeypatch):
+    def put(key, transaction):
+        transaction.put_documents(8, Writes.of([Document(key, 0, 1, 1, 0, 0, JSON, 0, b"", b"1")]))
+        if key == "undone":
+            raise KeyError
+
+    def runs_in_use():
+        with store.snapshot() as reader:
+            return reader.layers.runs
+
+    monkeypatch.setattr(key_index, "KEY_BUFFER_BYTES", 1)
+    monkeypatch.setattr(key_index, "SMALLEST_RUN_KEYS", 1)
+    monkeypatch.setattr(key_index, "RUN_IDLE_SECONDS", 3600.0)
+    monkeypatch.setattr(key_index, "MOST_RUNS", 2)
+    store = SqliteStore(tmp_path, Clock())
+    await store.transact(Claims(), lambda t: t.create_collection(8))
+    await store.transact(Claims(), lambda t: put("kept", t))
+    await until(runs_in_use)
+    with pytest.raises(KeyError):
+        await store.transact(Claims(), lambda t: put("undone", t))
+    await until(lambda: not runs_in_use())
+    with store.snapshot() as reader:
+        assert reader.connection.execute("SELECT count(*) FROM key_blocks").get == 0
+        assert list(reader.get(8, ["kept", "undone"])) == ["kept"]
+    await store.close()
+
+
 async def test_runs_are_merged_and_deleted_after_a_restart(tmp_path, monkeypatch):
     def load(keys, transaction):
         for collection in COLLECTIONS:

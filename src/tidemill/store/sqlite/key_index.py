@@ -247,7 +247,8 @@ class KeyIndex:
         yield True
         later = self._runs(collection)[len(merged) :]
         self.layers = self.layers._replace(runs={**self.layers.runs, collection: later})
-        up_to = merged[-1].last_seq if merged else self._head(collection, "indexed")
+        # The last need not have the highest seq, as all its writes may have been rolled back.
+        up_to = max(run.last_seq for run in merged) if merged else self._head(collection, "indexed")
         yield from delete_runs(self._connection, collection, up_to)
         yield True
         del self._merge_due[collection]
