@@ -128,9 +128,8 @@ class _Expansion:
         code = function.__code__
         self._definition = _definition(code.co_filename, code.co_firstlineno)
         self._cells = dict(zip(code.co_freevars, function.__closure__ or (), strict=True))
-        self._replaced: dict[
-            str, ast.expr
-        ] = {}  # parameters, and the variables of loops that are written out
+        # Parameters, and the variables of loops that are written out.
+        self._replaced: dict[str, ast.expr] = {}
         self._loops: list[bool] = []  # whether each open one is written out
         self._returns_early = False
 
@@ -205,11 +204,9 @@ class _Expansion:
         match node:
             case ast.UnaryOp(ast.Not(), operand):
                 test = self._test(operand)
-                return (
-                    self._program.known(not test.value)
-                    if isinstance(test, _Known)
-                    else ast.UnaryOp(node.op, test)
-                )
+                if isinstance(test, _Known):
+                    return self._program.known(not test.value)
+                return ast.UnaryOp(node.op, test)
             case ast.BoolOp(operator, operands):
                 deciding, tests = isinstance(operator, ast.Or), []
                 for test in map(self._test, operands):
@@ -242,11 +239,9 @@ class _Expansion:
         if not isinstance(node, ast.AST) or not node._fields:
             return node
         if isinstance(node, ast.Name):
-            return (
-                self._name(node.id)
-                if isinstance(node.ctx, ast.Load)
-                else ast.Name(self._local(node.id), node.ctx)
-            )
+            if isinstance(node.ctx, ast.Load):
+                return self._name(node.id)
+            return ast.Name(self._local(node.id), node.ctx)
         if isinstance(node, ast.IfExp) and isinstance(test := self._test(node.test), _Known):
             return self._copy(node.body if test.value else node.orelse)
         fields = {name: self._copy(value) for name, value in ast.iter_fields(node)}

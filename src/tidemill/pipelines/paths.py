@@ -92,13 +92,9 @@ class Path(Field):
                     for key in further:
                         if type(node) is dict:
                             node = node.get(key)
-                return (
-                    take(node, leaf, MISSING)
-                    if type(node) is dict
-                    else MISSING
-                    if node is None
-                    else general(document)
-                )
+                if type(node) is dict:
+                    return take(node, leaf, MISSING)
+                return MISSING if node is None else general(document)
 
             return read
 

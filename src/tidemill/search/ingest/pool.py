@@ -22,6 +22,8 @@ MAX_SLOW_JOBS = 8
 # Workers limit each document's time themselves. This is the last resort.
 SILENCE_SECONDS = 60
 
+_COMMAND = (sys.executable, "-P", "-m", "tidemill.search.ingest.main")
+
 
 class WorkerLost(ElasticError):
     """The process died, or was ended because it stopped answering."""
@@ -42,17 +44,11 @@ class _Worker(WorkerProcess):
     @classmethod
     async def start(cls, geoip_folder: Path) -> Self:
         def spawn(shared: int, channel: int) -> Any:
-            command = [
-                sys.executable,
-                "-P",
-                "-m",
-                "tidemill.search.ingest.main",
-                str(geoip_folder),
-                str(shared),
-            ]
             # In a session of its own it misses the terminal's Ctrl-C. It ends when its socket closes.
             return asyncio.create_subprocess_exec(
-                *command,
+                *_COMMAND,
+                str(geoip_folder),
+                str(shared),
                 stdin=channel,
                 pass_fds=[shared],
                 stdout=asyncio.subprocess.DEVNULL,

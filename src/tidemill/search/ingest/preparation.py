@@ -1,9 +1,7 @@
 """Takes a batch of documents through the pipelines that are due to them, and checks their mappings."""
 
-from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
-from itertools import repeat
 from time import monotonic, perf_counter_ns
 
 import msgspec
@@ -80,7 +78,8 @@ class Preparation:
             if not (route.is_piped or route.target.is_stream or header.requires):
                 count = route.target.mapping.count_fitting(bodies)
                 if max(map(len, bodies)) > PLAIN_BODY_BYTES:
-                    deque(map(check_body, bodies[:count], repeat(JSON)), 0)
+                    for body in bodies[:count]:
+                        check_body(body, JSON)
                 return count
         return 0
 

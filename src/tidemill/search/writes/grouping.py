@@ -1,7 +1,7 @@
 """Small requests that would each wait for a worker go to it together, as writes share a commit.
 
-A job costs as much as a hundred documents do. Only requests of one caller, for one index and pipeline, are
-grouped, so a group is treated just as one larger request of that caller would be.
+A job costs as much as a hundred documents do. A group has one index and pipeline, and one caller if rights
+have a say in its preparation, so it is treated just as one larger request would be.
 """
 
 import asyncio
@@ -45,11 +45,7 @@ class Grouping:
         group.batch.extend(batch.only(positions))
         stopped = await asyncio.shield(group.done)
         batch.assign(positions, group.batch.only(places))
-        return (
-            {positions[place - places.start]: stopped[place] for place in stopped.keys() & places}
-            if stopped
-            else {}
-        )
+        return {positions[n]: stopped[place] for n, place in enumerate(places) if place in stopped}
 
     async def _run_later(self, kind: Hashable, group: _Group, work: Work) -> Stopped:
         try:

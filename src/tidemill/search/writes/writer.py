@@ -146,9 +146,8 @@ class _Writing:
             headers: list[Write] = []
             for header, length in runs(gather(self._batch.headers, positions)):
                 is_met = header.requires == "alias" and resolved != dated
-                headers += [
-                    replace(header, index=resolved, requires=None if is_met else header.requires)
-                ] * length
+                pointed = replace(header, index=resolved, requires=None if is_met else header.requires)
+                headers += [pointed] * length
             scatter(self._batch.headers, positions, headers)
         return resolved
 
