@@ -20,8 +20,8 @@ from tidemill.documents.mutations import Mutation, Outcome
 from tidemill.documents.piped_writes import PipedWrites
 from tidemill.documents.pipelines import Pipelines
 from tidemill.documents.rules import MAX_KEY_BYTES, are_plain_keys
+from tidemill.documents.services import DeployedFunctions, MaterializedViews, ViewSources
 from tidemill.documents.transaction import DocumentTransaction
-from tidemill.documents.views import CycleCheck, MaterializedViews, ViewSources
 from tidemill.documents.write_queue import WriteQueue
 from tidemill.store import (
     Claims,
@@ -46,7 +46,7 @@ class Database:
         self.catalog = catalog
         self.pipelines: Pipelines | None = None
         self.views: MaterializedViews | None = None
-        self.new_cycle: CycleCheck = lambda *_: None
+        self.functions: DeployedFunctions | None = None
         self._writes = WriteQueue(store)
 
     @classmethod

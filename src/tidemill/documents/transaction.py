@@ -307,7 +307,7 @@ class DocumentTransaction:
         for step in self._log[self._overlaid :]:
             own = self._overlay.setdefault(step.collection.id, {})
             if isinstance(step, Staged):
-                own.update(zip(step.writes.keys, documents_of(step.writes), strict=True))
+                own.update(zip(step.writes.keys, step.writes.documents(), strict=True))
                 continue
             for key, version in step.versions.items():
                 if version is None:
@@ -352,27 +352,6 @@ class DocumentTransaction:
             version.cas = cas
         self._log.append(_Buffered(collection, dict(changeset.changed)))
         return list(changeset.outcomes.values())
-
-
-def join_claims(claims: list[Claims]) -> Claims:
-    if len(claims) == 1:
-        return claims[0]
-    keys: dict[int, list[str]] = {}
-    whole = set()
-    for each in claims:
-        for collection, its_keys in each.documents.items():
-            if its_keys is None:
-                whole.add(collection)
-            else:
-                keys.setdefault(collection, []).extend(its_keys)
-    return Claims({**keys, **dict.fromkeys(whole)}, [name for each in claims for name in each.names])
-
-
-def documents_of(writes: Writes) -> list[Document]:
-    """Uncommitted versions, which have no seq yet."""
-    xattrs = [text or b"" for text in writes.xattrs]
-    numbers = writes.cas, writes.revisions, writes.expiries, writes.flags, writes.kinds, writes.origins
-    return list(map(Document, writes.keys, [0] * len(writes), *numbers, xattrs, writes.bodies))
 
 
 @contextmanager

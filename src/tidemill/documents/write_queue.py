@@ -16,7 +16,7 @@ from tidemill.documents.errors import DocumentError, KeyspaceNotFound, detached
 from tidemill.documents.mutations import Mutation, Outcome
 from tidemill.documents.reads import TransactionConflict
 from tidemill.documents.rules import are_plain_keys, check_key
-from tidemill.documents.transaction import DocumentTransaction, join_claims
+from tidemill.documents.transaction import DocumentTransaction
 from tidemill.store import (
     Claims,
     CollectionGone,
@@ -136,7 +136,7 @@ class WriteQueue:
         claims = [Claims(keys), *(it.transaction.claims for it in transactions)]
         claims += [Claims({it.collection.id: it.writes.keys}) for it in upserts]
         work = partial(self._apply, requests, keys, upserts, transactions)
-        await self._store.transact(join_claims(claims), work)
+        await self._store.transact(Claims.joined(claims), work)
         reach("documents stored, not acknowledged")
 
     def _apply(

@@ -11,7 +11,6 @@ import msgspec
 from tidemill.documents import origins
 from tidemill.documents.database import Database
 from tidemill.documents.reads import TransactionConflict, seqs_of
-from tidemill.documents.transaction import join_claims
 from tidemill.feed import Checkpoints, Conflict, FeedId, Output
 from tidemill.functions.agenda import Agenda
 from tidemill.functions.changes import ChangeEvents
@@ -90,7 +89,7 @@ class BatchCommit:
         ]
         if effects.log or effects.failures:
             names.append(self._records.log_space)  # so that pieces commit in the order of their numbers
-        return join_claims([self._documents.claims, Claims(claimed(self._held), names)])
+        return Claims.joined([self._documents.claims, Claims(claimed(self._held), names)])
 
     def _apply(self, transaction: Transaction) -> bool:
         to, effects, clock = self._to, self._effects, self._store.clock

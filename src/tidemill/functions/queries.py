@@ -8,7 +8,6 @@ from typing import Self
 import msgspec
 
 from tidemill.auth.access import ROLE_KINDS, WRITER, Action
-from tidemill.documents.transaction import documents_of
 from tidemill.functions.effects import Authorship, WrittenTable, writes_of
 from tidemill.functions.lifecycle import Function
 from tidemill.functions.script import preamble
@@ -123,7 +122,7 @@ class QuerySession:
             self._pending.get(table_id, {}).pop(key, None)
         for table in WrittenTable.each(query.tables, parts):
             writes = writes_of(table, Authorship(self._first_cas))
-            self._pending.setdefault(table.id, {}).update(zip(writes.keys, documents_of(writes), strict=True))
+            self._pending.setdefault(table.id, {}).update(zip(writes.keys, writes.documents(), strict=True))
 
     def _may(self, action: Action, bucket: str = "*", *_: str) -> bool:
         """Statements need no binding, but reach only the buckets that the function's definition names."""

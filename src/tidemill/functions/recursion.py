@@ -1,19 +1,17 @@
 """Refusing a deployment or a view that would let functions trigger each other for ever."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 
 from tidemill.documents.catalog import Keyspace
+from tidemill.documents.services import ViewSources
 from tidemill.functions.definition import ANY, covers, overlap
 from tidemill.functions.errors import FunctionError, Refusal
 from tidemill.functions.lifecycle import Function
 
-Views = Mapping[Keyspace, list[Keyspace]]
-"""The sources of each materialized view."""
-
 _WAY_OUT = ". If the cycle ends by itself, turn on the setting allow_recursion"
 
 
-def check_recursion(function: Function, others: Iterable[Function], views: Views) -> None:
+def check_recursion(function: Function, others: Iterable[Function], views: ViewSources) -> None:
     """`others` are the functions that are deployed or paused.
 
     A cycle through a function that allows recursion is let be. `max_depth` ends it if it runs away.
@@ -32,7 +30,7 @@ def check_recursion(function: Function, others: Iterable[Function], views: Views
         raise FunctionError(Refusal.ERR_INTER_BUCKET_RECURSION, message + _WAY_OUT)
 
 
-def cycle_of_new_views(functions: Iterable[Function], before: Views, after: Views) -> str | None:
+def cycle_of_new_views(functions: Iterable[Function], before: ViewSources, after: ViewSources) -> str | None:
     """Why the materialized views cannot have those sources, given the deployed and paused functions."""
     strict = [function for function in functions if not function.definition.settings.allow_recursion]
     for function in strict:
@@ -42,7 +40,7 @@ def cycle_of_new_views(functions: Iterable[Function], before: Views, after: View
     return None
 
 
-def _cycle_from(function: Function, others: list[Function], views: Views) -> str | None:
+def _cycle_from(function: Function, others: list[Function], views: ViewSources) -> str | None:
     name, source = function.definition.identity, function.definition.wiring.source
     paths = [(target, [str(name)]) for target in _targets(function)]
     others, unvisited = list(others), dict(views)

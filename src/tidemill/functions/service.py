@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from tidemill.documents.catalog import Collection, Keyspace
 from tidemill.documents.database import Database
+from tidemill.documents.services import ViewSources
 from tidemill.feed import Checkpoints, Output
 from tidemill.functions.commit import log_line
 from tidemill.functions.definition import ANY, Definition, Identity, covers
@@ -21,7 +22,7 @@ from tidemill.functions.ledger import Ledger
 from tidemill.functions.lifecycle import Function, Start, State, Step, check_edit, state_after
 from tidemill.functions.outbox import Outbox
 from tidemill.functions.records import Records
-from tidemill.functions.recursion import Views, check_recursion, cycle_of_new_views
+from tidemill.functions.recursion import check_recursion, cycle_of_new_views
 from tidemill.functions.script import Script, compile_script
 from tidemill.functions.settings import Config, merged
 from tidemill.functions.source_map import without_source_map
@@ -53,7 +54,7 @@ class Functions:
         stored.on_change(self._outdated.set)
         database.catalog.on_change(self._outdated.set)
         database.catalog.on_new_collection(self._follow_new)
-        database.new_cycle = self._new_cycle
+        database.functions = self
 
     @classmethod
     @asynccontextmanager
@@ -200,7 +201,7 @@ class Functions:
             self._forget(function, transaction)
         function.state, function.previous = state, None
 
-    def _new_cycle(self, views: Views, reader: Reader) -> str | None:
+    def cycle_closed_by(self, views: ViewSources, reader: Reader) -> str | None:
         if not views or self.config.allow_interbucket_recursion:
             return None
         running = [each for each in self.stored.stored(reader).values() if each.state != "undeployed"]

@@ -76,7 +76,8 @@ class Dependencies:
             TopologicalSorter(graph).prepare()
         except CycleError as error:
             return f"Materialized views cannot depend on themselves: {' -> '.join(map(str, error.args[1]))}"
-        return self._ingest.database.new_cycle(graph, transaction)
+        functions = self._ingest.database.functions
+        return functions.cycle_closed_by(graph, transaction) if functions else None
 
     def check_functions(self, definition: Definition, transaction: Transaction) -> None:
         """They were read before this transaction."""

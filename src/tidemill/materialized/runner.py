@@ -10,7 +10,6 @@ from typing import Protocol
 
 from tidemill.documents.database import Database
 from tidemill.documents.rules import json_writes
-from tidemill.documents.transaction import join_claims
 from tidemill.feed import Batch, Conflict, Follower, Output
 from tidemill.materialized.entries import Entries
 from tidemill.materialized.records import Build
@@ -121,7 +120,7 @@ class Runner:
                 transaction.drop_space(build.rows_space)
 
         newly_held = Claims({each: None for collections in step.restarted.values() for each in collections})
-        return Output(apply, join_claims([documents.claims, newly_held]), computed.seconds)
+        return Output(apply, Claims.joined([documents.claims, newly_held]), computed.seconds)
 
 
 def _merging_step(build: Build, reader: Reader) -> Step:

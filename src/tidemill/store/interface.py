@@ -10,6 +10,7 @@ import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Self
 
 from tidemill.store.history import FROM_NOTHING, ChangePage, FeedState, Span, Start, without_idle_tombstones
 from tidemill.store.leases import Lease
@@ -70,6 +71,21 @@ class Claims:
     def is_small(self) -> bool:
         """Whether it is an application's write that a large background commit would hold up unduly."""
         return not self.exclusive and sum(len(keys or ()) for keys in self.documents.values()) < BULK_KEYS
+
+    @classmethod
+    def joined(cls, claims: list[Self]) -> Self:
+        """The documents and names of all."""
+        if len(claims) == 1:
+            return claims[0]
+        keys: dict[int, list[str]] = {}
+        whole = set()
+        for each in claims:
+            for collection, its_keys in each.documents.items():
+                if its_keys is None:
+                    whole.add(collection)
+                else:
+                    keys.setdefault(collection, []).extend(its_keys)
+        return cls({**keys, **dict.fromkeys(whole)}, [name for each in claims for name in each.names])
 
 
 def partition_of(key: str, partitions: int) -> int:

@@ -220,3 +220,9 @@ class Writes:
 
     def only(self, positions: Sequence[int]) -> Self:
         return type(self)(*([column[position] for position in positions] for column in vars(self).values()))
+
+    def documents(self) -> list[Document]:
+        """As uncommitted versions, which have no seq yet."""
+        xattrs = [text or b"" for text in self.xattrs]
+        numbers = self.cas, self.revisions, self.expiries, self.flags, self.kinds, self.origins
+        return list(map(Document, self.keys, [0] * len(self), *numbers, xattrs, self.bodies))

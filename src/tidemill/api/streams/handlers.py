@@ -23,7 +23,7 @@ from tidemill.documents.open_transactions import (
     TransactionTooLarge,
 )
 from tidemill.documents.reads import TransactionConflict
-from tidemill.documents.transaction import DocumentTransaction, documents_of
+from tidemill.documents.transaction import DocumentTransaction
 from tidemill.functions.presentation import letter_fields
 from tidemill.store import Reader, StoreUnavailable
 from tidemill.streams.batches import MAX_BATCH_CHANGES, Batch, Batches, Idle
@@ -149,7 +149,7 @@ class HandlerApi:
             try:
                 async for collection, writes in writes_of(self._database, caller, documents, step.writes):
                     staged = await documents.write(collection, writes)
-                    transaction.counted(collection, list(documents_of(staged.writes)))
+                    transaction.counted(collection, [*staged.writes.documents()])
                 found = (
                     await read_documents(self._database, caller, documents, step.read) if step.read else {}
                 )
