@@ -147,3 +147,29 @@ def test_unmapped_dates_are_milliseconds_in_numeric_buckets(es, client, bucket):
         buckets = result(es, bucket, aggregation | {"aggs": top})["buckets"]
         assert [each["doc_count"] for each in buckets] == list(map(len, expected))
         assert ["".join(hit["_id"] for hit in each["top"]["hits"]["hits"]) for each in buckets] == expected
+
+
+@pytest.mark.parametrize(
+    ("zone", "change", "options", "expected"),
+    [
+        ("America/Havana", "2024-11-03T05:00Z", {"calendar_interval": "day"}, {-60: 8}),
+        ("America/Havana", "2020-11-01T05:00Z", {"calendar_interval": "month"}, {-60: 8}),
+        ("Australia/Lord_Howe", "2024-10-05T15:30Z", {"calendar_interval": "hour"}, {-60: 6, 30: 2}),
+        ("Pacific/Chatham", "2024-09-28T14:00Z", {"fixed_interval": "3h"}, {-165: 4, 0: 4}),
+        (
+            "UTC",
+            "2024-01-01T12:00Z",
+            {"fixed_interval": "1h", "offset": "20m", "hard_bounds": {"min": "2024-01-01T11:00Z"}},
+            {-40: 4, 20: 2},
+        ),
+    ],
+)
+def test_odd_starts_of_buckets_with_and_without_a_text_index(es, name, zone, change, options, expected):
+    """The buckets are OpenSearch's, by the minutes from the change of the clocks."""
+    millis = int(datetime.fromisoformat(change).timestamp()) * 1000
+    es.indices.create(index=name, mappings={"properties": {"at": {"type": "date"}}})
+    helpers.bulk(es, [{"at": millis + n * 900_000, "t": "word"} for n in range(-4, 4)], index=name)
+    aggs = {"a": {"date_histogram": {"field": "at", "time_zone": zone} | options}}
+    for text in (None, "t:word"):
+        buckets = es.search(index=name, size=0, q=text, aggs=aggs)["aggregations"]["a"]["buckets"]
+        assert {(each["key"] - millis) // 60_000: each["doc_count"] for each in buckets} == expected

@@ -3,15 +3,16 @@
 import math
 import re
 from abc import abstractmethod
+from bisect import bisect_left
 from collections import Counter
 from collections.abc import Callable, Sequence
-from functools import lru_cache, partial, reduce
+from functools import cached_property, lru_cache, partial, reduce
 from operator import itemgetter
 
 from tidemill.painless.java.values import to_text
 from tidemill.query.syntax import tree as s
 from tidemill.query.syntax.tree import Literal, operation
-from tidemill.search.aggregations.model import MAX_BUCKETS, MILLISECOND, Bucket, Key, too_many_buckets
+from tidemill.search.aggregations.model import MAX_BUCKETS, Bucket, Key, too_many_buckets
 from tidemill.search.aggregations.terms import KEY, ByValue
 from tidemill.search.indices.numbers import read_number
 from tidemill.search.queries.fields import QUANTITY
@@ -21,7 +22,7 @@ from tidemill.search.refusals import flag, members, whole_number
 from tidemill.text import tree as t
 from tidemill.values import calendar
 from tidemill.values.json import Json
-from tidemill.values.time import DAY, Zone, civil
+from tidemill.values.time import DAY, UTC, Zone, civil
 
 # A zone whose offsets span more steps than this is grouped by single steps.
 MAX_STARTS_OF_DAY = 6
@@ -85,7 +86,7 @@ class _Histogram(ByValue):
     def following(self, key: int) -> int: ...
 
     @abstractmethod
-    def is_within(self, key: int, low: Json, high: Json) -> bool:
+    def is_within(self, key: int) -> bool:
         """For `hard_bounds`."""
 
     def padded_to(self, bound: Json) -> int:
@@ -93,7 +94,7 @@ class _Histogram(ByValue):
 
     def key_of(self, value: Json) -> Key:
         key = self.containing(value)
-        return key if self.is_within(key, *self._hard) else None
+        return key if self.is_within(key) else None
 
     def query(self, key: Key, target: Target) -> t.Query:
         return self.values.having(target, self.start(key), self.start(self.following(key)))
@@ -153,8 +154,8 @@ class Histogram(_Histogram):
     def following(self, key: int) -> int:
         return key + 1
 
-    def is_within(self, key: int, low: Json, high: Json) -> bool:
-        start = key * self._interval
+    def is_within(self, key: int) -> bool:
+        start, (low, high) = key * self._interval, self._hard
         return (low is None or low <= start) and (high is None or start <= high)
 
 
@@ -248,19 +249,27 @@ class DateHistogram(_Histogram):
         return self._rounded(bound + self._offset)
 
     def _rounded(self, value: Json) -> int:
-        seconds, millis = divmod(int(value) - self._offset, 1000)
-        moment = (seconds, millis * MILLISECOND, self.values.zone)
-        if self._unit:
-            unit, count = self._unit
-            moment = calendar.start_of(moment, unit)
-            if count > 1:
-                month = civil(calendar.local_seconds(moment) // DAY).month
-                moment = calendar.start_of(calendar.add(moment, -((month - 1) % count), unit), unit)
-        else:
-            local = calendar.local_seconds(moment) * 1000 + millis
-            seconds, millis = divmod(local - local % self._length, 1000)
-            moment = calendar.at_local(moment, seconds, millis * MILLISECOND)
-        return moment[0] * 1000 + moment[1] // MILLISECOND + self._offset
+        zone, (seconds, millis) = self.values.zone, divmod(int(value) - self._offset, 1000)
+        local, millis = divmod(self._local_start(1000 * (seconds + zone.offset_at(seconds)) + millis), 1000)
+        if self._unit and self._unit[0] not in _SHORT_UNITS:
+            return 1000 * zone.to_epoch(local) + self._offset  # of two midnights, the first
+        start, _, _ = calendar.at_local((seconds, 0, zone), local, 0)
+        if not (skipped := start + zone.offset_at(start) - local):
+            return 1000 * start + millis + self._offset
+        # The clocks skipped the start. A fixed interval starts as they change, and an hour joins the last.
+        around = range(start - skipped, start + 1)
+        change = 1000 * around[bisect_left(around, zone.offset_at(start), key=zone.offset_at)] + self._offset
+        return self._rounded(change - 1) if self._unit else change
+
+    def _local_start(self, local: int) -> int:
+        """Both are milliseconds on the zone's clocks."""
+        if self._unit is None:
+            return local - local % self._length
+        unit, count = self._unit
+        start = calendar.start_of((local // 1000, 0, UTC), unit)
+        if count > 1:
+            start = calendar.add(start, -((civil(start[0] // DAY).month - 1) % count), unit)
+        return 1000 * start[0]
 
     def start(self, key: int) -> int:
         return key
@@ -274,10 +283,19 @@ class DateHistogram(_Histogram):
         moment = key + stride
         while (found := self._rounded(moment)) <= key:
             moment += (stride + 1) // 2
+        while (passed := self._rounded(found - 1)) > key:  # or shorten one
+            found = passed
         return found
 
-    def is_within(self, key: int, low: Json, high: Json) -> bool:
-        return (low is None or self.containing(low) <= key) and (high is None or key < self.containing(high))
+    @cached_property
+    def _hard_ends(self) -> tuple[float, float]:
+        """Elasticsearch rounds them as if there were no offset."""
+        low, high = (None if end is None else self.padded_to(end) - self._offset for end in self._hard)
+        return -math.inf if low is None else low, math.inf if high is None else high
+
+    def is_within(self, key: int) -> bool:
+        first, end = self._hard_ends
+        return first <= key < end
 
 
 def _duration(written: Json, name: str) -> int:
