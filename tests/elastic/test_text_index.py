@@ -311,6 +311,22 @@ def test_long_keywords_are_indexed_once_a_query_needs_them(es, client, name, que
     assert (keys(es, name, query), rebuilds()) == (["later", "long"], 1)
 
 
+def test_a_rebuild_during_a_merge_starts_from_an_empty_folder(es, server, name):
+    earlier = set((server.data / "text").glob("*/*"))
+    for _ in range(7):
+        es.index(index=name, document={"t": LONG})
+        es.count(index=name, q="message")
+    es.index(index=name, document={"t": LONG})  # the eighth segment starts a merge
+    assert len(keys(es, name, {"term": {"t.keyword": LONG}})) == 8
+    [folder] = {each for each in (server.data / "text").glob("*/*") if each not in earlier}
+    assert len({file.stem for file in folder.glob("[0-9a-f]*.*")}) == 1
+
+
+def test_a_key_with_hundreds_of_dots_is_indexed(es, client, bucket):
+    client.put(bucket, "deep", {".".join("a" * 499): "other", "t": "word"})
+    assert keys(es, bucket, q="t:word") == keys(es, bucket, q="other") == ["deep"]
+
+
 def test_unmapped_integers_of_any_size_are_told_apart(es, client, bucket):
     numbers = [
         sign * (size + n) for sign in (1, -1) for size in (5, 2**63 - 1, 2**64, 10**30) for n in range(3)

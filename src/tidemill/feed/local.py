@@ -59,7 +59,8 @@ class LocalCopy(Protocol):
     def count(self) -> int:
         """How many committed documents it has."""
 
-    def close(self) -> None: ...
+    def close(self) -> None:
+        """After it, nothing writes to the folder."""
 
 
 class _Redefined(Exception):

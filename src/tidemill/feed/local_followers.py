@@ -156,7 +156,10 @@ class LocalFollowers(Generic[C]):
             size = sum(file.stat().st_size for file in folder.rglob("*"))
             is_unused = last_used[folder] < self._store.clock.now() - UNUSED_SECONDS
             is_too_much = kept and kept + size > self._budget_bytes
-            if is_unused or is_too_much or not self._exists(int(folder.name.partition("-")[0])):
+            is_dropped = not self._exists(int(folder.name.partition("-")[0]))
+            if is_dropped and (dropped := self._followers.get(folder.name)):
+                dropped.close()  # It may wait for a merge, so not under the lock that every search takes.
+            if is_unused or is_too_much or is_dropped:
                 self._remove(folder)
             else:
                 kept += size

@@ -148,7 +148,9 @@ class TextIndex:
 
     def close(self) -> None:
         with self._lock:
-            self._writer = self._index = None
+            writer, self._writer, self._index = self._writer, None, None
+            if writer:  # a merge would go on writing, into the folder of the next build
+                writer.wait_merging_threads()
 
     def _opened(self) -> tuple[tantivy.Index, tantivy.IndexWriter]:
         if self._index is None:

@@ -3,7 +3,7 @@
 It works through a batch path by path, so that a column converts and analyses all of its values in one call.
 """
 
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Collection, Iterable, Sequence
 from itertools import chain, compress
 from operator import itemgetter
@@ -100,6 +100,7 @@ class RowMaker:
         self._root = _Path("", Destination())
         # Of the batch in hand:
         self._rows: list[Row] = []
+        self._waiting = deque[tuple[_Values, _Path]]()
         self._found = defaultdict[Column, _Values](_Values)
         self._owners: dict[int, list[int]] = {}  # by row, outermost first
         self._parents: dict[int, int] = {}  # of the nested objects' rows
@@ -116,7 +117,9 @@ class RowMaker:
                 row[names.EXPIRY], self._layout.has_expiry = document.expiry, True
         sources = [loads(document.body) if document.kind == JSON else None for document in documents]
         objects = _Values(range(len(rows)), sources).where([type(source) is dict for source in sources])
-        self._take_objects(objects, self._root)
+        self._waiting.append((objects, self._root))
+        while self._waiting:  # no recursion, as a key may have hundreds of dots
+            self._take(*self._waiting.popleft())
         self._fill()
         self._layout.added += len(rows)
         self._rows, self._found, self._owners, self._parents = [], defaultdict(_Values), {}, {}
@@ -126,12 +129,14 @@ class RowMaker:
         for written, found in objects.by_member().items():
             name, dot, rest = written.partition(".")
             if path := parent.below.get(name) or self._meet(parent, name):
-                self._take(_Values(found.rows, [{rest: v} for v in found.values]) if dot else found, path)
+                if dot:
+                    found.values = [{rest: value} for value in found.values]
+                self._waiting.append((found, path))
 
     def _take(self, mixed: _Values, path: _Path) -> None:
         for kind, found in mixed.by_type():
             if kind is list:
-                self._take(found.elements(), path)
+                self._waiting.append((found.elements(), path))
             elif kind is dict:
                 self._take_objects(self._nested(found, path) if path.destination.is_nested else found, path)
             else:
