@@ -23,7 +23,7 @@ from tidemill.store.records import DELETED, NO_VERSION, WHOLE, Document, Page, P
 from tidemill.store.sqlite.compression import unpack
 from tidemill.store.sqlite.layers import NO_LAYERS
 from tidemill.store.sqlite.runs import find_in_runs
-from tidemill.store.sqlite.schema import SPACE_PREFIX, VERSION_COLUMNS, is_current, space_table
+from tidemill.store.sqlite.schema import FEED_COLUMNS, SPACE_PREFIX, VERSION_COLUMNS, is_current, space_table
 from tidemill.store.sqlite.statements import (
     ENTRY_COLUMNS,
     as_json,
@@ -80,7 +80,7 @@ class SqliteReader(Reader):
         return list(self._head("seq", collection))
 
     def feeds(self, collection: int) -> list[FeedState]:
-        return [FeedState(*self._head("seq, history_from, old_versions, old_bytes", collection))]
+        return [FeedState(*self._head(FEED_COLUMNS, collection))]
 
     def _head(self, columns: str, collection: int) -> Any:
         rows = self._run(f"SELECT {columns} FROM heads WHERE collection = ?", (collection,))

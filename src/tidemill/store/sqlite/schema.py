@@ -35,6 +35,7 @@ CREATE TABLE IF NOT EXISTS key_runs (collection INTEGER, run INTEGER, size INTEG
 CREATE TABLE IF NOT EXISTS key_blocks (collection INTEGER, run INTEGER, last_key TEXT, entries BLOB,
     UNIQUE (collection, run, last_key));
 """
+FEED_COLUMNS = "seq, history_from, old_versions, old_bytes"
 # `full_size` is 0 unless the body is compressed.
 VERSION_COLUMNS = "seq, key, cas, revision, expiry, flags, kind, origin, xattrs, full_size, body"
 _FIELDS = """key TEXT NOT NULL, cas INTEGER, revision INTEGER, expiry INTEGER, flags INTEGER, kind INTEGER,

@@ -9,6 +9,7 @@ from typing import Any
 import apsw
 import msgspec
 
+from tidemill.store.history import FeedState
 from tidemill.store.interface import Entry, Topic, Transaction
 from tidemill.store.placement import Placement
 from tidemill.store.records import DELETED
@@ -16,7 +17,7 @@ from tidemill.store.sqlite import schema
 from tidemill.store.sqlite.compression import pack
 from tidemill.store.sqlite.key_index import KeyIndex
 from tidemill.store.sqlite.reading import SqliteReader
-from tidemill.store.sqlite.schema import VERSION_COLUMNS, space_table
+from tidemill.store.sqlite.schema import FEED_COLUMNS, VERSION_COLUMNS, space_table
 from tidemill.store.sqlite.statements import as_json, between, chunks, marks
 
 _OFTEN_CONSTANT = range(3, 10)  # the columns from revision to full_size
@@ -36,6 +37,7 @@ class SqliteTransaction(SqliteReader, Transaction):
         self.touched: set[Topic] = set()
         self._key_index = key_index
         self._spaces: dict[str, bool] = {}
+        self._feeds: dict[int, FeedState] = {}
 
     def begin_work(self) -> int:
         """Returns the savepoint for `undo`."""
@@ -46,6 +48,16 @@ class SqliteTransaction(SqliteReader, Transaction):
         """After a rollback, bring what is in memory back too."""
         self._key_index.roll_back(savepoint)
         self._spaces.clear()
+        self._feeds.clear()
+
+    def heads(self, collection: int) -> list[int]:
+        return [feed.head for feed in self.feeds(collection)]
+
+    def feeds(self, collection: int) -> list[FeedState]:
+        """Only the writer changes them, so it remembers. Each statement spared is a wait for the GIL less."""
+        if collection not in self._feeds:
+            [self._feeds[collection]] = super().feeds(collection)
+        return [self._feeds[collection]]
 
     def create_collection(self, collection: int) -> None:
         self._run(schema.collection_tables(collection))
@@ -58,6 +70,7 @@ class SqliteTransaction(SqliteReader, Transaction):
             DELETE FROM key_runs WHERE collection = {collection:d};
             DELETE FROM key_blocks WHERE collection = {collection:d};
             DELETE FROM heads WHERE collection = {collection:d}""")
+        self._feeds.pop(collection, None)
         self._key_index.filters.forget(collection)
         self.touched.add(collection)
 
@@ -174,7 +187,9 @@ class SqliteTransaction(SqliteReader, Transaction):
         return len(seqs)
 
     def _change_head(self, collection: int, assignments: str, *values: int | None) -> None:
-        self._run(f"UPDATE heads SET {assignments} WHERE collection = ?", (*values, collection))
+        sql = f"UPDATE heads SET {assignments} WHERE collection = ? RETURNING {FEED_COLUMNS}"
+        for row in self._run(sql, (*values, collection)):
+            self._feeds[collection] = FeedState(*row)
 
     def put_entries(self, space: str, entries: Iterable[Entry], *, bulky: bool = False) -> None:
         if values := list(chain.from_iterable(entries)):
