@@ -7,47 +7,42 @@ real data and 64 clients, and `large` with ten times the data.
 import argparse
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 RUNS = {
     "usual": [
-        "store",
         "functions",
+        "query",
+        "views --rows 500000",
+        "materialized",
+        "ingest --size 100000 --reference 0",
+        "search",
         "modules",
         "sends",
         "streams",
-        "query",
-        "views",
-        "materialized",
-        "ingest",
-        "search",
-        "pipelines",
         "sdk",
-        "transactions",
+        "transactions --transfers 8000",
         "idle_functions",
-        "cluster",
+        "cluster --documents 200000",
+        "soak --minutes 1 --idle-seconds 10",
     ],
     "varied": [
         "functions --only backfill --random-keys",
         "functions --only live --random-keys",
-        "functions --only overwrites --random-keys",
         "functions --only backfill --real",
-        "functions --only live --real",
         "functions --only backfill --large --documents 50000",
         "functions --only live --large --documents 50000",
-        "transactions --accounts 100 --transfers 5000",
         "query --large --documents 100000",
-        "ingest --keys random --clients 64 --batch 200 --size 100000 --reference 0",
-        "ingest --padding 5000 --size 20000 --batch 200 --reference 0",
+        "ingest --only edits --keys random --clients 64 --batch 200 --size 50000",
+        "ingest --only edits --padding 5000 --size 20000 --batch 200",
     ],
     "large": [
-        "store --documents 5000000",
-        "functions --only backfill --documents 5000000",
+        "store --growth",
+        "functions --only live --random-keys --documents 5000000 --no-peer",
         "query --documents 10000000",
-        "views --documents 3000000 --rows 0",
         "materialized --orders 10000000 --no-peer",
-        "ingest --size 2000000 --only edits",
-        "search --size 3000000",
+        "search --size 3000000 --only-eager",
     ],
 }
 
@@ -65,8 +60,10 @@ def main():
         if script in ("ingest", "search") and options.opensearch:
             arguments += ["--opensearch", options.opensearch]
         print(f"\n== {run}", flush=True)
+        started = time.monotonic()
         if subprocess.run([sys.executable, Path(__file__).with_name(f"{script}.py"), *arguments]).returncode:
             failed.append(run)
+        print(f"That took {time.monotonic() - started:.0f} s.", flush=True)
     return f"Failed: {', '.join(failed)}" if failed else 0
 
 
