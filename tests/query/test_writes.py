@@ -213,6 +213,14 @@ async def test_fractions_that_are_copied_keep_their_text(sql, monkeypatch, state
     assert (await sql.database.get_many(target, ["k"]))["k"].body == FRACTIONS
 
 
+async def test_a_copied_integer_negative_zero_keeps_its_sign(sql):
+    body = rb'{"a":-0,"b":[0,-0,1e-0,-0.0,-0e1],"c":"\\","d":"\" -0 ,"}'
+    source, target = await sql.load("t", []), await sql.load("u", [])
+    await sql.database.mutate(source, [Put("a", body)])
+    await sql("INSERT INTO u (KEY 'k' || TO_STRING(t.a), VALUE t) SELECT t FROM t")
+    assert (await sql.database.get_many(target, ["k0"]))["k0"].body == body
+
+
 async def test_copied_fractions_keep_their_text_through_an_index_and_a_sort_on_disk(sql, monkeypatch):
     monkeypatch.setattr(digits, "FEWEST_FORGOTTEN", 10)
     source, target = await sql.load("t", []), await sql.load("u", [])

@@ -1,15 +1,19 @@
 """The text of the fractions that a statement reads, for what it writes (see values/digits.py)."""
 
+import re
 import sys
 from collections.abc import Iterator
 from typing import Any
 
 import msgspec
 
-from tidemill.values.digits import Spellings
+from tidemill.values.digits import Spellings, has_negative_zero
 
 FEWEST_FORGOTTEN = 10_000
 _UNUSED_REFERENCES = 2  # the entry's, and the argument of `getrefcount`
+# All integer zeros are one object, so `-0` is respelt to be read as a double of its own.
+_RESPELT_ZERO = "0E-000000000"
+_STRING_OR_NEGATIVE_ZERO = re.compile(rb'("(?:[^"\\]++|\\.)*+")|(?<![eE])-0(?![.\deE])')
 
 
 class Digits:
@@ -18,12 +22,16 @@ class Digits:
         self._forget_at = FEWEST_FORGOTTEN
 
     def decode(self, text: bytes, type: Any = Any) -> Any:
+        if has_negative_zero(text):
+            text = _STRING_OR_NEGATIVE_ZERO.sub(lambda found: found[1] or _RESPELT_ZERO.encode(), text)
         return msgspec.json.Decoder(type, float_hook=self._read).decode(text)
 
     def _read(self, text: str) -> float:
         number = msgspec.json.decode(text, type=float)
+        if text == _RESPELT_ZERO:
+            self._note(number, b"-0")
         # SQL++ would write it with the fewest digits, no `.0` and no exponent.
-        if repr(number) != text or text.endswith(".0") or "e" in text:
+        elif repr(number) != text or text.endswith(".0") or "e" in text:
             self._note(number, text.encode())
         return number
 

@@ -26,7 +26,7 @@ The object is held too, so that no other can take its identity.
 """
 
 _MINUS = ord("-")
-_has_negative_zero = re.compile(rb"-0(?<=[\s:,\[]-0)[\s,\]}]").search  # or a string that looks like one
+has_negative_zero = re.compile(rb"-0(?<=[\s:,\[]-0)[\s,\]}]").search  # or a string that looks like one
 
 _with_numbers_as_text = json.JSONDecoder(parse_float=str.encode, parse_int=str.encode).decode
 
@@ -50,7 +50,7 @@ class DigitReader:
         """Adds to `spellings`."""
         self._spellings = spellings
         value = self._decode(text)
-        if _MINUS in text and _has_negative_zero(text):
+        if _MINUS in text and has_negative_zero(text):
             zeros: Spellings = {}
             _note_negative_zeros(value, _with_numbers_as_text(text.decode()), zeros)
             spellings |= _marked(zeros) if self._marks_zeros else zeros

@@ -7,5 +7,6 @@ rows away, it computes them again from the base's history, and counts them with 
 
 A change of the base takes the old version's rows away and adds the new one's. A change of a reference starts
 a *sweep*, which does the same for each base document that it can reach: once with the reference as it was,
-and once as it is. The first build is a sweep too, from no rows at all.
+and once as it is. The first build is a sweep too, from no rows at all. Where a join finds more
+rows than a step should take, the rest wait in a *backlog*, which the next steps work off first.
 """
