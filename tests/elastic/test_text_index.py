@@ -1,5 +1,6 @@
 """The text index is current for every search, and comes back from whatever happens to it."""
 
+import operator
 import random
 import shutil
 import time
@@ -309,6 +310,20 @@ def test_long_keywords_are_indexed_once_a_query_needs_them(es, client, name, que
     assert keys(es, name, query) == ["long"]
     es.index(index=name, id="later", document={"t": LONG})
     assert (keys(es, name, query), rebuilds()) == (["later", "long"], 1)
+
+
+def test_a_range_of_keywords_may_have_long_bounds(es, name):
+    chance = random.Random(9)
+    stem = "".join(chance.choices("ab é", k=120))
+    values = {stem[: chance.randrange(1, 121)] + chance.choice(["", "", "a", "z"]) for _ in range(40)}
+    helpers.bulk(es, [{"_id": value, "t": value, "other": "word"} for value in values], index=name)
+    tests = {"gt": operator.gt, "gte": operator.ge, "lt": operator.lt, "lte": operator.le}
+    for _ in range(20):
+        sides = chance.choice([["gt"], ["gte"], ["lt"], ["lte"], ["gt", "lte"], ["gte", "lt"]])
+        bounds = dict(zip(sides, sorted(chance.choices(sorted(values), k=len(sides))), strict=True))
+        expected = [value for value in values if all(tests[side](value, bounds[side]) for side in sides)]
+        query = {"bool": {"must": [{"range": {"t.keyword": bounds}}, {"match": {"other": "word"}}]}}
+        assert keys(es, name, query) == sorted(expected), bounds
 
 
 def test_a_rebuild_during_a_merge_starts_from_an_empty_folder(es, server, name):

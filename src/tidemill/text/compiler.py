@@ -124,8 +124,8 @@ class Compiler:
                 if column.type in NUMBER_TYPES:
                     includes = (includes_low or low is None, includes_high or high is None)
                     return _constant(self._part.numbers(field, column.type, low, high, *includes))
-                regex = patterns.between(low, high, includes_low, includes_high)
-                return Query.empty_query() if regex is None else self._leaf(t.Pattern(column, regex))
+                regexes = patterns.between(low, high, includes_low, includes_high)
+                return _constant(_any([self._leaf(t.Pattern(column, regex)) for regex in regexes]))
             case t.Pattern(_, regex):
                 try:
                     return _constant(Query.regex_query(self._schema, field, f"{start}(?:{regex})"))

@@ -8,13 +8,13 @@ from collections.abc import Callable
 from itertools import takewhile
 
 MAX_PATTERN_LENGTH = 1000
+CHOICES_TOGETHER = 16  # Tantivy allows an expression 1,000 states, and a range needs several a character
 
 ANY_CHARACTER = "(?s:.)"
 ANY_TEXT = "(?s:.*)"
 
 _LAST_CODE = 0x10FFFF
 _SURROGATES = range(0xD800, 0xE000)
-_IMPOSSIBLE = rf"[^\x{{0}}-\x{{{_LAST_CODE:x}}}]"
 _CLASSES = {"d": "0-9", "s": r" \t\n\r", "w": "0-9A-Za-z_"}
 _WILDCARD_PIECE = re.compile(r"\\(.)|(\*+|\?)|(.)", re.DOTALL)
 _LUCENE_PIECE = re.compile(
@@ -109,52 +109,32 @@ def _character_set(text: str) -> str:
     return f"[{'^' if text.startswith('^') else ''}{''.join(members)}]"
 
 
-def between(low: str | None, high: str | None, includes_low: bool, includes_high: bool) -> str | None:
-    """The strings in a range, by code point. None if there are none."""
+def between(low: str | None, high: str | None, includes_low: bool, includes_high: bool) -> list[str]:
+    """Expressions that together match the strings in a range, by code point."""
     if low is None:
         low, includes_low = "", True
     check_length(low + (high or ""))
     if high is not None and (low > high or (low == high and not (includes_low and includes_high))):
-        return None
-    # A string leaves the bounds' spelling at some character, and from there on anything may follow.
-    shared = len(list(takewhile(lambda pair: pair[0] == pair[1], zip(low, high or "", strict=False))))
-    stems, exact = [], []
-    if len(low) == shared:
-        if includes_low:
-            exact.append(literal(low))
-        if low != high:
-            stems.append(literal(low) + _codes(0, _LAST_CODE if high is None else ord(high[shared]) - 1))
-    else:
-        below_high = _LAST_CODE if high is None else ord(high[shared]) - 1
-        stems.append(literal(low[:shared]) + _codes(ord(low[shared]) + 1, below_high))
-        stems.append(literal(low[: shared + 1]) + _above(low[shared + 1 :]))
-        if includes_low:
-            exact.append(literal(low))
-    if high is not None and low != high:
-        stems.append(literal(high[: shared + 1]) + _below(high[shared + 1 :]))
-        exact += [literal(high[:end]) for end in range(shared + 1, len(high) + includes_high)]
-    open_ended = [f"(?:{'|'.join(possible)}){ANY_TEXT}"] if (possible := _possible(stems)) else []
-    return "|".join(open_ended + exact) if open_ended or exact else None
+        return []
+    stems, exact = [], [literal(low)] if includes_low else []
+    if low != high:
+        # A string leaves the bounds' spelling at some character, and from there on anything may follow.
+        shared = len(list(takewhile(lambda pair: pair[0] == pair[1], zip(low, high or "", strict=False))))
+        lowest = [ord(character) + 1 for character in low] + [0]
+        leaving = [(low[:shared], lowest[shared], _LAST_CODE if high is None else ord(high[shared]) - 1)]
+        leaving += [(low[:end], lowest[end], _LAST_CODE) for end in range(shared + 1, len(low) + 1)]
+        if high is not None:
+            leaving += [(high[:end], 0, ord(high[end]) - 1) for end in range(shared + 1, len(high))]
+            exact += [literal(high[:end]) for end in range(shared + 1, len(high) + includes_high)]
+        stems = [literal(start) + codes for start, *ends in leaving if (codes := _codes(*ends))]
+    return [f"(?:{group}){ANY_TEXT}" for group in _in_groups(stems)] + _in_groups(exact)
 
 
-def _possible(alternatives: list[str]) -> list[str]:
-    return [each for each in alternatives if _IMPOSSIBLE not in each]
-
-
-def _one_of(alternatives: list[str]) -> str:
-    return f"(?:{'|'.join(possible)})" if (possible := _possible(alternatives)) else _IMPOSSIBLE
-
-
-def _above(rest: str) -> str:
-    larger = [literal(rest[:n]) + _codes(ord(rest[n]) + 1, _LAST_CODE) for n in range(len(rest))]
-    return _one_of([*larger, literal(rest) + ANY_CHARACTER])
-
-
-def _below(rest: str) -> str:
-    return _one_of([literal(rest[:n]) + _codes(0, ord(rest[n]) - 1) for n in range(len(rest))])
+def _in_groups(choices: list[str]) -> list[str]:
+    return ["|".join(choices[n : n + CHOICES_TOGETHER]) for n in range(0, len(choices), CHOICES_TOGETHER)]
 
 
 def _codes(first: int, last: int) -> str:
     first = _SURROGATES.stop if first in _SURROGATES else first
     last = _SURROGATES.start - 1 if last in _SURROGATES else last
-    return rf"[\x{{{first:x}}}-\x{{{last:x}}}]" if first <= last else _IMPOSSIBLE
+    return rf"[\x{{{first:x}}}-\x{{{last:x}}}]" if first <= last else ""
