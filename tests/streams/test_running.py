@@ -72,28 +72,34 @@ def test_nothing_is_lost_or_repeated_when_processes_die_or_freeze(tmp_path, requ
             client.ensure(keyspace)
         subscription = Subscription(client, "src", "count")
 
-        def write_until_under_way():
-            before = subscription.call("GET")["handled"]
+        def write():
             for _ in range(3):
                 fill = "UPSERT INTO src (KEY TO_STRING(n), VALUE $1) SELECT n FROM ARRAY_RANGE(0, $2) n"
                 client.query(fill, next(rounds), KEYS)
-            eventually(lambda: subscription.call("GET")["handled"] > before)
 
-        first, second, third = (start(server, COUNTING) for _ in range(3))
-        write_until_under_way()
-        first.kill()
-        write_until_under_way()
+        def at_work():
+            return standing_by.keys() & client.query("SELECT RAW TO_NUMBER(META().id) FROM `by`")
+
+        def write_until_another_works():
+            write()
+            eventually(lambda: bool(at_work()))
+            return standing_by.pop(min(at_work()))
+
+        standing_by = {process.pid: process for process in (start(server, COUNTING) for _ in range(3))}
+        write_until_another_works().kill()
+        second = write_until_another_works()
         second.send_signal(signal.SIGSTOP)
-        write_until_under_way()
+        third = write_until_another_works()
         eventually(lambda: subscription.call("GET")["backlog"], 0)
         second.send_signal(signal.SIGCONT)
-        write_until_under_way()
+        handled = subscription.call("GET")["handled"]
+        write()
+        eventually(lambda: subscription.call("GET")["handled"] > handled)
         server.kill()
         server.start()
         eventually(lambda: subscription.call("GET")["backlog"], 0)
 
         assert client.query("SELECT RAW d FROM dst d") == [list(range(ROUNDS))] * KEYS
-        assert client.query("SELECT RAW COUNT(*) FROM `by`") == [3]
         for process in (second, third):
             process.terminate()
             assert process.wait(30) == 0
