@@ -4,21 +4,26 @@ import os
 import re
 import secrets
 import shutil
+import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from cachetools import LRUCache, cached
+
 from tidemill.columns.schema import Unsupported
 from tidemill.store.bridge import CHECK_SECONDS, result_of
 from tidemill.values.json import Json, dumps
 
 if TYPE_CHECKING:
-    from duckdb import DuckDBPyConnection
+    from duckdb import DuckDBPyConnection, Statement
 
 IDLE_INSTANCES = 4
 STATEMENT_THREADS = 64
+PARSED_STATEMENTS = 64
+LONGEST_PARSED = 4000  # Parsing by itself holds the GIL, for about 2 ms at this length.
 _PARAMETER = re.compile(r"\$(p\d+)")
 
 
@@ -57,13 +62,21 @@ class Instance:
 
     def run(self, sql: str, parameters: Parameters) -> "DuckDBPyConnection":
         """Returns once the first rows can be fetched. Another thread runs it, so that this can stop it."""
-        running = self._threads.submit(self._connection.execute, sql, parameters.used_in(sql))
+        statement = _parsed(self._connection, sql) if len(sql) <= LONGEST_PARSED else sql
+        running = self._threads.submit(self._connection.execute, statement, parameters.used_in(sql))
         try:
             return result_of(running, self._check)
         finally:
             while not running.done():
                 self._connection.interrupt()
                 wait([running], CHECK_SECONDS)
+
+
+@cached(LRUCache(PARSED_STATEMENTS), key=lambda _, sql: sql, lock=threading.Lock())
+def _parsed(connection: "DuckDBPyConnection", sql: str) -> "Statement":
+    """Any connection can run it. DuckDB plans anew each time, prepared or not, so no more can be kept."""
+    [statement] = connection.extract_statements(sql)
+    return statement
 
 
 class Instances:
