@@ -51,6 +51,47 @@ def test_date_histograms_from_the_text_index_follow_every_write(es, name, monkey
             assert reply["hits"]["total"]["value"] == len(matching)
 
 
+@pytest.mark.parametrize("points_from", [0, 10, 1000])
+def test_histograms_by_a_keyword_with_few_values_follow_every_write(es, name, monkeypatch, points_from):
+    monkeypatch.setattr(snapshot, "POINTS_FROM_ROWS", points_from)
+    properties = {"at": {"type": "date"}, "level": {"type": "keyword", "normalizer": "lowercase"}}
+    es.indices.create(index=name, mappings={"properties": properties})
+    chance, start = random.Random(5), 1_711_666_800_000  # two days before Berlin's clocks change
+    days = {"field": "at", "calendar_interval": "day", "time_zone": "Europe/Berlin"}
+    levels = {"field": "level", "size": 2, "exclude": ["debug"]}
+
+    def search(query, first, **more):
+        pair = [{"date_histogram": days}, {"terms": levels}]
+        outer, inner = pair if first == "days" else reversed(pair)
+        aggs = {"outer": outer | {"aggs": {"inner": inner | more}}}
+        reply = es.search(index=name, size=0, query=query, aggs=aggs)
+        for bucket in reply["aggregations"]["outer"]["buckets"]:
+            for each in bucket["inner"]["buckets"]:
+                each.pop("metric", None)
+        return reply["hits"]["total"], reply["aggregations"]
+
+    for turn in range(5):
+        values = ["info", "INFO", "warn", "debug", None, ["warn", "error"]]
+        if turn == 4:
+            values += [f"one of many {n}" for n in range(100)]
+        documents = [
+            {
+                "_id": str(chance.randrange(60) if turn % 2 else 30 * turn + n),
+                "at": chance.choice([None, *(start + chance.randrange(96) * 3_600_000 for _ in range(5))]),
+                "level": chance.choice(values),
+                "t": chance.choice(["word", "other"]),
+            }
+            for n in range(30)
+        ]
+        helpers.bulk(es, documents, index=name)
+        es.delete(index=name, id=documents[0]["_id"])
+        for query in ({"match": {"t": "word"}}, None, {"range": {"at": {"gt": start + 3_600_000 * turn}}}):
+            for first in ("days", "levels"):
+                by_statement = search(query, first, aggs={"metric": {"max": {"field": "at"}}})
+                assert search(query, first) == by_statement
+                assert any(each["inner"]["buckets"] for each in by_statement[1]["outer"]["buckets"])
+
+
 def test_the_matches_of_a_text_query_are_grouped_in_parts(es, name, monkeypatch):
     monkeypatch.setattr(statements, "FEW_MATCHES", 0)
     monkeypatch.setattr(statements, "POSITIONS_TOGETHER", 7)

@@ -19,10 +19,11 @@ from tidemill.text.tree import Column
 if TYPE_CHECKING:
     import tantivy
 
-FORMAT = 6  # raise it whenever the same documents would give other files
+FORMAT = 7  # raise it whenever the same documents would give other files
 MAX_UNMAPPED_PATHS = 1000
 MAX_NESTED_DEPTH = 20
 SHORT_KEYWORD_CHARACTERS = 40  # room for a UUID or a SHA-1
+FEW_KEYWORDS = 16  # such as the levels of a log
 SPELLED_CHARACTERS = 16_000  # Tantivy silently drops a term of 64 KiB
 
 KEY = "key"
@@ -104,6 +105,7 @@ class Layout(msgspec.Struct):
     usual_slots: set[str] = set()  # those that all of the first rows had
     keeps_long_keywords: bool = False
     abridged: set[str] = set()  # the ids of the columns that lack some values
+    few_keywords: dict[str, set[str] | None] = {}  # by slot: all that it has had, if few and short
 
     def slot_for(self, column: Column) -> str:
         if column.id not in self.slots:
@@ -121,6 +123,16 @@ class Layout(msgspec.Struct):
     def note_path(self, path: str, columns: Iterable[Column]) -> None:
         ids = [column.id for column in columns]
         self.paths[path] = [each for each in ids if each in self.paths.get(path, ids)]
+
+    def note_keywords(self, slot: str, values: Iterable[str]) -> None:
+        if (known := self.few_keywords.setdefault(slot, set())) is not None:
+            known.update(values)
+            if len(known) > FEW_KEYWORDS or max(map(len, known)) > SHORT_KEYWORD_CHARACTERS:
+                self.few_keywords[slot] = None
+
+    def keywords_of(self, column: Column) -> set[str] | None:
+        """Among them are all that the column has. None unless they are few."""
+        return self.few_keywords[slot] if (slot := self.slots.get(column.id)) else set()
 
     def meets(self, needs: Needs) -> bool:
         """If not, the index has to be built again first."""

@@ -59,6 +59,14 @@ class Part:
     def numbers(self, field: str, kind: str, low: Any, high: Any, *includes: bool) -> Query:
         return Query.range_query(self.schema, field, NUMBER_TYPES[kind], low, high, *includes)
 
+    def rows_of(self, keys: list[str]) -> Query:
+        """The documents with these keys, as a query that is quicker to run many times."""
+        found = self.all_matches(Query.term_set_query(self.schema, names.KEY, keys))
+        positions = [each for each in self.present_values(names.POSITION, found) if each >= 0]
+        if positions and max(positions) - min(positions) < len(positions):
+            return self.numbers(names.POSITION, "integer", min(positions), max(positions))
+        return Query.term_set_query(self.schema, names.POSITION, positions)
+
     def count(self, query: Query) -> int:
         unscored = Query.const_score_query(query, 0)
         count: int = self.searcher.search(unscored, 1).count  # type: ignore[attr-defined]
@@ -66,6 +74,13 @@ class Part:
 
     def values(self, field: str, addresses: list[tantivy.DocAddress]) -> list[Any]:
         return self.searcher.fast_field_values(field, addresses)
+
+    def with_keyword(self, query: Query, keyword: str | None) -> Query:
+        """`keyword` is a term of `KEYWORDS`."""
+        if keyword is None:
+            return query
+        term = Query.term_query(self.schema, names.KEYWORDS, keyword, "basic")
+        return Query.boolean_query([(tantivy.Occur.Must, term), (tantivy.Occur.Must, query)])
 
     def present_values(self, field: str, matches: list[tuple[Any, tantivy.DocAddress]]) -> list[Any]:
         found = self.values(field, [address for _, address in matches])

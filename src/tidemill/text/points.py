@@ -3,6 +3,7 @@
 import tempfile
 from collections.abc import Iterable
 from dataclasses import dataclass
+from operator import itemgetter
 from typing import Literal, TypeAlias
 
 import numpy as np
@@ -43,12 +44,12 @@ class Points:
         ends = [int(values[end]) for values in (self.first, self.added) if len(values) for end in (0, -1)]
         if not ends or (low := max(low, min(ends))) > (high := min(high, max(ends))):
             return {}
-        starts = range(low - low % step, high + 1, step)
         if (high - low) // step >= most:
             return None
-        lasts = np.array([*(start - 1 for start in starts[1:]), high], np.int64)
+        starts = range(low - low % step, high + 1, step)
+        lasts = np.array([*range(starts.start + step - 1, high, step), high], np.int64)
         counts = np.diff(self._ranks(lasts, "right"), prepend=self._ranks(np.array([low], np.int64), "left"))
-        return {start: count for start, count in zip(starts, counts.tolist(), strict=True) if count}
+        return dict(filter(itemgetter(1), zip(starts, counts.tolist(), strict=True)))
 
     def _ranks(self, bounds: Integers, side: Literal["left", "right"]) -> Integers:
         first, added, removed = (

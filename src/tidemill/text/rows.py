@@ -231,6 +231,7 @@ class RowMaker:
             beyond_first = sum(len(set(values)) - 1 for values in found.by_row().values())
             self._layout.repeats[slot] = self._layout.repeats.get(slot, 0) + beyond_first
         if column.type == "keyword":
+            self._layout.note_keywords(slot, found.values)
             self._fill_keywords(f"{slot} ", column, found)
         elif column.type != "presence":
             if column.analyzer:

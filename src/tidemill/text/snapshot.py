@@ -23,6 +23,7 @@ WINDOW_MATCHES = 100_000
 # A column of fewer rows is scanned as quickly as its points are looked up.
 POINTS_FROM_ROWS = 20_000
 MAX_INHERITED_CHANGES = 100_000
+MAX_POINTS = 40  # each holds a file open, and adds to the work of a commit
 MAX_STEPS = 65_000  # Tantivy's limit
 
 Match: TypeAlias = tuple[Any, tantivy.DocAddress]
@@ -43,7 +44,8 @@ class TextSnapshot:
         """For the start of each use. Raises Damaged."""
         self.layout, self.checkpoint = layout, checkpoint
         self.part = Part(index.searcher(), index.schema, layout)
-        self._points: dict[str, Points] = {}  # by slot, of the columns that have been counted in
+        # Of the columns that have been counted in: by slot, and by the keyword that their rows have, if any.
+        self._points: dict[tuple[str, str | None], Points] = {}
         self._sorting = threading.Lock()
 
     def search(
@@ -53,24 +55,31 @@ class TextSnapshot:
         compiler = Compiler(self.part, [each.part for each in (self, *beside)], check)
         return Matches(self, compiler, query, compiler.documents(query, now), check)
 
-    def points(self, slot: str, check: Callable[[], None]) -> "Points":
-        """Of an integer column without arrays. Raises OSError."""
+    def points(self, slot: str, keyword: str | None, check: Callable[[], None]) -> "Points | None":
+        """Of an integer column without arrays. None where it is better scanned, or has to be."""
         from tidemill.text.points import Points
 
-        with self._sorting:
-            if slot not in self._points:
-                windows = self.search(tree.EVERYTHING, 0, check).windows(scored=False)
-                self._points[slot] = Points.of(map(partial(self.part.present_values, slot), windows))
-            return self._points[slot]
+        part = self.part
+        with self._sorting, suppress(OSError):  # for lack of a temporary file
+            if (slot, keyword) not in self._points and len(self._points) < MAX_POINTS:
+                rows = part.searcher.doc_freq(names.KEYWORDS, keyword) if keyword else part.size
+                if rows >= POINTS_FROM_ROWS:
+                    compiler = Compiler(part, [part], check)
+                    query = part.with_keyword(compiler.documents(tree.EVERYTHING, 0), keyword)
+                    windows = Matches(self, compiler, tree.NOTHING, query, check).windows(scored=False)
+                    self._points[slot, keyword] = Points.of(map(partial(part.present_values, slot), windows))
+        return self._points.get((slot, keyword))
 
     def inherit_points(self, earlier: "TextSnapshot", changed_keys: list[str]) -> None:
         if earlier._points and len(changed_keys) <= MAX_INHERITED_CHANGES:
-            changed = tantivy.Query.term_set_query(self.part.schema, names.KEY, changed_keys)
-            new, old = self.part.all_matches(changed), earlier.part.all_matches(changed)
-            for slot, points in earlier._points.copy().items():
-                added, removed = self.part.present_values(slot, new), earlier.part.present_values(slot, old)
+            changes = [(part, part.rows_of(changed_keys)) for part in (self.part, earlier.part)]
+            for (slot, keyword), points in earlier._points.copy().items():
+                added, removed = (
+                    part.present_values(slot, part.all_matches(part.with_keyword(rows, keyword)))
+                    for part, rows in changes
+                )
                 if later := points.changed(added, removed):
-                    self._points[slot] = later
+                    self._points[slot, keyword] = later
 
 
 class Matches:
@@ -150,25 +159,23 @@ class Matches:
         matches = self._first(self._between(start, end), count, False)
         return [match for _, match in sorted(zip(self.positions(matches), matches, strict=True))]
 
-    def steps(self, column: tree.Column, step: int) -> dict[int, int] | None:
-        """How many have a value in each step of an integer column, by the multiple that starts the step.
+    def steps(self, column: tree.Column, step: int, among: tree.Term | None) -> dict[int, int] | None:
+        """How many have a value in each step of an integer column, by the multiple that starts it, in order.
 
-        None if the column has arrays, or there are too many steps.
+        `among` leaves out those that lack a keyword. None if the column has arrays, or too many steps.
         """
         part, layout = self._part, self._part.layout
         if not part.has(column):
             return {}
         if (slot := layout.slots[column.id]) in layout.repeats:
             return None
-        span = tree.span_of(self._source, column)
-        if span and not layout.has_expiry and part.size >= POINTS_FROM_ROWS:
-            with suppress(OSError):  # without a temporary file, the column is scanned
-                counts = self._snapshot.points(slot, self._check).steps(*span, step, MAX_STEPS)
-                if counts is not None and span != tree.WHOLE_SPAN:
-                    self._count = sum(counts.values())
-                return counts
-        counts = part.steps(self._query, slot, step)
-        if counts is not None and part.having(column) == part.size:
+        keyword = names.keyword_term(part.locate(among.column)[1], among.value) if among else None
+        span = None if layout.has_expiry else tree.span_of(self._source, column)
+        if span and (points := self._snapshot.points(slot, keyword, self._check)):
+            counts, has_all = points.steps(*span, step, MAX_STEPS), span != tree.WHOLE_SPAN
+        else:
+            counts, has_all = part.steps(part.with_keyword(self._query, keyword), slot, step), False
+        if counts is not None and not among and (has_all or part.having(column) == part.size):
             self._count = sum(counts.values())
         return counts
 

@@ -5,5 +5,5 @@ aggregation and of all around it. What is left here is to add up the rows of the
 and print the buckets. A document with several values is grouped by all of them together, and its group
 then counts in each of their buckets.
 
-The counts of a date histogram are those of ranges, which a text index gives without a statement.
+Only `timelines` counts without a statement.
 """

@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import cached_property, lru_cache, partial, reduce
 from operator import itemgetter
+from typing import TYPE_CHECKING
 
 from tidemill.painless.java.values import to_text
 from tidemill.query.syntax import tree as s
@@ -16,13 +17,15 @@ from tidemill.search.aggregations.model import MAX_BUCKETS, Bucket, Key, too_man
 from tidemill.search.aggregations.terms import KEY, ByValue
 from tidemill.search.indices.numbers import read_number
 from tidemill.search.queries.fields import QUANTITY
-from tidemill.search.queries.statements import Statements
 from tidemill.search.queries.target import Target
 from tidemill.search.refusals import flag, members, whole_number
 from tidemill.text import tree as t
 from tidemill.values import calendar
 from tidemill.values.json import Json
 from tidemill.values.time import DAY, UTC, Zone, civil
+
+if TYPE_CHECKING:
+    from tidemill.text.snapshot import Matches
 
 # A zone whose offsets span more steps than this is grouped by single steps.
 MAX_STARTS_OF_DAY = 6
@@ -180,6 +183,7 @@ class DateHistogram(_Histogram):
             raise ValueError("[fixed_interval] must be above 0")
         offset = options.get("offset", 0)
         self._offset = offset if type(offset) is int else _duration(offset, "offset")
+        self._ends: dict[int, int] = {}  # of the buckets met so far, as rounding in a zone is slow
         self._latest = (0, 0)  # the bucket that was last looked for
         # Where all buckets are equally long, they start at the multiples of that, less this.
         is_even = zone.rules is None and (self._unit is None or self._unit[0] in (*_SHORT_UNITS, "DAYS"))
@@ -219,30 +223,33 @@ class DateHistogram(_Histogram):
         early = operation("<", value, Literal(0)), floored(early_step)
         return s.Case((early,), reduce(partial(operation, "+"), passed)), moment
 
-    def counted(self, statements: Statements, *, is_alone: bool) -> tuple[Counter[int], int] | None:
-        """Its buckets are ranges, so the text index may have their counts. Also gives that of all matches."""
-        field = self.values.field(statements.target)
-        if field.kind != "date" or self.values.missing is not None:
+    def counted(self, matches: "Matches", target: Target, among: t.Term | None) -> dict[Key, int] | None:
+        """Its buckets are ranges, so the text index may have their counts."""
+        if (steps := matches.steps(self.values.field(target), self._step, among)) is None:
             return None
-        if (found := statements.steps(field, self._step, is_alone=is_alone)) is None:
-            return None
-        steps, total = found
-        if self.values.zone.rules is not None and min(steps, default=0) < 0:
+        starts, sizes, first = list(steps), list(steps.values()), 0
+        if self.values.zone.rules is not None and starts and starts[0] < 0:
             return None  # before 1970 a bucket may start inside a step
+        if self._shift is not None and self._step == self._length and self._hard == [None, None]:
+            return steps
         counts = Counter[int]()
-        for start, count in steps.items():
-            if (key := self.key_of(start)) is not None:
-                counts[key] += count
-        return counts, total
+        while first < len(starts):
+            key = self.containing(starts[first])
+            end = bisect_left(starts, self.following(key), first + 1)
+            if self.is_within(key):
+                counts[key] += sum(sizes[first:end])
+            first = end
+        return counts
 
     def containing(self, value: Json) -> int:
         if self._shift is not None:
             return int(value) - (int(value) + self._shift) % self._length
-        # Rows mostly come in the order of time, and rounding in a zone is slow.
-        if not self._latest[0] <= value < self._latest[1]:
-            key = self._rounded(value)
+        # Rows mostly come in the order of time, so it is in the same bucket or the next.
+        key, end = self._latest
+        if not key <= value < end:
+            key = end if key < end <= value < self.following(end) else self._rounded(value)
             self._latest = key, self.following(key)
-        return self._latest[0]
+        return key
 
     def padded_to(self, bound: Json) -> int:
         """Elasticsearch rounds such a bound as if there were no offset, and then adds it."""
@@ -277,6 +284,13 @@ class DateHistogram(_Histogram):
     def following(self, key: int) -> int:
         if self._shift is not None:
             return key + self._length
+        if key not in self._ends:
+            if len(self._ends) > MAX_BUCKETS:
+                self._ends.clear()
+            self._ends[key] = self._end(key)
+        return self._ends[key]
+
+    def _end(self, key: int) -> int:
         is_long = self._unit is not None and self._unit[0] in calendar.UNIT_MONTHS
         stride = 28 * self._length if is_long else self._length
         # Months differ in length, and a change of the clocks may stretch any bucket.

@@ -24,6 +24,8 @@ MAX_BUCKETS = 65_536
 MILLISECOND = 1_000_000
 
 Key: TypeAlias = Any
+Address: TypeAlias = tuple[Key, ...]
+"""Of a bucket: its key, after those of the buckets around it."""
 Row: TypeAlias = Sequence[Json]
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from itertools import chain, islice, starmap
 from operator import itemgetter
+from typing import TYPE_CHECKING
 
 from tidemill.feed.local import pages_between
 from tidemill.painless.errors import ElasticError
@@ -22,6 +23,9 @@ from tidemill.store import JSON, WHOLE, Document, StoreUnavailable
 from tidemill.text import tree as t
 from tidemill.text.layout import position_of
 from tidemill.values.json import Json, loads
+
+if TYPE_CHECKING:
+    from tidemill.text.snapshot import Matches
 
 # So few matches of a text query are quicker to read from the text index than to pick out of the columns.
 FEW_MATCHES = 1000
@@ -119,22 +123,19 @@ class Statements:
                 found.append(position_of(document.seq, store.partition_of(document.key), store.partitions))
         return found
 
-    def steps(self, field: Field, step: int, *, is_alone: bool) -> tuple[dict[int, int], int] | None:
-        """If the text index can count the matches by a field's steps: those counts, and the total.
+    def indexed(self, fields: Sequence[Field], *, is_alone: bool) -> "Matches | None":
+        """The matches, if the text index has these fields and may count by them in place of a statement.
 
-        Unless they are alone in the reply, they must be of the same documents that statements see.
+        Unless its counts are alone in the reply, they must be of the same documents that statements see.
         """
         target = self.target
         if is_plain(self._query) and not target.has_text_index:
             return None
         matches = target.matches(self._query)
         layout = target.snapshot().layout
-        if not layout.has_all_of(field) or layout.has_skipped(field):
+        if not all(layout.has_all_of(field) and not layout.has_skipped(field) for field in fields):
             return None
-        if not (is_alone or self._reads_text_index or self._is_text_index_level()):
-            return None
-        counts = matches.steps(field, step)
-        return None if counts is None else (counts, matches.count())
+        return matches if is_alone or self._reads_text_index or self._is_text_index_level() else None
 
     def rows(
         self,
