@@ -35,7 +35,8 @@ class Filing(ABC):
     prefix: bytes
 
     @abstractmethod
-    def entry(self, key: str, bounds: list[Json], row: Row) -> Entry | None: ...
+    def entries(self, keys: list[str], bounds: list[list[Json]], rows: list[Row]) -> Iterator[Entry]:
+        """For the documents with these keys, each with its bounds and its row."""
 
     @abstractmethod
     def find(self, probes: dict[bytes, Json], entries: Entries) -> Iterator[tuple[bytes, Row]]: ...
@@ -54,8 +55,8 @@ class Filing(ABC):
 class ByKey(Filing):
     """For a join on META().id. It has no entries of its own, and shares the prefix of the documents."""
 
-    def entry(self, key: str, bounds: list[Json], row: Row) -> None:
-        return None
+    def entries(self, keys: list[str], bounds: list[list[Json]], rows: list[Row]) -> Iterator[Entry]:
+        return iter(())
 
     def find(self, probes: dict[bytes, Json], entries: Entries) -> Iterator[tuple[bytes, Row]]:
         start = len(self.prefix)
@@ -64,8 +65,10 @@ class ByKey(Filing):
 
 
 class ByValue(Filing):
-    def entry(self, key: str, bounds: list[Json], row: Row) -> Entry:
-        return self.prefix + sortable.encode(bounds[0]) + key.encode(), pack(row)
+    def entries(self, keys: list[str], bounds: list[list[Json]], rows: list[Row]) -> Iterator[Entry]:
+        values = sortable.encode_all([each[0] for each in bounds])
+        for key, value, row in zip(keys, values, rows, strict=True):
+            yield self.prefix + value + key.encode(), pack(row)
 
     def find(self, probes: dict[bytes, Json], entries: Entries) -> Iterator[tuple[bytes, Row]]:
         ordered = sorted(probes)
@@ -100,9 +103,10 @@ class ByRange(Filing):
     def span(self, bounds: list[Json]) -> Span:
         return self._key(bounds[0]), self._key(bounds[1]) if len(bounds) > 1 else None
 
-    def entry(self, key: str, bounds: list[Json], row: Row) -> Entry:
-        near, far = self.span(bounds)
-        return self.prefix + bytes([_level(bounds)]) + near + key.encode(), pack((near, far, row))
+    def entries(self, keys: list[str], bounds: list[list[Json]], rows: list[Row]) -> Iterator[Entry]:
+        for key, own, row in zip(keys, bounds, rows, strict=True):
+            near, far = self.span(own)
+            yield self.prefix + bytes([_level(own)]) + near + key.encode(), pack((near, far, row))
 
     def find(self, probes: dict[bytes, Json], entries: Entries) -> Iterator[tuple[bytes, Row]]:
         levels = list(self._levels(entries))

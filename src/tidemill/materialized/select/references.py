@@ -9,7 +9,7 @@ A reference's entries start with "r" and its number, and then:
 
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
-from itertools import islice
+from itertools import chain, islice
 
 from tidemill import tuning
 from tidemill.indexes import Range
@@ -96,17 +96,18 @@ class Reference:
         known = [] if is_backfill else list(last)
         new = self._matching(self.chain.read(page, on, sorted(last.values())))
         step.list_failures(self.name, self.chain.keyspace, known, {f.key: f.reason for f in on.failures})
-        stored = entries.get([self._key(key) for key in known]).values()
+        stored = entries.get(self._keys(known)).values()
         old = self._matching(self.chain.run([tuple(unpack(row)) for row in stored], on))
         before, after = self._entries_of(old), self._entries_of(new)
-        changes = dict.fromkeys(before.keys() - after.keys()) | {
-            key: value for key, value in after.items() if before.get(key) != value
-        }
+        changes: dict[bytes, bytes | None] = dict.fromkeys(before) | after
+        for key, _ in before.items() & after.items():
+            del changes[key]
         entries.update(changes)
         if refiled is not None:
             refiled.undo = {key: before.get(key) for key in changes} | refiled.undo
-            changed = [row for row in old + new if self._key(row[self.chain.key_column]) in changes]
-            refiled.spans |= {self.filing.span(row[-1]) for row in changed}
+            rows = old + new
+            keyed = zip(self._keys([row[self.chain.key_column] for row in rows]), rows, strict=True)
+            refiled.spans |= {self.filing.span(row[-1]) for key, row in keyed if key in changes}
 
     def reach(
         self, spans: Iterable[Span], entries: Entries, changed: Collection[bytes] = ()
@@ -141,22 +142,31 @@ class Reference:
     def _follows_join_by_value(self) -> bool:
         return isinstance(self.filing, ByValue) or bool(self.parent and self.parent._follows_join_by_value())
 
-    def _key(self, key: str) -> bytes:
-        return self._documents + sortable.encode(key)
+    def _keys(self, keys: list[str]) -> list[bytes]:
+        prefix = self._documents
+        return [prefix + key for key in sortable.encode_all(keys)]
 
     def _trace_prefix(self, child: "Reference") -> bytes:
         return prefix_of(self.number, _TRACE) + child.number.to_bytes(2)
 
     def _matching(self, batches: Iterator[Batch]) -> Batch:
-        return [row for rows in batches for row in rows if all(map(self.filing.can_match, row[-1]))]
+        rows = list(chain.from_iterable(batches))
+        if {type(bound) for row in rows for bound in row[-1]} <= {str, int}:
+            return rows
+        return [row for row in rows if all(map(self.filing.can_match, row[-1]))]
 
     def _entries_of(self, rows: Batch) -> dict[bytes, bytes]:
         column = self.chain.key_column
-        entries = {self._key(row[column]): pack(row[:-1]) for row in rows}
-        entries.update(filter(None, (self.filing.entry(row[column], row[-1], row[:-1]) for row in rows)))
+        keys, bounds, own = (
+            [row[column] for row in rows],
+            [row[-1] for row in rows],
+            [row[:-1] for row in rows],
+        )
+        entries = dict(zip(self._keys(keys), map(pack, own), strict=True))
+        entries.update(self.filing.entries(keys, bounds, own))
         spans = {row[column]: pack(self.filing.span(row[-1])) for row in rows} if self.children else {}
         for child in self.children:
             assert child.tracer is not None
-            for key, probe in child.tracer.of_rows([row[:-1] for row in rows]):
+            for key, probe in child.tracer.of_rows(own):
                 entries[self._trace_prefix(child) + probe + key.encode()] = spans[key]
         return entries
