@@ -4,7 +4,8 @@ One scan shreds just the fields that the work names, into staging files.
 That is quicker than making all columns, and leaves nothing to keep current.
 """
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -21,6 +22,9 @@ from tidemill.feed.local import Check, pages_between
 from tidemill.store import Page, Parts, Reader
 from tidemill.values.json import JsonError
 
+# Each read waits several times for the GIL, so only long ones get on while a page is shredded.
+SCANNED_ROWS = 16_384
+
 
 class Wanted(NamedTuple):
     fields: Collection[str]
@@ -35,7 +39,17 @@ class ScannedTable(Table):
         self._staging, self._summary = Staging(folder), Summary.of_only(wanted.fields)
         self._absent = {EXPIRY} if wanted.keys else {EXPIRY, KEY}
 
-    def add(self, partition: int, page: Page) -> None:
+    def fill(self, pages: Iterable[tuple[int, Page]], check: Check) -> None:
+        """One page is shredded on another thread while the store reads the next."""
+        with ThreadPoolExecutor(1, "tidemill-shredding") as thread:
+            shredding = thread.submit(lambda: None)
+            for partition, page in pages:
+                check()
+                shredding.result()
+                shredding = thread.submit(self._add, partition, page)
+            shredding.result()
+
+    def _add(self, partition: int, page: Page) -> None:
         documents = Documents()
         documents.add(partition, page)
         if documents.count:
@@ -75,9 +89,8 @@ class ScannedColumns(ExitStack):
         try:
             folder = self.enter_context(TemporaryDirectory(dir=self.instances.spill_folder()))
             table = ScannedTable(wanted, Path(folder))
-            for partition, page in pages_between(reader, collection, [0] * len(heads), heads, parts):
-                check()
-                table.add(partition, page)
+            pages = pages_between(reader, collection, [0] * len(heads), heads, parts, SCANNED_ROWS)
+            table.fill(pages, check)
             return table
         except (OSError, JsonError) as error:
             raise Unsupported(str(error)) from error

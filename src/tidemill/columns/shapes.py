@@ -5,7 +5,9 @@ a batch with anything new in it, and that is parsed with no assumptions.
 """
 
 import re
+from collections.abc import Callable, Iterable
 from functools import lru_cache
+from itertools import chain
 from typing import Any
 
 import msgspec
@@ -31,14 +33,21 @@ def sole_type(summary: Summary) -> type | None:
     return _SCALARS.get(kind)
 
 
-def parse_in_shape(array: bytes, root: Summary) -> list[Json] | None:
-    """Objects come as structs, with their summary's fields in order."""
+def parse_in_shape(arrays: Iterable[bytes], root: Summary) -> list[Json] | None:
+    """The documents of some JSON arrays. Objects come as structs, with their summary's fields in order."""
     if any(map(_NEEDS_ESCAPE.search, root.fields)):
         return None
+    decode = _decoder(_object(root))
     try:
-        return msgspec.json.decode(array, type=_list_of(_object(root)))  # type: ignore[no-any-return]
+        return list(chain.from_iterable(map(decode, arrays)))
     except msgspec.ValidationError:
         return None
+
+
+@lru_cache(256)
+def _decoder(shape: Any) -> Callable[[bytes], list[Json]]:
+    """A binary document comes as null."""
+    return msgspec.json.Decoder(_list_of(shape | None)).decode
 
 
 def _annotation(summary: Summary) -> Any:

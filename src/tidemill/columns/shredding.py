@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import accumulate, chain, compress, pairwise, repeat
+from operator import attrgetter
 from types import NoneType
 
 from msgspec.structs import astuple
@@ -25,6 +26,7 @@ MOST_NEW_NAMES = 64
 FEW_COMPOSITES = 32
 ODD_SHARE = 0.05
 COMPOSITE_BYTES = 400
+FEW_FIELDS = 4
 INT64 = range(-(2**63), 2**63)
 LARGEST_MAGNITUDE = 1e308
 
@@ -49,7 +51,8 @@ class Documents:
     def __init__(self) -> None:
         self.count = self.size = 0
         self.has_expiries = False
-        self._pieces: list[tuple[bytes, bytes, bytes, bytes]] = []  # of four JSON arrays
+        self._pieces: list[tuple[bytes, bytes, bytes]] = []  # of three JSON arrays
+        self._bodies: list[Page] = []
 
     def add(self, partition: int, page: Page) -> None:
         if not page.all_json:
@@ -60,24 +63,27 @@ class Documents:
             positions = page.seq_column
             if partition:
                 positions = dumps([partition << SEQ_BITS | seq for seq in page.seqs])[1:-1]
-            bodies = page.body_column.replace(SEPARATOR, b",")
-            self._pieces.append((positions, page.key_column[1:-1], page.expiry_column, bodies))
+            self._pieces.append((positions, page.key_column[1:-1], page.expiry_column))
+            self._bodies.append(Page(body_column=page.body_column))
 
     def metadata(self) -> Columns:
         return {column: self._array(number) for number, column in enumerate((POSITION, KEY, EXPIRY))}
 
-    def bodies(self) -> bytes:
-        return self._array(-1)
+    def parsed(self) -> list[Json]:
+        return list(chain.from_iterable(map(loads, self._body_arrays())))
+
+    def _body_arrays(self) -> Iterator[bytes]:
+        return (b"[%b]" % piece for page in self._bodies for piece in page.body_pieces())
 
     def _array(self, number: int) -> bytes:
         return b"[%b]" % b",".join(pieces[number] for pieces in self._pieces)
 
     def columns(self, summary: Summary) -> Columns:
         """The summary learns of what they hold."""
-        shredder, bodies = _Shredder(summary), self.bodies()
-        if structs := parse_in_shape(bodies, summary):
+        shredder = _Shredder(summary)
+        if (structs := parse_in_shape(self._body_arrays(), summary)) and any(structs):
             return self.metadata() | _columns(shredder.members(structs, (), summary))
-        return self.metadata() | _columns(shredder.fields(loads(bodies), (), summary))
+        return self.metadata() | _columns(shredder.fields(self.parsed(), (), summary))
 
 
 def _as_json(page: Page) -> Page:
@@ -147,6 +153,15 @@ def _texts(composites: list[Json], summary: Summary) -> list[str | None]:
     return [None if value is None else text(value) for value in composites]
 
 
+def _by_field(structs: list[Json]) -> Iterator[list[Json]]:
+    """A few fields are quicker to fetch by name, and many all at once."""
+    names = structs[0].__struct_fields__
+    if len(names) <= FEW_FIELDS:
+        return (list(map(attrgetter(name), structs)) for name in names)
+    flat = list(chain.from_iterable(map(astuple, structs)))
+    return (flat[number :: len(names)] for number in range(len(names)))
+
+
 class _Shredder:
     def __init__(self, root: Summary) -> None:
         self._room = MOST_PATHS - root.size()
@@ -168,8 +183,7 @@ class _Shredder:
         if not all(structs):
             blank = type(next(filter(None, structs)))()
             structs = [each or blank for each in structs]
-        columns = map(list, zip(*map(astuple, structs), strict=True))
-        for (name, below), column in zip(summary.fields.items(), columns, strict=True):
+        for (name, below), column in zip(summary.fields.items(), _by_field(structs), strict=True):
             yield from self.shred(column, (*path, name), below, in_shape=True)
 
     def fields(self, values: list[Json], path: FieldPath, summary: Summary) -> _Found:

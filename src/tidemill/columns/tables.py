@@ -22,7 +22,7 @@ from tidemill.columns.shredding import Documents, columns_of_field
 from tidemill.feed.local import Check, LocalFollower, pages_between
 from tidemill.feed.local_followers import LocalFollowers
 from tidemill.store import WHOLE, CollectionGone, Reader, Store, StoreUnavailable
-from tidemill.values.json import JsonError, loads
+from tidemill.values.json import JsonError
 
 log = logging.getLogger(__name__)
 
@@ -44,7 +44,7 @@ class Tail:
         self.has_expiries = documents.has_expiries
         self.replaced = files.replaced_by(changed)
         """The positions of the rows in the files that it replaces."""
-        self._documents, self._known = loads(documents.bodies()), files.manifest.summary.fields
+        self._documents, self._known = documents.parsed(), files.manifest.summary.fields
         self._summaries: dict[str, Summary] = {}
 
     def summary(self, name: str) -> Summary:

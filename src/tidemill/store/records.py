@@ -1,6 +1,6 @@
 """Documents one at a time, and in the column form in which batches of them travel."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Final, NamedTuple, Self
 
@@ -15,6 +15,7 @@ EXPIRED: Final = 3
 
 # JSON text cannot contain this byte, so it can separate bodies.
 SEPARATOR: Final = b"\x1e"
+PIECE_BYTES = 32 << 10
 
 _decode_texts = msgspec.json.Decoder(list[str]).decode
 _decode_integers = msgspec.json.Decoder(list[int]).decode
@@ -141,6 +142,14 @@ class Page(msgspec.Struct, frozen=True, dict=True):
             bytes.fromhex(body.decode()) if kind == BINARY else body
             for kind, body in zip(self.kinds, bodies, strict=True)
         ]
+
+    def body_pieces(self) -> Iterator[bytes]:
+        """The bodies between commas, a few at a time, so that other threads get the GIL in between."""
+        bodies, start = self.body_column, 0
+        while (stop := bodies.find(SEPARATOR, start + PIECE_BYTES)) >= 0:
+            yield bodies[start:stop].replace(SEPARATOR, b",")
+            start = stop + 1
+        yield bodies[start:].replace(SEPARATOR, b",")
 
     @cached_property
     def documents(self) -> list[Document]:

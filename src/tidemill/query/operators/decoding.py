@@ -13,13 +13,11 @@ from tidemill.query.compiler.layout import Batch, Layout, Version, field_names
 from tidemill.query.digits import Digits
 from tidemill.query.syntax.tree import Expr, Field, Meta, Var
 from tidemill.store import JSON, Document, Page, Parts
-from tidemill.store.records import SEPARATOR
 from tidemill.values.collation import MISSING, Binary
 from tidemill.values.json import Json, loads
 
 WHOLE_DOCUMENT_BYTES = 64 << 10
 """Parsing and freeing hold the GIL to their end, so only this much is made into objects at a time."""
-PIECE_BYTES = 32 << 10
 
 
 class Decoder:
@@ -71,7 +69,7 @@ class Decoder:
         """Whole documents, or with `names` structs of just those fields, which are far cheaper to read."""
         array = Any if names is None else _array_of_fields(names)
         if page.all_json:
-            pieces = _pieces(page) if positions is None else [b",".join(_chosen(page.bodies, positions))]
+            pieces = page.body_pieces() if positions is None else [b",".join(_chosen(page.bodies, positions))]
             with suppress(msgspec.ValidationError):  # some document is not an object
                 values: list[Any] = []
                 for piece in pieces:
@@ -84,15 +82,6 @@ class Decoder:
             body if kind == JSON and body.lstrip().startswith(b"{") else b"{}" for kind, body in bodies
         ]
         return self._decode(b"[%b]" % b",".join(objects), type=array)
-
-
-def _pieces(page: Page) -> Iterator[bytes]:
-    """The bodies between commas, a few at a time, so that other threads get the GIL in between."""
-    bodies, start = page.body_column, 0
-    while (stop := bodies.find(SEPARATOR, start + PIECE_BYTES)) >= 0:
-        yield bodies[start:stop].replace(SEPARATOR, b",")
-        start = stop + 1
-    yield bodies[start:].replace(SEPARATOR, b",")
 
 
 def _chosen(items: list[Any], positions: Sequence[int] | None) -> list[Any]:
