@@ -121,6 +121,11 @@ def test_transport(http, client, name):
     body = gzip.compress(b'{"index":{"_id":"k"}}\n{"a":{"b":1,"c":2}}\n')
     reply = http.post(f"/{name}/_bulk?filter_path=errors,**.sta*", content=body, headers=headers)
     assert reply.json() == {"errors": False, "items": [{"index": {"status": 201}}]}
+    for paths, kept in {"errors": ["errors"], "-took": ["errors", "items"], "it*": ["items"]}.items():
+        assert (
+            list(http.post(f"/{name}/_bulk?filter_path={paths}", content=body, headers=headers).json())
+            == kept
+        )
     assert http.get(f"/{name}/_source/k?filter_path=-a.b&pretty").text == '{\n  "a": {\n    "c": 2\n  }\n}\n'
     assert client.call("GET", f"/_p/elastic/{name}/_doc/k")["found"]
 

@@ -31,7 +31,9 @@ LANGUAGES_WITH_STOP_WORDS = LANGUAGES - {"arabic", "greek", "romanian", "tamil",
 BETWEEN_VALUES = f" {GAP}" * 100 + " "
 _JOINERS = ".:'’·,;"
 _LETTER = rf"[^ \d_{_JOINERS}]"
-_LONE_JOINER = re.compile(rf"[{_JOINERS}](?!(?<={_LETTER}[.:'’·]){_LETTER}|(?<=\d[.,;'’])\d)")
+_JOINED = rf"(?<={_LETTER}[.:'’·]){_LETTER}|(?<=\d[.,;'’])\d"
+# One for each, as a search for one character is many times quicker than one for a set.
+_LONE_JOINERS = {joiner: re.compile(rf"{re.escape(joiner)}(?!{_JOINED})") for joiner in _JOINERS}
 _LONE_UNDERSCORES = re.compile(r"_(?<![^ ]_)_*+(?![^ ])")
 # Each ideograph, hiragana and emoji is a word by itself.
 _ALONE = re.compile("[\u3040-\u309f\u3400-\u4dbf\u4e00-\u9fff\u2600-\u27bf\U0001f300-\U0001faff]")
@@ -64,7 +66,10 @@ _NOT_WHITESPACE = _Translation(lambda character: " " if character.isspace() else
 
 def standard_words(text: str) -> str:
     """By Unicode's word boundaries, so that "don't", "3.14" and "a_b" are one word each."""
-    words = _LONE_JOINER.sub(" ", text.translate(_WORD_PARTS))
+    words = text.translate(_WORD_PARTS)
+    for joiner, lone in _LONE_JOINERS.items():
+        if joiner in words:
+            words = lone.sub(" ", words)
     return _LONE_UNDERSCORES.sub(lambda run: " " * len(run[0]), words) if "_" in words else words
 
 

@@ -9,6 +9,7 @@ import threading
 import time
 import zlib
 from collections.abc import Callable, Iterable, Sequence
+from itertools import repeat
 from pathlib import Path
 
 import msgspec
@@ -20,8 +21,9 @@ from tidemill.text import layout as names
 from tidemill.text.analysis import GAP
 from tidemill.text.integrity import Damaged, Verifier
 from tidemill.text.layout import Layout, position_of
-from tidemill.text.rows import Mapping, Row, RowMaker
+from tidemill.text.rows import Mapping, RowMaker
 from tidemill.text.snapshot import MAX_INHERITED_CHANGES, TextSnapshot
+from tidemill.text.table import Row
 from tidemill.text.tree import EVERYTHING
 
 SMALLEST_WRITER_BYTES = 15_000_000
@@ -42,8 +44,8 @@ def _open(layout: Layout, folder: Path | None) -> tantivy.Index:
 
 
 def _write(writer: tantivy.IndexWriter, schema: tantivy.Schema, rows: Iterable[Row]) -> None:
-    for row in rows:
-        writer.add_document(tantivy.Document.from_dict(row, schema))
+    for document in map(tantivy.Document.from_dict, rows, repeat(schema)):
+        writer.add_document(document)
 
 
 def in_memory(documents: Sequence[Document], mapping: Mapping) -> TextSnapshot:
@@ -104,7 +106,8 @@ class TextIndex:
             index, writer = self._opened()
             if self.snapshot:  # before the first commit there is nothing to replace
                 keys = tantivy.Query.term_set_query(index.schema, names.KEY, page.keys)
-                writer.delete_documents_by_query(keys)
+                if self.snapshot.part.count(keys):  # a deletion costs the commit a search of every segment
+                    writer.delete_documents_by_query(keys)
                 if len(self._changed_keys) <= MAX_INHERITED_CHANGES:
                     self._changed_keys += page.keys
             _write(writer, index.schema, rows)

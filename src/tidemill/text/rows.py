@@ -4,10 +4,8 @@ It works through a batch path by path, so that a column converts and analyses al
 """
 
 from collections import defaultdict, deque
-from collections.abc import Collection, Iterable, Sequence
-from itertools import chain, compress
-from operator import itemgetter
-from typing import Any, NamedTuple, Protocol, TypeAlias
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from typing import NamedTuple, Protocol
 
 import msgspec
 
@@ -15,12 +13,11 @@ from tidemill.store import JSON, Document
 from tidemill.text import layout as names
 from tidemill.text.analysis import BETWEEN_VALUES
 from tidemill.text.layout import MAX_UNMAPPED_PATHS, SHORT_KEYWORD_CHARACTERS, Layout, owner_field
+from tidemill.text.table import Row, Table, Values
 from tidemill.text.tree import Column
 from tidemill.values.json import Json, dumps, loads
 
 MAX_PATH_LENGTH = 1000
-
-Row: TypeAlias = dict[str, Any]
 
 _encode = msgspec.msgpack.Encoder().encode
 
@@ -41,48 +38,6 @@ class Mapping(Protocol):
         """None if nothing at or below the path will ever be searched."""
 
 
-class _Values:
-    """Each with the number of its row. A row may have several."""
-
-    __slots__ = ("rows", "values")
-
-    def __init__(self, rows: Iterable[int] = (), values: Iterable[Json] = ()) -> None:
-        self.rows, self.values = list(rows), list(values)
-
-    def where(self, kept: list[bool]) -> "_Values":
-        return _Values(compress(self.rows, kept), compress(self.values, kept))
-
-    def by_type(self) -> list[tuple[type, "_Values"]]:
-        kinds = list(dict.fromkeys(map(type, self.values)))
-        if len(kinds) == 1:
-            return [(kinds[0], self)]
-        return [(kind, self.where([type(value) is kind for value in self.values])) for kind in kinds]
-
-    def by_member(self) -> dict[str, "_Values"]:
-        """Of objects."""
-        every = dict.fromkeys(chain.from_iterable(self.values))
-        if sum(map(len, self.values)) == len(every) * len(self.values):  # all have the same members
-            return {name: _Values(self.rows, map(itemgetter(name), self.values)) for name in every}
-        members = defaultdict[str, _Values](_Values)
-        for row, source in zip(self.rows, self.values, strict=True):
-            for name, value in source.items():
-                member = members[name]
-                member.rows.append(row)
-                member.values.append(value)
-        return members
-
-    def elements(self) -> "_Values":
-        """Of arrays."""
-        rows = [row for row, array in zip(self.rows, self.values, strict=True) for _ in array]
-        return _Values(rows, [element for array in self.values for element in array])
-
-    def by_row(self) -> dict[int, list[Json]]:
-        grouped = defaultdict[int, list[Json]](list)
-        for row, value in zip(self.rows, self.values, strict=True):
-            grouped[row].append(value)
-        return grouped
-
-
 class _Path:
     __slots__ = ("below", "destination", "name")
 
@@ -99,33 +54,33 @@ class RowMaker:
         self._layout = layout
         self._root = _Path("", Destination())
         # Of the batch in hand:
-        self._rows: list[Row] = []
-        self._waiting = deque[tuple[_Values, _Path]]()
-        self._found = defaultdict[Column, _Values](_Values)
+        self._table = Table([], [], [])
+        self._waiting = deque[tuple[Values, _Path]]()
+        self._found = defaultdict[Column, list[Values]](list)
         self._owners: dict[int, list[int]] = {}  # by row, outermost first
         self._parents: dict[int, int] = {}  # of the nested objects' rows
+        self._scopes: dict[int, str] = {}  # likewise
 
-    def rows(self, documents: Sequence[Document], positions: Iterable[int]) -> list[Row]:
+    def rows(self, documents: Sequence[Document], positions: Iterable[int]) -> Iterator[Row]:
         """The documents must not be tombstones."""
-        stored = map(_encode, map(msgspec.structs.astuple, documents))
-        rows = self._rows = [
-            {names.KEY: document.key, names.STORED: whole, names.POSITION: position, names.KEYWORDS: []}
-            for document, whole, position in zip(documents, stored, positions, strict=True)
-        ]
-        for row, document in zip(rows, documents, strict=True):
-            if document.expiry:
-                row[names.EXPIRY], self._layout.has_expiry = document.expiry, True
+        stored = list(map(_encode, map(msgspec.structs.astuple, documents)))
+        table = self._table = Table([document.key for document in documents], stored, list(positions))
         sources = [loads(document.body) if document.kind == JSON else None for document in documents]
-        objects = _Values(range(len(rows)), sources).where([type(source) is dict for source in sources])
-        self._waiting.append((objects, self._root))
+        if objects := dict(Values(range(len(sources)), sources).by_type()).get(dict):
+            self._take_objects(objects, self._root)
         while self._waiting:  # no recursion, as a key may have hundreds of dots
             self._take(*self._waiting.popleft())
+        expiries = [document.expiry for document in documents]
+        if any(expiries):
+            self._layout.has_expiry = True
+            table.put(names.EXPIRY, Values(range(len(expiries)), expiries).where(list(map(bool, expiries))))
         self._fill()
-        self._layout.added += len(rows)
-        self._rows, self._found, self._owners, self._parents = [], defaultdict(_Values), {}, {}
-        return rows
+        self._layout.added += len(table)
+        self._table, self._found = Table([], [], []), defaultdict(list)
+        self._owners, self._parents, self._scopes = {}, {}, {}
+        return table.rows()
 
-    def _take_objects(self, objects: _Values, parent: _Path) -> None:
+    def _take_objects(self, objects: Values, parent: _Path) -> None:
         for written, found in objects.by_member().items():
             name, dot, rest = written.partition(".")
             if path := parent.below.get(name) or self._meet(parent, name):
@@ -133,7 +88,7 @@ class RowMaker:
                     found.values = [{rest: value} for value in found.values]
                 self._waiting.append((found, path))
 
-    def _take(self, mixed: _Values, path: _Path) -> None:
+    def _take(self, mixed: Values, path: _Path) -> None:
         for kind, found in mixed.by_type():
             if kind is list:
                 self._waiting.append((found.elements(), path))
@@ -146,43 +101,36 @@ class RowMaker:
                     elif found.values[0] is None and column.null_value is not None:
                         self._keep(column, found.rows, [column.convert(column.null_value)] * len(found.rows))
 
-    def _keep(self, column: Column, rows: list[int], converted: list[Json]) -> None:
+    def _keep(self, column: Column, rows: Sequence[int], converted: list[Json]) -> None:
         if self._parents:
             rows = [self._row_in(column.scope, number) for number in rows]
-        fitting = _Values(rows, converted)
+        fitting = Values(rows, converted)
         if None in converted:
             fitting = fitting.where([value is not None for value in converted])
         if fitting.rows:
-            self._found[column].rows += fitting.rows
-            self._found[column].values += fitting.values
+            self._found[column].append(fitting)
 
     def _row_in(self, scope: str, number: int) -> int:
         """The row itself, or one around it if the value is copied out of a nested object."""
-        while number in self._parents and self._rows[number][names.SCOPE] != scope:
+        while number in self._parents and self._scopes[number] != scope:
             number = self._parents[number]
         return number
 
-    def _nested(self, objects: _Values, path: _Path) -> _Values:
+    def _nested(self, objects: Values, path: _Path) -> Values:
         """The same objects, each in a new row."""
-        first = len(self._rows)
+        table, first = self._table, len(self._table)
         for number, source in zip(objects.rows, objects.values, strict=True):
             if number not in self._owners:
                 self._owners[number] = [self._new_owner()]
             owners, own = self._owners[number], self._new_owner()
             self._layout.depths[path.name] = len(owners)
-            self._owners[len(self._rows)] = [*owners, own]
-            self._parents[len(self._rows)] = number
+            self._owners[len(table)] = [*owners, own]
+            self._parents[len(table)], self._scopes[len(table)] = number, path.name
             alone = Document("", 0, 0, 0, 0, 0, JSON, 0, b"", dumps({path.name: source}))
-            self._rows.append(
-                {
-                    names.KEY: self._rows[number][names.KEY],
-                    names.STORED: _encode(msgspec.structs.astuple(alone)),
-                    names.POSITION: -own,
-                    names.KEYWORDS: [],
-                    names.SCOPE: path.name,
-                }
-            )
-        return _Values(range(first, len(self._rows)), objects.values)
+            table.stored.append(_encode(msgspec.structs.astuple(alone)))
+            table.positions.append(-own)
+            table.keys.append(table.keys[number])
+        return Values(range(first, len(table)), objects.values)
 
     def _new_owner(self) -> int:
         self._layout.owners += 1
@@ -207,11 +155,12 @@ class RowMaker:
 
     def _fill(self) -> None:
         in_all, in_some = set[str](), defaultdict[int, str](str)
-        for column, found in self._found.items():
+        for column, parts in self._found.items():
             if slot := self._layout.slot_for(column):
-                having = set(found.rows)
+                found = Values.joined(parts)
+                having = found.rows if isinstance(found.rows, range) else set(found.rows)
                 self._fill_slot(slot, column, found, has_arrays=len(having) < len(found.rows))
-                if len(having) == len(self._rows):
+                if len(having) == len(self._table):
                     in_all.add(slot)
                 else:
                     for number in having:
@@ -221,34 +170,38 @@ class RowMaker:
         if in_all >= self._layout.usual_slots:
             in_all = (in_all - self._layout.usual_slots) | {names.USUAL}
         present = " ".join([names.ALWAYS, *in_all])
-        for number, row in enumerate(self._rows):
-            row[names.PRESENT] = present + in_some.get(number, "")
-        for number, owners in self._owners.items():
-            self._rows[number].update((owner_field(depth), owner) for depth, owner in enumerate(owners))
+        table = self._table
+        terms = [present] * len(table)
+        for number, more in in_some.items():
+            terms[number] += more
+        table.put(names.PRESENT, Values(range(len(table)), terms))
+        table.put(names.SCOPE, Values(list(self._scopes), list(self._scopes.values())))
+        for depth in range(max(map(len, self._owners.values()), default=0)):
+            owned = {number: owners[depth] for number, owners in self._owners.items() if depth < len(owners)}
+            table.put(owner_field(depth), Values(list(owned), list(owned.values())))
 
-    def _fill_slot(self, slot: str, column: Column, found: _Values, *, has_arrays: bool) -> None:
+    def _fill_slot(self, slot: str, column: Column, found: Values, *, has_arrays: bool) -> None:
         if has_arrays:
             beyond_first = sum(len(set(values)) - 1 for values in found.by_row().values())
             self._layout.repeats[slot] = self._layout.repeats.get(slot, 0) + beyond_first
         if column.type == "keyword":
-            self._layout.note_keywords(slot, found.values)
-            self._fill_keywords(f"{slot} ", column, found)
+            self._fill_keywords(slot, column, found)
         elif column.type != "presence":
             if column.analyzer:
-                found.values = column.analyzer.all_spaced(found.values)
+                found = Values(found.rows, column.analyzer.all_spaced(found.values))
             if has_arrays:
                 combine = BETWEEN_VALUES.join if column.analyzer else list
                 grouped = found.by_row()
-                found = _Values(grouped, map(combine, grouped.values()))
-            rows = self._rows
-            for number, value in zip(found.rows, found.values, strict=True):
-                rows[number][slot] = value
+                found = Values(list(grouped), list(map(combine, grouped.values())))
+            self._table.put(slot, found)
 
-    def _fill_keywords(self, start: str, column: Column, found: _Values) -> None:
+    def _fill_keywords(self, slot: str, column: Column, found: Values) -> None:
+        distinct = set(found.values)
+        self._layout.note_keywords(slot, distinct)
         may_abridge = column.is_multi_field and not self._layout.keeps_long_keywords
-        if may_abridge and max(map(len, found.values)) > SHORT_KEYWORD_CHARACTERS:
+        if may_abridge and max(map(len, distinct)) > SHORT_KEYWORD_CHARACTERS:
             self._layout.abridged.add(column.id)
             found = found.where([len(value) <= SHORT_KEYWORD_CHARACTERS for value in found.values])
-        rows, terms = self._rows, {value: names.keyword_term(start, value) for value in set(found.values)}
-        for number, value in zip(found.rows, found.values, strict=True):
-            rows[number][names.KEYWORDS].append(terms[value])
+            distinct = set(found.values)
+        terms = {value: names.keyword_term(f"{slot} ", value) for value in distinct}
+        self._table.add_keywords(Values(found.rows, list(map(terms.__getitem__, found.values))))

@@ -11,6 +11,13 @@ from tidemill.values.missing import MISSING
 _Paths: TypeAlias = frozenset[tuple[str, ...]]
 
 
+def may_keep(name: str, expression: str) -> bool:
+    """If not, nothing is left of this member of a reply, whatever it holds."""
+    firsts = [path.strip().partition(".")[0] for path in expression.split(",") if path.strip()]
+    kept = [first for first in firsts if not first.startswith("-")]
+    return not kept or matches(name, kept)
+
+
 def filtered(reply: Json, expression: str) -> Json:
     """A part of a path may hold `*`, `**` stands for any number of parts, and `-path` removes."""
 

@@ -7,7 +7,7 @@ from typing import NamedTuple, TypeAlias
 import msgspec
 from aiohttp import web
 
-from tidemill.api.elastic.filter_path import filtered
+from tidemill.api.elastic.filter_path import filtered, may_keep
 from tidemill.api.streaming import Stream
 from tidemill.api.web import message_of, principal
 from tidemill.auth.access import Forbidden
@@ -175,8 +175,9 @@ async def _stream(call: Call, listing: Listing) -> web.StreamResponse:
     head = filtered(listing.head, wanted) if wanted else listing.head
     await stream.write(render(head)[:-1])
     before, ending = b"%b%b:[" % (b"," if head else b"", dumps(listing.name)), b"}"
+    is_listed = may_keep(listing.name, wanted or "")
     async for part in listing.parts:
-        if kept := await asyncio.to_thread(cut, part) if wanted else part:
+        if is_listed and (kept := await asyncio.to_thread(cut, part) if wanted else part):
             await stream.write(before + render(kept)[1:-1])
             before, ending = b",", b"]}"
     return await stream.finish(ending + b"\n" if pretty else ending)
