@@ -68,7 +68,7 @@ class Merger:
     def note_dead_entries(self, count: int) -> None:
         """Any thread may call this."""
         self._dead_entries_read += count
-        if not self._wake.is_set():
+        if self._dead_entries_read > MERGE_OVERHEAD and not self._wake.is_set():
             self._loop.call_soon_threadsafe(self._wake.set)
 
     async def run(self) -> None:

@@ -1,22 +1,23 @@
 """Which of an index's entries are sure to be live, so that a covered query need not ask the store.
 
-A map is made from one snapshot, once reads have spent a while asking. From then on, a change to a key makes
-the position that it had doubtful. Keys are held as short hashes: a collision only adds a doubt.
+A map is made from one snapshot, once reads have spent a while asking. It has the bucket of each version's key.
+From then on, a change to a key makes its bucket doubtful: a collision only adds a doubt.
 """
 
 import asyncio
 import logging
 from collections.abc import Callable, Sequence
 from operator import le
+from typing import Any
 
 from tidemill.feed.local import TRUSTED_SECONDS, pages_between
 from tidemill.indexes.manifest import POSITION
 from tidemill.store import SEQ_BITS, CollectionGone, Page, Parts, Reader, Store, StoreUnavailable
-from tidemill.values.json import loads
 
 log = logging.getLogger(__name__)
 
-MOST_VERSIONS = 12_000_000  # each takes 9 bytes of memory
+MOST_VERSIONS = 12_000_000  # each takes 8 bytes of memory
+BUCKETS_PER_VERSION = 4
 LONGEST_TAIL = 10_000
 FEWEST_POSITIONS = 32  # asking the store about fewer is as quick
 # A map is made after this many look-ups, and one more for every so many versions.
@@ -27,39 +28,39 @@ KEYS_AND_SEQS = Parts(metadata=False, bodies=False)
 
 
 class _Map:
-    """Each seq of each partition has a slot."""
+    """Each seq of each partition has a slot. Bucket 0 is always doubtful, and so is what it stands for."""
 
     def __init__(self, reader: Reader, collection: int) -> None:
         import numpy
+
+        from tidemill.values.packed import numbers
 
         self._collection = collection
         self._made_at = self._seen = reader.heads(collection)
         self._first_slots = numpy.cumsum([0, *self._made_at])
         self.size = sum(self._made_at)
-        self._is_sure = numpy.zeros(self.size + 1, bool)
-        hashes, start = numpy.zeros(self.size + 1, "uint32"), [0] * len(self._seen)
+        self._buckets = numpy.zeros(self.size + 1, "uint32")
+        self._is_doubtful = numpy.zeros(BUCKETS_PER_VERSION * self.size + 1, bool)
+        self._is_doubtful[0] = True
         parts = Parts(bodies=False) if reader.expiring(collection, 1) else KEYS_AND_SEQS
-        for partition, page in pages_between(reader, collection, start, self._seen, parts):
-            slots = numpy.fromiter(page.seqs, "int64") + self._first_slots[partition]
-            expiries = loads(b"[%b]" % page.expiry_column) if parts.metadata else 0
-            self._is_sure[slots] = numpy.array(expiries) == 0
-            hashes[slots] = numpy.fromiter(map(hash, page.keys), "int64").astype("uint32")
-        sure = self._is_sure.nonzero()[0].astype("uint32")
-        self._by_hash = sure[hashes[sure].argsort()]
-        self._hashes = hashes[self._by_hash]
+        for partition, page in pages_between(reader, collection, [0] * len(self._seen), self._seen, parts):
+            slots = numbers(page.seq_column) + self._first_slots[partition]
+            self._buckets[slots] = self._buckets_of(page)
+            if parts.metadata:
+                self._buckets[slots[numbers(page.expiry_column) != 0]] = 0
+
+    def _buckets_of(self, page: Page) -> Any:
+        import numpy
+
+        return numpy.fromiter(map(hash, page.keys), "int64", len(page)) % len(self._is_doubtful)
 
     def catch_up(self, reader: Reader, admit: Callable[[Page], Page], most: float) -> bool:
         """Whether it then holds for the reader's snapshot."""
-        import numpy
-
         heads, seen = reader.heads(self._collection), self._seen
         if not all(map(le, self._made_at, heads)) or sum(heads) - sum(seen) > most:
             return False
         for _, page in pages_between(reader, self._collection, seen, heads, KEYS_AND_SEQS):
-            changed = numpy.array(list(map(hash, admit(page).keys))).astype("uint32")
-            starts, stops = self._hashes.searchsorted(changed), self._hashes.searchsorted(changed, "right")
-            for start, stop in zip(starts[starts < stops], stops[starts < stops], strict=True):
-                self._is_sure[self._by_hash[start:stop]] = False
+            self._is_doubtful[self._buckets_of(admit(page))] = True
         self._seen = list(map(max, seen, heads))
         return True
 
@@ -71,7 +72,7 @@ class _Map:
         partitions, seqs = asked >> SEQ_BITS, asked & ((1 << SEQ_BITS) - 1)
         slots = self._first_slots[partitions] + seqs
         slots[slots > self._first_slots[partitions + 1]] = 0  # for later versions; it is never sure
-        doubtful: list[int] = (~self._is_sure[slots]).nonzero()[0].tolist()
+        doubtful: list[int] = self._is_doubtful.take(self._buckets.take(slots)).nonzero()[0].tolist()
         return doubtful
 
 

@@ -19,6 +19,11 @@ def packed(strings: Sequence[bytes]) -> tuple[bytes, Offsets]:
     return b"".join(strings), offsets
 
 
+def numbers(text: bytes) -> NDArray[numpy.int64]:
+    """From decimal integers between commas."""
+    return numpy.fromstring(text, "int64", sep=",")
+
+
 def words_at(data: bytes, offsets: Offsets) -> NDArray[numpy.uint64]:
     """The big-endian numbers of 8 bytes that start there."""
     at_every_byte: NDArray[numpy.uint64] = numpy.ndarray(len(data) - 7, ">u8", data, 0, 1)

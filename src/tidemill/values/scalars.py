@@ -27,12 +27,18 @@ class _Unreadable(Exception):
 
 def decode_scalars(keys: list[bytes], descending: tuple[bool, ...]) -> list[Sequence[Json]] | None:
     """The leading values of composite keys, by column. None if one is no scalar, or a very large number."""
-    joined, columns = b"".join(keys), []
-    starts: Sequence[int] = list(accumulate(map(len, keys[:-1]), initial=0))
+    starts: Json
+    if is_many := len(keys) >= FEWEST_KEYS_FOR_NUMPY:
+        from tidemill.values.packed import packed
+
+        joined, starts = packed(keys)
+    else:
+        joined, starts = b"".join(keys), list(accumulate(map(len, keys), initial=0))
+    starts, columns = starts[:-1], []
     try:
         for down in descending:
             data = sortable.invert(joined) if down else joined
-            column = _at_once(data, starts) if len(keys) >= FEWEST_KEYS_FOR_NUMPY else None
+            column = _at_once(data, starts) if is_many else None
             values, starts = column or _in_turn(data, starts)
             columns.append(values)
     except _Unreadable:
