@@ -105,7 +105,10 @@ def test_values_that_json_lacks():
     assert json.loads(text) == ["NaN", "+Infinity", "-Infinity", None, "<binary (2 b)>", "1.0, null"]
 
 
-@given(st.lists(st.tuples(st.binary(min_size=3, max_size=3), st.integers(0, 2**63)), min_size=1))
+@given(st.lists(st.tuples(st.binary(min_size=3, max_size=3), st.integers(0, 2**63 - 1)), min_size=1))
 def test_keys_of_one_length_sort_as_bytes_do(pairs):
     expected = sorted(key + number.to_bytes(8) for key, number in pairs)
-    assert packed.sorted_with_words(*zip(*pairs, strict=True)) == expected
+    keys, numbers = zip(*pairs, strict=True)
+    table = packed.Table.of(keys).sorted_with(packed.numbers(",".join(map(str, numbers)).encode()))
+    assert (list(table), table[1:], table[-1]) == (expected, expected[1:], expected[-1])
+    assert packed.Table.of([*keys, b"four"]) is None

@@ -1,8 +1,10 @@
 """One index: its definition, the follower that feeds it, and the way to read it."""
 
 import asyncio
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import chain
 from operator import le
 from typing import NamedTuple
 
@@ -75,7 +77,9 @@ class SecondaryIndex:
         # Reads add what it has not followed, so small writes can gather and share a commit.
         feed = ChangeFeed(store, self._space, [self._collection], parts=self._parts, gathers=True)
         self.follower = Follower(store, self._space, feed, self._compute, ahead=BATCHES_AHEAD)
-        self._computing = asyncio.Lock()
+        # Several threads would only take turns at the GIL, and keep it from those that read and commit.
+        # So one computes, and a second stands by to start without waiting for the event loop.
+        self._threads, self._turn = asyncio.Semaphore(2), threading.Lock()
 
     async def run(self) -> None:
         """Keep the index current until cancelled."""
@@ -152,21 +156,26 @@ class SecondaryIndex:
         return known
 
     async def _compute(self, changes: Changes) -> Output:
-        assert self._entry_keys is not None
-        # Several threads would only take turns at the GIL, and keep it from those that read and commit.
-        async with self._computing:
-            entries = await asyncio.to_thread(
-                entries_of, changes.page, changes.feed_id.partition, self._entry_keys
-            )
+        def in_turn() -> Sequence[bytes]:
+            assert self._entry_keys is not None
+            with self._turn:
+                return entries_of(changes.page, changes.feed_id.partition, self._entry_keys)
+
+        async with self._threads:
+            entries = await asyncio.to_thread(in_turn)
         return Output(partial(self._append, changes, entries), Claims(names=[self._space]))
 
-    def _append(self, changes: Changes, entries: list[bytes], transaction: Transaction) -> None:
+    def _append(self, changes: Changes, entries: Sequence[bytes], transaction: Transaction) -> None:
         manifest = Manifest.load(transaction, self._space)
         if manifest is None:
             raise Conflict(retry_after=1)
         manifest.followed[changes.feed_id.partition] = changes.end
-        fresh = manifest.fresh = sorted(manifest.fresh + entries) if manifest.fresh else entries
         manifest.fresh_weight += max(changes.size, len(entries))
-        if manifest.fresh_weight >= LARGEST_FRESH_WEIGHT or sum(map(len, fresh)) >= LARGEST_FRESH_BYTES:
-            manifest.seal_fresh(transaction, self._space)
+        if (
+            manifest.fresh_weight >= LARGEST_FRESH_WEIGHT
+            or sum(map(len, chain(manifest.fresh, entries))) >= LARGEST_FRESH_BYTES
+        ):
+            manifest.seal_fresh(transaction, self._space, entries)
+        else:
+            manifest.fresh = sorted([*manifest.fresh, *entries])
         manifest.save(transaction, self._space)

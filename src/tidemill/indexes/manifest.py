@@ -17,6 +17,7 @@ from tidemill.store import Reader, Transaction
 
 # A look-up decodes a whole block.
 BLOCK_BYTES = 900
+SIZE_SAMPLE_STRIDE = 7
 
 POSITION = struct.Struct(">Q")
 _position_bytes = itemgetter(slice(-POSITION.size, None))
@@ -62,10 +63,11 @@ class Manifest(msgspec.Struct, array_like=True):
     def save(self, transaction: Transaction, space: str) -> None:
         transaction.put_entries(space, [(b"", pack(self))], bulky=True)
 
-    def seal_fresh(self, transaction: Transaction, space: str) -> None:
-        """Make a run of the fresh entries."""
+    def seal_fresh(self, transaction: Transaction, space: str, added: Sequence[bytes] = ()) -> None:
+        """Make a run of the fresh entries and these sorted ones."""
         writer = RunWriter(self.next_number())
-        transaction.put_entries(space, [*writer.blocks(self.fresh), writer.fences()])
+        entries = sorted([*self.fresh, *added]) if self.fresh else added
+        transaction.put_entries(space, [*writer.blocks(entries), writer.fences()])
         self.runs.append(Run(writer.number, writer.entries, self.fresh_weight))
         self.fresh, self.fresh_weight = [], 0
 
@@ -101,11 +103,14 @@ class RunWriter:
         self.entries = 0
         self._fences: list[bytes] = []
 
-    def blocks(self, entries: list[bytes]) -> list[tuple[bytes, bytes]]:
-        size = max(1, BLOCK_BYTES * len(entries) // (sum(map(len, entries)) or 1))
-        blocks = [entries[start : start + size] for start in range(0, len(entries), size)]
-        stored = [(block_key(self.number, n), pack(b)) for n, b in enumerate(blocks, len(self._fences))]
-        self._fences += [block[-1] for block in blocks]
+    def blocks(self, entries: Sequence[bytes]) -> list[tuple[bytes, bytes]]:
+        sample = entries[::SIZE_SAMPLE_STRIDE]
+        size = max(1, BLOCK_BYTES * len(sample) // (sum(map(len, sample)) or 1))
+        stored = []
+        for start in range(0, len(entries), size):
+            block = entries[start : start + size]
+            stored.append((block_key(self.number, len(self._fences)), pack(block)))
+            self._fences.append(block[-1])
         self.entries += len(entries)
         return stored
 

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import chain, compress, islice
-from operator import add
 from typing import Protocol
 
 import msgspec
@@ -25,7 +24,7 @@ class EntryKeys(Protocol):
     revision: int
     """Rises in a release that gives some document other keys. Older entries are then built again."""
 
-    def __call__(self, page: Page) -> tuple[Iterable[int], Iterable[bytes]]:
+    def __call__(self, page: Page) -> tuple[Iterable[int], Sequence[bytes]]:
         """From documents to two columns: rows of the page, and a key for each.
 
         A row may have many keys or none, and a tombstone's are ignored. No key may be the start of another,
@@ -33,24 +32,26 @@ class EntryKeys(Protocol):
         """
 
 
-def entries_of(page: Page, partition: int, entry_keys: EntryKeys) -> list[bytes]:
+def entries_of(page: Page, partition: int, entry_keys: EntryKeys) -> Sequence[bytes]:
     """The sorted entries for a page of one partition's feed."""
     if not page:
         return []
-    rows, found = entry_keys(page)
-    positions = [partition << SEQ_BITS | seq for seq in page.seqs] if partition else page.seqs
-    keys = list(found)
-    if rows != range(len(page)) or not page.all_json:
-        rows = list(rows)
-        if not page.all_json:
-            is_live = [page.kinds[row] < DELETED for row in rows]
-            rows, keys = list(compress(rows, is_live)), list(compress(keys, is_live))
-        positions = list(map(positions.__getitem__, rows))
-    if len(keys) >= FEWEST_RADIX_KEYS and len(keys[0]) <= LONGEST_RADIX_KEY and len(set(map(len, keys))) == 1:
-        from tidemill.values.packed import sorted_with_words
+    found, keys = entry_keys(page)
+    rows = found if isinstance(found, range) else list(found)
+    if not page.all_json:
+        is_live = [page.kinds[row] < DELETED for row in rows]
+        rows, keys = list(compress(rows, is_live)), list(compress(keys, is_live))
+    first_position = partition << SEQ_BITS
+    if len(keys) >= FEWEST_RADIX_KEYS and len(keys[0]) <= LONGEST_RADIX_KEY:
+        from tidemill.values.packed import Table, numbers
 
-        return sorted_with_words(keys, positions)
-    return sorted(map(add, keys, map(POSITION.pack, positions)))
+        if table := Table.of(keys):
+            positions = numbers(page.seq_column) + first_position
+            return table.sorted_with(positions if rows == range(len(page)) else positions.take(rows))
+    seqs = page.seqs
+    return sorted(
+        [key + POSITION.pack(first_position | seqs[row]) for row, key in zip(rows, keys, strict=True)]
+    )
 
 
 class IndexReader(msgspec.Struct):

@@ -1,7 +1,7 @@
 """Which of an index's entries are sure to be live, so that a covered query need not ask the store.
 
-A map is made from one snapshot, once reads have spent a while asking. It has the bucket of each version's key.
-From then on, a change to a key makes its bucket doubtful: a collision only adds a doubt.
+A map is made from one snapshot, once reads have spent a while asking. It has the hash bucket of each
+version's key. From then on, a change to a key makes its bucket doubtful: a collision only adds a doubt.
 """
 
 import asyncio

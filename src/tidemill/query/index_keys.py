@@ -4,7 +4,7 @@ A definition is stored as {"keys": [...], "condition": ...}, in SQL++ text. A pr
 A "partition" is only kept to be shown.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import compress
@@ -35,7 +35,7 @@ DOCUMENT = t.Var("document", -3)
 FUNCTIONS_REVISION = 1
 """Raise it in a release that changes what a function gives. Indexes that call any are then built again."""
 
-Entries = tuple[Sequence[int], list[bytes]]
+Entries = tuple[Sequence[int], Sequence[bytes]]
 """Rows of a page, and a key for each. A row may have many keys, or none."""
 
 
@@ -155,7 +155,7 @@ class IndexKeys:
         numbers: Sequence[int] = range(len(rows))
         if self._admitted:
             numbers = list(compress(numbers, map(truth, values_or_missing(self._admitted, rows))))
-        encoded: list[bytes] = []
+        encoded: Sequence[bytes] = []
         for key, kernel in zip(self.keys, self._values, strict=True):
             values = values_or_missing(kernel, rows if type(numbers) is range else [rows[n] for n in numbers])
             is_leading = key is self.keys[0]
@@ -168,9 +168,9 @@ class IndexKeys:
             if not key.columns[0].holds_missing and MISSING in values:
                 present = [value is not MISSING for value in values]
                 numbers, values = list(compress(numbers, present)), list(compress(values, present))
-            column: Iterable[bytes] = sortable.encode_all(values)
-            column = map(sortable.invert, column) if key.columns[0].descending else column
-            encoded = list(column if is_leading else map(add, encoded, column))
+            column = sortable.encode_column(values)
+            column = list(map(sortable.invert, column)) if key.columns[0].descending else column
+            encoded = column if is_leading else list(map(add, encoded, column))
         return numbers, encoded
 
 

@@ -3,7 +3,7 @@
 It loads numpy, so import it where it is used.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy
@@ -46,7 +46,43 @@ def slices(data: bytes, starts: Offsets, stops: Offsets) -> bytes:
     return numpy.frombuffer(data, "uint8", stops[-1])[is_inside.repeat(edges[1:] - edges[:-1])].tobytes()
 
 
-def tagged_doubles(tag: int, numbers: Sequence[float], limit: float) -> list[bytes] | None:
+class Table(Sequence[bytes]):
+    """Byte strings of one length, which become objects only when they are asked for."""
+
+    def __init__(self, rows: NDArray[Any]) -> None:
+        self.width: int = rows.nbytes // len(rows)
+        self._rows = rows.view(f"V{self.width}").ravel()
+
+    @staticmethod
+    def of(strings: Sequence[bytes]) -> "Table | None":
+        """None if their lengths differ, or are zero."""
+        if isinstance(strings, Table):
+            return strings
+        if len(set(map(len, strings))) != 1 or not strings[0]:
+            return None
+        return Table(numpy.frombuffer(b"".join(strings), f"V{len(strings[0])}"))
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def __getitem__(self, index: int | slice) -> Any:
+        return self._rows[index].tolist()
+
+    def __iter__(self) -> Iterator[bytes]:
+        strings: list[bytes] = self[:]
+        return iter(strings)
+
+    def sorted_with(self, words: NDArray[Any]) -> "Table":
+        """Each string followed by its number in 8 bytes, in order."""
+        rows = numpy.empty(len(self), [("string", self._rows.dtype), ("word", ">u8")])
+        rows["string"], rows["word"] = self._rows, words
+        # A radix sort, by those bytes that are not the same throughout.
+        digits = rows.view("uint8").reshape(len(self), -1).T.copy()
+        differing = digits[(digits != digits[:, :1]).any(axis=1)]
+        return Table(rows.take(numpy.lexsort(differing[::-1])) if len(differing) else rows)
+
+
+def tagged_doubles(tag: int, numbers: Sequence[float], limit: float) -> Table | None:
     """Each number as that byte and a big-endian double. None unless all are from zero to below the limit."""
     try:
         doubles = numpy.fromiter(numbers, "float64", len(numbers))
@@ -56,19 +92,4 @@ def tagged_doubles(tag: int, numbers: Sequence[float], limit: float) -> list[byt
         return None
     rows = numpy.empty(len(numbers), [("tag", "uint8"), ("double", ">f8")])
     rows["tag"], rows["double"] = tag, abs(doubles)  # -0 is 0
-    tagged: list[bytes] = rows.view("V9").tolist()
-    return tagged
-
-
-def sorted_with_words(keys: Sequence[bytes], words: Sequence[int]) -> list[bytes]:
-    """Each key followed by its number in 8 bytes, in order. The keys have one length."""
-    count, width = len(keys), len(keys[0]) + 8
-    table = numpy.empty((count, width), "uint8")
-    table[:, :-8] = numpy.frombuffer(b"".join(keys), "uint8").reshape(count, -1)
-    table[:, -8:] = numpy.fromiter(words, ">u8", count).view("uint8").reshape(count, -1)
-    # A radix sort, by those bytes that are not the same throughout.
-    digits = table.T.copy()
-    differing = digits[(digits != digits[:, :1]).any(axis=1)]
-    rows = table.view(f"V{width}").ravel()
-    in_order: list[bytes] = (rows[numpy.lexsort(differing[::-1])] if len(differing) else rows).tolist()
-    return in_order
+    return Table(rows)

@@ -17,7 +17,7 @@ reverses its order. Equal numbers have equal keys, be they integers or doubles. 
 import math
 import struct
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from itertools import repeat
 
 from tidemill.values.json import Json
@@ -80,6 +80,10 @@ def arrays(columns: Iterable[list[bytes]]) -> list[bytes]:
 
 
 def encode_all(values: list[Json]) -> list[bytes]:
+    return list(encode_column(values))
+
+
+def encode_column(values: list[Json]) -> Sequence[bytes]:
     """The key of each. Many ordinary numbers, or strings with no escape, take no Python step for each."""
     types = set(map(type, values))
     if types <= {int, float} and len(values) >= FEWEST_NUMBERS_FOR_NUMPY:
