@@ -385,6 +385,7 @@ def test_a_large_view_is_built_from_one_scan_or_columns_and_replaced_in_several_
     totals = f"SELECT c.country, SUM(o.price) p, AVG(o.cents) a, MAX(o.price) m {JOINED} GROUP BY c.country"
     shop("DELETE FROM orders USE KEYS ['n1', 'n7000']")
     shop.put("orders", n2=[], n3={"customer": "ann", "cents": None}, n4={"customer": "ann", "cents": "4"})
+    shop.put("orders", late_null=None, late_fraction={"customer": "ann", "cents": 0.5})  # in the last page
 
     def answered_by_duckdb():
         metrics = client.http.get("/metrics").text
@@ -396,7 +397,7 @@ def test_a_large_view_is_built_from_one_scan_or_columns_and_replaced_in_several_
     shop("CREATE MATERIALIZED VIEW flat AS SELECT RAW cents FROM orders WHERE cents != 5")
     shop("CREATE OR REPLACE MATERIALIZED VIEW flat AS SELECT RAW cents FROM orders WHERE cents != 9999")
     assert shop("SELECT RAW META().id FROM flat USE KEYS ['n5', 'n9999']") == ["n5"]
-    assert shop("SELECT RAW COUNT(*) FROM flat") == [21998]
+    assert shop("SELECT RAW COUNT(*) FROM flat") == [21999]
     shop("DELETE FROM orders WHERE price > 0.55")
     shop.assert_equals_query("totals", totals)
     shop(f"CREATE MATERIALIZED VIEW again AS {totals}")  # The queries have had columns made.

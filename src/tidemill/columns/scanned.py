@@ -16,14 +16,14 @@ from tidemill.columns.files import Manifest, Version
 from tidemill.columns.lens import Lens
 from tidemill.columns.schema import EXPIRY, KEY, POSITION, Column, FieldPath, Summary, Unsupported
 from tidemill.columns.shredding import Documents
-from tidemill.columns.staging import Staging
+from tidemill.columns.staging import FILE_BYTES, Staging
 from tidemill.columns.tables import Columns, Table
-from tidemill.feed.local import Check, pages_between
+from tidemill.feed.local import PAGE_ROWS, Check, pages_between
 from tidemill.store import Page, Parts, Reader
 from tidemill.values.json import JsonError
 
 # Each read waits several times for the GIL, so only long ones get on while a page is shredded.
-SCANNED_ROWS = 16_384
+MOST_PAGE_ROWS = 16_384
 
 
 class Wanted(NamedTuple):
@@ -38,6 +38,11 @@ class ScannedTable(Table):
         self.files = Version(Path(), Manifest(), {})
         self._staging, self._summary = Staging(folder), Summary.of_only(wanted.fields)
         self._absent = {EXPIRY} if wanted.keys else {EXPIRY, KEY}
+
+    def page_rows(self) -> int:
+        """Sparse fields take far more room as columns, so pages are long only where those stay small."""
+        fitting = FILE_BYTES * self._staging.rows // (self._staging.size + 1)
+        return min(max(fitting, PAGE_ROWS), MOST_PAGE_ROWS)
 
     def fill(self, pages: Iterable[tuple[int, Page]], check: Check) -> None:
         """One page is shredded on another thread while the store reads the next."""
@@ -89,7 +94,7 @@ class ScannedColumns(ExitStack):
         try:
             folder = self.enter_context(TemporaryDirectory(dir=self.instances.spill_folder()))
             table = ScannedTable(wanted, Path(folder))
-            pages = pages_between(reader, collection, [0] * len(heads), heads, parts, SCANNED_ROWS)
+            pages = pages_between(reader, collection, [0] * len(heads), heads, parts, table.page_rows)
             table.fill(pages, check)
             return table
         except (OSError, JsonError) as error:

@@ -33,12 +33,17 @@ Check = Callable[[], None]
 
 
 def pages_between(
-    reader: Reader, collection: int, seqs: list[int], heads: list[int], parts: Parts, rows: int = PAGE_ROWS
+    reader: Reader,
+    collection: int,
+    seqs: list[int],
+    heads: list[int],
+    parts: Parts,
+    rows: Callable[[], int] = lambda: PAGE_ROWS,
 ) -> Iterator[tuple[int, Page]]:
     """The changes after a seq in each partition, up to the reader's heads, with their partitions."""
     for partition, (seq, head) in enumerate(zip(seqs, heads, strict=True)):
         while seq < head:
-            if not (page := reader.changes(collection, partition, seq, min(head - seq, rows), parts)):
+            if not (page := reader.changes(collection, partition, seq, min(head - seq, rows()), parts)):
                 break
             yield partition, page
             seq = page.last_seq
