@@ -13,8 +13,9 @@ from tidemill.documents.catalog import Keyspace
 from tidemill.documents.mutations import Put, Remove
 from tidemill.documents.sweeper import Sweeper
 from tidemill.feed import checkpoints
+from tidemill.store import BINARY
 from tidemill.values import sorter
-from tidemill.views import InvalidDesign, Views, answering, changes, index, keys, rows, storage, tree
+from tidemill.views import InvalidDesign, Views, answering, changes, index, keys, rows, scripts, storage, tree
 
 SHOP = Keyspace("shop")
 EMIT_ALL = "function (doc) { for (const [key, value] of doc.rows) emit(key, value); }"
@@ -267,6 +268,37 @@ async def test_a_long_pass_has_metadata_however_the_map_reaches_it(database, wri
     async with Views.running(database) as views:
         await define(views, source)
         assert [row["value"] for row in await query(views)] == [expiry] * 40
+
+
+READERS_OF_LARGE_DOCUMENTS = {
+    "emit(doc.n, [doc?.größe, doc.inner?.id, doc.absent === undefined, doc.length])": True,
+    "for (const each of [...doc.list ?? []]) emit(`${doc.n}`, each)": True,
+    "emit(meta.id, meta.type)": True,
+    "emit(doc.n, Object.keys(doc).length)": False,
+    "emit(doc.n, doc['no' + 'te']?.length)": False,
+    "emit(doc.n, doc.hasOwnProperty('note'))": False,
+    "emit(doc.n, d\\u006fc.note?.length)": False,
+    "doc.f = ({}).valueOf; emit(doc.n, (doc.f /* */)?.().note?.length)": False,
+    "Object.prototype.__defineGetter__('f', ({}).valueOf); emit(doc.n, doc.f.note?.length)": False,
+}
+
+
+@pytest.mark.parametrize(("code", "is_trimmed"), READERS_OF_LARGE_DOCUMENTS.items())
+async def test_a_long_pass_gives_the_map_all_that_it_reads(
+    database, write, tiny, monkeypatch, code, is_trimmed
+):
+    large = {"note": "x" * 3000, "größe": 1, "inner": {"id": 2**53 + 1}, "list": [None, "é"]}
+    await write({f"{n:02}": large | {"n": n} if n % 9 else ["x" * 3000] for n in range(40)})
+    await write({"07": None})
+    await database.mutate(database.catalog.collection(SHOP), [Put("binary", b"\x1e{}", kind=BINARY)])
+    sent, call = [], scripts.Script.call
+    monkeypatch.setattr(scripts.Script, "call", lambda *given: sent.append(given[2][-1]) or call(*given))
+    async with Views.running(database) as views:
+        await define(views, f"function (doc, meta) {{ {code}; }}")
+        found = await query(views)
+        assert (b"note" not in b"".join(sent)) == is_trimmed
+        await define(views, f"function (doc, meta) {{ {code}; arguments; }}", design="whole")
+        assert found and found == await query(views, "whole")
 
 
 @pytest.mark.parametrize("number", [2**53 + 1, -(10**21) - 1, 10**400], ids=["long", "longer", "infinite"])

@@ -7,8 +7,10 @@ from concurrent.futures import ThreadPoolExecutor
 import msgspec
 
 from tidemill.feed import FeedId, checkpoints
-from tidemill.store import WHOLE, Page, Parts, Reader, Store
+from tidemill.store import Page, Parts, Reader, Store
 from tidemill.store.interface import PAGE_ROWS
+from tidemill.views.scripts import Needs
+from tidemill.views.trimming import Trim, trimmer
 
 # Asking for about as many rows as fill this spares the store from cutting a page down to size.
 PAGE_BYTES = 3 << 20
@@ -43,11 +45,13 @@ class Backlog:
     def _remaining(self) -> int:
         return sum(max(head - self.cursors[feed_id], 0) for feed_id, head in self._goal.items())
 
-    def pages(self, parts: Parts = WHOLE) -> Iterator[tuple[int, Page]]:
+    def pages(self, needs: Needs) -> Iterator[tuple[int, Page]]:
         """Each with its partition."""
+        parts, trim = Parts(metadata=needs.metadata), trimmer(needs.fields)
         if self.is_long:
-            yield from _read_ahead(self._first_pages(parts))
-        yield from self._last_pages(parts)
+            for partition, page in _read_ahead(self._first_pages(parts)):
+                yield partition, trim(page)
+        yield from self._last_pages(parts, trim)
 
     def _first_pages(self, parts: Parts) -> Iterator[tuple[int, Page]]:
         for feed_id, head in self._goal.items():
@@ -58,18 +62,14 @@ class Backlog:
                     break
                 yield feed_id.partition, page
 
-    def _last_pages(self, parts: Parts) -> Iterator[tuple[int, Page]]:
+    def _last_pages(self, parts: Parts, trim: Trim) -> Iterator[tuple[int, Page]]:
         with tempfile.SpooledTemporaryFile(SPOOL_BYTES, prefix="tidemill-view-") as spool:
             sizes: list[tuple[int, int]] = []
             with self._store.snapshot() as reader:
                 for feed_id, head in checkpoints.heads(reader, [self._collection]).items():
                     while self.cursors[feed_id] < head and (page := self._next(reader, feed_id, parts)):
-                        sizes.append(
-                            (
-                                feed_id.partition,
-                                spool.write(msgspec.msgpack.encode([page.count, *page.columns()])),
-                            )
-                        )
+                        packed = msgspec.msgpack.encode([page.count, *trim(page).columns()])
+                        sizes.append((feed_id.partition, spool.write(packed)))
                     self.cursors[feed_id] = head
             spool.seek(0)
             for partition, size in sizes:

@@ -4,7 +4,8 @@ import os
 from pathlib import Path
 from typing import Literal
 
-from tidemill.store import Parts
+import msgspec
+
 from tidemill.views.errors import InvalidDesign
 from tidemill.workers import Message, ScriptError, Worker, WorkerDied, WorkerPool, check_syntax
 
@@ -56,6 +57,13 @@ async def check(functions: list[tuple[str, Role, str]], seconds: float) -> None:
         await worker.close()
 
 
+class Needs(msgspec.Struct):
+    """What a map function may read of a document."""
+
+    metadata: bool = True
+    fields: list[str] | None = None  # None for all
+
+
 class ScriptUnavailable(Exception):
     """No worker could load the function, though one did when it was saved."""
 
@@ -68,7 +76,7 @@ class Script:
     def __init__(self, role: Role, source: str, seconds: float) -> None:
         self._role, self._source, self._seconds = role, source, seconds
         self._pool = WorkerPool(WORKERS[role], self._start)
-        self._parts: Parts | None = None
+        self._needs: Needs | None = None
 
     async def _start(self) -> Worker:
         worker = await Worker.start(PROGRAM)
@@ -80,12 +88,11 @@ class Script:
             raise
         return worker
 
-    async def parts(self) -> Parts:
-        """What a map function needs of a page."""
-        if self._parts is None:
+    async def needs(self) -> Needs:
+        if self._needs is None:
             reply = await self._pool.run(lambda worker: worker.call("inspect", Message(None), self._seconds))
-            self._parts = Parts(metadata=bool(reply.header))
-        return self._parts
+            self._needs = msgspec.convert(reply.header, Needs)
+        return self._needs
 
     async def call(self, request: dict[str, object], parts: list[bytes]) -> Message:
         message = Message({"slice": SLICE_SECONDS * 1000, "seconds": self._seconds, **request}, parts)

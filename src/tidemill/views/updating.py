@@ -8,7 +8,6 @@ import logging
 import time
 from collections.abc import Iterator
 
-from tidemill.store import WHOLE
 from tidemill.store.bridge import Bridge
 from tidemill.values.sorter import Sorter
 from tidemill.views import rows
@@ -16,6 +15,7 @@ from tidemill.views.changes import Backlog
 from tidemill.views.definition import Code
 from tidemill.views.mapping import map_pages
 from tidemill.views.reducers import Custom
+from tidemill.views.scripts import Needs
 from tidemill.views.storage import Draft
 from tidemill.views.tree import Tree, TreeWriter
 
@@ -48,8 +48,8 @@ class Update:
 
     def _map(self, backlog: Backlog) -> None:
         documents = 0
-        parts = self._bridge.wait(self._code.map.parts()) if backlog.is_long else WHOLE
-        for mapped in map_pages(self._bridge, self._code.map, backlog.pages(parts), self._state.next_batch):
+        needs = self._bridge.wait(self._code.map.needs()) if backlog.is_long else Needs()
+        for mapped in map_pages(self._bridge, self._code.map, backlog.pages(needs), self._state.next_batch):
             self._emitted.add(mapped.emitted)
             self._add_back_references(mapped.back_references)
             self._failures.add(mapped.failures)

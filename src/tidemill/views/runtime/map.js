@@ -3,6 +3,7 @@
 import { exact, forgetDigits, hasDigits, LONG_INTEGER, read, refuseRounded, write } from "./digits.js";
 import { wellFormed } from "./host.js";
 import { cutLog, describe, logLength, longerThan, takeLog, toJson } from "./library.js";
+import { needsMetadata } from "./needs.js";
 
 const MAX_KEY_BYTES = 4095;
 const MAX_KEY_DEPTH = 64;
@@ -65,17 +66,6 @@ function deeperThan(value, depth) {
 const CONTROL = /[\0-\x1f]/g;
 const escaped = (id) =>
   id.replace(CONTROL, (control) => `\x01${String.fromCharCode(control.charCodeAt(0) + 0x20)}`);
-
-const PARAMETERS = /^(?:function\s*[\w$]*\s*)?\(\s*[\w$]+\s*(?:,\s*(\w+)\s*)?\)/;
-const { toString } = Function.prototype;
-
-/** False only if the source shows that the function reads nothing of `meta` but its `id` and `type`. */
-export function needsMetadata(map) {
-  const source = toString.call(map), [start, meta] = PARAMETERS.exec(source) ?? [];
-  if (start === undefined || /arguments|eval|\\u/.test(source)) return true;
-  return meta !== undefined &&
-    new RegExp(`\\b${meta}\\b(?!\\.(?:id|type)\\b)`).test(source.slice(start.length));
-}
 
 /** A function that gives the `meta` of a document. */
 function metadata(columns, ids, kinds, partition) {

@@ -4,7 +4,8 @@
 // they came. Each item thus has the whole time limit, and the one that overruns it is known.
 
 import "./host.js";
-import { needsMetadata, startMapping } from "./map.js";
+import { startMapping } from "./map.js";
+import { neededFields, needsMetadata } from "./needs.js";
 import { startReducing } from "./reduce.js";
 
 const { now } = Date;
@@ -34,7 +35,7 @@ function run(start, request, parts) {
   return task.reply();
 }
 
-export const inspect = () => [needsMetadata(userFunction)];
+export const inspect = () => [{ metadata: needsMetadata(userFunction), fields: neededFields(userFunction) }];
 export const map = (request, parts) => run(startMapping, request, parts);
 export const reduce = (request, parts) => run(startReducing, request, parts);
 
