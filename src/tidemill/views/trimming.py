@@ -14,6 +14,7 @@ from tidemill.values.json import JsonError, dumps
 
 SMALLEST_BYTES = 1000  # of a page's average body
 WORTHWHILE_SHARE = 0.5
+TRIAL_BYTES = 16 << 20
 
 Trim = Callable[[Page], Page]
 
@@ -26,16 +27,18 @@ class _Trimmer:
     """For one pass. It gives up on finding that most of what the documents hold is read."""
 
     def __init__(self, fields: list[str]) -> None:
-        self._is_worthwhile = True
+        self._given = self._kept = 0
         names = {f"f{number}": name for number, name in enumerate(fields)}
         members = [(attribute, msgspec.Raw, msgspec.UNSET) for attribute in names]
         self._decode = msgspec.json.Decoder(msgspec.defstruct("Fields", members, rename=names)).decode
 
     def trimmed(self, page: Page) -> Page:
-        if not self._is_worthwhile or len(page.body_column) < SMALLEST_BYTES * len(page):
+        is_futile = self._given > TRIAL_BYTES and self._kept > WORTHWHILE_SHARE * self._given
+        if is_futile or len(page.body_column) < SMALLEST_BYTES * len(page):
             return page
         column = SEPARATOR.join(map(self._trimmed_body, page.kinds, _bodies(page.body_column)))
-        self._is_worthwhile = len(column) < WORTHWHILE_SHARE * len(page.body_column)
+        self._given += len(page.body_column)
+        self._kept += len(column)
         return msgspec.structs.replace(page, body_column=column)
 
     def _trimmed_body(self, kind: int, body: memoryview) -> bytes | memoryview:
