@@ -23,6 +23,7 @@ from tidemill.store import JSON, WHOLE, Document, StoreUnavailable
 from tidemill.text import tree as t
 from tidemill.text.layout import position_of
 from tidemill.values.json import Json, loads
+from tidemill.values.missing import MISSING
 
 if TYPE_CHECKING:
     from tidemill.text.snapshot import Matches
@@ -157,7 +158,7 @@ class Statements:
             return s.Identifier(keys[expression]) if expression in keys else expression
 
         block = s.Block(
-            s.Projection(tuple(s.ResultTerm(named(each), f"r{n}") for n, each in enumerate(results))),
+            s.Projection((s.ResultTerm(s.ArrayOf(tuple(map(named, results))), None),), raw=True),
             s.Source(self._source(), s.Var(lens.DOCUMENT.name)),
             where=None if conditions == TRUE else conditions,
             grouping=s.Grouping(tuple(starmap(s.ResultTerm, keys.items()))) if keys else None,
@@ -165,10 +166,9 @@ class Statements:
         # Groups that tie would come in the order of their first documents, which takes longer to find.
         terms = (*order, *(s.SortTerm(named(key)) for key in keys))
         select = s.Select(block, terms, None if limit is None else Literal(limit))
-        names = [term.alias for term in block.projection.terms]
         for part in self._parts():
             for batch in self._batches(select, self._parameters | {_PART: part}):
-                yield from (list(map(row.get, names)) for row in batch)
+                yield from [[None if value is MISSING else value for value in row] for row in batch]
 
     def _matched(self) -> Expr:
         if self._reads_text_index:
