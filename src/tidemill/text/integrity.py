@@ -55,21 +55,25 @@ class Verifier:
 
     def verify(self, *, thoroughly: bool = False) -> None:
         """Raises Damaged. `thoroughly` reads every file, for faults of the disk that leave no other trace."""
+        known = {} if thoroughly else self._stamps
+        self._visit(lambda path: self._checked(path, known.get(path)))
+
+    def _visit(self, stamp_of: Callable[[str], _Stamp]) -> None:
         if self._damage:
             raise Damaged(self._damage)
-        known, stamps = {} if thoroughly else self._stamps, {}
+        stamps = {}
         for name in self._names():
-            path = str(self._folder / name)
+            path = f"{self._folder}/{name}"
             try:
-                stamps[path] = self._checked(path, known.get(path))
+                stamps[path] = stamp_of(path)
             except FileNotFoundError:
                 if name in self._names():  # otherwise it has just been merged away
                     raise Damaged(f"{name} is missing") from None
         self._stamps = stamps
 
     def guard(self) -> Callable[[], None]:
-        """Verifies the present files, and gives a quick check of just those. Both raise Damaged."""
-        self.verify()
+        """Verifies new files, and gives a quick check of all the present ones. Both raise Damaged."""
+        self._visit(lambda path: self._stamps.get(path) or self._checked(path, None))
         stamps = dict(self._stamps)
 
         def check() -> None:
