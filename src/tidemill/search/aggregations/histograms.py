@@ -107,17 +107,19 @@ class _Histogram(ByValue):
         if not self._least and (ends := [*kept, *self._extended]):
             key, last = min(ends), max(ends)
             while key <= last:
-                kept.setdefault(key, Bucket())
-                key = self.following(key)
+                if key not in kept:
+                    kept[key] = Bucket()
                 if len(kept) > MAX_BUCKETS:
                     raise too_many_buckets()
+                key = self.following(key)
         if self.order[0][0] == KEY:
             return sorted(kept.items(), key=itemgetter(0), reverse=self.order[0][1])
         return self.in_order(kept.items())
 
     def shown_key(self, key: Key) -> dict[str, Json]:
-        text = self.values.text(self.start(key)) if self.values.is_date else None
-        return ({"key_as_string": text} if text else {}) | {"key": self.start(key)}
+        start = self.start(key)
+        text = self.values.is_date and self.values.text(start)
+        return {"key_as_string": text, "key": start} if text else {"key": start}
 
     def result(self, shown: list[tuple[Key, dict[str, Json]]], left_out: int) -> dict[str, Json]:
         buckets = [self.shown_key(key) | bucket for key, bucket in shown]
