@@ -113,6 +113,7 @@ class Follower(Generic[B]):
         self._pacer = Pacer(ahead)
         self._in_flight: deque[tuple[B, asyncio.Task[Output]]] = deque()
         self._room, self._arrived = asyncio.Event(), asyncio.Event()
+        self._committing = asyncio.Lock()
         self._stopping = False
         self._task: asyncio.Task[None] | None = None
 
@@ -125,7 +126,9 @@ class Follower(Generic[B]):
         self._arrived.set()
         if self._task is not None:
             await asyncio.wait([self._task], timeout=grace_seconds)
-            self._task.cancel()
+            # A commit cannot be called back, and whoever stops us expects none after that.
+            async with self._committing:
+                self._task.cancel()
             await asyncio.wait([self._task])
 
     async def _run(self) -> None:
@@ -221,14 +224,8 @@ class Follower(Generic[B]):
         lease = assignment.held[batch.partition if self._home is None else self._home]
         claims = Claims(output.claims.documents, [batch.claim, *output.claims.names], lease=lease)
         started = time.monotonic()
-        committing = asyncio.ensure_future(self._store.transact(claims, work, background=True))
-        try:
-            outdates = await asyncio.shield(committing)
-        except asyncio.CancelledError:
-            # A commit cannot be called back, and whoever stopped us expects none after that.
-            with suppress(Exception):
-                await committing
-            raise
+        async with self._committing:
+            outdates = await self._store.transact(claims, work, background=True)
         reach(f"{self.name} committed")
         self._pacer.note_commit(batch.size, handled, output.seconds, time.monotonic() - started)
         if output.committed is not None:

@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from functools import lru_cache
 from typing import Any, Literal, NamedTuple, Self
 from urllib.parse import urlsplit
 
@@ -36,6 +37,7 @@ def overlap(one: Keyspace, other: Keyspace) -> bool:
     return all(a == b or ANY in (a, b) for a, b in zip(one, other, strict=True))
 
 
+@lru_cache(1024)
 def _keyspace(bucket: str, scope: str, collection: str) -> Keyspace:
     return Keyspace(bucket, scope or DEFAULT, collection or DEFAULT)
 

@@ -88,7 +88,7 @@ class BatchSession:
         self.abandoned = False
         self._database, self._wiring, self._timers = database, function.definition.wiring, timers
         self._caller, self._events, self._batch = caller, events, batch
-        self._contention, self._ledger = contention, Ledger(database.store, function)
+        self._contention, self._function = contention, function
         self._earlier_pages = [it.page for it in self.earlier if isinstance(it, Changes)]
         self._calls = Counter[tuple[int, bytes]]()
         self.pipelines = EarlyPipelines(database.pipelines) if database.pipelines else None
@@ -235,7 +235,8 @@ class BatchSession:
         """A request cannot be taken back, so this cannot wait for the commit: the earlier change may have
         failed, or been dropped after making the same request."""
         events = self._events
-        records = await self._database.store.read(lambda it: self._ledger.records(it, events.table, [key]))
+        ledger = Ledger(self._database.store, self._function)
+        records = await self._database.store.read(lambda it: ledger.records(it, events.table, [key]))
         if records.get(key) != events.records.get(key):
             raise Conflict
 

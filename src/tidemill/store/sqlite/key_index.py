@@ -126,7 +126,7 @@ class KeyIndex:
     def _has_more(self, collection: int, keys: Sequence[str], count: int) -> bool:
         """Whether the table has more than that many entries in the range of the keys."""
         sql = f"SELECT 1 FROM keys_{collection:d} WHERE key BETWEEN ? AND ? LIMIT 1 OFFSET +?"
-        return bool(self._connection.execute(sql, (min(keys), max(keys), count)).get)
+        return bool(self._connection.execute(sql, (min(keys), max(keys), count)).fetchone())
 
     def _are_recent(self, collection: int, keys: Sequence[str]) -> bool:
         if runs := self._runs(collection):
@@ -288,7 +288,7 @@ def find_flaw(connection: apsw.Connection) -> str | None:
         for run in runs.get(collection, ()):
             sql = f"SELECT json_group_object(key, seq) FROM {unlisted} AND seq > ? AND seq <= ?"
             rows = msgspec.json.decode(connection.execute(sql, (indexed, run.last_seq)).get)
-            if run.find(lambda *query: connection.execute(*query).fetchall(), list(rows)) != rows:
+            if run.find(lambda *query: connection.execute(*query).fetchone(), list(rows)) != rows:
                 return f"a run of the key index of collection {collection} lacks keys"
             indexed = run.last_seq
     return None

@@ -83,14 +83,14 @@ class SqliteReader(Reader):
         return [FeedState(*self._head(FEED_COLUMNS, collection))]
 
     def _head(self, columns: str, collection: int) -> Any:
-        rows = self._run(f"SELECT {columns} FROM heads WHERE collection = ?", (collection,))
-        if not rows:
+        row = self._row(f"SELECT {columns} FROM heads WHERE collection = ?", (collection,))
+        if row is None:
             raise CollectionGone("The collection was dropped or flushed")
-        return rows[0]
+        return row
 
     def collections_with_history(self) -> list[int]:
         sql = "SELECT json_group_array(collection) FROM heads WHERE history_from NOT NULL OR old_versions > 0"
-        return msgspec.json.decode(self._run(sql)[0][0], type=list[int])
+        return msgspec.json.decode(self._row(sql)[0], type=list[int])
 
     def changes(self, collection: int, partition: int, after: int, limit: int, parts: Parts = WHOLE) -> Page:
         rows = f"FROM {_current(collection)} AND {_IN_SPAN}"
@@ -102,7 +102,7 @@ class SqliteReader(Reader):
         current, bounds = f"FROM {_current(collection)} AND {wanted}", span._asdict()
         # The plus keeps SQLite to the index of seqs.
         old = f"FROM history_{collection:d} WHERE {wanted} AND +replaced_by > :as_of"
-        if span.as_of is None or not self._run(f"SELECT 1 {old} LIMIT 1", bounds):
+        if span.as_of is None or not self._row(f"SELECT 1 {old} LIMIT 1", bounds):
             return self._feed_page(current, bounds, limit, WHOLE)
 
         def merged(columns: str) -> str:
@@ -110,7 +110,7 @@ class SqliteReader(Reader):
 
         count, _ = self._fit(merged(f"seq, {row_size(WHOLE)} AS bytes"), "bytes", bounds, limit, "seq")
         sql = f"SELECT {page_columns(WHOLE)} {merged(VERSION_COLUMNS)}"
-        return page_of(self._run(sql, bounds | {"limit": count})[0])
+        return page_of(self._row(sql, bounds | {"limit": count}))
 
     def _feed_page(self, rows: str, bounds: dict[str, Any], limit: int, parts: Parts) -> Page:
         # Rows are joined twice as fast from a range of seqs as from under a LIMIT, so find the range first.
@@ -125,12 +125,12 @@ class SqliteReader(Reader):
             if page is not None:
                 return page
         _, last = self._fit(in_order, row_size(parts), bounds, limit, "seq")
-        return page_of(self._run(sql, bounds | {"until": last})[0])
+        return page_of(self._row(sql, bounds | {"until": last}))
 
     def _estimate_end(self, rows: str, size_of_row: str, bounds: dict[str, Any], limit: int) -> int | None:
         """Where the first rows leave out no seq, they tell that, and the rest need not be measured."""
         sample = f"SELECT seq, {size_of_row} AS size {rows} LIMIT {_SAMPLE_ROWS}"
-        [(count, size, first, last)] = self._run(
+        count, size, first, last = self._row(
             f"SELECT count(*), total(size), min(seq), max(seq) FROM ({sample})", bounds
         )
         if not count or last - first >= count:
@@ -139,7 +139,7 @@ class SqliteReader(Reader):
 
     def _superseded(self, collection: int, partition: int, span: Span) -> list[int]:
         sql = f"SELECT json_group_array(seq) FROM history_{collection:d} WHERE {_IN_SPAN}"
-        return msgspec.json.decode(self._run(sql, span._asdict())[0][0], type=list[int])
+        return msgspec.json.decode(self._row(sql, span._asdict())[0], type=list[int])
 
     def _previous(self, collection: int, partition: int, seqs: Sequence[int], parts: Parts) -> Iterator[Page]:
         return self._pages(_look_up(collection, _BY_SUCCESSOR, parts), list(seqs), 0, parts)
@@ -155,7 +155,7 @@ class SqliteReader(Reader):
                 items = recent.resolve(items, *self.heads(collection))
         if runs := self.layers.runs.get(collection):
             others = [item for item in items if isinstance(item, str)]
-            seqs: dict[Any, int] = find_in_runs(self._run, runs, others)
+            seqs: dict[Any, int] = find_in_runs(self._row, runs, others)
             items = list(map(seqs.get, items, items))
         return items
 
@@ -178,7 +178,7 @@ class SqliteReader(Reader):
         table, columns = f"documents_{collection:d}", page_columns(parts)
         sql = f"SELECT {columns} FROM {_current(collection)} AND seq >= :start AND seq < :stop AND {_LIVE}"
         start, span = 0, 64
-        while start := self._run(f"SELECT min(seq) FROM {table} WHERE seq >= ?", (start,))[0][0]:
+        while start := self._row(f"SELECT min(seq) FROM {table} WHERE seq >= ?", (start,))[0]:
             page = self._page(sql, {"start": start, "stop": start + span, "now": now}, span)
             if page:
                 yield page
@@ -210,7 +210,7 @@ class SqliteReader(Reader):
     ) -> tuple[dict[str, int], str | None]:
         """The seqs of recent keys from `start`, and the key before which those are all of them."""
         seqs: dict[str, int] = {}
-        ranges = [partial(run.between, self._run) for run in self.layers.runs.get(collection, ())]
+        ranges = [partial(run.between, self._row) for run in self.layers.runs.get(collection, ())]
         for recent in reversed(self.layers.recent_keys(collection)):
             ranges.append(partial(recent.between, head=self.heads(collection)[0]))
         for first_keys in ranges:
@@ -224,18 +224,17 @@ class SqliteReader(Reader):
         rows = f"SELECT count(*) FROM documents_{collection:d}"
         absent = f"({rows} WHERE kind >= {DELETED}) - ({rows} WHERE expiry > 0 AND expiry <= ?)"
         sql = f"SELECT versions - {absent} FROM heads WHERE collection = ?"
-        return int(self._run(sql, (now, collection))[0][0])
+        return int(self._row(sql, (now, collection))[0])
 
     def expiring(self, collection: int, limit: int) -> list[tuple[int, str]]:
         rows = f"SELECT expiry, key FROM documents_{collection:d} WHERE expiry > 0 ORDER BY expiry LIMIT ?"
-        [(text,)] = self._run(f"SELECT json_group_array(json_array(expiry, key)) FROM ({rows})", (limit,))
+        (text,) = self._row(f"SELECT json_group_array(json_array(expiry, key)) FROM ({rows})", (limit,))
         return msgspec.json.decode(text, type=list[tuple[int, str]])
 
     def get_entry(self, space: str, key: bytes) -> bytes | None:
-        rows = not self._lacks(space) and self._run(
-            f"SELECT value FROM {space_table(space)} WHERE key = ?", (key,)
-        )
-        return rows[0][0] if rows else None
+        sql = f"SELECT value FROM {space_table(space)} WHERE key = ?"
+        row = None if self._lacks(space) else self._row(sql, (key,))
+        return row[0] if row else None
 
     def get_entries(self, space: str, keys: Sequence[bytes]) -> dict[bytes, bytes]:
         if len(keys) <= _FEW_ROWS:
@@ -243,7 +242,7 @@ class SqliteReader(Reader):
         found: dict[bytes, bytes] = {}
         for count, chunk in chunks(keys, 1):
             sql = f"SELECT {ENTRY_COLUMNS} FROM {space_table(space)} WHERE key IN ({marks(count, '?')})"
-            for row in self._run(sql, chunk):
+            if row := self._row(sql, chunk):
                 found.update(split_entries(*row))
         return found
 
@@ -258,38 +257,42 @@ class SqliteReader(Reader):
 
     def count_entries(self, space: str, start: bytes = b"", stop: bytes | None = None) -> int:
         where = f"WHERE {between(stop)}" if start or stop is not None else ""
-        rows = self._run(f"SELECT count(*) FROM {space_table(space)} {where}", {"start": start, "stop": stop})
-        return int(rows[0][0]) if rows else 0
+        row = self._row(f"SELECT count(*) FROM {space_table(space)} {where}", {"start": start, "stop": stop})
+        return int(row[0]) if row else 0
 
     def spaces(self) -> list[str]:
-        rows = self._run("SELECT name FROM sqlite_schema WHERE name GLOB ?", (SPACE_PREFIX + "*",))
-        return [bytes.fromhex(name.removeprefix(SPACE_PREFIX)).decode() for (name,) in rows]
+        sql = "SELECT json_group_array(name) FROM sqlite_schema WHERE name GLOB ?"
+        names = msgspec.json.decode(self._row(sql, (SPACE_PREFIX + "*",))[0])
+        return [bytes.fromhex(name.removeprefix(SPACE_PREFIX)).decode() for name in names]
 
     def _lacks(self, space: str) -> bool:
         """Whether the space is known to have no table."""
         return False
 
-    def _run(self, sql: str, parameters: Any = None) -> list[Any]:
-        """All the rows of a statement; none at all if it names a space that has no table yet."""
+    def _row(self, sql: str, parameters: Any = None) -> Any:
+        """A statement's one row, or None, as when it names a space that has no table yet.
+
+        Stepping on to find that there is no other would give up the GIL once more.
+        """
         try:
             with self.lock:
                 if self.is_ended:
                     raise StoreUnavailable("The read was ended, as too much was written while it lasted")
-                return self.connection.execute(sql, parameters).fetchall()
+                return next(self.connection.execute(sql, parameters), None)
         except apsw.SQLError as error:
             if "no such table" not in str(error):
                 raise
             if SPACE_PREFIX in str(error):
-                return []
+                return None
             raise CollectionGone("The collection was dropped or flushed") from None
 
     def _page(self, sql: str, parameters: dict[str, Any], count: int) -> Page | None:
         """The page that a statement joins from up to `count` rows, or None if several rows overfill it."""
         if count == 1:
-            return page_of(self._run(sql, parameters)[0])
+            return page_of(self._row(sql, parameters))
         usual = self.connection.limit(apsw.SQLITE_LIMIT_LENGTH, PAGE_BYTES)
         try:
-            [row] = self._run(sql, parameters)
+            row = self._row(sql, parameters)
         except apsw.TooBigError:
             return None
         finally:
@@ -305,7 +308,7 @@ class SqliteReader(Reader):
         # The first few tell how many will fit, so that large rows are not all measured for every page.
         trying, is_sample = min(limit, _SAMPLE_ROWS), limit > _SAMPLE_ROWS
         while True:
-            [(count, size, last)] = self._run(sql, parameters | {"limit": trying}) or [(0, 0, None)]
+            count, size, last = self._row(sql, parameters | {"limit": trying}) or (0, 0, None)
             if (size <= PAGE_BYTES or count == 1) and not (is_sample and count == trying):
                 return count, last
             trying, is_sample = max(1, min(limit, int(0.9 * count * PAGE_BYTES / (size + 1)))), False
@@ -315,8 +318,7 @@ class SqliteReader(Reader):
         limit = (
             self._fit(rows, size_of_row, parameters, min(limit, PAGE_ROWS), "key")[0] if limit > 1 else limit
         )
-        found = self._run(f"SELECT {columns} FROM (SELECT * {rows} {_LIMIT})", parameters | {"limit": limit})
-        return found[0] if found else None
+        return self._row(f"SELECT {columns} FROM (SELECT * {rows} {_LIMIT})", parameters | {"limit": limit})
 
 
 class SnapshotReader(SqliteReader):
@@ -326,10 +328,10 @@ class SnapshotReader(SqliteReader):
             return super().get(collection, keys, parts)
         [item] = self._resolve(collection, keys)
         seq = "?" if isinstance(item, int) else f"(SELECT seq FROM keys_{collection:d} WHERE key = ?)"
-        rows = self._run(f"SELECT {_DOCUMENT} FROM documents_{collection:d} WHERE seq = {seq}", (item,))
-        if not rows:
+        row = self._row(f"SELECT {_DOCUMENT} FROM documents_{collection:d} WHERE seq = {seq}", (item,))
+        if row is None:
             return {}
-        document, full_size = Document(*rows[0][1:]), rows[0][0]
+        document, full_size = Document(*row[1:]), row[0]
         if full_size:
             document.body = unpack(document.body, full_size)
         return {document.key: document}

@@ -21,7 +21,7 @@ from tidemill.store.sqlite.statements import as_json
 BLOCK_KEYS = 64  # a look-up reads through one block
 STEP_BLOCKS = 32
 
-Query = Callable[[str, Any], list[Any]]
+Query = Callable[[str, Any], Any]  # gives a statement's one row
 
 _BLOCKS = "key_blocks WHERE collection = :collection AND run = :run"
 _FIND = f"""SELECT json_group_array((
@@ -47,12 +47,12 @@ class Run:
 
     def find(self, query: Query, keys: Sequence[str]) -> dict[str, int]:
         """The seqs of those keys that are here."""
-        [(seqs,)] = query(_FIND, self._name | {"keys": as_json(keys)})
+        (seqs,) = query(_FIND, self._name | {"keys": as_json(keys)})
         return {key: seq for key, seq in zip(keys, _decode_seqs(seqs), strict=True) if seq}
 
     def between(self, query: Query, start: str, stop: str | None, limit: int) -> dict[str, int]:
         """The first keys of a range, in order."""
-        [(blocks,)] = query(_FROM_KEY, self._name | {"start": start, "limit": limit // BLOCK_KEYS + 2})
+        (blocks,) = query(_FROM_KEY, self._name | {"start": start, "limit": limit // BLOCK_KEYS + 2})
         entries = [entry for block in _decode_blocks(blocks) for entry in block.items() if entry[0] >= start]
         return {key: seq for key, seq in entries[:limit] if stop is None or key < stop}
 

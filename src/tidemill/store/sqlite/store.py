@@ -81,7 +81,7 @@ class SqliteStore(Store):
             except (OSError, apsw.Error) as error:
                 raise StoreError(f"Cannot open the data folder {folder}: {error}") from error
             self._writer = Writer(connection, key_index, checkpointer, clock, self.announce)
-            self._snapshots.on_drained = self._writer.wake.set
+            self._snapshots.on_drained = self._writer.wake
             self._resources = resources.pop_all()
 
     def _connect(self, flags: int) -> apsw.Connection:

@@ -10,6 +10,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -60,7 +61,7 @@ class Writer:
         self._loop = asyncio.get_running_loop()
         self._foreground: deque[_Job] = deque()
         self._background: deque[_Job] = deque()
-        self.wake = threading.Event()
+        self._alarm = threading.Lock()  # free when there is news; an Event takes far longer
         self._closing = False
         self._thread = threading.Thread(target=self._run, name="tidemill-write", daemon=True)
         self._thread.start()
@@ -70,34 +71,39 @@ class Writer:
             raise StoreUnavailable("The server is shutting down")
         future: asyncio.Future[T] = self._loop.create_future()
         (self._background if background else self._foreground).append(_Job(work, future))
-        self.wake.set()
+        self.wake()
         return await future
+
+    def wake(self) -> None:
+        with suppress(RuntimeError):  # it has yet to notice the last call
+            self._alarm.release()
 
     async def close(self) -> None:
         """Finish what is queued."""
         self._closing = True
-        self.wake.set()
+        self.wake()
         await asyncio.to_thread(self._thread.join)
 
     def _run(self) -> None:
         while not self._closing or self._foreground or self._background:
-            self.wake.clear()
+            self._alarm.acquire(blocking=False)
             # Taking turns means that neither kind of work starves the other.
             for queue in (self._foreground, self._background):
                 if queue:
                     self._commit(queue)
             due_at = self._keep_up()
             if not (self._foreground or self._background or self._closing):
-                self.wake.wait(None if due_at == math.inf else due_at - time.monotonic())
+                self._alarm.acquire(timeout=-1 if due_at == math.inf else max(due_at - time.monotonic(), 0))
 
     def _keep_up(self) -> float:
-        """Take a step of whatever upkeep is due, and return when the next is."""
+        """Take a step of whatever upkeep is due, and return when to look again."""
         now = time.monotonic()
         if now < self._upkeep_from:
             return self._upkeep_from
         due_at = math.inf
         for task in self._upkeep:
-            if task.due_at <= now:
+            due_at = min(due_at, its_time := task.due_at)
+            if its_time <= now:
                 try:
                     task.step()
                 except apsw.Error as error:
@@ -105,7 +111,6 @@ class Writer:
                     if self._transaction.connection.in_transaction:
                         self._transaction.connection.execute("ROLLBACK")
                     self._upkeep_from = time.monotonic() + UPKEEP_RETRY_SECONDS
-            due_at = min(due_at, task.due_at)
         return due_at
 
     def _commit(self, queue: deque[_Job]) -> None:

@@ -1,9 +1,9 @@
 """The store's writes as SQLite statements."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from enum import IntEnum
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from itertools import chain, compress
+from operator import itemgetter
 from typing import Any
 
 import apsw
@@ -16,11 +16,14 @@ from tidemill.store.records import DELETED
 from tidemill.store.sqlite import schema
 from tidemill.store.sqlite.compression import pack
 from tidemill.store.sqlite.key_index import KeyIndex
+from tidemill.store.sqlite.known_entries import KnownEntries
 from tidemill.store.sqlite.reading import SqliteReader
-from tidemill.store.sqlite.schema import FEED_COLUMNS, VERSION_COLUMNS, space_table
+from tidemill.store.sqlite.schema import VERSION_COLUMNS, space_table
 from tidemill.store.sqlite.statements import as_json, between, chunks, marks
 
 _OFTEN_CONSTANT = range(3, 10)  # the columns from revision to full_size
+# How a column's values run through a batch.
+_VARYING, _CONSTANT, _CONSECUTIVE = "v", "c", "+"
 _REMEMBERED_SPACES = 4096
 _BULKY_BYTES = 2000
 # Replaced rows are deleted later if there are this many, and on average this many seqs apart.
@@ -38,6 +41,8 @@ class SqliteTransaction(SqliteReader, Transaction):
         self._key_index = key_index
         self._spaces: dict[str, bool] = {}
         self._feeds: dict[int, FeedState] = {}
+        self._entries = KnownEntries()
+        self._never_expiring: set[int] = set()  # collections known to have no document with an expiry
 
     def begin_work(self) -> int:
         """Returns the savepoint for `undo`."""
@@ -49,6 +54,8 @@ class SqliteTransaction(SqliteReader, Transaction):
         self._key_index.roll_back(savepoint)
         self._spaces.clear()
         self._feeds.clear()
+        self._entries.clear()
+        self._never_expiring.clear()
 
     def heads(self, collection: int) -> list[int]:
         return [feed.head for feed in self.feeds(collection)]
@@ -59,11 +66,18 @@ class SqliteTransaction(SqliteReader, Transaction):
             [self._feeds[collection]] = super().feeds(collection)
         return [self._feeds[collection]]
 
+    def expiring(self, collection: int, limit: int) -> list[tuple[int, str]]:
+        if collection in self._never_expiring:
+            return []
+        if not (found := super().expiring(collection, limit)):
+            self._never_expiring.add(collection)
+        return found
+
     def create_collection(self, collection: int) -> None:
-        self._run(schema.collection_tables(collection))
+        self._row(schema.collection_tables(collection))
 
     def drop_collection(self, collection: int) -> None:
-        self._run(f"""
+        self._row(f"""
             DROP TABLE documents_{collection:d}; DROP TABLE keys_{collection:d};
             DROP TABLE IF EXISTS history_{collection:d};
             DELETE FROM stale WHERE collection = {collection:d};
@@ -71,6 +85,7 @@ class SqliteTransaction(SqliteReader, Transaction):
             DELETE FROM key_blocks WHERE collection = {collection:d};
             DELETE FROM heads WHERE collection = {collection:d}""")
         self._feeds.pop(collection, None)
+        self._never_expiring.discard(collection)
         self._key_index.filters.forget(collection)
         self.touched.add(collection)
 
@@ -90,21 +105,37 @@ class SqliteTransaction(SqliteReader, Transaction):
         added = len(placement.seqs)
         if any(placement.replaces):
             added -= self._retire(collection, placement)
-        self._change_head(collection, "seq = max(seq, ?), versions = versions + ?", placement.seqs[-1], added)
+        [feed] = self.feeds(collection)
+        head = max(feed.head, placement.seqs[-1])
+        advance = "UPDATE heads SET seq = ?, versions = versions + ? WHERE collection = ?"
+        self._row(advance, (head, added, collection))
+        self._feeds[collection] = feed._replace(head=head)
+        if any(placement.writes.expiries):
+            self._never_expiring.discard(collection)
         self._key_index.add(collection, placement)
         self.touched.add(collection)
 
     def _append(self, collection: int, columns: list[Sequence[Any]]) -> None:
         """Binding a value costs much of what storing a row does, so only those that vary are bound by row."""
-        forms = tuple(_forms(columns))
-        varying = [column for column, form in zip(columns, forms, strict=True) if form is _Form.VARYING]
-        others = [column for column, form in zip(columns, forms, strict=True) if form is not _Form.VARYING]
+        forms = ""
+        varying: list[Sequence[Any]] = []
+        others: list[Sequence[Any]] = []
+        for number, column in enumerate(columns):
+            if isinstance(column, range) and column.step == 1:
+                forms += _CONSECUTIVE
+                others.append(column)
+            elif number in _OFTEN_CONSTANT and column.count(column[0]) == len(column):
+                forms += _CONSTANT
+                others.append(column)
+            else:
+                forms += _VARYING
+                varying.append(column)
         values: list[object] = [None] * (len(varying) * len(columns[0]))
         for position, column in enumerate(varying):
             values[position :: len(varying)] = column
         row = 0
         for count, chunk in chunks(values, len(varying)):
-            self._run(_insert_documents(collection, count, forms), [*(it[row] for it in others), *chunk])
+            self._row(_insert_documents(collection, count, forms), [*map(itemgetter(row), others), *chunk])
             row += count
 
     def _retire(self, collection: int, placement: Placement) -> int:
@@ -115,7 +146,7 @@ class SqliteTransaction(SqliteReader, Transaction):
             successors = list(compress(placement.seqs, placement.replaces))
             pairs = as_json(dict(zip(successors, replaced, strict=True)))
             rows = f"json_each(?) k CROSS JOIN {documents} d ON d.seq = k.value"
-            self._run(
+            self._row(
                 f"INSERT OR FAIL INTO {history} SELECT CAST(k.key AS INTEGER), d.* FROM {rows}", (pairs,)
             )
             self._count_history(collection, "replaced_by >= ?", successors[0], +1)
@@ -123,15 +154,15 @@ class SqliteTransaction(SqliteReader, Transaction):
         listed, before = (as_json(replaced),), self.connection.total_changes()
         first, last = min(replaced), max(replaced)
         if last - first + 1 == len(replaced):  # as when documents are loaded again
-            self._run(f"DELETE FROM {documents} WHERE seq BETWEEN ? AND ?", (first, last))
+            self._row(f"DELETE FROM {documents} WHERE seq BETWEEN ? AND ?", (first, last))
         elif _SCATTERED_ROWS <= len(replaced) <= (last - first) / _SCATTERED_SEQS:
             # Tombstones and expiring rows are counted through their indexes, so they cannot stay.
             may_stay = f"(kind < {DELETED} AND expiry = 0)"
-            self._run(f"INSERT OR FAIL INTO stale SELECT {collection:d}, seq {rows} AND {may_stay}", listed)
+            self._row(f"INSERT OR FAIL INTO stale SELECT {collection:d}, seq {rows} AND {may_stay}", listed)
             if self.connection.changes() < len(replaced):
-                self._run(f"DELETE {rows} AND NOT {may_stay}", listed)
+                self._row(f"DELETE {rows} AND NOT {may_stay}", listed)
         else:
-            self._run(f"DELETE {rows}", listed)
+            self._row(f"DELETE {rows}", listed)
         return self.connection.total_changes() - before
 
     def set_heads(self, collection: int, heads: Sequence[int]) -> None:
@@ -139,7 +170,7 @@ class SqliteTransaction(SqliteReader, Transaction):
 
     def keep_history(self, collection: int) -> None:
         if self.feeds(collection)[0].history_from is None:
-            self._run(schema.history_tables(collection))
+            self._row(schema.history_tables(collection))
             self._change_head(collection, "history_from = seq")
 
     def release_history(self, collection: int, up_to: Sequence[int] | None) -> None:
@@ -157,12 +188,12 @@ class SqliteTransaction(SqliteReader, Transaction):
         )
         if count:
             self._count_history(collection, "replaced_by <= ?", last, -1)
-            self._run(f"DELETE {rows}", {"last": last})
+            self._row(f"DELETE {rows}", {"last": last})
         return count
 
     def _count_history(self, collection: int, condition: str, seq: int, sign: int) -> None:
         sql = f"SELECT count(*), sum({_OLD_BYTES}) FROM history_{collection:d} WHERE {condition}"
-        [(count, size)] = self._run(sql, (seq,))
+        count, size = self._row(sql, (seq,))
         counting = "old_versions = old_versions + ?, old_bytes = old_bytes + ?"
         self._change_head(collection, counting, sign * count, sign * size)
 
@@ -172,24 +203,29 @@ class SqliteTransaction(SqliteReader, Transaction):
         documents = f"documents_{collection:d}"
         old = f"SELECT seq FROM {documents} INDEXED BY tombstones_{collection:d} WHERE kind >= {DELETED}"
         sql = f"SELECT json_group_array(seq) FROM ({old} AND seq <= ? AND cas < ? LIMIT ?)"
-        [(listed,)] = self._run(sql, (up_to, below_cas, limit))
+        (listed,) = self._row(sql, (up_to, below_cas, limit))
         if not (seqs := msgspec.json.decode(listed, type=list[int])):
             return 0
-        if self._run("SELECT 1 FROM heads WHERE collection = ? AND indexed < ?", (collection, max(seqs))):
+        if self._row("SELECT 1 FROM heads WHERE collection = ? AND indexed < ?", (collection, max(seqs))):
             self._key_index.catch_up(collection)  # or a merge would bring their keys back
         self._key_index.note_purge(collection)
         rows = f"FROM {documents} WHERE seq IN (SELECT value FROM json_each(?))"
-        self._run(f"DELETE FROM keys_{collection:d} WHERE key IN (SELECT key {rows})", (listed,))
-        self._run(f"DELETE {rows}", (listed,))
+        self._row(f"DELETE FROM keys_{collection:d} WHERE key IN (SELECT key {rows})", (listed,))
+        self._row(f"DELETE {rows}", (listed,))
         self._change_head(collection, "versions = versions - ?", len(seqs))
         self.release_history(collection, [max(seqs)])
         self._fetched = None
         return len(seqs)
 
     def _change_head(self, collection: int, assignments: str, *values: int | None) -> None:
-        sql = f"UPDATE heads SET {assignments} WHERE collection = ? RETURNING {FEED_COLUMNS}"
-        for row in self._run(sql, (*values, collection)):
-            self._feeds[collection] = FeedState(*row)
+        self._row(f"UPDATE heads SET {assignments} WHERE collection = ?", (*values, collection))
+        self._feeds.pop(collection, None)
+
+    def get_entry(self, space: str, key: bytes) -> bytes | None:
+        if (value := self._entries.get(space, key)) is None:
+            value = super().get_entry(space, key)
+            self._entries.note_read(space, key, value)
+        return value
 
     def put_entries(self, space: str, entries: Iterable[Entry], *, bulky: bool = False) -> None:
         if values := list(chain.from_iterable(entries)):
@@ -197,28 +233,33 @@ class SqliteTransaction(SqliteReader, Transaction):
             if self._lacks(space):
                 # With no rowids a search reads the whole of each row that it passes, which suits small ones.
                 kind = "" if bulky or max(map(len, values)) > _BULKY_BYTES else "WITHOUT ROWID"
-                self._run(f"CREATE TABLE {table} (key BLOB PRIMARY KEY, value BLOB) {kind}")
+                self._row(f"CREATE TABLE {table} (key BLOB PRIMARY KEY, value BLOB) {kind}")
                 self._spaces[space] = True
             for count, chunk in chunks(values, 2):
                 rows = f"SELECT * FROM (VALUES {marks(count, '(?,?)')}) WHERE column1 IS NOT NULL"
-                # Not through `_run`, to which a missing table is no error.
+                # Not through `_row`, to which a missing table is no error.
                 self.connection.execute(f"INSERT OR REPLACE INTO {table} {rows}", chunk)
+            self._entries.note_written(space, values)
             self.touched.add(space)
 
     def delete_entries(self, space: str, keys: Sequence[bytes]) -> int:
         before = self.connection.total_changes()
         for count, chunk in chunks(keys, 1):
-            self._run(f"DELETE FROM {space_table(space)} WHERE key IN ({marks(count, '?')})", chunk)
-            self.touched.add(space)
+            self._row(f"DELETE FROM {space_table(space)} WHERE key IN ({marks(count, '?')})", chunk)
+            self._note_deleted(space)
         return self.connection.total_changes() - before
 
     def delete_range(self, space: str, start: bytes, stop: bytes | None) -> None:
-        self._run(f"DELETE FROM {space_table(space)} WHERE {between(stop)}", {"start": start, "stop": stop})
-        self.touched.add(space)
+        self._row(f"DELETE FROM {space_table(space)} WHERE {between(stop)}", {"start": start, "stop": stop})
+        self._note_deleted(space)
 
     def drop_space(self, space: str) -> None:
-        self._run(f"DROP TABLE IF EXISTS {space_table(space)}")
+        self._row(f"DROP TABLE IF EXISTS {space_table(space)}")
         self._spaces.pop(space, None)
+        self._note_deleted(space)
+
+    def _note_deleted(self, space: str) -> None:
+        self._entries.forget(space)
         self.touched.add(space)
 
     def _lacks(self, space: str) -> bool:
@@ -230,30 +271,12 @@ class SqliteTransaction(SqliteReader, Transaction):
         return not self._spaces[space]
 
 
-class _Form(IntEnum):
-    """How a column's values run through a batch."""
-
-    VARYING = 0
-    CONSTANT = 1
-    CONSECUTIVE = 2
-
-
-def _forms(columns: list[Sequence[Any]]) -> Iterator[_Form]:
-    for number, column in enumerate(columns):
-        if isinstance(column, range) and column.step == 1:
-            yield _Form.CONSECUTIVE
-        elif number in _OFTEN_CONSTANT and column.count(column[0]) == len(column):
-            yield _Form.CONSTANT
-        else:
-            yield _Form.VARYING
-
-
 @lru_cache(256)
-def _insert_documents(collection: int, count: int, forms: tuple[_Form, ...]) -> str:
+def _insert_documents(collection: int, count: int, forms: str) -> str:
     """Each row of VALUES has its own number, then the values that vary."""
-    bound = marks(forms.count(_Form.VARYING), "?")
+    bound = marks(forms.count(_VARYING), "?")
     names = (f"column{number}" for number in range(2, len(forms) + 2))
-    expressions = {_Form.CONSTANT: "?", _Form.CONSECUTIVE: "? + column1"}
+    expressions = {_CONSTANT: "?", _CONSECUTIVE: "? + column1"}
     # OR FAIL spares SQLite a journal for the statement. The whole transaction is undone in any case.
     return f"""
         INSERT OR FAIL INTO documents_{collection:d} ({VERSION_COLUMNS})
