@@ -225,3 +225,31 @@ async def test_runs_are_merged_and_deleted_after_a_restart(tmp_path, monkeypatch
     await until(lambda: stored_rows() == 0)
     assert (await store.read(lambda reader: reader.key_range(8, NOW, "", None, 1000))).keys == sorted(keys)
     await store.close()
+
+
+async def test_a_run_that_is_written_again_does_not_count_until_it_is_whole(tmp_path, monkeypatch):
+    """A flush that fails after its first run starts over. A kill can come after any of its commits."""
+    monkeypatch.setattr(key_index, "SMALLEST_RUN_KEYS", 1)
+    monkeypatch.setattr(key_index, "CLUSTER_KEYS", 1000)
+    monkeypatch.setattr(key_index, "RUN_IDLE_SECONDS", 600)
+    failures, flaws = [apsw.FullError], []
+
+    def observe(point):
+        with store.snapshot() as reader:
+            has_second_run = reader.connection.execute("SELECT count(*) > 2 FROM key_runs").get
+            flaws.append(key_index.find_flaw(reader.connection))
+        if point == "keys merged, not committed" and has_second_run and failures:
+            raise failures.pop()
+
+    async def load(count):
+        versions = Writes.of([Document(f"{key}{count}", 0, 1, 0, 0, 0, JSON, 0, b"", b"1") for key in KEYS])
+        await store.transact(Claims(), lambda t: [t.put_documents(it, versions) for it in COLLECTIONS])
+        await until(lambda: store.read(lambda reader: len(reader.layers.runs.get(9, ())) == count))
+
+    store = SqliteStore(tmp_path, Clock())
+    monkeypatch.setattr(fault_points, "observers", [observe])
+    await store.transact(Claims(), lambda t: [*map(t.create_collection, COLLECTIONS)])
+    await load(1)
+    await load(2)
+    await store.close()
+    assert not failures and set(flaws) == {None}

@@ -96,6 +96,7 @@ def run_of(collection: int, recent: RecentKeys) -> Run:
 def write_run(connection: apsw.Connection, run: Run, recent: RecentKeys) -> Iterator[None]:
     """Like the next two, it yields wherever a commit may come, and may be started over."""
     name = {"collection": run.collection, "run": run.last_seq}
+    connection.execute("DELETE FROM key_runs WHERE collection = :collection AND run = :run", name)
     connection.execute(f"DELETE FROM {_BLOCKS}", name)
     keys = recent.sorted_keys()
     for start in range(0, len(keys), STEP_BLOCKS * BLOCK_KEYS):
