@@ -273,7 +273,7 @@ async def test_a_long_pass_has_metadata_however_the_map_reaches_it(database, wri
 READERS_OF_LARGE_DOCUMENTS = {
     "emit(doc.n, [doc?.größe, doc.inner?.id, doc.absent === undefined, doc.length])": True,
     "for (const each of [...doc.list ?? []]) emit(`${doc.n}`, each)": True,
-    "emit(meta.id, meta.type)": True,
+    "emit(meta.id, meta)": True,
     "emit(doc.n, Object.keys(doc).length)": False,
     "emit(doc.n, doc['no' + 'te']?.length)": False,
     "emit(doc.n, doc.hasOwnProperty('note'))": False,
@@ -291,6 +291,7 @@ async def test_a_long_pass_gives_the_map_all_that_it_reads(
     await write({f"{n:02}": large | {"n": n} if n % 9 else ["x" * 3000] for n in range(40)})
     await write({"07": None})
     await database.mutate(database.catalog.collection(SHOP), [Put("binary", b"\x1e{}", kind=BINARY)])
+    monkeypatch.setattr(changes, "PAGE_BYTES", 7000)
     sent, call = [], scripts.Script.call
     monkeypatch.setattr(scripts.Script, "call", lambda *given: sent.append(given[2][-1]) or call(*given))
     async with Views.running(database) as views:

@@ -9,8 +9,9 @@ import msgspec
 from tidemill.feed import FeedId, checkpoints
 from tidemill.store import Page, Parts, Reader, Store
 from tidemill.store.interface import PAGE_ROWS
+from tidemill.store.records import SEPARATOR
 from tidemill.views.scripts import Needs
-from tidemill.views.trimming import Trim, trimmer
+from tidemill.views.trimming import trimmer
 
 # Asking for about as many rows as fill this spares the store from cutting a page down to size.
 PAGE_BYTES = 3 << 20
@@ -47,41 +48,60 @@ class Backlog:
 
     def pages(self, needs: Needs) -> Iterator[tuple[int, Page]]:
         """Each with its partition."""
-        parts, trim = Parts(metadata=needs.metadata), trimmer(needs.fields)
+        self._parts, self._trim = Parts(metadata=needs.metadata), trimmer(needs.fields)
         if self.is_long:
-            for partition, page in _read_ahead(self._first_pages(parts)):
-                yield partition, trim(page)
-        yield from self._last_pages(parts, trim)
+            yield from _read_ahead(self._first_pages())
+        yield from self._last_pages()
 
-    def _first_pages(self, parts: Parts) -> Iterator[tuple[int, Page]]:
+    def _first_pages(self) -> Iterator[tuple[int, Page]]:
         for feed_id, head in self._goal.items():
             while head - self.cursors[feed_id] > PAGE_ROWS // len(self._goal):
                 with self._store.snapshot() as reader:
-                    page = self._next(reader, feed_id, parts)
+                    page = self._next(reader, feed_id, head)
                 if not page:
                     break
                 yield feed_id.partition, page
 
-    def _last_pages(self, parts: Parts, trim: Trim) -> Iterator[tuple[int, Page]]:
+    def _last_pages(self) -> Iterator[tuple[int, Page]]:
         with tempfile.SpooledTemporaryFile(SPOOL_BYTES, prefix="tidemill-view-") as spool:
             sizes: list[tuple[int, int]] = []
             with self._store.snapshot() as reader:
                 for feed_id, head in checkpoints.heads(reader, [self._collection]).items():
-                    while self.cursors[feed_id] < head and (page := self._next(reader, feed_id, parts)):
-                        packed = msgspec.msgpack.encode([page.count, *trim(page).columns()])
+                    while self.cursors[feed_id] < head and (page := self._next(reader, feed_id, head)):
+                        packed = msgspec.msgpack.encode([page.count, *page.columns()])
                         sizes.append((feed_id.partition, spool.write(packed)))
                     self.cursors[feed_id] = head
             spool.seek(0)
             for partition, size in sizes:
                 yield partition, Page(*msgspec.msgpack.decode(spool.read(size)))
 
-    def _next(self, reader: Reader, feed_id: FeedId, parts: Parts) -> Page:
-        if page := reader.changes(*feed_id, self.cursors[feed_id], self._page_rows, parts):
+    def _next(self, reader: Reader, feed_id: FeedId, head: int) -> Page:
+        """Trimming leaves room for more, so several reads may make a page. In a snapshot no key repeats."""
+        pages: list[Page] = []
+        rows = size = 0
+        while self.cursors[feed_id] < head and 2 * rows < PAGE_ROWS and 2 * size < PAGE_BYTES:
+            if not (page := reader.changes(*feed_id, self.cursors[feed_id], self._page_rows, self._parts)):
+                break
             self.cursors[feed_id] = page.last_seq
-            self.pages_read += 1
-            self._documents_read += len(page)
             self._page_rows = min(len(page) * PAGE_BYTES // (len(page.body_column) + 1) + 1, PAGE_ROWS)
-        return page
+            pages.append(page := self._trim(page))
+            rows, size = rows + len(page), size + len(page.body_column) + len(page.xattrs_column)
+        self.pages_read += bool(pages)
+        self._documents_read += rows
+        return _joined(pages)
+
+
+def _joined(pages: list[Page]) -> Page:
+    if len(pages) <= 1:
+        return pages[0] if pages else Page()
+    keys, *numbers, xattrs, bodies = zip(*[page.columns() for page in pages], strict=True)
+    joined = [
+        b"[%b]" % b",".join([column[1:-1] for column in keys]),
+        *[b",".join(filter(None, columns)) for columns in numbers],  # those not asked for are empty
+        SEPARATOR.join(xattrs),
+        SEPARATOR.join(bodies),
+    ]
+    return Page(sum(map(len, pages)), *joined)
 
 
 def _read_ahead(pages: Iterator[tuple[int, Page]]) -> Iterator[tuple[int, Page]]:
