@@ -73,7 +73,7 @@ class Compiler:
             case t.Everything():
                 return _constant(Query.all_query())
             case t.Keys(keys):
-                return _constant(Query.term_set_query(self._schema, names.KEY, keys))
+                return _constant(self._part.keyed(keys))
             case t.Exists(column) if column.type == "presence":
                 return self._present(self._part.layout.slots_below(column))
             case t.Leaf(column) if self._part.has(column):

@@ -105,7 +105,7 @@ class TextIndex:
             self._committed_at = None
             index, writer = self._opened()
             if self.snapshot:  # before the first commit there is nothing to replace
-                keys = tantivy.Query.term_set_query(index.schema, names.KEY, page.keys)
+                keys = self.snapshot.part.keyed(page.keys)
                 if self.snapshot.part.count(keys):  # a deletion costs the commit a search of every segment
                     writer.delete_documents_by_query(keys)
                 if len(self._changed_keys) <= MAX_INHERITED_CHANGES:

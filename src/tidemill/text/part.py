@@ -1,5 +1,6 @@
 """One state of one Tantivy index, in the terms of columns."""
 
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
@@ -12,6 +13,9 @@ from tidemill.text import layout as names
 from tidemill.text import tree as t
 from tidemill.text.layout import Layout
 from tidemill.values.json import Json
+
+# A set of terms makes an automaton each time it is run, which takes as long as looking up this many.
+FEW_KEYS = 8
 
 NUMBER_TYPES = {"integer": FieldType.Integer, "unsigned": FieldType.Unsigned, "float": FieldType.Float}
 
@@ -59,11 +63,19 @@ class Part:
     def numbers(self, field: str, kind: str, low: Any, high: Any, *includes: bool) -> Query:
         return Query.range_query(self.schema, field, NUMBER_TYPES[kind], low, high, *includes)
 
+    def keyed(self, keys: Sequence[str]) -> Query:
+        if len(keys) > FEW_KEYS:
+            return Query.term_set_query(self.schema, names.KEY, keys)
+        terms = (Query.term_query(self.schema, names.KEY, key, "basic") for key in keys)
+        return Query.boolean_query([(tantivy.Occur.Should, term) for term in terms])
+
     def rows_of(self, keys: list[str]) -> Query:
         """The documents with these keys, as a query that is quicker to run many times."""
-        found = self.all_matches(Query.term_set_query(self.schema, names.KEY, keys))
+        found = self.all_matches(self.keyed(keys))
         positions = [each for each in self.present_values(names.POSITION, found) if each >= 0]
-        if positions and max(positions) - min(positions) < len(positions):
+        if not positions:
+            return Query.empty_query()
+        if max(positions) - min(positions) < len(positions):
             return self.numbers(names.POSITION, "integer", min(positions), max(positions))
         return Query.term_set_query(self.schema, names.POSITION, positions)
 
@@ -99,7 +111,7 @@ class Part:
         return Document(*_decode(self.searcher.doc(address)[names.STORED][0]))
 
     def all_matches(self, query: Query) -> list[tuple[float, tantivy.DocAddress]]:
-        return self.searcher.search(query, self.count(query) or 1, False).hits
+        return self.searcher.search(query, count, False).hits if (count := self.count(query)) else []
 
     def scores(self, query: Query, field: str) -> list[tuple[int, float]]:
         """Of every match, after its value of a numeric field."""

@@ -59,5 +59,7 @@ class Points:
 
 
 def _with(values: Integers, more: list[int]) -> Integers:
+    if not more:
+        return values
     ordered = np.sort(np.array(more, np.int64))
     return np.insert(values, values.searchsorted(ordered), ordered)
