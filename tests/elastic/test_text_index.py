@@ -283,6 +283,10 @@ def test_a_file_that_is_cut_short_under_a_running_server(own_server, connect):
             assert len(keys(es, "logs", q="word")) == 900
             with pytest.raises(NotFoundError, match="damaged"):
                 keys(es, None, q="word", pit=moment)
+        for file in (own_server.data / "text").glob("*/*/*.term"):
+            file.write_bytes(b"")
+        es.index(index="logs", id="0", document={"t": "other"})
+        assert len(keys(es, "logs", q="word")) == 899
 
 
 LONG = "a message that is too long to be indexed as a keyword until somebody asks"

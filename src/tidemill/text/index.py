@@ -105,6 +105,7 @@ class TextIndex:
             self._committed_at = None
             index, writer = self._opened()
             if self.snapshot:  # before the first commit there is nothing to replace
+                self.snapshot.check_files()
                 keys = self.snapshot.part.keyed(page.keys)
                 if self.snapshot.part.count(keys):  # a deletion costs the commit a search of every segment
                     writer.delete_documents_by_query(keys)
