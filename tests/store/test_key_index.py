@@ -97,7 +97,7 @@ async def test_reads_agree_with_a_model_through_merges_rollbacks_and_restarts(
 
     def fail_some_merges(point):
         if point == "keys merged, not committed" and random.random() < 0.1:
-            raise apsw.FullError
+            raise random.choice([apsw.FullError, MemoryError])
 
     monkeypatch.setattr(fault_points, "observers", [fail_some_merges])
     rng, models = random.Random(seed), {collection: {} for collection in COLLECTIONS}

@@ -106,8 +106,9 @@ class Writer:
             if its_time <= now:
                 try:
                     task.step()
-                except apsw.Error as error:
-                    log.debug("Upkeep is put off: %s", error)
+                except Exception as error:  # or this thread would end, and every write would wait for ever
+                    level = logging.DEBUG if isinstance(error, apsw.Error) else logging.ERROR
+                    log.log(level, "Upkeep is put off: %r", error)
                     if self._transaction.connection.in_transaction:
                         self._transaction.connection.execute("ROLLBACK")
                     self._upkeep_from = time.monotonic() + UPKEEP_RETRY_SECONDS

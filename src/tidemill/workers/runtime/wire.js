@@ -24,7 +24,7 @@ export function receive() {
   const sizes = new Uint32Array(readInto(new Uint8Array(4 * count)).buffer);
   const bytes = readInto(room(sizes.reduce((sum, size) => sum + size, 0)));
   let start = 0;
-  return Array.from(sizes, (size) => decoder.decode(bytes.subarray(start, start += size)));
+  return Array.from(sizes, (size) => size ? decoder.decode(bytes.subarray(start, start += size)) : "");
 }
 
 export function send(parts) {
