@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
-from functools import lru_cache
+from functools import lru_cache, partial
 from operator import add
 from typing import Any
 
@@ -25,7 +25,7 @@ class Decoder:
 
     def __init__(self, layout: Layout, digits: Digits | None = None) -> None:
         self._names = field_names(layout)
-        self._decode: Callable[..., list[Any]] = digits.decode if digits else msgspec.json.decode
+        self._digits = digits
         self._others = layout[len(self._names) :]
         self._has_whole_body = any(isinstance(column, Var) for column in self._others)
         whole = any(isinstance(column, Meta | Version) for column in self._others)
@@ -48,11 +48,11 @@ class Decoder:
         if not count or not (self._names or self._others):
             return [()] * count
         if not self._others:
-            return list(map(astuple, self._bodies(page, self._names, positions)))
+            return self._bodies(page, self._names, positions)
         others = zip(*[self._column(page, column, positions) for column in self._others], strict=True)
         if not self._names:
             return list(others)
-        return list(map(add, map(astuple, self._bodies(page, self._names, positions)), others))
+        return list(map(add, self._bodies(page, self._names, positions), others))
 
     def _column(self, page: Page, column: Expr, positions: Sequence[int] | None) -> list[Any]:
         if isinstance(column, Field):
@@ -66,22 +66,28 @@ class Decoder:
     def _bodies(
         self, page: Page, names: tuple[str, ...] | None, positions: Sequence[int] | None
     ) -> list[Any]:
-        """Whole documents, or with `names` structs of just those fields, which are far cheaper to read."""
+        """Whole documents, or with `names` tuples of just those fields, which are far cheaper to read."""
         array = Any if names is None else _array_of_fields(names)
+        decode = partial(self._digits.decode, type=array) if self._digits else _plain_decoder(array)
+
+        def values_in(texts: bytes) -> Iterable[Any]:
+            decoded: list[Any] = decode(b"[%b]" % texts)
+            return decoded if names is None else map(astuple, decoded)
+
         if page.all_json:
             pieces = page.body_pieces() if positions is None else [b",".join(_chosen(page.bodies, positions))]
             with suppress(msgspec.ValidationError):  # some document is not an object
                 values: list[Any] = []
                 for piece in pieces:
-                    values += self._decode(b"[%b]" % piece, type=array)
+                    values += values_in(piece)
                 return values
         bodies = zip(_chosen(page.kinds, positions), _chosen(page.bodies, positions), strict=True)
         if names is None:
-            return [self._decode(body) if kind == JSON else Binary(body) for kind, body in bodies]
+            return [decode(body) if kind == JSON else Binary(body) for kind, body in bodies]
         objects = [
             body if kind == JSON and body.lstrip().startswith(b"{") else b"{}" for kind, body in bodies
         ]
-        return self._decode(b"[%b]" % b",".join(objects), type=array)
+        return list(values_in(b",".join(objects)))
 
 
 def _chosen(items: list[Any], positions: Sequence[int] | None) -> list[Any]:
@@ -95,6 +101,11 @@ def _array_of_fields(names: tuple[str, ...]) -> Any:
         "Fields", [(each, Any, MISSING) for each in attributes], rename=attributes, gc=False
     )
     return list[fields]  # type: ignore[valid-type]
+
+
+@lru_cache(512)
+def _plain_decoder(array: Any) -> Callable[[bytes], Any]:
+    return msgspec.json.Decoder(array).decode
 
 
 def meta_of(document: Document) -> dict[str, Json]:
