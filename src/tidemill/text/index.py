@@ -4,6 +4,7 @@ Tantivy's commit cannot carry the state. So new slots are saved before the commi
 checkpoint after it. A crash in between repeats some changes, and each replaces its key's rows anyway.
 """
 
+import ctypes
 import os
 import threading
 import time
@@ -28,6 +29,7 @@ from tidemill.text.tree import EVERYTHING
 
 SMALLEST_WRITER_BYTES = 15_000_000
 IDLE_WRITER_SECONDS = 10
+ROWS_BETWEEN_TRIMS = 100_000
 
 
 class _State(msgspec.Struct):
@@ -46,6 +48,12 @@ def _open(layout: Layout, folder: Path | None) -> tantivy.Index:
 def _write(writer: tantivy.IndexWriter, schema: tantivy.Schema, rows: Iterable[Row]) -> None:
     for document in map(tantivy.Document.from_dict, rows, repeat(schema)):
         writer.add_document(document)
+
+
+def _trim_memory() -> None:
+    """Each commit starts a new thread, and glibc would keep what each has freed in an arena of its own."""
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)
 
 
 def in_memory(documents: Sequence[Document], mapping: Mapping) -> TextSnapshot:
@@ -78,6 +86,7 @@ class TextIndex:
         self._committed_at: float | None = None  # None while there is more to commit
         self._lock = threading.Lock()
         self._verifier = Verifier(folder)
+        self._untrimmed_rows = 0
         self._changed_keys: list[str] = []  # since the last commit, unless they are too many to be of use
 
     def load(self) -> bytes | None:
@@ -112,6 +121,7 @@ class TextIndex:
                 if len(self._changed_keys) <= MAX_INHERITED_CHANGES:
                     self._changed_keys += page.keys
             _write(writer, index.schema, rows)
+            self._untrimmed_rows += len(live)
 
     def commit(self, checkpoint: bytes) -> None:
         layout = self._state.layout
@@ -128,6 +138,9 @@ class TextIndex:
             self._save(durably=False)
             self._publish(index)
             self._committed_at = time.monotonic()
+            if self._untrimmed_rows >= ROWS_BETWEEN_TRIMS:
+                self._untrimmed_rows = 0
+                _trim_memory()
 
     def count(self) -> int:
         if self.snapshot is None:
@@ -149,6 +162,7 @@ class TextIndex:
                 writer, self._writer = self._writer, None
                 writer.wait_merging_threads()
                 self._publish(self._index)  # merged segments are quicker, and free the files of their parts
+                _trim_memory()
 
     def close(self) -> None:
         with self._lock:
