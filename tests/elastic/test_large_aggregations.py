@@ -6,6 +6,7 @@ from collections import Counter
 import pytest
 from elasticsearch import helpers
 
+from tidemill.search.aggregations import passes
 from tidemill.search.queries import statements
 from tidemill.testing.throwaway import ThrowawayServer
 from tidemill.text import points, snapshot
@@ -107,3 +108,21 @@ def test_the_matches_of_a_text_query_are_grouped_in_parts(es, name, monkeypatch)
     assert reply["aggregations"]["first"]["buckets"] == [
         {"key": 1, "doc_count": 11, "distinct": {"value": 5}}
     ]
+
+
+@pytest.mark.parametrize(
+    ("extra", "first", "others"),
+    [
+        ({"n": 1}, {"key": "a", "doc_count": 3, "sum": {"value": 3}}, 11),
+        ({"k": ["y", "z", "zz"], "n": 1}, {"key": "a", "doc_count": 3, "sum": {"value": 3}}, 14),
+        ({"k": "a", "n": [5, 6]}, {"key": "a", "doc_count": 4, "sum": {"value": 14}}, 11),
+    ],
+)
+def test_an_array_is_counted_beyond_the_leading_terms(es, name, monkeypatch, extra, first, others):
+    monkeypatch.setattr(passes, "FEWEST_LEADING_TERMS", 0)
+    helpers.bulk(es, [*({"k": k, "n": 1} for k in "aaabbccddeeffg"), extra], index=name)
+    aggs = {"a": {"terms": {"field": "k.keyword", "size": 1}, "aggs": {"sum": {"sum": {"field": "n"}}}}}
+    reply = es.search(index=name, size=0, aggs=aggs)
+    assert reply["hits"]["total"]["value"] == 15
+    assert reply["aggregations"]["a"]["buckets"] == [first]
+    assert reply["aggregations"]["a"]["sum_other_doc_count"] == others

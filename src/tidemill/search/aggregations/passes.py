@@ -173,20 +173,21 @@ class Pass:
         columns = [each.columns(self._target) for each in statistics]
         arrays = list(dict.fromkeys([several, *(key for keys, _ in columns for key in keys)]))
         limit = max(terms.size + 2, FEWEST_LEADING_TERMS)
-        # Rows with arrays come first, so that one is seen if there are any.
-        with_arrays = s.SortTerm(s.Call("ifmissing", (*arrays, s.Literal(None))), descending=True)
-        selected, group = self._statement([*columns, (arrays, [])], order=[with_arrays, *order], limit=limit)
+        selected, group = self._statement([*columns, (arrays, [])], order=order, limit=limit)
         rows = list(selected)
-        if rows and any(rows[0][-len(arrays) :]):
-            if len(rows) == limit:
+        with_term = [row for row in rows if row[1] is not None]
+        if len(rows) == limit:
+            counts = [s.Aggregate("count", (each,)) for each in (value, *arrays)]
+            [[documents, valued, *with_arrays]] = self._statements.rows([_COUNT, *counts])
+            if any(with_arrays):
                 return None
+        elif any(any(map(itemgetter(place), rows)) for place in range(-len(arrays), 0)):
             self._take(found, statistics, map(group, rows))
             return 0
-        with_term = [row for row in rows if row[1] is not None]
+        else:
+            documents, valued = (sum(map(itemgetter(0), each)) for each in (rows, with_term))
         self._take(found, statistics, map(group, with_term[: terms.size]))
-        self.documents, valued = (sum(row[0] for row in each) for each in (rows, with_term))
-        if len(rows) == limit:
-            [[self.documents, valued]] = self._statements.rows([_COUNT, s.Aggregate("count", (value,))])
+        self.documents = documents
         return valued - sum(bucket.count for buckets in found.values() for bucket in buckets.values())
 
     def count_distinct(self, found: Found, metric: Cardinality) -> bool:

@@ -164,7 +164,8 @@ class Statements:
             grouping=s.Grouping(tuple(starmap(s.ResultTerm, keys.items()))) if keys else None,
         )
         # Groups that tie would come in the order of their first documents, which takes longer to find.
-        terms = (*order, *(s.SortTerm(named(key)) for key in keys))
+        ordered = {term.expression for term in order}
+        terms = (*order, *(s.SortTerm(named(key)) for key in keys if key not in ordered))
         select = s.Select(block, terms, None if limit is None else Literal(limit))
         for part in self._parts():
             for batch in self._batches(select, self._parameters | {_PART: part}):
