@@ -188,7 +188,7 @@ class Pass:
             documents, valued = (sum(map(itemgetter(0), each)) for each in (rows, with_term))
         self._take(found, statistics, map(group, with_term[: terms.size]))
         self.documents = documents
-        return valued - sum(bucket.count for buckets in found.values() for bucket in buckets.values())
+        return int(valued) - sum(bucket.count for buckets in found.values() for bucket in buckets.values())
 
     def count_distinct(self, found: Found, metric: Cardinality) -> bool:
         """Has the engine count the values, which says nothing of a bucket that is made of several rows."""
