@@ -8,7 +8,6 @@ import math
 import threading
 import time
 from collections.abc import Callable, Generator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from functools import cached_property, partial
 from pathlib import Path
@@ -25,6 +24,7 @@ from tidemill.query.failures import as_query_error
 from tidemill.query.prepared import Prepared, PreparedStatements
 from tidemill.query.request import Request
 from tidemill.query.run import NeedsThread, typical_size
+from tidemill.query.threads import QueryThreads
 from tidemill.store import Reader, Registry
 from tidemill.store.shortcut import ON_LOOP_SECONDS, Shortcut
 from tidemill.values.json import Json
@@ -147,7 +147,7 @@ def _measured(execution: "Execution") -> Generator[tuple[list[Json], int], None,
 
 
 class _Workers(NamedTuple):
-    threads: ThreadPoolExecutor
+    threads: QueryThreads
     shortcut: Shortcut
     cursors: WeakSet[Cursor]  # those that may hold a snapshot
 
@@ -161,7 +161,7 @@ class Engine:
         self._following = asyncio.create_task(self.columns.followers.run())
         self.environment = environment
         self._loop = asyncio.get_running_loop()
-        threads = ThreadPoolExecutor(QUERY_THREADS, "tidemill-query")
+        threads = QueryThreads(QUERY_THREADS)
         self._workers = _Workers(threads, environment.database.store.shortcut, WeakSet())
 
     @classmethod
