@@ -28,8 +28,7 @@ _FLAGS = (
     *("--no-prompt", "--no-config", "--no-lock", "--no-remote", "--no-npm"),
     # The second flag applies outside the users' context only: there, no string can become code.
     f"--v8-flags=--max-old-space-size={HEAP_MEGABYTES},--disallow-code-generation-from-strings"
-    f",--max-semi-space-size={YOUNG_HEAP_MEGABYTES},--initial-old-space-size={UNCOLLECTED_MEGABYTES}"
-    ",--json-parse-max-heuristically-internalized-strings=0",
+    f",--max-semi-space-size={YOUNG_HEAP_MEGABYTES},--initial-old-space-size={UNCOLLECTED_MEGABYTES}",
 )
 
 
