@@ -291,10 +291,11 @@ async def test_a_distinct_that_spills_keeps_its_order(sql, statement):
 async def test_whole_documents_are_parsed_a_few_at_a_time(sql, monkeypatch):
     await sql.load("t", [order(n) for n in range(5000)])
     sizes = []
-    decode = msgspec.json.decode
-    monkeypatch.setattr(
-        msgspec.json, "decode", lambda text, **how: sizes.append(len(text)) or decode(text, **how)
-    )
+
+    def measuring_decoder(array):
+        return lambda text: sizes.append(len(text)) or msgspec.json.decode(text, type=array)
+
+    monkeypatch.setattr(decoding, "_plain_decoder", measuring_decoder)
     assert sorted(await sql("SELECT RAW [n, META().id, t.day, OBJECT_LENGTH(t)] FROM t")) == [
         [n, f"k{n}", "2024-03-05", 5] for n in range(5000)
     ]
