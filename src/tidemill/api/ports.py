@@ -5,6 +5,10 @@ import socket
 from contextlib import ExitStack
 from typing import NamedTuple, Self
 
+# No two ports are a multiple of this apart, so different multiples of it have no port in common.
+OFFSET_STEP = 7
+FIRST_RANDOM_OFFSET = 1200 * OFFSET_STEP
+
 
 class Ports(NamedTuple):
     management: int = 8091
@@ -22,11 +26,16 @@ class Ports(NamedTuple):
 def free_port_offset() -> int:
     """An offset whose ports are all free, and below those that the system hands to outgoing connections."""
     while True:
-        offset = random.SystemRandom().randrange(4000, 21000)
-        try:
-            with ExitStack() as sockets:
-                for port in Ports.with_offset(offset):
-                    sockets.enter_context(socket.create_server(("127.0.0.1", port)))
-        except OSError:
-            continue
-        return offset
+        offset = random.SystemRandom().randrange(FIRST_RANDOM_OFFSET, 21000, OFFSET_STEP)
+        if are_free(offset):
+            return offset
+
+
+def are_free(offset: int) -> bool:
+    try:
+        with ExitStack() as sockets:
+            for port in Ports.with_offset(offset):
+                sockets.enter_context(socket.create_server(("127.0.0.1", port)))
+    except OSError:
+        return False
+    return True

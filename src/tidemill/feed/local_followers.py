@@ -41,6 +41,7 @@ class LocalFollowers(Generic[C]):
         self._lock, self._resources = threading.RLock(), ExitStack()
         self._loop, self._changed = asyncio.get_running_loop(), asyncio.Event()
         self._threads = ThreadPoolExecutor(THREADS, "tidemill-local")
+        self._tidying = threading.Lock()
         self._is_stopping = False
 
     @property
@@ -144,8 +145,11 @@ class LocalFollowers(Generic[C]):
 
     def tidy(self) -> None:
         """Delete the copies of dropped collections, unused ones, and the least recently used over budget."""
-        if not self._root.exists():
-            return
+        if self._root.exists():
+            with self._tidying:
+                self._tidy()
+
+    def _tidy(self) -> None:
         last_used = {folder: folder.stat().st_mtime for folder in self.folder.glob("[0-9]*-*")}
         for follower in self.all():
             last_used[follower.folder] = follower.last_used
@@ -153,7 +157,7 @@ class LocalFollowers(Generic[C]):
                 os.utime(follower.folder, (follower.last_used, follower.last_used))  # for after a restart
         kept = 0
         for folder in sorted(last_used, key=last_used.__getitem__, reverse=True):
-            size = sum(file.stat().st_size for file in folder.rglob("*"))
+            size = _size_of(folder)
             is_unused = last_used[folder] < self._store.clock.now() - UNUSED_SECONDS
             is_too_much = kept and kept + size > self._budget_bytes
             is_dropped = not self._exists(int(folder.name.partition("-")[0]))
@@ -179,3 +183,13 @@ class LocalFollowers(Generic[C]):
                 follower.close()
                 self._loop.call_soon_threadsafe(self._changed.set)
             shutil.rmtree(folder, ignore_errors=True)
+
+
+def _size_of(folder: Path) -> int:
+    """Files come and go while a copy is written or merged."""
+    size = 0
+    for parent, _, names in os.walk(folder):
+        for name in names:
+            with suppress(FileNotFoundError):
+                size += Path(parent, name).stat().st_size
+    return size
