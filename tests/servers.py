@@ -3,14 +3,16 @@
 import asyncio
 import inspect
 import os
+import random
 import signal
 import subprocess
 import sys
 import time
+from itertools import cycle
 
 import postgres
 
-from tidemill.api.ports import Ports, free_port_offset
+from tidemill.api.ports import FIRST_RANDOM_OFFSET, OFFSET_STEP, Ports, are_free
 from tidemill.client import Client
 
 USER, PASSWORD = "Administrator", "password"
@@ -31,12 +33,23 @@ async def until(condition, seconds=60):
             await asyncio.sleep(0.02)
 
 
+def own_offsets():
+    """Each test process has its own and takes them in turn, so none is taken from a server that is down."""
+    number = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
+    count = int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", 1))
+    offsets = range(100 * OFFSET_STEP, FIRST_RANDOM_OFFSET, OFFSET_STEP)[number::count]
+    return filter(are_free, cycle(random.SystemRandom().sample(offsets, len(offsets))))
+
+
+OFFSETS = own_offsets()
+
+
 class ServerProcess:
     """`tidemill serve` on a data folder. It can be stopped, killed and started again."""
 
     def __init__(self, folder, *arguments, env=None):
         self.folder, self.data, self.arguments = folder, folder / "data", arguments
-        self.offset = free_port_offset()
+        self.offset = next(OFFSETS)
         self.ports = Ports.with_offset(self.offset)
         self.url = f"http://127.0.0.1:{self.ports.management}"
         self.env = os.environ | {
