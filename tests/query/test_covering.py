@@ -70,7 +70,7 @@ async def test_covered_queries_under_random_writes(sql, monkeypatch, odd):
             document = {"n": chance.randrange(200), "kind": chance.choice("aab"), "rest": "x"}
             document |= chance.choice([{}, {"s": chance.choice([None, "é", "", True, -2.5, *odd])}])
             document |= chance.choice([{}, {"o": 1}, {"o": {"x": luck}}])
-            expiry = int(clock.now()) + 5 if luck > 0.9 else 0
+            expiry = int(clock.now()) + 250 if luck > 0.9 else 0
             return Remove(key) if luck < 0.2 else Put(key, dumps(document), expiry=expiry)
 
         mutations = [mutation() for _ in range(count)]
@@ -90,7 +90,7 @@ async def test_covered_queries_under_random_writes(sql, monkeypatch, odd):
     monkeypatch.setattr(Run, "admit", lambda run, page: bodies_read.append(len(page)) or admit(run, page))
     for _ in range(8):
         await write(10)
-        clock.advance(2)
+        clock.advance(100)  # a large step, so that nothing expires between the two queries
         for statement in COVERED:
             assert '"covering":true' in await sql.plan(statement)
             expected = await sql(statement.replace("FROM t", "FROM plain"))
