@@ -11,7 +11,7 @@ from msgspec.structs import astuple
 from tidemill.columns.schema import EXPIRY, KEY, POSITION, Column, FieldPath, Summary, column_of, refusal_slot
 from tidemill.columns.shapes import parse_in_shape, sole_type
 from tidemill.store import DELETED, JSON, SEQ_BITS, Page
-from tidemill.store.records import SEPARATOR
+from tidemill.store.records import SEPARATOR, body_pieces
 from tidemill.values import sortable
 from tidemill.values.json import Json, dumps, loads
 from tidemill.values.missing import MISSING, Missing
@@ -52,7 +52,7 @@ class Documents:
         self.count = self.size = 0
         self.has_expiries = False
         self._pieces: list[tuple[bytes, bytes, bytes]] = []  # of three JSON arrays
-        self._bodies: list[Page] = []
+        self._bodies: list[bytes] = []
 
     def add(self, partition: int, page: Page) -> None:
         if not page.all_json:
@@ -64,7 +64,7 @@ class Documents:
             if partition:
                 positions = dumps([partition << SEQ_BITS | seq for seq in page.seqs])[1:-1]
             self._pieces.append((positions, page.key_column[1:-1], page.expiry_column))
-            self._bodies.append(Page(body_column=page.body_column))
+            self._bodies.append(page.body_column)
 
     def metadata(self) -> Columns:
         return {column: self._array(number) for number, column in enumerate((POSITION, KEY, EXPIRY))}
@@ -73,7 +73,7 @@ class Documents:
         return list(chain.from_iterable(map(loads, self._body_arrays())))
 
     def _body_arrays(self) -> Iterator[bytes]:
-        return (b"[%b]" % piece for page in self._bodies for piece in page.body_pieces())
+        return (b"[%b]" % piece for column in self._bodies for piece in body_pieces(column))
 
     def _array(self, number: int) -> bytes:
         return b"[%b]" % b",".join(pieces[number] for pieces in self._pieces)

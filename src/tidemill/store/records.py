@@ -143,14 +143,6 @@ class Page(msgspec.Struct, frozen=True, dict=True):
             for kind, body in zip(self.kinds, bodies, strict=True)
         ]
 
-    def body_pieces(self) -> Iterator[bytes]:
-        """The bodies between commas, a few at a time, so that other threads get the GIL in between."""
-        bodies, start = self.body_column, 0
-        while (stop := bodies.find(SEPARATOR, start + PIECE_BYTES)) >= 0:
-            yield bodies[start:stop].replace(SEPARATOR, b",")
-            start = stop + 1
-        yield bodies[start:].replace(SEPARATOR, b",")
-
     @cached_property
     def documents(self) -> list[Document]:
         return list(
@@ -191,6 +183,15 @@ class Page(msgspec.Struct, frozen=True, dict=True):
             self.xattrs_column,
             self.body_column,
         ]
+
+
+def body_pieces(column: bytes) -> Iterator[bytes]:
+    """A page's bodies between commas, a few at a time, so that other threads get the GIL in between."""
+    start = 0
+    while (stop := column.find(SEPARATOR, start + PIECE_BYTES)) >= 0:
+        yield column[start:stop].replace(SEPARATOR, b",")
+        start = stop + 1
+    yield column[start:].replace(SEPARATOR, b",")
 
 
 def _numbers(column: bytes) -> list[int]:

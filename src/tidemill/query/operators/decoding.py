@@ -13,6 +13,7 @@ from tidemill.query.compiler.layout import Batch, Layout, Version, field_names
 from tidemill.query.digits import Digits
 from tidemill.query.syntax.tree import Expr, Field, Meta, Var
 from tidemill.store import JSON, Document, Page, Parts
+from tidemill.store.records import body_pieces
 from tidemill.values.collation import MISSING, Binary
 from tidemill.values.json import Json, loads
 
@@ -75,7 +76,11 @@ class Decoder:
             return decoded if names is None else map(astuple, decoded)
 
         if page.all_json:
-            pieces = page.body_pieces() if positions is None else [b",".join(_chosen(page.bodies, positions))]
+            pieces = (
+                body_pieces(page.body_column)
+                if positions is None
+                else [b",".join(_chosen(page.bodies, positions))]
+            )
             with suppress(msgspec.ValidationError):  # some document is not an object
                 values: list[Any] = []
                 for piece in pieces:
