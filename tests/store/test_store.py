@@ -2,6 +2,7 @@
 
 import asyncio
 import random
+from contextlib import suppress
 
 import pytest
 
@@ -254,3 +255,44 @@ async def test_xattrs_count_toward_the_size_of_a_page(store):
         assert [d.xattrs for d in reader.get(C, keys).values()] == [xattrs] * 12
 
     await store.read(check)
+
+
+async def test_a_transaction_reads_an_entry_as_it_now_is(store):
+    """The embedded store's writer remembers entries that it has read."""
+
+    def undone(transaction):
+        transaction.put_entries("s", [(b"k", b"undone")])
+        assert transaction.get_entry("s", b"k") == b"undone"
+        raise KeyError
+
+    for change, expected in [
+        (lambda t: t.put_entries("s", [(b"k", b"new")]), b"new"),
+        (lambda t: t.put_entries("s", [(b"j", b""), (b"k", b"new")]), b"new"),
+        (lambda t: t.put_entries("s", [(b"k", bytes(5000))]), bytes(5000)),
+        (lambda t: t.delete_entries("s", [b"k"]), None),
+        (lambda t: t.delete_range("s", b"", None), None),
+        (lambda t: t.drop_space("s"), None),
+        (undone, b"old"),
+    ]:
+        await store.transact(Claims(), lambda t: t.put_entries("s", [(b"k", b"old")]))
+        assert await store.transact(Claims(), lambda t: t.get_entry("s", b"k")) == b"old"
+        with suppress(KeyError):
+            await store.transact(Claims(), change)
+        assert await store.transact(Claims(), lambda t: t.get_entry("s", b"k")) == expected
+
+
+async def test_a_transaction_knows_of_an_expiry_after_it_has_found_none(store):
+    def expiring(transaction):
+        return transaction.expiring(C, 1)
+
+    def undone(transaction):
+        transaction.put_documents(C, Writes.of([document("k")]))
+        assert expiring(transaction) == []
+        raise KeyError
+
+    assert await store.transact(Claims(), expiring) == []
+    await write(store, document("k", expiry=NOW))
+    assert await store.transact(Claims(), expiring) == [(NOW, "k")]
+    with pytest.raises(KeyError):
+        await store.transact(Claims({C: ["k"]}), undone)
+    assert await store.transact(Claims(), expiring) == [(NOW, "k")]

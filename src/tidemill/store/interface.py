@@ -278,7 +278,8 @@ class Transaction(Reader):
     def _stored(self, collection: int, keys: Sequence[str], parts: Parts) -> Iterator[Page]:
         if len(keys) < RANGE_CHECK_KEYS:
             return self._fetch(collection, keys, parts)
-        return self._fetch(collection, list(dict.fromkeys(self._possibly_stored(collection, keys))), parts)
+        # In order, each look-up finds the upper pages of the key index where the last one left them.
+        return self._fetch(collection, sorted(dict.fromkeys(self._possibly_stored(collection, keys))), parts)
 
     @abstractmethod
     def _possibly_stored(self, collection: int, keys: Sequence[str]) -> Sequence[str]:

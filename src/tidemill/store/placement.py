@@ -16,6 +16,7 @@ class Placement:
     seqs: Sequence[int]
     replaces: Sequence[int]  # for each, the seq of its key's version before it, or 0
     keeps_history: bool
+    stored: list[Page]  # the keys' versions before the batch
 
     @classmethod
     def of(cls, writes: Writes, seqs: Sequence[int], stored: list[Page], keeps_history: bool) -> Self:
@@ -34,12 +35,12 @@ class Placement:
             for key, seq in zip(keys, seqs, strict=True):
                 replaces.append(latest.get(key, 0))
                 latest[key] = seq
-            return cls(writes, seqs, replaces, keeps_history)
+            return cls(writes, seqs, replaces, keeps_history, stored)
         if has_repeats:
             last = last_of_each(keys)
             writes, seqs = writes.only(last), [seqs[row] for row in last]
         replaces = list(map(latest.get, writes.keys, repeat(0))) if latest else [0] * len(writes)
-        return cls(writes, seqs, replaces, keeps_history)
+        return cls(writes, seqs, replaces, keeps_history, stored)
 
 
 def last_of_each(keys: Sequence[str]) -> list[int]:

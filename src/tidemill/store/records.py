@@ -118,6 +118,10 @@ class Page(msgspec.Struct, frozen=True, dict=True):
         return _numbers(self.revision_column)
 
     @cached_property
+    def expiries(self) -> list[int]:
+        return _numbers(self.expiry_column)
+
+    @cached_property
     def xattrs(self) -> list[bytes]:
         return self.xattrs_column.split(SEPARATOR)
 
@@ -152,7 +156,7 @@ class Page(msgspec.Struct, frozen=True, dict=True):
                 self.seqs,
                 _numbers(self.cas_column),
                 self.revisions,
-                _numbers(self.expiry_column),
+                self.expiries,
                 _numbers(self.flags_column),
                 self.kinds,
                 self.origins,

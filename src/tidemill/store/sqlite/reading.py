@@ -68,6 +68,14 @@ def _current(collection: int) -> str:
     return f"documents_{collection:d} d WHERE {is_current(collection)}"
 
 
+def raise_unless_space_is_missing(error: apsw.SQLError) -> None:
+    """A space has no table until something is put in it."""
+    if "no such table" not in str(error):
+        raise error
+    if SPACE_PREFIX not in str(error):
+        raise CollectionGone("The collection was dropped or flushed") from None
+
+
 class SqliteReader(Reader):
     def __init__(self, connection: apsw.Connection) -> None:
         self.connection = connection
@@ -280,11 +288,8 @@ class SqliteReader(Reader):
                     raise StoreUnavailable("The read was ended, as too much was written while it lasted")
                 return next(self.connection.execute(sql, parameters), None)
         except apsw.SQLError as error:
-            if "no such table" not in str(error):
-                raise
-            if SPACE_PREFIX in str(error):
-                return None
-            raise CollectionGone("The collection was dropped or flushed") from None
+            raise_unless_space_is_missing(error)
+            return None
 
     def _page(self, sql: str, parameters: dict[str, Any], count: int) -> Page | None:
         """The page that a statement joins from up to `count` rows, or None if several rows overfill it."""

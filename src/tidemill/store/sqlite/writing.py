@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
-from itertools import chain, compress
+from itertools import chain, compress, filterfalse
 from operator import itemgetter
 from typing import Any
 
@@ -17,7 +17,7 @@ from tidemill.store.sqlite import schema
 from tidemill.store.sqlite.compression import pack
 from tidemill.store.sqlite.key_index import KeyIndex
 from tidemill.store.sqlite.known_entries import KnownEntries
-from tidemill.store.sqlite.reading import SqliteReader
+from tidemill.store.sqlite.reading import SqliteReader, raise_unless_space_is_missing
 from tidemill.store.sqlite.schema import VERSION_COLUMNS, space_table
 from tidemill.store.sqlite.statements import as_json, between, chunks, marks
 
@@ -74,10 +74,10 @@ class SqliteTransaction(SqliteReader, Transaction):
         return found
 
     def create_collection(self, collection: int) -> None:
-        self._row(schema.collection_tables(collection))
+        self._run(schema.collection_tables(collection))
 
     def drop_collection(self, collection: int) -> None:
-        self._row(f"""
+        self._run(f"""
             DROP TABLE documents_{collection:d}; DROP TABLE keys_{collection:d};
             DROP TABLE IF EXISTS history_{collection:d};
             DELETE FROM stale WHERE collection = {collection:d};
@@ -102,14 +102,13 @@ class SqliteTransaction(SqliteReader, Transaction):
     def _place(self, collection: int, placement: Placement) -> None:
         *metadata, bodies = vars(placement.writes).values()
         self._append(collection, [placement.seqs, *metadata, *pack(bodies, placement.writes.kinds)])
-        added = len(placement.seqs)
-        if any(placement.replaces):
-            added -= self._retire(collection, placement)
         [feed] = self.feeds(collection)
+        if replaced := list(filter(None, placement.replaces)):
+            if placement.keeps_history:
+                feed = self._keep_replaced(collection, feed, placement, replaced)
+            self._retire(collection, replaced, placement)
         head = max(feed.head, placement.seqs[-1])
-        advance = "UPDATE heads SET seq = ?, versions = versions + ? WHERE collection = ?"
-        self._row(advance, (head, added, collection))
-        self._feeds[collection] = feed._replace(head=head)
+        self._save_feed(collection, feed._replace(head=head), len(placement.seqs) - len(replaced))
         if any(placement.writes.expiries):
             self._never_expiring.discard(collection)
         self._key_index.add(collection, placement)
@@ -135,47 +134,48 @@ class SqliteTransaction(SqliteReader, Transaction):
             values[position :: len(varying)] = column
         row = 0
         for count, chunk in chunks(values, len(varying)):
-            self._row(_insert_documents(collection, count, forms), [*map(itemgetter(row), others), *chunk])
+            self._run(_insert_documents(collection, count, forms), [*map(itemgetter(row), others), *chunk])
             row += count
 
-    def _retire(self, collection: int, placement: Placement) -> int:
-        """Take the replaced versions out of the collection, and return how many there were."""
-        documents, history = f"documents_{collection:d}", f"history_{collection:d}"
-        replaced = list(filter(None, placement.replaces))
-        if placement.keeps_history:
-            successors = list(compress(placement.seqs, placement.replaces))
-            pairs = as_json(dict(zip(successors, replaced, strict=True)))
-            rows = f"json_each(?) k CROSS JOIN {documents} d ON d.seq = k.value"
-            self._row(
-                f"INSERT OR FAIL INTO {history} SELECT CAST(k.key AS INTEGER), d.* FROM {rows}", (pairs,)
-            )
-            self._count_history(collection, "replaced_by >= ?", successors[0], +1)
-        rows = f"FROM {documents} WHERE seq IN (SELECT value FROM json_each(?))"
-        listed, before = (as_json(replaced),), self.connection.total_changes()
-        first, last = min(replaced), max(replaced)
-        if last - first + 1 == len(replaced):  # as when documents are loaded again
-            self._row(f"DELETE FROM {documents} WHERE seq BETWEEN ? AND ?", (first, last))
-        elif _SCATTERED_ROWS <= len(replaced) <= (last - first) / _SCATTERED_SEQS:
-            # Tombstones and expiring rows are counted through their indexes, so they cannot stay.
-            may_stay = f"(kind < {DELETED} AND expiry = 0)"
-            self._row(f"INSERT OR FAIL INTO stale SELECT {collection:d}, seq {rows} AND {may_stay}", listed)
-            if self.connection.changes() < len(replaced):
-                self._row(f"DELETE {rows} AND NOT {may_stay}", listed)
-        else:
-            self._row(f"DELETE {rows}", listed)
-        return self.connection.total_changes() - before
+    def _keep_replaced(
+        self, collection: int, feed: FeedState, placement: Placement, replaced: list[int]
+    ) -> FeedState:
+        history, successors = f"history_{collection:d}", list(compress(placement.seqs, placement.replaces))
+        pairs = as_json(dict(zip(successors, replaced, strict=True)))
+        rows = f"json_each(?) k CROSS JOIN documents_{collection:d} d ON d.seq = k.value"
+        self._run(f"INSERT OR FAIL INTO {history} SELECT CAST(k.key AS INTEGER), d.* FROM {rows}", (pairs,))
+        return self._counted(collection, feed, "replaced_by >= ?", successors[0], +1)
+
+    def _retire(self, collection: int, replaced: list[int], placement: Placement) -> None:
+        """Take the replaced versions out of the collection."""
+        documents, seqs = f"documents_{collection:d}", sorted(replaced)
+        if seqs[-1] - seqs[0] + 1 == len(seqs):  # as when documents are loaded again
+            self._run(f"DELETE FROM {documents} WHERE seq BETWEEN ? AND ?", (seqs[0], seqs[-1]))
+            return
+        if _SCATTERED_ROWS <= len(seqs) <= (seqs[-1] - seqs[0]) / _SCATTERED_SEQS:
+            indexed = _in_partial_indexes(placement)  # They are counted through those, so they cannot stay.
+            staying, seqs = list(filterfalse(indexed.__contains__, seqs)), list(indexed.intersection(seqs))
+            sql = f"INSERT OR FAIL INTO stale SELECT {collection:d}, value FROM json_each(?)"
+            self._run(sql, (as_json(staying),))
+        if seqs:
+            sql = f"DELETE FROM {documents} WHERE seq IN (SELECT value FROM json_each(?))"
+            self._run(sql, (as_json(seqs),))
 
     def set_heads(self, collection: int, heads: Sequence[int]) -> None:
-        self._change_head(collection, "seq = ?", *heads)
+        [feed] = self.feeds(collection)
+        self._save_feed(collection, feed._replace(head=heads[0]))
 
     def keep_history(self, collection: int) -> None:
-        if self.feeds(collection)[0].history_from is None:
-            self._row(schema.history_tables(collection))
-            self._change_head(collection, "history_from = seq")
+        [feed] = self.feeds(collection)
+        if feed.history_from is None:
+            self._run(schema.history_tables(collection))
+            self._save_feed(collection, feed._replace(history_from=feed.head))
 
     def release_history(self, collection: int, up_to: Sequence[int] | None) -> None:
-        # The larger of a number and NULL is NULL.
-        self._change_head(collection, "history_from = max(history_from, ?)", up_to[0] if up_to else None)
+        [feed] = self.feeds(collection)
+        if feed.history_from is not None:
+            kept_from = max(feed.history_from, up_to[0]) if up_to else None
+            self._save_feed(collection, feed._replace(history_from=kept_from))
 
     def trim_history(self, collection: int, partition: int, limit: int) -> int:
         [feed] = self.feeds(collection)
@@ -187,15 +187,17 @@ class SqliteTransaction(SqliteReader, Transaction):
             f"{rows} ORDER BY replaced_by", "length(body)", {"last": released}, limit, "replaced_by"
         )
         if count:
-            self._count_history(collection, "replaced_by <= ?", last, -1)
-            self._row(f"DELETE {rows}", {"last": last})
+            self._save_feed(collection, self._counted(collection, feed, "replaced_by <= ?", last, -1))
+            self._run(f"DELETE {rows}", {"last": last})
         return count
 
-    def _count_history(self, collection: int, condition: str, seq: int, sign: int) -> None:
+    def _counted(self, collection: int, feed: FeedState, condition: str, seq: int, sign: int) -> FeedState:
+        """The feed's state with some rows of its history added or taken away."""
         sql = f"SELECT count(*), sum({_OLD_BYTES}) FROM history_{collection:d} WHERE {condition}"
         count, size = self._row(sql, (seq,))
-        counting = "old_versions = old_versions + ?, old_bytes = old_bytes + ?"
-        self._change_head(collection, counting, sign * count, sign * size)
+        return feed._replace(
+            old_versions=feed.old_versions + sign * count, old_bytes=feed.old_bytes + sign * size
+        )
 
     def purge_tombstones(
         self, collection: int, partition: int, up_to: int, below_cas: int, limit: int
@@ -210,16 +212,17 @@ class SqliteTransaction(SqliteReader, Transaction):
             self._key_index.catch_up(collection)  # or a merge would bring their keys back
         self._key_index.note_purge(collection)
         rows = f"FROM {documents} WHERE seq IN (SELECT value FROM json_each(?))"
-        self._row(f"DELETE FROM keys_{collection:d} WHERE key IN (SELECT key {rows})", (listed,))
-        self._row(f"DELETE {rows}", (listed,))
-        self._change_head(collection, "versions = versions - ?", len(seqs))
+        self._run(f"DELETE FROM keys_{collection:d} WHERE key IN (SELECT key {rows})", (listed,))
+        self._run(f"DELETE {rows}", (listed,))
+        self._save_feed(collection, self.feeds(collection)[0], added_versions=-len(seqs))
         self.release_history(collection, [max(seqs)])
         self._fetched = None
         return len(seqs)
 
-    def _change_head(self, collection: int, assignments: str, *values: int | None) -> None:
-        self._row(f"UPDATE heads SET {assignments} WHERE collection = ?", (*values, collection))
-        self._feeds.pop(collection, None)
+    def _save_feed(self, collection: int, feed: FeedState, added_versions: int = 0) -> None:
+        changes = f"({schema.FEED_COLUMNS}) = (?, ?, ?, ?), versions = versions + ?"
+        self._run(f"UPDATE heads SET {changes} WHERE collection = ?", (*feed, added_versions, collection))
+        self._feeds[collection] = feed
 
     def get_entry(self, space: str, key: bytes) -> bytes | None:
         if (value := self._entries.get(space, key)) is None:
@@ -233,11 +236,11 @@ class SqliteTransaction(SqliteReader, Transaction):
             if self._lacks(space):
                 # With no rowids a search reads the whole of each row that it passes, which suits small ones.
                 kind = "" if bulky or max(map(len, values)) > _BULKY_BYTES else "WITHOUT ROWID"
-                self._row(f"CREATE TABLE {table} (key BLOB PRIMARY KEY, value BLOB) {kind}")
+                self._run(f"CREATE TABLE {table} (key BLOB PRIMARY KEY, value BLOB) {kind}")
                 self._spaces[space] = True
             for count, chunk in chunks(values, 2):
                 rows = f"SELECT * FROM (VALUES {marks(count, '(?,?)')}) WHERE column1 IS NOT NULL"
-                # Not through `_row`, to which a missing table is no error.
+                # Not through `_run`, to which a missing table is no error.
                 self.connection.execute(f"INSERT OR REPLACE INTO {table} {rows}", chunk)
             self._entries.note_written(space, values)
             self.touched.add(space)
@@ -245,22 +248,28 @@ class SqliteTransaction(SqliteReader, Transaction):
     def delete_entries(self, space: str, keys: Sequence[bytes]) -> int:
         before = self.connection.total_changes()
         for count, chunk in chunks(keys, 1):
-            self._row(f"DELETE FROM {space_table(space)} WHERE key IN ({marks(count, '?')})", chunk)
+            self._run(f"DELETE FROM {space_table(space)} WHERE key IN ({marks(count, '?')})", chunk)
             self._note_deleted(space)
         return self.connection.total_changes() - before
 
     def delete_range(self, space: str, start: bytes, stop: bytes | None) -> None:
-        self._row(f"DELETE FROM {space_table(space)} WHERE {between(stop)}", {"start": start, "stop": stop})
+        self._run(f"DELETE FROM {space_table(space)} WHERE {between(stop)}", {"start": start, "stop": stop})
         self._note_deleted(space)
 
     def drop_space(self, space: str) -> None:
-        self._row(f"DROP TABLE IF EXISTS {space_table(space)}")
+        self._run(f"DROP TABLE IF EXISTS {space_table(space)}")
         self._spaces.pop(space, None)
         self._note_deleted(space)
 
     def _note_deleted(self, space: str) -> None:
         self._entries.forget(space)
         self.touched.add(space)
+
+    def _run(self, sql: str, parameters: Any = None) -> None:
+        try:
+            self.connection.execute(sql, parameters)
+        except apsw.SQLError as error:
+            raise_unless_space_is_missing(error)
 
     def _lacks(self, space: str) -> bool:
         """Only the writer changes that, so it can remember. A statement on a missing table fails slowly."""
@@ -269,6 +278,20 @@ class SqliteTransaction(SqliteReader, Transaction):
                 self._spaces.clear()
             self._spaces[space] = self.connection.table_exists("main", space_table(space).strip('"'))
         return not self._spaces[space]
+
+
+def _in_partial_indexes(placement: Placement) -> set[int]:
+    """The seqs of the tombstones and the expiring versions, both stored and new."""
+    columns = [(page.seqs, page.kinds, page.expiries) for page in placement.stored]
+    found: set[int] = set()
+    for seqs, kinds, expiries in [
+        *columns,
+        (placement.seqs, placement.writes.kinds, placement.writes.expiries),
+    ]:
+        if any(kinds) or any(expiries):
+            rows = zip(seqs, kinds, expiries, strict=True)
+            found.update(seq for seq, kind, expiry in rows if kind >= DELETED or expiry)
+    return found
 
 
 @lru_cache(256)
