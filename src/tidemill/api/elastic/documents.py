@@ -3,7 +3,6 @@
 import asyncio
 import time
 from collections.abc import AsyncIterator
-from contextlib import closing
 from copy import copy
 from itertools import groupby, islice
 from tempfile import SpooledTemporaryFile
@@ -169,18 +168,19 @@ class DocumentRoutes:
 
         async def items() -> AsyncIterator[list[Json]]:
             step, are_plain = 1 if echoes else _LISTED_TOGETHER, not (failed or refreshed or echoes)
-            with closing(sources):
-                for start in range(0, len(results), step):
-                    part = results[start : start + step]
-                    outcomes = iter(part) if are_plain else map(item, range(start, len(results)), part)
-                    listed: list[Json] = []
-                    for header, length in runs(asked[start : start + step]):
-                        listed += map(ITEM_OF[header.action], islice(outcomes, length))
-                    yield listed
+            for start in range(0, len(results), step):
+                part = results[start : start + step]
+                outcomes = iter(part) if are_plain else map(item, range(start, len(results)), part)
+                listed: list[Json] = []
+                for header, length in runs(asked[start : start + step]):
+                    listed += map(ITEM_OF[header.action], islice(outcomes, length))
+                yield listed
 
         failed = set(map(type, results)) != {Written}
         # Fluent Bit cuts a long reply short, and sends all again unless it finds `"errors":false,"items":[`.
-        return Listing({"took": milliseconds_since(started), "errors": failed}, "items", items())
+        return Listing(
+            {"took": milliseconds_since(started), "errors": failed}, "items", items(), sources.close
+        )
 
     async def get(self, call: Call) -> Reply:
         index, key = self._ingest.directory.get(call.path["index"], call.principal), call.path["id"]

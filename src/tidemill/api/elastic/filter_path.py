@@ -11,11 +11,16 @@ from tidemill.values.missing import MISSING
 _Paths: TypeAlias = frozenset[tuple[str, ...]]
 
 
+def _paths(expression: str, *, keep: bool) -> _Paths:
+    """Those that keep what they name, or those that remove it."""
+    written = filter(None, map(str.strip, expression.split(",")))
+    return frozenset(tuple(it.removeprefix("-").split(".")) for it in written if it.startswith("-") != keep)
+
+
 def may_keep(name: str, expression: str) -> bool:
     """If not, nothing is left of this member of a reply, whatever it holds."""
-    firsts = [path.strip().partition(".")[0] for path in expression.split(",") if path.strip()]
-    kept = [first for first in firsts if not first.startswith("-")]
-    return not kept or matches(name, kept)
+    firsts = [path[0] for path in _paths(expression, keep=True)]
+    return not firsts or matches(name, firsts)
 
 
 def filtered(reply: Json, expression: str) -> Json:
@@ -40,8 +45,7 @@ def filtered(reply: Json, expression: str) -> Json:
             return MISSING
         return MISSING if keep and not value else value
 
-    written = [path.strip() for path in expression.split(",") if path.strip()]
     for keep in (False, True):
-        if paths := {tuple(p.removeprefix("-").split(".")) for p in written if p.startswith("-") != keep}:
-            reply = cut(reply, frozenset(paths), keep) or {}
+        if paths := _paths(expression, keep=keep):
+            reply = cut(reply, paths, keep) or {}
     return reply

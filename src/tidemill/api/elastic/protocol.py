@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from contextlib import closing
 from typing import NamedTuple, TypeAlias
 
 import msgspec
@@ -54,6 +55,7 @@ class Listing(NamedTuple):
     head: dict[str, Json]
     name: str
     parts: AsyncIterator[list[Json]]
+    close: Callable[[], None] = lambda: None  # called at the end, even if no part was wanted
 
 
 class Call:
@@ -139,7 +141,8 @@ def routes(
         if isinstance(result, web.StreamResponse):
             return result
         if isinstance(result, Listing):
-            return await _stream(call, result)
+            with closing(result):
+                return await _stream(call, result)
         reply = result if isinstance(result, Reply) else Reply(200, result)
         if request.query.get("filter_path"):
             body = await asyncio.to_thread(filtered, loads(dumps(reply.body)), request.query["filter_path"])
@@ -175,11 +178,11 @@ async def _stream(call: Call, listing: Listing) -> web.StreamResponse:
     head = filtered(listing.head, wanted) if wanted else listing.head
     await stream.write(render(head)[:-1])
     before, ending = b"%b%b:[" % (b"," if head else b"", dumps(listing.name)), b"}"
-    is_listed = may_keep(listing.name, wanted or "")
-    async for part in listing.parts:
-        if is_listed and (kept := await asyncio.to_thread(cut, part) if wanted else part):
-            await stream.write(before + render(kept)[1:-1])
-            before, ending = b",", b"]}"
+    if may_keep(listing.name, wanted or ""):
+        async for part in listing.parts:
+            if kept := await asyncio.to_thread(cut, part) if wanted else part:
+                await stream.write(before + render(kept)[1:-1])
+                before, ending = b",", b"]}"
     return await stream.finish(ending + b"\n" if pretty else ending)
 
 
