@@ -66,6 +66,7 @@ def tiny_runs(monkeypatch):
     monkeypatch.setattr(manifest, "BLOCK_BYTES", 60)
     monkeypatch.setattr(index_module, "LARGEST_FRESH_BYTES", 60)
     monkeypatch.setattr(runs, "MOST_ENTRIES_PER_SORT", 40)
+    monkeypatch.setattr(merger, "ENTRIES_PER_COMMIT", 20)
     monkeypatch.setattr(merger, "PAUSE_SECONDS", 0.001)
     monkeypatch.setattr(reading, "FEWEST_RADIX_KEYS", 2)
     monkeypatch.setattr(changes, "BULK_GATHER_SECONDS", 0.002)

@@ -22,6 +22,7 @@ from tidemill.store import (
     StoreUnavailable,
     Transaction,
 )
+from tidemill.store.interface import Entry
 
 log = logging.getLogger(__name__)
 
@@ -34,6 +35,7 @@ MOST_RUNS_PER_MERGE = 256
 BUSY_BACKLOG = 20_000
 MOST_RUNS_WHILE_BUILDING = 1024  # Nothing reads it yet.
 MERGE_OVERHEAD = 2000  # what the smallest merge costs, counted in entries
+ENTRIES_PER_COMMIT = 8192  # at least
 LEASE_SECONDS = 30
 PAUSE_SECONDS = 0.05
 # Every so many entries, one is looked up to see whether its neighbours are worth looking up.
@@ -126,11 +128,21 @@ class Merger:
 
     async def _merge(self, merge: Merge) -> None:
         writer = RunWriter(merge.number)
-        output = (writer.blocks(self._living(chunk, merge.thorough)) for chunk in self._read(merge.inputs))
+        chunks = self._read(merge.inputs)
+
+        def next_part() -> tuple[list[Entry], bool]:
+            """Its blocks, and whether it is the last."""
+            entries: Chunk = []
+            while len(entries) < ENTRIES_PER_COMMIT and (chunk := next(chunks, None)) is not None:
+                entries += chunk
+            return writer.blocks(self._living(entries, merge.thorough)), len(entries) < ENTRIES_PER_COMMIT
+
         try:
-            while (blocks := await asyncio.to_thread(next, output, None)) is not None:
+            blocks, is_last = await asyncio.to_thread(next_part)
+            while not is_last:
                 await self._edit(partial(self._extend, merge.number, blocks))
-            await self._edit(partial(self._swap, writer))
+                blocks, is_last = await asyncio.to_thread(next_part)
+            await self._edit(partial(self._swap, writer, blocks))
         except (_Abandoned, CollectionGone, StoreUnavailable) as error:
             log.debug("%s gave up a merge: %r", self._space, error)
 
@@ -153,13 +165,13 @@ class Merger:
             alive = look_up(positions := positions_of(entries))
         return [entry for entry, position in zip(entries, positions, strict=True) if position in alive]
 
-    def _extend(
-        self, number: int, blocks: list[tuple[bytes, bytes]], manifest: Manifest, transaction: Transaction
-    ) -> None:
+    def _extend(self, number: int, blocks: list[Entry], manifest: Manifest, transaction: Transaction) -> None:
         _own(manifest, number).lapses_at = self._store.clock.now() + LEASE_SECONDS
         transaction.put_entries(self._space, blocks)
 
-    def _swap(self, writer: RunWriter, manifest: Manifest, transaction: Transaction) -> None:
+    def _swap(
+        self, writer: RunWriter, blocks: list[Entry], manifest: Manifest, transaction: Transaction
+    ) -> None:
         merge = _own(manifest, writer.number)
         manifest.merges.remove(merge)
         manifest.runs = [run for run in manifest.runs if run.number not in merge.inputs]
@@ -167,7 +179,7 @@ class Merger:
             delete_run(transaction, self._space, number)
         if writer.entries:
             manifest.runs.append(Run(writer.number, writer.entries, writer.entries))
-            transaction.put_entries(self._space, [writer.fences()])
+            transaction.put_entries(self._space, [*blocks, writer.fences()])
 
     async def _edit(self, change: Callable[[Manifest, Transaction], T]) -> T:
         def work(transaction: Transaction) -> T:
