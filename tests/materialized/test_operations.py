@@ -58,8 +58,9 @@ def test_one_document_with_many_matches_takes_bounded_steps_and_only_when_they_c
     steps, pairs = [], Join.pairs
 
     def counted(join, rows, found, *others):
-        steps.append(len(found := list(found)))
-        return pairs(join, rows, iter(found), *others)
+        found = list(found)
+        steps.append(sum(len(numbers) for numbers, _ in found))
+        return pairs(join, rows, found, *others)
 
     monkeypatch.setattr(tuning, "VIEW_STEP_EXTRA_ROWS", 20)
     monkeypatch.setattr(Join, "pairs", counted)

@@ -12,7 +12,7 @@ from tidemill.documents import origins
 from tidemill.feed import Checkpoints, FeedId
 from tidemill.materialized.entries import Entries
 from tidemill.materialized.records import FAILURE, Build, Failure
-from tidemill.store import CollectionGone, HistoryGone, Page, Reader
+from tidemill.store import WHOLE, CollectionGone, HistoryGone, Page, Parts, Reader
 
 TAKEN_BYTES = 16 << 20
 LONGEST_REASON = 1000
@@ -30,11 +30,11 @@ class Taken(NamedTuple):
     heads: list[int]
     is_backfilled: bool
 
-    def replaced(self, reader: Reader) -> Iterator[tuple[int, Page]]:
+    def replaced(self, reader: Reader, parts: Parts = WHOLE) -> Iterator[tuple[int, Page]]:
         """The versions that the changes replaced, with their partitions."""
         for partition, page, is_backfill in self.pages:
             if not is_backfill:
-                for previous in reader.previous(self.collection, partition, page.seqs):
+                for previous in reader.previous(self.collection, partition, page.seqs, parts):
                     yield partition, previous
 
 

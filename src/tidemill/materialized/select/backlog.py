@@ -18,7 +18,16 @@ from tidemill.indexes import Range
 from tidemill.materialized.entries import under
 from tidemill.materialized.select.filings import ByValue
 from tidemill.materialized.select.results import Collector
-from tidemill.materialized.select.stages import NO_PROBE, Chain, Finder, LookUp, Pass, probes_of
+from tidemill.materialized.select.stages import (
+    NO_PROBE,
+    Candidates,
+    Chain,
+    Finder,
+    LookUp,
+    Pass,
+    in_columns,
+    probes_of,
+)
 from tidemill.materialized.select.values import pack, unpack
 from tidemill.materialized.step import Step
 from tidemill.query.compiler.layout import Batch, Row
@@ -212,15 +221,14 @@ class Joiner:
         """For each pass. Its `unmatched` shrinks as they are read."""
         stage, evaluator = self._look_up(join.stage)[0], self._chain.evaluator
         return [
-            stage.pairs(each.rows, _candidates(each.probes, rows), each.unmatched, evaluator(on), on)
+            stage.pairs(each.rows, _candidates(each.probes, rows, on), each.unmatched, evaluator(on), on)
             for each, rows, on in zip(join.passes, found, self._passes, strict=True)
         ]
 
 
-def _candidates(probes: list[bytes], found: Found) -> Iterator[tuple[int, Row]]:
-    return (
-        (place, row) for place, probe in enumerate(probes if found else ()) for row in found.get(probe, ())
-    )
+def _candidates(probes: list[bytes], found: Found, on: Pass) -> Iterator[Candidates]:
+    asking = enumerate(probes if found else ())
+    return in_columns(((place, row) for place, probe in asking for row in found.get(probe, ())), on)
 
 
 def _then_blanks(pairs: Iterator[Batch], waiting: Waiting, stage: LookUp) -> Iterator[Batch]:

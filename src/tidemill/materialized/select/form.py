@@ -202,7 +202,7 @@ class _Work:
             return taken
         passes = self._passes_of_changes()
         removed, undone = list[Batch](), list[Batch]()
-        for partition, page in taken.replaced(step.reader):
+        for partition, page in taken.replaced(step.reader, chain.parts._replace(seqs=True)):
             if sweep is None:
                 removed.append(chain.decode(page, passes[0], None))
                 continue

@@ -7,9 +7,10 @@ The entries start with "g" and the grouping's number, and then:
 """
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from itertools import repeat
+from typing import NamedTuple
 
 from tidemill.materialized.entries import Entries
 from tidemill.materialized.select.stages import Chain, Compute, Evaluate
@@ -49,7 +50,7 @@ class Difference:
 
     keys: list[Json]
     rows: int = 0
-    values: list[tuple[int, list[Json], int]] = field(default_factory=list)  # argument, values, weight
+    values: list[tuple[int, Sequence[Json], int]] = field(default_factory=list)  # argument, values, weight
 
 
 @dataclass(slots=True)
@@ -70,6 +71,13 @@ def _hashable(values: list[Json]) -> list[Hashable]:
     return values if set(map(type, values)) <= {str, int} else list(map(group_key, values))
 
 
+def _combined(keys: list[list[Hashable]]) -> Iterable[Hashable]:
+    """One key for each row, from any number of columns."""
+    if len(keys) == 1:
+        return keys[0]
+    return zip(*keys, strict=True) if keys else repeat(())
+
+
 class Groups:
     """One grouping during one step."""
 
@@ -77,13 +85,13 @@ class Groups:
         self.grouping, self._entries = grouping, entries
         self.waiting = 0
         self._prefix = b"g%c" % grouping.number
-        self._gathered: defaultdict[Any, list[list[Json]]] = defaultdict(list)  # by sign and keys
+        self._gathered = {sign: defaultdict[Hashable, list[list[Json]]](list) for sign in (-1, 1)}  # by keys
         self._differences: dict[bytes, Difference] = {}
 
     def add(self, rows: Batch, sign: int, evaluate: Evaluate) -> None:
         _, inputs = evaluate(self.grouping.inputs, rows)
         keys = [_hashable([row[number] for row in inputs]) for number in range(len(self.grouping.keys))]
-        append_each(self._gathered, zip([sign] * len(inputs), *keys, strict=True), inputs)
+        append_each(self._gathered[sign], _combined(keys), inputs)
         self.waiting += len(rows)
 
     def difference(self, keys: list[Json]) -> Difference:
@@ -118,12 +126,14 @@ class Groups:
     def condense(self) -> None:
         """Keep just the arguments of the rows that were gathered."""
         width = len(self.grouping.keys)
-        for (sign, *_), rows in self._gathered.items():
-            difference = self.difference(rows[0][:width])
-            difference.rows += sign * len(rows)
-            columns = list(zip(*rows, strict=True))[width:]
-            difference.values += [(number, list(values), sign) for number, values in enumerate(columns)]
-        self._gathered.clear()
+        known: dict[Hashable, Difference] = {}
+        for sign, gathered in self._gathered.items():
+            for key, rows in gathered.items():
+                difference = known[key] = known.get(key) or self.difference(rows[0][:width])
+                difference.rows += sign * len(rows)
+                columns = list(zip(*rows, strict=True))[width:]
+                difference.values += [(number, values, sign) for number, values in enumerate(columns)]
+            gathered.clear()
         self.waiting = 0
 
     def _group(self, key: bytes, difference: Difference, stored: dict[bytes, bytes]) -> _Group:

@@ -6,8 +6,10 @@ taken away, which takes the failure away too.
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import compress
+from operator import add
 from typing import Any, Protocol, TypeVar
 
 import msgspec
@@ -35,6 +37,9 @@ T = TypeVar("T")
 Compute = Callable[[Frame], Bound]
 """Gives a value for each row, as `Kernel.bind` does."""
 
+Candidates = tuple[Sequence[int], Sequence[Row]]
+"""Two columns: the numbers of some rows, and for each a row that it may be paired with."""
+
 _FAULTS = (
     QueryError,
     FunctionError,
@@ -57,20 +62,21 @@ class RowCache:
     """The rows that keys have found in one state of a reference, or None for those that found none."""
 
     def __init__(self) -> None:
-        self._rows: dict[str | None, Row | None] = {}
+        self._rows: dict[str | None, Row | None] = {None: None}
         self._bytes = 0
 
-    def rows_of(self, keys: list[str | None], finder: Finder, entries: Entries) -> Iterator[Row | None]:
+    def rows_of(self, keys: list[str | None], finder: Finder, entries: Entries) -> list[Row | None]:
+        with suppress(KeyError):
+            return list(map(self._rows.__getitem__, keys))
         if self._bytes > tuning.VIEW_CACHE_BYTES:
-            self._rows, self._bytes = {}, 0
-        known = self._rows
-        if wanted := [key for key in set(keys).difference(known) if key is not None]:
-            probes = dict(zip(sortable.encode_all(wanted), wanted, strict=True))
-            found: dict[str | None, Row | None] = dict.fromkeys(wanted)
-            found.update({probes[probe]: row for probe, row in finder.find(probes, entries)})
-            known.update(found)
-            self._bytes += (typical_size(list(found.items())) + TABLE_ENTRY_BYTES) * len(found)
-        return map(known.get, keys)
+            self._rows, self._bytes = {None: None}, 0
+        wanted = list(set(keys).difference(self._rows))
+        probes = dict(zip(sortable.encode_all(wanted), wanted, strict=True))
+        found: dict[str | None, Row | None] = dict.fromkeys(wanted)
+        found.update({probes[probe]: row for probe, row in finder.find(probes, entries)})
+        self._rows.update(found)
+        self._bytes += (typical_size(list(found.items())) + TABLE_ENTRY_BYTES) * len(found)
+        return list(map(self._rows.__getitem__, keys))
 
 
 @dataclass
@@ -187,24 +193,28 @@ class Join:
         return set(range(len(rows))) if self.blank is not None else set()
 
     def pairs(
-        self, rows: Batch, found: Iterator[tuple[int, Row]], unmatched: set[int], evaluate: Evaluate, on: Pass
+        self, rows: Batch, found: Iterable[Candidates], unmatched: set[int], evaluate: Evaluate, on: Pass
     ) -> Iterator[Batch]:
         """Those that pass. Their rows are taken out of `unmatched`."""
-        for candidates in batched(found, on.frame):
-            pairs = [rows[number] + other for number, other in candidates]
+        for numbers, others in found:
+            pairs: Batch = list(map(add, map(rows.__getitem__, numbers), others))
             passed = list(compress(*evaluate(self.condition, pairs))) if self.condition else pairs
             if unmatched:
                 kept = set(map(id, passed))
-                unmatched -= {
-                    each[0] for each, pair in zip(candidates, pairs, strict=True) if id(pair) in kept
-                }
+                unmatched -= {number for number, pair in zip(numbers, pairs, strict=True) if id(pair) in kept}
             yield passed
 
     def with_blanks(self, rows: Batch, unmatched: set[int]) -> Batch:
         return [rows[number] + (self.blank or ()) for number in unmatched]
 
-    def _candidates(self, values: list[Json], on: Pass) -> Iterator[tuple[int, Row]]:
+    def _candidates(self, values: list[Json], on: Pass) -> Iterable[Candidates]:
         raise NotImplementedError
+
+
+def in_columns(found: Iterable[tuple[int, Row]], on: Pass) -> Iterator[Candidates]:
+    for batch in batched(found, on.frame):
+        numbers, others = zip(*batch, strict=True)
+        yield numbers, others
 
 
 @dataclass
@@ -213,7 +223,10 @@ class Unnest(Join):
 
     arrays_only: bool
 
-    def _candidates(self, values: list[Json], on: Pass) -> Iterator[tuple[int, Row]]:
+    def _candidates(self, values: list[Json], on: Pass) -> Iterable[Candidates]:
+        return in_columns(self._elements(values), on)
+
+    def _elements(self, values: list[Json]) -> Iterator[tuple[int, Row]]:
         for number, value in enumerate(values):
             if type(value) is list or not self.arrays_only:
                 for position, element in enumerate(elements_of(value)):
@@ -226,7 +239,10 @@ class LookUp(Join):
 
     finder: Finder
 
-    def _candidates(self, values: list[Json], on: Pass) -> Iterator[tuple[int, Row]]:
+    def _candidates(self, values: list[Json], on: Pass) -> Iterable[Candidates]:
+        return in_columns(self._matches(values, on), on)
+
+    def _matches(self, values: list[Json], on: Pass) -> Iterator[tuple[int, Row]]:
         asking: defaultdict[bytes, list[int]] = defaultdict(list)
         for number, key in enumerate(probes_of(values, self.finder)):
             asking[key].append(number)
@@ -247,18 +263,19 @@ class KeyLookUp(Join):
     finder: Finder
     takes_lists: bool
 
-    def _candidates(self, values: list[Json], on: Pass) -> Iterator[tuple[int, Row]]:
+    def _candidates(self, values: list[Json], on: Pass) -> Iterable[Candidates]:
         if not self.takes_lists:
-            return ((number, row) for number, row in enumerate(self._rows(values, on)) if row)
+            rows = self._rows(values, on)
+            return [(list(compress(range(len(rows)), rows)), list(filter(None, rows)))]
         listed = [
             (number, position if type(value) is list else MISSING, key)
             for number, value in enumerate(values)
             for position, key in enumerate(elements_of(value))
         ]
         found = zip(listed, self._rows([key for _, _, key in listed], on), strict=True)
-        return ((number, (*row, position)) for (number, position, _), row in found if row)
+        return in_columns(((number, (*row, position)) for (number, position, _), row in found if row), on)
 
-    def _rows(self, values: list[Json], on: Pass) -> Iterator[Row | None]:
+    def _rows(self, values: list[Json], on: Pass) -> list[Row | None]:
         cache = on.caches.get(self.finder) or RowCache()
         return cache.rows_of(
             [value if type(value) is str else None for value in values], self.finder, on.entries

@@ -1,6 +1,7 @@
 """A count and sum that values can join and leave. It is exact, so it never drifts."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tidemill.query.functions.aggregates import numbers_in
@@ -25,17 +26,19 @@ class Total:
     above: int = 0  # how many are infinite. NaN counts on both sides.
     below: int = 0
 
-    def add(self, values: list[Json], weight: int) -> None:
+    def add(self, values: Sequence[Json], weight: int) -> None:
         numbers = numbers_in(values)
         self.numbers += weight * len(numbers)
         if numbers is values:
             self.valued += weight * len(values)
         else:
             self.valued += weight * len([None for v in values if v is not None and v is not MISSING])
-        self.whole += weight * sum([number for number in numbers if type(number) is int])
-        for number in numbers:
-            if type(number) is float:
-                self._add_double(number, weight)
+        whole = [number for number in numbers if type(number) is int]
+        self.whole += weight * sum(whole)
+        if len(whole) < len(numbers):
+            for number in numbers:
+                if type(number) is float:
+                    self._add_double(number, weight)
 
     def _add_double(self, number: float, weight: int) -> None:
         # 1.0 may leave as 1, since equal values are kept only once.
