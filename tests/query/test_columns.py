@@ -73,6 +73,19 @@ async def test_all_below_the_projection_is_handed_over_despite_odd_documents(sql
     assert await sql("SELECT RAW junk5 FROM t WHERE junk5 = 5") == [5]
 
 
+@pytest.mark.parametrize(
+    ("odd", "text"),
+    [({"kind": "ß"}, "kind"), ({"ship": {"city": "ß"}}, "ship.city"), ({"tags": ["ß"]}, "tags[0]")],
+)
+async def test_one_text_beyond_ascii_keeps_its_field_from_duckdbs_own_letter_case(sql, orders, odd, text):
+    statement = f"SELECT RAW COUNT(*) FROM t WHERE UPPER({text}) = UPPER('ß')"
+    await sql.load("t", {"odd": odd})
+    assert await sql(statement) == [1]
+    await sql.columns_catch_up()
+    assert await sql(statement) == [1]
+    assert await handed_over(sql, statement) == "Group"
+
+
 async def test_no_function_is_looked_up_by_a_sum_that_may_round_otherwise_next_time(sql, orders):
     statement = "SELECT RAW kind FROM t GROUP BY kind HAVING ROUND(SUM({})) > 0"
     assert await handed_over(sql, statement.format("n")) == "Filter"

@@ -6,8 +6,8 @@ a batch with anything new in it, and that is parsed with no assumptions.
 
 import re
 from collections.abc import Callable, Iterable
-from functools import lru_cache
-from itertools import chain
+from functools import cache, lru_cache, reduce
+from operator import iadd
 from typing import Any
 
 import msgspec
@@ -39,9 +39,20 @@ def parse_in_shape(arrays: Iterable[bytes], root: Summary) -> list[Json] | None:
         return None
     decode = _decoder(_object(root))
     try:
-        return list(chain.from_iterable(map(decode, arrays)))
+        return flattened(map(decode, arrays))
     except msgspec.ValidationError:
         return None
+
+
+@cache
+def field_of_each(number: int) -> Callable[[list[Json]], list[Json]]:
+    """For structs. Python reads an attribute that the code names in less than half of `attrgetter`'s time."""
+    return eval(f"lambda structs: [each.f{number:d} for each in structs]")  # type: ignore[no-any-return]
+
+
+def flattened(sequences: Iterable[Iterable[Json]]) -> list[Json]:
+    """Quicker than `chain`, which makes an iterator for each."""
+    return reduce(iadd, sequences, [])
 
 
 @lru_cache(256)

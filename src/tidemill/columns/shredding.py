@@ -3,13 +3,10 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import accumulate, chain, compress, pairwise, repeat
-from operator import attrgetter
 from types import NoneType
 
-from msgspec.structs import astuple
-
 from tidemill.columns.schema import EXPIRY, KEY, POSITION, Column, FieldPath, Summary, column_of, refusal_slot
-from tidemill.columns.shapes import parse_in_shape, sole_type
+from tidemill.columns.shapes import field_of_each, flattened, parse_in_shape, sole_type
 from tidemill.store import DELETED, JSON, SEQ_BITS, Page
 from tidemill.store.records import SEPARATOR, body_pieces
 from tidemill.values import sortable
@@ -26,7 +23,6 @@ MOST_NEW_NAMES = 64
 FEW_COMPOSITES = 32
 ODD_SHARE = 0.05
 COMPOSITE_BYTES = 400
-FEW_FIELDS = 4
 INT64 = range(-(2**63), 2**63)
 LARGEST_MAGNITUDE = 1e308
 
@@ -42,7 +38,7 @@ _KINDS: dict[type, str] = {
 
 Columns = dict[Column, bytes]
 """Each is a JSON array."""
-_Found = Iterator[tuple[FieldPath, str, list[Json]]]
+_Found = Iterator[tuple[FieldPath, Summary, str, list[Json]]]
 
 
 class Documents:
@@ -70,7 +66,7 @@ class Documents:
         return {column: self._array(number) for number, column in enumerate((POSITION, KEY, EXPIRY))}
 
     def parsed(self) -> list[Json]:
-        return list(chain.from_iterable(map(loads, self._body_arrays())))
+        return flattened(map(loads, self._body_arrays()))
 
     def _body_arrays(self) -> Iterator[bytes]:
         return (b"[%b]" % piece for column in self._bodies for piece in body_pieces(column))
@@ -106,7 +102,15 @@ def columns_of_field(documents: list[Json], name: str, summary: Summary) -> Colu
 
 
 def _columns(found: _Found) -> Columns:
-    return {column_of(path, kind): dumps(values) for path, kind, values in found}
+    return {column_of(path, kind): as_array(kind, values, summary) for path, summary, kind, values in found}
+
+
+def as_array(kind: str, values: list[Json], summary: Summary) -> bytes:
+    """Strings are written as they are, so the array tells whether they are all ASCII."""
+    array = dumps(values)
+    if kind == "string" and not array.isascii():
+        summary.is_ascii = False
+    return array
 
 
 def by_kind(values: list[Json], summary: Summary) -> Iterator[tuple[str, list[Json]]]:
@@ -123,9 +127,7 @@ def by_kind(values: list[Json], summary: Summary) -> Iterator[tuple[str, list[Js
 
 def _of_type(each: type, values: list[Json], summary: Summary) -> Iterator[tuple[str, list[Json]]]:
     """Each value is of that type, or None."""
-    if each is str:
-        summary.is_ascii = summary.is_ascii and "".join(filter(None, values)).isascii()
-    elif each is list or each is dict:
+    if each is list or each is dict:
         values = _texts(values, summary)
     elif each is int or each is float:
         largest = max(map(abs, filter(None, values)), default=0)
@@ -153,15 +155,6 @@ def _texts(composites: list[Json], summary: Summary) -> list[str | None]:
     return [None if value is None else text(value) for value in composites]
 
 
-def _by_field(structs: list[Json]) -> Iterator[list[Json]]:
-    """A few fields are quicker to fetch by name, and many all at once."""
-    names = structs[0].__struct_fields__
-    if len(names) <= FEW_FIELDS:
-        return (list(map(attrgetter(name), structs)) for name in names)
-    flat = list(chain.from_iterable(map(astuple, structs)))
-    return (flat[number :: len(names)] for number in range(len(names)))
-
-
 class _Shredder:
     def __init__(self, root: Summary) -> None:
         self._room = MOST_PATHS - root.size()
@@ -172,7 +165,7 @@ class _Shredder:
         if sole and not any(values) and values.count(None) == len(values):
             return
         columns = dict(_of_type(sole, values, summary) if sole else by_kind(values, summary))
-        yield from ((path, kind, column) for kind, column in columns.items())
+        yield from ((path, summary, kind, column) for kind, column in columns.items())
         if "object" in columns:
             yield from self.members(values, path, summary) if sole else self.fields(values, path, summary)
         if "array" in columns:
@@ -183,8 +176,8 @@ class _Shredder:
         if not all(structs):
             blank = type(next(filter(None, structs)))()
             structs = [each or blank for each in structs]
-        for (name, below), column in zip(summary.fields.items(), _by_field(structs), strict=True):
-            yield from self.shred(column, (*path, name), below, in_shape=True)
+        for number, (name, below) in enumerate(summary.fields.items()):
+            yield from self.shred(field_of_each(number)(structs), (*path, name), below, in_shape=True)
 
     def fields(self, values: list[Json], path: FieldPath, summary: Summary) -> _Found:
         nothing: dict[str, Json] = {}
@@ -209,14 +202,14 @@ class _Shredder:
                 self._room -= 1
 
     def _elements(self, arrays: list[Json], path: FieldPath, summary: Summary, in_shape: bool) -> _Found:
-        yield path, "length", [None if array is None else len(array) for array in arrays]
+        yield path, summary, "length", [None if array is None else len(array) for array in arrays]
         if None in path:
             return  # An array in an array has no columns for its elements.
         summary.elements = summary.elements or Summary()
-        flat = list(chain.from_iterable(filter(None, arrays)))
-        for inner, kind, column in self.shred(flat, (*path, None), summary.elements, in_shape):
+        flat = flattened(filter(None, arrays))
+        for inner, below, kind, column in self.shred(flat, (*path, None), summary.elements, in_shape):
             if column is flat:
-                yield inner, kind, arrays
+                yield inner, below, kind, arrays
             else:
                 ends = accumulate((len(array or ()) for array in arrays), initial=0)
-                yield inner, kind, [column[start:end] for start, end in pairwise(ends)]
+                yield inner, below, kind, [column[start:end] for start, end in pairwise(ends)]

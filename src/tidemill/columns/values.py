@@ -11,7 +11,7 @@ from typing import Any
 
 from tidemill.columns.duck import Parameters
 from tidemill.columns.schema import SQL_TYPES, Summary, Unsupported
-from tidemill.columns.shredding import by_kind
+from tidemill.columns.shredding import as_array, by_kind
 from tidemill.values.json import Json, loads
 from tidemill.values.missing import MISSING
 
@@ -106,13 +106,13 @@ def described(parts: dict[str, str], sources: Sequence[Summary | Value]) -> Valu
     )
 
 
-def scalar_columns(values: list[Json]) -> tuple[dict[str, list[Json]], Summary]:
-    """Values that come from Python, by kind."""
+def scalar_columns(values: list[Json]) -> tuple[dict[str, bytes], Summary]:
+    """Values that come from Python, as a JSON array for each kind."""
     for value in values:
         if not _is_scalar(value):
             raise Unsupported("a value is not a JSON scalar")
     summary = Summary()
-    return dict(by_kind(values, summary)), summary
+    return {kind: as_array(kind, own, summary) for kind, own in by_kind(values, summary)}, summary
 
 
 def _is_scalar(value: Json) -> bool:
@@ -127,8 +127,8 @@ def constant(value: Json, parameters: Parameters) -> Value:
     columns, summary = scalar_columns([value])
     parts = {
         kind: f"{parameters.bind(only)}::{SQL_TYPES[kind]}"
-        for kind, [only] in columns.items()
-        if only is not None
+        for kind, array in columns.items()
+        if (only := loads(array)[0]) is not None
     }
     return described(parts, [summary])
 
@@ -264,9 +264,8 @@ def member(value: Value, elements: list[Json], parameters: Parameters) -> Value:
     element = described({kind: "element"}, [summary])
     [name] = element.types
     ours, theirs = keys_of_type(name, value, element), keys_of_type(name, element, value)
-    listed = (
-        f"SELECT {', '.join(theirs)} FROM (SELECT {parameters.rows(elements, SQL_TYPES[kind])} AS element)"
-    )
+    rows = parameters.rows(columns[kind], SQL_TYPES[kind])
+    listed = f"SELECT {', '.join(theirs)} FROM (SELECT {rows} AS element)"
     found = f"coalesce(({', '.join(ours)}) IN ({listed}), FALSE)"
     return propagated(boolean(when(value.is_valued, found)), value)
 
