@@ -55,6 +55,8 @@ COLUMNS_DISK_BYTES = 16 << 30
 
 # What an index gathers in memory before it writes a segment. Lower it if many indices are written at once.
 TEXT_WRITER_BYTES = 96 << 20
+# A search for a phrase whose words are each in so many documents takes two threads. Raise it to spare cores.
+SHARED_PHRASE_ROWS = 30_000
 # The disk space for a node's text indexes. Past it, those least recently searched are deleted.
 TEXT_DISK_BYTES = 100 << 30
 # The temporary files of a node's scrolls, reindexes and by-query calls, of which one user may have half.

@@ -33,6 +33,28 @@ def test_every_write_is_seen_by_the_next_search(es, client, bucket):
         assert keys(es, bucket, {"match": {"says": word}}) == sorted(k for k in stored if stored[k] == word)
 
 
+def test_a_phrase_of_common_words_is_found_in_both_halves_of_a_large_index(es, client, bucket):
+    size = 70_000
+    client.query(
+        f'INSERT INTO {bucket} (KEY TO_STRING(n), VALUE {{"t": t, "rank": rank}}) '
+        'SELECT n, CASE WHEN n % 9000 = 0 THEN REPEAT("to be ", 2 + n / 9000) '
+        'WHEN n % 3 = 0 THEN "to be or" ELSE "be or to" END t, '
+        f"CASE WHEN n % 15000 = 3 THEN n END rank FROM ARRAY_RANGE(0, {size}) n"
+    )
+
+    def found(**options):
+        hits = es.search(index=bucket, q='t:"to be"', track_total_hits=True, **options)["hits"]
+        assert hits["total"]["value"] == len(range(0, size, 3))
+        return [int(hit["_id"]) for hit in hits["hits"]]
+
+    assert found(size=8) == list(range(0, size, 9000))[::-1]
+    assert found(size=150) + found(from_=150, size=150) == found(size=300)
+    ranked = list(range(3, size, 15000))
+    assert found(size=7, sort="rank:asc")[:5] == ranked
+    assert found(size=7, sort="rank:desc")[:5] == ranked[::-1]
+    assert es.count(index=bucket, q='t:"or to"')["count"] == size - len(range(0, size, 3))
+
+
 def test_documents_that_are_being_rewritten_are_counted_once(es, client, bucket):
     client.query(
         f'INSERT INTO {bucket} (KEY k, VALUE {{"t": "word", "n": 1}}) '

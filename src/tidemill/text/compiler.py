@@ -42,6 +42,8 @@ class Compiler:
         self._part, self._corpus, self._check = part, corpus, check
         self._schema, self._scoring = part.schema, Scoring(part, corpus)
         self._is_scored = True
+        self.phrase_candidates = 0
+        """At most so many rows have their words' positions read, by the queries compiled so far."""
 
     def documents(self, query: t.Query, now: float) -> Query:
         """The query among the live documents."""
@@ -75,7 +77,7 @@ class Compiler:
             case t.Keys(keys):
                 return _constant(self._part.keyed(keys))
             case t.Exists(column) if column.type == "presence":
-                return self._present(self._part.layout.slots_below(column))
+                return _constant(self._part.present(self._part.layout.slots_below(column)))
             case t.Leaf(column) if self._part.has(column):
                 return self._leaf(query)
             case t.Bool():
@@ -107,10 +109,6 @@ class Compiler:
         clauses += [(Occur.MustNot, self._unscored(each, scopes)) for each in query.must_not]
         return Query.boolean_query(clauses, query.least)
 
-    def _present(self, slots: list[str]) -> Query:
-        terms = [term for slot in slots for term in self._part.layout.presence_terms(slot)]
-        return _constant(Query.term_set_query(self._schema, names.PRESENT, terms))
-
     def _leaf(self, leaf: t.Leaf) -> Query:
         column = leaf.column
         field, start = self._part.locate(column)
@@ -135,7 +133,7 @@ class Compiler:
                 return self._fuzzy(leaf)
             case t.Phrase():
                 return self._phrase(leaf)
-        return self._present([self._part.layout.slots[column.id]])
+        return _constant(self._part.present([self._part.layout.slots[column.id]]))
 
     def _term(self, column: t.Column, value: Json, frequency: int, boost: float = 1.0) -> Query:
         if not (matches := self._part.frequency(column, value)):
@@ -196,6 +194,7 @@ class Compiler:
         (field, _), positions = self._part.locate(column), [position for position, _ in phrase.terms]
         if phrase.slop and (near := self._near(phrase, rarity)):
             return near
+        self.phrase_candidates += min(self._part.frequency(column, word) for word in words)
         make = Query.regex_phrase_query if phrase.expansions else Query.phrase_query
         spellings = [[*words, last]]
         if phrase.expansions:

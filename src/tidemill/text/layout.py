@@ -19,7 +19,7 @@ from tidemill.text.tree import Column
 if TYPE_CHECKING:
     import tantivy
 
-FORMAT = 7  # raise it whenever the same documents would give other files
+FORMAT = 8  # raise it whenever the same documents would give other files
 MAX_UNMAPPED_PATHS = 1000
 MAX_NESTED_DEPTH = 20
 SHORT_KEYWORD_CHARACTERS = 40  # room for a UUID or a SHA-1
@@ -31,10 +31,12 @@ STORED = "stored"  # the whole `Document`, or one made of a nested object
 POSITION = "position"  # in the collection's feeds; see `position_of`. Nested objects have negative ones
 EXPIRY = "expiry"
 KEYWORDS = "keywords"
-PRESENT = "present"  # the slots that have a value, and `ALWAYS`
+PRESENT = "present"  # the slots that have a value, but for the layout's `usual_slots` if it has them all
+UNUSUAL = "-"  # in `PRESENT`, where that names the usual slots too
 SCOPE = "scope"  # only on nested objects: their path
-ALWAYS = "*"
-USUAL = "+"  # stands for all of the layout's `usual_slots`, and costs one term
+# Each row has one of these in `KEYWORDS`. They take turns, so that two threads can share a search.
+HALVES = ("0", "1")
+HALF_STRETCH_ROWS = 32_768
 NO_SLOT = ""
 TOKENIZER = "spaced"
 
@@ -115,10 +117,6 @@ class Layout(msgspec.Struct):
             self.slots[column.id] = NO_SLOT if is_full else f"{column.type}{number}"
             self.own_paths[column.id] = column.paths[0]
         return self.slots[column.id]
-
-    def presence_terms(self, slot: str) -> list[str]:
-        """A row with a value in the slot has just one of these in `PRESENT`."""
-        return [slot, USUAL] if slot in self.usual_slots else [slot]
 
     def note_path(self, path: str, columns: Iterable[Column]) -> None:
         ids = [column.id for column in columns]

@@ -1,12 +1,12 @@
 """One state of one Tantivy index, in the terms of columns."""
 
 from collections.abc import Sequence
-from functools import cached_property
-from typing import Any
+from functools import cached_property, partial
+from typing import Any, NamedTuple, TypeAlias
 
 import msgspec
 import tantivy
-from tantivy import FieldType, Query
+from tantivy import FieldType, Order, Query
 
 from tidemill.store import Document
 from tidemill.text import layout as names
@@ -21,6 +21,19 @@ NUMBER_TYPES = {"integer": FieldType.Integer, "unsigned": FieldType.Unsigned, "f
 
 _decode = msgspec.msgpack.Decoder(tuple[str, int, int, int, int, int, int, int, bytes, bytes]).decode
 
+Match: TypeAlias = tuple[Any, tantivy.DocAddress]
+"""A score or the value that was sorted by, and where the document is."""
+
+
+class Found(NamedTuple):
+    matches: list[Match]  # the first
+    total: int
+
+
+class Sorting(NamedTuple):
+    field: str
+    descending: bool = False
+
 
 class Part:
     def __init__(self, searcher: tantivy.Searcher, schema: tantivy.Schema, layout: Layout) -> None:
@@ -30,7 +43,7 @@ class Part:
     @cached_property
     def size(self) -> int:
         """As in every statistic, deleted rows count until their segments are merged."""
-        return self.searcher.doc_freq(names.PRESENT, names.ALWAYS)
+        return sum(self.searcher.doc_freq(names.KEYWORDS, half) for half in names.HALVES)
 
     def locate(self, column: t.Column) -> tuple[str, str]:
         """The field that has the column's terms, and what each of them starts with."""
@@ -44,9 +57,18 @@ class Part:
         if not self.has(column):
             return 0
         if (slot := self.layout.slots[column.id]) not in self._having:
-            terms = self.layout.presence_terms(slot)
-            self._having[slot] = sum(self.searcher.doc_freq(names.PRESENT, term) for term in terms)
+            count = partial(self.searcher.doc_freq, names.PRESENT)
+            implied = self.size - count(names.UNUSUAL) if slot in self.layout.usual_slots else 0
+            self._having[slot] = count(slot) + implied
         return self._having[slot]
+
+    def present(self, slots: list[str]) -> Query:
+        """The rows with a value in any of them."""
+        named = Query.term_set_query(self.schema, names.PRESENT, slots)
+        if self.layout.usual_slots.isdisjoint(slots):
+            return named
+        unusual = Query.term_query(self.schema, names.PRESENT, names.UNUSUAL, "basic")
+        return named.or_should_match(Query.all_query().and_must_not_match(unusual))
 
     def frequency(self, column: t.Column, value: Json) -> int:
         if not self.has(column):
@@ -79,22 +101,30 @@ class Part:
             return self.numbers(names.POSITION, "integer", min(positions), max(positions))
         return Query.term_set_query(self.schema, names.POSITION, positions)
 
+    def search(self, query: Query, limit: int, sorting: Sorting | None = None) -> Found:
+        """By score, unless sorted. The binding visits every match in any case, so counting is free."""
+        room = max(min(limit, self.searcher.num_docs), 1)  # Tantivy sets it aside
+        if sorting is None:
+            result = self.searcher.search(query, room)
+        else:
+            order = Order.Desc if sorting.descending else Order.Asc
+            result = self.searcher.search(query, room, order_by_field=sorting.field, order=order)
+        return Found(result.hits[:limit], result.count)  # type: ignore[attr-defined]
+
     def count(self, query: Query) -> int:
-        unscored = Query.const_score_query(query, 0)
-        count: int = self.searcher.search(unscored, 1).count  # type: ignore[attr-defined]
-        return count
+        return self.search(Query.const_score_query(query, 0), 0).total
 
     def values(self, field: str, addresses: list[tantivy.DocAddress]) -> list[Any]:
         return self.searcher.fast_field_values(field, addresses)
 
     def with_keyword(self, query: Query, keyword: str | None) -> Query:
-        """`keyword` is a term of `KEYWORDS`."""
+        """`keyword` is a term of `KEYWORDS`. It adds nothing to the score."""
         if keyword is None:
             return query
         term = Query.term_query(self.schema, names.KEYWORDS, keyword, "basic")
-        return Query.boolean_query([(tantivy.Occur.Must, term), (tantivy.Occur.Must, query)])
+        return Query.const_score_query(term, 0).and_must_match(query)
 
-    def present_values(self, field: str, matches: list[tuple[Any, tantivy.DocAddress]]) -> list[Any]:
+    def present_values(self, field: str, matches: list[Match]) -> list[Any]:
         found = self.values(field, [address for _, address in matches])
         return [value for value in found if value is not None]
 
@@ -110,8 +140,8 @@ class Part:
     def document(self, address: tantivy.DocAddress) -> Document:
         return Document(*_decode(self.searcher.doc(address)[names.STORED][0]))
 
-    def all_matches(self, query: Query) -> list[tuple[float, tantivy.DocAddress]]:
-        return self.searcher.search(query, count, False).hits if (count := self.count(query)) else []
+    def all_matches(self, query: Query) -> list[Match]:
+        return self.search(query, count).matches if (count := self.count(query)) else []
 
     def scores(self, query: Query, field: str) -> list[tuple[int, float]]:
         """Of every match, after its value of a numeric field."""

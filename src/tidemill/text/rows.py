@@ -167,14 +167,14 @@ class RowMaker:
                         in_some[number] += f" {slot}"
         if not self._layout.added:
             self._layout.usual_slots = in_all
-        if in_all >= self._layout.usual_slots:
-            in_all = (in_all - self._layout.usual_slots) | {names.USUAL}
-        present = " ".join([names.ALWAYS, *in_all])
-        table = self._table
-        terms = [present] * len(table)
-        for number, more in in_some.items():
-            terms[number] += more
-        table.put(names.PRESENT, Values(range(len(table)), terms))
+        table, usual = self._table, self._layout.usual_slots
+        every_row = range(len(table))
+        if shared := " ".join(in_all - usual if in_all >= usual else [names.UNUSUAL, *in_all]):
+            table.put(names.PRESENT, Values(every_row, [shared + in_some[number] for number in every_row]))
+        else:
+            table.put(names.PRESENT, Values(list(in_some), list(in_some.values())))
+        half = names.HALVES[self._layout.added // names.HALF_STRETCH_ROWS % 2]
+        table.add_keywords(Values(every_row, [half] * len(table)))
         table.put(names.SCOPE, Values(list(self._scopes), list(self._scopes.values())))
         for depth in range(max(map(len, self._owners.values()), default=0)):
             owned = {number: owners[depth] for number, owners in self._owners.items() if depth < len(owners)}

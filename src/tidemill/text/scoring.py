@@ -22,7 +22,7 @@ NEARLY_ALL = 0.98
 
 
 def boosted(query: Query, factor: float) -> Query:
-    # A boost hides a query from the pruning of matches that cannot make the top.
+    # A boost hides a term from Tantivy's quicker ways to combine terms.
     return query if math.isclose(factor, 1) else Query.boost_query(query, factor)
 
 

@@ -4,17 +4,19 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any
 
 import tantivy
-from tantivy import Occur, Order
+from tantivy import Occur
 
+from tidemill import tuning
 from tidemill.store import Document
 from tidemill.text import layout as names
 from tidemill.text import tree
 from tidemill.text.compiler import Compiler
+from tidemill.text.halves import search_in_halves
 from tidemill.text.layout import Layout
-from tidemill.text.part import Part
+from tidemill.text.part import Found, Match, Part, Sorting
 
 if TYPE_CHECKING:
     from tidemill.text.points import Points
@@ -25,9 +27,6 @@ POINTS_FROM_ROWS = 20_000
 MAX_INHERITED_CHANGES = 100_000
 MAX_POINTS = 40  # each holds a file open, and adds to the work of a commit
 MAX_STEPS = 65_000  # Tantivy's limit
-
-Match: TypeAlias = tuple[Any, tantivy.DocAddress]
-"""A score or the value that was sorted by, and what `Matches` needs to find the document."""
 
 
 class TextSnapshot:
@@ -92,22 +91,21 @@ class Matches:
         check: Callable[[], None],
     ) -> None:
         self._snapshot, self._compiler = snapshot, compiler
-        self._part, self._searcher = snapshot.part, snapshot.part.searcher
+        self._part = snapshot.part
         self._source, self._query, self._check = source, query, check
         self._count: int | None = None
 
     def count(self) -> int:
         if self._count is None:
-            self._count = self._part.count(self._query)
+            self._count = self._search(tantivy.Query.const_score_query(self._query, 0), 0).total
         return self._count
 
     def surely_more_than(self, number: int) -> bool:
         """By the frequency of words alone, which costs next to nothing."""
         return self._compiler.fewest_matches(self._source) > number
 
-    def best(self, limit: int, *, counting: bool) -> list[Match]:
-        """Without `counting`, documents that cannot be among the best are skipped."""
-        return self._first(self._query, limit, counting)
+    def best(self, limit: int) -> list[Match]:
+        return self._first(self._query, limit)
 
     def can_order_by(self, column: tree.Column) -> bool:
         slot = self._part.layout.slots.get(column.id)
@@ -124,16 +122,19 @@ class Matches:
             bounds = (start, None, False, True) if descending else (None, start, True, False)
             passed = self._part.numbers(slot, column.type if column else "integer", *bounds)
             query = tantivy.Query.boolean_query([(Occur.Must, query), (Occur.MustNot, passed)])
-        order = Order.Desc if descending else Order.Asc
-        return self._first(query, limit, start is None, order_by_field=slot, order=order)
+        return self._first(query, limit, Sorting(slot, descending))
 
-    def _first(self, query: tantivy.Query, limit: int, counting: bool, **order: Any) -> list[Match]:
+    def _first(self, query: tantivy.Query, limit: int, sorting: Sorting | None = None) -> list[Match]:
+        found = self._search(query, limit, sorting)
+        if query is self._query:
+            self._count = found.total
+        return found.matches
+
+    def _search(self, query: tantivy.Query, limit: int, sorting: Sorting | None = None) -> Found:
         self._check()
-        # Tantivy sets aside room for the limit.
-        result = self._searcher.search(query, max(min(limit, self._searcher.num_docs), 1), counting, **order)
-        if counting:
-            self._count = result.count  # type: ignore[attr-defined]
-        return result.hits[:limit]
+        if self._compiler.phrase_candidates >= tuning.SHARED_PHRASE_ROWS:
+            return search_in_halves(self._part, query, limit, sorting)
+        return self._part.search(query, limit, sorting)
 
     def windows(self, *, scored: bool) -> Iterator[list[Match]]:
         """All of them in bounded lists, each in the order of positions. Unless `scored`, with positions."""
@@ -143,7 +144,7 @@ class Matches:
         while left:
             query = self._between(start, start + stretch - 1) if stretch else self._query
             most = min(left, WINDOW_MATCHES)
-            if ordered := self._first(query, most, False, order_by_field=names.POSITION, order=Order.Asc):
+            if ordered := self._first(query, most, Sorting(names.POSITION)):
                 yield self._scored(start, ordered[-1][0], len(ordered)) if scored else ordered
             left -= len(ordered)
             if stretch and len(ordered) < most:
@@ -156,7 +157,7 @@ class Matches:
         return tantivy.Query.boolean_query([(Occur.Must, self._query), (Occur.Must, window)])
 
     def _scored(self, start: int, end: int, count: int) -> list[Match]:
-        matches = self._first(self._between(start, end), count, False)
+        matches = self._first(self._between(start, end), count)
         return [match for _, match in sorted(zip(self.positions(matches), matches, strict=True))]
 
     def steps(self, column: tree.Column, step: int, among: tree.Term | None) -> dict[int, int] | None:

@@ -97,7 +97,7 @@ class Table:
 
     def rows(self) -> Iterator[Row]:
         common = [each for each in self._keywords if self._is_in_all(each)]
-        terms = zip(*(each.values for each in common), strict=True) if common else repeat((), len(self))
+        terms = zip(*(each.values for each in common), strict=True)
         keywords = self._in_all[names.KEYWORDS] = list(map(list, terms))
         for found in (each for each in self._keywords if each not in common):
             for number, term in zip(found.rows, found.values, strict=True):

@@ -168,7 +168,7 @@ class SearchRequest:
             charge = partial(self._space.charge, self._user)
             spool = Spool(shown(found.read()), bytes, SPOOL_MEMORY_BYTES // 16, charge)
         else:
-            spool = Spool(shown(found.read(self.offset, self.size, most)), bytes)
+            spool = Spool(shown(found.read(self.offset, self.size)), bytes)
         results = aggregations.run() if aggregations else None
         is_at_end = spool.total < self.size and (spool.total or not self.offset) and not self.search.after
         if self._scrolls:

@@ -33,7 +33,7 @@ class TopHits(Aggregation):
         """For one query in each target. Also gives its size in bytes."""
         found = Hits(self.targets, queries, self._sort, prefers_index=True)
         shown, scores = [], []
-        for hit in found.read(self._offset, self._size, None):
+        for hit in found.read(self._offset, self._size):
             shown.append(msgspec.Raw(self._show(hit)))
             scores.append(hit.score)
         total = {"value": found.count(), "relation": "eq"}

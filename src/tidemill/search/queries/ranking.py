@@ -15,7 +15,7 @@ from tidemill.values.json import Json, loads
 from tidemill.values.sorter import Sorter
 
 if TYPE_CHECKING:
-    from tidemill.text.snapshot import Match
+    from tidemill.text.part import Match
 
 # With fewer matches than this, equal ones come in the order of writing. Otherwise the index chooses.
 FEW_MATCHES = 128
@@ -41,6 +41,7 @@ class Ranking:
         # A score that is the same for all decides nothing.
         self._deciding = [key for key in order.keys if key.name != SCORE or self._uniform is None]
         self._last = order.after and position(order.sort, order.after)
+        self._reads_positions = any(key.name in (DOC, SHARD_DOC) for key in order.keys)
         self._reads_documents = any(key.field or key.name == ID for key in order.keys)
 
     def count(self, most: int | None) -> int:
@@ -49,8 +50,7 @@ class Ranking:
     def documents(self, candidates: Sequence[Candidate]) -> Iterator[Document]:
         return (self._matches.document(candidate.handle) for candidate in candidates)
 
-    def candidates(self, limit: int | None, most_counted: int | None) -> Iterable[Candidate]:
-        """`most_counted` says how far `count` will be asked to go, which may be done in the same pass."""
+    def candidates(self, limit: int | None) -> Iterable[Candidate]:
         if not self._deciding and not self._last:
             windows = (
                 [self._matches.ordered(None, False, limit)] if limit and not self._needs_scoring else None
@@ -58,7 +58,7 @@ class Ranking:
             return islice(self._all(windows), limit)
         if limit is None:
             return self._sorted()
-        found = self._leading(limit, most_counted)
+        found = self._leading(limit)
         return heapq.nsmallest(limit, self._all(), key=self._position) if found is None else found
 
     def _position(self, candidate: Candidate) -> bytes:
@@ -68,14 +68,14 @@ class Ranking:
         for window in windows or self._matches.windows(scored=self._needs_scoring):
             yield from self._described(window)
 
-    def _leading(self, limit: int, most_counted: int | None) -> list[Candidate] | None:
+    def _leading(self, limit: int) -> list[Candidate] | None:
         """Asks the index for the first by one key, and for more until those settle the whole order."""
         if not self._can_lead():
             return None
         needs_ties = len(self._deciding) > 1 or bool(self._last)
         wanted = max(limit + 1, FEW_MATCHES)
         while wanted <= max(MAX_LEADING_MATCHES, limit + 1):
-            found = self._first(wanted, most_counted)
+            found = self._first(wanted)
             is_all = len(found) < wanted
             if len(found) < FEW_MATCHES:
                 found = [
@@ -98,11 +98,10 @@ class Ranking:
             return True
         return not self._needs_scoring and (lead.field is None or self._matches.can_order_by(lead.field))
 
-    def _first(self, limit: int, most_counted: int | None) -> list["Match"]:
+    def _first(self, limit: int) -> list["Match"]:
         lead, after = self._deciding[0], self._order.after
         if lead.name == SCORE:
-            is_counted = most_counted is None or not self._matches.surely_more_than(most_counted)
-            return self._matches.best(limit, counting=is_counted and most_counted != 0)
+            return self._matches.best(limit)
         start = after[0] if after and lead is self._order.keys[0] else None
         if start is not None and lead.field is None:
             start = int(start) // (len(self._target.search.indices) if lead.name == SHARD_DOC else 1)
@@ -116,7 +115,8 @@ class Ranking:
     def _described(self, matches: list["Match"]) -> Iterator[Candidate]:
         """Those after `search_after`, with their sort values."""
         target, order = self._target, self._order
-        for match, place in zip(matches, self._matches.positions(matches), strict=True):
+        places = self._matches.positions(matches) if self._reads_positions else [0] * len(matches)
+        for match, place in zip(matches, places, strict=True):
             score = rounded(match[0]) if self._needs_scoring else self._uniform
             known: dict[str, Json] = {SCORE: score, DOC: place}
             known[SHARD_DOC] = place * len(target.search.indices) + target.number

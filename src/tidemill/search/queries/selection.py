@@ -106,13 +106,13 @@ class Hits:
         """Exact, unless it is `most` or more."""
         return sum(finder.count(most) for finder in self._finders)
 
-    def read(self, offset: int = 0, size: int | None = None, most_counted: int | None = 0) -> Iterator[Hit]:
+    def read(self, offset: int = 0, size: int | None = None) -> Iterator[Hit]:
         if size == 0:
             return
         stop = None if size is None else offset + size
 
         def run(number: int) -> Iterator[tuple[int, Candidate]]:
-            return ((number, found) for found in self._finders[number].candidates(stop, most_counted))
+            return ((number, found) for found in self._finders[number].candidates(stop))
 
         runs = map(run, range(len(self._finders)))
         if self._sort and len(self._finders) > 1:

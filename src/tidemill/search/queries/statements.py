@@ -251,7 +251,7 @@ class Scanning:
             reading.check()
             yield from page.keys
 
-    def candidates(self, limit: int | None, most_counted: int | None) -> Iterable[Candidate]:
+    def candidates(self, limit: int | None) -> Iterable[Candidate]:
         keys, after = self._order.keys, self._order.after
         if self._query == t.EVERYTHING and not after and all(key.name == SCORE for key in keys):
             return (
