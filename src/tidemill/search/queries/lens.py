@@ -5,7 +5,7 @@ them in `several`, and again in the forms that grouping and sorting need.
 """
 
 import threading
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from hashlib import blake2b
 
 import msgspec
@@ -71,12 +71,14 @@ class Lenses:
         self._kept: LRUCache[int, tuple[frozenset[Field], Lens]] = LRUCache(REMEMBERED_COLLECTIONS)
         self._lock = threading.Lock()
 
-    def showing(self, collection: int, fields: set[Field], likely: set[Field]) -> Lens:
+    def showing(self, collection: int, fields: set[Field], likely: Callable[[], set[Field]]) -> Lens:
         """A new version also takes in the `likely` fields."""
         with self._lock:
             known, lens = self._kept.get(collection, (frozenset(), None))
             if lens is None or not fields <= known:
-                known = frozenset(fields if len(more := known | fields | likely) > MAX_KEPT_FIELDS else more)
+                known = frozenset(
+                    fields if len(more := known | fields | likely()) > MAX_KEPT_FIELDS else more
+                )
                 version = blake2b(dumps(sorted(field.id for field in known)), digest_size=8).hexdigest()
                 lens = Lens("search", version, lambda page: self._apply(list(known), page))
                 self._kept[collection] = known, lens

@@ -21,7 +21,7 @@ from tidemill.search.queries.target import Candidate, Order, Target, unfit
 from tidemill.search.refusals import no_index
 from tidemill.store import JSON, WHOLE, Document, StoreUnavailable
 from tidemill.text import tree as t
-from tidemill.text.layout import position_of
+from tidemill.text.layout import SHORT_KEYWORD_CHARACTERS, position_of
 from tidemill.values.json import Json, loads
 from tidemill.values.missing import MISSING
 
@@ -35,6 +35,7 @@ POSITIONS_TOGETHER = 500_000  # each takes the engine about 170 bytes
 FLATTENED_TOGETHER = 25  # few, as their sources may be large
 FETCHED_BYTES = 4 << 20
 MOST_FETCHED = 500
+SAMPLED_DOCUMENTS = 20
 
 _PART = "part"  # the parameter that has some of the matching documents, or their positions
 
@@ -182,10 +183,23 @@ class Statements:
         if self._reads_text_index:
             return s.Parameter(_PART)
         target = self.target
-        shown = self._reading.sources.lenses.showing(
-            target.collection, self._fields, target.schema.usual_fields
-        )
+        shown = self._reading.sources.lenses.showing(target.collection, self._fields, self._likely_fields)
         return s.Keyspace(tuple(target.index.collection.keyspace), "default", lens=shown)
+
+    def _likely_fields(self) -> set[Field]:
+        """Nobody groups by a `message.keyword`, which would take more room than all the others."""
+        target, reading = self.target, self._reading
+        first = reading.reader.key_range(target.collection, reading.now, "", None, SAMPLED_DOCUMENTS)
+        sources = [loads(each.body) for each in first.documents if each.kind == JSON]
+
+        def is_prose(field: Field) -> bool:
+            values = (value for source in sources for value in field.values(source))
+            return any(len(value) > SHORT_KEYWORD_CHARACTERS for value in values)
+
+        usual = target.schema.usual_fields
+        return usual - {
+            each for each in usual if each.is_multi_field and each.type == "keyword" and is_prose(each)
+        }
 
     def _parts(self) -> Iterable[list[Json]]:
         if self._reads_text_index:
