@@ -34,7 +34,7 @@ from tidemill.store import Page
 from tidemill.store.interface import PAGE_BYTES
 from tidemill.values.json import dumps
 
-FORMAT = 2
+FORMAT = 3
 """Files of another are built again."""
 DEAD_SHARE = 0.1
 """A segment is rewritten once this share of it has been replaced."""
@@ -163,7 +163,7 @@ class ColumnFiles:
     def add(self, partition: int, page: Page) -> None:
         if self._next.first_seen and page.last_seq > self._next.first_seen[partition]:
             self._changed += page.keys
-        self._waiting.add(partition, self._lens.apply(page))
+        self._waiting.add(partition, page)
         if self._waiting.count >= PAGE_ROWS // 2 or self._waiting.size >= PAGE_BYTES // 2:
             self._await_staging()
             documents, self._waiting = self._waiting, Documents()
@@ -181,7 +181,7 @@ class ColumnFiles:
     def _stage(self, documents: Documents) -> None:
         if documents.count:
             self._give_way()
-            columns = documents.columns(self._next.summary)
+            columns = documents.columns(self._next.summary, self._lens)
             self._next.columns.update(columns.keys())
             self._next.has_expiries |= documents.has_expiries
             self._staging.add(columns, documents.count)

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from itertools import accumulate, chain, compress, pairwise, repeat
 from types import NoneType
 
+from tidemill.columns.lens import NO_LENS, Fields, Lens
 from tidemill.columns.schema import EXPIRY, KEY, POSITION, Column, FieldPath, Summary, column_of, refusal_slot
 from tidemill.columns.shapes import field_of_each, flattened, parse_in_shape, sole_type
 from tidemill.store import DELETED, JSON, SEQ_BITS, Page
@@ -26,6 +27,7 @@ COMPOSITE_BYTES = 400
 INT64 = range(-(2**63), 2**63)
 LARGEST_MAGNITUDE = 1e308
 
+_LAST_SEQ = (1 << SEQ_BITS) - 1
 _KINDS: dict[type, str] = {
     NoneType: "null",
     bool: "boolean",
@@ -74,12 +76,17 @@ class Documents:
     def _array(self, number: int) -> bytes:
         return b"[%b]" % b",".join(pieces[number] for pieces in self._pieces)
 
-    def columns(self, summary: Summary) -> Columns:
+    def columns(self, summary: Summary, lens: Lens = NO_LENS) -> Columns:
         """The summary learns of what they hold."""
-        shredder = _Shredder(summary)
-        if (structs := parse_in_shape(self._body_arrays(), summary)) and any(structs):
-            return self.metadata() | _columns(shredder.members(structs, (), summary))
-        return self.metadata() | _columns(shredder.fields(self.parsed(), (), summary))
+        shredder, metadata = _Shredder(summary), self.metadata()
+        if lens.show:
+            seqs = [position & _LAST_SEQ for position in loads(metadata[POSITION])]
+            found = shredder.shown(lens.show(self.parsed(), loads(metadata[KEY]), seqs), summary)
+        elif (structs := parse_in_shape(self._body_arrays(), summary)) and any(structs):
+            found = shredder.members(structs, (), summary)
+        else:
+            found = shredder.fields(self.parsed(), (), summary)
+        return metadata | _columns(found)
 
 
 def _as_json(page: Page) -> Page:
@@ -191,15 +198,29 @@ class _Shredder:
             column = list(map(dict.get, objects, repeat(name), repeat(MISSING)))
             yield from self.shred(column, (*path, name), summary.fields[name], in_shape=False)
 
+    def shown(self, fields: Fields, root: Summary) -> _Found:
+        """For what a lens shows."""
+        for name, values in fields.items():
+            if name not in root.fields:
+                self._admit_if_room(name, (), root)
+            if name in root.fields:
+                yield from self.shred(values, (name,), root.fields[name], in_shape=False)
+
     def _admit(self, new: set[str], objects: Sequence[Json], path: FieldPath, summary: Summary) -> None:
         fewest = 1 if len(new) <= MOST_NEW_NAMES else 2
         for name, count in Counter(filter(new.__contains__, chain.from_iterable(objects))).most_common():
-            is_crowded = self._room <= 0 or (bool(path) and len(summary.fields) >= MOST_NESTED_FIELDS)
-            if count < fewest or is_crowded or len(path) >= DEEPEST_PATH:
+            if count < fewest:
                 summary.refused.add(refusal_slot(name))
             else:
-                summary.fields[name] = Summary()
-                self._room -= 1
+                self._admit_if_room(name, path, summary)
+
+    def _admit_if_room(self, name: str, path: FieldPath, summary: Summary) -> None:
+        is_crowded = self._room <= 0 or (bool(path) and len(summary.fields) >= MOST_NESTED_FIELDS)
+        if is_crowded or len(path) >= DEEPEST_PATH:
+            summary.refused.add(refusal_slot(name))
+        else:
+            summary.fields[name] = Summary()
+            self._room -= 1
 
     def _elements(self, arrays: list[Json], path: FieldPath, summary: Summary, in_shape: bool) -> _Found:
         yield path, summary, "length", [None if array is None else len(array) for array in arrays]

@@ -5,21 +5,24 @@ them in `several`, and again in the forms that grouping and sorting need.
 """
 
 import threading
+from collections import defaultdict
 from collections.abc import Callable, Iterable
+from functools import partial
 from hashlib import blake2b
+from itertools import repeat
+from types import NoneType
 
-import msgspec
 from cachetools import LRUCache
 
-from tidemill.columns.lens import Lens
+from tidemill.columns.lens import Fields, Lens
 from tidemill.query.syntax import tree as t
 from tidemill.search.queries.fields import Field
-from tidemill.store import JSON, Page, Store
-from tidemill.store.records import SEPARATOR
+from tidemill.store import Store
 from tidemill.text.layout import position_of
 from tidemill.text.tree import Column
 from tidemill.values import sortable
-from tidemill.values.json import Json, dumps, loads
+from tidemill.values.json import Json, dumps
+from tidemill.values.missing import MISSING
 
 MAX_KEPT_FIELDS = 64
 REMEMBERED_COLLECTIONS = 4096
@@ -46,21 +49,26 @@ def extreme(field: Column, mode: str) -> t.Expr:
     return t.Call("ifmissing", (single(field), t.Field(DOCUMENT, f"{mode}{field.id}")))
 
 
-def flattened(
-    sources: list[Json], positions: Iterable[int], fields: Iterable[Field]
-) -> list[dict[str, Json]]:
-    documents: list[dict[str, Json]] = [{"p": position} for position in positions]
+def flattened(sources: list[Json], positions: list[int], fields: Iterable[Field]) -> Fields:
+    flat: Fields = {"p": positions}
     for field in fields:
-        name = f"v{field.id}"
-        for flat, found in zip(documents, field.values_of_each(sources), strict=True):
-            if type(found) is list:
-                # Lucene keeps a document's repeated numbers, but not its repeated keywords.
-                values = sorted(set(found) if field.type == "keyword" else found, key=sortable.encode)
-                forms = {"a": values, "t": dumps(values).decode(), "min": values[0], "max": values[-1]}
-                flat |= {form + field.id: value for form, value in forms.items()}
-            elif found is not None:
-                flat[name] = found
-    return documents
+        values = field.values_of_each(sources)
+        if not {list, NoneType}.isdisjoint(map(type, values)):
+            flat |= _forms_of_several(field, values)
+            values = [MISSING if value is None or type(value) is list else value for value in values]
+        flat[f"v{field.id}"] = values
+    return flat
+
+
+def _forms_of_several(field: Field, values: list[Json]) -> Fields:
+    flat: Fields = defaultdict(lambda: [MISSING] * len(values))
+    for row, found in enumerate(values):
+        if type(found) is list:
+            # Lucene keeps a document's repeated numbers, but not its repeated keywords.
+            own = sorted(set(found) if field.type == "keyword" else found, key=sortable.encode)
+            for form, value in {"a": own, "t": dumps(own).decode(), "min": own[0], "max": own[-1]}.items():
+                flat[form + field.id][row] = value
+    return flat
 
 
 class Lenses:
@@ -80,18 +88,11 @@ class Lenses:
                     fields if len(more := known | fields | likely()) > MAX_KEPT_FIELDS else more
                 )
                 version = blake2b(dumps(sorted(field.id for field in known)), digest_size=8).hexdigest()
-                lens = Lens("search", version, lambda page: self._apply(list(known), page))
+                lens = Lens("search", version, partial(self._show, list(known)))
                 self._kept[collection] = known, lens
             return lens
 
-    def _apply(self, fields: list[Field], page: Page) -> Page:
-        if not page:
-            return page
-        store, bodies = self._store, page.body_column.split(SEPARATOR)
-        numbers = [number for number, kind in enumerate(page.kinds) if kind == JSON]
-        keys, seqs, partitions = page.keys, page.seqs, store.partitions
-        positions = [position_of(seqs[n], store.partition_of(keys[n]), partitions) for n in numbers]
-        documents = flattened([loads(bodies[number]) for number in numbers], positions, fields)
-        for number, flat in zip(numbers, documents, strict=True):
-            bodies[number] = dumps(flat)
-        return msgspec.structs.replace(page, body_column=SEPARATOR.join(bodies))
+    def _show(self, fields: list[Field], sources: list[Json], keys: list[str], seqs: list[int]) -> Fields:
+        count = self._store.partitions
+        partitions = map(self._store.partition_of, keys) if count > 1 else repeat(0)
+        return flattened(sources, list(map(position_of, seqs, partitions, repeat(count))), fields)

@@ -7,6 +7,7 @@ from itertools import chain, islice, starmap
 from operator import itemgetter
 from typing import TYPE_CHECKING
 
+from tidemill.columns.lens import documents_of
 from tidemill.feed.local import pages_between
 from tidemill.painless.errors import ElasticError
 from tidemill.query.errors import Code, QueryError
@@ -217,7 +218,7 @@ class Statements:
             self._reading.check()
             documents = map(matches.document, batch)
             sources = [loads(each.body) if each.kind == JSON else None for each in documents]
-            part += lens.flattened(sources, (position for position, _ in batch), self._fields)
+            part += documents_of(lens.flattened(sources, [position for position, _ in batch], self._fields))
             if len(part) >= DOCUMENTS_TOGETHER:
                 yield part
                 part = []
