@@ -8,6 +8,7 @@
 Nothing is synced: files that a crash left incomplete fail their checksums, and the copy is built again.
 """
 
+import math
 import secrets
 import zlib
 from collections import deque
@@ -269,12 +270,12 @@ class ColumnFiles:
         self, duck: Instance, query: str, parameters: Parameters, rows: int, size: int
     ) -> Segment:
         name = secrets.token_hex(8)
-        group_rows = min(
+        most_rows = min(
             ROW_GROUP_ROWS,
             ROW_GROUP_VALUES // len(self._next.columns),
             ROW_GROUP_BYTES * rows // (size + 1) + 1,
         )
-        self._write(duck, query, parameters, f"{name}.rows", group_rows)
+        self._write(duck, query, parameters, f"{name}.rows", _group_rows(rows, most_rows))
         write_keys(self._folder / f"{name}.keys", duck, self._folder / f"{name}.rows")
         return Segment(name, rows, size)
 
@@ -298,6 +299,13 @@ def _due(segments: list[Segment]) -> Iterator[list[Segment]]:
         segments = segments[:start]
     worn = ([segment] for segment in segments if segment.dead > DEAD_SHARE * segment.rows)
     yield from islice(worn, REWRITES_PER_COMMIT)
+
+
+def _group_rows(rows: int, most: int) -> int:
+    """A thread scans a group at a time, so groups of one size, and an even number, keep two threads level."""
+    if rows <= most:
+        return most
+    return math.ceil(rows / (2 * math.ceil(rows / (2 * most))))
 
 
 def _files(folder: Path, segments: list[Segment], parameters: Parameters) -> str:
