@@ -63,6 +63,7 @@ KINDS = [
 ]
 VALUES = [None, "a", "1", "2024-01-02", "::1", 1, -129, 2**63, 10**400, 1.5, True, [], [1, None], ["a"], {}]
 VALUES += [{"x": 1}, {"x": "a"}, [{"x": 2}], {"y": 1}]
+VALUES += [f"2024-02-{day}T{time}Z" for day in (29, 30) for time in ("23:59:59.5", "24:00:00", "23:59:60")]
 
 
 def passes(check, source):

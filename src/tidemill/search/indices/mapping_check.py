@@ -8,7 +8,7 @@ from typing import Any
 
 from tidemill.painless.errors import ElasticError
 from tidemill.painless.java.date_parser import date_parser
-from tidemill.search.indices import field_types, fitting, mappings, settings
+from tidemill.search.indices import field_types, fitting, iso_dates, mappings, settings
 from tidemill.search.indices.field_types import Definition, type_of
 from tidemill.search.indices.numbers import read_number
 from tidemill.search.refusals import bad_document, texts
@@ -177,14 +177,17 @@ class _Object:
         return fitting.only_fields({name: self._type_of(name) for name in self._checks})
 
     def _type_of(self, name: str) -> Any:
-        kind = type_of(self._definition["properties"][name])
+        definition, check = self._definition["properties"][name], self._checks[name]
+        kind = type_of(definition)
         if kind in field_types.CONTAINERS:
             return fitting.one_or_many(self._objects[name].as_type())
         if kind in _ALWAYS_FITS:
             return fitting.one_or_many(_ALWAYS_FITS[kind])
         if kind in field_types.INTEGERS:
             return fitting.integers(field_types.INTEGERS[kind])
-        return fitting.checked_by(self._checks[name])
+        if iso_dates.suit(definition):
+            return fitting.checked_by(lambda value: iso_dates.moment(value) or check(value))
+        return fitting.checked_by(check)
 
     def forget(self, name: str) -> None:
         self._root.note_change()

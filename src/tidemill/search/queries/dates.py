@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable
-from datetime import datetime, timedelta
 from functools import lru_cache
 
 from tidemill.painless.errors import IllegalArgumentError
@@ -23,23 +22,6 @@ from tidemill.values.time import NANOS, UTC, Moment, Zone, zone_named
 REMEMBERED_TEXTS = 4096
 
 _ISO_TIME = re.compile(r"T\d\d(:\d\d)?(:\d\d)?([.,]\d)?")
-
-# What Python reads just as Java does.
-_FULL_ISO = re.compile(
-    r"\d{4}-\d\d-\d\dT(?!24)\d\d:\d\d:\d\d(?:\.\d{1,9})?(?:Z|[+-](?:0\d|1[0-7]):[0-5]\d)", re.ASCII
-)
-_EPOCH, _MILLISECOND = datetime.fromisoformat("1970-01-01T00:00Z"), timedelta(milliseconds=1)
-
-
-def all_iso_millis(texts: list[str], definition: Definition) -> list[int] | None:
-    """Of a batch of dates, if all are written in full with their offsets, as logs have them."""
-    first_format = definition.get("format", DEFAULT_DATE_FORMAT).partition("||")[0]
-    if first_format.removeprefix("strict_") not in ISO_NAMES or not all(map(_FULL_ISO.fullmatch, texts)):
-        return None
-    try:
-        return [(moment - _EPOCH) // _MILLISECOND for moment in map(datetime.fromisoformat, texts)]
-    except ValueError:
-        return None
 
 
 def date_bound(definition: Definition, options: dict[str, Json], now: Moment) -> Callable[[Json, bool], int]:

@@ -5,7 +5,7 @@ from functools import cached_property
 from hashlib import blake2b
 
 from tidemill.painless.errors import IllegalArgumentError
-from tidemill.search.indices import field_types, mappings
+from tidemill.search.indices import field_types, iso_dates, mappings
 from tidemill.search.indices.field_types import (
     DATE_UNIT_NANOS,
     FRACTIONS,
@@ -18,7 +18,6 @@ from tidemill.search.indices.field_types import (
 from tidemill.search.indices.mapping_check import DATE_FORMATS
 from tidemill.search.indices.numbers import read_number
 from tidemill.search.queries import analyzers
-from tidemill.search.queries.dates import all_iso_millis
 from tidemill.search.refusals import unsupported
 from tidemill.text.analysis import WHOLE
 from tidemill.text.tree import Column, ColumnType
@@ -118,7 +117,7 @@ class Field(Column):
         if kind is str and self._takes_text_as_it_is:
             all_fit = self._longest is None or max(map(len, values)) <= self._longest
             return values if all_fit else super().convert_all(values)
-        if kind is str and self.kind == "date" and (millis := all_iso_millis(values, self.definition)):
+        if kind is str and iso_dates.suit(self.definition) and (millis := iso_dates.all_millis(values)):
             return millis
         if kind is str and not self.is_mapped:
             return [self.convert(text) if self._may_spell_a_value(text) else None for text in values]
