@@ -61,7 +61,7 @@ class Compiler:
         part = self._part
         match query:
             case t.Term(column, value) if not (part.layout.has_expiry or part.layout.owners):
-                return part.frequency(column, value) - (part.size - part.searcher.num_docs)
+                return self._scoring.own_frequency(column, value) - (part.size - part.searcher.num_docs)
             case t.Everything() if not (part.layout.has_expiry or part.layout.owners):
                 return part.searcher.num_docs
             case t.Boost() | t.Constant() | t.Best() | t.Bool((), (), _, (), 1) | t.Bool((_,), (), (), ()):
@@ -114,7 +114,7 @@ class Compiler:
         field, start = self._part.locate(column)
         match leaf:
             case t.Term(_, value):
-                return self._term(column, value, self._frequency(column, value))
+                return self._term(column, value, self._scoring.frequency(column, value))
             case t.AnyOf(_, values):
                 terms = [names.keyword_term(start, value) for value in values] if start else values
                 return _constant(Query.term_set_query(self._schema, field, terms))
@@ -136,7 +136,7 @@ class Compiler:
         return _constant(self._part.present([self._part.layout.slots[column.id]]))
 
     def _term(self, column: t.Column, value: Json, frequency: int, boost: float = 1.0) -> Query:
-        if not (matches := self._part.frequency(column, value)):
+        if not (matches := self._scoring.own_frequency(column, value)):
             return Query.empty_query()
         field, start = self._part.locate(column)
         term = names.keyword_term(start, value) if start else value
@@ -148,11 +148,8 @@ class Compiler:
             return self._scoring.of_text(query, column, [value], value, rarity, matches)
         return _constant(query, self._scoring.of_single_term(column, rarity))
 
-    def _frequency(self, column: t.Column, value: Json) -> int:
-        return sum(part.frequency(column, value) for part in self._corpus)
-
     def _blend(self, blend: t.Blend) -> Query:
-        frequencies = [self._frequency(term.column, term.value) for term, _ in blend.terms]
+        frequencies = [self._scoring.frequency(term.column, term.value) for term, _ in blend.terms]
         # Fields that have the word less often get a slightly lower score, and not a higher one.
         ranks = sorted(set(frequencies), reverse=True)
         queries = [
@@ -177,7 +174,7 @@ class Compiler:
         rated = [(-rating, term) for term in candidates if (rating := t.similarity(fuzzy, term)) is not None]
         nearest = heapq.nsmallest(fuzzy.expansions, rated)
         # A misspelling is rare, and must not win for that.
-        frequency = max((self._frequency(column, term) for _, term in nearest), default=0)
+        frequency = max((self._scoring.frequency(column, term) for _, term in nearest), default=0)
         return _any([self._term(column, term, frequency, -rating) for rating, term in nearest])
 
     def _phrase(self, phrase: t.Phrase) -> Query:
@@ -188,13 +185,17 @@ class Compiler:
             else [last]
         )
         if not leading:
-            return _any([self._term(column, ending, self._frequency(column, ending)) for ending in endings])
+            return _any(
+                [self._term(column, ending, self._scoring.frequency(column, ending)) for ending in endings]
+            )
         words = [word for _, word in leading]
-        rarity = sum(self._scoring.rarity(column, self._frequency(column, word)) for word in words + endings)
+        rarity = sum(
+            self._scoring.rarity(column, self._scoring.frequency(column, word)) for word in words + endings
+        )
         (field, _), positions = self._part.locate(column), [position for position, _ in phrase.terms]
         if phrase.slop and (near := self._near(phrase, rarity)):
             return near
-        self.phrase_candidates += min(self._part.frequency(column, word) for word in words)
+        self.phrase_candidates += min(self._scoring.own_frequency(column, word) for word in words)
         make = Query.regex_phrase_query if phrase.expansions else Query.phrase_query
         spellings = [[*words, last]]
         if phrase.expansions:

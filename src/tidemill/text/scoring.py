@@ -8,12 +8,14 @@ to a field of average length, and length counts for somewhat more than it would 
 
 import math
 from collections.abc import Sequence
+from functools import cache
 
 from tantivy import Occur, Query
 
 from tidemill.text import layout as names
 from tidemill.text.part import Part
 from tidemill.text.tree import Column
+from tidemill.values.json import Json
 
 K1, B = 1.2, 0.75
 MAX_RESCORED_MATCHES = 2000
@@ -36,10 +38,17 @@ def _saturation(relative_length: float, occurrences: float = 1) -> float:
 
 
 class Scoring:
-    """For the rows of one part of a corpus."""
+    """For the rows of one part of a corpus, in one search."""
 
     def __init__(self, part: Part, corpus: Sequence[Part]) -> None:
         self._part, self._corpus = part, corpus
+        self._frequency_in = cache(Part.frequency)  # each look-up visits every segment
+
+    def own_frequency(self, column: Column, value: Json) -> int:
+        return self._frequency_in(self._part, column, value)
+
+    def frequency(self, column: Column, value: Json) -> int:
+        return sum(self._frequency_in(part, column, value) for part in self._corpus)
 
     def rarity(self, column: Column, frequency: int) -> float:
         among = sum(part.having(column) for part in self._corpus)
@@ -62,7 +71,7 @@ class Scoring:
     ) -> Query:
         """Tantivy weighs the query by the `terms`, and all of its matches have the `word`."""
         part = self._part
-        own_rarity = sum(_rarity(part.frequency(column, term), part.size) for term in terms)
+        own_rarity = sum(_rarity(self.own_frequency(column, term), part.size) for term in terms)
         share = max(part.having(column), 1) / part.size
         if share >= NEARLY_ALL or (matches or part.count(query)) > MAX_RESCORED_MATCHES:
             return boosted(query, rarity / own_rarity / _saturation(1 / share))
@@ -85,7 +94,7 @@ class Scoring:
         part = self._part
         once = Query.term_query(part.schema, part.locate(column)[0], word, "basic")
         both = Query.boolean_query([(Occur.Must, once), (Occur.Must, Query.const_score_query(query, 0))])
-        ceiling = (K1 + 1) * _rarity(part.frequency(column, word), part.size)
+        ceiling = (K1 + 1) * _rarity(self.own_frequency(column, word), part.size)
         return {row: ceiling / score - 1 for row, score in part.scores(both, names.POSITION)}
 
     def _of_rows(
