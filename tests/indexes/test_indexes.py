@@ -10,8 +10,7 @@ from servers import until
 
 from tidemill.documents.catalog import Keyspace
 from tidemill.documents.mutations import Put, Remove
-from tidemill.feed import changes
-from tidemill.indexes import Indexes, IndexExists, IndexNotFound, manifest, merger, reading, runs
+from tidemill.indexes import Indexes, IndexExists, IndexNotFound, manifest, merger, reading, runs, sieve
 from tidemill.indexes import index as index_module
 from tidemill.store import BINARY, JSON, WHOLE, Parts
 from tidemill.values import sortable
@@ -67,9 +66,12 @@ def tiny_runs(monkeypatch):
     monkeypatch.setattr(index_module, "LARGEST_FRESH_BYTES", 60)
     monkeypatch.setattr(runs, "MOST_ENTRIES_PER_SORT", 40)
     monkeypatch.setattr(merger, "ENTRIES_PER_COMMIT", 20)
+    monkeypatch.setattr(sieve, "FEWEST_ENTRIES_FOR_SCAN", 20)
+    monkeypatch.setattr(sieve, "PAGE_ROWS", 50)
+    monkeypatch.setattr(sieve, "PAGES_PER_PAUSE", 3)
     monkeypatch.setattr(merger, "PAUSE_SECONDS", 0.001)
     monkeypatch.setattr(reading, "FEWEST_RADIX_KEYS", 2)
-    monkeypatch.setattr(changes, "BULK_GATHER_SECONDS", 0.002)
+    monkeypatch.setattr(index_module, "BULK_GATHER_SECONDS", 0.002)
 
 
 async def put_numbers(database, collection, numbers):
@@ -144,6 +146,24 @@ async def test_runs_and_dead_entries_stay_few_when_documents_are_rewritten(
         await until(
             partial(database.store.read, lambda reader: reader.count_entries(index.record.space) < 100)
         )
+
+
+@pytest.mark.parametrize("others", [0, 700])
+async def test_a_merge_of_mostly_dead_entries_keeps_every_live_one(
+    database, collection, indexes, tiny_runs, others
+):
+    """With many other documents, which the index leaves out, a scan of the collection is given up."""
+    await database.mutate(collection, [Put(f"other{n}", b'{"v": []}') for n in range(others)])
+    await indexes.create(collection.uid, "by_v", "v")
+    [index] = indexes.of(collection.uid)
+    async with running(indexes):
+        await indexes.wait_until_built(collection.uid, "by_v")
+        await put_numbers(database, collection, range(0, 180, 3))
+        for _ in range(8):
+            await put_numbers(database, collection, [n for n in range(180) if n % 3])
+            await until(partial(database.store.read, lambda r: not index.view(r).recent))
+        await until(partial(database.store.read, lambda r: index.view(r).size < 600))
+    assert await database.store.read(partial(keys_in, index)) == [f"k{n}" for n in range(180)]
 
 
 async def test_reading_dead_entries_gets_them_removed(database, collection, indexes):

@@ -43,7 +43,7 @@ class ChangeFeed:
 
     One node follows all the feeds, unless the feed is `shared`: then each follows those of its partitions.
     It gives the latest versions, or `every_change` to a follower that began with that. For a follower that
-    nobody waits for, it `gathers` even small writes for a while.
+    nobody waits for, it gathers even small writes for `gather_seconds`.
     """
 
     def __init__(
@@ -55,14 +55,14 @@ class ChangeFeed:
         shared: bool = False,
         parts: Parts = WHOLE,
         every_change: bool = False,
-        gathers: bool = False,
+        gather_seconds: float = 0,
     ) -> None:
         self.checkpoints = Checkpoints(follower)
         self.collections = collections
         self.shared = shared
         self._store = store
         self._parts = parts
-        self._every_change, self._gathers = every_change, gathers
+        self._every_change, self._gather_seconds = every_change, gather_seconds
         self._holds: dict[FeedId, Hold] = {}
         self._turn = 0
 
@@ -85,7 +85,9 @@ class ChangeFeed:
                     taken += batch.size
                     yield batch
                 if not more:
-                    if BULK_KEYS <= taken < size() or (taken and self._gathers):
+                    if taken and self._gather_seconds:
+                        await asyncio.sleep(self._gather_seconds)
+                    elif BULK_KEYS <= taken < size():
                         # Or it would commit as often as a bulk load does, in smaller, dearer batches.
                         await asyncio.sleep(BULK_GATHER_SECONDS)
                     taken = 0

@@ -18,12 +18,14 @@ from tidemill.indexes.reading import EntryKeys, IndexReader, entries_of
 from tidemill.indexes.runs import read_values
 from tidemill.indexes.visibility import Visibility
 from tidemill.store import WHOLE, Claims, Page, Reader, Store, Transaction
+from tidemill.tuning import BULK_GATHER_SECONDS
 from tidemill.values.json import Json
 
 # A read works out the entries of unfollowed changes in memory. Beyond this many it should scan instead.
 LONGEST_TAIL = 100_000
 MOST_KEPT_TAIL_ENTRIES = 2000
 BATCHES_AHEAD = 5
+SELDOM_READ_GATHERS = 5  # times as long
 LARGEST_FRESH_WEIGHT = 1024
 LARGEST_FRESH_BYTES = 4000
 
@@ -63,19 +65,23 @@ class _Tail(NamedTuple):
 
 
 class SecondaryIndex:
-    def __init__(self, store: Store, record: IndexRecord, entry_keys: EntryKeys | None) -> None:
+    def __init__(
+        self, store: Store, record: IndexRecord, entry_keys: EntryKeys | None, *, is_seldom_read: bool = False
+    ) -> None:
+        """One that `is_seldom_read` costs writes less and reads more."""
         self.record = record
         self.name, self.collection_uid = record.name, record.collection_uid
         self.definition, self.deferred = record.definition, record.deferred
         self._store, self._space, self._collection = store, record.space, record.collection
         self._entry_keys = None if record.deferred else entry_keys
         self._parts = entry_keys.parts if entry_keys else WHOLE
-        self._merger = Merger(store, self._space, self._collection)
+        self._merger = Merger(store, self._space, self._collection, is_seldom_read=is_seldom_read)
         self._visibility = Visibility(store, self._collection)
         self._fences: dict[int, list[bytes]] = {}  # by run; a run never changes
         self._tail = _Tail([], [], [])
         # Reads add what it has not followed, so small writes can gather and share a commit.
-        feed = ChangeFeed(store, self._space, [self._collection], parts=self._parts, gathers=True)
+        seconds = BULK_GATHER_SECONDS * (SELDOM_READ_GATHERS if is_seldom_read else 1)
+        feed = ChangeFeed(store, self._space, [self._collection], parts=self._parts, gather_seconds=seconds)
         self.follower = Follower(store, self._space, feed, self._compute, ahead=BATCHES_AHEAD)
         # Several threads would only take turns at the GIL, and keep it from those that read and commit.
         # So one computes, and a second stands by to start without waiting for the event loop.

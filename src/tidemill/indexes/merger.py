@@ -8,12 +8,13 @@ import asyncio
 import logging
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from itertools import chain
 from operator import lt
 from typing import TypeVar
 
-from tidemill.indexes.manifest import Manifest, Merge, Run, RunWriter, delete_run, positions_of, run_key
-from tidemill.indexes.reading import living
+from tidemill.indexes.manifest import Manifest, Merge, Run, RunWriter, delete_run, run_key
 from tidemill.indexes.runs import EVERYTHING, Chunk, in_order, read_values
+from tidemill.indexes.sieve import Sieve
 from tidemill.store import (
     Claims,
     CollectionGone,
@@ -30,6 +31,8 @@ T = TypeVar("T")
 
 # A run is merged with the lighter ones once they weigh this share of it. Runs then grow fivefold.
 MERGE_SHARE = 0.25
+# With this one they double. There are twice as many runs to read, and half as much merging.
+SELDOM_READ_MERGE_SHARE = 1.0
 MOST_RUNS_PER_MERGE = 256
 # While it builds, or its follower is this far behind, an index merges only to bound the number of its runs.
 BUSY_BACKLOG = 20_000
@@ -38,31 +41,29 @@ MERGE_OVERHEAD = 2000  # what the smallest merge costs, counted in entries
 ENTRIES_PER_COMMIT = 8192  # at least
 LEASE_SECONDS = 30
 PAUSE_SECONDS = 0.05
-# Every so many entries, one is looked up to see whether its neighbours are worth looking up.
-SAMPLE_STRIDE = 32
-DEAD_SHARE = 0.25  # of the sample, from which they are
 
 
 class _Abandoned(Exception):
     """The index was dropped, or the merge's lease lapsed."""
 
 
-def due(runs: list[Run], is_busy: bool) -> list[Run]:
+def due(runs: list[Run], share: float, is_busy: bool) -> list[Run]:
     """The runs to merge now, if any."""
     runs = sorted(runs, key=lambda run: run.weight)[:MOST_RUNS_PER_MERGE]
     if is_busy and len(runs) < MOST_RUNS_PER_MERGE:
         return []
     lighter = count = 0
     for position, run in enumerate(runs):
-        if position and lighter >= run.weight * MERGE_SHARE:
+        if position and lighter >= run.weight * share:
             count = position + 1
         lighter += run.weight
     return runs[:count]
 
 
 class Merger:
-    def __init__(self, store: Store, space: str, collection: int) -> None:
+    def __init__(self, store: Store, space: str, collection: int, *, is_seldom_read: bool) -> None:
         self._store, self._space, self._collection = store, space, collection
+        self._share = SELDOM_READ_MERGE_SHARE if is_seldom_read else MERGE_SHARE
         self._loop = asyncio.get_running_loop()
         self._wake = asyncio.Event()
         self._dead_entries_read = 0
@@ -96,7 +97,7 @@ class Merger:
         is_building = any(map(lt, manifest.followed, manifest.goal))
         if is_building and len(free) < MOST_RUNS_WHILE_BUILDING:
             return []
-        return due(free, is_building or backlog > BUSY_BACKLOG)
+        return due(free, self._share, is_building or backlog > BUSY_BACKLOG)
 
     def _is_cluttered(self, manifest: Manifest) -> bool:
         """Whether reads have lost as much time to dead entries as it takes to be rid of them all."""
@@ -128,23 +129,32 @@ class Merger:
 
     async def _merge(self, merge: Merge) -> None:
         writer = RunWriter(merge.number)
-        chunks = self._read(merge.inputs)
-
-        def next_part() -> tuple[list[Entry], bool]:
-            """Its blocks, and whether it is the last."""
-            entries: Chunk = []
-            while len(entries) < ENTRIES_PER_COMMIT and (chunk := next(chunks, None)) is not None:
-                entries += chunk
-            return writer.blocks(self._living(entries, merge.thorough)), len(entries) < ENTRIES_PER_COMMIT
-
+        parts = self._parts(merge, writer)
         try:
-            blocks, is_last = await asyncio.to_thread(next_part)
+            blocks, is_last = await asyncio.to_thread(next, parts)
             while not is_last:
                 await self._edit(partial(self._extend, merge.number, blocks))
-                blocks, is_last = await asyncio.to_thread(next_part)
+                blocks, is_last = await asyncio.to_thread(next, parts)
             await self._edit(partial(self._swap, writer, blocks))
         except (_Abandoned, CollectionGone, StoreUnavailable) as error:
             log.debug("%s gave up a merge: %r", self._space, error)
+
+    def _parts(self, merge: Merge, writer: RunWriter) -> Iterator[tuple[list[Entry], bool]]:
+        """The blocks for each commit, and whether it is the last."""
+        with self._store.snapshot() as reader:
+            manifest = Manifest.load(reader, self._space)
+        if manifest is None:
+            raise _Abandoned
+        merged = sum(run.entries for run in manifest.runs if run.number in merge.inputs)
+        total = sum(run.entries for run in manifest.runs)
+        sieve = Sieve(self._store, self._collection, merged, total, thorough=merge.thorough)
+        entries: Chunk = []
+        for chunk in self._read(merge.inputs):
+            entries += chunk
+            if len(entries) >= ENTRIES_PER_COMMIT:
+                yield from ((writer.blocks(kept), False) for kept in sieve.sift(entries))
+                entries = []
+        yield writer.blocks(list(chain.from_iterable(sieve.sift(entries)))), True
 
     def _read(self, runs: list[int]) -> Iterator[Chunk]:
         # Runs never change, so each read can take a brief snapshot of its own.
@@ -154,16 +164,6 @@ class Merger:
 
         fences = read_values(fetch, list(map(run_key, runs)))
         yield from in_order(fetch, dict(zip(runs, fences, strict=True)), [], [EVERYTHING])
-
-    def _living(self, entries: Chunk, thorough: bool) -> Chunk:
-        """Leave out dead entries, unless a sample shows few. One that stays costs time, not correctness."""
-        with self._store.snapshot() as reader:
-            look_up = partial(living, reader, self._collection, 0, partition_of=self._store.partition_of)
-            sample = set(positions_of(entries[::SAMPLE_STRIDE]))
-            if not thorough and len(look_up(list(sample))) > len(sample) * (1 - DEAD_SHARE):
-                return entries
-            alive = look_up(positions := positions_of(entries))
-        return [entry for entry, position in zip(entries, positions, strict=True) if position in alive]
 
     def _extend(self, number: int, blocks: list[Entry], manifest: Manifest, transaction: Transaction) -> None:
         _own(manifest, number).lapses_at = self._store.clock.now() + LEASE_SECONDS

@@ -27,7 +27,7 @@ SEQ_BITS = 48  # the *position* of a version is `partition << SEQ_BITS | seq`
 BULK_KEYS = 512
 RANGE_CHECK_KEYS = 128  # before so many are looked up, it pays to ask which of them can be stored at all
 DEFINITIONS_PREFIX = "registry/"  # of the spaces that nodes mirror
-_SEQS = Parts(keys=False, metadata=False, bodies=False)
+ONLY_SEQS = Parts(keys=False, metadata=False, bodies=False)
 
 
 class StoreError(Exception):
@@ -182,7 +182,7 @@ class Reader(ABC):
         if (
             is_backfill
             and feed.old_versions
-            and (ahead := self.changes(collection, partition, after, limit, parts=_SEQS))
+            and (ahead := self.changes(collection, partition, after, limit, parts=ONLY_SEQS))
         ):
             # Or each page would look through all that other followers hold.
             until = min(until, ahead.last_seq)

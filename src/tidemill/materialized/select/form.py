@@ -77,7 +77,8 @@ class SelectForm:
         async with asyncio.TaskGroup() as tasks:
             for record in self.build.indexes:
                 tracer = self.plan.references[int(record.name)].tracer
-                index = self.indexes[record.name] = SecondaryIndex(self.store, record, tracer)
+                index = SecondaryIndex(self.store, record, tracer, is_seldom_read=True)
+                self.indexes[record.name] = index
                 tasks.create_task(index.run())
 
     async def _has_been_built(self) -> bool:
