@@ -115,7 +115,7 @@ class ChangeFeed:
             return ChangePage(page, page.last_seq if page else head, [], is_backfill=False)
         if feed_id not in self._holds:
             raise HistoryGone(f"{self.checkpoints.follower} does not hold the history of its source")
-        return reader.every_change(*feed_id, after, limit, self._holds[feed_id].start)
+        return reader.every_change(*feed_id, after, limit, self._holds[feed_id].start, finds_superseded=True)
 
     def is_current(self, reader: Reader) -> bool:
         """Whether the follower's output, as this reader sees it, reflects every change that it sees."""

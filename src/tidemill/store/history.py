@@ -39,7 +39,7 @@ class Span(NamedTuple):
 class ChangePage(NamedTuple):
     page: Page
     end: int  # the seq to go on after, which moves even if the page is empty
-    superseded: list[int]  # the page's seqs whose versions have been replaced since
+    superseded: list[int]  # the page's seqs whose versions have been replaced since, if that was asked
     is_backfill: bool  # its versions count as creations
 
 

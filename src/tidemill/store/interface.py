@@ -171,7 +171,14 @@ class Reader(ABC):
         return self._fetch(collection, keys, parts)
 
     def every_change(
-        self, collection: int, partition: int, after: int, limit: int, start: Start = FROM_NOTHING
+        self,
+        collection: int,
+        partition: int,
+        after: int,
+        limit: int,
+        start: Start = FROM_NOTHING,
+        *,
+        finds_superseded: bool = False,
     ) -> ChangePage:
         """The next changes in a feed with none left out, or HistoryGone. Go on after its `end`."""
         as_of = max(after, start.seq)
@@ -192,7 +199,8 @@ class Reader(ABC):
         if not is_backfill and (tombstones := page.tombstone_seqs()):
             previous = self._previous(collection, partition, tombstones, WITHOUT_BODIES)
             page = without_idle_tombstones(page, previous)
-        superseded = self.superseded(collection, partition, page) if page and feed.old_versions else []
+        is_asked = finds_superseded and page and feed.old_versions
+        superseded = self.superseded(collection, partition, page) if is_asked else []
         return ChangePage(page, end, superseded, is_backfill)
 
     def superseded(self, collection: int, partition: int, page: Page) -> list[int]:

@@ -63,7 +63,9 @@ def read_changes(
     reader: Reader, collection: int, partition: int, position: Position, limit: int
 ) -> tuple[list[Change], int]:
     """The next changes, and the seq to go on after. That moves even if there are none."""
-    read = reader.every_change(collection, partition, position.seq, limit, Start(position.start))
+    read = reader.every_change(
+        collection, partition, position.seq, limit, Start(position.start), finds_superseded=True
+    )
     if not read.page:
         return [], read.end
     superseded = map(set(read.superseded).__contains__, read.page.seqs)

@@ -31,6 +31,7 @@ from tidemill.materialized.select.stages import (
 from tidemill.materialized.select.values import pack, unpack
 from tidemill.materialized.step import Step
 from tidemill.query.compiler.layout import Batch, Row
+from tidemill.query.operators.base import batched
 
 # Progress is in the rows to be found. Of more values than this, it is in values, which takes no counting.
 MOST_COUNTED_VALUES = 256
@@ -135,7 +136,8 @@ class Joiner:
         return min(join.done, join.total), join.total
 
     def _through(self, batches: Iterable[Batch], on: Pass, first: int, stop: int | None) -> Iterator[Batch]:
-        for rows in batches:
+        """Small batches, such as each partition's, go together and so share their look-ups."""
+        for rows in batched(chain.from_iterable(batches), on.frame):
             yield from self._chain.run(rows, on, first, stop)
 
     def _may_find_many(self, number: int) -> bool:

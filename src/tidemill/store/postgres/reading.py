@@ -78,11 +78,7 @@ class PostgresReader(Reader):
         self._present = present
 
     def heads(self, collection: int) -> list[int]:
-        rows = self._rows("SELECT seq FROM heads WHERE collection = %s ORDER BY partition", [collection])
-        if not rows:
-            raise CollectionGone("The collection was dropped or flushed")
-        self._present.add(collection)
-        return [seq for (seq,) in rows]
+        return [feed.head for feed in self.feeds(collection)]
 
     def feeds(self, collection: int) -> list[FeedState]:
         columns = "seq, history_from, old_versions, old_bytes"
@@ -91,6 +87,7 @@ class PostgresReader(Reader):
         )
         if not rows:
             raise CollectionGone("The collection was dropped or flushed")
+        self._present.add(collection)
         return list(starmap(FeedState, rows))
 
     def collections_with_history(self) -> list[int]:
@@ -320,3 +317,16 @@ class PostgresReader(Reader):
         elif stop is not None:
             rows += " AND key < %(stop)s"
         return rows, parameters
+
+
+class PostgresSnapshot(PostgresReader):
+    """What it sees cannot change, so it asks once for the feeds, which each partition's changes need."""
+
+    def __init__(self, connection: Connection, partitions: int, present: set[int]) -> None:
+        super().__init__(connection, partitions, present)
+        self._feeds: dict[int, list[FeedState]] = {}
+
+    def feeds(self, collection: int) -> list[FeedState]:
+        if collection not in self._feeds:
+            self._feeds[collection] = super().feeds(collection)
+        return self._feeds[collection].copy()

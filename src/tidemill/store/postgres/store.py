@@ -24,7 +24,7 @@ from tidemill.store.postgres import connections, housekeeping, schema
 from tidemill.store.postgres.connections import Pool
 from tidemill.store.postgres.membership import Membership, application_name
 from tidemill.store.postgres.notices import MEMBERSHIP, Notices
-from tidemill.store.postgres.reading import PostgresReader
+from tidemill.store.postgres.reading import PostgresSnapshot
 from tidemill.store.postgres.writer import Writer
 from tidemill.store.postgres.writing import MirrorsBehind, PostgresTransaction
 from tidemill.store.store import Store
@@ -126,13 +126,13 @@ class PostgresStore(Store):
                 raise StoreError(
                     "The backup would not be consistent: Citus gave a worker no snapshot. Upgrade Citus."
                 )
-            yield PostgresReader(opened.connection, self.partitions, set())
+            yield PostgresSnapshot(opened.connection, self.partitions, set())
 
     @contextmanager
     def _snapshot_from(self, pool: Pool) -> Iterator[Reader]:
         present = self._present
         with pool.begin(_SNAPSHOT) as opened:
-            yield PostgresReader(opened.connection, self.partitions, present)
+            yield PostgresSnapshot(opened.connection, self.partitions, present)
 
     async def read(self, work: Callable[[Reader], T], *, on_loop: bool = False) -> T:
         await self._membership.in_touch()

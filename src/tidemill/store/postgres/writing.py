@@ -128,10 +128,6 @@ class PostgresTransaction(PostgresReader, Transaction):
         if self.defines:
             yield "UPDATE store SET definitions = definitions + 1"
 
-    def heads(self, collection: int) -> list[int]:
-        stored = super().heads(collection)
-        return [self._locked.get((collection, partition), seq) for partition, seq in enumerate(stored)]
-
     def feeds(self, collection: int) -> list[FeedState]:
         return [
             feed._replace(head=self._locked.get((collection, partition), feed.head))
