@@ -35,7 +35,7 @@ VIEW_CACHE_BYTES = 16 << 20
 
 # How long a deleted key's revision is remembered. Raise it if clients compare revisions across a delete.
 TOMBSTONE_SECONDS = 600
-# The pause between rounds of deleting old versions that nobody needs. Raise it for fewer, larger commits.
+# The longest pause between rounds of deleting unneeded old versions. Raise it for fewer, larger commits.
 TRIM_SECONDS = 1.0
 # How long a change stream's cursor is good without a subscription. Raise it if readers stay away longer.
 CURSOR_SECONDS = 600

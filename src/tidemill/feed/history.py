@@ -16,6 +16,10 @@ from tidemill.tuning import TRIM_SECONDS
 log = logging.getLogger(__name__)
 
 TRIM_ROWS = 16_384
+# Scattered overwrites rewrite all the pages of the history's index at each commit. So once a partition has
+# this many versions to delete, the next round comes sooner, which keeps that index small.
+MANY_ROWS = 4096
+HURRIED_PAUSE_SHARE = 0.25
 
 
 class Holder(NamedTuple):
@@ -66,6 +70,7 @@ class Trimmer:
 
     def __init__(self, store: Store) -> None:
         self._store = store
+        self._is_hurried = False
 
     async def run(self) -> None:
         store, wake = self._store, asyncio.Event()
@@ -78,11 +83,12 @@ class Trimmer:
                     log.error("Trimming history is retrying after: %s", error)
                     next_lapse = store.clock.now()
                 await store.clock.wait(wake, None if next_lapse == math.inf else next_lapse)
-            await asyncio.sleep(TRIM_SECONDS)
+            await asyncio.sleep(TRIM_SECONDS * (HURRIED_PAUSE_SHARE if self._is_hurried else 1))
 
     async def trim(self) -> float:
         """Trim this node's share of the collections, and return when the next hold on them lapses."""
         holding, states, abandoned = await self._store.read(self._survey)
+        self._is_hurried = False
         if abandoned:
             await self._store.transact(
                 Claims(), lambda it: it.delete_entries(HOLDS, abandoned), background=True
@@ -121,8 +127,8 @@ class Trimmer:
         claims = Claims(names=[f"history/{collection}"])
         for partition, feed in enumerate(feeds):
             trim = partial(_trim_some, collection, partition)
-            while feed.old_versions and await store.transact(claims, trim, background=True):
-                pass
+            while feed.old_versions and (count := await store.transact(claims, trim, background=True)):
+                self._is_hurried |= count >= MANY_ROWS
 
     def _release(self, collection: int, transaction: Transaction) -> None:
         holding = holders(transaction)[collection]
