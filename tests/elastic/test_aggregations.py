@@ -173,3 +173,12 @@ def test_odd_starts_of_buckets_with_and_without_a_text_index(es, name, zone, cha
     for text in (None, "t:word"):
         buckets = es.search(index=name, size=0, q=text, aggs=aggs)["aggregations"]["a"]["buckets"]
         assert {(each["key"] - millis) // 60_000: each["doc_count"] for each in buckets} == expected
+
+
+def test_a_constant_keyword_that_is_mapped_as_a_number_is_text(es, name):
+    constant = {"type": "constant_keyword", "value": 5}
+    fields = {"v": constant, "t": {"type": "text", "fields": {"v": constant}}}
+    es.indices.create(index=name, mappings={"properties": fields})
+    es.index(index=name, document={"t": "5"})
+    reply = es.search(index=name, query={"term": {"v": 5}}, aggs={"a": {"terms": {"field": "v"}}})
+    assert reply["aggregations"]["a"]["buckets"] == [{"key": "5", "doc_count": 1}]

@@ -33,6 +33,14 @@ def test_every_write_is_seen_by_the_next_search(es, client, bucket):
         assert keys(es, bucket, {"match": {"says": word}}) == sorted(k for k in stored if stored[k] == word)
 
 
+def test_a_phrase_in_an_index_whose_documents_are_all_deleted(es, name):
+    es.index(index=name, id="1", document={"t": "disk is full"})
+    phrases = [{"match_phrase": {"t": {"query": "disk is full", "slop": slop}}} for slop in (0, 2)]
+    assert [keys(es, name, phrase) for phrase in phrases] == [["1"], ["1"]]
+    es.delete(index=name, id="1")
+    assert [keys(es, name, phrase) for phrase in phrases] == [[], []]
+
+
 def test_a_phrase_of_common_words_is_found_in_both_halves_of_a_large_index(es, client, bucket):
     size = 70_000
     client.query(

@@ -189,13 +189,15 @@ class Compiler:
                 [self._term(column, ending, self._scoring.frequency(column, ending)) for ending in endings]
             )
         words = [word for _, word in leading]
+        if not (candidates := min(self._scoring.own_frequency(column, word) for word in words)):
+            return Query.empty_query()  # The index may have no rows left to reckon scores by.
         rarity = sum(
             self._scoring.rarity(column, self._scoring.frequency(column, word)) for word in words + endings
         )
         (field, _), positions = self._part.locate(column), [position for position, _ in phrase.terms]
         if phrase.slop and (near := self._near(phrase, rarity)):
             return near
-        self.phrase_candidates += min(self._scoring.own_frequency(column, word) for word in words)
+        self.phrase_candidates += candidates
         make = Query.regex_phrase_query if phrase.expansions else Query.phrase_query
         spellings = [[*words, last]]
         if phrase.expansions:

@@ -137,8 +137,9 @@ class Field(Column):
 
     @cached_property
     def constant(self) -> Json:
-        """The value that every document has, or None."""
-        return self.definition.get("value") if self.kind == "constant_keyword" else None
+        """The text that every document has, or None. The mapping may give it as a number."""
+        value = self.definition.get("value") if self.kind == "constant_keyword" else None
+        return None if value is None else self.convert(value)
 
     def values(self, source: Json) -> list[Json]:
         """Those that do not fit the type are left out."""
