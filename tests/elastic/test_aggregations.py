@@ -90,6 +90,16 @@ def test_a_sum_that_overflows(es, client, bucket, value, total):
     assert sums == ([total, 1] if value > 0 else [1, total])
 
 
+@pytest.mark.parametrize("field", ["city", "from.city"])
+def test_a_document_that_is_an_array_has_no_fields(es, client, bucket, field):
+    order = {"city": "Oslo", "from": {"city": "Oslo"}}
+    client.put(bucket, "object", order)
+    client.put(bucket, "array", [order])
+    assert pairs(result(es, bucket, {"terms": {"field": field}})) == [("Oslo", 1)]
+    for query in ({"exists": {"field": field}}, {"match": {field: "oslo"}}):
+        assert es.count(index=bucket, query=query)["count"] == 1
+
+
 def test_what_other_apis_wrote(es, client, bucket):
     orders = [("Oslo", 10, "2024-01-05T10:00:00Z"), ("Oslo", 2.5, 1709251200000), ("Rome", "7", "2024-03-09")]
     for number, (city, total, at) in enumerate(orders):

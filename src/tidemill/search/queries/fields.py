@@ -142,9 +142,11 @@ class Field(Column):
         return None if value is None else self.convert(value)
 
     def values(self, source: Json) -> list[Json]:
-        """Those that do not fit the type are left out."""
+        """Those that do not fit the type are left out. As in the text index, only an object has fields."""
         if self.constant is not None:
             return [self.constant]
+        if type(source) is not dict:
+            return []
         if self.type == "presence":
             return [True] if any(_has_leaf(source, path) for path in self.paths) else []
         found = []
@@ -160,7 +162,10 @@ class Field(Column):
         if not is_plain or self.type == "presence":
             return [_unwrapped(self.values(source)) for source in sources]
         if "." in (path := self.paths[0]):
-            found = [_unwrapped(mappings.values_at(source, path)) for source in sources]
+            found = [
+                _unwrapped(mappings.values_at(source, path)) if type(source) is dict else None
+                for source in sources
+            ]
         else:
             found = [source.get(path) if type(source) is dict else [] for source in sources]
         if len(kinds := set(map(type, found))) == 1 and kinds.pop() in self.takes:
