@@ -41,6 +41,17 @@ def test_a_phrase_in_an_index_whose_documents_are_all_deleted(es, name):
     assert [keys(es, name, phrase) for phrase in phrases] == [[], []]
 
 
+def test_slop_keeps_the_score_of_a_phrase_whose_first_word_is_in_every_document(es, client, bucket):
+    client.query(
+        f'INSERT INTO {bucket} (KEY TO_STRING(n), VALUE {{"t": t}}) '
+        'SELECT n, CASE WHEN n = 0 THEN "get lost page" ELSE "get home" END t FROM ARRAY_RANGE(0, 5000) n'
+    )
+    exact, near = (
+        es.search(index=bucket, q=f't:"get lost page"{slop}')["hits"]["max_score"] for slop in ("", "~2")
+    )
+    assert near == pytest.approx(exact, rel=1e-5)
+
+
 def test_a_phrase_of_common_words_is_found_in_both_halves_of_a_large_index(es, client, bucket):
     size = 70_000
     client.query(

@@ -230,7 +230,9 @@ class Compiler:
             terms = column.analyzer.joined(column.values(loads(part.document(address).body))).split()
             if found := list(occurrences(phrase, terms)):
                 counts[row] = sum(1 / (1 + distance) for distance, _ in found)
-        return self._scoring.of_occurrences(candidates, column, whole[0][1], rarity, counts)
+        # Lengths are worked out from a word's score, which has few digits left if all rows have the word.
+        rarest = min((word for _, word in whole), key=lambda word: self._scoring.own_frequency(column, word))
+        return self._scoring.of_occurrences(candidates, column, rarest, rarity, counts)
 
     def _nested(self, nested: t.Nested, scopes: tuple[str, ...]) -> Query:
         """Runs the inner query now, and gives the owners of its matches with their scores."""
