@@ -32,6 +32,7 @@ def test_fields_are_mapped_on_first_sight(es, name):
         ("keyword", [1, True, "a"], [{"a": 1}]),
         ("boolean", ["true", False], [1, "yes"]),
         ("date", ["2024-02-29T10:00:00+01:00", 1710460800000], ["2023-02-29", "soon"]),
+        ("date_nanos", ["2262-04-11T23:47:16.854775807Z"], ["2262-04-11T23:47:16.854775808Z", "1600-01-01"]),
         ("ip", ["10.0.0.1", "::1"], ["10.0.0", 5]),
         ("integer_range", [{"gt": 1}, {}], [{"gte": 2, "lt": 2}, 5]),
         ("geo_point", [[5, 45], "45,5", "u0", [[1, 2], [3, 4]], "POINT (1 2)"], [[5, 95], "there!"]),
@@ -44,6 +45,37 @@ def test_values_must_fit_their_type(es, name, kind, fitting, unfit):
     lines = [line for value in fitting + unfit for line in ({"index": {}}, {"f": value})]
     statuses = [item["index"]["status"] for item in es.bulk(index=name, operations=lines)["items"]]
     assert statuses == [201] * len(fitting) + [400] * len(unfit)
+
+
+def test_values_must_fit_their_sub_fields(es, name):
+    fields = {"n": {"type": "byte"}, "address": {"type": "ip", "ignore_malformed": True}}
+    es.indices.create(index=name, mappings={"properties": {"f": {"type": "keyword", "fields": fields}}})
+    lines = [line for value in ["5"] * 100 + ["x", ["1", "300"]] for line in ({"index": {}}, {"f": value})]
+    *stored, word, large = (item["index"] for item in es.bulk(index=name, operations=lines)["items"])
+    assert {item["status"] for item in stored} == {201}
+    assert all("[f.n] of type [byte]" in item["error"]["reason"] for item in (word, large))
+
+
+@pytest.mark.parametrize(
+    ("format", "text", "read"),
+    [
+        ("date", "2024-3-5", "2024-03-05T00:00:00.000Z"),
+        ("date", "2024-03", "2024-03-01T00:00:00.000Z"),
+        ("strict_date", "2024-3-5", None),
+        ("basic_date", "202435", None),
+        ("date_hour_minute", "2024-3-5T3:4", "2024-03-05T03:04:00.000Z"),
+        ("strict_date_time", "2024-03-05T03:04:05+01:00", "2024-03-05T02:04:05.000Z"),
+        ("date_time_no_millis", "2024-03-05T03:04:05", "2024-03-05T03:04:05.000Z"),
+        ("strict_date_time_no_millis", "2024-03-05T03:04:05", None),
+    ],
+)
+def test_a_named_date_format_is_as_lenient_as_in_opensearch(es, name, format, text, read):
+    es.indices.create(index=name, mappings={"properties": {"f": {"type": "date", "format": format}}})
+    es.bulk(index=name, operations=[{"index": {}}, {"f": text}])
+    hits = es.search(index=name, fields=[{"field": "f", "format": "strict_date_optional_time"}])["hits"][
+        "hits"
+    ]
+    assert [hit["fields"]["f"] for hit in hits] == ([[read]] if read else [])
 
 
 def test_a_refused_document_maps_nothing(es, name, refusal):

@@ -68,7 +68,7 @@ class LocalCopy(Protocol):
         """After it, nothing writes to the folder."""
 
 
-class _Redefined(Exception):
+class Redefined(Exception):
     """Nothing is wrong with the files, but others are wanted."""
 
 
@@ -195,7 +195,7 @@ class LocalFollower(Generic[C]):
                 try:
                     self._resume(reader)
                 except Exception as error:
-                    level = logging.INFO if isinstance(error, _Redefined) else logging.WARNING
+                    level = logging.INFO if isinstance(error, Redefined) else logging.WARNING
                     log.log(level, "Rebuilding %s: %s", self.folder, error)
                     self.discard()
         if self.copy is None:
@@ -210,7 +210,7 @@ class LocalFollower(Generic[C]):
             unless_it_fits.callback(copy.close)
             checkpoint = LocalCheckpoint.decode(text) if (text := copy.load()) else self._beginning
             if checkpoint.version != self.version:
-                raise _Redefined("it was made for another definition")
+                raise Redefined("it was made for another definition")
             if not self._is_same_history(reader, checkpoint):
                 raise ValueError("the store's history may not be the one that it followed")
             unless_it_fits.pop_all()

@@ -17,6 +17,7 @@ import msgspec
 import tantivy
 
 from tidemill import tuning
+from tidemill.feed.local import Redefined
 from tidemill.store import DELETED, Document, Page
 from tidemill.text import layout as names
 from tidemill.text.analysis import GAP
@@ -97,8 +98,10 @@ class TextIndex:
             raise Damaged("the state fails its checksum")
         self._state = msgspec.json.decode(content[4:], type=_State)
         layout, checkpoint = self._state.layout, self._state.checkpoint
-        if layout.format != names.FORMAT or not checkpoint or not tantivy.Index.exists(str(self._folder)):
-            raise ValueError("the text index is unfinished, or of another format")
+        if layout.format != names.FORMAT:
+            raise Redefined("it was made by another release")
+        if not checkpoint or not tantivy.Index.exists(str(self._folder)):
+            raise ValueError("the text index is unfinished")
         self._verifier.verify()
         self._index = _open(layout, self._folder)
         self._publish(self._index)

@@ -18,6 +18,7 @@ from tidemill.painless.java.date_patterns import (
     Token,
     is_worded,
     tokenize,
+    tokens_to_read,
     words,
 )
 from tidemill.painless.java.values import trim
@@ -75,7 +76,8 @@ def date_parser(
         return lambda text: _parse_epoch(text, 6, zone) if text.lstrip("+-").isdecimal() else None
     if name == "TAI64N":
         return lambda text: _parse_tai64n(text, zone)
-    is_named, tokens = name in NAMED_PATTERNS, tokenize(NAMED_PATTERNS.get(name, format))
+    is_named = name in NAMED_PATTERNS
+    tokens = tokens_to_read(format) if is_named else tokenize(format)
     source, fields = _translate(tokens, locale, any_zone=is_named, any_fraction=is_named or any_fraction)
     this_year = this_year and not any(letter in "yY" for letter, _ in fields)
     return _field_parser(f"(?i:{source})" if ignores_case else source, fields, zone, this_year, defaults)

@@ -54,6 +54,13 @@ NAMED_PATTERNS = {
 }
 """Each may also be spelt with `strict_` in front."""
 
+# These read more than they print.
+_READ_AS = {
+    **dict.fromkeys(("date", "strict_year_month_day"), "yyyy[-MM[-dd]]"),
+    **dict.fromkeys(("date_time", "strict_date_time"), "yyyy-MM-dd'T'HH:mm:ss[.SSS]XXX"),
+    "date_time_no_millis": "yyyy-MM-dd'T'HH:mm:ss[XXX]",
+}
+
 ISO_NAMES = ("ISO8601", "iso8601", "date_optional_time", "date_optional_time_nanos")
 
 
@@ -87,6 +94,14 @@ def tokenize(pattern: str) -> list[Token]:
         else:
             tokens.append(Token("", text=text))
     return tokens + [Token("]")] * depth
+
+
+def tokens_to_read(named_format: str) -> list[Token]:
+    """Unless it is strict, or has no separators, its numbers need no leading zeros."""
+    tokens = tokenize(_READ_AS.get(named_format) or NAMED_PATTERNS[named_format.removeprefix("strict_")])
+    if named_format.startswith(("strict_", "basic_")):
+        return tokens
+    return [token._replace(width=1) if token.letter in tuple("MdDwHms") else token for token in tokens]
 
 
 def is_worded(token: Token) -> bool:

@@ -122,7 +122,9 @@ def _date_reader(format: str, unit_nanos: int) -> Reader:
         moment = parse(value if type(value) is str else read_text(value))
         if moment is None:
             raise ValueError(f"it is not a date in the format [{format}]")
-        return in_units(moment, unit_nanos)
+        if (units := in_units(moment, unit_nanos)) not in INTEGERS["long"]:
+            raise ValueError("it is out of range, which for nanoseconds is from 1677 to 2262")
+        return units
 
     return read
 

@@ -181,6 +181,8 @@ class _Object:
         kind = type_of(definition)
         if kind in field_types.CONTAINERS:
             return fitting.one_or_many(self._objects[name].as_type())
+        if _has_typed_sub_field(definition):
+            return fitting.checked_by(check)
         if kind in _ALWAYS_FITS:
             return fitting.one_or_many(_ALWAYS_FITS[kind])
         if kind in field_types.INTEGERS:
@@ -208,7 +210,8 @@ class _Object:
                 return None
             definition = self._root.add(self, name, samples[0])
             self._definition.setdefault("properties", {})[name] = definition
-        self._plain_types[name] = _ALWAYS_FITS.get(type_of(definition), type(None))
+        plain = None if _has_typed_sub_field(definition) else _ALWAYS_FITS.get(type_of(definition))
+        self._plain_types[name] = plain or type(None)
         self._checks[name] = self._compile(name, definition)
         self._root.note_change()
         self._checks[name](value)
@@ -219,10 +222,23 @@ class _Object:
         if kind in field_types.CONTAINERS:
             self._objects[name] = _Object(self._root, definition, path + ".", self._dynamic)
             return self._objects[name].check
+        own = self._value_check(path, definition)
+        if not _has_typed_sub_field(definition):
+            return own
+        checks = [own, *(self._value_check(f"{path}.{n}", each) for n, each in definition["fields"].items())]
+        return lambda value: [check(value) for check in checks]
+
+    def _value_check(self, path: str, definition: Definition) -> Check:
+        kind = type_of(definition)
         textual = _ALWAYS_FITS.get(kind) is str
         if not textual and definition.get("ignore_malformed", self._root.lenient) in _TRUE:
             return lambda value: None
         return partial(_check_value, path, kind, field_types.reader(definition))
+
+
+def _has_typed_sub_field(definition: Definition) -> bool:
+    """One that may refuse a value which the field itself takes."""
+    return any(_ALWAYS_FITS.get(type_of(each)) is not str for each in definition.get("fields", {}).values())
 
 
 def _check_value(path: str, kind: str, read: field_types.Reader, value: Json) -> None:
