@@ -189,7 +189,8 @@ class Compiler:
                 [self._term(column, ending, self._scoring.frequency(column, ending)) for ending in endings]
             )
         words = [word for _, word in leading]
-        if not (candidates := min(self._scoring.own_frequency(column, word) for word in words)):
+        required = words if phrase.expansions else [*words, last]
+        if not (candidates := min(self._scoring.own_frequency(column, word) for word in required)):
             return Query.empty_query()  # The index may have no rows left to reckon scores by.
         rarity = sum(
             self._scoring.rarity(column, self._scoring.frequency(column, word)) for word in words + endings
