@@ -2,6 +2,7 @@
 
 import httpx
 from elasticsearch import helpers
+from servers import ServerProcess
 
 from tidemill import tuning
 from tidemill.columns import tables
@@ -49,3 +50,29 @@ def test_several_values_none_and_binary_documents_count_alike_on_every_path(conn
             assert from_text_index[:2] == (total, counted)
             assert answer_of(0, 1000) == from_text_index
             assert answer_of(0, 0) == from_text_index
+
+
+def test_a_restart_keeps_the_columns_of_all_fields_that_were_asked_for(tmp_path, connect):
+    lines = [{"n": n % 2, "message": f"line {n % 3} " * 9} for n in range(12_000)]
+
+    def counts(es, field):
+        found = es.search(index="logs", size=0, aggs={"a": {"terms": {"field": field}}})
+        return [bucket["doc_count"] for bucket in found["aggregations"]["a"]["buckets"]]
+
+    def files():
+        return set(server.data.glob("columns/*/*-search/*.rows"))
+
+    with (
+        ServerProcess(tmp_path, env={"TIDEMILL_COLUMNS_FROM_DOCUMENTS": "0"}) as server,
+        connect(server) as es,
+    ):
+        helpers.bulk(es, lines, index="logs", chunk_size=6000)
+        assert counts(es, "n") == [6000] * 2
+        without_messages = files()
+        assert counts(es, "message.keyword") == [4000] * 3
+        assert counts(es, "unmapped") == []
+        assert without_messages != (whole := files())
+        server.stop()
+        server.start()
+        assert [counts(es, "n"), counts(es, "message.keyword")] == [[6000] * 2, [4000] * 3]
+        assert files() == whole

@@ -81,6 +81,13 @@ class Manifest(msgspec.Struct):
     dead_file: str | None = None
     checksums: dict[str, int] = {}
 
+    @staticmethod
+    def read(folder: Path) -> "Manifest":
+        content = (folder / "manifest").read_bytes()
+        if zlib.crc32(content[4:]).to_bytes(4) != content[:4]:
+            raise Damaged("the manifest fails its checksum")
+        return msgspec.json.decode(content[4:], type=Manifest)
+
 
 @dataclass(eq=False)
 class Version:
@@ -142,11 +149,8 @@ class ColumnFiles:
         return None
 
     def load(self) -> bytes | None:
-        if (path := self._folder / "manifest").exists():
-            content = path.read_bytes()
-            if zlib.crc32(content[4:]).to_bytes(4) != content[:4]:
-                raise Damaged("the manifest fails its checksum")
-            self._next = msgspec.json.decode(content[4:], type=Manifest)
+        if (self._folder / "manifest").exists():
+            self._next = Manifest.read(self._folder)
             for name, checksum in self._next.checksums.items():
                 if _checksum(self._folder / name) != checksum:
                     raise Damaged(f"{name} fails its checksum")

@@ -104,6 +104,15 @@ class Columns:
         make = partial(ColumnFiles, self.instances, lens, self._give_way)
         return self.followers.of(collection, make, lens.name, f"{FORMAT} {lens.version}")
 
+    def stored_version(self, collection: int, lens_name: str) -> str | None:
+        """Of the lens whose columns are on disk, as they are after a restart."""
+        with suppress(Damaged, OSError, JsonError):
+            if self.followers.has(collection, lens_name):
+                checkpoint = Manifest.read(self.followers.folder_of(collection, lens_name)).checkpoint
+                if checkpoint and checkpoint.version.startswith(prefix := f"{FORMAT} "):
+                    return checkpoint.version.removeprefix(prefix)
+        return None
+
     def table(self, reader: Reader, collection: int, lens: Lens, beside: int, check: Check) -> Table:
         """Raises `Unsupported` unless it has columns that are nearly current, or worth waiting for.
 

@@ -64,8 +64,11 @@ class LocalFollowers(Generic[C]):
     def all(self) -> list[LocalFollower[C]]:
         return list(self._followers.values())
 
+    def folder_of(self, collection: int, name: str) -> Path:
+        return self.folder / _key(collection, name)
+
     def has(self, collection: int, name: str = "") -> bool:
-        key = f"{collection}-{name}"
+        key = _key(collection, name)
         with suppress(OSError):
             return key in self._followers or (self._root.exists() and (self.folder / key).exists())
         return False
@@ -74,7 +77,7 @@ class LocalFollowers(Generic[C]):
         self, collection: int, make: Callable[[Path], C], name: str = "", version: str = ""
     ) -> LocalFollower[C]:
         """It starts at the first call, and from nothing when the version changes. `name` names a folder."""
-        key = f"{collection}-{name}"
+        key = _key(collection, name)
         with self._lock:
             follower = self._followers.get(key)
             if follower is None or follower.version != version:
@@ -183,6 +186,10 @@ class LocalFollowers(Generic[C]):
                 follower.close()
                 self._loop.call_soon_threadsafe(self._changed.set)
             shutil.rmtree(folder, ignore_errors=True)
+
+
+def _key(collection: int, name: str) -> str:
+    return f"{collection}-{name}"
 
 
 def _size_of(folder: Path) -> int:

@@ -7,25 +7,30 @@ them in `several`, and again in the forms that grouping and sorting need.
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from functools import partial
-from hashlib import blake2b
 from itertools import repeat
 from types import NoneType
 
 from cachetools import LRUCache
 
 from tidemill.columns.lens import Fields, Lens
+from tidemill.columns.tables import Columns
+from tidemill.painless.errors import ElasticError
 from tidemill.query.syntax import tree as t
 from tidemill.search.queries.fields import Field
+from tidemill.search.queries.schema import Schema
 from tidemill.store import Store
 from tidemill.text.layout import position_of
 from tidemill.text.tree import Column
 from tidemill.values import sortable
-from tidemill.values.json import Json, dumps
+from tidemill.values.json import Json, dumps, loads
 from tidemill.values.missing import MISSING
 
 MAX_KEPT_FIELDS = 64
 REMEMBERED_COLLECTIONS = 4096
+
+_NAME = "search"
 
 DOCUMENT = t.Identifier("document")
 KEY = t.Field(t.Call("meta", (DOCUMENT,)), "id")
@@ -72,25 +77,39 @@ def _forms_of_several(field: Field, values: list[Json]) -> Fields:
 
 
 class Lenses:
-    """One for each collection. It keeps the fields of earlier searches, as a new version costs a pass."""
+    """One for each collection. It keeps the fields of earlier searches, as a new version costs a pass.
 
-    def __init__(self, store: Store) -> None:
-        self._store = store
-        self._kept: LRUCache[int, tuple[frozenset[Field], Lens]] = LRUCache(REMEMBERED_COLLECTIONS)
+    A version names its fields, so those of the columns on disk are known again after a restart.
+    """
+
+    def __init__(self, store: Store, columns: Columns) -> None:
+        self._store, self._columns = store, columns
+        self._kept: LRUCache[int, tuple[set[Field], Lens]] = LRUCache(REMEMBERED_COLLECTIONS)
         self._lock = threading.Lock()
 
-    def showing(self, collection: int, fields: set[Field], likely: Callable[[], set[Field]]) -> Lens:
+    def showing(
+        self, collection: int, schema: Schema, fields: set[Field], likely: Callable[[], set[Field]]
+    ) -> Lens:
         """A new version also takes in the `likely` fields."""
         with self._lock:
-            known, lens = self._kept.get(collection, (frozenset(), None))
+            known, lens = self._kept.get(collection) or self._stored(collection, schema)
             if lens is None or not fields <= known:
-                known = frozenset(
-                    fields if len(more := known | fields | likely()) > MAX_KEPT_FIELDS else more
-                )
-                version = blake2b(dumps(sorted(field.id for field in known)), digest_size=8).hexdigest()
-                lens = Lens("search", version, partial(self._show, list(known)))
-                self._kept[collection] = known, lens
+                more = known | fields | likely()
+                known = set(fields) if len(more) > MAX_KEPT_FIELDS else more
+                lens = self._lens(known)
+            self._kept[collection] = known, lens
             return lens
+
+    def _stored(self, collection: int, schema: Schema) -> tuple[set[Field], Lens | None]:
+        with suppress(ElasticError):  # The mapping may no longer allow some field.
+            if version := self._columns.stored_version(collection, _NAME):
+                fields = {schema.find(name, kind) for name, kind, _ in loads(version)}
+                return fields, self._lens(fields)
+        return set(), None
+
+    def _lens(self, fields: set[Field]) -> Lens:
+        version = dumps(sorted((field.name, field.kind, field.id) for field in fields)).decode()
+        return Lens(_NAME, version, partial(self._show, list(fields)))
 
     def _show(self, fields: list[Field], sources: list[Json], keys: list[str], seqs: list[int]) -> Fields:
         count = self._store.partitions

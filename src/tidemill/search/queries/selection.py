@@ -159,7 +159,9 @@ class Selector:
         self._database, store = database, database.store
         schemas = Schemas(directory)
         texts = TextIndexes(store, folder, schemas.of_collection)
-        self.sources = Sources(store, engine, schemas, texts, Lenses(store), asyncio.get_running_loop())
+        self.sources = Sources(
+            store, engine, schemas, texts, Lenses(store, engine.columns), asyncio.get_running_loop()
+        )
         self.contexts = Contexts()
         self.searches, self.seconds = 0, 0.0
         self._directory = directory

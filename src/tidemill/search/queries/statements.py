@@ -183,12 +183,12 @@ class Statements:
     def _source(self) -> Expr:
         if self._reads_text_index:
             return s.Parameter(_PART)
-        target = self.target
-        shown = self._reading.sources.lenses.showing(target.collection, self._fields, self._likely_fields)
+        target, lenses = self.target, self._reading.sources.lenses
+        shown = lenses.showing(target.collection, target.schema, self._fields, self._likely_fields)
         return s.Keyspace(tuple(target.index.collection.keyspace), "default", lens=shown)
 
     def _likely_fields(self) -> set[Field]:
-        """Nobody groups by a `message.keyword`, which would take more room than all the others."""
+        """A `message.keyword` is seldom grouped by, and would take more room than all the others."""
         target, reading = self.target, self._reading
         first = reading.reader.key_range(target.collection, reading.now, "", None, SAMPLED_DOCUMENTS)
         sources = [loads(each.body) for each in first.documents if each.kind == JSON]
