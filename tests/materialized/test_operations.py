@@ -11,6 +11,9 @@ from servers import PASSWORD, USER, ServerProcess
 
 from tidemill import tuning
 from tidemill.client import ClientError, collection_path
+from tidemill.materialized import runner
+from tidemill.materialized.select import sweeps
+from tidemill.materialized.select.backlog import Joiner
 from tidemill.materialized.select.form import SelectForm
 from tidemill.materialized.select.stages import Join
 from tidemill.testing.throwaway import ThrowawayServer
@@ -120,3 +123,29 @@ def test_it_goes_on_after_a_restore_a_migration_and_a_failover(tmp_path, postgre
             shop_on(left.client, "shop").assert_equals_query("totals", TOTALS)
             if killed is a:
                 a.start()
+
+
+def test_a_step_takes_only_some_of_many_large_documents(shop_on, monkeypatch):
+    monkeypatch.setattr(runner, "SMALLEST_VIEW_STEP", 10_000)
+    monkeypatch.setattr(sweeps, "TAKEN_BYTES", 1)
+    run, sizes = Joiner.run, []
+
+    def counting(joiner, batches):
+        passes = [list(each) for each in batches]
+        sizes.append(max(sum(map(len, each)) for each in passes))
+        run(joiner, passes)
+
+    monkeypatch.setattr(Joiner, "run", counting)
+    with ThrowawayServer() as server:
+        shop = shop_on(server.client, "shop", "orders", "customers")
+        shop.put("customers", ann={"country": "NO"})
+        shop(
+            'INSERT INTO orders (KEY TO_STRING(n), VALUE {"customer": "ann", "note": REPEAT("x", 10000)}) '
+            "SELECT n FROM ARRAY_RANGE(0, 900) n"
+        )
+        select = "SELECT META(o).id, c.country FROM orders o JOIN customers c ON META(c).id = o.customer"
+        shop(f"CREATE MATERIALIZED VIEW joined AS {select}")
+        for country in ("FR", "DE", "IT"):  # The first may come before the join's index is ready.
+            shop.put("customers", ann={"country": country})
+            shop.assert_equals_query("joined", select)
+    assert 0 < max(sizes) < 900

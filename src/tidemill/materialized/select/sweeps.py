@@ -14,7 +14,9 @@ import msgspec
 from tidemill.indexes import IndexReader, Range
 from tidemill.indexes.manifest import positions_of
 from tidemill.materialized.select.filings import Span
+from tidemill.materialized.step import TAKEN_BYTES
 from tidemill.store import SEQ_BITS, Page, Parts, Reader, Start
+from tidemill.store.interface import partition_of
 
 # The positions that a sweep keeps in memory. One that reaches more reads the whole base.
 MOST_POSITIONS = 2_000_000
@@ -49,7 +51,8 @@ class Sweep(msgspec.Struct):
 
     def scan(self, reader: Reader, collection: int, checkpoint: list[int], limit: int) -> Iterator[Piece]:
         """The next versions of the base as it was at the checkpoint."""
-        while limit > 0 and not self.is_done:
+        size = 0
+        while limit > 0 and size < TAKEN_BYTES and not self.is_done:
             partition, seq = self.cursor >> SEQ_BITS, self.cursor & _LAST_SEQ
             until = self.until[partition]
             if seq < until:
@@ -57,6 +60,7 @@ class Sweep(msgspec.Struct):
                     collection, partition, seq, limit, Start(checkpoint[partition], tombstones=False)
                 )
                 self.cursor, limit = partition << SEQ_BITS | end, limit - len(page)
+                size += len(page.body_column)
                 yield page, None if end <= until else range(bisect_right(page.seqs, until))
             elif partition + 1 < len(self.until):
                 self.cursor = (partition + 1) << SEQ_BITS
@@ -68,11 +72,15 @@ class Sweep(msgspec.Struct):
     ) -> Iterator[Piece]:
         """The next versions at these positions. The checkpoint must be at the reader's heads."""
         first = bisect_right(positions, self.cursor)
-        wanted = list(positions[first : first + limit])
-        self.is_done = first + limit >= len(positions)
-        if wanted:
+        if wanted := list(positions[first : first + limit]):
+            size = 0
+            for page in reader.versions(collection, 0, wanted, parts._replace(keys=True, seqs=True)):
+                yield page, None
+                if (size := size + len(page.body_column)) >= TAKEN_BYTES:
+                    self.cursor = partition_of(page.keys[-1], len(self.until)) << SEQ_BITS | page.last_seq
+                    return
             self.cursor = wanted[-1]
-            yield from ((page, None) for page in reader.versions(collection, 0, wanted, parts))
+        self.is_done = first + limit >= len(positions)
 
     def positions_in(self, index: IndexReader, ranges: list[Range]) -> Sequence[int] | None:
         """Those that the ranges hold and the sweep has yet to reach, in order. None if they are too many.
