@@ -2,7 +2,7 @@
 
 from array import array
 from collections.abc import Iterable, Iterator, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import chain, islice, starmap
 from operator import itemgetter
 from typing import TYPE_CHECKING
@@ -20,7 +20,7 @@ from tidemill.search.queries.fields import Field
 from tidemill.search.queries.sorting import DOC, ID, SCORE, BoundKey
 from tidemill.search.queries.target import Candidate, Order, Target, unfit
 from tidemill.search.refusals import no_index
-from tidemill.store import JSON, WHOLE, Document, StoreUnavailable
+from tidemill.store import JSON, WHOLE, Document, Reader, StoreUnavailable
 from tidemill.text import tree as t
 from tidemill.text.layout import SHORT_KEYWORD_CHARACTERS, position_of
 from tidemill.values.json import Json, loads
@@ -184,23 +184,24 @@ class Statements:
         if self._reads_text_index:
             return s.Parameter(_PART)
         target, lenses = self.target, self._reading.sources.lenses
-        shown = lenses.showing(target.collection, target.schema, self._fields, self._likely_fields)
+        # The snapshot is taken first, as those who hold the others may be waiting for the lenses' lock.
+        likely = partial(self._likely_fields, self._reading.reader)
+        shown = lenses.showing(target.collection, target.schema, self._fields, likely)
         return s.Keyspace(tuple(target.index.collection.keyspace), "default", lens=shown)
 
-    def _likely_fields(self) -> set[Field]:
+    def _likely_fields(self, reader: Reader) -> set[Field]:
         """A `message.keyword` is seldom grouped by, and would take more room than all the others."""
-        target, reading = self.target, self._reading
-        first = reading.reader.key_range(target.collection, reading.now, "", None, SAMPLED_DOCUMENTS)
+        target = self.target
+        first = reader.key_range(target.collection, self._reading.now, "", None, SAMPLED_DOCUMENTS)
         sources = [loads(each.body) for each in first.documents if each.kind == JSON]
 
         def is_prose(field: Field) -> bool:
+            if not field.is_multi_field or field.type != "keyword":
+                return False
             values = (value for source in sources for value in field.values(source))
             return any(len(value) > SHORT_KEYWORD_CHARACTERS for value in values)
 
-        usual = target.schema.usual_fields
-        return usual - {
-            each for each in usual if each.is_multi_field and each.type == "keyword" and is_prose(each)
-        }
+        return {field for field in target.schema.usual_fields if not is_prose(field)}
 
     def _parts(self) -> Iterable[list[Json]]:
         if self._reads_text_index:
