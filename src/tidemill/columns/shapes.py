@@ -39,7 +39,7 @@ def parse_in_shape(arrays: Iterable[bytes], root: Summary) -> list[Json] | None:
         return None
     decode = _decoder(_object(root))
     try:
-        return flattened(map(decode, arrays))
+        return concatenated(map(decode, arrays))
     except msgspec.ValidationError:
         return None
 
@@ -50,7 +50,7 @@ def field_of_each(number: int) -> Callable[[list[Json]], list[Json]]:
     return eval(f"lambda structs: [each.f{number:d} for each in structs]")  # type: ignore[no-any-return]
 
 
-def flattened(sequences: Iterable[Iterable[Json]]) -> list[Json]:
+def concatenated(sequences: Iterable[Iterable[Json]]) -> list[Json]:
     """Quicker than `chain`, which makes an iterator for each."""
     return reduce(iadd, sequences, [])
 

@@ -7,8 +7,8 @@ from types import NoneType
 
 from tidemill.columns.lens import NO_LENS, Fields, Lens
 from tidemill.columns.schema import EXPIRY, KEY, POSITION, Column, FieldPath, Summary, column_of, refusal_slot
-from tidemill.columns.shapes import field_of_each, flattened, parse_in_shape, sole_type
-from tidemill.store import DELETED, JSON, SEQ_BITS, Page
+from tidemill.columns.shapes import concatenated, field_of_each, parse_in_shape, sole_type
+from tidemill.store import DELETED, JSON, SEQ_BITS, SEQ_MASK, Page
 from tidemill.store.records import SEPARATOR, body_pieces
 from tidemill.values import sortable
 from tidemill.values.json import Json, dumps, loads
@@ -27,7 +27,6 @@ COMPOSITE_BYTES = 400
 INT64 = range(-(2**63), 2**63)
 LARGEST_MAGNITUDE = 1e308
 
-_LAST_SEQ = (1 << SEQ_BITS) - 1
 _KINDS: dict[type, str] = {
     NoneType: "null",
     bool: "boolean",
@@ -68,7 +67,7 @@ class Documents:
         return {column: self._array(number) for number, column in enumerate((POSITION, KEY, EXPIRY))}
 
     def parsed(self) -> list[Json]:
-        return flattened(map(loads, self._body_arrays()))
+        return concatenated(map(loads, self._body_arrays()))
 
     def _body_arrays(self) -> Iterator[bytes]:
         return (b"[%b]" % piece for column in self._bodies for piece in body_pieces(column))
@@ -80,7 +79,7 @@ class Documents:
         """The summary learns of what they hold."""
         shredder, metadata = _Shredder(summary), self.metadata()
         if lens.show:
-            seqs = [position & _LAST_SEQ for position in loads(metadata[POSITION])]
+            seqs = [position & SEQ_MASK for position in loads(metadata[POSITION])]
             found = shredder.shown(lens.show(self.parsed(), loads(metadata[KEY]), seqs), summary)
         elif (structs := parse_in_shape(self._body_arrays(), summary)) and any(structs):
             found = shredder.members(structs, (), summary)
@@ -227,7 +226,7 @@ class _Shredder:
         if None in path:
             return  # An array in an array has no columns for its elements.
         summary.elements = summary.elements or Summary()
-        flat = flattened(filter(None, arrays))
+        flat = concatenated(filter(None, arrays))
         for inner, below, kind, column in self.shred(flat, (*path, None), summary.elements, in_shape):
             if column is flat:
                 yield inner, below, kind, arrays

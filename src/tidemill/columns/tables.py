@@ -31,6 +31,7 @@ TAIL_BYTES = 8 << 20
 CACHED_TAIL_BYTES = 128 << 20
 _EMPTY_TAIL_BYTES = 256 << 10  # with the summary that it holds on to
 _BYTES_PER_JSON_BYTE = 10
+_VERSION_PREFIX = f"{FORMAT} "  # before a lens's own
 AWAITED_SHARE = 1 / 3
 """A statement waits for the follower while that lacks less of what it reads. Otherwise a scan is quicker."""
 
@@ -102,15 +103,15 @@ class Columns:
 
     def follow(self, collection: int, lens: Lens) -> LocalFollower[ColumnFiles]:
         make = partial(ColumnFiles, self.instances, lens, self._give_way)
-        return self.followers.of(collection, make, lens.name, f"{FORMAT} {lens.version}")
+        return self.followers.of(collection, make, lens.name, _VERSION_PREFIX + lens.version)
 
     def stored_version(self, collection: int, lens_name: str) -> str | None:
         """Of the lens whose columns are on disk, as they are after a restart."""
         with suppress(Damaged, OSError, JsonError):
             if self.followers.has(collection, lens_name):
                 checkpoint = Manifest.read(self.followers.folder_of(collection, lens_name)).checkpoint
-                if checkpoint and checkpoint.version.startswith(prefix := f"{FORMAT} "):
-                    return checkpoint.version.removeprefix(prefix)
+                if checkpoint and checkpoint.version.startswith(_VERSION_PREFIX):
+                    return checkpoint.version.removeprefix(_VERSION_PREFIX)
         return None
 
     def table(self, reader: Reader, collection: int, lens: Lens, beside: int, check: Check) -> Table:

@@ -12,7 +12,7 @@ from typing import Any
 
 from tidemill.feed.local import TRUSTED_SECONDS, pages_between
 from tidemill.indexes.manifest import POSITION
-from tidemill.store import SEQ_BITS, CollectionGone, Page, Parts, Reader, Store, StoreUnavailable
+from tidemill.store import SEQ_BITS, SEQ_MASK, CollectionGone, Page, Parts, Reader, Store, StoreUnavailable
 
 log = logging.getLogger(__name__)
 
@@ -69,7 +69,7 @@ class _Map:
 
         data, offsets = packed(entries)
         asked = words_at(data, offsets[1:] - POSITION.size).view("int64")
-        partitions, seqs = asked >> SEQ_BITS, asked & ((1 << SEQ_BITS) - 1)
+        partitions, seqs = asked >> SEQ_BITS, asked & SEQ_MASK
         slots = self._first_slots[partitions] + seqs
         slots[slots > self._first_slots[partitions + 1]] = 0  # for later versions; it is never sure
         doubtful: list[int] = self._is_doubtful.take(self._buckets.take(slots)).nonzero()[0].tolist()

@@ -4,6 +4,7 @@ from tidemill.store.clock import Clock
 from tidemill.store.history import ChangePage, FeedState, Span, Start
 from tidemill.store.interface import (
     SEQ_BITS,
+    SEQ_MASK,
     Claims,
     CollectionGone,
     HistoryGone,
@@ -39,6 +40,7 @@ __all__ = [
     "JSON",
     "NO_VERSION",
     "SEQ_BITS",
+    "SEQ_MASK",
     "WHOLE",
     "WITHOUT_BODIES",
     "Assignment",

@@ -24,6 +24,7 @@ FORMAT_VERSION = 2
 PAGE_ROWS = 5000
 PAGE_BYTES = 4 << 20  # a page is larger only when one row is
 SEQ_BITS = 48  # the *position* of a version is `partition << SEQ_BITS | seq`
+SEQ_MASK = (1 << SEQ_BITS) - 1
 BULK_KEYS = 512
 RANGE_CHECK_KEYS = 128  # before so many are looked up, it pays to ask which of them can be stored at all
 DEFINITIONS_PREFIX = "registry/"  # of the spaces that nodes mirror

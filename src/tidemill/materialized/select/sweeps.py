@@ -15,12 +15,11 @@ from tidemill.indexes import IndexReader, Range
 from tidemill.indexes.manifest import positions_of
 from tidemill.materialized.select.filings import Span
 from tidemill.materialized.step import TAKEN_BYTES
-from tidemill.store import SEQ_BITS, Page, Parts, Reader, Start
+from tidemill.store import SEQ_BITS, SEQ_MASK, Page, Parts, Reader, Start
 from tidemill.store.interface import partition_of
 
 # The positions that a sweep keeps in memory. One that reaches more reads the whole base.
 MOST_POSITIONS = 2_000_000
-_LAST_SEQ = (1 << SEQ_BITS) - 1
 
 Piece = tuple[Page, Sequence[int] | None]
 """A page, and which of its versions are meant if not all."""
@@ -46,14 +45,14 @@ class Sweep(msgspec.Struct):
 
     def progress(self) -> tuple[int, int]:
         """In seqs."""
-        partition, seq = self.cursor >> SEQ_BITS, self.cursor & _LAST_SEQ
+        partition, seq = self.cursor >> SEQ_BITS, self.cursor & SEQ_MASK
         return sum(self.until[:partition]) + min(seq, self.until[partition]), sum(self.until)
 
     def scan(self, reader: Reader, collection: int, checkpoint: list[int], limit: int) -> Iterator[Piece]:
         """The next versions of the base as it was at the checkpoint."""
         size = 0
         while limit > 0 and size < TAKEN_BYTES and not self.is_done:
-            partition, seq = self.cursor >> SEQ_BITS, self.cursor & _LAST_SEQ
+            partition, seq = self.cursor >> SEQ_BITS, self.cursor & SEQ_MASK
             until = self.until[partition]
             if seq < until:
                 page, end, _, _ = reader.every_change(
@@ -96,5 +95,5 @@ class Sweep(msgspec.Struct):
             listed.extend(positions_of(entries))
         found = numpy.sort(numpy.asarray(listed))
         is_new = found > numpy.maximum(numpy.concatenate(([0], found))[:-1], self.cursor)
-        was_there = (found & _LAST_SEQ) <= numpy.array(self.until)[found >> SEQ_BITS]
+        was_there = (found & SEQ_MASK) <= numpy.array(self.until)[found >> SEQ_BITS]
         return array("q", found[is_new & was_there].tobytes())

@@ -14,6 +14,7 @@ from tidemill.store.interface import (
     PAGE_BYTES,
     PAGE_ROWS,
     SEQ_BITS,
+    SEQ_MASK,
     CollectionGone,
     Entry,
     Reader,
@@ -25,7 +26,6 @@ from tidemill.store.records import DELETED, NO_VERSION, WHOLE, Document, Page, P
 # PostgreSQL indexes rows of up to about 2,700 bytes, and the space's name is part of the row.
 INDEXED_KEY_BYTES = 1024
 _DIGEST_BYTES = 32
-_SEQ_MASK = (1 << SEQ_BITS) - 1
 
 _LIVE = f"kind < {DELETED} AND (expiry = 0 OR expiry > %(now)s::bigint)"
 _IN_COLLECTION = "collection = %(collection)s"
@@ -54,14 +54,14 @@ def _last_indexed(key: bytes) -> bytes:
 
 
 def _document(row: Sequence[Any]) -> Document:
-    return Document(row[0].decode(), row[1] & _SEQ_MASK, *row[2:])
+    return Document(row[0].decode(), row[1] & SEQ_MASK, *row[2:])
 
 
 def _page(rows: list[Any]) -> Page:
     if not rows:
         return Page()
     keys, positions, *rest = zip(*rows, strict=True)
-    return Page.of_columns(list(map(bytes.decode, keys)), [it & _SEQ_MASK for it in positions], *rest)
+    return Page.of_columns(list(map(bytes.decode, keys)), [it & SEQ_MASK for it in positions], *rest)
 
 
 def _bounds(partition: int, span: Span) -> Parameters:
@@ -96,7 +96,7 @@ class PostgresReader(Reader):
 
     def changes(self, collection: int, partition: int, after: int, limit: int, parts: Parts = WHOLE) -> Page:
         source = f"documents WHERE {_IN_SPAN} ORDER BY position"
-        bounds = _bounds(partition, Span(after, _SEQ_MASK, None))
+        bounds = _bounds(partition, Span(after, SEQ_MASK, None))
         return _page(self._documents(collection, source, bounds, limit, parts.bodies)[0])
 
     def kept_versions(self, collection: int, partition: int, span: Span, limit: int) -> Page:
@@ -112,7 +112,7 @@ class PostgresReader(Reader):
     def _superseded(self, collection: int, partition: int, span: Span) -> list[int]:
         sql = f"SELECT position FROM history WHERE {_IN_SPAN} ORDER BY position"
         rows = self._rows(sql, _bounds(partition, span) | {"collection": collection})
-        return [position & _SEQ_MASK for (position,) in rows]
+        return [position & SEQ_MASK for (position,) in rows]
 
     def _previous(self, collection: int, partition: int, seqs: Sequence[int], parts: Parts) -> Iterator[Page]:
         source = self._among("history", _IN_FEED, "replaced_by", "%(items)s::bigint[]")
